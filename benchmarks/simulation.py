@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nofluke.gate.baseline import project_standard
+from nofluke.gate.baseline.choosing import project_criteria
+from nofluke.gate.baseline.eligible import is_earlier_attempt
 from nofluke.gate.confirm import against_opening, next_trials
-from nofluke.gate.eligible import is_earlier_attempt
 from nofluke.gate.verdict import judge
 from nofluke.model.summary import NO_TRIALS, CaseResult, Ci, Counts, Summary
 
@@ -102,21 +102,21 @@ class Project:
             today = self.drifted(suite, drift) if drift else suite
             self.runs.append(self.planned(today, repeats, verdict="pass"))
 
-    def standard(self, run):
+    def criteria(self, run):
         attempts = [past for past in self.runs if is_earlier_attempt(past, run, asked=False)]
-        return project_standard(run, self.accepted, reversed(self.runs), attempts)
+        return project_criteria(run, self.accepted, reversed(self.runs), attempts)
 
     def run(self, suite, repeats, *, old=None, most_batches=math.inf, **fields):
         """Judges one run. `old` is the suite at the commit that it runs against."""
         run = self.planned(suite, repeats, against="old" if old else None, **fields)
-        standard, cases, taken, batches = self.standard(run), dict(run.cases), run.trials, 0
-        batch = against_opening(cases) if old else next_trials(run, cases, standard, parallel=16)
+        criteria, cases, taken, batches = self.criteria(run), dict(run.cases), run.trials, 0
+        batch = against_opening(cases) if old else next_trials(run, cases, criteria, parallel=16)
         while batch and batches < most_batches:
             for name, _, phase in batch:
                 letter = self.trial((suite if phase == "confirmation" else old)[name])
                 counts = getattr(cases[name], phase) + ONE_TRIAL[letter]
                 cases[name] = replace(cases[name], **{phase: counts})
             taken, batches = taken + len(batch), batches + 1
-            batch = next_trials(run, cases, standard, parallel=16)
-        self.runs.append(judge(replace(run, cases=cases, trials=taken), standard))
+            batch = next_trials(run, cases, criteria, parallel=16)
+        self.runs.append(judge(replace(run, cases=cases, trials=taken), criteria))
         return self.runs[-1]

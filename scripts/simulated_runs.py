@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nofluke.api.recording import Recording
+from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.model.case import Quarantine
 from nofluke.model.summary import Ci, Fingerprint, Summary, planned_case
 from nofluke.model.trial import Attempt, CheckResult, Trial, TrialRequest
@@ -70,7 +70,7 @@ class Simulation:
             cases=self.cases,
             seconds=self.random.uniform(40, 50),
         )
-        recording, truth = Recording(replace(plan, **fields)), self.rates | (rates or {})
+        recording, truth = RunOwner(replace(plan, **fields)), self.rates | (rates or {})
         batch = [TrialRequest(name, n + 1) for name in self.cases for n in range(REPEATS)]
         while batch:
             for request in batch:

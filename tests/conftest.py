@@ -107,3 +107,10 @@ def project(tmp_path):
     folder = tmp_path / "project"
     folder.mkdir()
     return Project(folder)
+
+
+@pytest.fixture
+def here(project, monkeypatch):
+    """The project, also as this process's working folder."""
+    monkeypatch.chdir(project.path)
+    return project

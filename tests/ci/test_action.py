@@ -18,10 +18,10 @@ from support.suites import case, write_suite
 from support.tools import need
 
 import nofluke
-from nofluke.api import own_source
-from nofluke.api.lint import lint
-from nofluke.api.own_source import Source, installed_source, named_source
-from nofluke.api.workflows import write_workflows
+from nofluke.api.audit.lint import lint
+from nofluke.api.init.github import write_workflows
+from nofluke.ci import install_source
+from nofluke.ci.install_source import Source, installed_source, named_source
 
 ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
 INSTALL, *STEPS = ACTION["runs"]["steps"]
@@ -176,8 +176,8 @@ def test_an_empty_project_gets_a_suite_and_a_workflow_that_fetches_the_action(pr
             write_workflows(Path(), source)
 
 
-def test_an_unknown_source_is_said_now_and_again_by_the_job(project, monkeypatch):
-    monkeypatch.setattr("nofluke.api.workflows.installed_source", lambda root: Source())
+def test_an_unkninstall_source_is_said_now_and_again_by_the_job(project, monkeypatch):
+    monkeypatch.setattr("nofluke.api.init.github.installed_source", lambda root: Source())
     project.write("pyproject.toml", "[project]\nname = 'app'\n[tool.nofluke]\nrepeats = 2")
     with chdir(project.path):
         written, said = write_workflows(Path(), None)
@@ -211,7 +211,7 @@ def test_sources(project, text, expected):
 def test_the_source_is_read_from_the_installers_record(project, tmp_path, monkeypatch):
     def source(record):
         found = SimpleNamespace(read_text=lambda name: record and json.dumps(record))
-        monkeypatch.setattr(own_source.metadata, "distribution", lambda name: found)
+        monkeypatch.setattr(install_source.metadata, "distribution", lambda name: found)
         return installed_source(project.path)
 
     clone = Project(tmp_path / "clone")
@@ -227,7 +227,7 @@ def test_the_source_is_read_from_the_installers_record(project, tmp_path, monkey
 @pytest.fixture
 def workflows(project, monkeypatch):
     """Each form that `init` writes, the action's own steps, and the manual's shards."""
-    monkeypatch.setattr("nofluke.api.workflows.installed_source", lambda root: Source())
+    monkeypatch.setattr("nofluke.api.init.github.installed_source", lambda root: Source())
     monkeypatch.chdir(project.path)
     project.git("init")
     project.write("requirements.txt", "")

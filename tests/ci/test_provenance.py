@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nofluke.gate.eligible import on_default_branch
+from nofluke.gate.baseline.eligible import on_default_branch
 from nofluke.model.summary import Ci
 from nofluke.store.provenance import provenance
 

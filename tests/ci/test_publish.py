@@ -9,7 +9,7 @@ import pytest
 from support.github_jobs import outputs_in
 from support.stored_runs import NASTY, store
 
-from nofluke.api.publish import SUMMARY_BYTES, publish
+from nofluke.ci.publish import SUMMARY_BYTES, publish
 from nofluke.model.case import Quarantine
 from nofluke.model.summary import Ci
 
@@ -48,7 +48,7 @@ def test_outside_ci_nothing_is_written_or_imported(project, monkeypatch):
     monkeypatch.chdir(project.path)
     store(1, {"a": "F"}, bar=1)
     gated = project.nofluke("gate", env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert "nofluke.api.publish" in gated.err
+    assert "nofluke.ci.publish" in gated.err
     assert not re.search(r"::error|report\.(markdown|annotations|view)|jinja2", gated.err)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from importers import samples
 from importers.helpers import case, junit, noted, outcomes, rules
 
-from nofluke.api.importing import import_results
+from nofluke.api.external.importing import import_results
 from nofluke.importers.combine import Combined
 from nofluke.importers.detect import read_report
 from nofluke.model.errors import UsageError

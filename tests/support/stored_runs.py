@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
-from nofluke.api.recording import Recording
+from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.model.summary import Summary, planned_case
 from nofluke.model.trial import CheckResult, Trial
 
@@ -42,7 +42,7 @@ def start(number, outcomes, *, definitions=None, bar=0, **fields):
         config={"gate": {"min_pass_rate": bar}},
         cases=cases,
     )
-    return Recording(replace(plan, **fields))
+    return RunOwner(replace(plan, **fields))
 
 
 def finish(recording, outcomes, output="the model's words"):

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from nofluke.api.options import RunOptions
-from nofluke.api.running import run_suites
+from nofluke.api.lifecycle.options import RunOptions
+from nofluke.api.suite_run.running import run_suites
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import EXIT_CODES, Verdict
 from nofluke.store.runs import StoredRun

@@ -8,7 +8,7 @@ import click
 from nofluke.cli.options import echo_json, json_option
 
 if TYPE_CHECKING:
-    from nofluke.api.sharing import Shared
+    from nofluke.api.history.sharing import Shared
 
 _folder_argument = click.argument(
     "folder", type=click.Path(path_type=Path, exists=True, file_okay=False), default="."
@@ -27,7 +27,7 @@ def pull(folder: Path, remote: str, as_json: bool) -> None:
 
     FOLDER has the configuration with [history]; by default, the working folder.
     """
-    from nofluke.api.sharing import pull_history
+    from nofluke.api.history.sharing import pull_history
 
     _show(pull_history(folder, remote), as_json)
 
@@ -41,7 +41,7 @@ def push(folder: Path, remote: str, as_json: bool) -> None:
 
     FOLDER has the configuration with [history]; by default, the working folder.
     """
-    from nofluke.api.sharing import push_history
+    from nofluke.api.history.sharing import push_history
 
     _show(push_history(folder, remote), as_json)
 
@@ -51,13 +51,13 @@ def push(folder: Path, remote: str, as_json: bool) -> None:
 @json_option
 def add(paths: tuple[Path, ...], as_json: bool) -> None:
     """Add runs from elsewhere: run folders, folders of them, or artifacts' zip files."""
-    from nofluke.api.sharing import add_history
+    from nofluke.api.history.sharing import add_history
 
     _show(add_history(paths), as_json)
 
 
 def _show(shared: "Shared", as_json: bool) -> None:
-    from nofluke.api.publish import publish_warnings
+    from nofluke.ci.publish import publish_warnings
     from nofluke.formats.escape import plain
 
     if as_json:

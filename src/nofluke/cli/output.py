@@ -5,7 +5,7 @@ from typing import TextIO
 
 import click
 
-from nofluke.api.publish import publish
+from nofluke.ci.publish import publish
 from nofluke.cli import INTERRUPTED
 from nofluke.cli.options import echo_json
 from nofluke.formats.text import shown

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from nofluke.gate.case_test import Finding
-from nofluke.gate.examine import examine
-from nofluke.model.standard import Standard
+from nofluke.gate.regression.case_test import Finding
+from nofluke.gate.regression.findings import examine
+from nofluke.model.criteria import Criteria
 from nofluke.model.summary import CaseResult, Summary
 from nofluke.model.trial import TrialRequest
 
@@ -29,7 +29,7 @@ def against_opening(cases: Mapping[str, CaseResult]) -> list[TrialRequest]:
 
 
 def next_trials(
-    run: Summary, cases: Mapping[str, CaseResult], standard: Standard, *, parallel: int
+    run: Summary, cases: Mapping[str, CaseResult], criteria: Criteria, *, parallel: int
 ) -> list[TrialRequest]:
     """The next batch, within `confirm_budget`; empty when nothing more is worth taking.
 
@@ -38,13 +38,13 @@ def next_trials(
     """
     if run.shard is not None:
         return []
-    exam = examine(run, cases, standard)
+    exam = examine(run, cases, criteria)
     waiting = [n for n, found in exam.findings.items() if found.wanted and n not in exam.set_aside]
-    if waiting and _in_outage(cases, standard):
+    if waiting and _in_outage(cases, criteria):
         waiting = [name for name in waiting if cases[name].failures]
     if not waiting:
         return []
-    budget = standard.policies.gate.confirmation_trials(sum(c.planned for c in cases.values()))
+    budget = criteria.policies.gate.confirmation_trials(sum(c.planned for c in cases.values()))
     left = budget - sum(
         c.confirmation.total + c.reference_confirmation.total for c in cases.values()
     )
@@ -52,15 +52,15 @@ def next_trials(
     for name in sorted(waiting, key=lambda name: -exam.findings[name].weight):
         if len(batch) >= min(left, max(_LEAST_BATCH, 4 * parallel, len(cases) // 4)):
             break
-        paired = exam.paired and name not in standard.holds
+        paired = exam.paired and name not in criteria.holds
         batch += _requests(name, cases[name], _step(exam.findings[name], parallel), paired)
     return batch[: max(left, 0)]
 
 
-def _in_outage(cases: Mapping[str, CaseResult], standard: Standard) -> bool:
+def _in_outage(cases: Mapping[str, CaseResult], criteria: Criteria) -> bool:
     """Too many errors have made the run untrusted already: more trials would only add to them."""
     active = [case for case in cases.values() if not case.quarantined]
-    allowed = standard.policies.gate.max_error_share * sum(case.planned for case in active)
+    allowed = criteria.policies.gate.max_error_share * sum(case.planned for case in active)
     return sum(case.errors for case in active) > allowed + 1e-9
 
 

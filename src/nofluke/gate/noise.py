@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from nofluke.gate.samples import graded
-from nofluke.model.standard import Standard
+from nofluke.model.criteria import Criteria
 from nofluke.model.summary import NO_TRIALS, Summary
 from nofluke.model.words import percent
 from nofluke.stats.noise import mean_variance
@@ -12,15 +12,15 @@ from nofluke.stats.rates import mean
 from nofluke.stats.stratified import NORMAL
 
 
-def bar_warnings(run: Summary, standard: Standard) -> Iterator[str]:
+def bar_warnings(run: Summary, criteria: Criteria) -> Iterator[str]:
     """A bar of 100% is a demand that nothing fails, so it is never called noise."""
-    policies, bar = standard.policies, standard.policies.bar
+    policies, bar = criteria.policies, criteria.policies.bar
     if not bar or bar == 1 or policies.deterministic or run.shard is not None:
         return
     active = {name: case for name, case in run.active.items() if case.counts.graded}
     if not active:
         return
-    samples = [graded(c.counts + standard.expected.get(n, NO_TRIALS)) for n, c in active.items()]
+    samples = [graded(c.counts + criteria.expected.get(n, NO_TRIALS)) for n, c in active.items()]
     rate = 1 - mean([sample.failure_rate for sample in samples])
     sd = math.sqrt(mean_variance(samples) / sum(case.planned for case in active.values()))
     if abs(rate - bar) < sd * NORMAL.inv_cdf(1 - policies.gate.false_alarm_rate):

@@ -1,6 +1,6 @@
 """What one shard can already say about its whole run."""
 
-from nofluke.gate.eligible import is_unfinished
+from nofluke.gate.baseline.eligible import is_unfinished
 from nofluke.model.summary import EXIT_CODES, Reason, Summary
 
 

@@ -8,20 +8,20 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from nofluke.gate.attempts import (
+from nofluke.gate.measure import measure
+from nofluke.gate.noise import bar_warnings
+from nofluke.gate.quarantine.rules import quarantine_reasons, quarantine_warnings
+from nofluke.gate.regression.findings import baselines_of
+from nofluke.gate.regression.rules import find_regressions
+from nofluke.gate.reruns import (
     attempt_warnings,
     earlier_attempts,
     pooled_bar,
     pooled_cases,
     pooled_must_pass,
 )
-from nofluke.gate.examine import baselines_of
-from nofluke.gate.measure import measure
-from nofluke.gate.noise import bar_warnings
-from nofluke.gate.quarantine import quarantine_reasons, quarantine_warnings
-from nofluke.gate.regression import find_regressions
 from nofluke.gate.shards import reasons_for_shard
-from nofluke.model.standard import Standard
+from nofluke.model.criteria import Criteria
 from nofluke.model.summary import FAILING_RULES, CaseResult, Reason, Summary, Verdict
 from nofluke.model.words import counted, percent
 from nofluke.stats.rates import mean
@@ -29,33 +29,33 @@ from nofluke.stats.rates import mean
 _ROUNDING = 1e-9
 
 
-def judge(run: Summary, standard: Standard) -> Summary:
+def judge(run: Summary, criteria: Criteria) -> Summary:
     run = measure(run)
     active = run.active
-    found = find_regressions(run, standard)
-    bar = list(_bar(active, standard.policies.bar))
+    found = find_regressions(run, criteria)
+    bar = list(_bar(active, criteria.policies.bar))
     if not any(reason.rule == "min_pass_rate" for reason in bar):
-        bar += pooled_bar(active, standard)
+        bar += pooled_bar(active, criteria)
     reasons = [
         *bar,
         *_must_pass(active),
-        *pooled_must_pass(active, standard),
+        *pooled_must_pass(active, criteria),
         *run.flags,
         *_empty(run),
-        *_no_baseline(run, standard),
+        *_no_baseline(run, criteria),
         *_retry_budget(run),
-        *_errors(active, standard.policies.gate.max_error_share),
+        *_errors(active, criteria.policies.gate.max_error_share),
         *found.reasons,
-        *quarantine_reasons(run, standard),
+        *quarantine_reasons(run, criteria),
     ]
     reasons = reasons_for_shard(run, reasons)
     reasons.sort(key=lambda reason: reason.rule not in FAILING_RULES)
     warnings = (
-        *attempt_warnings(run, standard),
+        *attempt_warnings(run, criteria),
         *found.warnings,
-        *standard.warnings,
-        *bar_warnings(run, standard),
-        *quarantine_warnings(run, standard),
+        *criteria.warnings,
+        *bar_warnings(run, criteria),
+        *quarantine_warnings(run, criteria),
     )
     return replace(
         run,
@@ -65,7 +65,7 @@ def judge(run: Summary, standard: Standard) -> Summary:
         baseline=found.baseline,
         regressions=found.regressions,
         unsettled=found.unsettled,
-        attempts=earlier_attempts(standard),
+        attempts=earlier_attempts(criteria),
     )
 
 
@@ -122,11 +122,11 @@ def _empty(run: Summary) -> Iterator[Reason]:
         yield Reason("empty_suite", "Every case is in quarantine.", run.quarantine.ids, advice)
 
 
-def _no_baseline(run: Summary, standard: Standard) -> Iterator[Reason]:
-    if standard.policies.bar is not None:
+def _no_baseline(run: Summary, criteria: Criteria) -> Iterator[Reason]:
+    if criteria.policies.bar is not None:
         return
-    active = pooled_cases(run.active, standard.pooled)
-    baselines = baselines_of(run, active, standard)
+    active = pooled_cases(run.active, criteria.pooled)
+    baselines = baselines_of(run, active, criteria)
     unjudged = tuple(
         name
         for name, case in active.items()

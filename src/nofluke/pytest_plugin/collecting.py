@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nofluke.api.pytest_plan import Collected
+from nofluke.api.pytest.planning import Collected
 from nofluke.formats.secrets import mask_text, secret_values, without_secrets
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.summary import CaseResult

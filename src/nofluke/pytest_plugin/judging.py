@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from nofluke.api.publish import publish
-from nofluke.api.pytest_run import PytestRun
+from nofluke.api.pytest.session import PytestRun
+from nofluke.ci.publish import publish
 from nofluke.formats.text import shown
 from nofluke.model.errors import raise_problems
 from nofluke.model.summary import EXIT_CODES

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import pytest
 from pydantic import Field, ValidationError, create_model
 
-from nofluke.api.quarantining import with_entry
+from nofluke.api.quarantine.entries import with_entry
 from nofluke.formats.document import at_line
 from nofluke.formats.text import place
 from nofluke.formats.validation import Schema, problems_in

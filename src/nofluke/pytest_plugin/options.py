@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from nofluke.api.project import Project, load_project
-from nofluke.api.pytest_plan import PytestOptions
+from nofluke.api.lifecycle.project import Project, load_project
+from nofluke.api.pytest.planning import PytestOptions
 from nofluke.formats.document import at_line
 from nofluke.formats.validation import validate
 from nofluke.model.errors import UsageError, raise_problems

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from nofluke.lint.reruns import spares_wrong_answers
+from nofluke.audit.lint.reruns import spares_wrong_answers
 from nofluke.model.summary import CaseResult
 from nofluke.model.words import counted, percent
 from nofluke.pytest_plugin.numbers import number_for

@@ -22,14 +22,14 @@ def activate(config: pytest.Config) -> None:
 
         run = Remote(config.workerinput.pop(CHANNEL))
     else:
-        from nofluke.api.pytest_run import PytestRun
+        from nofluke.api.pytest.session import PytestRun
         from nofluke.pytest_plugin.judging import Judging
 
         run = PytestRun(options)
         config.pluginmanager.register(Judging(config, run), "nofluke-judging")
         if config.getoption("dist", "no") != "no" and config.getoption("tx", None):
             return
-    from nofluke.pytest_plugin.attempt import Goes
+    from nofluke.pytest_plugin.goes import Goes
     from nofluke.pytest_plugin.taking import Taking
 
     goes = Goes()

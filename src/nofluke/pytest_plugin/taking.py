@@ -9,8 +9,8 @@ from nofluke.model.errors import UsageError
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import TrialRequest
 from nofluke.model.words import counted, listed
-from nofluke.pytest_plugin.attempt import Goes
 from nofluke.pytest_plugin.collecting import case_ids, collected_in
+from nofluke.pytest_plugin.goes import Goes
 from nofluke.pytest_plugin.showing import Shown
 from nofluke.pytest_plugin.trials import TrialTaker
 from nofluke.retry.ledger import RemoteLedger
@@ -18,7 +18,7 @@ from nofluke.retry.retrier import RetryRules
 from nofluke.suite.config import Config
 
 if TYPE_CHECKING:
-    from nofluke.api.pytest_run import PytestRun
+    from nofluke.api.pytest.session import PytestRun
 
 
 class Taking:

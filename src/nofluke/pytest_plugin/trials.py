@@ -13,7 +13,7 @@ from nofluke.formats.secrets import mask_text, secret_values, secrets_in, withou
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import Outcome, Trial, TrialRequest
 from nofluke.model.words import shortened
-from nofluke.pytest_plugin.attempt import Go, Goes, Trouble
+from nofluke.pytest_plugin.goes import Go, Goes, Trouble
 from nofluke.pytest_plugin.state import STATE, trial_state
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.retry.sdk import charging, counting_sdk_retries

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from nofluke.gate.accept import Accepted
-from nofluke.gate.baseline_report import THIN_UNDER
+from nofluke.gate.baseline.accept import Accepted
+from nofluke.gate.messages.baseline import THIN_UNDER
 from nofluke.model.words import counted, listed
 from nofluke.report.lines import sentence
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nofluke.gate.advice import MOST_REPEATS, Advice
+from nofluke.analysis.advice import MOST_REPEATS, Advice
 from nofluke.model.words import counted, percent
 from nofluke.report.figures import dollars
 from nofluke.report.lines import sentence, table

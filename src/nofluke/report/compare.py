@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nofluke.gate.compare import Comparison, Side
+from nofluke.analysis.compare import Comparison, Side
 from nofluke.model.words import counted, listed, percent
 from nofluke.report.figures import dollars
 from nofluke.report.lines import points, rate_cell, score_cell, sentence, table

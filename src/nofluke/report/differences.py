@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from nofluke.gate.compare import CaseChange, Comparison, GroupChange
+from nofluke.analysis.compare import CaseChange, Comparison, GroupChange
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.words import counted, percent
 from nofluke.stats.rates import wilson

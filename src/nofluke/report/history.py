@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from nofluke.gate.timeline import CommitRow, History, RunRow
-from nofluke.gate.trend import CaseHistory, Point, RateChange
+from nofluke.analysis.timeline import CommitRow, History, RunRow
+from nofluke.analysis.trend import CaseHistory, Point, RateChange
 from nofluke.model.words import counted, percent
 from nofluke.report.figures import dollars
 from nofluke.report.lines import rate_cell, score_cell, sentence, table

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from nofluke.analysis.trend import classify
 from nofluke.formats.escape import visible
-from nofluke.gate.trend import classify
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.trial import Trial
 from nofluke.model.words import percent, shortened

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nofluke.gate.quarantine_rows import Change, EntryRow, Review, SuiteQuarantine
+from nofluke.gate.quarantine.rows import Change, EntryRow, Review, SuiteQuarantine
 from nofluke.model.words import counted, listed, shortened
 from nofluke.report.lines import sentence, table
 from nofluke.report.quarantine_lines import caps_text, kind_text

@@ -1,6 +1,6 @@
 """Quarantined cases, as every report lists them. The caller escapes the text."""
 
-from nofluke.gate.quarantine_rows import Caps
+from nofluke.gate.quarantine.rows import Caps
 from nofluke.model.case import QuarantineKind
 from nofluke.model.summary import Summary
 from nofluke.model.words import counted, percent, shortened

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from nofluke.gate.compare import Comparison
-from nofluke.gate.eligible import deepens_baseline
+from nofluke.analysis.compare import Comparison
+from nofluke.gate.baseline.eligible import deepens_baseline
 from nofluke.gate.samples import same_definition, summed
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.trial import Trial

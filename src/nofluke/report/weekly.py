@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from nofluke.analysis.weekly import SOON_DAYS, WEEKS, CaseCounts, Owner, SuiteWeek, Week, Weekly
 from nofluke.formats.escape import markdown
-from nofluke.gate.quarantine_rows import EntryRow
-from nofluke.gate.weekly import SOON_DAYS, WEEKS, CaseCounts, Owner, SuiteWeek, Week, Weekly
+from nofluke.gate.quarantine.rows import EntryRow
 from nofluke.model.words import counted, percent, shortened
 from nofluke.report.lines import rate_cell, score_cell
 from nofluke.report.quarantine_lines import caps_text, kind_text

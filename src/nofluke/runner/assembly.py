@@ -49,7 +49,7 @@ class Version(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class Workload:
     """`version` is the suite's own, or an older one to be run on the suite's cases."""
 
     suite: Suite
@@ -79,7 +79,7 @@ def on_threads(take: Callable[[TrialRequest], Trial], guard: Guard) -> TakeTrial
 
 @contextmanager
 def local_executor(
-    job: Job, ledger: Ledger, on_write: Callable[[TrialRequest], None]
+    job: Workload, ledger: Ledger, on_write: Callable[[TrialRequest], None]
 ) -> Iterator[Executor]:
     suite, config, version = job.suite, job.suite.config, job.version
     processes, purity = Processes(), _purity(job)
@@ -171,7 +171,7 @@ def _judge_rules(config: Config) -> JudgeRules:
     return JudgeRules(judge.blocking, judge.threshold, judge.repeats) if judge else JudgeRules()
 
 
-def _purity(job: Job) -> Purity | None:
+def _purity(job: Workload) -> Purity | None:
     config = job.suite.config
     if not (config.deterministic and job.suite.target.python) or job.oracle:
         return None

@@ -9,7 +9,7 @@ from pathlib import Path
 from nofluke.model.errors import UsageError
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.retry.ledger import RemoteLedger
-from nofluke.runner.assembly import Job, Version, local_executor
+from nofluke.runner.assembly import Version, Workload, local_executor
 from nofluke.runner.child import Channel, ChildSpec, Question, take_over_pipes
 from nofluke.suite.fingerprint import changed_parts, code_files, fingerprint
 from nofluke.suite.loading import Suite, load_suite, read_config
@@ -41,7 +41,7 @@ def main() -> None:
     os._exit(0)  # a hung target's threads must not keep the process
 
 
-def _load(spec: ChildSpec) -> Job:
+def _load(spec: ChildSpec) -> Workload:
     suite = load_suite(spec.suite_file, spec.overrides).with_repeats(spec.repeats)
     if spec.fingerprint:
         found = fingerprint(suite, code_files(suite, spec.search))
@@ -50,7 +50,7 @@ def _load(spec: ChildSpec) -> Job:
                 f"the {changed} that reached the worker differs from this run's",
                 fix="Do not edit the suite during a run, and list the target's files under `code`.",
             )
-    return Job(suite.only(spec.cases), spec.search, spec.run_id, _old_version(spec, suite))
+    return Workload(suite.only(spec.cases), spec.search, spec.run_id, _old_version(spec, suite))
 
 
 def _old_version(spec: ChildSpec, suite: Suite) -> Version | None:

@@ -13,7 +13,7 @@ from typing import Any
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.retry.throttle import Throttle
-from nofluke.runner.assembly import Executor, Job, on_threads
+from nofluke.runner.assembly import Executor, Workload, on_threads
 from nofluke.runner.bundle import pack
 from nofluke.runner.child import Ask, ChildSpec, Question, lost_trial
 from nofluke.runner.guard import Guard
@@ -26,7 +26,7 @@ _MOST_LOCAL_WORKERS = 8
 
 @contextmanager
 def cluster_executor(
-    address: str, job: Job, spec: ChildSpec, code: list[Path], ask: Ask
+    address: str, job: Workload, spec: ChildSpec, code: list[Path], ask: Ask
 ) -> Iterator[Executor]:
     if address != "dask" and not address.startswith(("tcp://", "tls://")):
         fix = "Use local, dask, or a scheduler's address such as tcp://127.0.0.1:8786."

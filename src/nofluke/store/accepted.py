@@ -9,8 +9,8 @@ import msgspec
 from nofluke.formats.atomic import write_atomically
 from nofluke.formats.document import Document
 from nofluke.formats.json_files import read_json
+from nofluke.model.criteria import AcceptedCase
 from nofluke.model.errors import UsageError
-from nofluke.model.standard import AcceptedCase
 from nofluke.model.summary import Summary
 from nofluke.store.git import project_root
 

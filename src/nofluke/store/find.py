@@ -10,33 +10,33 @@ from nofluke.store.index import Entry, all_entries
 from nofluke.store.runs import SUMMARY_FILE, StoredRun, open_run, runs_folder
 
 
-def find_run(reference: str | None) -> StoredRun:
+def find_run(run_name: str | None) -> StoredRun:
     """None is the latest run, and a label its latest run. The start of an id will do."""
-    if reference:
-        for path in (Path(reference), runs_folder() / reference):
+    if run_name:
+        for path in (Path(run_name), runs_folder() / run_name):
             # os.path answers False for a label that is too long to be a file's name.
             if os.path.isfile(path) or os.path.isfile(path / SUMMARY_FILE):  # noqa: PTH113
                 return open_run(path)
     entries = all_entries()
-    if reference is not None:
-        entries = _named(reference, entries)
+    if run_name is not None:
+        entries = _named(run_name, entries)
     if not entries:
         raise UsageError(
-            "there is no run yet" if reference is None else f'no run is called "{reference}"',
+            "there is no run yet" if run_name is None else f'no run is called "{run_name}"',
             place=shown(runs_folder()),
             fix="Give a run folder, or an id or label that `nofluke history` lists.",
         )
     return open_run(entries[0].folder)
 
 
-def _named(reference: str, entries: list[Entry]) -> list[Entry]:
-    if exact := [entry for entry in entries if reference in (entry.label, entry.run_id)]:
+def _named(run_name: str, entries: list[Entry]) -> list[Entry]:
+    if exact := [entry for entry in entries if run_name in (entry.label, entry.run_id)]:
         return exact
-    begun = [entry for entry in entries if reference and entry.run_id.startswith(reference)]
+    begun = [entry for entry in entries if run_name and entry.run_id.startswith(run_name)]
     ids = list(dict.fromkeys(entry.run_id for entry in begun))
     if len(ids) > 1:
         raise UsageError(
-            f'{len(ids):,} run ids start with "{reference}": {listed(ids, 3)}',
+            f'{len(ids):,} run ids start with "{run_name}": {listed(ids, 3)}',
             place=shown(runs_folder()),
             fix="Give more of the id.",
         )

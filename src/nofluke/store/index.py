@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from nofluke.formats.text import shown
-from nofluke.gate.eligible import deepens_baseline
+from nofluke.gate.baseline.eligible import deepens_baseline
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import FORMAT, Summary
 from nofluke.store.runs import SUMMARY_FILE, home, open_run, runs_folder

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from nofluke.formats.atomic import writing
 from nofluke.formats.limits import DOCUMENT_BYTES, MIB
 from nofluke.formats.text import read_bytes, shown
-from nofluke.gate.eligible import deepens_baseline
+from nofluke.gate.baseline.eligible import deepens_baseline
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.model.words import counted

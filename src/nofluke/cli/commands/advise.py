@@ -31,7 +31,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Say what to set the bar and the repeats to, from recent runs or from one RUN."""
-    from nofluke.api.advise import advise_on
+    from nofluke.api.history.advise import advise_on
     from nofluke.report.advise import advice_lines
 
     advice = advise_on(

@@ -47,7 +47,7 @@ def command(arguments: tuple[str, ...], setup: bool, as_json: bool, **options: A
         return _set_up(arguments, options, as_json)
     if options["report"] is None:
         raise click.UsageError("Say with --report PATH where the command writes its results.")
-    from nofluke.api.executing import ExecOptions, execute
+    from nofluke.api.external.executing import ExecOptions, execute
     from nofluke.cli.output import show_verdict
 
     done = execute(arguments, ExecOptions(keep_stdout=as_json, **options), _say)
@@ -58,14 +58,16 @@ def command(arguments: tuple[str, ...], setup: bool, as_json: bool, **options: A
 
 
 def _set_up(arguments: tuple[str, ...], options: dict[str, Any], as_json: bool) -> int:
-    from nofluke.api.setup_step import run_setup
+    from nofluke.api.lifecycle.project import load_project
+    from nofluke.ci.setup_step import run_setup
     from nofluke.model.summary import EXIT_CODES
     from nofluke.model.words import counted
 
     timeout = options.pop("timeout")
     if given := [name for name, value in options.items() if value is not None]:
         raise click.UsageError(f"--{given[0]} is for evals, and does not go with --setup.")
-    result = run_setup(arguments, say=_say, timeout=timeout, keep_stdout=as_json)
+    policy = load_project().policies.retry
+    result = run_setup(arguments, policy, say=_say, timeout=timeout, keep_stdout=as_json)
     retries = counted(result.retries, "retry", "retries")
     if as_json:
         echo_json(result)

@@ -20,7 +20,7 @@ def command(
 
     RUN is a run folder, an id or a label; by default, the latest run.
     """
-    from nofluke.api.gating import gate_run
+    from nofluke.api.history.gating import gate_run
     from nofluke.cli.output import show_verdict
 
     judged = gate_run(run, baseline=baseline, min_pass_rate=min_pass_rate, pool=pool)

@@ -30,7 +30,7 @@ def command(
 
     Exits 0 once the run is stored. `nofluke gate` gives the verdict.
     """
-    from nofluke.api.importing import import_results
+    from nofluke.api.external.importing import import_results
     from nofluke.cli.output import show_run
 
     run = import_results(files, out=out, label=label, suite=suite, format=format)

@@ -22,15 +22,15 @@ def command(folder: Path, vitest: bool, github: bool, source: str | None) -> Non
     if source and not github:
         raise click.UsageError("--source goes only with --github.")
     if github:
-        from nofluke.api.workflows import write_workflows
+        from nofluke.api.init.github import write_workflows
 
         written, next_steps = write_workflows(folder, source)
     elif vitest:
-        from nofluke.api.vitest import write_vitest_reporter
+        from nofluke.api.init.vitest import write_vitest_reporter
 
         written, next_steps = write_vitest_reporter(folder)
     else:
-        from nofluke.api.starter import write_starter
+        from nofluke.api.init.starter import write_starter
 
         written, next_steps = write_starter(folder)
     for path in written:

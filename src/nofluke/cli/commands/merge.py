@@ -16,9 +16,9 @@ def command(
     Each RUN is a shard, or a folder that holds shards. Suspects are confirmed by sampling, so run
     this where the suite itself can run.
     """
-    from nofluke.api.merging import merge_runs
-    from nofluke.api.options import RunOptions
-    from nofluke.api.running import Interrupted
+    from nofluke.api.lifecycle.options import RunOptions
+    from nofluke.api.suite_run.merging import merge_runs
+    from nofluke.api.suite_run.running import Interrupted
     from nofluke.cli.output import show_interrupted, show_verdict
     from nofluke.report.progress import progress_on_stderr
     from nofluke.suite.loading import parse_overrides

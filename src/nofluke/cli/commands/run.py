@@ -64,9 +64,9 @@ def command(
     path: Path, resume: str | None, assignments: tuple[str, ...], as_json: bool, **asked: Any
 ) -> int:
     """Run a suite, every suite under a folder, or one case folder."""
-    from nofluke.api.options import RunOptions
-    from nofluke.api.resuming import resume_run
-    from nofluke.api.running import Interrupted, run_suites
+    from nofluke.api.lifecycle.options import RunOptions
+    from nofluke.api.suite_run.resuming import resume_run
+    from nofluke.api.suite_run.running import Interrupted, run_suites
     from nofluke.cli.output import show_interrupted
     from nofluke.cli.run_output import show_collection, show_finished
     from nofluke.report.progress import progress_on_stderr

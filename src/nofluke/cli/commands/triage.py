@@ -49,11 +49,11 @@ def command(
 
     Exits 0 whatever it finds, and 3 if the history was empty or could not all be read.
     """
-    from nofluke.api.triage import require_repository, resolve_scope, triage
+    from nofluke.api.audit.triage import require_repository, resolve_scope, triage
+    from nofluke.audit.triage.render import as_markdown, print_blocks
+    from nofluke.audit.triage.scope import Flags
+    from nofluke.audit.triage.wording import audit_blocks, scope_blocks
     from nofluke.formats.atomic import write_atomically
-    from nofluke.triage.render import as_markdown, print_blocks
-    from nofluke.triage.scope import Flags
-    from nofluke.triage.wording import audit_blocks, scope_blocks
 
     prints_markdown = markdown == Path("-")
     if prints_markdown and as_json:

@@ -1,0 +1,1 @@
+"""Readings of stored runs that gate nothing."""

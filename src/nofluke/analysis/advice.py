@@ -1,0 +1,181 @@
+"""What to set the bar and the repeats to, from how noisy the cases have been."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from nofluke.gate.regression.power import POWER
+from nofluke.gate.samples import graded, summed
+from nofluke.model.summary import Summary
+from nofluke.stats.exact import Sample
+from nofluke.stats.noise import RateNoise, mean_variance, trial_variance
+from nofluke.stats.rates import mean, sample_sd
+from nofluke.stats.stratified import NORMAL
+
+MOST_REPEATS = 1000
+_NOISIEST = 10
+_FEWEST_RUNS_FOR_DRIFT = 5
+
+
+class NoisyCase(Struct, frozen=True):
+    """`share` is its part of the pass rate's sampling variance."""
+
+    case: str
+    rate: float
+    share: float
+
+
+class Sizing(Struct, frozen=True):
+    """What it takes for a bar to catch a drop four times in five."""
+
+    repeats: int
+    trials: int
+    min_pass_rate: float
+    cost_usd: float | None
+
+
+class Advice(Struct, frozen=True, kw_only=True):
+    """`sd` is that of one run's pass rate, and includes `drift_sd`. `red_by_chance` is how often
+    a run of `repeats` falls under `min_pass_rate` with nothing changed."""
+
+    suite: str
+    runs: int
+    cases: int
+    repeats: int
+    pass_rate: float
+    sd: float
+    drift_sd: float
+    min_pass_rate: float | None
+    red_by_chance: float | None
+    false_alarm_rate: float
+    suggested_min_pass_rate: float
+    drop: float
+    to_see_drop: Sizing | None
+    noisiest: tuple[NoisyCase, ...]
+    notes: tuple[str, ...]
+
+
+def case_samples(runs: Sequence[Summary]) -> dict[str, Sample]:
+    """The first run's active cases, over the runs in which each had that definition."""
+    samples = {
+        name: graded(
+            summed(
+                seen.counts
+                for run in runs
+                if (seen := run.cases.get(name)) and seen.hash == case.hash and not seen.quarantined
+            )
+        )
+        for name, case in runs[0].active.items()
+    }
+    return {name: sample for name, sample in samples.items() if sample.trials}
+
+
+def advise(
+    runs: Sequence[Summary],
+    *,
+    bar: float | None = None,
+    false_alarm_rate: float | None = None,
+    repeats: int | None = None,
+    drop: float = 0.03,
+) -> Advice:
+    """`runs` share their settings and are newest first. The first, which must have a graded
+    active case, gives whatever is not given here."""
+    latest, samples = runs[0], case_samples(runs)
+    bar = latest.policies.bar if bar is None else bar
+    alpha = false_alarm_rate or latest.policies.gate.false_alarm_rate
+    repeats = repeats or max(1, round(mean([latest.cases[name].planned for name in samples])))
+    model = _Model(runs, samples)
+    noise = model.noise(repeats)
+    return Advice(
+        suite=latest.suite,
+        runs=len(runs),
+        cases=len(samples),
+        repeats=repeats,
+        pass_rate=model.rate,
+        sd=noise.sd,
+        drift_sd=math.sqrt(model.drift),
+        min_pass_rate=bar,
+        red_by_chance=noise.chance_under(bar) if bar else None,
+        false_alarm_rate=alpha,
+        suggested_min_pass_rate=_rounded_down(noise.bar_for(alpha)),
+        drop=drop,
+        to_see_drop=_plan(model, drop, alpha, runs),
+        noisiest=_noisiest(samples),
+        notes=_notes(samples, model.variance),
+    )
+
+
+class _Model:
+    """Each case keeps its own rate, and the whole suite may drift from run to run."""
+
+    def __init__(self, runs: Sequence[Summary], samples: Mapping[str, Sample]) -> None:
+        self.cases = len(samples)
+        self.rate = 1 - mean([sample.failure_rate for sample in samples.values()])
+        self.variance = mean_variance(list(samples.values()))
+        self.drift = self._drift([r for r in runs if r.active.keys() == runs[0].active.keys()])
+
+    def _drift(self, runs: Sequence[Summary]) -> float:
+        """Counted only where the runs' spread is clearly more than sampling gives."""
+        rated = [run for run in runs if run.trials and run.pass_rate.mean is not None]
+        if len(rated) < _FEWEST_RUNS_FOR_DRIFT:
+            return 0.0
+        spread = (sample_sd([run.pass_rate.mean or 0.0 for run in rated]) or 0.0) ** 2
+        sizes = [sum(case.counts.graded for case in run.active.values()) for run in rated]
+        sampling = mean([self.variance / max(size, 1) for size in sizes])
+        is_clear = spread > sampling * (1 + 2.5 * math.sqrt(2 / (len(rated) - 1)))
+        return spread - sampling if is_clear else 0.0
+
+    def noise(self, repeats: int, drop: float = 0.0) -> RateNoise:
+        """A drop takes the same share of every case's passes."""
+        kept = max(0.0, 1 - drop / self.rate) if self.rate else 0.0
+        variance = kept * self.rate - kept**2 * (self.rate - self.variance)
+        trials = repeats * self.cases
+        return RateNoise(kept * self.rate, max(variance, 0.0) + self.drift * trials, trials)
+
+
+def _rounded_down(bar: float) -> float:
+    return math.floor(bar * 1000 + 1e-6) / 1000
+
+
+def _plan(model: _Model, drop: float, alpha: float, runs: Sequence[Summary]) -> Sizing | None:
+    if drop > model.rate:
+        return None
+
+    def margin_fits(repeats: int) -> bool:
+        quiet = NORMAL.inv_cdf(1 - alpha) * model.noise(repeats).sd
+        return quiet + NORMAL.inv_cdf(POWER) * model.noise(repeats, drop).sd <= drop
+
+    # Counts are whole numbers, so the normal approximation only says where to start looking.
+    least = 1 + bisect_left(range(1, MOST_REPEATS + 1), True, key=margin_fits)
+    for repeats in range(least, MOST_REPEATS + 1):
+        bar = _rounded_down(model.noise(repeats).bar_for(alpha))
+        if model.noise(repeats, drop).chance_under(bar) >= POWER:
+            trials, price = repeats * model.cases, _cost_of_a_trial(runs)
+            return Sizing(repeats, trials, bar, None if price is None else price * trials)
+    return None
+
+
+def _cost_of_a_trial(runs: Sequence[Summary]) -> float | None:
+    priced = [run for run in runs if run.cost_usd is not None and run.trials]
+    if not priced:
+        return None
+    return sum(run.cost_usd or 0.0 for run in priced) / sum(run.trials for run in priced)
+
+
+def _noisiest(samples: Mapping[str, Sample]) -> tuple[NoisyCase, ...]:
+    variances = {name: v for name, sample in samples.items() if (v := trial_variance(sample))}
+    total = math.fsum(variances.values())
+    return tuple(
+        NoisyCase(name, 1 - samples[name].failure_rate, variances[name] / total)
+        for name in sorted(variances, key=lambda name: -variances[name])[:_NOISIEST]
+    )
+
+
+def _notes(samples: Mapping[str, Sample], variance: float) -> tuple[str, ...]:
+    if any(sample.trials < 2 for sample in samples.values()):
+        return ("A case with one trial is taken to be as noisy as the pass rate allows.",)
+    if not variance:
+        return ("No case has both passed and failed. A rare failure may yet be unseen.",)
+    return ()

@@ -1,0 +1,233 @@
+"""B minus A, on the cases that both runs share.
+
+Two questions get two answers. "Did these cases change?" has only the noise of sampling, and is
+`conclusion`. "Would it hold on other cases like them?" also has that of the choice of cases.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from nofluke.gate.baseline.eligible import hit_outage, is_unfinished
+from nofluke.gate.baseline.settings import setting_differences
+from nofluke.gate.samples import graded, same_definition
+from nofluke.model.findings import Regression
+from nofluke.model.summary import CaseResult, Counts, Summary
+from nofluke.model.words import counted
+from nofluke.stats.exact import fisher
+from nofluke.stats.rates import Z_95, mean, sample_sd
+from nofluke.stats.stratified import NORMAL, Stratum, shift, worsening
+
+Conclusion = Literal["better", "worse", "within_noise"]
+_Pair = tuple[CaseResult, CaseResult]
+
+_ONE_SIDE = 0.025
+_MOST_REPEATS = 1000
+
+
+class Side(Struct, frozen=True):
+    """`pass_rate` and `score` are over the paired cases, and the cost is the whole run's."""
+
+    run_id: str
+    label: str | None
+    commit: str | None
+    pass_rate: float | None
+    score: float | None
+    trials: int
+    cost_usd: float | None
+
+
+class GroupChange(Struct, frozen=True):
+    cases: int
+    a: float
+    b: float
+    delta: float
+    paired_se: float | None
+
+
+class CaseChange(Struct, frozen=True):
+    a: Counts
+    b: Counts
+    delta: float
+    score_delta: float | None
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    """`z` is positive where B is better. `left_out` cases are quarantined or ungraded in a run."""
+
+    a: Side
+    b: Side
+    delta: float | None
+    paired_se: float | None
+    z: float
+    conclusion: Conclusion
+    conclusion_for_similar_cases: Conclusion
+    repeats_to_settle: int | None
+    message: str
+    regressions: tuple[Regression, ...]
+    improvements: tuple[Regression, ...]
+    added: tuple[str, ...]
+    removed: tuple[str, ...]
+    redefined: tuple[str, ...]
+    left_out: tuple[str, ...]
+    settings: tuple[str, ...]
+    notes: tuple[str, ...]
+    groups: dict[str, GroupChange]
+    cases: dict[str, CaseChange]
+
+
+def compare(a: Summary, b: Summary) -> Comparison:
+    """Uses planned trials alone. Whether the two may be compared is for the caller to say."""
+    shared = {name: (a.cases[name], case) for name, case in b.cases.items() if name in a.cases}
+    alike = {name: p for name, p in shared.items() if same_definition(p[0].hash, p[1].hash)}
+    pairs = {
+        name: pair
+        for name, pair in alike.items()
+        if all(case.counts.graded and not case.quarantined for case in pair)
+    }
+    whole = _group_change(list(pairs.values())) if pairs else None
+    strata = [(graded(old.counts), graded(new.counts)) for old, new in pairs.values()]
+    z = worsening((new, old) for old, new in strata) - worsening(strata)
+    conclusion = _conclusion(z, whole)
+    similar = conclusion if whole and _holds_elsewhere(whole) else "within_noise"
+    repeats = _repeats_to_settle(strata) if conclusion == "within_noise" else None
+    regressions = _changed_cases(pairs, worse=True)
+    return Comparison(
+        a=_side(a, [old for old, _ in pairs.values()]),
+        b=_side(b, [new for _, new in pairs.values()]),
+        delta=whole.delta if whole else None,
+        paired_se=whole.paired_se if whole else None,
+        z=z,
+        conclusion=conclusion,
+        conclusion_for_similar_cases=similar,
+        repeats_to_settle=repeats,
+        message=_message(whole, conclusion, similar, repeats, len(regressions)),
+        regressions=regressions,
+        improvements=_changed_cases(pairs, worse=False),
+        added=tuple(name for name in b.cases if name not in a.cases),
+        removed=tuple(name for name in a.cases if name not in b.cases),
+        redefined=tuple(name for name in shared if name not in alike),
+        left_out=tuple(name for name in alike if name not in pairs),
+        settings=tuple(setting_differences(a, b)),
+        notes=tuple(_notes(a, b)),
+        groups=_groups(list(pairs.values())),
+        cases={name: _case_change(*pair) for name, pair in pairs.items()},
+    )
+
+
+def _rate(case: CaseResult) -> float:
+    return case.passes / (case.passes + case.failures)
+
+
+def _score(case: CaseResult) -> float | None:
+    return case.score.mean if case.score else None
+
+
+def _side(run: Summary, cases: list[CaseResult]) -> Side:
+    scores = [score for score in map(_score, cases) if score is not None]
+    rate = mean(list(map(_rate, cases))) if cases else None
+    score = mean(scores) if scores else None
+    return Side(run.run_id, run.label, run.commit, rate, score, run.trials, run.cost_usd)
+
+
+def _case_change(old: CaseResult, new: CaseResult) -> CaseChange:
+    before, after = _score(old), _score(new)
+    score_delta = None if before is None or after is None else after - before
+    return CaseChange(old.counts, new.counts, _rate(new) - _rate(old), score_delta)
+
+
+def _group_change(pairs: Sequence[_Pair]) -> GroupChange:
+    before, after = ([_rate(pair[side]) for pair in pairs] for side in (0, 1))
+    deltas = [new - old for old, new in zip(before, after, strict=True)]
+    sd = sample_sd(deltas)
+    error = None if sd is None else sd / math.sqrt(len(pairs))
+    return GroupChange(len(pairs), mean(before), mean(after), mean(deltas), error)
+
+
+def _groups(pairs: Sequence[_Pair]) -> dict[str, GroupChange]:
+    groups = defaultdict(list)
+    for old, new in pairs:
+        if (group := new.group or old.group) is not None:
+            groups[group].append((old, new))
+    return {name: _group_change(groups[name]) for name in sorted(groups)}
+
+
+def _conclusion(z: float, whole: GroupChange | None) -> Conclusion:
+    # With uneven repeats the test weighs cases as `delta` does not, and they may point apart.
+    if whole is None or abs(z) < Z_95 or z * whole.delta <= 0:
+        return "within_noise"
+    return "better" if z > 0 else "worse"
+
+
+def _holds_elsewhere(whole: GroupChange) -> bool:
+    if whole.paired_se is None or abs(whole.delta) < Z_95 * whole.paired_se:
+        return False
+    from scipy.special import stdtrit
+
+    return bool(abs(whole.delta) >= stdtrit(whole.cases - 1, 1 - _ONE_SIDE) * whole.paired_se)
+
+
+def _repeats_to_settle(strata: list[Stratum]) -> int | None:
+    """Repeats a side at which a true difference of the size seen shows four times in five."""
+    excess, variance, _ = shift(strata)
+    if abs(excess) < 1e-9:
+        return None
+    repeats = mean([2 * old.trials * new.trials / (old.trials + new.trials) for old, new in strata])
+    needed = repeats * variance * ((Z_95 + NORMAL.inv_cdf(0.8)) / excess) ** 2
+    return max(math.ceil(needed), math.floor(repeats) + 1)
+
+
+def _changed_cases(pairs: dict[str, _Pair], *, worse: bool) -> tuple[Regression, ...]:
+    found = []
+    for name, (old, new) in pairs.items():
+        before, after = graded(old.counts), graded(new.counts)
+        if (fisher(before, after) if worse else fisher(after, before)) <= _ONE_SIDE / len(pairs):
+            counts = (old.passes, before.trials, new.passes, after.trials)
+            found.append(Regression(name, _rate(old), _rate(new), *counts))
+    return tuple(sorted(found, key=lambda case: -abs(case.rate - case.baseline_rate)))
+
+
+def _message(
+    whole: GroupChange | None,
+    conclusion: Conclusion,
+    similar: Conclusion,
+    repeats: int | None,
+    regressed: int,
+) -> str:
+    if whole is None:
+        return "The runs have no graded case in common."
+    size = f"{abs(whole.delta) * 100:.2f} points"
+    but = f", though {counted(regressed, 'case')} regressed" if regressed else ""
+    if conclusion != "within_noise":
+        elsewhere = (
+            "and that should hold on other cases like them"
+            if similar == conclusion
+            else "but for other cases like them that is within noise"
+        )
+        but = but if conclusion == "better" else ""
+        return f"B is {conclusion} than A on these cases, by {size}{but}, {elsewhere}."
+    if repeats is None:
+        return f"B is within noise of A{but}: there is no difference for more repeats to settle."
+    many = f"about {repeats:,}" if repeats <= _MOST_REPEATS else f"over {_MOST_REPEATS:,}"
+    return (
+        f"B is within noise of A{but}: it would take {many} repeats of each to settle a "
+        f"difference of {size}."
+    )
+
+
+def _notes(a: Summary, b: Summary) -> Iterator[str]:
+    if a.run_id == b.run_id:
+        yield "A and B are the same run."
+    if a.suite != b.suite:
+        yield f"The runs are of different suites, {a.suite} and {b.suite}; cases are paired by id."
+    if a.fingerprint.code is None or b.fingerprint.code is None:
+        yield "An imported run has no code fingerprint, so what else differs cannot be checked."
+    elif a.fingerprint.code != b.fingerprint.code:
+        yield "The code differs between the runs."
+    for name, run in (("A", a), ("B", b)):
+        if is_unfinished(run) or hit_outage(run):
+            trouble = "did not finish" if is_unfinished(run) else "hit an outage"
+            yield f"{name} {trouble}. Only its graded trials count, and the rest could differ."

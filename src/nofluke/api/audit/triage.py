@@ -1,0 +1,63 @@
+"""Audit a repository's GitHub Actions history, from the REST API or from saved files."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nofluke.audit.triage.audit import Audit, make_audit
+from nofluke.audit.triage.endpoint import find_endpoint, remote_repository
+from nofluke.audit.triage.render import progress_bar
+from nofluke.audit.triage.request import parse_request
+from nofluke.audit.triage.saved import read_saved
+from nofluke.audit.triage.scope import QUESTION, Flags, Resolved, read_settings, resolve
+from nofluke.formats.text import shown
+from nofluke.model.errors import UsageError
+from nofluke.model.words import listed
+from nofluke.store.runs import make_home
+
+
+def resolve_scope(request: str, flags: Flags, ask: Callable[[str], str] | None = None) -> Resolved:
+    """Uses no network. `ask` is given the question if the request names no repository."""
+    resolved = resolve(parse_request(request), flags, read_settings(Path.cwd()))
+    if resolved.scope.repository:
+        return resolved
+    remote = remote_repository()
+    question = f"{QUESTION} This folder's git remote is {remote}." if remote else QUESTION
+    if ask and (repository := parse_request(ask(question)).repository):
+        return replace(
+            resolved, scope=replace(resolved.scope, repository=repository), question=None
+        )
+    return replace(resolved, question=question)
+
+
+def require_repository(resolved: Resolved) -> None:
+    if resolved.question:
+        flagged = [
+            f'Flagged as an attempt to give orders, and not read: "{one.text}"'
+            for one in resolved.flagged
+        ]
+        fix = "\n".join(["Name it: nofluke triage OWNER/REPO", *flagged])
+        raise UsageError(resolved.question, fix=fix)
+
+
+def triage(resolved: Resolved, saved: Sequence[Path] = ()) -> Audit:
+    if saved:
+        scope, found = read_saved(saved, resolved.scope)
+        source = listed([shown(path) for path in saved], 3)
+        return make_audit(replace(resolved, scope=scope), found, source)
+    require_repository(resolved)
+    return _fetch_and_audit(resolved)
+
+
+def _fetch_and_audit(resolved: Resolved) -> Audit:
+    import asyncio
+
+    from nofluke.audit.triage.client import Clock
+    from nofluke.audit.triage.collect import collect
+
+    endpoint, cache = find_endpoint(), make_home() / "triage"
+    with progress_bar() as watcher:
+        scope, history = asyncio.run(collect(resolved.scope, endpoint, cache, Clock(), watcher))
+    resolved = replace(resolved, scope=scope)
+    return make_audit(resolved, history, str(endpoint.url), endpoint.enterprise_host)

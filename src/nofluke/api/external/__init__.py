@@ -1,0 +1,1 @@
+"""Trials of other tools: `exec` and `import`."""

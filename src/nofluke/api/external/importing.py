@@ -1,0 +1,66 @@
+"""Make one run from other tools' results."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from nofluke.api.lifecycle.owner import RunOwner, plan_run
+from nofluke.api.lifecycle.project import Project, load_project
+from nofluke.formats.secrets import mask_config
+from nofluke.importers.combine import Combined, gaps, unevenness
+from nofluke.importers.files import close, format_named, read_reports
+from nofluke.importers.report import Report, storable
+from nofluke.model.summary import Origin, Summary
+from nofluke.store.runs import StoredRun
+
+_UNNAMED_SUITE = "imported"
+
+
+def import_results(
+    paths: Sequence[Path],
+    *,
+    out: Path | None = None,
+    label: str | None = None,
+    suite: str | None = None,
+    format: str | None = None,
+) -> StoredRun:
+    """Nothing is stored unless every file could be read."""
+    project = load_project()
+    reports = read_reports(paths, format_named(format))
+    try:
+        combined = Combined(reports)
+        name = suite or suite_name(project, reports)
+        recording = RunOwner(plan_of(combined, project, name, "import", label), out=out)
+        for trial in combined.trials():
+            recording.add(trial)
+        notes = [*combined.notes(), *unevenness(combined.cases)]
+        return recording.finish(flags=gaps(reports), notes=notes)
+    finally:
+        close(reports)
+
+
+def suite_name(project: Project, reports: Sequence[Report]) -> str:
+    """Never from a file's name, which tends to hold a date or a job number."""
+    names = {report.suite for report in reports if report.suite}
+    return project.name or (storable(names.pop()) if len(names) == 1 else _UNNAMED_SUITE)
+
+
+def plan_of(
+    combined: Combined,
+    project: Project,
+    suite: str,
+    origin: Origin,
+    label: str | None,
+    **more_settings: object,
+) -> Summary:
+    """The run's settings are what the files name, such as the model, and the project's own."""
+    config = project.config
+    settings = mask_config(combined.naming.settings | more_settings | config.get("settings", {}))
+    return plan_run(
+        suite,
+        project.with_quarantine(combined.cases),
+        origin=origin,
+        folder=project.folder,
+        config=config | {"settings": settings},
+        label=label,
+        fingerprint=combined.fingerprint(settings),
+    )

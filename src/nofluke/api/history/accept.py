@@ -1,0 +1,36 @@
+"""Record a run's counts as what is expected."""
+
+from collections.abc import Sequence
+from datetime import date
+from statistics import median_low
+
+from nofluke.formats.text import shown
+from nofluke.gate.baseline.accept import Accepted, accept
+from nofluke.model.errors import UsageError
+from nofluke.store.accepted import accepted_path, read_accepted, write_accepted
+from nofluke.store.find import find_run
+from nofluke.store.index import entries
+
+
+def accept_run(
+    run_name: str | None, *, cases: Sequence[str] = (), reason: str | None = None
+) -> Accepted:
+    if reason is not None and not reason.strip():
+        raise UsageError("is empty", place="--reason", fix="Say why the new rates are right.")
+    if run_name is None and (stored := entries()):
+        run_name = str(stored[0].folder)
+    run = find_run(run_name).summary
+    path = accepted_path(run)
+    if not path.parent.is_dir():
+        cause = "the folder of this run's suite is not here"
+        raise UsageError(cause, place=shown(path.parent), fix="Run this in the suite's project.")
+    suites = read_accepted(path)
+    before = suites.get(run.suite, {})
+    after, changes = accept(run, before, only=cases, reason=reason, today=date.today())
+    if after != before:
+        write_accepted(path, suites | {run.suite: after})
+    names = (*changes.added, *changes.updated, *changes.unchanged)
+    trials = median_low(after[name].counts.graded for name in names)
+    return Accepted(
+        shown(path), run.suite, run.run_id, reason, run.policies.deterministic, trials, changes
+    )

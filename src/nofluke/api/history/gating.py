@@ -1,0 +1,58 @@
+"""Judge a stored run."""
+
+import dataclasses
+
+import msgspec
+from msgspec.structs import replace
+
+from nofluke.api.lifecycle.criteria import criteria_for
+from nofluke.api.lifecycle.project import load_project
+from nofluke.api.quarantine.entries import with_entry
+from nofluke.api.quarantine.history import history_problems, runs_behind
+from nofluke.gate.rejudge import with_stored_findings
+from nofluke.gate.verdict import judge
+from nofluke.model.errors import raise_problems
+from nofluke.model.summary import Summary
+from nofluke.store.find import find_run
+from nofluke.store.git import project_root
+from nofluke.store.runs import StoredRun
+from nofluke.suite.quarantine_file import QUARANTINE_FILE
+
+
+def gate_run(
+    run_name: str | None,
+    *,
+    baseline: str | None = None,
+    min_pass_rate: float | None = None,
+    pool: bool | None = None,
+) -> StoredRun:
+    """The run as judged today. What is stored stays as it is."""
+    stored, folder = find_run(run_name)
+    run = _under_todays_entries(stored)
+    if min_pass_rate is not None:
+        gate = dataclasses.replace(run.policies.gate, min_pass_rate=min_pass_rate)
+        run = replace(run, config=run.config | {"gate": msgspec.to_builtins(gate)})
+    judged = judge(run, criteria_for(run, baseline=baseline, pool=pool))
+    if baseline is None and pool is not False:
+        judged = with_stored_findings(judged, stored)
+    return StoredRun(judged, folder)
+
+
+def _under_todays_entries(stored: Summary) -> Summary:
+    """A suite's rows are part of its run. `quarantine.toml` is not, so it is read again."""
+    run = replace(stored, cases={n: with_entry(c, c.quarantine) for n, c in stored.cases.items()})
+    root = project_root()
+    folder = root / (run.suite_dir or ".")
+    has_file = (folder / QUARANTINE_FILE).exists()
+    # In a job with no checkout, a missing file does not mean that its entries were released.
+    is_checked_out = run.commit is None or (root / ".git").exists()
+    if run.origin in ("run", "oracle") or not (
+        has_file or (run.quarantine.count and is_checked_out)
+    ):
+        return run
+    project = load_project(folder)
+    policy = {"quarantine": msgspec.to_builtins(project.settings.quarantine)}
+    run = replace(run, config=run.config | policy, cases=project.with_quarantine(run.cases))
+    if any(case.quarantined for case in run.cases.values()):
+        raise_problems(list(history_problems(run, [stored, *runs_behind(run)])))
+    return run

@@ -1,0 +1,90 @@
+"""Gather what a run is judged against."""
+
+from dataclasses import replace
+from itertools import islice
+
+from nofluke.api.quarantine.history import earlier_passes
+from nofluke.gate.baseline.choosing import project_criteria, run_criteria
+from nofluke.gate.baseline.eligible import hit_outage, is_earlier_attempt, is_unfinished
+from nofluke.gate.verdict import judge
+from nofluke.model.criteria import Criteria
+from nofluke.model.errors import UsageError
+from nofluke.model.summary import Summary
+from nofluke.store.accepted import accepted_path, read_accepted
+from nofluke.store.find import find_run
+from nofluke.store.index import Entry, all_entries, readable, summaries, unreadable_warnings
+
+_MOST_RUNS_READ = 200
+_MOST_ATTEMPTS = 50
+
+
+def criteria_for(
+    run: Summary, *, baseline: str | None = None, pool: bool | None = None
+) -> Criteria:
+    """`baseline` names a run to judge against. `pool` is None for: in CI, and not locally."""
+    stored = all_entries()
+    started = run.started_at.timestamp()
+    earlier = [entry for entry in readable(stored, run.suite) if entry.started <= started]
+    attempts = _attempts(run, earlier, pool)
+    if run.origin == "oracle":
+        return Criteria(run.policies)
+    if baseline is not None:
+        named = _named_baseline(run, baseline)
+        criteria = run_criteria(run, named, _judged_by(named, attempts))
+    else:
+        accepted = read_accepted(accepted_path(run)).get(run.suite, {})
+        criteria = project_criteria(run, accepted, summaries(_candidates(run, earlier)), attempts)
+    warnings = (*criteria.warnings, *unreadable_warnings(stored, run.suite))
+    return replace(criteria, warnings=warnings, earlier_passes=earlier_passes(run))
+
+
+def _candidates(run: Summary, earlier: list[Entry]) -> list[Entry]:
+    """Runs with the same settings come first, so that the rest are seldom read."""
+    sound = [entry for entry in earlier if entry.deepens_baseline]
+    same = [entry for entry in sound if entry.settings == run.fingerprint.settings]
+    others = [entry for entry in sound if entry.settings != run.fingerprint.settings]
+    latest = [entry for entry in others if entry.settings == others[0].settings]
+    return same[:_MOST_RUNS_READ] + latest[: _MOST_RUNS_READ // 2]
+
+
+def _attempts(run: Summary, earlier: list[Entry], pool: bool | None) -> list[Summary]:
+    if pool is False or (pool is None and run.ci is None):
+        return []
+    key = (run.tree, run.fingerprint.code, run.fingerprint.settings)
+    alike = [entry for entry in earlier if (entry.tree, entry.code, entry.settings) == key]
+    found = (
+        past
+        for past in summaries(alike[:_MOST_RUNS_READ])
+        if is_earlier_attempt(past, run, asked=bool(pool))
+    )
+    return list(islice(found, _MOST_ATTEMPTS))[::-1]
+
+
+def _judged_by(baseline: Summary, attempts: list[Summary]) -> list[Summary]:
+    """`gate --baseline` stores no verdict, so a stored one may rest on another baseline."""
+    judged: list[Summary] = []
+    for attempt in attempts:
+        if attempt.run_id == baseline.run_id:
+            continue
+        is_judged = attempt.baseline is not None and attempt.baseline.source == "run"
+        judged.append(
+            attempt if is_judged else judge(attempt, run_criteria(attempt, baseline, judged))
+        )
+    return judged
+
+
+def _named_baseline(run: Summary, run_name: str) -> Summary:
+    baseline = find_run(run_name).summary
+    place = f"--baseline {run_name}"
+    if baseline.run_id == run.run_id:
+        raise UsageError("a run cannot be its own baseline", place=place, fix="Name another run.")
+    if baseline.origin == "oracle":
+        cause = "that run checked the reference solutions, not the target"
+        raise UsageError(cause, place=place, fix="Name a run of the target.")
+    if is_unfinished(baseline) or hit_outage(baseline):
+        cause = "that run did not finish" if is_unfinished(baseline) else "that run hit an outage"
+        raise UsageError(cause, place=place, fix="Name a whole run, or resume that one first.")
+    if run.cases and not run.cases.keys() & baseline.cases.keys():
+        cause = f'that run, of suite "{baseline.suite}", has none of these cases'
+        raise UsageError(cause, place=place, fix="Name a run of the same suite.")
+    return baseline

@@ -1,0 +1,1 @@
+"""Trials that pytest takes."""

@@ -1,0 +1,1 @@
+"""Put entries into force, review them and change them."""

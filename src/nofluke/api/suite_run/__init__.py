@@ -1,0 +1,1 @@
+"""Trials of our own suites: `run`, resume and `merge`."""

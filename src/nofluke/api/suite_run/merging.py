@@ -1,0 +1,190 @@
+"""Join a run's shards, confirm its suspects, and judge the whole."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nofluke.api.lifecycle.criteria import criteria_for
+from nofluke.api.lifecycle.options import RunOptions
+from nofluke.api.lifecycle.owner import RunOwner
+from nofluke.api.suite_run.executors import executor_for
+from nofluke.api.suite_run.planning import Plan
+from nofluke.api.suite_run.resuming import FORGIVEN, plan_again
+from nofluke.api.suite_run.running import Interrupted, retries_of
+from nofluke.api.suite_run.sampling import Sampler, impurities
+from nofluke.formats.text import shown
+from nofluke.gate.reruns import pooled_cases, pooled_must_pass
+from nofluke.gate.samples import every_trial
+from nofluke.model.errors import Problem, UsageError, raise_problems
+from nofluke.model.summary import MISSING, NO_TRIALS, CaseResult, Reason, Score, Summary
+from nofluke.model.words import counted, listed
+from nofluke.retry.ledger import MemoryLedger
+from nofluke.store.find import find_run
+from nofluke.store.journal import TRIALS_FILE, note_side_effect, read_side_effects, read_trials
+from nofluke.store.runs import SUMMARY_FILE, StoredRun, new_run_id, open_run
+from nofluke.suite.fingerprint import changed_parts
+
+
+def merge_runs(run_names: Sequence[str], options: RunOptions) -> StoredRun:
+    shards = [shard for run_name in run_names for shard in _shards_at(run_name)]
+    _require_one_whole_run(shards)
+    shards.sort(key=lambda shard: shard.summary.shard.index if shard.summary.shard else 0)
+    whole = _joined_plan([shard.summary for shard in shards], options.label)
+    baseline = options.baseline or whole.config["run"]["baseline"]
+    recording = RunOwner(whole, out=options.out, baseline=baseline, pool=options.pool)
+    for shard in shards:
+        for trial in read_trials(shard.folder):
+            recording.add(trial)
+        for request in read_side_effects(shard.folder):
+            note_side_effect(recording.folder, request)
+    ledger, forgiven = _ledger(shards, recording), whole.config["run"][FORGIVEN]
+    sampler, notes = None, []
+    if recording.next_trials(parallel=1):
+        try:
+            sampler = _confirm(shards[0], recording, options, ledger)
+        except UsageError as error:
+            notes.append(f"Suspects could not be sampled here: {error.problems[0].cause}.")
+    flags = sampler.flags() if sampler else impurities(recording)
+    flags += _must_pass_in_replaced_shards(shards, recording, options.pool)
+    retries = retries_of(recording, ledger, forgiven)
+    run = recording.finish(flags=flags, notes=notes, retries=retries)
+    if sampler and sampler.interrupted:
+        raise Interrupted(run)
+    return run
+
+
+def _shards_at(run_name: str) -> list[StoredRun]:
+    """A folder that is no run stands for the runs under it, as downloaded artifacts lie."""
+    path = Path(run_name)
+    found = sorted(path.rglob(SUMMARY_FILE)) if path.is_dir() else []
+    return list(map(open_run, found)) or [find_run(run_name)]
+
+
+def _require_one_whole_run(shards: list[StoredRun]) -> None:
+    first = shards[0].summary
+    problems = [
+        Problem(cause, shown(folder), "Merge the whole folders of one run's shards, and no other.")
+        for run, folder in shards
+        if (cause := _misfit(run, folder, first))
+    ]
+    raise_problems(problems)
+    seen = Counter(run.shard.index for run, _ in shards if run.shard)
+    count = first.shard.count if first.shard else 0
+    if missing := [str(index) for index in range(1, count + 1) if index not in seen]:
+        fix = "Run what is missing, and merge them all. A part of a run has no verdict."
+        problems.append(Problem(f"shard {listed(missing)} of {count} is missing", fix=fix))
+    if doubled := [str(index) for index, times in seen.items() if times > 1]:
+        fix = "Give each shard once. To finish a shard, resume it instead of running it again."
+        problems.append(Problem(f"shard {listed(doubled)} of {count} is given twice", fix=fix))
+    raise_problems(problems)
+
+
+def _misfit(run: Summary, folder: Path, first: Summary) -> str | None:
+    if run.shard is None:
+        return "is not a shard"
+    if not (folder / TRIALS_FILE).exists():
+        return f"has no {TRIALS_FILE}"
+    if first.shard is None:
+        return None
+    if run.suite != first.suite:
+        return f'is of the suite "{run.suite}", and the first shard of "{first.suite}"'
+    if changed := changed_parts(first.fingerprint, run.fingerprint):
+        return f"differs from the first shard in its {changed}"
+    ours, theirs = _identity(run), _identity(first)
+    differing = [name for name in ours if ours[name] != theirs[name]]
+    return f"differs from the first shard in its {' and '.join(differing)}" if differing else None
+
+
+def _identity(run: Summary) -> dict[str, object]:
+    return {
+        "commit": run.commit,
+        "number of shards": run.shard and run.shard.count,
+        "repeats": run.config["repeats"],
+        "filters": run.config["run"]["selection"],
+        "policies": run.policies,
+        "--against": run.against,
+    }
+
+
+def _joined_plan(shards: list[Summary], label: str | None) -> Summary:
+    first, now = shards[0], datetime.now(UTC)
+    forgiven = sum(shard.config["run"].get(FORGIVEN, 0) for shard in shards)
+    whole_suite_rules = ("quarantine_cap", "coverage")
+    asked = first.config["run"] | {FORGIVEN: forgiven, "shards": [each.run_id for each in shards]}
+    return replace(
+        first,
+        run_id=new_run_id(now),
+        started_at=now,
+        label=label or first.label,
+        shard=None,
+        partial=first.config["run"]["filtered"],
+        dirty=first.dirty if first.dirty is None else any(shard.dirty for shard in shards),
+        ci=max((shard.ci for shard in shards), key=lambda ci: (ci and ci.attempt) or 0),
+        config=first.config | {"run": asked},
+        flags=tuple(flag for flag in first.flags if flag.rule in whole_suite_rules),
+        notes=tuple(dict.fromkeys(note for shard in shards for note in shard.notes)),
+        seconds=max(shard.seconds or 0 for shard in shards),
+        verdict="untrusted",
+        cases={name: _untried(case) for shard in shards for name, case in shard.cases.items()},
+    )
+
+
+def _untried(case: CaseResult) -> CaseResult:
+    phases = dict.fromkeys(("confirmation", "reference", "reference_confirmation"), NO_TRIALS)
+    counts = dict.fromkeys(("passes", "failures", "errors", "retries"), 0)
+    score = case.score and Score(None, 0, case.planned)
+    return replace(case, outcomes=MISSING * case.planned, score=score, **counts, **phases)
+
+
+def _must_pass_in_replaced_shards(
+    shards: list[StoredRun], recording: RunOwner, pool: bool | None
+) -> list[Reason]:
+    """A shard that failed and was run again never reached a merge, so only its own record tells.
+
+    That record may be in this job's history, or only in that of the shard's job.
+    """
+    known = pooled_cases(recording.tally.cases(), recording.criteria.pooled)
+    open_cases = [n for n, c in known.items() if c.must_pass and not every_trial(c).failures]
+    if pool is False or not open_cases:
+        return []
+    named = {
+        name
+        for shard, _ in shards
+        for reason in (
+            *shard.reasons,
+            *pooled_must_pass(shard.active, criteria_for(shard, pool=pool)),
+        )
+        if reason.rule == "must_pass"
+        for name in reason.cases
+    }
+    if not (failed := tuple(name for name in open_cases if name in named)):
+        return []
+    message = f"{counted(len(failed), 'case')} that must always pass failed in an earlier attempt."
+    return [Reason("must_pass", message, failed, "Fix it: a later pass cancels no failure.")]
+
+
+def _ledger(shards: list[StoredRun], recording: RunOwner) -> MemoryLedger:
+    whole, tally = recording.plan, recording.tally
+    ledger = MemoryLedger(whole.policies.retry, sum(case.planned for case in whole.cases.values()))
+    ledger.note(tally.requests, tally.retries_by_class.total() - whole.config["run"][FORGIVEN])
+    if any(shard.summary.retries.crossed for shard in shards):
+        ledger.refuse()
+    return ledger
+
+
+def _confirm(
+    shard: StoredRun, recording: RunOwner, options: RunOptions, ledger: MemoryLedger
+) -> Sampler:
+    today, options = plan_again(shard, options, whole=True)
+    job = dataclasses.replace(today.job, run_id=recording.plan.run_id)
+    plan = Plan(recording.plan, job, today.code, today.whole_trials)
+    sampler = Sampler(plan, recording, options)
+    with executor_for(
+        plan, options.executor, ledger, lambda request: note_side_effect(recording.folder, request)
+    ) as executor:
+        sampler.sample(executor, planned=False)
+    return sampler

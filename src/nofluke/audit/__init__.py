@@ -1,0 +1,1 @@
+"""Look for flakiness and hidden retries in a project's CI."""

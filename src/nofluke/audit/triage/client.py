@@ -1,0 +1,186 @@
+"""GET requests to one host, within its rate limits. No other method is ever sent."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from yarl import URL
+
+from nofluke.audit.triage.endpoint import Endpoint
+from nofluke.formats.secrets import MASK
+from nofluke.model.words import counted, shortened
+
+LONGEST_WAIT = 300
+_TRIES = 4
+_MOST_PAGES = 200
+_REDIRECTS = (301, 302, 307, 308)
+# GitHub allows 900 requests a minute.
+_SECONDS_BETWEEN_REQUESTS = 60 / 800
+
+
+@dataclass(frozen=True)
+class Clock:
+    now: Callable[[], float] = time.time
+    sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
+
+
+class NotFetched(Exception):
+    """One request gave nothing that can be used."""
+
+    def __init__(self, cause: str, status: int | None = None) -> None:
+        super().__init__(cause)
+        self.status = status
+
+
+class RateLimited(NotFetched):
+    """The limit lasts longer than we wait, so no further request is sent."""
+
+
+class _Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+    next_page: URL | None
+
+
+def rate_limit_wait(status: int, headers: Mapping[str, str], body: str, now: float) -> float | None:
+    """Seconds to wait, or None if the reply is not about a rate limit."""
+    if status not in (403, 429):
+        return None
+    if (seconds := headers.get("retry-after", "")).isdecimal():
+        return float(seconds[:9])
+    is_spent = headers.get("x-ratelimit-remaining") == "0"
+    if is_spent and (reset := headers.get("x-ratelimit-reset", "")).isdecimal():
+        return max(0.0, float(reset[:10]) - now) + 1
+    return 60.0 if is_spent or seconds or status == 429 or "rate limit" in body.lower() else None
+
+
+class Client:
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        endpoint: Endpoint,
+        clock: Clock,
+        say: Callable[[str], None],
+    ) -> None:
+        self.endpoint = endpoint
+        self._session, self._clock, self._say = session, clock, say
+        self._proxy = _proxy_for(endpoint.url)
+        self._turn = asyncio.Lock()
+        self._waits = 0
+        self._given_up: RateLimited | None = None
+
+    async def get(self, path: str) -> Any:
+        return _parsed(await self._fetch(self.endpoint.url / path))
+
+    async def pages(self, path: str, **query: str) -> AsyncIterator[Any]:
+        url = (self.endpoint.url / path).with_query(query | {"per_page": "100"})
+        for _ in range(_MOST_PAGES):
+            reply = await self._fetch(url)
+            yield _parsed(reply)
+            if reply.next_page is None:
+                return
+            url = reply.next_page
+        raise NotFetched(f"the list went on past {_MOST_PAGES} pages")
+
+    async def _fetch(self, url: URL) -> _Reply:
+        for tries in range(1, _TRIES + 1):
+            waits = await self._take_turn()
+            try:
+                reply = await self._send(url)
+            except (aiohttp.ClientError, TimeoutError) as error:
+                problem = NotFetched(self._masked(str(error)) or "the request timed out")
+            else:
+                if reply.status == 200:
+                    return reply
+                body = reply.body.decode(errors="replace")
+                wait = rate_limit_wait(reply.status, reply.headers, body, self._clock.now())
+                if wait is not None:
+                    await self._wait_out(wait, waits, is_last_try=tries == _TRIES)
+                    continue
+                problem = NotFetched(self._refusal(reply), reply.status)
+                if reply.status < 500:
+                    raise problem
+            if tries == _TRIES:
+                raise problem
+            await self._clock.sleep(2**tries / 4)
+        raise NotFetched("the rate limit did not lift")
+
+    async def _send(self, url: URL) -> _Reply:
+        """Follows a redirect, as for a renamed repository, but never off the host."""
+        for _ in range(5):
+            if not url.absolute or url.user or url.origin() != self.endpoint.url.origin():
+                raise NotFetched(f"the reply pointed to another host ({url.host}), not followed")
+            async with self._session.get(url, allow_redirects=False, proxy=self._proxy) as reply:
+                body = await reply.read()
+                if reply.status not in _REDIRECTS or "location" not in reply.headers:
+                    link = reply.links.get("next")
+                    next_page = URL(link["url"]) if link else None
+                    return _Reply(reply.status, reply.headers, body, next_page)
+                url = url.join(URL(reply.headers["location"]))
+        raise NotFetched("too many redirects")
+
+    async def _take_turn(self) -> int:
+        async with self._turn:
+            if self._given_up:
+                raise self._given_up
+            if self.endpoint.is_hosted:
+                await self._clock.sleep(_SECONDS_BETWEEN_REQUESTS)
+            return self._waits
+
+    async def _wait_out(self, seconds: float, waits_before: int, *, is_last_try: bool) -> None:
+        """Holds every request back. Requests that met the same limit share one wait."""
+        async with self._turn:
+            if self._given_up is None and (seconds > LONGEST_WAIT or is_last_try):
+                end = datetime.fromtimestamp(self._clock.now() + seconds, UTC)
+                hint = "" if self.endpoint.token else " (a token in GH_TOKEN raises it)"
+                self._given_up = RateLimited(f"the rate limit lasts until {end:%H:%M} UTC{hint}")
+            if self._given_up:
+                raise self._given_up
+            if self._waits == waits_before:
+                self._say(f"Rate limit reached: waiting {counted(round(seconds), 'second')}.")
+                await self._clock.sleep(seconds)
+                self._waits += 1
+
+    def _refusal(self, reply: _Reply) -> str:
+        try:
+            message = self._masked(str(json.loads(reply.body)["message"]))
+        except (ValueError, LookupError, TypeError):
+            return f"HTTP {reply.status}"
+        return f"HTTP {reply.status}: {shortened(message, 200)}"
+
+    def _masked(self, text: str) -> str:
+        return text.replace(self.endpoint.token, MASK) if self.endpoint.token else text
+
+
+@asynccontextmanager
+async def connect(
+    endpoint: Endpoint, clock: Clock, say: Callable[[str], None]
+) -> AsyncIterator[Client]:
+    headers = {"Accept": "application/vnd.github+json", "User-Agent": "nofluke"}
+    if endpoint.token:
+        headers["Authorization"] = f"Bearer {endpoint.token}"
+    timeout = aiohttp.ClientTimeout(total=60, sock_connect=10)
+    async with aiohttp.ClientSession(headers=headers, timeout=timeout) as session:
+        yield Client(session, endpoint, clock, say)
+
+
+def _proxy_for(url: URL) -> str | None:
+    """Only for https, where the proxy cannot read the token."""
+    if url.scheme != "https" or proxy_bypass(url.host or ""):
+        return None
+    return getproxies().get("https")
+
+
+def _parsed(reply: _Reply) -> Any:
+    try:
+        return json.loads(reply.body)
+    except (ValueError, RecursionError):
+        raise NotFetched("the reply was not JSON") from None

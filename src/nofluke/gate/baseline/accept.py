@@ -1,0 +1,140 @@
+"""Turn a run into accepted counts."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nofluke.gate.baseline.eligible import hit_outage, is_unfinished
+from nofluke.gate.samples import every_trial, graded
+from nofluke.model.criteria import AcceptedCase
+from nofluke.model.errors import UsageError, suggest
+from nofluke.model.summary import Summary
+from nofluke.model.words import counted, listed
+
+
+class Changes(Struct, frozen=True):
+    """`updated` includes `lowered`. `skipped` cases had no graded trial."""
+
+    added: tuple[str, ...]
+    updated: tuple[str, ...]
+    lowered: tuple[str, ...]
+    removed: tuple[str, ...]
+    unchanged: tuple[str, ...]
+    skipped: tuple[str, ...]
+
+
+class Accepted(Struct, frozen=True):
+    """`trials` is how many the middle case of those accepted has."""
+
+    file: str
+    suite: str
+    run_id: str
+    reason: str | None
+    deterministic: bool
+    trials: int
+    changes: Changes
+
+
+class Acceptance(NamedTuple):
+    cases: dict[str, AcceptedCase]
+    changes: Changes
+
+
+def accept(
+    run: Summary,
+    before: Mapping[str, AcceptedCase],
+    *,
+    only: Sequence[str] = (),
+    reason: str | None = None,
+    today: date,
+) -> Acceptance:
+    """Accepting a whole run also drops the cases that it no longer has."""
+    _check(run, only)
+    names = list(dict.fromkeys(only) or run.cases)
+    taken = _entries(run, [name for name in names if run.cases[name].counts.graded])
+    lowered = _lowered(run, taken, before)
+    if lowered and not reason:
+        raise UsageError(
+            f"this would lower what is expected of {counted(len(lowered), 'case')}: "
+            f"{listed(lowered)}",
+            place=f"run {run.run_id}",
+            fix="Say why with --reason, or pick other cases with --case.",
+        )
+    changed = {}
+    for name, entry in taken.items():
+        old = before.get(name)
+        if reason or old is None or entry != _counts_only(old):
+            reset = run.run_id if reason else old.reset if old else None
+            changed[name] = replace(
+                entry, date=today.isoformat(), reason=reason, run=run.run_id, reset=reset
+            )
+    removed = () if only or run.partial else tuple(n for n in before if n not in run.cases)
+    changes = Changes(
+        added=tuple(name for name in changed if name not in before),
+        updated=tuple(name for name in changed if name in before),
+        lowered=lowered,
+        removed=removed,
+        unchanged=tuple(name for name in taken if name not in changed),
+        skipped=tuple(name for name in names if name not in taken),
+    )
+    kept = {name: before[name] for name in before.keys() - set(removed)}
+    return Acceptance(kept | changed, changes)
+
+
+def _check(run: Summary, only: Sequence[str]) -> None:
+    place = f"run {run.run_id}"
+    if run.origin == "oracle":
+        cause = "it checked the reference solutions, not the target"
+        raise UsageError(cause, place=place, fix="Accept a run of the target.")
+    if is_unfinished(run):
+        cause = "it did not finish, so its counts cannot be accepted"
+        raise UsageError(cause, place=place, fix="Resume it, or run the suite again.")
+    if hit_outage(run):
+        cause = "it hit an outage (too many errors or retries), so its counts cannot be accepted"
+        raise UsageError(cause, place=place, fix="Mend the cause, and run the suite again.")
+    if not any(case.counts.graded for case in run.cases.values()):
+        raise UsageError("it has no graded trial", place=place, fix="Accept another run.")
+    for name in only:
+        if name not in run.cases:
+            raise UsageError(f'it has no case "{name}"', place=place, fix=suggest(name, run.cases))
+        if not run.cases[name].counts.graded:
+            cause = f'"{name}" has no graded trial in it'
+            raise UsageError(cause, place=place, fix="Mend its errors, and run it again.")
+
+
+def _entries(run: Summary, names: list[str]) -> dict[str, AcceptedCase]:
+    """A named case keeps its confirmation trials: they are what showed its new rate."""
+    named = {regression.case for regression in run.regressions}
+    entries = {}
+    for name in names:
+        case = run.cases[name]
+        counts = every_trial(case) if name in named else case.counts
+        entries[name] = AcceptedCase(
+            counts.passes, counts.failures, counts.errors, case.hash, case.tags, case.quarantined
+        )
+    return entries
+
+
+def _counts_only(entry: AcceptedCase) -> AcceptedCase:
+    return replace(entry, date=None, reason=None, run=None, reset=None)
+
+
+def _lowered(
+    run: Summary, taken: Mapping[str, AcceptedCase], before: Mapping[str, AcceptedCase]
+) -> tuple[str, ...]:
+    """Lower than what was accepted, or than the history that the run was judged by."""
+    blamed = {name for r in run.reasons if r.rule == "regression" for name in r.cases}
+    blamed.update(run.unsettled)
+
+    def is_lower(name: str, entry: AcceptedCase) -> bool:
+        old = before.get(name)
+        if old is None or entry.quarantined:
+            return name in blamed
+        if old.quarantined:
+            return name in blamed or entry.failures > 0
+        return name in blamed or graded(entry.counts).fails_more_than(graded(old.counts))
+
+    return tuple(name for name, entry in taken.items() if is_lower(name, entry))

@@ -1,0 +1,205 @@
+"""Choose what a run is judged against, from the accepted counts and earlier runs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from nofluke.gate.baseline.eligible import (
+    came_before,
+    deepens_baseline,
+    merged_from,
+    on_default_branch,
+)
+from nofluke.gate.baseline.expectation import Expectation, PastRun, expectation, hold_of, past_run
+from nofluke.gate.baseline.settings import setting_differences
+from nofluke.gate.reruns import since_last_green
+from nofluke.gate.samples import every_trial, graded, same_definition, summed
+from nofluke.model.criteria import AcceptedCase, BaselineCase, Criteria, Hold
+from nofluke.model.summary import CaseResult, Summary
+from nofluke.model.words import counted, listed
+from nofluke.stats.exact import Sample
+from nofluke.stats.stratified import Stratum, excess_variance, shift, worsening
+
+_ENOUGH_RUNS = 20
+_ENOUGH_TRIALS = 60
+_ERODED_Z = 3.0
+
+Accepted = Mapping[str, AcceptedCase]
+
+
+def project_criteria(
+    run: Summary, accepted: Accepted, earlier: Iterable[Summary], attempts: Sequence[Summary] = ()
+) -> Criteria:
+    """`earlier` is newest first, and read only as far as needed. `attempts` is oldest first."""
+    pooled = since_last_green(attempts, run.policies.bar)
+    history = _choose_history(run, earlier, {attempt.run_id for attempt in pooled})
+    if not accepted:
+        history = [_as_first_baseline(past) for past in history]
+    policies = run.policies
+    found = {
+        name: expectation(
+            name, case, accepted.get(name), history, deterministic=policies.deterministic
+        )
+        for name, case in run.cases.items()
+    }
+    runs = len({position for case in found.values() for position in case.by_run})
+    drift = _drift(found.values())
+    if not policies.deterministic and _has_eroded(found.values(), drift):
+        found = {name: _accepted_alone(case) for name, case in found.items()}
+    acceptances = tuple(sorted({entry.reset for entry in accepted.values() if entry.reset}))
+    criteria = Criteria(
+        policies,
+        description=_description(found.values(), runs),
+        runs=runs,
+        cases=_last_seen(accepted, history),
+        expected={name: case.counts for name, case in found.items() if case.counts.graded},
+        drift=drift * (1 + 1 / runs) if runs else 0.0,
+        acceptances=acceptances,
+        warnings=tuple(_warnings(run, accepted, history)),
+    )
+    return _with_attempts(_with_drops(criteria, run, found, history), attempts, accepted)
+
+
+def run_criteria(run: Summary, baseline: Summary, attempts: Sequence[Summary] = ()) -> Criteria:
+    """For `--baseline RUN`."""
+    expected = {
+        name: case.counts
+        for name, case in baseline.active.items()
+        if case.counts.graded
+        and name in run.cases
+        and same_definition(case.hash, run.cases[name].hash)
+    }
+    criteria = Criteria(
+        run.policies,
+        source="run",
+        description=f"run {baseline.label or baseline.run_id}",
+        runs=1,
+        cases={name: _seen(case) for name, case in baseline.cases.items()},
+        expected=expected,
+        warnings=tuple(_other_settings(baseline, run)),
+    )
+    return _with_attempts(criteria, attempts, {})
+
+
+def _choose_history(run: Summary, earlier: Iterable[Summary], pooled: set[str]) -> list[PastRun]:
+    """Runs with the same settings, or else with the default branch's latest. Oldest first."""
+    by_settings: dict[str | None, list[PastRun]] = defaultdict(list)
+    counted_shards = merged_from(run)
+    for past in earlier:
+        is_new_sample = past.run_id not in pooled and counted_shards.isdisjoint(merged_from(past))
+        if is_new_sample and came_before(past, run) and deepens_baseline(past):
+            counted_shards |= merged_from(past)
+            alike = by_settings[past.fingerprint.settings]
+            if not _is_enough(alike):
+                alike.append(past_run(past))
+            elif past.fingerprint.settings == run.fingerprint.settings:
+                break
+    same = by_settings.pop(run.fingerprint.settings, [])
+    if all(past.suite_regressed for past in same):
+        same += next(iter(by_settings.values()), [])
+    return same[::-1]
+
+
+def _as_first_baseline(past: PastRun) -> PastRun:
+    """A suite that was never accepted starts from its first run, unless nothing passed in it."""
+    report, cases = past.summary.baseline, past.summary.active
+    if past.unjudged and not (report and report.runs) and any(c.passes for c in cases.values()):
+        return past._replace(unjudged=frozenset())
+    return past
+
+
+def _is_enough(runs: list[PastRun]) -> bool:
+    sound = [past.summary for past in runs if not past.suite_regressed]
+    repeats = sum(next(iter(run.cases.values())).planned for run in sound)
+    return len(sound) >= _ENOUGH_RUNS and repeats >= _ENOUGH_TRIALS
+
+
+def _drift(cases: Iterable[Expectation]) -> float:
+    strata: dict[int, list[Stratum]] = defaultdict(list)
+    for case in cases:
+        failures, trials = graded(summed(case.by_run.values()))
+        if 0 < failures < trials:
+            for position, counts in case.by_run.items():
+                own = graded(counts)
+                strata[position].append((Sample(failures - own.failures, trials - own.trials), own))
+    return excess_variance([shift(strata[position]) for position in sorted(strata)])
+
+
+def _has_eroded(cases: Iterable[Expectation], drift: float) -> bool:
+    """A slow slide drags recent history with it, and shows only against the accepted counts."""
+    strata = [
+        (graded(case.accepted), graded(summed(case.by_run.values())))
+        for case in cases
+        if case.accepted.graded
+    ]
+    return worsening(strata, drift) >= _ERODED_Z
+
+
+def _accepted_alone(case: Expectation) -> Expectation:
+    if not (case.accepted.graded and case.by_run):
+        return case
+    return case._replace(counts=case.accepted, lately=case.lately or summed(case.by_run.values()))
+
+
+def _with_drops(
+    criteria: Criteria, run: Summary, found: Mapping[str, Expectation], history: list[PastRun]
+) -> Criteria:
+    """A drop keeps the default branch red. Other branches are judged by its runs since then."""
+    if on_default_branch(run):
+        holds = {name: case.hold for name, case in found.items() if case.hold}
+        last = next((p for p in reversed(history) if p.can_clear or p.suite_regressed), None)
+        held = bool(last and last.suite_regressed and last.acceptances >= {*criteria.acceptances})
+        return replace(criteria, holds=holds, suite_held=held)
+    lately = {name: c.lately for name, c in found.items() if c.lately and c.lately.graded}
+    return replace(criteria, expected={**criteria.expected, **lately}, inherited=tuple(lately))
+
+
+def _with_attempts(criteria: Criteria, attempts: Sequence[Summary], accepted: Accepted) -> Criteria:
+    pooled = since_last_green(attempts, criteria.policies.bar)
+    holds: dict[str, Hold] = {}
+    for past in map(past_run, pooled):
+        for name, hold in holds.items():
+            holds[name] = hold._replace(later=hold.later + every_trial(past.summary.cases[name]))
+        for name, regression in past.named.items():
+            if name not in holds and not past.predates(accepted.get(name)):
+                holds[name] = hold_of(regression, past.summary)._replace(by_attempt=True)
+    return replace(
+        criteria, holds={**criteria.holds, **holds}, attempts=tuple(attempts), pooled=pooled
+    )
+
+
+def _seen(case: CaseResult) -> BaselineCase:
+    return BaselineCase(case.hash, case.counts, case.quarantined, case.tags)
+
+
+def _last_seen(accepted: Accepted, history: list[PastRun]) -> dict[str, BaselineCase]:
+    cases = {name: _seen(c) for name, c in history[-1].summary.cases.items()} if history else {}
+    for name, entry in accepted.items():
+        latest = cases.get(name)
+        if latest is None or history[-1].predates(entry):
+            cases[name] = BaselineCase(entry.hash, entry.counts, entry.quarantined, entry.tags)
+        else:
+            counts = latest.counts
+            if same_definition(latest.hash, entry.hash) and history[-1].summary.run_id != entry.run:
+                counts += entry.counts
+            tags = tuple(dict.fromkeys(latest.tags + entry.tags))
+            cases[name] = latest._replace(counts=counts, tags=tags)
+    return cases
+
+
+def _description(cases: Iterable[Expectation], runs: int) -> str | None:
+    parts = ["the accepted counts"] if any(case.accepted.graded for case in cases) else []
+    parts += [counted(runs, "default-branch run")] if runs else []
+    return " and ".join(parts) or None
+
+
+def _warnings(run: Summary, accepted: Accepted, history: list[PastRun]) -> Iterable[str]:
+    if history and history[0].summary.fingerprint.settings != run.fingerprint.settings:
+        yield from _other_settings(history[0].summary, run)
+    if any(entry.run == run.run_id for entry in accepted.values()):
+        yield "Counts were accepted from this very run, so they are no evidence about it."
+
+
+def _other_settings(baseline: Summary, run: Summary) -> Iterable[str]:
+    if differences := setting_differences(baseline, run):
+        yield f"The baseline ran with other settings ({listed(differences)})."

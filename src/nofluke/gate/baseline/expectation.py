@@ -1,0 +1,145 @@
+"""What is expected of one case, from its accepted counts and its default-branch runs.
+
+History raises and deepens an expectation. Only `accept` lowers one.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nofluke.gate.regression.case_test import drop_weight
+from nofluke.gate.samples import every_trial, graded, same_definition, summed
+from nofluke.model.criteria import AcceptedCase, Hold
+from nofluke.model.findings import Regression
+from nofluke.model.summary import NO_TRIALS, CaseResult, Counts, Summary
+from nofluke.stats.change import change_point
+from nofluke.stats.exact import fisher
+
+_CHANGE_ALPHA = 0.001
+_EROSION_ALPHA = 0.005
+# Fewer failures, or passes, than this cannot show a change at that level.
+_FEWEST_TO_CHANGE = 3
+
+
+class PastRun(NamedTuple):
+    """A run, with what it found arranged for looking cases up. `unjudged` cases failed in it with
+    no baseline or bar."""
+
+    summary: Summary
+    named: dict[str, Regression]
+    unsettled: frozenset[str]
+    unjudged: frozenset[str]
+    acceptances: frozenset[str]
+    suite_regressed: bool
+    can_clear: bool
+
+    def predates(self, accepted: AcceptedCase | None) -> bool:
+        """Whether the team has since accepted a drop of this case."""
+        return bool(accepted and accepted.reset and accepted.reset not in self.acceptances)
+
+
+def past_run(run: Summary) -> PastRun:
+    report = run.baseline
+    return PastRun(
+        run,
+        {regression.case: regression for regression in run.regressions},
+        frozenset(run.unsettled),
+        frozenset(name for r in run.reasons if r.rule == "no_baseline" for name in r.cases),
+        frozenset(report.acceptances if report else ()),
+        bool(report and report.suite_regressed),
+        report is None or report.source == "project",
+    )
+
+
+class Expectation(NamedTuple):
+    """`lately` are the trials since a drop that still stands, if one does. `by_run` has the
+    history that went into `counts`, by position."""
+
+    counts: Counts
+    accepted: Counts
+    by_run: dict[int, Counts]
+    lately: Counts | None
+    hold: Hold | None
+
+
+def hold_of(regression: Regression, run: Summary) -> Hold:
+    failures = regression.baseline_trials - regression.baseline_passes
+    return Hold(Counts(regression.baseline_passes, failures), regression.since or run.commit)
+
+
+def expectation(
+    name: str,
+    case: CaseResult,
+    entry: AcceptedCase | None,
+    history: Sequence[PastRun],
+    *,
+    deterministic: bool,
+) -> Expectation:
+    """`history` is oldest first. Trials taken in quarantine, or during a drop, set nothing, and
+    nor do failures that are waiting to be accepted."""
+    if entry is not None and not same_definition(entry.hash, case.hash):
+        entry = None
+    accepted = entry.counts if entry and not entry.quarantined else NO_TRIALS
+    by_run: dict[int, Counts] = {}
+    hold, lately = None, None
+    for position, past in enumerate(history):
+        seen = past.summary.cases.get(name)
+        if seen is None or seen.quarantined or not same_definition(seen.hash, case.hash):
+            continue
+        if entry and (past.predates(entry) or past.summary.run_id == entry.run):
+            continue
+        if name in past.unjudged and not accepted.graded:
+            continue
+        if name in past.named:
+            hold = _held(hold, past.named[name], past.summary, every_trial(seen))
+            lately = (lately or NO_TRIALS) + every_trial(seen)
+        elif past.suite_regressed or (hold and not past.can_clear):
+            lately = (lately or NO_TRIALS) + seen.counts
+        elif name not in past.unsettled:
+            hold, lately = None, None
+            if seen.passes or seen.failures:
+                by_run[position] = seen.counts
+    settle = _last_word if deterministic else _without_changes
+    accepted, by_run, fallen = settle(accepted, by_run)
+    counts = accepted + summed(by_run.values())
+    return Expectation(counts, accepted, by_run, lately or fallen, hold)
+
+
+def _held(hold: Hold | None, regression: Regression, run: Summary, trials: Counts) -> Hold:
+    """`later` keeps the trials since the case last looked broken, so that a fix is seen even
+    where each run can take only a few."""
+    if hold is None:
+        return hold_of(regression, run)
+    later = hold.later + trials
+    looks_fixed = drop_weight(graded(hold.baseline), graded(later)) < 0
+    return hold._replace(later=later if looks_fixed else NO_TRIALS)
+
+
+_Settled = tuple[Counts, dict[int, Counts], Counts | None]
+
+
+def _last_word(accepted: Counts, by_run: dict[int, Counts]) -> _Settled:
+    """A deterministic case that has passed is expected to pass."""
+    passed = {position: counts for position, counts in by_run.items() if not counts.failures}
+    if not passed and (accepted.failures or not accepted.passes):
+        return accepted, by_run, None
+    latest = by_run[max(by_run)] if by_run else NO_TRIALS
+    return NO_TRIALS if accepted.failures else accepted, passed, latest if latest.failures else None
+
+
+def _without_changes(accepted: Counts, by_run: dict[int, Counts]) -> _Settled:
+    """Forget what came before a rise, and set aside what came after a fall."""
+    history = summed(by_run.values())
+    if min((accepted + history).failures, (accepted + history).passes) < _FEWEST_TO_CHANGE:
+        return accepted, by_run, None
+    series = ({-1: accepted} if accepted.graded else {}) | by_run
+    change = change_point([graded(counts) for counts in series.values()], _CHANGE_ALPHA)
+    if change is not None:
+        first_after = list(series)[change.at]
+        after = {position: c for position, c in by_run.items() if position >= first_after}
+        if change.before.fails_more_than(change.after):
+            return NO_TRIALS, after, None
+        before = {position: c for position, c in by_run.items() if position < first_after}
+        return accepted, before, summed(after.values())
+    if accepted.graded and fisher(graded(accepted), graded(history)) <= _EROSION_ALPHA:
+        return accepted, {}, history
+    return accepted, by_run, None

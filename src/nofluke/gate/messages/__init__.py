@@ -1,0 +1,1 @@
+"""Every sentence that the gate stores in a summary."""

@@ -1,0 +1,163 @@
+"""What a case's earlier runs say about putting it in quarantine. Runs are given newest first.
+
+A drop bars quarantine until later trials show a recovery, the definition changes, or the team
+accepts the drop. A drop on somebody else's branch bars nothing.
+"""
+
+import math
+from collections.abc import Sequence
+from datetime import date
+from typing import NamedTuple
+
+from nofluke.gate.baseline.eligible import on_default_branch
+from nofluke.gate.quarantine.rules import has_fallen, passes_in_a_row
+from nofluke.gate.samples import every_trial, graded, same_definition, summed
+from nofluke.model.criteria import AcceptedCase
+from nofluke.model.summary import NO_TRIALS, CaseResult, Counts, Summary
+
+# Later trials must be this many times likelier at the old rate than at the fallen one.
+_ODDS_TO_CLEAR = 20
+
+
+class Drop(NamedTuple):
+    run: Summary
+    before: Counts | None
+    after: Counts
+
+
+class _Seen(NamedTuple):
+    run: Summary
+    case: CaseResult
+
+
+def shares_branch(past: Summary, plan: Summary) -> bool:
+    numbers = [run.ci.pull_request if run.ci else None for run in (past, plan)]
+    if None not in numbers:
+        return numbers[0] == numbers[1]
+    return past.branch == plan.branch and on_default_branch(past) == on_default_branch(plan)
+
+
+def is_experiment(past: Summary, plan: Summary) -> bool:
+    """A local run with `--set` says nothing about the product as it is configured."""
+    was_set = past.ci is None and bool(past.config.get("run", {}).get("set"))
+    return was_set and past.fingerprint.settings != plan.fingerprint.settings
+
+
+class CasePast:
+    """One planned case in the runs that its plan builds on, under its present definition."""
+
+    def __init__(self, plan: Summary, name: str, runs: Sequence[Summary]) -> None:
+        self._plan, self._name, self._case = plan, name, plan.cases[name]
+        self._seen = [
+            _Seen(run, case)
+            for run in runs
+            if (case := run.cases.get(name))
+            and case.counts.total
+            and same_definition(case.hash, self._case.hash)
+        ]
+
+    def passes_in_a_row(self) -> int:
+        return passes_in_a_row(self._case, (case for _, case in self._seen))
+
+    def first_day(self) -> date | None:
+        """The `since` of a quarantine that the case has neither run outside of nor outgrown."""
+        last = self._seen[0].case if self._seen else None
+        return last.quarantine.since if last and last.quarantine and last.failures else None
+
+    def standing_drop(self, accepted: AcceptedCase | None, oldest: date) -> Drop | None:
+        """Drops from before the day `oldest` are no longer recent."""
+        if accepted and not same_definition(accepted.hash, self._case.hash):
+            accepted = None
+        seen = self._without_lapses(_since_accepted(self._seen, accepted))
+        default = [past for past in seen if on_default_branch(past.run)]
+        if default and default[0].case.quarantined and self._has_this_entry(default[0]):
+            # The entry was merged, so a branch that ran without it has no say.
+            return self._drop_in(default, None, oldest)
+        expected = accepted.counts if accepted and not accepted.quarantined else NO_TRIALS
+        own = [s for s in seen if shares_branch(s.run, self._plan) and not on_default_branch(s.run)]
+        # The default branch lacks this branch's changes, so its passes clear no drop made here.
+        return self._drop_in(seen, expected, oldest) or (
+            self._drop_in(own + default, expected, oldest) if own else None
+        )
+
+    def _has_this_entry(self, past: _Seen) -> bool:
+        then, now = past.case.quarantine, self._case.quarantine
+        return bool(then and now and then.since == now.since)
+
+    def _without_lapses(self, seen: list[_Seen]) -> list[_Seen]:
+        """A case that failed in quarantine, and went on failing when it ended, fell no further."""
+        held = [past.case for past in seen if past.case.quarantined and self._has_this_entry(past)]
+        if not (held and held[0].failures):
+            return seen
+        return [past for past in seen if past.case.quarantined or not self._has_this_entry(past)]
+
+    def _drop_in(self, seen: list[_Seen], accepted: Counts | None, oldest: date) -> Drop | None:
+        """With `accepted` None, only a drop that the gate named counts."""
+        for number, past in enumerate(seen):
+            if past.case.quarantined or past.run.started_at.date() < oldest:
+                continue
+            drop = self._named(past)
+            if drop is None and accepted is not None and past.case.failures:
+                drop = self._unnamed(seen, number, accepted)
+            if drop:
+                return None if self._has_recovered(drop, seen[:number]) else drop
+        return None
+
+    def _named(self, past: _Seen) -> Drop | None:
+        for found in past.run.regressions:
+            if found.case == self._name:
+                failures = found.baseline_trials - found.baseline_passes
+                before = Counts(found.baseline_passes, failures)
+                return Drop(past.run, before, every_trial(past.case))
+        if any(r.rule == "regression" and self._name in r.cases for r in past.run.reasons):
+            return Drop(past.run, None, every_trial(past.case))
+        return None
+
+    def _unnamed(self, seen: list[_Seen], first_bad: int, accepted: Counts) -> Drop | None:
+        """The gate shares its false-alarm rate among all cases, so a thin baseline names none."""
+        later, earlier = seen[: first_bad + 1], seen[first_bad + 1 :]
+        after = summed(every_trial(case) for _, case in later if not case.quarantined)
+        before = accepted + summed(case.counts for _, case in earlier if not case.quarantined)
+        if self._plan.policies.deterministic:
+            fell = bool(before.passes) and not before.failures
+        else:
+            fell = has_fallen(before, after, to_at_most=1 if self._case.must_pass else 0.5)
+        return Drop(seen[first_bad].run, before, after) if fell else None
+
+    def _has_recovered(self, drop: Drop, later: list[_Seen]) -> bool:
+        settings = (drop.run.fingerprint.settings, self._plan.fingerprint.settings)
+        trials = NO_TRIALS
+        for run, case in later:
+            if run.fingerprint.settings in settings:
+                trials += every_trial(case)
+                if self._plan.policies.deterministic or drop.before is None:
+                    return bool(trials.passes) and not trials.failures
+                if _log_odds(trials, drop.before, drop.after) >= math.log(_ODDS_TO_CLEAR):
+                    return True
+        return False
+
+
+def _log_odds(trials: Counts, before: Counts, after: Counts) -> float:
+    old, fallen = graded(before).smoothed, graded(after).smoothed
+    for_passes = trials.passes * math.log((1 - old) / (1 - fallen))
+    return for_passes + trials.failures * math.log(old / fallen)
+
+
+def _since_accepted(seen: list[_Seen], accepted: AcceptedCase | None) -> list[_Seen]:
+    """Accepted counts speak for their run and all before it. A run's id starts with its time."""
+    if accepted is None or accepted.run is None:
+        return seen
+    ids = [past.run.run_id for past in seen]
+    if accepted.run in ids:
+        seen = seen[: ids.index(accepted.run)]
+    else:
+        seen = [past for past in seen if past.run.run_id > accepted.run]
+    return [past for past in seen if not _missed_acceptance(past.run, accepted)]
+
+
+def _missed_acceptance(run: Summary, accepted: AcceptedCase) -> bool:
+    """It ran after a drop was accepted, but before that was committed or merged."""
+    report = run.baseline
+    if not (accepted.reset and report and report.source == "project"):
+        return False
+    return accepted.reset not in report.acceptances

@@ -1,0 +1,1 @@
+"""Whether a case or the suite fell."""

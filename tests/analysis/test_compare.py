@@ -1,0 +1,96 @@
+import csv
+import random
+from collections import defaultdict
+
+import pytest
+from scipy import stats
+from support.made_runs import case, run_of, store
+
+from nofluke.analysis.compare import compare
+from nofluke.api.history.compare import compare_runs
+from nofluke.model.errors import UsageError
+from nofluke.model.summary import Fingerprint, Score
+from nofluke.report.compare import comparison_lines
+
+
+def test_unpaired_cases_are_listed_and_left_out():
+    a = run_of({"same": "PF", "gone": "PP", "edited": "PP", "parked": "PP", "errored": "EE"})
+    b = run_of(
+        {
+            "same": "PP",
+            "new": "FF",
+            "edited": case("FF", hash="other"),
+            "parked": case("FF", quarantined=True),
+            "errored": "FF",
+        }
+    )
+    found = compare(a, b)
+    assert (found.added, found.removed, found.redefined) == (("new",), ("gone",), ("edited",))
+    assert found.left_out == ("parked", "errored")
+    assert (found.delta, found.paired_se, found.conclusion) == (0.5, None, "within_noise")
+
+
+def test_groups_scores_cost_and_settings_are_shown():
+    def side(outcomes, score, model, cost):
+        cases = {"x": case(outcomes, group="billing", score=Score(score, 20, 20)), "y": "P" * 20}
+        return run_of(cases, config={"settings": {"model": model}}, cost_usd=cost)
+
+    found = compare(side("P" * 20, 0.9, "big", 2.0), side("PF" * 10, 0.6, "small", 0.5))
+    assert (found.conclusion, found.conclusion_for_similar_cases) == ("worse", "within_noise")
+    assert [each.case for each in found.regressions] == ["x"]
+    assert found.groups["billing"].delta == -0.5
+    assert found.paired_se == pytest.approx(stats.sem([-0.5, 0]))
+    text = "\n".join(comparison_lines(found))
+    for part in ("$2.00", "$0.5", "-0.30", 'settings.model: "big" -> "small"', "billing"):
+        assert part in text
+    assert text.endswith(found.message)
+
+
+def test_the_repeats_that_are_advised_do_settle_it():
+    def runs(times):
+        return (run_of(dict.fromkeys("abcde", o * times)) for o in ("PPPPF", "PPPFF"))
+
+    found = compare(*runs(1))
+    assert found.conclusion == "within_noise"
+    assert f"about {found.repeats_to_settle} repeats" in found.message
+    assert compare(*runs(found.repeats_to_settle // 5 + 1)).conclusion == "worse"
+
+
+def test_different_code_is_refused_unless_it_is_under_test(here):
+    a, b = (store(run_of({"a": "P"}, fingerprint=Fingerprint(code=code))) for code in "ab")
+    with pytest.raises(UsageError, match="--vary code"):
+        compare_runs(a.run_id, b.run_id)
+    assert compare_runs(a.run_id, b.run_id, vary_code=True).delta == 0
+    imported = store(run_of({"a": "P"}))
+    assert "no code fingerprint" in compare_runs(a.run_id, imported.run_id).notes[0]
+    with pytest.raises(UsageError, match="share no"):
+        compare_runs(a.run_id, store(run_of({"b": "P"})).run_id)
+
+
+def cruxeval(shared_data, name):
+    outcomes = defaultdict(str)
+    with (shared_data / "trials" / f"cruxeval-o-gpt-4-0613-{name}.csv").open() as file:
+        for row in csv.DictReader(file):
+            outcomes[row["case"]] += "FP"[int(row["passed"])]
+    return outcomes
+
+
+def test_real_comparisons_answer_both_questions(shared_data):
+    base, hot, thinking = (run_of(cruxeval(shared_data, n)) for n in ("t0.2", "t0.8", "cot-t0.2"))
+    better, worse = compare(base, thinking), compare(base, hot)
+    assert (better.delta, better.paired_se) == pytest.approx((0.0841, 0.0124), abs=5e-5)
+    assert (better.conclusion, better.conclusion_for_similar_cases) == ("better", "better")
+    assert (worse.delta, worse.paired_se) == pytest.approx((-0.0070, 0.0049), abs=5e-5)
+    assert (worse.conclusion, round(worse.z, 1)) == ("worse", -3.1)
+    assert worse.message.endswith("for other cases like them that is within noise.")
+
+
+def test_halves_of_one_real_run_are_within_noise(shared_data):
+    # A case that always gave one result is the same in both halves, and only slows this down.
+    varying = {n: o for n, o in cruxeval(shared_data, "t0.8").items() if len(set(o)) > 1}
+    draw, alarms = random.Random(0), 0
+    for _ in range(1000):
+        shuffled = {name: "".join(draw.sample(o, 10)) for name, o in varying.items()}
+        a, b = (run_of({n: o[at : at + 5] for n, o in shuffled.items()}) for at in (0, 5))
+        alarms += compare(a, b).conclusion != "within_noise"
+    assert alarms <= 70
