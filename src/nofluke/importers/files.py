@@ -6,19 +6,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from nofluke.formats.text import reading, shown
-from nofluke.importers.detect import FORMATS, OtherFileError, read_report
+from nofluke.importers.containers import SUFFIXES, OtherFileError
+from nofluke.importers.detect import read_report
+from nofluke.importers.readers import ALIASES, FORMATS, READERS
 from nofluke.importers.report import Report
 from nofluke.model.errors import UsageError, suggest
 from nofluke.model.words import listed
-
-_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xml", ".eval")
-_ALIASES = {"csv": "table", "tsv": "table", "jsonl": "table", "jest": "vitest"}
 
 
 def format_named(name: str | None) -> str | None:
     if name is None:
         return None
-    if (format := _ALIASES.get(name.lower(), name.lower())) not in FORMATS:
+    if (format := ALIASES.get(name.lower(), name.lower())) not in FORMATS:
         raise UsageError(f'unknown format "{name}"', place="--format", fix=suggest(name, FORMATS))
     return format
 
@@ -42,12 +41,12 @@ def _walk(folder: Path) -> Iterator[Path]:
         raise error
 
     for parent, folders, names in os.walk(folder, onerror=refuse):
-        if "result.json" in names and {"agent", "verifier"} & set(folders):
-            # A Harbor trial. Its verifier's own test reports are not results of the eval.
+        claims = (reader.results_in(names, folders) for reader in READERS if reader.results_in)
+        if (results := next((each for each in claims if each is not None), None)) is not None:
             folders.clear()
-            names = ["result.json"]
+            names = results
         folders[:] = sorted(f for f in folders if not f.startswith(".") and f != "node_modules")
-        wanted = (n for n in names if n.lower().endswith(_SUFFIXES) and not n.startswith("."))
+        wanted = (n for n in names if n.lower().endswith(SUFFIXES) and not n.startswith("."))
         yield from (Path(parent, name) for name in sorted(wanted))
 
 
@@ -86,7 +85,7 @@ def read_files(source: Path, files: Iterable[Path], format: str | None) -> list[
 
 def _check_together(source: Path, reports: list[Report]) -> None:
     if not reports:
-        fix = f"Name a file, or a folder with files that end in {', '.join(_SUFFIXES)}."
+        fix = f"Name a file, or a folder with files that end in {', '.join(SUFFIXES)}."
         raise UsageError("holds no results that nofluke reads", place=shown(source), fix=fix)
     if len(formats := sorted({report.format for report in reports})) > 1:
         raise UsageError(

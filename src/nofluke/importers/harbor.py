@@ -1,5 +1,6 @@
 """Harbor's `result.json`: one for each trial, and one for the job."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct, field
@@ -72,6 +73,12 @@ def is_trial(value: dict[str, Any]) -> bool:
 
 def recognises(value: dict[str, Any]) -> bool:
     return is_trial(value) or {"n_total_trials", "stats"} <= value.keys()
+
+
+def results_in(files: Sequence[str], folders: Sequence[str]) -> list[str] | None:
+    """In a trial's folder, the verifier's own test reports are not results of the eval."""
+    is_trial = "result.json" in files and {"agent", "verifier"} & set(folders)
+    return ["result.json"] if is_trial else None
 
 
 def read(report: Report, value: Any) -> None:

@@ -55,6 +55,10 @@ class _Entry(NamedTuple):
     seconds: float | None
 
 
+def recognises(root: Element) -> bool:
+    return root.tag in ROOTS
+
+
 def read_junit(report: Report, root: Element) -> None:
     dialect = dialect_of(root)
     retried = any(element.tag in _RETRY_TAGS for element in root.iter())

@@ -40,6 +40,11 @@ def recognises_row(value: dict[str, Any]) -> bool:
     return "case" in columns and not columns.isdisjoint(("passed", "error"))
 
 
+def recognises_array(document: Document) -> bool:
+    first = document.value[0] if document.value else None
+    return isinstance(first, dict) and recognises_row(first)
+
+
 def open_delimited(path: Path) -> Table:
     return read_table(path, ("case", "passed"))
 

@@ -222,7 +222,7 @@ def _target(version: Version, table: str, imports: Imports, processes: Processes
     chat = config.chat
     assert chat is not None
     model = ChatModel(
-        dialect=config.kind,
+        provider=config.kind,
         model=chat.model,
         base_url=chat.base_url,
         api_key_env=chat.api_key_env,

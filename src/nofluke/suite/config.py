@@ -3,10 +3,11 @@
 import re
 import shlex
 from datetime import UTC, datetime
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, create_model, field_validator, model_validator
 
+from nofluke.formats.providers import PROVIDERS
 from nofluke.formats.references import is_http_address
 from nofluke.formats.validation import Schema
 from nofluke.model.policy import GatePolicy, Policies, QuarantinePolicy, RetryPolicy, Share
@@ -18,7 +19,7 @@ Duration = Annotated[float, Field(gt=0, le=1e6)]
 Price = Annotated[float, Field(ge=0)]
 Words = Annotated[str, Field(min_length=1)]
 
-_TARGET_KINDS = ("python", "command", "openai", "anthropic")
+_TARGET_KINDS = ("python", "command", *PROVIDERS)
 _PERCENTAGE = re.compile(r"\d+(\.\d+)? ?%")
 
 
@@ -68,11 +69,17 @@ class ChatConfig(Schema):
         return self.model_dump(include=named, exclude_none=True) | self.params
 
 
-class TargetConfig(Schema):
+if TYPE_CHECKING:
+    _ChatTables = Schema
+else:
+    _ChatTables = create_model(
+        "_ChatTables", __base__=Schema, **dict.fromkeys(PROVIDERS, (ChatConfig | None, None))
+    )
+
+
+class TargetConfig(_ChatTables):
     python: Words | None = None
     command: Words | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    openai: ChatConfig | None = None
-    anthropic: ChatConfig | None = None
 
     @field_validator("command")
     @classmethod
@@ -91,8 +98,15 @@ class TargetConfig(Schema):
         if len(given) != 1:
             found = f"{' and '.join(given)} are both set" if given else "no kind is set"
             raise ValueError(f"{found}\nSet exactly one of {', '.join(_TARGET_KINDS)}.")
-        if self.anthropic and "max_tokens" not in self.anthropic.parameters:
-            raise ValueError("Anthropic's API requires max_tokens\nAdd, say, max_tokens = 1024.")
+        provider = PROVIDERS.get(self.kind)
+        if (
+            provider
+            and self.chat
+            and provider.needs_max_tokens
+            and "max_tokens" not in self.chat.parameters
+        ):
+            fix = "Add, say, max_tokens = 1024."
+            raise ValueError(f"{provider.title}'s API requires max_tokens\n{fix}")
         return self
 
     @property
@@ -101,7 +115,7 @@ class TargetConfig(Schema):
 
     @property
     def chat(self) -> ChatConfig | None:
-        return self.openai or self.anthropic
+        return getattr(self, self.kind) if self.kind in PROVIDERS else None
 
 
 class JudgeConfig(TargetConfig):

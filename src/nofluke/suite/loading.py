@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nofluke.formats.document import Document, KeyPath
+from nofluke.formats.providers import PROVIDERS
 from nofluke.formats.text import place, read_lines
 from nofluke.formats.toml_files import read_toml
 from nofluke.formats.validation import validate
@@ -74,7 +75,7 @@ def _override(config: dict[str, Any], key: str, value: Any) -> None:
     """`target.NAME` sets a chat target's parameter; any other key is a setting."""
     keys = key.split(".")
     if keys[0] == "target" and len(keys) > 1 and isinstance(target := config.get("target"), dict):
-        chat = [kind for kind in ("openai", "anthropic") if kind in target and kind != keys[1]]
+        chat = [kind for kind in PROVIDERS if kind in target and kind != keys[1]]
         keys[1:1] = chat[:1]
     elif keys[0] != "settings" or len(keys) == 1:
         keys.insert(0, "settings")

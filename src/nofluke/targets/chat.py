@@ -12,6 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 
 from nofluke.formats import limits
+from nofluke.formats.providers import PROVIDERS
 from nofluke.formats.references import is_http_address
 from nofluke.model.answer import Usage
 from nofluke.model.errors import UsageError
@@ -27,7 +28,7 @@ from nofluke.targets.reply import Reply, check_size
 class ChatModel:
     """`prices` are US dollars for a million tokens."""
 
-    dialect: str
+    provider: str
     model: str
     base_url: str | None
     api_key_env: str | None
@@ -38,8 +39,8 @@ class ChatModel:
     request_timeout: float
 
 
-def base_url_of(dialect: str, given: str | None) -> str:
-    known = DIALECTS[dialect]
+def base_url_of(provider: str, given: str | None) -> str:
+    known = PROVIDERS[provider]
     variable = f"{known.variable_prefix}_BASE_URL"
     url = given or os.environ.get(variable) or known.default_url
     if not is_http_address(url):
@@ -53,8 +54,8 @@ class ChatTarget:
 
     def __init__(self, model: ChatModel, prompts: Prompts, where: str) -> None:
         self.prompts = prompts
-        self._model, self._dialect = model, DIALECTS[model.dialect]
-        base_url = base_url_of(model.dialect, model.base_url)
+        self._model, self._dialect = model, DIALECTS[PROVIDERS[model.provider].apis[0]]
+        base_url = base_url_of(model.provider, model.base_url)
         self._url = _endpoint(base_url, self._dialect)
         key = None if urlsplit(base_url).username else _key(model, base_url, where)
         own_headers = {name.lower(): value for name, value in model.headers.items()}
@@ -135,10 +136,10 @@ def _endpoint(base_url: str, dialect: Dialect) -> str:
 
 def _key(model: ChatModel, base_url: str, where: str) -> str | None:
     """A server of your own may need no key."""
-    dialect = DIALECTS[model.dialect]
-    variable = model.api_key_env or f"{dialect.variable_prefix}_API_KEY"
+    provider = PROVIDERS[model.provider]
+    variable = model.api_key_env or f"{provider.variable_prefix}_API_KEY"
     key = os.environ.get(variable, "").strip()
-    if not key and (model.api_key_env or base_url.rstrip("/") == dialect.default_url):
+    if not key and (model.api_key_env or base_url.rstrip("/") == provider.default_url):
         fix = "Put the key in that variable, or name another with api_key_env."
         raise UsageError(f"the environment variable {variable} is not set", place=where, fix=fix)
     if not (key.isascii() and key.isprintable()):

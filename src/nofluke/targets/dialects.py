@@ -27,8 +27,6 @@ class Turn(NamedTuple):
 class Dialect(NamedTuple):
     """`read` raises LookupError, TypeError or AttributeError for a body that holds no answer."""
 
-    variable_prefix: str
-    default_url: str
     endpoint: Callable[[str], str]
     headers: Callable[[str | None], dict[str, str]]
     tool: Callable[[dict[str, Any]], dict[str, Any]]
@@ -89,18 +87,14 @@ def _read_anthropic(body: Any) -> Turn:
 
 
 DIALECTS = {
-    "openai": Dialect(
-        "OPENAI",
-        "https://api.openai.com/v1",
+    "chat": Dialect(
         endpoint=lambda path: f"{path}/chat/completions",
         headers=lambda key: {"authorization": f"Bearer {key}"} if key else {},
         tool=_openai_tool,
         body=lambda messages: {"messages": messages},
         read=_read_openai,
     ),
-    "anthropic": Dialect(
-        "ANTHROPIC",
-        "https://api.anthropic.com",
+    "messages": Dialect(
         endpoint=lambda path: f"{path.removesuffix('/v1')}/v1/messages",
         # The later version refuses `temperature`; `headers` in the configuration can ask for it.
         headers=lambda key: (
