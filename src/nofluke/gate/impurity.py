@@ -3,13 +3,14 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
 
+from nofluke.gate import causes
+from nofluke.gate.messages import reason_for
 from nofluke.model.answer import Answer
 from nofluke.model.summary import Reason
 from nofluke.model.trial import Trial
-from nofluke.model.words import counted, listed
 
 _TIMESTAMP = re.compile(
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?)?|\d{1,2}:\d\d:\d\d(?:[.,]\d+)?"
@@ -20,40 +21,13 @@ _RANDOM_ID = re.compile(
     re.IGNORECASE,
 )
 
-
-class _Cause(NamedTuple):
-    name: str
-    repair: str
-    hide: Callable[[str], object]
-
-
-_CAUSES = (
-    _Cause(
-        "key order inside a string",
-        "Sort the keys where the string is made, as with json.dumps(..., sort_keys=True).",
-        lambda text: sorted(re.findall(r"\w+|[^\w\s]", text)),
-    ),
-    _Cause(
-        "a timestamp",
-        "Pass the time in: only a Python target's own clock is frozen.",
-        lambda text: _TIMESTAMP.sub("", text),
-    ),
-    _Cause(
-        "a random id",
-        "Seed the id or derive it from the input.",
-        lambda text: _RANDOM_ID.sub("", text),
-    ),
-    _Cause(
-        "a timestamp and a random id",
-        "Pass the time in, and seed the id.",
-        lambda text: _RANDOM_ID.sub("", _TIMESTAMP.sub("", text)),
-    ),
-)
-_UNKNOWN = _Cause(
-    "sampling, shared state or a live host",
-    "Seed or record what varies, or remove deterministic = true and measure rates.",
-    str,
-)
+# Two outputs that are the same once one of these is hidden differ by it.
+_HIDERS: dict[causes.Variation, Callable[[str], object]] = {
+    "key_order": lambda text: sorted(re.findall(r"\w+|[^\w\s]", text)),
+    "timestamp": lambda text: _TIMESTAMP.sub("", text),
+    "random_id": lambda text: _RANDOM_ID.sub("", text),
+    "timestamp_and_id": lambda text: _RANDOM_ID.sub("", _TIMESTAMP.sub("", text)),
+}
 
 
 def _as_data(text: str) -> Any:
@@ -93,23 +67,19 @@ def impurity_reasons(
     trials: Callable[[], Iterable[Trial]], active: Collection[str]
 ) -> list[Reason]:
     """No output goes into a reason, since summaries hold none."""
-    by_cause: dict[_Cause, list[str]] = {}
+    return [reason_for(cause) for cause in _impurities(trials, active)]
+
+
+def _impurities(
+    trials: Callable[[], Iterable[Trial]], active: Collection[str]
+) -> Iterator[causes.Cause]:
+    varied: dict[causes.Variation, list[str]] = {}
     for name, (one, other) in varying_outputs(trials(), active).items():
-        fitting = (cause for cause in _CAUSES if cause.hide(one) == cause.hide(other))
-        by_cause.setdefault(next(fitting, _UNKNOWN), []).append(name)
-    reasons = [
-        Reason(
-            "impure",
-            f"{counted(len(names), 'case')} varied between repeats. Likely cause: {cause.name}.",
-            tuple(sorted(names)),
-            cause.repair,
-        )
-        for cause, names in by_cause.items()
-    ]
+        fitting = [by for by, hide in _HIDERS.items() if hide(one) == hide(other)]
+        varied.setdefault(fitting[0] if fitting else "unknown", []).append(name)
+    for by, names in varied.items():
+        yield causes.OutputsVaried(tuple(sorted(names)), by)
     live = {t.case: t.live_hosts for t in trials() if t.live_hosts and "reference" not in t.phase}
     if live:
-        hosts = listed(sorted({host for each in live.values() for host in each}))
-        message = f"{counted(len(live), 'case')} tried to reach a live host: {hosts}."
-        repair = "Replay that tool with @nofluke.recorded, or list the host in [pure] allow_hosts."
-        reasons.append(Reason("impure", message, tuple(sorted(live)), repair))
-    return reasons
+        hosts = sorted({host for each in live.values() for host in each})
+        yield causes.ReachedLiveHosts(tuple(sorted(live)), tuple(hosts))

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Iterator
 
+from nofluke.gate.causes import BarInsideNoise, Caution
 from nofluke.gate.samples import graded
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import NO_TRIALS, Summary
-from nofluke.model.words import percent
 from nofluke.stats.noise import mean_variance
 from nofluke.stats.rates import mean
 from nofluke.stats.stratified import NORMAL
 
 
-def bar_warnings(run: Summary, criteria: Criteria) -> Iterator[str]:
+def bar_cautions(run: Summary, criteria: Criteria) -> Iterator[Caution]:
     """A bar of 100% is a demand that nothing fails, so it is never called noise."""
     policies, bar = criteria.policies, criteria.policies.bar
     if not bar or bar == 1 or policies.deterministic or run.shard is not None:
@@ -24,8 +24,4 @@ def bar_warnings(run: Summary, criteria: Criteria) -> Iterator[str]:
     rate = 1 - mean([sample.failure_rate for sample in samples])
     sd = math.sqrt(mean_variance(samples) / sum(case.planned for case in active.values()))
     if abs(rate - bar) < sd * NORMAL.inv_cdf(1 - policies.gate.false_alarm_rate):
-        yield (
-            f"The bar of {percent(bar)} sits inside the noise: this suite passes about "
-            f"{percent(rate)}, give or take {sd * 100:.1f} points from run to run, so chance can "
-            "decide the verdict. `nofluke advise` suggests a bar and repeats."
-        )
+        yield BarInsideNoise(bar, rate, sd)

@@ -3,13 +3,10 @@ as in a job with no history, or after `run --baseline`."""
 
 from msgspec.structs import replace
 
+from nofluke.gate.causes import StoredFindingsStand
+from nofluke.gate.messages import warning_for
 from nofluke.gate.verdict import verdict_of
 from nofluke.model.summary import FAILING_RULES, Reason, Summary
-
-_STANDS = (
-    "The baseline that first judged this run is not in use here, and what it showed still stands. "
-    "--baseline RUN judges it afresh."
-)
 
 
 def with_stored_findings(judged: Summary, stored: Summary) -> Summary:
@@ -28,7 +25,7 @@ def with_stored_findings(judged: Summary, stored: Summary) -> Summary:
         baseline=stored.baseline,
         regressions=tuple(r for r in stored.regressions if r.case in active),
         unsettled=judged.unsettled or tuple(name for name in stored.unsettled if name in active),
-        warnings=(_STANDS, *judged.warnings),
+        warnings=(warning_for(StoredFindingsStand()), *judged.warnings),
     )
 
 

@@ -9,11 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from nofluke.gate import causes
+from nofluke.gate.messages import reason_for
 from nofluke.gate.samples import every_trial, summed
 from nofluke.model.criteria import Criteria
 from nofluke.model.findings import EarlierAttempt
 from nofluke.model.summary import CaseResult, Reason, Summary
-from nofluke.model.words import counted, listed, percent
 from nofluke.stats.rates import mean
 
 _STANDARD_ERRORS_TO_CLEAR = 0.8
@@ -68,7 +69,7 @@ def _added(parts: list[CaseResult]) -> CaseResult:
     )
 
 
-def pooled_bar(active: Mapping[str, CaseResult], criteria: Criteria) -> Iterator[Reason]:
+def pooled_bar(active: Mapping[str, CaseResult], criteria: Criteria) -> Iterator[causes.Cause]:
     """Plain pooling would still let a suite under its bar through, given enough tries."""
     bar = criteria.policies.bar
     if not bar or not any(_is_under(run, bar) for run in criteria.pooled):
@@ -82,24 +83,21 @@ def pooled_bar(active: Mapping[str, CaseResult], criteria: Criteria) -> Iterator
     error = math.sqrt(sum(p * (1 - p) / max(n - 1, 1) for p, n in cases)) / len(cases)
     rate, needed = mean([p for p, _ in cases]), min(bar + _STANDARD_ERRORS_TO_CLEAR * error, 1.0)
     if rate < needed - _ROUNDING:
-        yield Reason(
-            "min_pass_rate",
-            f"An earlier attempt was under the bar of {percent(bar)}. Over "
-            f"{counted(len(criteria.pooled) + 1, 'attempt')} the pass rate is {percent(rate)}, "
-            f"and it takes {percent(needed)} to clear that.",
-            tuple(name for name, case in pooled.items() if case.failures),
-            "Fix the failing cases. A re-run adds to the evidence and does not replace it.",
-        )
+        failed = tuple(name for name, case in pooled.items() if case.failures)
+        yield causes.PooledUnderBar(failed, bar, len(criteria.pooled) + 1, rate, needed)
 
 
 def pooled_must_pass(active: Mapping[str, CaseResult], criteria: Criteria) -> Iterator[Reason]:
+    return map(reason_for, must_pass_failed_earlier(active, criteria))
+
+
+def must_pass_failed_earlier(
+    active: Mapping[str, CaseResult], criteria: Criteria
+) -> Iterator[causes.Cause]:
     required = {n: c for n, c in active.items() if c.must_pass and not every_trial(c).failures}
     pooled = pooled_cases(required, criteria.pooled)
     if failed := tuple(name for name, case in pooled.items() if every_trial(case).failures):
-        message = (
-            f"{counted(len(failed), 'case')} that must always pass failed in an earlier attempt."
-        )
-        yield Reason("must_pass", message, failed, "Fix it: a later pass cancels no failure.")
+        yield causes.MustPassFailedEarlier(failed)
 
 
 def earlier_attempts(criteria: Criteria) -> tuple[EarlierAttempt, ...]:
@@ -114,23 +112,11 @@ def earlier_attempts(criteria: Criteria) -> tuple[EarlierAttempt, ...]:
     )
 
 
-def attempt_warnings(run: Summary, criteria: Criteria) -> Iterator[str]:
+def attempt_cautions(run: Summary, criteria: Criteria) -> Iterator[causes.Caution]:
     if attempts := earlier_attempts(criteria):
-        each = [_described(attempt) for attempt in reversed(attempts)]
-        pooled = " A red one counts until the pooled evidence clears it." if criteria.pooled else ""
-        yield f"The same code ran {counted(len(each), 'time')} before: {listed(each)}.{pooled}"
+        yield causes.RanBefore(attempts, any_counts=bool(criteria.pooled))
     if run.ci is None or run.ci.attempt is None:
         return
     found = {a.ci.attempt for a in criteria.attempts if a.ci and a.ci.run_id == run.ci.run_id}
-    if missing := [str(number) for number in range(1, run.ci.attempt) if number not in found]:
-        which = "attempt" if len(missing) == 1 else "attempts"
-        yield (
-            f"This is CI attempt {run.ci.attempt}, not a first try, and the record of earlier "
-            f"{which} {listed(missing)} is missing: a failure there is not counted here."
-        )
-
-
-def _described(attempt: EarlierAttempt) -> str:
-    name = f"attempt {attempt.attempt}, run" if attempt.attempt else "run"
-    rate = "unfinished" if attempt.pass_rate is None else percent(attempt.pass_rate)
-    return f"{name} {attempt.run_id} ({attempt.verdict}, {rate})"
+    if missing := tuple(number for number in range(1, run.ci.attempt) if number not in found):
+        yield causes.AttemptsMissing(run.ci.attempt, missing)

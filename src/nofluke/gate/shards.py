@@ -1,6 +1,8 @@
 """What one shard can already say about its whole run."""
 
 from nofluke.gate.baseline.eligible import is_unfinished
+from nofluke.gate.causes import OnlyAShard
+from nofluke.gate.messages import reason_for
 from nofluke.model.summary import EXIT_CODES, Reason, Summary
 
 
@@ -9,9 +11,7 @@ def reasons_for_shard(run: Summary, reasons: list[Reason]) -> list[Reason]:
     if run.shard is None:
         return reasons
     certain = [r for r in reasons if r.rule in ("must_pass", "retry_budget") or r in run.flags]
-    message = f"This is shard {run.shard.index} of {run.shard.count}, which has no verdict."
-    advice = "Give every shard's run folder to `nofluke merge`."
-    return [*certain, Reason("incomplete", message, (), advice)]
+    return [*certain, reason_for(OnlyAShard((), run.shard))]
 
 
 def shard_exit_code(shard: Summary) -> int:

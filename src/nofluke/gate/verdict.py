@@ -1,29 +1,31 @@
-"""Turn a run and a standard into a verdict.
+"""Turn a run and its criteria into a verdict.
 
 Quarantined cases are left out of every rule that can fail a run. A run with no active case never
-passes. The same run and standard always give the same verdict.
+passes. The same run and criteria always give the same verdict.
 """
 
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from nofluke.gate import causes
+from nofluke.gate.causes import Cause
 from nofluke.gate.measure import measure
-from nofluke.gate.noise import bar_warnings
-from nofluke.gate.quarantine.rules import quarantine_reasons, quarantine_warnings
+from nofluke.gate.messages import reason_for, warning_for
+from nofluke.gate.noise import bar_cautions
+from nofluke.gate.quarantine.rules import quarantine_causes, quarantine_cautions
 from nofluke.gate.regression.findings import baselines_of
 from nofluke.gate.regression.rules import find_regressions
 from nofluke.gate.reruns import (
-    attempt_warnings,
+    attempt_cautions,
     earlier_attempts,
+    must_pass_failed_earlier,
     pooled_bar,
     pooled_cases,
-    pooled_must_pass,
 )
 from nofluke.gate.shards import reasons_for_shard
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import FAILING_RULES, CaseResult, Reason, Summary, Verdict
-from nofluke.model.words import counted, percent
 from nofluke.stats.rates import mean
 
 _ROUNDING = 1e-9
@@ -34,28 +36,24 @@ def judge(run: Summary, criteria: Criteria) -> Summary:
     active = run.active
     found = find_regressions(run, criteria)
     bar = list(_bar(active, criteria.policies.bar))
-    if not any(reason.rule == "min_pass_rate" for reason in bar):
+    if not any(cause.rule == "min_pass_rate" for cause in bar):
         bar += pooled_bar(active, criteria)
-    reasons = [
-        *bar,
-        *_must_pass(active),
-        *pooled_must_pass(active, criteria),
-        *run.flags,
+    failing = [*bar, *_must_pass(active), *must_pass_failed_earlier(active, criteria)]
+    others = [
         *_empty(run),
         *_no_baseline(run, criteria),
         *_retry_budget(run),
         *_errors(active, criteria.policies.gate.max_error_share),
-        *found.reasons,
-        *quarantine_reasons(run, criteria),
+        *found.causes,
+        *quarantine_causes(run, criteria),
     ]
+    reasons = [*map(reason_for, failing), *run.flags, *map(reason_for, others)]
     reasons = reasons_for_shard(run, reasons)
     reasons.sort(key=lambda reason: reason.rule not in FAILING_RULES)
     warnings = (
-        *attempt_warnings(run, criteria),
-        *found.warnings,
+        *map(warning_for, (*attempt_cautions(run, criteria), *found.cautions)),
         *criteria.warnings,
-        *bar_warnings(run, criteria),
-        *quarantine_warnings(run, criteria),
+        *map(warning_for, (*bar_cautions(run, criteria), *quarantine_cautions(run, criteria))),
     )
     return replace(
         run,
@@ -79,50 +77,37 @@ def _ungraded(case: CaseResult) -> int:
     return case.errors + case.missing
 
 
-def _bar(active: dict[str, CaseResult], bar: float | None) -> Iterator[Reason]:
+def _bar(active: dict[str, CaseResult], bar: float | None) -> Iterator[Cause]:
     cases = [case for case in active.values() if case.planned]
     if not cases or not bar:
         return
     best = mean([1 - case.failures / case.planned for case in cases])
     worst = mean([case.passes / case.planned for case in cases])
     if best < bar - _ROUNDING:
-        even_if = ", even if every ungraded trial had passed" if best > worst + _ROUNDING else ""
-        yield Reason(
-            "min_pass_rate",
-            f"The pass rate of {percent(best)} is under the bar of {percent(bar)}{even_if}.",
-            tuple(name for name, case in active.items() if case.failures),
-            "Fix the failing cases. Running again only draws another sample.",
-        )
+        failed = tuple(name for name, case in active.items() if case.failures)
+        yield causes.UnderBar(failed, best, bar, has_ungraded=best > worst + _ROUNDING)
     elif worst < bar - _ROUNDING:
-        yield Reason(
-            "incomplete",
-            f"Ungraded trials could decide it: the pass rate lies between {percent(worst)} and "
-            f"{percent(best)}, and the bar is {percent(bar)}.",
-            tuple(name for name, case in active.items() if _ungraded(case)),
-        )
+        ungraded = tuple(name for name, case in active.items() if _ungraded(case))
+        yield causes.UngradedDecideBar(ungraded, worst, best, bar)
 
 
-def _must_pass(active: dict[str, CaseResult]) -> Iterator[Reason]:
+def _must_pass(active: dict[str, CaseResult]) -> Iterator[Cause]:
     required = {name: case for name, case in active.items() if case.must_pass}
     failed = tuple(n for n, c in required.items() if c.failures or c.confirmation.failures)
     if failed:
-        message = f"{counted(len(failed), 'case')} that must always pass failed."
-        yield Reason("must_pass", message, failed, "Fix it: a later pass cancels no failure.")
-    unknown = tuple(n for n, c in required.items() if _ungraded(c) and n not in failed)
-    if unknown:
-        message = f"{counted(len(unknown), 'case')} that must always pass had an ungraded trial."
-        yield Reason("incomplete", message, unknown)
+        yield causes.MustPassFailed(failed)
+    if unknown := tuple(n for n, c in required.items() if _ungraded(c) and n not in failed):
+        yield causes.MustPassUngraded(unknown)
 
 
-def _empty(run: Summary) -> Iterator[Reason]:
+def _empty(run: Summary) -> Iterator[Cause]:
     if not run.cases:
-        yield Reason("empty_suite", "There is no case.", (), "Check the cases and the filters.")
+        yield causes.NoCases(())
     elif run.quarantine.count == len(run.cases):
-        advice = "Release a case, or add one."
-        yield Reason("empty_suite", "Every case is in quarantine.", run.quarantine.ids, advice)
+        yield causes.AllQuarantined(run.quarantine.ids)
 
 
-def _no_baseline(run: Summary, criteria: Criteria) -> Iterator[Reason]:
+def _no_baseline(run: Summary, criteria: Criteria) -> Iterator[Cause]:
     if criteria.policies.bar is not None:
         return
     active = pooled_cases(run.active, criteria.pooled)
@@ -133,42 +118,23 @@ def _no_baseline(run: Summary, criteria: Criteria) -> Iterator[Reason]:
         if case.failures and not case.must_pass and name not in baselines
     )
     if unjudged:
-        # Accepting the whole run would swap the other cases' counts for its own few.
-        accept = "nofluke accept --case ID" if baselines else "nofluke accept"
-        yield Reason(
-            "no_baseline",
-            f"{counted(len(unjudged), 'case')} failed, with no baseline or bar to be judged by.",
-            unjudged,
-            f"If these rates are what you expect, run `{accept}` and commit the file. "
-            "Or set a bar: min_pass_rate under [gate] (0 only measures)."
-            if run.against is None
-            else "Check that the old version can run, or name another commit for --against.",
-        )
+        yield causes.NoBaseline(unjudged, bool(baselines), paired=run.against is not None)
 
 
-def _retry_budget(run: Summary) -> Iterator[Reason]:
+def _retry_budget(run: Summary) -> Iterator[Cause]:
     if run.retries.crossed:
-        yield Reason(
-            "retry_budget",
-            f"The run needed more retries than its budget of {run.retries.budget}.",
-            (),
-            "Check the provider's status and your rate limits, or send fewer requests at once.",
-        )
+        yield causes.RetryBudgetCrossed((), run.retries.budget)
 
 
-def _errors(active: dict[str, CaseResult], max_error_share: float) -> Iterator[Reason]:
+def _errors(active: dict[str, CaseResult], max_error_share: float) -> Iterator[Cause]:
     planned = sum(case.planned for case in active.values())
     errors = sum(case.errors for case in active.values())
     if missing := sum(case.missing for case in active.values()):
-        message = f"{missing:,} of {counted(planned, 'planned trial')} did not run."
-        yield Reason("incomplete", message, tuple(n for n, c in active.items() if c.missing))
-    if errors > max_error_share * planned + _ROUNDING:
-        yield Reason(
-            "incomplete",
-            f"{errors:,} of {counted(planned, 'trial')} errored ({percent(errors / planned)}); "
-            f"max_error_share is {percent(max_error_share)}.",
-            tuple(name for name, case in active.items() if case.errors),
-            "Errors are not wrong answers: mend their cause.",
+        yield causes.TrialsMissing(
+            tuple(n for n, c in active.items() if c.missing), missing, planned
         )
+    if errors > max_error_share * planned + _ROUNDING:
+        errored = tuple(name for name, case in active.items() if case.errors)
+        yield causes.TooManyErrors(errored, errors, planned, max_error_share)
     if unseen := tuple(n for n, c in active.items() if not (c.counts.graded or c.missing)):
-        yield Reason("incomplete", f"{counted(len(unseen), 'case')} had no graded trial.", unseen)
+        yield causes.NeverGraded(unseen)

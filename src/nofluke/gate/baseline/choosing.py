@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from nofluke.gate import causes
 from nofluke.gate.baseline.eligible import (
     came_before,
     deepens_baseline,
@@ -12,11 +13,12 @@ from nofluke.gate.baseline.eligible import (
 )
 from nofluke.gate.baseline.expectation import Expectation, PastRun, expectation, hold_of, past_run
 from nofluke.gate.baseline.settings import setting_differences
+from nofluke.gate.messages import warning_for
+from nofluke.gate.messages.baseline import project_baseline, run_baseline
 from nofluke.gate.reruns import since_last_green
 from nofluke.gate.samples import every_trial, graded, same_definition, summed
 from nofluke.model.criteria import AcceptedCase, BaselineCase, Criteria, Hold
 from nofluke.model.summary import CaseResult, Summary
-from nofluke.model.words import counted, listed
 from nofluke.stats.exact import Sample
 from nofluke.stats.stratified import Stratum, excess_variance, shift, worsening
 
@@ -49,13 +51,15 @@ def project_criteria(
     acceptances = tuple(sorted({entry.reset for entry in accepted.values() if entry.reset}))
     criteria = Criteria(
         policies,
-        description=_description(found.values(), runs),
+        description=project_baseline(
+            has_accepted=any(case.accepted.graded for case in found.values()), runs=runs
+        ),
         runs=runs,
         cases=_last_seen(accepted, history),
         expected={name: case.counts for name, case in found.items() if case.counts.graded},
         drift=drift * (1 + 1 / runs) if runs else 0.0,
         acceptances=acceptances,
-        warnings=tuple(_warnings(run, accepted, history)),
+        warnings=tuple(map(warning_for, _cautions(run, accepted, history))),
     )
     return _with_attempts(_with_drops(criteria, run, found, history), attempts, accepted)
 
@@ -72,11 +76,11 @@ def run_criteria(run: Summary, baseline: Summary, attempts: Sequence[Summary] = 
     criteria = Criteria(
         run.policies,
         source="run",
-        description=f"run {baseline.label or baseline.run_id}",
+        description=run_baseline(baseline),
         runs=1,
         cases={name: _seen(case) for name, case in baseline.cases.items()},
         expected=expected,
-        warnings=tuple(_other_settings(baseline, run)),
+        warnings=tuple(map(warning_for, _other_settings(baseline, run))),
     )
     return _with_attempts(criteria, attempts, {})
 
@@ -187,19 +191,13 @@ def _last_seen(accepted: Accepted, history: list[PastRun]) -> dict[str, Baseline
     return cases
 
 
-def _description(cases: Iterable[Expectation], runs: int) -> str | None:
-    parts = ["the accepted counts"] if any(case.accepted.graded for case in cases) else []
-    parts += [counted(runs, "default-branch run")] if runs else []
-    return " and ".join(parts) or None
-
-
-def _warnings(run: Summary, accepted: Accepted, history: list[PastRun]) -> Iterable[str]:
+def _cautions(run: Summary, accepted: Accepted, history: list[PastRun]) -> Iterable[causes.Caution]:
     if history and history[0].summary.fingerprint.settings != run.fingerprint.settings:
         yield from _other_settings(history[0].summary, run)
     if any(entry.run == run.run_id for entry in accepted.values()):
-        yield "Counts were accepted from this very run, so they are no evidence about it."
+        yield causes.AcceptedFromThisRun()
 
 
-def _other_settings(baseline: Summary, run: Summary) -> Iterable[str]:
+def _other_settings(baseline: Summary, run: Summary) -> Iterable[causes.Caution]:
     if differences := setting_differences(baseline, run):
-        yield f"The baseline ran with other settings ({listed(differences)})."
+        yield causes.OtherSettings(tuple(differences))

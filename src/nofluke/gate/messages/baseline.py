@@ -2,41 +2,30 @@
 
 from collections.abc import Iterator, Sequence
 
+from nofluke.gate import causes
+from nofluke.gate.messages.wording import sentence
 from nofluke.gate.regression.findings import Examination
-from nofluke.gate.regression.power import Reach, reach
-from nofluke.gate.samples import same_definition
-from nofluke.model.criteria import Criteria
-from nofluke.model.findings import BaselineReport
+from nofluke.gate.regression.power import Reach
 from nofluke.model.summary import Summary
 from nofluke.model.words import counted, listed, percent
 
 THIN_UNDER = 30
+SHARD_NOT_TESTED = "A shard is not tested for regressions: `nofluke merge` tests the whole run."
 _MOST_LISTED = 20
 
 
-def baseline_report(run: Summary, exam: Examination, *, suite_regressed: bool) -> BaselineReport:
-    criteria = exam.criteria
-    seen = reach(exam) if exam.cases and not criteria.policies.deterministic else None
-    return BaselineReport(
-        " ".join(_sentences(run, exam, seen)),
-        source="against" if exam.paired else criteria.source,
-        runs=0 if exam.paired else criteria.runs,
-        acceptances=criteria.acceptances,
-        tested_trials=run.trials,
-        suite_regressed=suite_regressed,
-        detectable_rate=seen.rate if seen else None,
-        detectable_drop=seen.drop if seen else None,
-        blind=seen.blind if seen else (),
-        unconfirmed=exam.named("unconfirmed"),
-        deleted=() if run.partial else tuple(n for n in criteria.cases if n not in run.cases),
-        redefined=tuple(
-            name
-            for name, case in criteria.cases.items()
-            if name in run.cases
-            and not same_definition(case.hash, run.cases[name].hash)
-            and name not in criteria.expected
-        ),
-    )
+def project_baseline(*, has_accepted: bool, runs: int) -> str | None:
+    parts = ["the accepted counts"] if has_accepted else []
+    parts += [counted(runs, "default-branch run")] if runs else []
+    return " and ".join(parts) or None
+
+
+def run_baseline(baseline: Summary) -> str:
+    return f"run {baseline.label or baseline.run_id}"
+
+
+def what_was_tested(run: Summary, exam: Examination, seen: Reach | None) -> str:
+    return " ".join(_sentences(run, exam, seen))
 
 
 def _sentences(run: Summary, exam: Examination, seen: Reach | None) -> Iterator[str]:
@@ -90,58 +79,66 @@ def _reach_sentences(run: Summary, seen: Reach, exam: Examination) -> Iterator[s
         )
 
 
-def baseline_warnings(run: Summary, exam: Examination, report: BaselineReport) -> Iterator[str]:
-    criteria = exam.criteria
-    if not exam.paired:
-        yield from _inherited(exam)
-    elif exam.active and not any(case.reference.passes for case in run.active.values()):
-        yield "The old version passed no trial, so nothing could be worse. Check that it can run."
-    yield from _deleted(run, report.deleted, criteria)
-    if report.redefined:
-        yield (
-            f"The definition of {counted(len(report.redefined), 'case')} changed since the "
-            f"baseline, whose counts no longer apply: {_each(report.redefined, 'redefined')}."
-        )
-    released = [
-        name
-        for name in run.active
-        if name not in exam.cases and name in criteria.cases and criteria.cases[name].quarantined
-    ]
-    if released:
-        yield (
-            f"{counted(len(released), 'case')} left quarantine, and trials taken there are no "
-            f"baseline: {listed(released)}."
-        )
+@sentence.register
+def _other_settings(caution: causes.OtherSettings) -> str:
+    return f"The baseline ran with other settings ({listed(caution.differences)})."
 
 
-def _inherited(exam: Examination) -> Iterator[str]:
-    names = [name for name in exam.criteria.inherited if name in exam.cases]
-    if names:
-        what = "The suite" if len(names) == len(exam.cases) > 5 else listed(names)
-        yield (
-            f"{what} already fell on the default branch. This run is not blamed for that, and is "
-            "judged against that branch's runs since the drop."
-        )
+@sentence.register
+def _accepted_from_this_run(caution: causes.AcceptedFromThisRun) -> str:
+    return "Counts were accepted from this very run, so they are no evidence about it."
+
+
+@sentence.register
+def _old_version_passed_nothing(caution: causes.OldVersionPassedNothing) -> str:
+    return "The old version passed no trial, so nothing could be worse. Check that it can run."
+
+
+@sentence.register
+def _fell_on_default_branch(caution: causes.FellOnDefaultBranch) -> str:
+    what = "The suite" if caution.whole_suite else listed(caution.cases)
+    return (
+        f"{what} already fell on the default branch. This run is not blamed for that, and is "
+        "judged against that branch's runs since the drop."
+    )
+
+
+@sentence.register
+def _redefined(caution: causes.Redefined) -> str:
+    return (
+        f"The definition of {counted(len(caution.cases), 'case')} changed since the "
+        f"baseline, whose counts no longer apply: {_each(caution.cases, 'redefined')}."
+    )
+
+
+@sentence.register
+def _left_quarantine(caution: causes.LeftQuarantine) -> str:
+    return (
+        f"{counted(len(caution.cases), 'case')} left quarantine, and trials taken there are no "
+        f"baseline: {listed(caution.cases)}."
+    )
+
+
+@sentence.register
+def _deleted(caution: causes.Deleted) -> str:
+    # Only a suite's own file shows which it was: other runners leave a skipped test out.
+    how = "deleted" if caution.origin == "run" else "deleted or skipped"
+    lost = " Check that every report arrived." if caution.origin in ("import", "exec") else ""
+    return (
+        f"{counted(len(caution.cases), 'case')} {how} since the baseline: "
+        f"{_each(caution.cases, 'deleted')}.{lost}"
+    )
+
+
+@sentence.register
+def _deleted_while_failing(caution: causes.DeletedWhileFailing) -> str:
+    how = "Deleting" if caution.origin == "run" else "Deleting or skipping"
+    return (
+        f"{how} a case that was failing or quarantined raises the pass rate and fixes "
+        f"nothing: {_each(caution.cases, 'deleted')}."
+    )
 
 
 def _each(names: Sequence[str], key: str) -> str:
     rest = f" (see baseline.{key} in summary.json)" if len(names) > _MOST_LISTED else ""
     return listed(names, _MOST_LISTED) + rest
-
-
-def _deleted(run: Summary, deleted: tuple[str, ...], criteria: Criteria) -> Iterator[str]:
-    if deleted:
-        # Only a suite's own file shows which it was: other runners leave a skipped test out.
-        how = "deleted" if run.origin == "run" else "deleted or skipped"
-        lost = " Check that every report arrived." if run.origin in ("import", "exec") else ""
-        yield (
-            f"{counted(len(deleted), 'case')} {how} since the baseline: "
-            f"{_each(deleted, 'deleted')}.{lost}"
-        )
-    cases = criteria.cases
-    if bad := [name for name in deleted if cases[name].quarantined or cases[name].counts.failures]:
-        how = "Deleting" if run.origin == "run" else "Deleting or skipping"
-        yield (
-            f"{how} a case that was failing or quarantined raises the pass rate and fixes "
-            f"nothing: {_each(bad, 'deleted')}."
-        )

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from nofluke.gate import causes
+from nofluke.gate.messages import reason_for
 from nofluke.gate.samples import graded, same_definition
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import CaseResult, Counts, Reason, Summary
-from nofluke.model.words import counted, listed, percent
 from nofluke.stats.exact import fisher
 
 # A case that passes 60% of the time gets this many in a row once in 165 tries.
@@ -16,69 +17,49 @@ _FALL_ALPHA = 0.05 + 1e-9
 
 
 def quarantine_reasons(run: Summary, criteria: Criteria) -> Iterator[Reason]:
+    return map(reason_for, quarantine_causes(run, criteria))
+
+
+def quarantine_causes(run: Summary, criteria: Criteria) -> Iterator[causes.Cause]:
     """A filtered run or a shard sees too little of its suite for these rules."""
     if not run.partial:
         yield from _caps(run, criteria)
         yield from _coverage(run, criteria)
 
 
-def _caps(run: Summary, criteria: Criteria) -> Iterator[Reason]:
+def _caps(run: Summary, criteria: Criteria) -> Iterator[causes.Cause]:
     used, policy = run.quarantine, criteria.policies.quarantine
-    crossed = [f"max_count is {policy.max_count}"] if used.count > policy.max_count else []
-    if used.share > policy.max_share:
-        crossed.append(f"max_share is {percent(policy.max_share)}")
-    if crossed:
-        yield Reason(
-            "quarantine_cap",
-            f"{counted(used.count, 'case')} of {len(run.cases):,} in quarantine "
-            f"({percent(used.share)}), and {' and '.join(crossed)}.",
-            used.ids,
-            "Repair and release some of them.",
-        )
+    max_count = policy.max_count if used.count > policy.max_count else None
+    max_share = policy.max_share if used.share > policy.max_share else None
+    if max_count is not None or max_share is not None:
+        yield causes.QuarantineOverCap(used.ids, len(run.cases), used.share, max_count, max_share)
 
 
-def _coverage(run: Summary, criteria: Criteria) -> Iterator[Reason]:
+def _coverage(run: Summary, criteria: Criteria) -> Iterator[causes.Cause]:
     tags = criteria.baseline_tags.union(*(case.tags for case in run.cases.values()))
     floors = dict.fromkeys(tags, 1) | criteria.policies.gate.coverage
     active = Counter(tag for case in run.active.values() for tag in set(case.tags))
-    how = "Deleted" if run.origin == "run" else "Deleted or skipped"
     for tag, floor in sorted(floors.items()):
         if active[tag] < floor:
             gone = [n for n, c in criteria.cases.items() if tag in c.tags and n not in run.cases]
-            yield Reason(
-                "coverage",
-                f'The tag "{tag}" has {counted(active[tag], "active case")}; its floor is {floor}.'
-                + (f" {how} since the baseline: {listed(gone)}." if gone else ""),
-                tuple(name for name in run.quarantine.ids if tag in run.cases[name].tags),
-                "Add a case with this tag, or set its floor under [gate] coverage.",
-            )
+            shut_out = tuple(name for name in run.quarantine.ids if tag in run.cases[name].tags)
+            yield causes.TagUncovered(shut_out, tag, active[tag], floor, tuple(gone), run.origin)
 
 
-def quarantine_warnings(run: Summary, criteria: Criteria) -> Iterator[str]:
+def quarantine_cautions(run: Summary, criteria: Criteria) -> Iterator[causes.Caution]:
     for name, case in run.cases.items():
         if (entry := case.quarantine) is None:
             continue
         if not case.quarantined:
-            yield (
-                f'The quarantine of "{name}" ended on {entry.until}, so the case counts again. '
-                f"It belonged to {entry.owner} ({entry.reason}). Repair the case and release it, "
-                "or renew it with `nofluke quarantine add`."
-            )
+            yield causes.QuarantineEnded(name, entry)
             continue
         before = criteria.earlier_passes.get(name, 0)
         passes = 0 if case.failures or case.errors else case.passes + before
         expected = criteria.expected.get(name)
         if is_releasable(passes, deterministic=criteria.policies.deterministic):
-            yield (
-                f'"{name}" has passed {counted(passes, "trial")} in a row in quarantine, so '
-                f"{entry.owner} can end it with `nofluke quarantine release`."
-            )
+            yield causes.Releasable(name, entry, passes)
         elif entry.kind != "policy_change" and expected and has_fallen(expected, case.counts):
-            yield (
-                f'"{name}" passed {expected.passes:,} of {expected.graded:,} before its quarantine '
-                f"and {case.passes:,} of {case.counts.graded:,} now, with the same definition. "
-                f"{entry.owner} should check that the product has not regressed."
-            )
+            yield causes.FellInQuarantine(name, entry, expected, case.counts)
 
 
 def passes_in_a_row(case: CaseResult, results: Iterable[CaseResult]) -> int:
