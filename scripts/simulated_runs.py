@@ -70,13 +70,13 @@ class Simulation:
             cases=self.cases,
             seconds=self.random.uniform(40, 50),
         )
-        recording, truth = RunOwner(replace(plan, **fields)), self.rates | (rates or {})
+        owner, truth = RunOwner(replace(plan, **fields)).begin(), self.rates | (rates or {})
         batch = [TrialRequest(name, n + 1) for name in self.cases for n in range(REPEATS)]
         while batch:
             for request in batch:
-                recording.add(self._trial(request, truth[request.case], faults, errors))
-            batch = recording.next_trials(parallel=8)
-        return recording.finish()
+                owner.add(self._trial(request, truth[request.case], faults, errors))
+            batch = owner.next_trials(parallel=8)
+        return owner.finish()
 
     def _trial(self, request, rate, faults, errors):
         name, repeat, phase = request

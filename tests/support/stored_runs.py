@@ -23,7 +23,7 @@ NASTY = [
 
 
 def start(number, outcomes, *, definitions=None, bar=0, **fields):
-    """The recording of run `number`, before its first trial. It is of main unless `fields` say."""
+    """The owner of run `number`, before its first trial. It is of main unless `fields` say."""
     cases = {
         name: planned_case(
             len(letters), **{"source": f"cases.jsonl:{line}"} | (definitions or {}).get(name, {})
@@ -42,16 +42,16 @@ def start(number, outcomes, *, definitions=None, bar=0, **fields):
         config={"gate": {"min_pass_rate": bar}},
         cases=cases,
     )
-    return RunOwner(replace(plan, **fields))
+    return RunOwner(replace(plan, **fields)).begin()
 
 
-def finish(recording, outcomes, output="the model's words"):
+def finish(owner, outcomes, output="the model's words"):
     for name, letters in outcomes.items():
         for repeat, letter in enumerate(letters, 1):
             outcome = OUTCOMES[letter]
             check = CheckResult("equals", outcome, "the right answer", output)
-            recording.add(Trial(name, repeat, outcome, output=output, checks=(check,)))
-    return recording.finish()
+            owner.add(Trial(name, repeat, outcome, output=output, checks=(check,)))
+    return owner.finish()
 
 
 def store(number, outcomes=None, *, output="the model's words", **fields):

@@ -41,7 +41,7 @@ def show_verdict(run: StoredRun, *, as_json: bool, file: TextIO | None = None) -
     return EXIT_CODES[run.summary.verdict]
 
 
-def show_interrupted(run: StoredRun, *, as_json: bool, file: TextIO) -> int:
+def show_interrupted(run: StoredRun, *, as_json: bool, file: TextIO | None = None) -> int:
     show_verdict(run, as_json=as_json, file=file)
     return INTERRUPTED
 

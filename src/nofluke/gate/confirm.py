@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 
+from nofluke.gate.outage import too_many_errors
 from nofluke.gate.regression.case_test import Finding
 from nofluke.gate.regression.findings import examine
 from nofluke.model.criteria import Criteria
@@ -11,6 +12,18 @@ from nofluke.model.trial import TrialRequest
 
 _LEAST_BATCH = 32
 _NEARLY_SURE = math.log(1000)
+
+
+def opening_trials(run: Summary) -> Iterator[TrialRequest]:
+    """Repeat by repeat, so that a cap or a drift in the provider touches all cases alike."""
+    old = {request[:2]: request for request in against_opening(run.cases)} if run.against else {}
+    for repeat in range(1, max((case.planned for case in run.cases.values()), default=0) + 1):
+        for name, case in run.cases.items():
+            if repeat <= case.planned:
+                yield TrialRequest(name, repeat)
+            if (name, repeat) in old:
+                yield old.pop((name, repeat))
+    yield from old.values()
 
 
 def against_opening(cases: Mapping[str, CaseResult]) -> list[TrialRequest]:
@@ -40,7 +53,8 @@ def next_trials(
         return []
     exam = examine(run, cases, criteria)
     waiting = [n for n, found in exam.findings.items() if found.wanted and n not in exam.set_aside]
-    if waiting and _in_outage(cases, criteria):
+    if waiting and too_many_errors(cases.values(), criteria.policies.gate):
+        # The run is untrusted already, and more trials would only add to its errors.
         waiting = [name for name in waiting if cases[name].failures]
     if not waiting:
         return []
@@ -55,13 +69,6 @@ def next_trials(
         paired = exam.paired and name not in criteria.holds
         batch += _requests(name, cases[name], _step(exam.findings[name], parallel), paired)
     return batch[: max(left, 0)]
-
-
-def _in_outage(cases: Mapping[str, CaseResult], criteria: Criteria) -> bool:
-    """Too many errors have made the run untrusted already: more trials would only add to them."""
-    active = [case for case in cases.values() if not case.quarantined]
-    allowed = criteria.policies.gate.max_error_share * sum(case.planned for case in active)
-    return sum(case.errors for case in active) > allowed + 1e-9
 
 
 def _step(finding: Finding, parallel: int) -> int:

@@ -1,12 +1,11 @@
 """Count trials as they end, without keeping them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from msgspec.structs import replace
 
-from nofluke.model.policy import RetryPolicy
-from nofluke.model.summary import ERROR, FAIL, PASS, CaseResult, Counts, Retries, Score
+from nofluke.model.summary import ERROR, FAIL, PASS, CaseResult, Counts, Score, Summary
 from nofluke.model.trial import RETRIED, Phase, Trial, TrialRequest
 
 _LETTERS = {"pass": PASS, "fail": FAIL, "error": ERROR}
@@ -91,19 +90,19 @@ class Tally:
             self._close(*self._open.popitem())
         return self._cases
 
-    def retries(self, policy: RetryPolicy | None) -> Retries:
-        """With no policy, the retries were another tool's and had no budget."""
-        total = self.retries_by_class.total()
-        by_class = dict(sorted(self.retries_by_class.items()))
-        if any(case.retries is None for case in self._cases.values()):
-            return Retries(None, None, by_class)
-        if policy is None:
-            return Retries(total, None, by_class)
-        planned = sum(case.planned for case in self._cases.values())
-        budget = policy.budget_for(max(planned, self.requests))
-        if self.retry_refused:
-            budget = min(budget, total)  # a share grows with requests made after the refusal
-        return Retries(total, budget, by_class, self.retry_refused or total > budget, self.requests)
+    def keep(self, names: Container[str]) -> None:
+        """Forget the other cases."""
+        self._cases = {name: case for name, case in self.cases().items() if name in names}
+
+    def counted_into(self, plan: Summary) -> Summary:
+        return replace(
+            plan,
+            cases=self.cases(),
+            trials=self.trials,
+            input_tokens=self.input_tokens,
+            output_tokens=self.output_tokens,
+            cost_usd=self.cost_usd,
+        )
 
     def _add_spending(self, trial: Trial) -> int:
         """Returns the trial's retries."""

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from nofluke.model.asked import Asked
 from nofluke.model.case import Quarantine, SideEffects
 from nofluke.model.findings import BaselineReport, EarlierAttempt, Regression
 from nofluke.model.policy import Policies
@@ -232,6 +233,14 @@ class Summary(Struct, frozen=True, kw_only=True):
     @property
     def policies(self) -> Policies:
         return msgspec.convert(self.config, Policies)
+
+    @property
+    def asked(self) -> Asked:
+        return msgspec.convert(self.config.get("run") or {}, Asked)
+
+    def with_asked(self, **changes: Any) -> "Summary":
+        asked = msgspec.to_builtins(msgspec.structs.replace(self.asked, **changes))
+        return msgspec.structs.replace(self, config=self.config | {"run": asked})
 
     @property
     def active(self) -> dict[str, CaseResult]:

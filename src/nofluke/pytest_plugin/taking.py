@@ -1,10 +1,11 @@
 """The plugin of each process that runs tests: take a test's trials, and report it once."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import pytest
 
+from nofluke.api.lifecycle.owner import confirm
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import TrialRequest
@@ -91,13 +92,15 @@ class Taking:
             self._run.skipped(name, always=skips == planned)
 
     def _confirm(self, item: pytest.Item, name: str, shown: Shown) -> None:
-        while batch := self._run.confirmations(name):
-            for request in batch:
+        def take(requests: Iterable[TrialRequest], number: int) -> None:
+            for request in requests:
                 if self._run.is_stopped():
                     return
                 if not self._take(item, request, shown):
                     self._run.skipped(name, always=False)
                     return
+
+        confirm(lambda: self._run.confirmations(name), take)
 
     def _take(self, item: pytest.Item, request: TrialRequest, shown: Shown) -> bool:
         """False where the test skipped."""

@@ -1,10 +1,11 @@
 """The run's one retry budget."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from nofluke.model.policy import RetryPolicy
+from nofluke.model.summary import Retries
 
 
 class Ledger(Protocol):
@@ -16,10 +17,10 @@ class Ledger(Protocol):
 
 
 class MemoryLedger:
-    """For the threads of one process."""
+    """For the threads of one process. `forgiven` retries were made under an earlier budget."""
 
-    def __init__(self, policy: RetryPolicy, planned: int) -> None:
-        self._policy, self._planned = policy, planned
+    def __init__(self, policy: RetryPolicy, planned: int, *, forgiven: int = 0) -> None:
+        self._policy, self._planned, self.forgiven = policy, planned, forgiven
         self._lock = threading.Lock()
         self._budget_when_refused: int | None = None
         self.requests = 0
@@ -50,6 +51,26 @@ class MemoryLedger:
 
     def refuse(self) -> None:
         self._budget_when_refused = self.budget
+
+    def catch_up(self, requests: int, retries: int) -> None:
+        """Count what the trials show and this ledger was not asked for, as another tool's."""
+        with self._lock:
+            self.requests = max(self.requests, requests)
+            self.retries = max(self.retries, retries - self.forgiven)
+
+    def total(self, seen: Mapping[str, int], *, all_seen: bool, budgeted: bool) -> Retries:
+        """`seen` are the retries that the trials show, by class. A lost trial's have no class.
+
+        Without `all_seen` the total is unknown, though what is seen can cross the budget.
+        """
+        by_class = dict(sorted(seen.items()))
+        if (unseen := self.retries + self.forgiven - sum(by_class.values())) > 0:
+            by_class["unknown"] = by_class.get("unknown", 0) + unseen
+        total = sum(by_class.values()) if all_seen else None
+        if not budgeted or not (all_seen or self.crossed):
+            return Retries(total, None, by_class)
+        requests = self.requests if all_seen else None
+        return Retries(total, self.budget + self.forgiven, by_class, self.crossed, requests)
 
 
 class RemoteLedger:

@@ -106,7 +106,7 @@ def decode_summary(data: bytes, place: str) -> Summary:
                 fix="Upgrade nofluke.",
             )
         summary = msgspec.json.decode(data, type=Summary)
-        _ = summary.policies
+        _ = summary.policies, summary.asked
     except (ValueError, RecursionError) as error:
         raise UsageError(
             f"is not a run summary: {error}",

@@ -49,7 +49,7 @@ def executed(project, monkeypatch):
 
     def run(*goes, report="r.xml", command=COMMAND, **options):
         script(project, *goes)
-        return execute(command, ExecOptions(Path(report), **options), print).run.summary
+        return execute(command, ExecOptions(Path(report), **options), print).summary
 
     return run
 

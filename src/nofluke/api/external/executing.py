@@ -2,18 +2,20 @@
 
 import os
 import time
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from nofluke.api.external.importing import plan_of, suite_name
 from nofluke.api.external.other_runner import OtherRunner, RunnerError
+from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.api.lifecycle.project import Project, load_project
+from nofluke.api.lifecycle.stopping import INTERRUPTED
 from nofluke.formats.secrets import MASK, secret_values
 from nofluke.formats.text import shown
 from nofluke.importers.combine import Combined, Naming, gaps
@@ -21,8 +23,8 @@ from nofluke.importers.files import format_named
 from nofluke.importers.report import CaseKey, ListedCase, Report, storable
 from nofluke.importers.selection import Selection
 from nofluke.model.errors import UsageError
-from nofluke.model.summary import Reason, Retries
-from nofluke.model.trial import Trial
+from nofluke.model.summary import Reason
+from nofluke.model.trial import Trial, TrialRequest
 from nofluke.model.words import counted
 from nofluke.store.accepted import ACCEPTED_FILE, accepted_path, read_accepted
 from nofluke.store.find import find_run
@@ -32,26 +34,16 @@ Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class ExecOptions:
+class ExecOptions(RunOptions):
     report: Path
-    repeats: int | None = None
     select: str | None = None
     format: str | None = None
     timeout: float | None = None
-    out: Path | None = None
-    label: str | None = None
     suite: str | None = None
-    baseline: str | None = None
-    pool: bool | None = None
     keep_stdout: bool = False
 
 
-class Executed(NamedTuple):
-    run: StoredRun
-    interrupted: bool
-
-
-def execute(command: Sequence[str], options: ExecOptions, say: Say) -> Executed:
+def execute(command: Sequence[str], options: ExecOptions, say: Say) -> StoredRun:
     runner = OtherRunner(
         command,
         options.report,
@@ -63,6 +55,10 @@ def execute(command: Sequence[str], options: ExecOptions, say: Say) -> Executed:
         return _Execution(runner, options, say).run(command)
 
 
+class _CutShort(Exception):
+    """With the gaps in a report."""
+
+
 class _Execution:
     def __init__(self, runner: OtherRunner, options: ExecOptions, say: Say) -> None:
         self._runner, self._options, self._say = runner, options, say
@@ -72,7 +68,7 @@ class _Execution:
         self._interrupted = False
         _check_before_spending(options, self._project)
 
-    def run(self, command: Sequence[str]) -> Executed:
+    def run(self, command: Sequence[str]) -> StoredRun:
         options, started = self._options, time.monotonic()
         reports = self._planned_reports(options.repeats or self._project.repeats)
         naming = Naming(reports)
@@ -82,20 +78,18 @@ class _Execution:
         plan = plan_of(
             combined, self._project, suite, "exec", options.label, command=_masked(command)
         )
-        recording = RunOwner(
-            replace(plan, seconds=time.monotonic() - started),
-            out=options.out,
-            baseline=options.baseline,
-            pool=options.pool,
-        )
+        owner = RunOwner(replace(plan, seconds=time.monotonic() - started), options).begin()
         for trial in combined.trials():
-            recording.add(trial)
-        if self._selection and not self._flags:
+            owner.add(trial)
+        if self._selection and not (self._flags or self._interrupted):
+            take = partial(self._take, owner, self._selection, naming, listed)
             with self._stopping_on_trouble():
-                self._confirm(recording, self._selection, naming, listed)
-        flags = [*self._flags, *gaps(reports), *self._unreached(recording, listed)]
-        run = recording.finish(flags=flags, notes=combined.notes(), retries=_retries(recording))
-        return Executed(run, self._interrupted)
+                owner.sample(take, parallel=1, planned=False)
+        if self._interrupted:
+            owner.stop(INTERRUPTED)
+        owner.flag(*self._flags, *gaps(reports), *self._unreached(owner, listed))
+        owner.remark(*combined.notes())
+        return owner.finish()
 
     def _planned_reports(self, repeats: int) -> list[Report]:
         rounds: list[list[Report]] = []
@@ -122,19 +116,19 @@ class _Execution:
                 blank.miss(blank.case(case.name, case.variant, title=case.title, file=case.file))
         return self._runner.keep(blank)
 
-    def _unreached(self, recording: RunOwner, listed: Container[str]) -> Iterator[Reason]:
+    def _unreached(self, owner: RunOwner, listed: Container[str]) -> Iterator[Reason]:
         """A runner that fails at the same test each time leaves reports that look whole.
 
         History is not asked: an incomplete run never enters it, so a deletion would stay red.
         """
-        if self._runner.has_succeeded or self._flags:
+        if self._runner.has_succeeded or self._flags or self._interrupted:
             return
-        plan = recording.plan
+        plan = owner.plan
         if self._options.baseline is None:
             known = tuple(read_accepted(accepted_path(plan)).get(plan.suite, ()))
             if_deleted = f"remove their lines from {ACCEPTED_FILE}"
         else:
-            known, if_deleted = tuple(recording.criteria.cases), "name a newer baseline"
+            known, if_deleted = tuple(owner.criteria.cases), "name a newer baseline"
         if absent := tuple(name for name in known if name not in listed):
             yield Reason(
                 "incomplete",
@@ -144,29 +138,29 @@ class _Execution:
                 f"Let it run to the end. If those cases were deleted, {if_deleted}.",
             )
 
-    def _confirm(
+    def _take(
         self,
-        recording: RunOwner,
+        owner: RunOwner,
         selection: Selection,
         naming: Naming,
         listed: dict[str, ListedCase],
+        requests: Iterable[TrialRequest],
+        number: int,
     ) -> None:
-        """Asks again after each go, since one go can give a case several trials."""
-        while requests := recording.next_trials(parallel=1):
-            name, repeat, _ = requests[0]
-            self._say(f"confirming {name}: trial {repeat}")
-            reports = self._runner.go(selection.arguments(listed[name]))
-            trials = [trial for report in reports for trial in _trials_of(name, report, naming)]
-            for number, trial in enumerate(trials, repeat):
-                recording.add(replace(trial, case=name, repeat=number, phase="confirmation"))
-            if found := gaps(reports):
-                self._flags += found
-                return
-            if not trials:
-                raise RunnerError(
-                    f'with the arguments of --select, it took no new sample of "{name}"',
-                    "Check that the template selects that case, and that no cache answers it.",
-                )
+        """Only the first, since one go can give a case several trials."""
+        name, repeat, _ = next(iter(requests))
+        self._say(f"confirming {name}: trial {repeat}")
+        reports = self._runner.go(selection.arguments(listed[name]))
+        trials = [trial for report in reports for trial in _trials_of(name, report, naming)]
+        for count, trial in enumerate(trials, repeat):
+            owner.add(replace(trial, case=name, repeat=count, phase="confirmation"))
+        if found := gaps(reports):
+            raise _CutShort(found)
+        if not trials:
+            raise RunnerError(
+                f'with the arguments of --select, it took no new sample of "{name}"',
+                "Check that the template selects that case, and that no cache answers it.",
+            )
 
     @contextmanager
     def _stopping_on_trouble(self) -> Iterator[None]:
@@ -177,9 +171,10 @@ class _Execution:
             for line in str(error.__cause__ or "").splitlines():
                 self._say(line)
             self._flags.append(error.reason)
+        except _CutShort as error:
+            self._flags += error.args[0]
         except KeyboardInterrupt:
             self._interrupted = True
-            self._flags.append(Reason("incomplete", "The run was interrupted.", ()))
 
 
 def _masked(command: Sequence[str]) -> list[str]:
@@ -193,18 +188,6 @@ def _masked(command: Sequence[str]) -> list[str]:
 def _trials_of(name: str, report: Report, naming: Naming) -> Iterator[Trial]:
     wanted = {case.index for case in report.cases.values() if naming.id(case) == name}
     return (trial for index, _, trial in report.trials() if index in wanted)
-
-
-def _retries(recording: RunOwner) -> Retries:
-    """The retries that the reports show can cross the budget, though their total is unknown."""
-    tally, policy = recording.tally, recording.criteria.policies.retry
-    retries = tally.retries(policy)
-    if retries.total is not None:
-        return retries
-    planned = sum(case.planned for case in tally.cases().values())
-    budget = policy.budget_for(max(planned, tally.requests))
-    crossed = tally.retries_by_class.total() > budget
-    return replace(retries, budget=budget, crossed=True) if crossed else retries
 
 
 def _check_before_spending(options: ExecOptions, project: Project) -> None:

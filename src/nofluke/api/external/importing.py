@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from nofluke.api.lifecycle.owner import RunOwner, plan_run
+from nofluke.api.lifecycle.options import RunOptions
+from nofluke.api.lifecycle.owner import RunOwner
+from nofluke.api.lifecycle.plan import plan_run
 from nofluke.api.lifecycle.project import Project, load_project
 from nofluke.formats.secrets import mask_config
 from nofluke.importers.combine import Combined, gaps, unevenness
@@ -29,11 +31,13 @@ def import_results(
     try:
         combined = Combined(reports)
         name = suite or suite_name(project, reports)
-        recording = RunOwner(plan_of(combined, project, name, "import", label), out=out)
+        plan = plan_of(combined, project, name, "import", label)
+        owner = RunOwner(plan, RunOptions(out=out, label=label)).begin()
         for trial in combined.trials():
-            recording.add(trial)
-        notes = [*combined.notes(), *unevenness(combined.cases)]
-        return recording.finish(flags=gaps(reports), notes=notes)
+            owner.add(trial)
+        owner.flag(*gaps(reports))
+        owner.remark(*combined.notes(), *unevenness(combined.cases))
+        return owner.finish()
     finally:
         close(reports)
 

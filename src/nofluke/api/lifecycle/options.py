@@ -1,4 +1,4 @@
-"""What a caller may ask of a run."""
+"""What a caller may ask of a run. A face makes one value, which is passed down."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -14,7 +14,7 @@ def _no_progress(suite: str) -> AbstractContextManager[Show]:
     return nullcontext(lambda status: None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RunOptions:
     repeats: int | None = None
     label: str | None = None

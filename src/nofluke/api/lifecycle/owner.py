@@ -1,122 +1,281 @@
-"""One run from its plan to its verdict. Every way of making trials goes through here."""
+"""One run from its plan to its verdict.
 
+The owner has the journal, the retry ledger, the rules for stopping, the confirmation loop and the
+finish. A way in only takes the trials that the owner asks for, and hands them to `add`.
+"""
+
+import shlex
 import time
-from collections.abc import Collection, Iterable, Mapping
-from datetime import UTC, datetime
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
 from nofluke.api.lifecycle.criteria import criteria_for
+from nofluke.api.lifecycle.options import RunOptions
+from nofluke.api.lifecycle.stopping import (
+    INTERRUPTED,
+    Stop,
+    cap_reached,
+    refusal_in,
+    terminate_as_interrupt,
+)
 from nofluke.api.quarantine.history import refuse_hidden_regressions
-from nofluke.formats.digest import digest
-from nofluke.formats.secrets import mask_config
-from nofluke.gate.confirm import next_trials
+from nofluke.formats.text import shown
+from nofluke.gate.confirm import next_trials, opening_trials
+from nofluke.gate.impurity import impurity_reasons
 from nofluke.gate.tally import Tally
 from nofluke.gate.verdict import judge
-from nofluke.model.summary import CaseResult, Fingerprint, Origin, Reason, Retries, Summary
+from nofluke.model.errors import Problem, UsageError
+from nofluke.model.summary import ERROR, FAIL, MISSING, PASS, CaseResult, Reason, Retries, Summary
 from nofluke.model.trial import Trial, TrialRequest
-from nofluke.store.git import in_project, project_root
-from nofluke.store.journal import Journal
-from nofluke.store.provenance import provenance
-from nofluke.store.runs import StoredRun, make_run_folder, new_run_id, write_summary
+from nofluke.report.progress import Status
+from nofluke.retry.ledger import MemoryLedger
+from nofluke.runner.child import lost_trial
+from nofluke.store.journal import Journal, note_side_effect, read_side_effects, read_trials
+from nofluke.store.runs import StoredRun, make_run_folder, write_summary
+
+# Takes the trials and adds them. There are as many as the number says.
+Take = Callable[[Iterable[TrialRequest], int], None]
 
 _UNFINISHED = Reason("incomplete", "The run has not finished.", ())
 
 
-def plan_run(
-    suite: str,
-    cases: dict[str, CaseResult],
-    *,
-    origin: Origin,
-    folder: Path,
-    config: Mapping[str, Any],
-    label: str | None = None,
-    partial: bool = False,
-    fingerprint: Fingerprint | None = None,
-    inputs: Collection[Path] = (),
-) -> Summary:
-    """A run before its first trial.
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with what was finished."""
 
-    `cases` come from `planned_case`. `folder` holds the suite's configuration and baseline, and
-    `inputs` are the files that the run reads.
-    """
-    now = datetime.now(UTC)
-    return Summary(
-        run_id=new_run_id(now),
-        suite=suite,
-        label=label,
-        origin=origin,
-        started_at=now,
-        suite_dir=in_project(folder, project_root()),
-        partial=partial,
-        fingerprint=fingerprint or Fingerprint(cases=digest(sorted(cases))),
-        config=mask_config(config),
-        cases=cases,
-        **provenance(folder, inputs)._asdict(),
-    )
+    def __init__(self, run: StoredRun) -> None:
+        super().__init__()
+        self.run = run
+
+
+def confirm(wanted: Callable[[], list[TrialRequest]], take: Take) -> None:
+    """Apart from the owner, since an xdist worker asks an owner in another process."""
+    while batch := wanted():
+        take(batch, len(batch))
 
 
 class RunOwner:
-    """Journals and counts trials, says which to take next, and stores the verdict.
+    """Nothing is written until `begin` or `reopen`. From then until `finish`, the stored summary
+    says that the run has not finished, so a killed run is never green.
 
-    Until `finish`, the stored summary says that the run has not finished, so a killed run is
-    never green. Not safe to share between threads without a lock.
+    `whole_trials` are the planned trials of all shards together. Threads need a lock to share it.
     """
 
+    folder: Path
+
     def __init__(
-        self,
-        plan: Summary,
-        *,
-        out: Path | None = None,
-        baseline: str | None = None,
-        pool: bool | None = None,
-        resumed_in: Path | None = None,
+        self, plan: Summary, options: RunOptions | None = None, whole_trials: int | None = None
     ) -> None:
         refuse_hidden_regressions(plan)
-        self.plan = plan
-        self.criteria = criteria_for(plan, baseline=baseline, pool=pool)
-        self.folder = resumed_in or make_run_folder(plan.run_id, out)
-        self.tally = Tally(plan.cases)
-        self._started = time.monotonic()
-        self._journal = Journal(self.folder)
-        if resumed_in is None:
-            write_summary(self.folder, self.unfinished())
+        self.options = options or RunOptions()
+        self.plan, self.tally = plan, Tally(plan.cases)
+        self.criteria = criteria_for(plan, baseline=self.options.baseline, pool=self.options.pool)
+        planned = sum(case.planned for case in plan.cases.values())
+        self._whole_trials = whole_trials or planned
+        self._share = planned / max(1, self._whole_trials) if plan.shard else 1.0
+        self.ledger = self._new_ledger(plan.asked.retries_before_resume)
+        self.stopped: Stop | None = None
+        self.taken = Counter[str]()
+        self._flags: dict[Reason, None] = {}
+        self._notes: dict[str, None] = {}
+        self._unrepeatable: set[TrialRequest] = set()
+        self._stage, self._asked_for, self._started = "sampling", 0, 0
+        self._is_reopened = False
 
-    def unfinished(self) -> Summary:
-        return replace(self.plan, flags=(_UNFINISHED, *self.plan.flags), reasons=(_UNFINISHED,))
+    def begin(self) -> "RunOwner":
+        self._open(make_run_folder(self.plan.run_id, self.options.out))
+        self._store_unfinished()
+        return self
+
+    def reopen(self, stored: StoredRun) -> "RunOwner":
+        """Go on from the journal. A trial that may have written something is not taken again."""
+        self._open(stored.folder)
+        self._is_reopened = True
+        for trial in read_trials(self.folder):
+            self.tally.add(trial)
+        self._settle_side_effects()
+        self._renew_budget(was_crossed=stored.summary.retries.crossed)
+        return self
+
+    def absorb(self, shards: Iterable[StoredRun]) -> None:
+        """Take over the trials of other runs, and what they spent of the retry budget."""
+        crossed = False
+        for shard, folder in shards:
+            crossed |= shard.retries.crossed
+            for trial in read_trials(folder):
+                self._journal.append(trial)
+                self.tally.add(trial)
+            for request in read_side_effects(folder):
+                self.note_write(request)
+        self._catch_up()
+        if crossed:
+            self.ledger.refuse()
+
+    def replan(self, plan: Summary) -> None:
+        """For cases that turn out not to be in the run. Earlier attempts are found by their
+        cases, so the criteria are gathered again."""
+        self.tally.keep(plan.cases)
+        self.plan = plan
+        self.criteria = criteria_for(plan, baseline=self.options.baseline, pool=self.options.pool)
+
+    def sample(self, take: Take, *, parallel: int, planned: bool = True) -> None:
+        """Take the planned trials that have no grade, and then those that the gate asks for."""
+
+        def counted(stage: str, requests: Iterable[TrialRequest], number: int) -> None:
+            self._stage, self._asked_for = stage, self._asked_for + number
+            take(requests, number)
+
+        self._started = self.tally.trials
+        if self._is_reopened:
+            self._store_unfinished()
+            # A new trial replaces an errored one.
+            self._started -= sum(self.tally.outcome_of(r) == ERROR for r in self.untaken())
+        if planned:
+            counted("sampling", self.untaken(), sum(1 for _ in self.untaken()))
+        confirm(
+            partial(self.next_trials, parallel=parallel), partial(counted, "confirming suspects")
+        )
+
+    def untaken(self) -> Iterator[TrialRequest]:
+        outcome_of = self.tally.outcome_of
+        for request in opening_trials(self.plan):
+            if outcome_of(request) not in (PASS, FAIL) and request not in self._unrepeatable:
+                yield request
+
+    def next_trials(
+        self, *, parallel: int, cases: Mapping[str, CaseResult] | None = None
+    ) -> list[TrialRequest]:
+        """The next trials beyond the plan. `cases` stand in for the counts so far."""
+        in_outage = self.tally.retry_refused and self.taken["error"] > self.taken["pass"]
+        if self.stopped or in_outage:
+            return []
+        counts = self.tally.cases() if cases is None else cases
+        return next_trials(self.plan, counts, self.criteria, parallel=parallel)
+
+    def may_start(self, request: TrialRequest) -> bool:
+        """To be asked once for each trial, just before it starts."""
+        if cap := cap_reached(self.options, self._started, self.tally.cost_usd or 0, self._share):
+            self.stop(cap)
+        if self.stopped:
+            return False
+        self._started += 1
+        if self.plan.cases[request.case].side_effects is True:
+            self.note_write(request)
+        return True
+
+    def note_write(self, request: TrialRequest) -> None:
+        note_side_effect(self.folder, request)
 
     def add(self, trial: Trial) -> None:
         self._journal.append(trial)
         self.tally.add(trial)
+        self.taken[trial.outcome] += 1
+        if refusal := refusal_in(trial):
+            self.stop(refusal)
 
-    def next_trials(self, *, parallel: int) -> list[TrialRequest]:
-        """The next batch of confirmation trials. Take them, `add` them, and ask again."""
-        return next_trials(self.plan, self.tally.cases(), self.criteria, parallel=parallel)
+    def stop(self, why: Stop) -> None:
+        self.stopped = why
 
-    def finish(
-        self,
-        *,
-        flags: Iterable[Reason] = (),
-        notes: Iterable[str] = (),
-        retries: Retries | None = None,
-    ) -> StoredRun:
+    def flag(self, *reasons: Reason) -> None:
+        """What only the maker of the trials can see. Every verdict on the run includes it."""
+        self._flags.update(dict.fromkeys(reasons))
+
+    def remark(self, *notes: str) -> None:
+        self._notes.update(dict.fromkeys(notes))
+
+    def status(self) -> Status:
+        retries = sum(list(self.tally.retries_by_class.values()))
+        failures, errors = self.taken["fail"], self.taken["error"]
+        done = self.taken["pass"] + failures + errors
+        return Status(self._stage, done, self._asked_for, failures, errors, retries)
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Ctrl-C and SIGTERM stop the run, and what it has is kept."""
+        try:
+            with terminate_as_interrupt():
+                yield
+        except KeyboardInterrupt:
+            self.stop(INTERRUPTED)
+        except UsageError as error:
+            if advice := INTERRUPTED.reason(self._resume_command()).advice:
+                error.problems.append(Problem("the run stopped", fix=advice))
+            raise
+
+    def finish(self) -> StoredRun:
+        """Judges and stores the run. Raises Interrupted, with the run, where it was that."""
         self._journal.close()
-        live = self.plan.origin != "import"
-        elapsed = (self.plan.seconds or 0) + time.monotonic() - self._started
-        run = replace(
-            self.plan,
-            cases=self.tally.cases(),
+        if self.options.max_cost is not None and self.tally.cost_usd is None:
+            self.remark("--max-cost had no effect, since the target reported no cost.")
+        stop = [self.stopped.reason(self._resume_command())] if self.stopped else []
+        run = self._so_far(*stop, *self._impurities(), *self._flags)
+        stored = StoredRun(judge(run, self.criteria), self.folder)
+        write_summary(self.folder, stored.summary)
+        if self.stopped is INTERRUPTED:
+            raise Interrupted(stored)
+        return stored
+
+    def _open(self, folder: Path) -> None:
+        self.folder, self._journal, self._opened = folder, Journal(folder), time.monotonic()
+
+    def _store_unfinished(self) -> None:
+        plan = replace(self.plan, flags=(_UNFINISHED, *self.plan.flags), reasons=(_UNFINISHED,))
+        write_summary(self.folder, plan)
+
+    def _so_far(self, *flags: Reason) -> Summary:
+        elapsed = (self.plan.seconds or 0) + time.monotonic() - self._opened
+        return replace(
+            self.tally.counted_into(self.plan),
             flags=(*self.plan.flags, *flags),
-            notes=(*self.plan.notes, *notes),
-            trials=self.tally.trials,
-            retries=retries or self.tally.retries(self.criteria.policies.retry if live else None),
-            seconds=round(elapsed, 3) if live else None,
-            input_tokens=self.tally.input_tokens,
-            output_tokens=self.tally.output_tokens,
-            cost_usd=self.tally.cost_usd,
+            notes=(*self.plan.notes, *self._notes),
+            retries=self._retries(),
+            seconds=None if self.plan.origin == "import" else round(elapsed, 3),
         )
-        summary = judge(run, self.criteria)
-        write_summary(self.folder, summary)
-        return StoredRun(summary, self.folder)
+
+    def _impurities(self) -> list[Reason]:
+        if not self.plan.policies.deterministic:
+            return []
+        return impurity_reasons(lambda: read_trials(self.folder), self.plan.active)
+
+    def _resume_command(self) -> str | None:
+        if self.plan.origin not in ("run", "oracle"):
+            return None
+        return f"nofluke run --resume {shlex.quote(shown(self.folder))}"
+
+    def _settle_side_effects(self) -> None:
+        cases, started = self.plan.cases, read_side_effects(self.folder)
+        self._unrepeatable = {r for r in started if cases[r.case].side_effects != "idempotent"}
+        for request in sorted(self._unrepeatable):
+            if self.tally.outcome_of(request) in (MISSING, None):
+                message = "The run stopped during this trial, which may have written something."
+                self._journal.append(trial := lost_trial(request, message))
+                self.tally.add(trial)
+
+    def _new_ledger(self, forgiven: int) -> MemoryLedger:
+        return MemoryLedger(self.plan.policies.retry, self._whole_trials, forgiven=forgiven)
+
+    def _catch_up(self) -> None:
+        self.ledger.catch_up(self.tally.requests, self.tally.retries_by_class.total())
+
+    def _renew_budget(self, *, was_crossed: bool) -> None:
+        """What is left of the budget, or a new one where it was blown and trials remain."""
+        self._catch_up()
+        if (self.tally.retry_refused or self.ledger.crossed) and any(self.untaken()):
+            self.ledger = self._new_ledger(self.tally.retries_by_class.total())
+            self.plan = self.plan.with_asked(retries_before_resume=self.ledger.forgiven)
+            self.tally.retry_refused = False
+            self._catch_up()
+        if self.tally.retry_refused and (was_crossed or not self.ledger.forgiven):
+            self.ledger.refuse()
+
+    def _retries(self) -> Retries:
+        self._catch_up()
+        return self.ledger.total(
+            self.tally.retries_by_class,
+            all_seen=all(case.retries is not None for case in self.plan.cases.values()),
+            budgeted=self.plan.origin != "import",
+        )

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nofluke.api.lifecycle.owner import plan_run
+from nofluke.api.lifecycle.options import RunOptions
+from nofluke.api.lifecycle.plan import plan_run, whole_suite_reasons
 from nofluke.api.lifecycle.project import Project
-from nofluke.api.suite_run.planning import whole_suite_reasons
 from nofluke.formats.digest import digest, file_digest
 from nofluke.formats.secrets import mask_config
 from nofluke.formats.text import shown
@@ -19,14 +19,11 @@ from nofluke.suite.sources import files_under
 
 
 @dataclass(frozen=True)
-class PytestOptions:
+class PytestOptions(RunOptions):
     """`root` is pytest's rootdir, from which test ids and collected paths start."""
 
     project: Project
     root: Path
-    out: Path | None = None
-    label: str | None = None
-    baseline: str | None = None
 
     @property
     def suite(self) -> str:

@@ -4,25 +4,19 @@ A suspect is confirmed straight after its planned trials, while its fixtures are
 the whole run can show to be a suspect is confirmed after the last test.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import chdir
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nofluke.api.lifecycle.criteria import criteria_for
 from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.api.pytest.planning import Collected, PytestOptions, cases_digest, plan_tests
-from nofluke.api.suite_run.running import retries_of
-from nofluke.gate.confirm import next_trials
-from nofluke.gate.tally import Tally
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.summary import CaseResult, Counts, Reason
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.model.words import counted, listed
-from nofluke.retry.faults import QUOTA
-from nofluke.retry.ledger import MemoryLedger
 from nofluke.store.runs import StoredRun
 
 
@@ -31,27 +25,17 @@ class Started(NamedTuple):
     cases: dict[str, CaseResult]
 
 
-class _TallyWithSkips(Tally):
-    """That a test skips is known only once it has been tried."""
-
-    def __init__(self, plan: Mapping[str, CaseResult]) -> None:
-        super().__init__(plan)
-        self.skipped: dict[str, CaseResult] = {}
-
-    def cases(self) -> dict[str, CaseResult]:
-        return {name: case for name, case in super().cases().items() if name not in self.skipped}
-
-
 class PytestRun:
     """`problems` are the user's mistakes, after which there is no verdict. Not thread-safe."""
 
     def __init__(self, options: PytestOptions) -> None:
         self._options, self._folder = options, Path.cwd()
-        self._recording: RunOwner | None = None
+        self._owner: RunOwner | None = None
         self._flags: dict[Reason, None] = {}
         self._remarks: dict[str, None] = {}
         self._untested: set[str] = set()
         self._promised: dict[str, int] = {}
+        self._skipped: dict[str, CaseResult] = {}
         self._refused: set[str] = set()
         self._sometimes_skipped: list[str] = []
         self._broken_teardowns: set[str] = set()
@@ -59,9 +43,9 @@ class PytestRun:
         self.problems: list[Problem] = []
 
     @property
-    def recording(self) -> RunOwner:
-        assert self._recording is not None
-        return self._recording
+    def owner(self) -> RunOwner:
+        assert self._owner is not None
+        return self._owner
 
     def refuse(self, problems: Sequence[Problem]) -> None:
         self.problems = self.problems or list(problems)
@@ -71,7 +55,7 @@ class PytestRun:
         self._stopped = True
 
     def is_stopped(self) -> bool:
-        return self._stopped
+        return self._stopped or bool(self._owner and self._owner.stopped)
 
     def flag(self, message: str, cases: tuple[str, ...] = (), advice: str | None = None) -> None:
         self._flags[Reason("incomplete", message, cases, advice)] = None
@@ -84,7 +68,7 @@ class PytestRun:
 
     def begin(self, collected: Collected) -> Started | None:
         """Every process says what it collected, and the first one's list is the plan."""
-        if self._recording is None and not self.problems:
+        if self._owner is None and not self.problems:
             try:
                 with chdir(self._folder):
                     self._begin(collected)
@@ -92,33 +76,26 @@ class PytestRun:
                 self.refuse(error.problems)
         if self.problems:
             return None
-        return Started(self.recording.plan.run_id, self.recording.plan.cases)
+        return Started(self.owner.plan.run_id, self.owner.plan.cases)
 
     def take_retry(self, requests: int, retries: int) -> bool:
         self.note(requests, retries)
-        return self._ledger.take()
+        return self.owner.ledger.take()
 
     def note(self, requests: int, retries: int) -> None:
-        self._ledger.note(requests, retries)
+        self.owner.ledger.note(requests, retries)
 
     def add(self, trial: Trial) -> None:
         try:
-            self.recording.add(trial)
+            self.owner.add(trial)
         except UsageError as error:
             self.refuse(error.problems)
-        for attempt in trial.attempts:
-            if attempt.decision == "stopped_run":
-                self.stop()
-                if attempt.fault == QUOTA:
-                    self.flag("The run stopped: the quota is spent.", (), "Top it up.")
-                else:
-                    self.flag("The run stopped: the key was refused.", (), "Check the key.")
 
     def skipped(self, name: str, *, always: bool) -> None:
         """A test that skips only sometimes may be hiding its failures, so its trials are owed."""
         self._refused.add(name)
         if always:
-            self._tally.skipped[name] = self.recording.plan.cases[name]
+            self._skipped[name] = self.owner.plan.cases[name]
         else:
             self._sometimes_skipped.append(name)
 
@@ -129,10 +106,8 @@ class PytestRun:
         if not self._untested:
             return [request for request in self._wanted() if request.case == name]
         # Which skips are known by now depends on other workers, and must not move this test.
-        cases = self._tally.cases() | self._tally.skipped
-        if not (
-            cases[name].failures or cases[name].errors or name in self.recording.criteria.holds
-        ):
+        cases = self.owner.tally.cases()
+        if not (cases[name].failures or cases[name].errors or name in self.owner.criteria.holds):
             return []
         batch = self._next_trials(
             {other: c if other == name else self._closed(other, c) for other, c in cases.items()}
@@ -159,23 +134,19 @@ class PytestRun:
         if names := tuple(sorted(self._broken_teardowns)):
             message = "A fixture broke in its teardown, and may have spoiled later trials."
             self.flag(message, names, "Mend the fixture.")
-        return self.recording.finish(
-            flags=self._flags,
-            notes=[*self._skip_notes(), *self._remarks, *notes_on(self._tally.cases())],
-            retries=retries_of(self.recording, self._ledger, 0),
-        )
+        owner = self.owner
+        owner.flag(*self._flags)
+        owner.remark(*self._skip_notes(), *self._remarks, *notes_on(owner.tally.cases()))
+        return owner.finish()
 
     def _begin(self, collected: Collected) -> None:
         options, plan = self._options, plan_tests(collected, self._options)
-        recording = RunOwner(plan, out=options.out, baseline=options.baseline)
-        recording.tally = self._tally = _TallyWithSkips(plan.cases)
-        planned = sum(case.planned for case in plan.cases.values())
-        self._ledger = MemoryLedger(options.project.policies.retry, planned)
-        self._recording, self._untested = recording, set(plan.cases)
+        self._owner = owner = RunOwner(plan, options).begin()
+        self._untested = set(plan.cases)
         given = [options.root / path for path in collected.paths]
-        known = {options.root / name.partition("::")[0] for name in recording.criteria.cases}
+        known = {options.root / name.partition("::")[0] for name in owner.criteria.cases}
         if given and any(f.exists() and not any(map(f.is_relative_to, given)) for f in known):
-            recording.plan = replace(plan, partial=True)
+            owner.plan = replace(plan, partial=True)
 
     def _closed(self, name: str, case: CaseResult) -> CaseResult:
         """A case that gets no trials now. Those that another process is taking are spent."""
@@ -183,47 +154,40 @@ class PytestRun:
         return replace(case, confirm=False, confirmation=case.confirmation + Counts(errors=owed))
 
     def _wanted(self) -> list[TrialRequest]:
-        cases = self._tally.cases()
+        cases = self.owner.tally.cases()
         return self._next_trials(
             cases | {n: replace(cases[n], confirm=False) for n in self._refused & cases.keys()}
         )
 
     def _next_trials(self, cases: dict[str, CaseResult]) -> list[TrialRequest]:
-        in_outage = (
-            self._tally.retry_refused and sum(c.errors - c.passes for c in cases.values()) > 0
-        )
-        if self._stopped or in_outage:
-            return []
-        return next_trials(self.recording.plan, cases, self.recording.criteria, parallel=1)
+        return [] if self._stopped else self.owner.next_trials(parallel=1, cases=cases)
 
     def _leave_out_skips(self) -> None:
-        """Earlier attempts are found by their cases, so the standard is gathered again."""
-        recording = self.recording
-        cases = {n: c for n, c in recording.plan.cases.items() if n not in self._tally.skipped}
-        if len(cases) == len(recording.plan.cases):
+        plan = self.owner.plan
+        cases = {name: case for name, case in plan.cases.items() if name not in self._skipped}
+        if len(cases) == len(plan.cases):
             return
-        fingerprint = replace(recording.plan.fingerprint, cases=cases_digest(cases))
-        recording.plan = replace(recording.plan, cases=cases, fingerprint=fingerprint)
+        fingerprint = replace(plan.fingerprint, cases=cases_digest(cases))
         with chdir(self._folder):
             try:
-                recording.criteria = criteria_for(recording.plan, baseline=self._options.baseline)
+                self.owner.replan(replace(plan, cases=cases, fingerprint=fingerprint))
             except UsageError as error:
                 self.refuse(error.problems)
 
     def _flag_skipped_requirements(self) -> None:
-        skipped = self._tally.skipped
+        skipped = self._skipped
         if names := sorted(n for n, c in skipped.items() if c.must_pass and not c.quarantined):
             message = f"{counted(len(names), 'test')} that must always pass did not run."
             self.flag(message, tuple(names), "Remove the skip or xfail, or deselect the test.")
 
     def _skip_notes(self) -> Iterator[str]:
-        skipped = sorted(self._tally.skipped)
+        skipped = sorted(self._skipped)
         if skipped:
             yield (
                 f"{counted(len(skipped), 'test')} gave no trial, being skipped or xfail: "
                 f"{listed(skipped)}."
             )
-        if known := [name for name in skipped if name in self.recording.criteria.cases]:
+        if known := [name for name in skipped if name in self.owner.criteria.cases]:
             yield (
                 f"The baseline has {counted(len(known), 'test')} that did not run, so a "
                 f"regression there would not be seen: {listed(known)}."

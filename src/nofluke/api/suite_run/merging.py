@@ -11,20 +11,17 @@ from msgspec.structs import replace
 from nofluke.api.lifecycle.criteria import criteria_for
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.owner import RunOwner
-from nofluke.api.suite_run.executors import executor_for
 from nofluke.api.suite_run.planning import Plan
-from nofluke.api.suite_run.resuming import FORGIVEN, plan_again
-from nofluke.api.suite_run.running import Interrupted, retries_of
-from nofluke.api.suite_run.sampling import Sampler, impurities
+from nofluke.api.suite_run.resuming import plan_again
+from nofluke.api.suite_run.sampling import sample
 from nofluke.formats.text import shown
 from nofluke.gate.reruns import pooled_cases, pooled_must_pass
 from nofluke.gate.samples import every_trial
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.summary import MISSING, NO_TRIALS, CaseResult, Reason, Score, Summary
 from nofluke.model.words import counted, listed
-from nofluke.retry.ledger import MemoryLedger
 from nofluke.store.find import find_run
-from nofluke.store.journal import TRIALS_FILE, note_side_effect, read_side_effects, read_trials
+from nofluke.store.journal import TRIALS_FILE
 from nofluke.store.runs import SUMMARY_FILE, StoredRun, new_run_id, open_run
 from nofluke.suite.fingerprint import changed_parts
 
@@ -34,27 +31,16 @@ def merge_runs(run_names: Sequence[str], options: RunOptions) -> StoredRun:
     _require_one_whole_run(shards)
     shards.sort(key=lambda shard: shard.summary.shard.index if shard.summary.shard else 0)
     whole = _joined_plan([shard.summary for shard in shards], options.label)
-    baseline = options.baseline or whole.config["run"]["baseline"]
-    recording = RunOwner(whole, out=options.out, baseline=baseline, pool=options.pool)
-    for shard in shards:
-        for trial in read_trials(shard.folder):
-            recording.add(trial)
-        for request in read_side_effects(shard.folder):
-            note_side_effect(recording.folder, request)
-    ledger, forgiven = _ledger(shards, recording), whole.config["run"][FORGIVEN]
-    sampler, notes = None, []
-    if recording.next_trials(parallel=1):
+    options = dataclasses.replace(options, baseline=options.baseline or whole.asked.baseline)
+    owner = RunOwner(whole, options).begin()
+    owner.absorb(shards)
+    if owner.next_trials(parallel=1):
         try:
-            sampler = _confirm(shards[0], recording, options, ledger)
+            sample(_plan_of_whole(shards[0], owner), owner, planned=False)
         except UsageError as error:
-            notes.append(f"Suspects could not be sampled here: {error.problems[0].cause}.")
-    flags = sampler.flags() if sampler else impurities(recording)
-    flags += _must_pass_in_replaced_shards(shards, recording, options.pool)
-    retries = retries_of(recording, ledger, forgiven)
-    run = recording.finish(flags=flags, notes=notes, retries=retries)
-    if sampler and sampler.interrupted:
-        raise Interrupted(run)
-    return run
+            owner.remark(f"Suspects could not be sampled here: {error.problems[0].cause}.")
+    owner.flag(*_must_pass_in_replaced_shards(shards, owner))
+    return owner.finish()
 
 
 def _shards_at(run_name: str) -> list[StoredRun]:
@@ -104,7 +90,7 @@ def _identity(run: Summary) -> dict[str, object]:
         "commit": run.commit,
         "number of shards": run.shard and run.shard.count,
         "repeats": run.config["repeats"],
-        "filters": run.config["run"]["selection"],
+        "filters": run.asked.selection,
         "policies": run.policies,
         "--against": run.against,
     }
@@ -112,19 +98,18 @@ def _identity(run: Summary) -> dict[str, object]:
 
 def _joined_plan(shards: list[Summary], label: str | None) -> Summary:
     first, now = shards[0], datetime.now(UTC)
-    forgiven = sum(shard.config["run"].get(FORGIVEN, 0) for shard in shards)
+    forgiven = sum(shard.asked.retries_before_resume for shard in shards)
+    run_ids = tuple(shard.run_id for shard in shards)
     whole_suite_rules = ("quarantine_cap", "coverage")
-    asked = first.config["run"] | {FORGIVEN: forgiven, "shards": [each.run_id for each in shards]}
     return replace(
-        first,
+        first.with_asked(retries_before_resume=forgiven, shards=run_ids),
         run_id=new_run_id(now),
         started_at=now,
         label=label or first.label,
         shard=None,
-        partial=first.config["run"]["filtered"],
+        partial=first.asked.filtered,
         dirty=first.dirty if first.dirty is None else any(shard.dirty for shard in shards),
         ci=max((shard.ci for shard in shards), key=lambda ci: (ci and ci.attempt) or 0),
-        config=first.config | {"run": asked},
         flags=tuple(flag for flag in first.flags if flag.rule in whole_suite_rules),
         notes=tuple(dict.fromkeys(note for shard in shards for note in shard.notes)),
         seconds=max(shard.seconds or 0 for shard in shards),
@@ -140,16 +125,14 @@ def _untried(case: CaseResult) -> CaseResult:
     return replace(case, outcomes=MISSING * case.planned, score=score, **counts, **phases)
 
 
-def _must_pass_in_replaced_shards(
-    shards: list[StoredRun], recording: RunOwner, pool: bool | None
-) -> list[Reason]:
+def _must_pass_in_replaced_shards(shards: list[StoredRun], owner: RunOwner) -> list[Reason]:
     """A shard that failed and was run again never reached a merge, so only its own record tells.
 
     That record may be in this job's history, or only in that of the shard's job.
     """
-    known = pooled_cases(recording.tally.cases(), recording.criteria.pooled)
+    known = pooled_cases(owner.tally.cases(), owner.criteria.pooled)
     open_cases = [n for n, c in known.items() if c.must_pass and not every_trial(c).failures]
-    if pool is False or not open_cases:
+    if (pool := owner.options.pool) is False or not open_cases:
         return []
     named = {
         name
@@ -167,24 +150,7 @@ def _must_pass_in_replaced_shards(
     return [Reason("must_pass", message, failed, "Fix it: a later pass cancels no failure.")]
 
 
-def _ledger(shards: list[StoredRun], recording: RunOwner) -> MemoryLedger:
-    whole, tally = recording.plan, recording.tally
-    ledger = MemoryLedger(whole.policies.retry, sum(case.planned for case in whole.cases.values()))
-    ledger.note(tally.requests, tally.retries_by_class.total() - whole.config["run"][FORGIVEN])
-    if any(shard.summary.retries.crossed for shard in shards):
-        ledger.refuse()
-    return ledger
-
-
-def _confirm(
-    shard: StoredRun, recording: RunOwner, options: RunOptions, ledger: MemoryLedger
-) -> Sampler:
-    today, options = plan_again(shard, options, whole=True)
-    job = dataclasses.replace(today.job, run_id=recording.plan.run_id)
-    plan = Plan(recording.plan, job, today.code, today.whole_trials)
-    sampler = Sampler(plan, recording, options)
-    with executor_for(
-        plan, options.executor, ledger, lambda request: note_side_effect(recording.folder, request)
-    ) as executor:
-        sampler.sample(executor, planned=False)
-    return sampler
+def _plan_of_whole(shard: StoredRun, owner: RunOwner) -> Plan:
+    today, _ = plan_again(shard, owner.options, whole=True)
+    job = dataclasses.replace(today.job, run_id=owner.plan.run_id)
+    return dataclasses.replace(today, run=owner.plan, job=job)

@@ -6,24 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from nofluke.api.lifecycle.criteria import criteria_for
 from nofluke.api.lifecycle.options import RunOptions
-from nofluke.api.lifecycle.owner import plan_run
+from nofluke.api.lifecycle.plan import plan_run, whole_suite_reasons
 from nofluke.api.quarantine.entries import with_entry
 from nofluke.formats.digest import digest
 from nofluke.formats.secrets import MASK
-from nofluke.gate.measure import measure
-from nofluke.gate.quarantine.rules import quarantine_reasons
+from nofluke.model.asked import Asked
 from nofluke.model.case import Case
 from nofluke.model.errors import UsageError, suggest
-from nofluke.model.summary import CaseResult, Reason, Score, Shard, Summary, planned_case
+from nofluke.model.summary import CaseResult, Score, Shard, Summary, planned_case
 from nofluke.model.words import counted, listed
 from nofluke.runner.assembly import Workload
 from nofluke.store.git import in_project, project_root
 from nofluke.store.worktree import resolve_commit
-from nofluke.suite.config import ChatConfig
+from nofluke.suite.config import CONFIG_FILE, ChatConfig
 from nofluke.suite.fingerprint import code_files, fingerprint
 from nofluke.suite.loading import Suite
 
@@ -80,9 +78,9 @@ def plan_suite(suite: Suite, options: RunOptions) -> Plan:
 
 def asked_of(run: Summary, given: RunOptions) -> dict[str, Any]:
     """The options that plan a stored run again. A secret setting was not stored, so is `given`."""
-    asked = run.config["run"]
-    stored = {key: value for key, value in asked["set"].items() if MASK not in str(value)}
-    if forgotten := sorted(asked["set"].keys() - stored.keys() - given.overrides.keys()):
+    asked = run.asked
+    stored = {key: value for key, value in asked.set.items() if MASK not in str(value)}
+    if forgotten := sorted(asked.set.keys() - stored.keys() - given.overrides.keys()):
         raise UsageError(
             f"the run was given --set {listed(forgotten)}, which was masked and not stored",
             fix=f"Give it again: --set {forgotten[0]}=VALUE.",
@@ -90,15 +88,15 @@ def asked_of(run: Summary, given: RunOptions) -> dict[str, Any]:
     return {
         "repeats": run.config["repeats"],
         "overrides": stored | dict(given.overrides),
-        "cases": tuple(asked["cases"]),
-        "tags": tuple(asked["tags"]),
-        "baseline": given.baseline or asked["baseline"],
+        "cases": asked.cases,
+        "tags": asked.tags,
+        "baseline": given.baseline or asked.baseline,
         "label": run.label,
     }
 
 
 def suite_file_of(run: Summary) -> Path:
-    return project_root() / (run.suite_dir or ".") / str(run.config["run"]["file"])
+    return project_root() / (run.suite_dir or ".") / (run.asked.file or CONFIG_FILE)
 
 
 def _config(suite: Suite, options: RunOptions, selected: list[str]) -> dict[str, Any]:
@@ -106,16 +104,16 @@ def _config(suite: Suite, options: RunOptions, selected: list[str]) -> dict[str,
     config["name"] = suite.name
     if options.oracle:
         config["gate"] |= {"min_pass_rate": 1.0}
-    config["run"] = {
-        "file": suite.path.name,
-        "set": dict(options.overrides),
-        "cases": list(options.cases),
-        "tags": list(options.tags),
-        "baseline": options.baseline,
-        "selection": digest(sorted(selected)),
-        "filtered": len(selected) < len(suite.cases),
-    }
-    return config
+    asked = Asked(
+        file=suite.path.name,
+        set=dict(options.overrides),
+        cases=options.cases,
+        tags=options.tags,
+        baseline=options.baseline,
+        selection=digest(sorted(selected)),
+        filtered=len(selected) < len(suite.cases),
+    )
+    return config | {"run": asdict(asked)}
 
 
 def _selected(suite: Suite, options: RunOptions) -> list[str]:
@@ -156,17 +154,6 @@ def _planned(case: Case, repeats: int, file: str, options: RunOptions) -> CaseRe
         score=Score(None, 0, repeats) if "judge" in case.expect else None,
     )
     return planned if options.oracle else with_entry(planned, case.quarantine)
-
-
-def whole_suite_reasons(run: Summary, everything: dict[str, CaseResult]) -> tuple[Reason, ...]:
-    """A filter must not be a way around the quarantine caps and the coverage floors."""
-    whole = measure(replace(run, cases=everything, partial=False, shard=None))
-    reasons = quarantine_reasons(whole, criteria_for(whole, pool=False))
-    return tuple(
-        replace(reason, cases=tuple(name for name in reason.cases if name in run.cases))
-        for reason in reasons
-        if reason.rule in ("quarantine_cap", "coverage")
-    )
 
 
 def _misdirected(suite: Suite, options: RunOptions) -> Iterator[str]:

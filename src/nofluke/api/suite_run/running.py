@@ -7,27 +7,15 @@ from pathlib import Path
 
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.owner import RunOwner
-from nofluke.api.suite_run.executors import executor_for
 from nofluke.api.suite_run.oracle import oracle_notes
-from nofluke.api.suite_run.planning import Plan, plan_suite
-from nofluke.api.suite_run.sampling import Sampler
+from nofluke.api.suite_run.planning import plan_suite
+from nofluke.api.suite_run.sampling import sample
 from nofluke.formats.text import shown
 from nofluke.model.errors import Problem, UsageError, raise_problems, suggest
-from nofluke.model.summary import Retries, Summary
-from nofluke.model.trial import TrialRequest
-from nofluke.retry.ledger import MemoryLedger
-from nofluke.store.journal import note_side_effect
+from nofluke.model.summary import Summary
 from nofluke.store.runs import StoredRun
 from nofluke.suite.discovery import Found
 from nofluke.suite.loading import Suite, load_suite
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, with what was finished."""
-
-    def __init__(self, run: StoredRun) -> None:
-        super().__init__()
-        self.run = run
 
 
 def run_suites(found: Found, options: RunOptions) -> Iterator[StoredRun]:
@@ -43,49 +31,11 @@ def run_suites(found: Found, options: RunOptions) -> Iterator[StoredRun]:
 def run_suite(suite: Suite, options: RunOptions) -> StoredRun:
     _check_options(suite, options)
     plan = plan_suite(suite, options)
-    ledger = MemoryLedger(suite.config.retry, plan.whole_trials)
-
-    def on_write(request: TrialRequest) -> None:
-        note_side_effect(recording.folder, request)
-
-    with executor_for(plan, options.executor, ledger, on_write) as executor:
-        recording = RunOwner(
-            plan.run, out=options.out, baseline=options.baseline, pool=options.pool
-        )
-        sampler = Sampler(plan, recording, options)
-        sampler.sample(executor)
-    notes = (
-        oracle_notes(suite, recording.tally.cases(), options.write_pin) if options.oracle else []
-    )
-    return finish(plan, recording, sampler, ledger, notes=notes)
-
-
-def finish(
-    plan: Plan,
-    recording: RunOwner,
-    sampler: Sampler,
-    ledger: MemoryLedger,
-    *,
-    notes: list[str],
-    forgiven: int = 0,
-) -> StoredRun:
-    retries = retries_of(recording, ledger, forgiven)
-    run = recording.finish(flags=sampler.flags(), notes=[*sampler.notes(), *notes], retries=retries)
-    if sampler.interrupted:
-        raise Interrupted(run)
-    return run
-
-
-def retries_of(recording: RunOwner, ledger: MemoryLedger, forgiven: int) -> Retries:
-    """`forgiven` are retries from before a resume that gave the run a new budget.
-
-    The ledger also knows of retries in trials that were lost, whose class is not known.
-    """
-    by_class = dict(sorted(recording.tally.retries_by_class.items()))
-    if (unseen := ledger.retries + forgiven - sum(by_class.values())) > 0:
-        by_class["unknown"] = unseen
-    total = sum(by_class.values())
-    return Retries(total, ledger.budget + forgiven, by_class, ledger.crossed, ledger.requests)
+    owner = RunOwner(plan.run, options, plan.whole_trials)
+    sample(plan, owner, when_ready=owner.begin)
+    if options.oracle:
+        owner.remark(*oracle_notes(suite, owner.tally.cases(), options.write_pin))
+    return owner.finish()
 
 
 def _each_with_options(found: Found, options: RunOptions) -> list[tuple[Suite, RunOptions]]:

@@ -48,13 +48,14 @@ def command(arguments: tuple[str, ...], setup: bool, as_json: bool, **options: A
     if options["report"] is None:
         raise click.UsageError("Say with --report PATH where the command writes its results.")
     from nofluke.api.external.executing import ExecOptions, execute
-    from nofluke.cli.output import show_verdict
+    from nofluke.api.lifecycle.owner import Interrupted
+    from nofluke.cli.output import show_interrupted, show_verdict
 
-    done = execute(arguments, ExecOptions(keep_stdout=as_json, **options), _say)
-    code = show_verdict(done.run, as_json=as_json)
-    if done.interrupted:
-        raise click.Abort
-    return code
+    try:
+        run = execute(arguments, ExecOptions(keep_stdout=as_json, **options), _say)
+    except Interrupted as interruption:
+        return show_interrupted(interruption.run, as_json=as_json)
+    return show_verdict(run, as_json=as_json)
 
 
 def _set_up(arguments: tuple[str, ...], options: dict[str, Any], as_json: bool) -> int:

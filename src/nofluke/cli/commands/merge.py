@@ -17,8 +17,8 @@ def command(
     this where the suite itself can run.
     """
     from nofluke.api.lifecycle.options import RunOptions
+    from nofluke.api.lifecycle.owner import Interrupted
     from nofluke.api.suite_run.merging import merge_runs
-    from nofluke.api.suite_run.running import Interrupted
     from nofluke.cli.output import show_interrupted, show_verdict
     from nofluke.report.progress import progress_on_stderr
     from nofluke.suite.loading import parse_overrides

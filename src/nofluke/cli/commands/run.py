@@ -65,8 +65,9 @@ def command(
 ) -> int:
     """Run a suite, every suite under a folder, or one case folder."""
     from nofluke.api.lifecycle.options import RunOptions
+    from nofluke.api.lifecycle.owner import Interrupted
     from nofluke.api.suite_run.resuming import resume_run
-    from nofluke.api.suite_run.running import Interrupted, run_suites
+    from nofluke.api.suite_run.running import run_suites
     from nofluke.cli.output import show_interrupted
     from nofluke.cli.run_output import show_collection, show_finished
     from nofluke.report.progress import progress_on_stderr

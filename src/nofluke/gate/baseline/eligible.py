@@ -1,17 +1,12 @@
 """Which runs may serve as a baseline, and which are attempts at the same thing."""
 
+from nofluke.gate.outage import hit_outage as hit_outage
 from nofluke.model.summary import Summary
 
 
 def is_unfinished(run: Summary) -> bool:
     stopped = any(flag.rule == "incomplete" for flag in run.flags)
     return stopped or any(case.missing for case in run.cases.values())
-
-
-def hit_outage(run: Summary) -> bool:
-    active = run.active.values()
-    allowed = run.policies.gate.max_error_share * sum(case.planned for case in active)
-    return run.retries.crossed or sum(case.errors for case in active) > allowed + 1e-9
 
 
 def on_default_branch(run: Summary) -> bool:
@@ -31,8 +26,7 @@ def deepens_baseline(run: Summary) -> bool:
 
 def merged_from(run: Summary) -> set[str]:
     """The shards whose trials a merged run holds. Merging them again makes no new sample."""
-    asked = run.config.get("run")
-    return set(map(str, asked.get("shards") or ())) if isinstance(asked, dict) else set()
+    return set(run.asked.shards)
 
 
 def came_before(earlier: Summary, run: Summary) -> bool:

@@ -39,7 +39,7 @@ def shares_branch(past: Summary, plan: Summary) -> bool:
 
 def is_experiment(past: Summary, plan: Summary) -> bool:
     """A local run with `--set` says nothing about the product as it is configured."""
-    was_set = past.ci is None and bool(past.config.get("run", {}).get("set"))
+    was_set = past.ci is None and bool(past.asked.set)
     return was_set and past.fingerprint.settings != plan.fingerprint.settings
 
 
