@@ -15,11 +15,13 @@ from nofluke.api.suite_run.planning import Plan
 from nofluke.api.suite_run.resuming import plan_again
 from nofluke.api.suite_run.sampling import sample
 from nofluke.formats.text import shown
+from nofluke.gate.causes import MustPassFailedEarlier
+from nofluke.gate.messages import reason_for
 from nofluke.gate.reruns import pooled_cases, pooled_must_pass
 from nofluke.gate.samples import every_trial
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.summary import MISSING, NO_TRIALS, CaseResult, Reason, Score, Summary
-from nofluke.model.words import counted, listed
+from nofluke.model.words import listed
 from nofluke.store.find import find_run
 from nofluke.store.journal import TRIALS_FILE
 from nofluke.store.runs import SUMMARY_FILE, StoredRun, new_run_id, open_run
@@ -146,8 +148,7 @@ def _must_pass_in_replaced_shards(shards: list[StoredRun], owner: RunOwner) -> l
     }
     if not (failed := tuple(name for name in open_cases if name in named)):
         return []
-    message = f"{counted(len(failed), 'case')} that must always pass failed in an earlier attempt."
-    return [Reason("must_pass", message, failed, "Fix it: a later pass cancels no failure.")]
+    return [reason_for(MustPassFailedEarlier(failed))]
 
 
 def _plan_of_whole(shard: StoredRun, owner: RunOwner) -> Plan:
