@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from annotated_types import Ge, Gt, Le
+from annotated_types import Ge, Gt, Le, MinLen
 
 Share = Annotated[float, Ge(0), Le(1)]
 Count = Annotated[int, Ge(0)]
@@ -12,6 +12,7 @@ Seconds = Annotated[float, Ge(0), Le(1e7)]
 
 # An exact number, or a share such as "10%".
 Budget = int | str
+USUAL_CONFIRM_BUDGET = "150%"
 
 
 def budget_size(budget: Budget, *, of: int, least: int) -> int:
@@ -38,13 +39,19 @@ class RetryPolicy:
 @dataclass(frozen=True)
 class GatePolicy:
     min_pass_rate: Share | None = None
-    confirm_budget: Budget = "150%"
+    confirm_budget: Budget | None = None
     false_alarm_rate: Annotated[float, Gt(0), Le(0.5)] = 0.05
     max_error_share: Share = 0.02
     coverage: dict[str, Count] = field(default_factory=dict)
+    against: Annotated[str, MinLen(1)] = "none"
+    base_setup: str | None = None
+    catch_drop: Annotated[float, Ge(0.1), Le(0.95)] = 0.4
+    catch_chance: Annotated[float, Ge(0.5), Le(0.999)] = 0.9
 
     def confirmation_trials(self, planned: int) -> int:
-        return budget_size(self.confirm_budget, of=planned, least=200)
+        """Against stored counts. With a base commit, an unset budget is sized in `gate`."""
+        budget = USUAL_CONFIRM_BUDGET if self.confirm_budget is None else self.confirm_budget
+        return budget_size(budget, of=planned, least=200)
 
 
 @dataclass(frozen=True)

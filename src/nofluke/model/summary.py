@@ -15,6 +15,7 @@ from nofluke.model.asked import Asked
 from nofluke.model.case import Quarantine, SideEffects
 from nofluke.model.findings import BaselineReport, EarlierAttempt, Regression
 from nofluke.model.policy import Policies
+from nofluke.model.witness import Witness
 
 FORMAT = 1
 
@@ -86,6 +87,10 @@ class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
     was not taken. `quarantine` stays after its entry ends; `quarantined` says if it was in force.
     `confirm` is False where the case may not be sampled beyond the plan. `source` is
     `path:line`, relative to the project.
+
+    The `reference` fields are the base commit's. Of the trials beyond the plan, `pairs` were fresh
+    pairs for this case, and `rounds` has the letters of those for the suite. `raised` counts the
+    failures in which the target raised. `best` is the best that the case has sustained.
     """
 
     passes: int
@@ -106,6 +111,13 @@ class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
     score: Score | None = None
     reference: Counts = NO_TRIALS
     reference_confirmation: Counts = NO_TRIALS
+    pairs: Counts = NO_TRIALS
+    reference_pairs: Counts = NO_TRIALS
+    rounds: str = ""
+    reference_rounds: str = ""
+    raised: int = 0
+    reference_raised: int = 0
+    best: Counts | None = None
 
     @property
     def counts(self) -> Counts:
@@ -181,7 +193,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     """One run.
 
     `suite_dir` is relative to the project: the git work tree, or else the working folder.
-    `tree` is the git tree that was checked out. `against` is the commit that `--against` ran.
+    `tree` is the git tree that was checked out. `against` is the base commit, and
+    `outside_changes` are the cases that fell there too.
     `flags` are reasons that only the maker of the trials can see, such as a spent quota; every
     verdict on the run includes them. `notes` are that maker's remarks, and `warnings` the gate's.
     """
@@ -202,6 +215,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     partial: bool = False
     shard: Shard | None = None
     against: str | None = None
+    witness: Witness | None = None
     fingerprint: Fingerprint = Fingerprint()
     config: dict[str, Any] = {}
 
@@ -213,6 +227,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     baseline: BaselineReport | None = None
     regressions: tuple[Regression, ...] = ()
     unsettled: tuple[str, ...] = ()
+    outside_changes: tuple[str, ...] = ()
     attempts: tuple[EarlierAttempt, ...] = ()
 
     pass_rate: Rate = Rate()

@@ -8,6 +8,9 @@ Outcome = Literal["pass", "fail", "error"]
 
 # The two reference phases sample the old version under `--against`.
 Phase = Literal["planned", "confirmation", "reference", "reference_confirmation"]
+# What a trial beyond the plan is for, with a base commit: a fresh pair for one case, or a round
+# of pairs over the whole suite. Any other only screens.
+Purpose = Literal["pair", "round"]
 
 Decision = Literal[
     "retried",
@@ -63,7 +66,8 @@ class CheckResult(Struct, frozen=True, omit_defaults=True):
 
 
 class Trial(Struct, frozen=True, omit_defaults=True):
-    """`message` says why a trial failed or errored where no check does.
+    """`message` says why a trial failed or errored where no check does. `raised` says that it
+    failed because the target raised or exited, and not for its answer.
 
     In a deterministic suite, `digest` is that of the whole output, and `live_hosts` are the hosts
     that the trial tried to reach and was not allowed to.
@@ -86,6 +90,8 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     cost_usd: float | None = None
     digest: str | None = None
     live_hosts: tuple[str, ...] = ()
+    purpose: Purpose | None = None
+    raised: bool = False
 
     @property
     def request(self) -> TrialRequest:

@@ -172,7 +172,8 @@ class Config(Schema):
     @field_validator("gate")
     @classmethod
     def _gate_is_usable(cls, gate: GatePolicy) -> GatePolicy:
-        _check_budget("confirm_budget", gate.confirm_budget)
+        if gate.confirm_budget is not None:
+            _check_budget("confirm_budget", gate.confirm_budget)
         return gate
 
     @property

@@ -7,7 +7,7 @@ finish. A way in only takes the trials that the owner asks for, and hands them t
 import shlex
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -27,11 +27,13 @@ from nofluke.api.quarantine.history import refuse_hidden_regressions
 from nofluke.formats.text import shown
 from nofluke.gate.confirm import next_trials, opening_trials
 from nofluke.gate.impurity import impurity_reasons
+from nofluke.gate.samples import same_definition
 from nofluke.gate.tally import Tally
 from nofluke.gate.verdict import judge
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.summary import ERROR, FAIL, MISSING, PASS, CaseResult, Reason, Retries, Summary
 from nofluke.model.trial import Trial, TrialRequest
+from nofluke.model.witness import Doubt, Witness
 from nofluke.report.progress import Status
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.runner.child import lost_trial
@@ -121,6 +123,38 @@ class RunOwner:
         self.tally.keep(plan.cases)
         self.plan = plan
         self.criteria = criteria_for(plan, baseline=self.options.baseline, pool=self.options.pool)
+
+    def doubt(self, *doubts: Doubt) -> None:
+        """Why the base commit is no fair witness."""
+        self._witnessed(doubts=tuple(dict.fromkeys((*self._witness.doubts, *doubts))))
+
+    def without_base(self, why: str) -> None:
+        """Judge by the stored counts. `why` reads on from "There is no base commit to run: "."""
+        self.plan = replace(self.plan, against=None, witness=Witness(absent=why))
+
+    def lacks_base(self, names: Iterable[str]) -> None:
+        """Cases that the base commit cannot run. None of its trials is asked for again."""
+        self._witnessed(lacking=tuple(dict.fromkeys((*self._witness.lacking, *names))))
+
+    def unchanged(self, names: Iterable[str]) -> None:
+        """Cases for which both versions would send the very same request."""
+        self._witnessed(unchanged=tuple(names))
+
+    def base_defines(self, hashes: Mapping[str, str | None], known: Container[str]) -> None:
+        """`hashes` are the cases of the base commit's own suite, and `known` all of today's."""
+        ours = self.plan.cases
+        self._witnessed(
+            added=tuple(name for name in ours if name not in hashes),
+            redefined=tuple(n for n in ours if not same_definition(hashes.get(n), ours[n].hash)),
+            removed=tuple(name for name in hashes if name not in known),
+        )
+
+    @property
+    def _witness(self) -> Witness:
+        return self.plan.witness or Witness()
+
+    def _witnessed(self, **changes: object) -> None:
+        self.plan = replace(self.plan, witness=replace(self._witness, **changes))
 
     def sample(self, take: Take, *, parallel: int, planned: bool = True) -> None:
         """Take the planned trials that have no grade, and then those that the gate asks for."""
