@@ -4,6 +4,28 @@ from typing import Any, NamedTuple
 
 from nofluke.model.trial import ToolCall
 
+# Our own stop reason, for a stream or a block of reasoning that never ends.
+INCOMPLETE = "incomplete"
+
+_CUT_OFF = {
+    INCOMPLETE,
+    "abort",
+    "context_length_exceeded",
+    "cut_off",
+    "insufficient_system_resource",
+    "length",
+    "max_completion_tokens",
+    "max_length",
+    "max_output_tokens",
+    "max_tokens",
+    "model_context_window_exceeded",
+    "model_length",
+    "pause_turn",
+    "token_limit",
+    "truncated",
+}
+_FILTERED = {"content_filter", "content_filtered", "recitation", "safety"}
+
 
 class Usage(NamedTuple):
     input_tokens: int | None = None
@@ -19,10 +41,33 @@ class Usage(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """`data` is the output as plain data. `tool_calls` is None where the target reports none."""
+    """`data` is the output as plain data. `tool_calls` is None where the target reports none.
+
+    `text` holds no reasoning; `as_sent` is the text with its inline reasoning, where it had any.
+    In a played conversation, `earlier` are the replies before this one, and `tool_calls` are those
+    of every turn. `steps` and `metrics` are as the target gave them.
+    """
 
     text: str
     data: Any
     tool_calls: tuple[ToolCall, ...] | None = None
     refusal: str | None = None
     usage: Usage = Usage()
+    stop_reason: str | None = None
+    reasoning: str | None = None
+    as_sent: str | None = None
+    earlier: tuple["Answer", ...] = ()
+    steps: Any = ()
+    metrics: Any = None
+
+    @property
+    def is_cut_off(self) -> bool:
+        return is_cut_off(self.stop_reason, self.text)
+
+
+def is_cut_off(stop_reason: str | None, text: str | None) -> bool:
+    """A filter that let nothing through has refused, which is a whole answer."""
+    if stop_reason is None:
+        return False
+    word = stop_reason.lower()
+    return word in _CUT_OFF or (word in _FILTERED and bool(text))

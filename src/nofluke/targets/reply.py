@@ -17,7 +17,8 @@ from nofluke.model.trial import ToolCall
 class Reply:
     """Return this from a target that has more to say than its output.
 
-    Each tool call is a `ToolCall`, or a mapping with `name` and `arguments`.
+    Each tool call is a `ToolCall`, or a mapping with `name` and `arguments`. `stop_reason` is the
+    provider's word for why the model stopped; "length" says that the output was cut off.
     """
 
     output: Any = ""
@@ -27,6 +28,17 @@ class Reply:
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    stop_reason: str | None = None
+    reasoning: str | None = None
+    steps: Sequence[Any] = ()
+    metrics: Mapping[str, float] | None = None
+
+
+@dataclass(frozen=True)
+class Played:
+    """The replies of a conversation, each with its own turn's tool calls."""
+
+    replies: Sequence[Reply]
 
 
 class TargetFailed(Exception):
@@ -40,6 +52,8 @@ class Ungradable(Exception):
 def as_answer(returned: Any) -> Answer:
     if returned is None:
         raise TargetFailed("The target returned None.")
+    if isinstance(returned, Played):
+        return _last_turn([as_answer(reply) for reply in returned.replies])
     if not isinstance(returned, Reply):
         calls = returned.get("tool_calls") if isinstance(returned, dict) else None
         return Answer(*_text_and_data(returned), _calls(calls) if isinstance(calls, list) else None)
@@ -50,7 +64,21 @@ def as_answer(returned: Any) -> Answer:
     )
     refusal = str(returned.refusal) if returned.refusal else None
     output = "" if returned.output is None else returned.output
-    return Answer(*_text_and_data(output), _calls(returned.tool_calls or ()), refusal, usage)
+    return Answer(
+        *_text_and_data(output),
+        _calls(returned.tool_calls or ()),
+        refusal,
+        usage,
+        returned.stop_reason,
+        returned.reasoning,
+        steps=returned.steps,
+        metrics=returned.metrics,
+    )
+
+
+def _last_turn(turns: list[Answer]) -> Answer:
+    calls = tuple(call for turn in turns for call in turn.tool_calls or ())
+    return turns[-1]._replace(tool_calls=calls, earlier=tuple(turns[:-1]))
 
 
 def joined(pieces: Iterator[Any]) -> str:
