@@ -75,7 +75,7 @@ def _impurities(
 ) -> Iterator[causes.Cause]:
     varied: dict[causes.Variation, list[str]] = {}
     for name, (one, other) in varying_outputs(trials(), active).items():
-        fitting = [by for by, hide in _HIDERS.items() if hide(one) == hide(other)]
+        fitting = [by for by, hide in _HIDERS.items() if one != other and hide(one) == hide(other)]
         varied.setdefault(fitting[0] if fitting else "unknown", []).append(name)
     for by, names in varied.items():
         yield causes.OutputsVaried(tuple(sorted(names)), by)

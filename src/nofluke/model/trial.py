@@ -4,6 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from nofluke.model.step import Step
+
 Outcome = Literal["pass", "fail", "error"]
 
 # The two reference phases sample the old version under `--against`.
@@ -92,6 +94,7 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     live_hosts: tuple[str, ...] = ()
     purpose: Purpose | None = None
     raised: bool = False
+    steps: tuple[Step, ...] = ()
 
     @property
     def request(self) -> TrialRequest:

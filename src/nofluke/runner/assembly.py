@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 
 from nofluke.checks.base import JudgeRules
 from nofluke.formats.document import Document
-from nofluke.formats.secrets import secret_values, secrets_in
 from nofluke.formats.text import place
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.summary import EXIT_CODES
@@ -126,7 +125,7 @@ def local_executor(
             ),
             rules=rules,
             on_write=on_write,
-            secrets=_secrets(config),
+            secrets=config.secrets(),
             deterministic=config.deterministic,
             purity=purity,
         )
@@ -182,12 +181,6 @@ def _purity(job: Workload) -> Purity | None:
         url = urlsplit(base_url_of(config.judge.kind, config.judge.chat.base_url))
         hosts.append(url.netloc.rpartition("@")[2])
     return Purity(config.pure, job.suite.folder, recording=job.record, also_allowed=hosts)
-
-
-def _secrets(config: Config) -> list[str]:
-    chats = (each.chat for each in (config.target, config.judge) if each)
-    variables = [chat.api_key_env for chat in chats if chat and chat.api_key_env]
-    return secret_values(os.environ, variables) + secrets_in(config.resolved())
 
 
 def _check_functions(

@@ -12,8 +12,8 @@ from nofluke.model.errors import UsageError
 from nofluke.store.received import Transfer, decode_received, is_news, store_received
 from nofluke.store.runs import SUMMARY_FILE, make_home, runs_folder
 
-# The trials, and the record of side effects without which a resume could repeat one.
-_JOURNALS = ("trials.jsonl", "side_effects.jsonl")
+# The trials, their inputs, and the record of side effects without which a resume could repeat one.
+_JOURNALS = ("trials.jsonl", "evidence.jsonl", "side_effects.jsonl")
 
 
 def add_runs(path: Path, done: Transfer) -> None:

@@ -7,7 +7,7 @@ finish. A way in only takes the trials that the owner asks for, and hands them t
 import shlex
 import time
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -31,12 +31,14 @@ from nofluke.gate.samples import same_definition
 from nofluke.gate.tally import Tally
 from nofluke.gate.verdict import judge
 from nofluke.model.errors import Problem, UsageError
+from nofluke.model.step import CaseEvidence
 from nofluke.model.summary import ERROR, FAIL, MISSING, PASS, CaseResult, Reason, Retries, Summary
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.model.witness import Doubt, Witness
 from nofluke.report.progress import Status
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.runner.child import lost_trial
+from nofluke.store.evidence import EvidenceFile, keeps_evidence, read_evidence
 from nofluke.store.journal import Journal, note_side_effect, read_side_effects, read_trials
 from nofluke.store.runs import StoredRun, make_run_folder, write_summary
 
@@ -108,8 +110,9 @@ class RunOwner:
         crossed = False
         for shard, folder in shards:
             crossed |= shard.retries.crossed
+            self.keep_evidence(read_evidence(folder))
             for trial in read_trials(folder):
-                self._journal.append(trial)
+                self._journal.append(self._evidence.storable(trial))
                 self.tally.add(trial)
             for request in read_side_effects(folder):
                 self.note_write(request)
@@ -204,8 +207,13 @@ class RunOwner:
     def note_write(self, request: TrialRequest) -> None:
         note_side_effect(self.folder, request)
 
+    def keep_evidence(self, cases: Iterable[CaseEvidence], secrets: Sequence[str] = ()) -> None:
+        """Each case's input and expectation, at any time once the run is open. The first that is
+        given for a case stays. `secrets` are those that the environment does not hold."""
+        self._evidence.keep(cases, secrets)
+
     def add(self, trial: Trial) -> None:
-        self._journal.append(trial)
+        self._journal.append(self._evidence.storable(trial))
         self.tally.add(trial)
         self.taken[trial.outcome] += 1
         if refusal := refusal_in(trial):
@@ -255,6 +263,7 @@ class RunOwner:
 
     def _open(self, folder: Path) -> None:
         self.folder, self._journal, self._opened = folder, Journal(folder), time.monotonic()
+        self._evidence = EvidenceFile(folder, is_on=keeps_evidence(self.plan))
 
     def _store_unfinished(self) -> None:
         plan = replace(self.plan, flags=(_UNFINISHED, *self.plan.flags), reasons=(_UNFINISHED,))

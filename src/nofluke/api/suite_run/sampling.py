@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.api.suite_run.executors import executor_for
 from nofluke.api.suite_run.planning import Plan
+from nofluke.model.case import Case
+from nofluke.model.step import CaseEvidence
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.runner.pool import Pool
 
@@ -17,7 +19,8 @@ def sample(
     when_ready: Callable[[], object] = lambda: None,
 ) -> None:
     """`when_ready` is called once the suite's code has loaded, and before any trial."""
-    options, concurrency = owner.options, plan.job.suite.config.concurrency
+    suite = plan.job.suite
+    options, concurrency = owner.options, suite.config.concurrency
 
     def record(trial: Trial) -> None:
         owner.add(trial)
@@ -30,6 +33,7 @@ def sample(
 
     with executor_for(plan, options.executor, owner.ledger, owner.note_write) as executor:
         when_ready()
+        owner.keep_evidence(map(_evidence_of, suite.cases.values()), suite.config.secrets())
         with options.progress(plan.run.suite) as show, owner.interruptible():
             pool = Pool(
                 executor,
@@ -43,3 +47,7 @@ def sample(
                     owner.sample(take, parallel=concurrency, planned=planned)
             finally:
                 pool.close()
+
+
+def _evidence_of(case: Case) -> CaseEvidence:
+    return CaseEvidence(case.id, case.input, case.expect)

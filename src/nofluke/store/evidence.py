@@ -1,0 +1,97 @@
+"""`evidence.jsonl`: each case's input and expectation, once. It never leaves the run folder."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from nofluke.formats import limits
+from nofluke.formats.abridging import abridged_data, abridged_steps, plain_data
+from nofluke.formats.atomic import writing
+from nofluke.formats.secrets import secret_values, without_secrets
+from nofluke.formats.text import reading
+from nofluke.model.step import CaseEvidence
+from nofluke.model.summary import Summary
+from nofluke.model.trial import ToolCall, Trial
+
+EVIDENCE_FILE = "evidence.jsonl"
+NOT_KEPT = "(not kept, since evidence = false)"
+
+_ENCODER = msgspec.json.Encoder()
+_DECODER = msgspec.json.Decoder(CaseEvidence)
+
+
+def keeps_evidence(run: Summary) -> bool:
+    return run.config.get("evidence") is not False
+
+
+class EvidenceFile:
+    """A case that the folder already has, as on a resume, is not written again."""
+
+    def __init__(self, folder: Path, *, is_on: bool) -> None:
+        self._path, self._is_on = folder / EVIDENCE_FILE, is_on
+        self._secrets = secret_values(os.environ)
+        self._kept = {found.case for found in read_evidence(folder)}
+        self._may_be_torn = self._path.exists()
+
+    def keep(self, cases: Iterable[CaseEvidence], secrets: Sequence[str] = ()) -> None:
+        secrets = [*secrets, *self._secrets]
+        lines = (_line(found, secrets) for found in cases if self._is_on and self._is_new(found))
+        if (first := next(lines, None)) is None:
+            return
+        with writing(self._path), self._path.open("ab") as file:
+            file.write(b"\n" * self._may_be_torn + first)
+            file.writelines(lines)
+        self._may_be_torn = False
+
+    def storable(self, trial: Trial) -> Trial:
+        """`trial` is masked already."""
+        if not self._is_on:
+            return _without_evidence(trial)
+        return replace(trial, steps=abridged_steps(trial.steps)) if trial.steps else trial
+
+    def _is_new(self, found: CaseEvidence) -> bool:
+        if found.case in self._kept or (found.input is None and found.expect is None):
+            return False
+        self._kept.add(found.case)
+        return True
+
+
+def _line(found: CaseEvidence, secrets: Sequence[str]) -> bytes:
+    def storable(value: Any) -> Any:
+        masked = without_secrets(plain_data(value), secrets)
+        return abridged_data(masked, limits.STORED_OUTPUT_CHARACTERS)
+
+    stored = CaseEvidence(found.case, storable(found.input), storable(found.expect))
+    return _ENCODER.encode(stored) + b"\n"
+
+
+def read_evidence(folder: Path) -> Iterator[CaseEvidence]:
+    """No verdict rests on this file, so a torn or damaged line is passed over."""
+    path = folder / EVIDENCE_FILE
+    if not path.is_file():
+        return
+    with reading(path), path.open("rb") as file:
+        for line in file:
+            with suppress(ValueError, RecursionError):
+                yield _DECODER.decode(line)
+
+
+def _without_evidence(trial: Trial) -> Trial:
+    """What is left under `evidence = false`: outcomes, names and figures, and no free text."""
+    return replace(
+        trial,
+        output=None,
+        steps=(),
+        refusal=trial.refusal and NOT_KEPT,
+        message=trial.message and NOT_KEPT,
+        tool_calls=tuple(ToolCall(call.name) for call in trial.tool_calls),
+        attempts=tuple(replace(attempt, message=None) for attempt in trial.attempts),
+        checks=tuple(
+            replace(check, expected=None, got=check.got and NOT_KEPT) for check in trial.checks
+        ),
+    )
