@@ -67,9 +67,20 @@ class CheckResult(Struct, frozen=True, omit_defaults=True):
     blocking: bool = True
 
 
+class TargetUsage(Struct, frozen=True, omit_defaults=True):
+    """The target's part of a trial's tokens and cost, where a judge used some too."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+
+
 class Trial(Struct, frozen=True, omit_defaults=True):
     """`message` says why a trial failed or errored where no check does. `raised` says that it
     failed because the target raised or exited, and not for its answer.
+
+    `metrics` are the user's own numbers. `called_no_tools` tells a target that reports its tool
+    calls and made none from one that does not report them.
 
     In a deterministic suite, `digest` is that of the whole output, and `live_hosts` are the hosts
     that the trial tried to reach and was not allowed to.
@@ -94,6 +105,9 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     live_hosts: tuple[str, ...] = ()
     purpose: Purpose | None = None
     raised: bool = False
+    metrics: dict[str, float] = {}
+    target_usage: TargetUsage | None = None
+    called_no_tools: bool = False
     steps: tuple[Step, ...] = ()
 
     @property
