@@ -29,21 +29,16 @@ def measure(run: Summary) -> Summary:
         pass_hat_k=_by_k(active, all_pass),
         pass_at_k=_by_k(active, any_pass),
         groups={name: pass_rate(groups[name]) for name in sorted(groups)},
-        flaky=_flaky(run),
+        flaky=tuple(name for name, case in run.cases.items() if is_flaky(case)),
         quarantine=QuarantineUse(quarantined, len(quarantined), share),
         score=_score([case.score for case in active if case.score]),
     )
 
 
-def _flaky(run: Summary) -> tuple[str, ...]:
-    """Another tool's retries are stored as confirmation trials, and show flakiness as well."""
-    with_retries = run.origin in ("import", "exec")
-    return tuple(
-        name
-        for name, case in run.cases.items()
-        if (case.passes or (with_retries and case.confirmation.passes))
-        and (case.failures or (with_retries and case.confirmation.failures))
-    )
+def is_flaky(case: CaseResult) -> bool:
+    """It both passed and failed, in planned trials, extra ones or another tool's retries."""
+    extra = case.confirmation
+    return bool((case.passes or extra.passes) and (case.failures or extra.failures))
 
 
 def pass_rate(cases: Collection[CaseResult]) -> Rate:

@@ -13,8 +13,8 @@ from nofluke.model.words import percent, shortened
 from nofluke.report.figures import case_text
 from nofluke.report.history import change_text
 from nofluke.report.quarantine_lines import quarantine_lines
-from nofluke.report.troubles import troubled_cases
-from nofluke.report.view import RunView, status_word
+from nofluke.report.troubles import trouble_word, troubled_cases
+from nofluke.report.view import RunView
 
 MOST_TRIALS_OF_A_CASE = 200
 _MOST_TRIALS = 100_000
@@ -27,7 +27,7 @@ _ORDER = {"fail": 0, "error": 1, "pass": 2}
 def case_data(view: RunView, runs: Sequence[Summary]) -> dict[str, Any]:
     """Worst first. A case's `cells` are, for each run, an index into the shared `cells`."""
     run, troubled = view.run, troubled_cases(view.run)
-    statuses = {name: status_word(run, name) for name in troubled}
+    statuses = {name: trouble_word(run, name) for name in troubled}
     statuses |= {n: "not run" for n, c in run.active.items() if n not in statuses and c.missing}
     statuses |= dict.fromkeys(run.quarantine.ids, "quarantined")
     statuses |= {name: "passed" for name in run.cases if name not in statuses}

@@ -9,7 +9,13 @@ from nofluke.model.words import counted, percent, shortened
 from nofluke.report.differences import case_differences, comparison_remarks, group_differences
 from nofluke.report.figures import case_text, figures
 from nofluke.report.quarantine_lines import quarantine_lines
-from nofluke.report.troubles import example_trials, next_steps, troubled_cases, what_went_wrong
+from nofluke.report.troubles import (
+    example_trials,
+    next_steps,
+    trouble_word,
+    troubled_cases,
+    what_went_wrong,
+)
 from nofluke.report.view import (
     VERDICT_MEANINGS,
     RunView,
@@ -17,7 +23,6 @@ from nofluke.report.view import (
     reason_texts,
     run_facts,
     split_commands,
-    status_word,
 )
 
 _SIGNS = {"pass": "✅", "fail": "❌", "untrusted": "⚠️"}
@@ -130,7 +135,7 @@ def _troubles(view: RunView) -> Iterator[_Block]:
     run, names = view.run, troubled_cases(view.run)
     header = ("Case", "Status", "This run", *([view.recent_label, "By run"] if view.recent else []))
     rows = [
-        (name, status_word(run, name), case_text(run.cases[name]), *_lately(view, name))
+        (name, trouble_word(run, name), case_text(run.cases[name]), *_lately(view, name))
         for name in names[:_MOST_TROUBLED]
     ]
     yield _table("Cases with a failure or an error", header, rows[:_MOST_IN_THE_OPEN])

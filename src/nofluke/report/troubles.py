@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from itertools import takewhile
 
 from nofluke.gate.impurity import varying_outputs
+from nofluke.gate.measure import is_flaky
 from nofluke.model.summary import CaseResult, Summary
 from nofluke.model.trial import Trial
 
@@ -32,9 +33,9 @@ def trouble_word(run: Summary, name: str) -> str:
     case: CaseResult = run.cases[name]
     if any(regression.case == name for regression in run.regressions):
         return "regressed"
-    if case.failures:
-        return "flaky" if case.passes else "failing"
-    return "errored"
+    if is_flaky(case):
+        return "flaky"
+    return "failing" if case.failures else "errored"
 
 
 def next_steps(run: Summary) -> list[str]:

@@ -11,7 +11,6 @@ from nofluke.gate.samples import same_definition, summed
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.trial import Trial
 from nofluke.model.words import counted, listed, percent
-from nofluke.report.troubles import trouble_word
 
 _GREEN_ATTEMPTS_SHOWN = 5
 VERDICT_MEANINGS = {
@@ -79,12 +78,6 @@ def reason_texts(run: Summary) -> list[tuple[str, str]]:
         cases = "" if named else f" Cases: {listed(reason.cases)}."
         texts.append((reason.rule, reason.message + cases))
     return texts
-
-
-def status_word(run: Summary, name: str) -> str:
-    """For a troubled case. One that went on to pass confirmation trials is not failing."""
-    word = trouble_word(run, name)
-    return "flaky" if word == "failing" and run.cases[name].confirmation.passes else word
 
 
 def split_commands(sentence: str) -> list[str]:
