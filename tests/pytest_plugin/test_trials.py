@@ -176,6 +176,7 @@ def test_flaky(n, nofluke_context, record_property):
     assert n == "a" or nofluke_context.repeat % 2
 
 
+@pytest.mark.nofluke(must_pass=True)
 def test_retried():
     if faults:
         raise faults.pop()
@@ -208,4 +209,6 @@ def test_junit_lists_each_trial_and_imports_back_with_the_same_counts(project, r
     assert {name: case["outcomes"] for name, case in imported["cases"].items()} == {
         name: case["outcomes"] for name, case in run.summary["cases"].items()
     }
+    required = [name for name, case in imported["cases"].items() if case.get("must_pass")]
+    assert required == ["test_x.py::test_retried"]
     assert imported["retries"]["total"] == run.summary["retries"]["total"] == 5

@@ -1,6 +1,6 @@
 """Several reports as one run. A case that two of them share has the trials of both."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -23,7 +23,11 @@ class Naming:
     """
 
     def __init__(self, reports: Sequence[Report]) -> None:
-        values: dict[str, set[str]] = defaultdict(set)
+        self._values: dict[str, set[str]] = defaultdict(set)
+        self.add(reports)
+
+    def add(self, reports: Sequence[Report]) -> None:
+        values = self._values
         for variant in {case.variant for report in reports for case in report.cases.values()}:
             for part, value in variant:
                 values[part].add(value)
@@ -57,11 +61,18 @@ class Combined:
     def __init__(self, reports: Sequence[Report], *, confirm: bool = False) -> None:
         self.naming = Naming(reports)
         self.cases: dict[str, CaseResult] = {}
-        self._reports = reports
+        self._reports: list[Report] = []
         self._confirm = confirm
         self._rescued: dict[str, None] = {}
         self._alike: dict[tuple[object, ...], CaseResult] = {}
-        self._places = [self._plan(report) for report in reports]
+        self._retaken = Counter[str]()
+        self._unread: deque[tuple[Report, list[str], list[int]]] = deque()
+        self.extend(reports)
+
+    def extend(self, reports: Sequence[Report]) -> None:
+        """Later reports, which `naming` must know already."""
+        self._reports += reports
+        self._unread += [(report, *self._plan(report)) for report in reports]
         self._alike.clear()
 
     def fingerprint(self, settings: dict[str, Any]) -> Fingerprint:
@@ -69,8 +80,10 @@ class Combined:
         return Fingerprint(None, digest(settings) if settings else None, digest(hashes))
 
     def trials(self) -> Iterator[Trial]:
-        retaken = Counter[str]()
-        for report, (ids, offsets) in zip(self._reports, self._places, strict=True):
+        """Those that have not been read yet."""
+        retaken = self._retaken
+        while self._unread:
+            report, ids, offsets = self._unread.popleft()
             for index, repeat, trial in report.trials():
                 name = ids[index]
                 if trial.phase == "planned":
@@ -109,10 +122,10 @@ class Combined:
         retries = 0 if report.shows_retries and case.shows_retries else None
         if before is None:
             # Cases that are planned alike share one object, which matters for a million.
-            shape = (case.planned, case.hash, self.naming.group(case), retries)
+            shape = (case.planned, case.hash, self.naming.group(case), retries, case.must_pass)
             if shape not in self._alike:
                 new = planned_case(shape[0], hash=shape[1], group=shape[2], confirm=self._confirm)
-                self._alike[shape] = replace(new, retries=retries)
+                self._alike[shape] = replace(new, retries=retries, must_pass=case.must_pass)
             return self._alike[shape]
         if before.hash and case.hash and before.hash != case.hash:
             raise UsageError(
@@ -124,6 +137,7 @@ class Combined:
             before,
             outcomes=before.outcomes + MISSING * case.planned,
             hash=before.hash or case.hash,
+            must_pass=before.must_pass or case.must_pass,
             retries=None if before.retries is None else retries,
         )
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from nofluke.formats.digest import file_digest
+from nofluke.formats.junit_properties import must_pass
 from nofluke.formats.values import parse_number
 from nofluke.importers.causes import PASSED, UNKNOWN, Ending, ending_of
 from nofluke.importers.junit_names import Dialect, Test, dialect_of, named_tests
@@ -75,7 +76,7 @@ def read_junit(report: Report, root: Element) -> None:
 
 def _read_suite(report: Report, suite: Element, dialect: Dialect) -> None:
     entries: dict[Test, list[_Entry]] = {}
-    elements = []
+    elements, required = [], set()
     for element in suite.findall("testcase"):
         if gap := _stands_for_no_test(element, dialect):
             report.gaps.append(gap)
@@ -83,12 +84,15 @@ def _read_suite(report: Report, suite: Element, dialect: Dialect) -> None:
             elements.append(element)
     for test, element in named_tests(report, suite, elements, dialect):
         entries.setdefault(test, []).append(_Entry(_endings(element), _seconds(element)))
+        if must_pass(element):
+            required.add(test)
     # pytest's own count leaves superseded attempts out, also under a suite name of the user's.
     reruns = dialect == "pytest" or (dialect == "other" and _count(suite, "tests") == len(entries))
     repeats = dialect == "promptfoo" or (not reruns and _are_repeats(list(entries.values())))
     report.note(_SHARED_NAME, len(entries) if repeats and dialect != "promptfoo" else 0)
     for test, same_name in entries.items():
         case = report.case(test.name, test.variant, title=test.title, file=test.file)
+        case.must_pass |= test in required
         if len(same_name) == 1 or repeats:
             _add_each(report, case, same_name)
         else:

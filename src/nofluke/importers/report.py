@@ -41,6 +41,7 @@ class ListedCase(Struct, gc=False):
     file: str | None = None
     planned: int = 0
     shows_retries: bool = True
+    must_pass: bool = False
 
 
 def storable(text: str) -> str:

@@ -13,6 +13,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from nofluke.formats.atomic import write_atomically
 from nofluke.formats.escape import visible
+from nofluke.formats.junit_properties import mark_must_pass
 from nofluke.formats.xml_files import read_xml
 from nofluke.model.summary import Summary
 from nofluke.model.trial import RETRIED, Trial
@@ -52,7 +53,11 @@ def _tests(suite: Element, run: Summary, trials: dict[str, dict[int, Trial]]) ->
                 yield test
         elif name not in listed:
             listed.add(name)
-            yield from _trials_of(test, run.cases[name].planned, trials[name])
+            case = run.cases[name]
+            for entry in _trials_of(test, case.planned, trials[name]):
+                if case.must_pass and not case.quarantined:
+                    mark_must_pass(entry)
+                yield entry
 
 
 def _take_case_id(test: Element) -> str | None:

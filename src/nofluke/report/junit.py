@@ -10,6 +10,7 @@ from datetime import UTC
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from nofluke.formats.escape import visible
+from nofluke.formats.junit_properties import mark_must_pass
 from nofluke.model.summary import FAILING_RULES, Reason, Summary
 from nofluke.model.trial import Trial
 from nofluke.model.words import percent, shortened
@@ -91,6 +92,8 @@ def _cases(view: RunView) -> Iterable[Element]:
         for key, value in zip(("file", "line"), source_line(case.source), strict=True):
             if value is not None:
                 test.set(key, _text(str(value)))
+        if case.must_pass and not case.quarantined:
+            mark_must_pass(test)
         details = [f"{case_text(case)}.", *_example(examples.get(name))]
         if case.quarantined:
             SubElement(test, "skipped", message=_text(f"In quarantine: {quarantined.get(name)}"))
