@@ -199,6 +199,15 @@ class AcceptedFromThisRun(Caution, frozen=True):
     pass
 
 
+class AncestorsUnknown(Caution, frozen=True):
+    pass
+
+
+class DefaultBranchCollapsed(Caution, frozen=True):
+    before: float
+    now: float
+
+
 class FellOnDefaultBranch(Caution, frozen=True):
     cases: Names
     whole_suite: bool

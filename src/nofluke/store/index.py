@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from nofluke.formats.text import shown
-from nofluke.gate.baseline.eligible import deepens_baseline
+from nofluke.gate.baseline.eligible import deepens_baseline, is_sound
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import FORMAT, Summary
 from nofluke.store.runs import SUMMARY_FILE, home, open_run, runs_folder
@@ -38,6 +38,12 @@ class Entry(NamedTuple):
     settings: str | None = None
     deepens_baseline: bool = False
     problem: str | None = None
+    commit: str | None = None
+    is_sound: bool = False
+    verdict: str | None = None
+    in_ci: bool = False
+    pull_request: int | None = None
+    base_branch: str | None = None
 
     @property
     def folder(self) -> Path:
@@ -45,7 +51,7 @@ class Entry(NamedTuple):
 
 
 # Versions of nofluke that share a home each keep their own table.
-_TABLE = f"runs_2_format_{FORMAT}"
+_TABLE = f"runs_3_format_{FORMAT}"
 
 
 def entries(suite: str | None = None) -> list[Entry]:
@@ -120,7 +126,7 @@ def _refreshed(path: Path, stamps: dict[str, str]) -> list[Entry]:
     with closing(sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)) as database:
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = NORMAL")
-        columns = ", ".join(Entry._fields)
+        columns = ", ".join(f"[{name}]" for name in Entry._fields)
         database.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE} ({columns}, PRIMARY KEY (name))")
         known = {row[0]: Entry(*row) for row in database.execute(f"SELECT {columns} FROM {_TABLE}")}
         fresh = [
@@ -159,6 +165,12 @@ def _read(name: str, stamp: str) -> Entry:
         run.fingerprint.code,
         run.fingerprint.settings,
         deepens_baseline(run),
+        commit=run.commit,
+        is_sound=is_sound(run),
+        verdict=run.verdict,
+        in_ci=run.ci is not None,
+        pull_request=run.ci.pull_request if run.ci else None,
+        base_branch=run.ci.base_branch if run.ci else None,
     )
 
 

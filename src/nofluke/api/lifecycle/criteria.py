@@ -3,9 +3,12 @@
 from dataclasses import replace
 from itertools import islice
 
+from nofluke.api.lifecycle.lineage import ancestor_runs, checked_out, target_branches
 from nofluke.api.quarantine.history import earlier_passes
 from nofluke.gate.baseline.choosing import project_criteria, run_criteria
 from nofluke.gate.baseline.eligible import hit_outage, is_earlier_attempt, is_unfinished
+from nofluke.gate.causes import AncestorsUnknown
+from nofluke.gate.messages import warning_for
 from nofluke.gate.verdict import judge
 from nofluke.model.criteria import Criteria
 from nofluke.model.errors import UsageError
@@ -19,9 +22,12 @@ _MOST_ATTEMPTS = 50
 
 
 def criteria_for(
-    run: Summary, *, baseline: str | None = None, pool: bool | None = None
+    run: Summary, *, baseline: str | None = None, pool: bool | None = None, tip: str | None = None
 ) -> Criteria:
-    """`baseline` names a run to judge against. `pool` is None for: in CI, and not locally."""
+    """`baseline` names a run to judge against. `pool` is None for: in CI, and not locally.
+
+    History is that of the commit `tip` and its ancestors: by default, of what the run checked out.
+    """
     stored = all_entries()
     started = run.started_at.timestamp()
     earlier = [entry for entry in readable(stored, run.suite) if entry.started <= started]
@@ -32,15 +38,32 @@ def criteria_for(
         named = _named_baseline(run, baseline)
         criteria = run_criteria(run, named, _judged_by(named, attempts))
     else:
-        accepted = read_accepted(accepted_path(run)).get(run.suite, {})
-        criteria = project_criteria(run, accepted, summaries(_candidates(run, earlier)), attempts)
+        criteria = _from_history(run, earlier, attempts, tip)
     warnings = (*criteria.warnings, *unreadable_warnings(stored, run.suite))
     return replace(criteria, warnings=warnings, earlier_passes=earlier_passes(run))
 
 
-def _candidates(run: Summary, earlier: list[Entry]) -> list[Entry]:
+def _from_history(
+    run: Summary, earlier: list[Entry], attempts: list[Summary], tip: str | None
+) -> Criteria:
+    targets = target_branches(run, earlier)
+    sound = [
+        entry
+        for entry in earlier
+        if entry.deepens_baseline
+        or (entry.is_sound and entry.pull_request is None and entry.branch in targets)
+    ]
+    behind = ancestor_runs(tip or (checked_out(run) if sound else None), sound)
+    accepted = read_accepted(accepted_path(run)).get(run.suite, {})
+    history = summaries(_candidates(run, behind.entries))
+    criteria = project_criteria(run, accepted, history, attempts, targets=targets)
+    if behind.by_clock:
+        return replace(criteria, warnings=(*criteria.warnings, warning_for(AncestorsUnknown())))
+    return criteria
+
+
+def _candidates(run: Summary, sound: list[Entry]) -> list[Entry]:
     """Runs with the same settings come first, so that the rest are seldom read."""
-    sound = [entry for entry in earlier if entry.deepens_baseline]
     same = [entry for entry in sound if entry.settings == run.fingerprint.settings]
     others = [entry for entry in sound if entry.settings != run.fingerprint.settings]
     latest = [entry for entry in others if entry.settings == others[0].settings]

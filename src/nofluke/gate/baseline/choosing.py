@@ -1,15 +1,15 @@
 """Choose what a run is judged against, from the accepted counts and earlier runs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from nofluke.gate import causes
 from nofluke.gate.baseline.eligible import (
     came_before,
     deepens_baseline,
+    is_merged,
     merged_from,
-    on_default_branch,
 )
 from nofluke.gate.baseline.expectation import Expectation, PastRun, expectation, hold_of, past_run
 from nofluke.gate.baseline.settings import setting_differences
@@ -20,23 +20,33 @@ from nofluke.gate.samples import every_trial, graded, same_definition, summed
 from nofluke.model.criteria import AcceptedCase, BaselineCase, Criteria, Hold
 from nofluke.model.summary import CaseResult, Summary
 from nofluke.stats.exact import Sample
+from nofluke.stats.rates import mean
 from nofluke.stats.stratified import Stratum, excess_variance, shift, worsening
 
 _ENOUGH_RUNS = 20
 _ENOUGH_TRIALS = 60
 _ERODED_Z = 3.0
+# The share of its usual pass rate under which a branch excuses nothing.
+_COLLAPSED_UNDER = 0.5
 
 Accepted = Mapping[str, AcceptedCase]
 
 
 def project_criteria(
-    run: Summary, accepted: Accepted, earlier: Iterable[Summary], attempts: Sequence[Summary] = ()
+    run: Summary,
+    accepted: Accepted,
+    earlier: Iterable[Summary],
+    attempts: Sequence[Summary] = (),
+    *,
+    targets: Container[str] = (),
 ) -> Criteria:
-    """`earlier` is newest first, and read only as far as needed. `attempts` is oldest first."""
+    """`earlier` are runs of the commit's ancestors, newest first, and read only as far as needed.
+
+    `attempts` is oldest first. `targets` are the branches that count as the default one does.
+    """
     pooled = since_last_green(attempts, run.policies.bar)
-    history = _choose_history(run, earlier, {attempt.run_id for attempt in pooled})
-    if not accepted:
-        history = [_as_first_baseline(past) for past in history]
+    chosen = _choose_history(run, earlier, {attempt.run_id for attempt in pooled}, targets)
+    history = [_teaching(past, run, ever_accepted=bool(accepted)) for past in chosen]
     policies = run.policies
     found = {
         name: expectation(
@@ -51,9 +61,7 @@ def project_criteria(
     acceptances = tuple(sorted({entry.reset for entry in accepted.values() if entry.reset}))
     criteria = Criteria(
         policies,
-        description=project_baseline(
-            has_accepted=any(case.accepted.graded for case in found.values()), runs=runs
-        ),
+        description=_description(found.values(), runs, history, targets),
         runs=runs,
         cases=_last_seen(accepted, history),
         expected={name: case.counts for name, case in found.items() if case.counts.graded},
@@ -61,7 +69,11 @@ def project_criteria(
         acceptances=acceptances,
         warnings=tuple(map(warning_for, _cautions(run, accepted, history))),
     )
-    return _with_attempts(_with_drops(criteria, run, found, history), attempts, accepted)
+    if is_merged(run, targets):
+        criteria = _with_standing_drops(criteria, found, history)
+    else:
+        criteria = _with_inherited_drops(criteria, found, history, accepted)
+    return _with_attempts(criteria, attempts, accepted)
 
 
 def run_criteria(run: Summary, baseline: Summary, attempts: Sequence[Summary] = ()) -> Criteria:
@@ -85,13 +97,15 @@ def run_criteria(run: Summary, baseline: Summary, attempts: Sequence[Summary] = 
     return _with_attempts(criteria, attempts, {})
 
 
-def _choose_history(run: Summary, earlier: Iterable[Summary], pooled: set[str]) -> list[PastRun]:
+def _choose_history(
+    run: Summary, earlier: Iterable[Summary], pooled: set[str], targets: Container[str]
+) -> list[PastRun]:
     """Runs with the same settings, or else with the default branch's latest. Oldest first."""
     by_settings: dict[str | None, list[PastRun]] = defaultdict(list)
     counted_shards = merged_from(run)
     for past in earlier:
         is_new_sample = past.run_id not in pooled and counted_shards.isdisjoint(merged_from(past))
-        if is_new_sample and came_before(past, run) and deepens_baseline(past):
+        if is_new_sample and came_before(past, run) and deepens_baseline(past, targets):
             counted_shards |= merged_from(past)
             alike = by_settings[past.fingerprint.settings]
             if not _is_enough(alike):
@@ -104,18 +118,23 @@ def _choose_history(run: Summary, earlier: Iterable[Summary], pooled: set[str]) 
     return same[::-1]
 
 
-def _as_first_baseline(past: PastRun) -> PastRun:
-    """A suite that was never accepted starts from its first run, unless nothing passed in it."""
-    report, cases = past.summary.baseline, past.summary.active
-    if past.unjudged and not (report and report.runs) and any(c.passes for c in cases.values()):
+def _teaching(past: PastRun, run: Summary, *, ever_accepted: bool) -> PastRun:
+    """What a run that had no baseline may teach: nothing to the same code, so that running again
+    turns nothing green. Later code starts from it, in a suite that was never accepted."""
+    if not past.unjudged:
+        return past
+    then = past.summary
+    if (then.commit and then.commit == run.commit) or (then.tree and then.tree == run.tree):
+        return past._replace(unjudged=frozenset(then.cases.keys() - past.named.keys()))
+    is_first = not (ever_accepted or (then.baseline and then.baseline.runs))
+    if is_first and any(case.passes for case in then.active.values()):
         return past._replace(unjudged=frozenset())
     return past
 
 
 def _is_enough(runs: list[PastRun]) -> bool:
-    sound = [past.summary for past in runs if not past.suite_regressed]
-    repeats = sum(next(iter(run.cases.values())).planned for run in sound)
-    return len(sound) >= _ENOUGH_RUNS and repeats >= _ENOUGH_TRIALS
+    repeats = [past.repeats for past in runs if not past.suite_regressed]
+    return len(repeats) >= _ENOUGH_RUNS and sum(repeats) >= _ENOUGH_TRIALS
 
 
 def _drift(cases: Iterable[Expectation]) -> float:
@@ -145,17 +164,45 @@ def _accepted_alone(case: Expectation) -> Expectation:
     return case._replace(counts=case.accepted, lately=case.lately or summed(case.by_run.values()))
 
 
-def _with_drops(
-    criteria: Criteria, run: Summary, found: Mapping[str, Expectation], history: list[PastRun]
+def _with_standing_drops(
+    criteria: Criteria, found: Mapping[str, Expectation], history: list[PastRun]
 ) -> Criteria:
-    """A drop keeps the default branch red. Other branches are judged by its runs since then."""
-    if on_default_branch(run):
-        holds = {name: case.hold for name, case in found.items() if case.hold}
-        last = next((p for p in reversed(history) if p.can_clear or p.suite_regressed), None)
-        held = bool(last and last.suite_regressed and last.acceptances >= {*criteria.acceptances})
-        return replace(criteria, holds=holds, suite_held=held)
+    """A drop keeps the default branch red."""
+    holds = {name: case.hold for name, case in found.items() if case.hold}
+    last = next((p for p in reversed(history) if p.can_clear or p.suite_regressed), None)
+    held = bool(last and last.suite_regressed and last.acceptances >= {*criteria.acceptances})
+    return replace(criteria, holds=holds, suite_held=held)
+
+
+def _with_inherited_drops(
+    criteria: Criteria, found: Mapping[str, Expectation], history: list[PastRun], accepted: Accepted
+) -> Criteria:
+    """Other branches are judged by the default one's runs since its drop, unless it collapsed."""
     lately = {name: c.lately for name, c in found.items() if c.lately and c.lately.graded}
+    if not lately:
+        return criteria
+    # A filtered run sees too few cases to tell a collapse from one broken case.
+    deterministic = criteria.policies.deterministic
+    others = [
+        expectation(name, case, accepted.get(name), history, deterministic=deterministic)
+        for name, case in history[-1].summary.active.items()
+        if name not in found
+    ]
+    if collapse := _collapse([*found.values(), *others]):
+        before = {name: found[name].before for name in lately if found[name].before.graded}
+        warnings = (*criteria.warnings, warning_for(collapse))
+        return replace(criteria, expected={**criteria.expected, **before}, warnings=warnings)
     return replace(criteria, expected={**criteria.expected, **lately}, inherited=tuple(lately))
+
+
+def _collapse(cases: Iterable[Expectation]) -> causes.DefaultBranchCollapsed | None:
+    rates = [
+        (before, before if case.lately is None or case.lately.rate is None else case.lately.rate)
+        for case in cases
+        if (before := case.before.rate) is not None
+    ]
+    before, now = (mean([pair[side] for pair in rates] or [0.0]) for side in (0, 1))
+    return causes.DefaultBranchCollapsed(before, now) if now < before * _COLLAPSED_UNDER else None
 
 
 def _with_attempts(criteria: Criteria, attempts: Sequence[Summary], accepted: Accepted) -> Criteria:
@@ -189,6 +236,14 @@ def _last_seen(accepted: Accepted, history: list[PastRun]) -> dict[str, Baseline
             tags = tuple(dict.fromkeys(latest.tags + entry.tags))
             cases[name] = latest._replace(counts=counts, tags=tags)
     return cases
+
+
+def _description(
+    cases: Iterable[Expectation], runs: int, history: list[PastRun], targets: Container[str]
+) -> str | None:
+    branches = {branch for past in history if (branch := past.summary.branch) and branch in targets}
+    has_accepted = any(case.accepted.graded for case in cases)
+    return project_baseline(has_accepted=has_accepted, runs=runs, branches=sorted(branches))
 
 
 def _cautions(run: Summary, accepted: Accepted, history: list[PastRun]) -> Iterable[causes.Caution]:

@@ -1,5 +1,7 @@
 """Which runs may serve as a baseline, and which are attempts at the same thing."""
 
+from collections.abc import Container
+
 from nofluke.gate.outage import hit_outage as hit_outage
 from nofluke.model.summary import Summary
 
@@ -9,15 +11,25 @@ def is_unfinished(run: Summary) -> bool:
     return stopped or any(case.missing for case in run.cases.values())
 
 
+def is_merged(run: Summary, targets: Container[str] = ()) -> bool:
+    """`targets` are the branches besides the default one that changes are merged into."""
+    if run.branch is None or (run.ci is not None and run.ci.pull_request is not None):
+        return False
+    return run.branch == run.default_branch or run.branch in targets
+
+
 def on_default_branch(run: Summary) -> bool:
-    in_pull_request = run.ci is not None and run.ci.pull_request is not None
-    return run.branch is not None and run.branch == run.default_branch and not in_pull_request
+    return is_merged(run)
 
 
-def deepens_baseline(run: Summary) -> bool:
+def deepens_baseline(run: Summary, targets: Container[str] = ()) -> bool:
+    return is_merged(run, targets) and is_sound(run)
+
+
+def is_sound(run: Summary) -> bool:
+    """A whole measurement of a commit."""
     return (
-        on_default_branch(run)
-        and not (run.dirty or run.partial or run.shard or run.origin == "oracle")
+        not (run.dirty or run.partial or run.shard or run.origin == "oracle")
         and bool(run.cases)
         and not is_unfinished(run)
         and not hit_outage(run)

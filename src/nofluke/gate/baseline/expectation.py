@@ -22,7 +22,7 @@ _FEWEST_TO_CHANGE = 3
 
 class PastRun(NamedTuple):
     """A run, with what it found arranged for looking cases up. `unjudged` cases failed in it with
-    no baseline or bar."""
+    no baseline or bar. `repeats` are the fewest that any case had."""
 
     summary: Summary
     named: dict[str, Regression]
@@ -31,6 +31,7 @@ class PastRun(NamedTuple):
     acceptances: frozenset[str]
     suite_regressed: bool
     can_clear: bool
+    repeats: int
 
     def predates(self, accepted: AcceptedCase | None) -> bool:
         """Whether the team has since accepted a drop of this case."""
@@ -47,6 +48,7 @@ def past_run(run: Summary) -> PastRun:
         frozenset(report.acceptances if report else ()),
         bool(report and report.suite_regressed),
         report is None or report.source == "project",
+        min((case.planned for case in run.cases.values()), default=0),
     )
 
 
@@ -59,6 +61,11 @@ class Expectation(NamedTuple):
     by_run: dict[int, Counts]
     lately: Counts | None
     hold: Hold | None
+
+    @property
+    def before(self) -> Counts:
+        """A drop may outlast the history, and its hold then has the only counts from before it."""
+        return self.hold.baseline if self.hold and not self.counts.graded else self.counts
 
 
 def hold_of(regression: Regression, run: Summary) -> Hold:

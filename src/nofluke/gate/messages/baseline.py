@@ -14,9 +14,13 @@ SHARD_NOT_TESTED = "A shard is not tested for regressions: `nofluke merge` tests
 _MOST_LISTED = 20
 
 
-def project_baseline(*, has_accepted: bool, runs: int) -> str | None:
+def project_baseline(*, has_accepted: bool, runs: int, branches: Sequence[str]) -> str | None:
+    """`branches` are those that gave runs, besides the default one."""
     parts = ["the accepted counts"] if has_accepted else []
-    parts += [counted(runs, "default-branch run")] if runs else []
+    if branches:
+        parts.append(f"{counted(runs, 'run')} in the history of {listed(branches)}")
+    elif runs:
+        parts.append(counted(runs, "default-branch run"))
     return " and ".join(parts) or None
 
 
@@ -100,6 +104,23 @@ def _fell_on_default_branch(caution: causes.FellOnDefaultBranch) -> str:
     return (
         f"{what} already fell on the default branch. This run is not blamed for that, and is "
         "judged against that branch's runs since the drop."
+    )
+
+
+@sentence.register
+def _default_branch_collapsed(caution: causes.DefaultBranchCollapsed) -> str:
+    return (
+        f"The branch that this change builds on is itself broken: it passes "
+        f"{percent(caution.now)}, down from {percent(caution.before)}. That is not this change's "
+        "doing, but too little works there to excuse a failure here. Fix that branch first."
+    )
+
+
+@sentence.register
+def _ancestors_unknown(caution: causes.AncestorsUnknown) -> str:
+    return (
+        "This clone is shallow and git could not fetch more of it, so earlier runs were chosen by "
+        "their time, and may include commits that this branch lacks. Check out more history."
     )
 
 
