@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from nofluke.model.findings import BaselineSource
+from nofluke.model.metrics import MetricBaseline, Moments
 from nofluke.model.policy import Policies
 from nofluke.model.summary import NO_TRIALS, Counts, Summary
 
@@ -28,6 +29,7 @@ class AcceptedCase(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     reason: str | None = None
     run: str | None = None
     reset: str | None = None
+    metrics: dict[str, Moments] | None = None
 
     @property
     def counts(self) -> Counts:
@@ -77,6 +79,7 @@ class Criteria:
     pooled: tuple[Summary, ...] = ()
     earlier_passes: Mapping[str, int] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    metrics: Mapping[str, MetricBaseline] = field(default_factory=dict)
 
     @property
     def baseline_tags(self) -> frozenset[str]:

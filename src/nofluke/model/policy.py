@@ -43,6 +43,7 @@ class GatePolicy:
     false_alarm_rate: Annotated[float, Gt(0), Le(0.5)] = 0.05
     max_error_share: Share = 0.02
     coverage: dict[str, Count] = field(default_factory=dict)
+    limits: dict[str, str | float] = field(default_factory=dict)
     against: Annotated[str, MinLen(1)] = "none"
     base_setup: str | None = None
     catch_drop: Annotated[float, Ge(0.1), Le(0.95)] = 0.4

@@ -14,6 +14,7 @@ from msgspec import Struct
 from nofluke.model.asked import Asked
 from nofluke.model.case import Quarantine, SideEffects
 from nofluke.model.findings import BaselineReport, EarlierAttempt, Regression
+from nofluke.model.metrics import CaseMetrics, MetricChange
 from nofluke.model.policy import Policies
 from nofluke.model.witness import Witness
 
@@ -33,8 +34,9 @@ Rule = Literal[
     "quarantine_cap",
     "coverage",
     "impure",
+    "limit",
 ]
-FAILING_RULES: frozenset[Rule] = frozenset({"min_pass_rate", "must_pass", "regression"})
+FAILING_RULES: frozenset[Rule] = frozenset({"min_pass_rate", "must_pass", "regression", "limit"})
 
 Origin = Literal["run", "import", "pytest", "exec", "oracle"]
 
@@ -197,6 +199,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     `outside_changes` are the cases that fell there too.
     `flags` are reasons that only the maker of the trials can see, such as a spent quota; every
     verdict on the run includes them. `notes` are that maker's remarks, and `warnings` the gate's.
+    `cost_usd` is all that the run spent, `judge_cost_usd` included. `case_metrics` is None in a
+    run from before there were any.
     """
 
     format: int = FORMAT
@@ -243,6 +247,9 @@ class Summary(Struct, frozen=True, kw_only=True):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    judge_cost_usd: float | None = None
+    metrics: dict[str, MetricChange] = {}
+    case_metrics: CaseMetrics | None = None
     cases: dict[str, CaseResult] = {}
 
     @property
