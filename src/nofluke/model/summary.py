@@ -149,6 +149,10 @@ class Reason(Struct, frozen=True, omit_defaults=True):
     advice: str | None = None
 
 
+# The flag of a run that is under way or was killed. Stored runs are known by these very words.
+UNFINISHED = Reason("incomplete", "The run has not finished.", ())
+
+
 class Ci(Struct, frozen=True):
     run_id: str | None = None
     attempt: int | None = None
