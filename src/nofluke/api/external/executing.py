@@ -10,7 +10,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nofluke.api.external.importing import plan_of, suite_name
+from nofluke.api.external.importing import plan_of
+from nofluke.api.external.naming import suite_name
 from nofluke.api.external.other_runner import OtherRunner, RunnerError
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.owner import RunOwner

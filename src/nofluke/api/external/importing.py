@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from nofluke.api.external.naming import suite_name
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.api.lifecycle.plan import plan_run
@@ -10,11 +11,8 @@ from nofluke.api.lifecycle.project import Project, load_project
 from nofluke.formats.secrets import mask_config
 from nofluke.importers.combine import Combined, gaps, unevenness
 from nofluke.importers.files import close, format_named, read_reports
-from nofluke.importers.report import Report, storable
 from nofluke.model.summary import Origin, Summary
 from nofluke.store.runs import StoredRun
-
-_UNNAMED_SUITE = "imported"
 
 
 def import_results(
@@ -40,12 +38,6 @@ def import_results(
         return owner.finish()
     finally:
         close(reports)
-
-
-def suite_name(project: Project, reports: Sequence[Report]) -> str:
-    """Never from a file's name, which tends to hold a date or a job number."""
-    names = {report.suite for report in reports if report.suite}
-    return project.name or (storable(names.pop()) if len(names) == 1 else _UNNAMED_SUITE)
 
 
 def plan_of(
