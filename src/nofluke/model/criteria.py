@@ -46,12 +46,18 @@ class BaselineCase(NamedTuple):
 
 
 class Hold(NamedTuple):
-    """A case that an earlier run named. It stays red until `later` and new trials clear it."""
+    """A case that an earlier run named. It stays red until `later` and new trials clear it.
+
+    `tries` counts the pushes of a branch at which it looked broken: each makes it harder to clear.
+    `asked` says that it is red on the default branch, and that this run asked about it by name.
+    """
 
     baseline: Counts
     since: str | None
     later: Counts = NO_TRIALS
     by_attempt: bool = False
+    tries: int = 0
+    asked: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,7 @@ class Criteria:
     differ beyond sampling. `inherited` are cases that fell on the default branch, and that this
     run is not blamed for. `attempts` are oldest first, and `pooled` are those since the last
     green one. `earlier_passes` are each quarantined case's passes in a row before this run.
+    `never_graded` cases ran in the baseline, where every trial of theirs errored.
     """
 
     policies: Policies
@@ -75,6 +82,7 @@ class Criteria:
     holds: Mapping[str, Hold] = field(default_factory=dict)
     suite_held: bool = False
     inherited: tuple[str, ...] = ()
+    never_graded: frozenset[str] = frozenset()
     attempts: tuple[Summary, ...] = ()
     pooled: tuple[Summary, ...] = ()
     earlier_passes: Mapping[str, int] = field(default_factory=dict)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt, Le, MinLen
 
@@ -42,6 +42,7 @@ class GatePolicy:
     confirm_budget: Budget | None = None
     false_alarm_rate: Annotated[float, Gt(0), Le(0.5)] = 0.05
     max_error_share: Share = 0.02
+    errors: Literal["ungraded", "fail"] = "ungraded"
     coverage: dict[str, Count] = field(default_factory=dict)
     limits: dict[str, str | float] = field(default_factory=dict)
     against: Annotated[str, MinLen(1)] = "none"

@@ -82,6 +82,13 @@ class Score(Struct, frozen=True, omit_defaults=True):
     disagreement: float | None = None
 
 
+class Crash(Struct, frozen=True):
+    """The first class of exception that failed a case, and how many planned trials it ended."""
+
+    exception: str
+    trials: int
+
+
 class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
     """One case in one run.
 
@@ -119,6 +126,7 @@ class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
     reference_rounds: str = ""
     raised: int = 0
     reference_raised: int = 0
+    crash: Crash | None = None
     best: Counts | None = None
 
     @property
@@ -200,7 +208,7 @@ class Summary(Struct, frozen=True, kw_only=True):
 
     `suite_dir` is relative to the project: the git work tree, or else the working folder.
     `tree` is the git tree that was checked out. `against` is the base commit, and
-    `outside_changes` are the cases that fell there too.
+    `outside_changes` are the cases that fell there too. `recovered` ones were red, and are not.
     `flags` are reasons that only the maker of the trials can see, such as a spent quota; every
     verdict on the run includes them. `notes` are that maker's remarks, and `warnings` the gate's.
     `cost_usd` is all that the run spent, `judge_cost_usd` included. `case_metrics` is None in a
@@ -236,6 +244,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     regressions: tuple[Regression, ...] = ()
     unsettled: tuple[str, ...] = ()
     outside_changes: tuple[str, ...] = ()
+    recovered: tuple[str, ...] = ()
     attempts: tuple[EarlierAttempt, ...] = ()
 
     pass_rate: Rate = Rate()
@@ -244,6 +253,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     groups: dict[str, Rate] = {}
     flaky: tuple[str, ...] = ()
     trials: int = 0
+    errors_by_class: dict[str, int] = {}
     retries: Retries = Retries()
     quarantine: QuarantineUse = QuarantineUse()
     score: Score | None = None
