@@ -53,3 +53,10 @@ def is_http_address(text: str) -> bool:
 
 def names_prompt_file(text: str) -> bool:
     return text.lower().endswith(_PROMPT_FILES) and not any(map(str.isspace, text))
+
+
+def holds_prompt(path: str) -> bool:
+    """Among a target's files: text for the model, as opposed to code and what builds it."""
+    *folders, name = path.lower().split("/")
+    builds = name.startswith(("requirements", "constraints", "cmakelists"))
+    return name.endswith(_PROMPT_FILES) and not builds and "requirements" not in folders

@@ -235,6 +235,20 @@ class LeftQuarantine(Caution, frozen=True):
     cases: Names
 
 
+# The run as a whole
+
+
+class OnlyMeasured(Cause, frozen=True):
+    rule = "no_baseline"
+
+
+class SuiteGained(Caution, frozen=True):
+    before: float
+    now: float
+    compared: int
+    is_clear: bool
+
+
 # Quarantine
 
 

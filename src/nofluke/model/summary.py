@@ -38,7 +38,7 @@ Rule = Literal[
 ]
 FAILING_RULES: frozenset[Rule] = frozenset({"min_pass_rate", "must_pass", "regression", "limit"})
 
-Origin = Literal["run", "import", "pytest", "exec", "oracle"]
+Origin = Literal["run", "import", "pytest", "exec", "oracle", "measure"]
 
 PASS, FAIL, ERROR, MISSING = "P", "F", "E", "-"
 
@@ -209,6 +209,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     `suite_dir` is relative to the project: the git work tree, or else the working folder.
     `tree` is the git tree that was checked out. `against` is the base commit, and
     `outside_changes` are the cases that fell there too. `recovered` ones were red, and are not.
+    `code_files` has a digest of each file behind the code fingerprint.
     `flags` are reasons that only the maker of the trials can see, such as a spent quota; every
     verdict on the run includes them. `notes` are that maker's remarks, and `warnings` the gate's.
     `cost_usd` is all that the run spent, `judge_cost_usd` included. `case_metrics` is None in a
@@ -233,6 +234,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     against: str | None = None
     witness: Witness | None = None
     fingerprint: Fingerprint = Fingerprint()
+    code_files: dict[str, str] | None = None
     config: dict[str, Any] = {}
 
     verdict: Verdict = "untrusted"

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from nofluke.formats.digest import digest, file_digest
-from nofluke.formats.references import anchored, module_file, names_prompt_file
+from nofluke.formats.digest import digest, file_digest, short_digest
+from nofluke.formats.references import anchored, holds_prompt, module_file, names_prompt_file
 from nofluke.formats.secrets import mask_for_digest
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Fingerprint
@@ -21,6 +21,7 @@ from nofluke.suite.loading import Suite
 from nofluke.suite.sources import files_under
 
 _NOT_BEHAVIOUR = {"prices", "api_key_env", "headers"}
+_MOST_FILES_LISTED = 300
 
 
 def code_files(suite: Suite, search: list[Path]) -> list[Path]:
@@ -58,6 +59,16 @@ def fingerprint(suite: Suite, code: list[Path]) -> Fingerprint:
     }
     hashes = sorted((_stable_name(file, suite.folder), file_digest(file)) for file in code)
     return Fingerprint(digest(hashes), digest(mask_for_digest(settings)), digest(cases))
+
+
+def code_digests(suite: Suite, code: list[Path]) -> dict[str, str]:
+    """The code fingerprint file by file. Every summary carries it, so a long list is cut short."""
+    named = [(_stable_name(file, suite.folder), file_digest(file)) for file in code]
+    named.sort(key=lambda pair: (not holds_prompt(pair[0]), pair))
+    digests: dict[str, list[str]] = {}
+    for index, (name, hashed) in enumerate(named):
+        digests.setdefault(name if index < _MOST_FILES_LISTED else "other files", []).append(hashed)
+    return {name: short_digest(hashes)[:8] for name, hashes in digests.items()}
 
 
 def changed_parts(before: Fingerprint, now: Fingerprint) -> str:

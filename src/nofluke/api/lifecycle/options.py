@@ -30,6 +30,7 @@ class RunOptions:
     max_cost: float | None = None
     executor: str | None = None
     oracle: bool = False
+    measure: bool = False
     write_pin: Path | None = None
     record: bool = False
     progress: Callable[[str], AbstractContextManager[Show]] = _no_progress

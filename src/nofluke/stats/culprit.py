@@ -1,0 +1,180 @@
+"""Which commit lowered a pass rate? A belief over the first bad commit and the two rates.
+
+Commits are numbered from 0, thought good, to `last`, thought bad. Stored counts say only what the
+two rates are like, never which commit has which: the provider may have changed since. So blame
+always rests on fresh trials, and "no commit did it" starts with half the belief.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from operator import mul
+from typing import NamedTuple
+
+from nofluke.stats.exact import Sample
+from nofluke.stats.sequential import log_likelihood
+
+SURE = 0.95
+# A wrong "no commit did it" ends the hunt, and the trials that rule it out are cheap.
+SURE_OF_NONE = 0.98
+DEFAULT_TRIALS = 300
+
+_FAILURE_RATES = (0.005, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.62, 0.75, 0.88, 0.99)
+_PRIOR_BEFORE = (0.35, 0.2, 0.15, 0.1, 0.07, 0.05, 0.04, 0.02, 0.02, 0.0, 0.0)
+_PRIOR_AFTER = (0.0, 0.0, 0.03, 0.07, 0.1, 0.13, 0.13, 0.12, 0.1, 0.1, 0.22)
+_LEAST_FALL = 0.15
+_MOST_STORED_TRIALS = 60
+# With no culprit, every commit has the old rate, or the new one, or one that history never saw.
+_NO_CULPRIT = (0.05, 0.25, 0.2)
+_SOME_CULPRIT = 0.5
+_NOTHING = Sample(0, 0)
+
+
+class Belief(NamedTuple):
+    """`suspects` are the likeliest culprit and those that cannot be told from it, since the commits
+    between do not run. `chances` has each commit's chance of being the first bad one.
+    """
+
+    chances: list[float]
+    no_culprit: float
+    suspects: range
+    next_commit: int | None
+
+    @property
+    def blame(self) -> float:
+        return math.fsum(self.chances[commit] for commit in self.suspects)
+
+    @property
+    def is_sure(self) -> bool:
+        return self.blame >= SURE or self.no_culprit >= SURE_OF_NONE
+
+
+class _Story(NamedTuple):
+    """The log weight of one explanation, and the failure rates that it expects on each side."""
+
+    log_weight: float
+    before: float
+    after: float
+
+
+class Search:
+    def __init__(self, last: int, good: Sample = _NOTHING, bad: Sample = _NOTHING) -> None:
+        self.last = last
+        self.samples: dict[int, Sample] = {}
+        self.skipped: set[int] = set()
+        self._stored = (_capped(good), _capped(bad))
+
+    def add(self, commit: int, *, passed: bool) -> None:
+        failures, trials = self.samples.get(commit, _NOTHING)
+        self.samples[commit] = Sample(failures + (not passed), trials + 1)
+
+    def split(self, commit: int) -> tuple[Sample, Sample]:
+        """The fresh trials before a commit, and those from it on."""
+        before = [sample for at, sample in self.samples.items() if at < commit]
+        after = [sample for at, sample in self.samples.items() if at >= commit]
+        return _summed(before), _summed(after)
+
+    def belief(self) -> Belief:
+        # All commits between two sampled ones have the same evidence, so each stretch is one story.
+        stretches = list(pairwise(sorted({0, self.last, *self.samples})))
+        stories = [_fall(*self.split(end), self._stored) for _, end in stretches]
+        flat = _no_fall(_summed(list(self.samples.values())), self._stored)
+        top = max(story.log_weight for story in (flat, *stories))
+        each = [math.exp(story.log_weight - top) * _SOME_CULPRIT / self.last for story in stories]
+        none = math.exp(flat.log_weight - top)
+        total = none + sum(w * (end - at) for w, (at, end) in zip(each, stretches, strict=True))
+        chances, told = [0.0], [flat]
+        for (start, end), weight, story in zip(stretches, each, stories, strict=True):
+            chances += [weight / total] * (end - start)
+            told += [story] * (end - start)
+        return Belief(
+            chances,
+            none / total,
+            max(self._groups(), key=lambda group: sum(chances[group.start : group.stop])),
+            self._most_telling([none / total, *chances[1:]], told),
+        )
+
+    def _groups(self) -> Iterator[range]:
+        start = 1
+        for commit in range(1, self.last + 1):
+            if commit not in self.skipped or commit == self.last:
+                yield range(start, commit + 1)
+                start = commit + 1
+
+    def _most_telling(self, weights: list[float], stories: list[_Story]) -> int | None:
+        """The commit whose next result says most about the answer: their mutual information."""
+        pairs = list(zip(weights, stories, strict=True))
+        fails = accumulate(
+            (w * (story.after - story.before) for w, story in pairs),
+            initial=sum(w * story.before for w, story in pairs),
+        )
+        noise = accumulate(
+            (w * (_entropy(story.after) - _entropy(story.before)) for w, story in pairs), initial=0
+        )
+        gains = [_entropy(p) - lost for p, lost in zip(fails, noise, strict=True)][1:]
+        runnable = (commit for commit in range(self.last + 1) if commit not in self.skipped)
+        return max(runnable, key=gains.__getitem__, default=None)
+
+
+def _summed(samples: list[Sample]) -> Sample:
+    return Sample(sum(s.failures for s in samples), sum(s.trials for s in samples))
+
+
+def _capped(stored: Sample) -> Sample:
+    if stored.trials <= _MOST_STORED_TRIALS:
+        return stored
+    return Sample(round(stored.failure_rate * _MOST_STORED_TRIALS), _MOST_STORED_TRIALS)
+
+
+@lru_cache(maxsize=4096)
+def _entropy(chance: float) -> float:
+    return -chance * math.log(chance) - (1 - chance) * math.log1p(-chance)
+
+
+@lru_cache(maxsize=4096)
+def _fits(sample: Sample) -> tuple[float, list[float]]:
+    """The best log likelihood among the rates, and each rate's likelihood as a share of that."""
+    logs = [log_likelihood(sample, rate) for rate in _FAILURE_RATES]
+    best = max(logs)
+    return best, [max(math.exp(log - best), 1e-100) for log in logs]
+
+
+@lru_cache(maxsize=16)
+def _prior(stored: tuple[Sample, Sample]) -> list[list[float]]:
+    """The chance of each rate before (rows) together with each rate after."""
+    before = map(mul, _PRIOR_BEFORE, _fits(stored[0])[1])
+    after = list(zip(_FAILURE_RATES, map(mul, _PRIOR_AFTER, _fits(stored[1])[1]), strict=True))
+    rows = [
+        [weight * other if new - old >= _LEAST_FALL else 0.0 for new, other in after]
+        for old, weight in zip(_FAILURE_RATES, before, strict=True)
+    ]
+    total = sum(map(sum, rows))
+    return [[weight / total for weight in row] for row in rows]
+
+
+@lru_cache(maxsize=8192)
+def _fall(before: Sample, after: Sample, stored: tuple[Sample, Sample]) -> _Story:
+    (old_best, old), (new_best, new) = _fits(before), _fits(after)
+    prior, new_failing = _prior(stored), list(map(mul, new, _FAILURE_RATES))
+    rows = [fit * sum(map(mul, row, new)) for fit, row in zip(old, prior, strict=True)]
+    failing = sum(
+        fit * sum(map(mul, row, new_failing)) for fit, row in zip(old, prior, strict=True)
+    )
+    total = sum(rows)
+    return _Story(
+        old_best + new_best + math.log(total),
+        sum(map(mul, rows, _FAILURE_RATES)) / total,
+        failing / total,
+    )
+
+
+def _no_fall(fresh: Sample, stored: tuple[Sample, Sample]) -> _Story:
+    best, fits = _fits(fresh)
+    rows, (as_before, as_after, other) = _prior(stored), _NO_CULPRIT
+    weights = [
+        fit * (as_before * sum(row) + as_after * sum(column) + other / len(rows))
+        for fit, row, column in zip(fits, rows, zip(*rows, strict=True), strict=True)
+    ]
+    rate = sum(map(mul, weights, _FAILURE_RATES)) / sum(weights)
+    return _Story(best + math.log(sum(weights)), rate, rate)

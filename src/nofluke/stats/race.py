@@ -1,0 +1,120 @@
+"""Variants take rounds of one trial a case, and one that falls clearly behind another is dropped.
+
+Two equal variants give a winner at most 5% of the time, however many rounds are looked at. With
+more, the 5% is shared among the rivals that could each knock the best one out.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from nofluke.stats.exact import Sample
+from nofluke.stats.stratified import NORMAL, shift
+
+ALPHA = 0.05
+_STEPS = 50
+
+
+class Drop(NamedTuple):
+    after_round: int
+    behind: int
+
+
+@lru_cache(maxsize=1024)
+def z_to_drop(variants: int, rounds: int) -> float:
+    """Pocock's constant boundary, for one look after each round."""
+    alpha = ALPHA / max(2, variants - 1)
+    return bisect_left(range(800), True, key=lambda z: _crossing(z / 100, rounds) <= alpha) / 100
+
+
+def _crossing(z: float, looks: int) -> float:
+    """The chance that a z-score with no drift ever passes `z`, by Siegmund's approximation."""
+    if z < 1:
+        return 1.0
+    step = math.log(looks) / 2 / _STEPS
+    area = step * sum(_overshoot(z * math.exp(-(i + 0.5) * step)) for i in range(_STEPS))
+    return NORMAL.cdf(-z) + z * NORMAL.pdf(z) * area
+
+
+def _overshoot(x: float) -> float:
+    """How much less often a boundary is crossed when it is only looked at in steps."""
+    half = x / 2
+    return (NORMAL.cdf(half) - 0.5) / half / (half * NORMAL.cdf(half) + NORMAL.pdf(half))
+
+
+class _Record:
+    """One variant's failures, graded trials and errors, case by case."""
+
+    def __init__(self, cases: int) -> None:
+        self.graded = [Sample(0, 0)] * cases
+        self.errors = [0] * cases
+
+    def add(self, passed: Iterable[bool | None]) -> None:
+        for case, result in enumerate(passed):
+            if result is None:
+                self.errors[case] += 1
+            else:
+                failures, trials = self.graded[case]
+                self.graded[case] = Sample(failures + (not result), trials + 1)
+
+    def failure_rate(self) -> float:
+        rates = [failures / trials for failures, trials in self.graded if trials]
+        return sum(rates) / len(rates) if rates else 1.0
+
+    def with_errors_as_failures(self) -> list[Sample]:
+        pairs = zip(self.graded, self.errors, strict=True)
+        return [Sample(failures + errors, trials + errors) for (failures, trials), errors in pairs]
+
+    def lead_over(self, other: "_Record") -> float:
+        """An error is never a loss. But errors may hide failures, so they must not make a win."""
+        lead = _z(self.graded, other.graded)
+        if sum(self.errors) > sum(other.errors):
+            return min(lead, _z(self.with_errors_as_failures(), other.with_errors_as_failures()))
+        return lead
+
+
+def _z(ahead: list[Sample], behind: list[Sample]) -> float:
+    excess, variance, _ = shift(zip(ahead, behind, strict=True))
+    return excess / math.sqrt(variance) if variance else 0.0
+
+
+class Race:
+    """`running` is best first. The same results always give the same standings."""
+
+    def __init__(self, variants: Iterable[int], cases: int, most_rounds: int) -> None:
+        self.running = list(variants)
+        self.dropped: dict[int, Drop] = {}
+        self.rounds, self.most_rounds = 0, most_rounds
+        self._records = {variant: _Record(cases) for variant in self.running}
+
+    @property
+    def is_over(self) -> bool:
+        has_winner = len(self.running) == 1 and bool(self.dropped)
+        return has_winner or not self.running or self.rounds >= self.most_rounds
+
+    def add_round(self, passed: Mapping[int, Iterable[bool | None]]) -> None:
+        """For each running variant, whether each case passed; None where it has no grade."""
+        self.rounds += 1
+        for variant in self.running:
+            self._records[variant].add(passed[variant])
+        self.running.sort(key=lambda variant: self._records[variant].failure_rate())
+        for variant in self.running[:0:-1]:
+            needed = z_to_drop(len(self.running), self.most_rounds)
+            for rival in self.running[: self.running.index(variant)]:
+                if self._records[rival].lead_over(self._records[variant]) >= needed:
+                    self.running.remove(variant)
+                    self.dropped[variant] = Drop(self.rounds, rival)
+                    break
+
+    def rounds_to_settle(self, one: int, other: int) -> int | None:
+        """The rounds in all at which a true gap of the size seen shows four times in five."""
+        lead = abs(_z(self._records[one].graded, self._records[other].graded))
+        if lead < 1e-9:
+            return None
+        rounds = self.most_rounds
+        for _ in range(3):  # more rounds are more looks, which raise the boundary a little
+            needed = z_to_drop(2, rounds) + NORMAL.inv_cdf(0.8)
+            rounds = max(self.rounds + 1, math.ceil(self.rounds * (needed / lead) ** 2))
+        return rounds
