@@ -163,7 +163,7 @@ class Child:
         with suppress(OSError, subprocess.TimeoutExpired):
             self._process.stdin.close()
             self._process.wait(5)
-        end_group(self._process)
+        end_group(self._process.pid)
         self._process.wait()
 
 

@@ -5,12 +5,14 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from shutil import which
 from typing import NamedTuple
 
-from nofluke.targets.process import end_group
+from nofluke.targets.process import end_group, start_group
+from nofluke.targets.reaper import has_ended
 
 _GRACE_SECONDS = 5
 
@@ -23,19 +25,27 @@ class Ended(NamedTuple):
     started: bool = True
 
 
-def run_child(command: Sequence[str], *, timeout: float | None, keep_stdout: bool) -> Ended:
+def run_child(
+    command: Sequence[str],
+    *,
+    timeout: float | None,
+    keep_stdout: bool,
+    folder: Path | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> Ended:
     """With `keep_stdout`, the command's own goes to stderr.
 
     It gets no stdin, which also keeps a runner out of its watch mode.
     """
     sys.stdout.flush()
     try:
-        process = subprocess.Popen(
+        process = start_group(
             # Windows finds `npx.cmd` only by its full name.
             [which(command[0]) or command[0], *command[1:]] if os.name == "nt" else command,
             stdin=subprocess.DEVNULL,
             stdout=2 if keep_stdout else None,
-            start_new_session=True,
+            cwd=folder,
+            env=environment,
         )
     except (OSError, ValueError) as error:
         return Ended(None, f"could not start ({getattr(error, 'strerror', error)})", started=False)
@@ -48,6 +58,7 @@ def run_child(command: Sequence[str], *, timeout: float | None, keep_stdout: boo
     except BaseException:
         _end(process)
         raise
+    has_ended(process.pid)
     if code < 0:
         return Ended(None, f"was killed by signal {-code}")
     return Ended(code, f"exited with code {code}")
@@ -76,5 +87,5 @@ def _end(process: subprocess.Popen[bytes]) -> None:
                 os.killpg(process.pid, signal.SIGTERM)
                 process.wait(_GRACE_SECONDS)
     finally:
-        end_group(process)
+        end_group(process.pid)
         process.wait()

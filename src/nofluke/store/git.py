@@ -2,22 +2,46 @@
 
 import os
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
+# git sets these for a hook. They would turn a command that is meant for another checkout on the
+# user's own index.
+_OF_ONE_CHECKOUT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_PREFIX")
 
-def ask_git(folder: Path, *arguments: str) -> str | None:
+
+def ask_git(
+    folder: Path, *arguments: str, variables: Mapping[str, str] | None = None
+) -> str | None:
     """git's answer, or None where it refuses or is not installed."""
+    answer = _run(folder, arguments, variables or {})
+    return None if answer is None else answer.decode(errors="replace").strip()
+
+
+def git_names(folder: Path, *arguments: str) -> list[str]:
+    """The entries that a command prints with `-z`."""
+    return [os.fsdecode(name) for name in (_run(folder, arguments, {}) or b"").split(b"\0") if name]
+
+
+def without_repository_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if name not in _OF_ONE_CHECKOUT}
+
+
+def _run(folder: Path, arguments: tuple[str, ...], variables: Mapping[str, str]) -> bytes | None:
+    has_own = any(os.path.lexists(path / ".git") for path in (folder, *folder.absolute().parents))
+    inherited = without_repository_variables(os.environ) if has_own else os.environ
     try:
         done = subprocess.run(
             ["git", "--no-optional-locks", *arguments],
             cwd=folder,
+            env={**inherited, "GIT_TERMINAL_PROMPT": "0", **variables},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             check=False,
         )
     except OSError:
         return None
-    return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else None
+    return done.stdout if done.returncode == 0 else None
 
 
 def project_root() -> Path:

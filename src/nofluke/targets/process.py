@@ -9,9 +9,10 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from nofluke.formats import limits
+from nofluke.targets.reaper import end_with_us, has_ended
 
 _POLL_SECONDS = 0.05
 _KEPT_STDERR_BYTES = 8000
@@ -26,13 +27,21 @@ class Finished(NamedTuple):
     flooded: bool
 
 
-def end_group(process: "subprocess.Popen[bytes]") -> None:
-    """End a process that was started in a new session, with all that it started."""
+def start_group(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+    """A process in a session of its own, which does not outlive us. End it with `end_group`."""
+    process = subprocess.Popen(command, start_new_session=True, **options)
+    end_with_us(process.pid)
+    return process
+
+
+def end_group(leader: int) -> None:
+    """End a process that leads a session, with all that it started."""
     with suppress(ProcessLookupError, PermissionError):
         if sys.platform == "win32":
-            process.kill()
+            os.kill(leader, signal.SIGTERM)
         else:
-            os.killpg(process.pid, signal.SIGKILL)
+            os.killpg(leader, signal.SIGKILL)
+    has_ended(leader)
 
 
 class _Reader(threading.Thread):
@@ -59,9 +68,10 @@ class _Reader(threading.Thread):
 
 
 class Processes:
-    """The programs that one run has going."""
+    """The programs that one run has going. They get `environment`, or else our own."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
+        self._environment = environment
         self._live: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
         self._ended = False
@@ -88,7 +98,7 @@ class Processes:
                         process.wait(_POLL_SECONDS)
             code = process.poll()
         finally:
-            end_group(process)
+            end_group(process.pid)
             process.wait()
             self._live.discard(process)
         return Finished(code, stdout.text(), stderr.text(), stdout.size > limits.OUTPUT_BYTES)
@@ -97,7 +107,7 @@ class Processes:
         with self._lock:
             self._ended = True
             for process in list(self._live):
-                end_group(process)
+                end_group(process.pid)
 
     def _start(
         self, command: Sequence[str], folder: Path, stdin: str, variables: Mapping[str, str]
@@ -107,14 +117,13 @@ class Processes:
                 raise OSError("the run has ended")
             given.write(stdin.encode(errors="replace"))
             given.seek(0)
-            process = subprocess.Popen(
+            process = start_group(
                 command,
                 cwd=folder,
-                env={**os.environ, **variables},
+                env={**self._environment, **variables},
                 stdin=given,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                start_new_session=True,
             )
             self._live.add(process)
         return process

@@ -57,7 +57,8 @@ def _old_version(plan: Plan, commit: str, ask: Ask) -> Iterator[Callable[[TrialR
     if not suite.folder.is_relative_to(root):
         fix = "Run nofluke from inside the repository that holds the suite."
         raise UsageError("--against: the suite is outside this repository", fix=fix)
-    with worktree(root, commit) as old_root:
+    with worktree(root, commit) as tree:
+        old_root = tree.root
         suite_file = old_root / suite.path.relative_to(root)
         if not suite_file.is_file():
             suite_file.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,209 @@
+"""Give the base what today's checkout holds and git does not.
+
+An ignored input, such as `.env`, is the same for both versions. A cache is left behind. Installed
+libraries are shared. Anything else may be today's work, so it is only lent, and watched.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+from nofluke.store.git import ask_git, git_names
+from nofluke.store.runs import home
+from nofluke.store.worktree import Worktree
+
+_Kind = Literal["litter", "libraries", "product", "input"]
+
+_LITTER = re.compile(
+    r"(.*[._-])?(py)?cache[sd]?([._-].*)?|\.(git|nofluke|idea|vscode|DS_Store|tox|nox|hypothesis"
+    r"|coverage.*|turbo|vite.*)|htmlcov|coverage|.*\.(egg-info|py[co]|log|tsbuildinfo|swp)"
+)
+_PRODUCT = re.compile(
+    r"_?build|dist|target|out|bin|obj|gen|_*generated_*|\.(next|nuxt|output|build)"
+    r"|.*\.(py|pyd|so|dylib|dll|exe|o|a|jar|class|wasm|[cm]?js|[cm]?ts|sh|rb|whl)"
+)
+_SETTINGS = re.compile(r"\.env(rc|\..*)?|.*\.env")
+_MOST_FILES_COPIED = 2000
+_MOST_BYTES_COPIED = 64 << 20
+# Older than any source, so that `make` rebuilds what it knows how to. A read moves it on.
+_LONG_AGO = 400_000_000
+
+
+@dataclass
+class Supplies:
+    """Names from the root. `lent` has each lent file, with the name to report it by."""
+
+    given: set[str] = field(default_factory=set)
+    lent: dict[str, str] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
+
+
+class Untracked:
+    def __init__(self, today: Path, tree: Worktree) -> None:
+        self._today, self._tree = today, tree
+        self.supplies = Supplies()
+        self.new_files: list[str] = []
+        self._kinds: dict[str, _Kind] = {}
+        for prefix in tree.commits:
+            if (today / prefix / ".git").exists():
+                self._survey(prefix)
+
+    def give_inputs(self) -> None:
+        """Copies alone, since `base_setup` could write through a link into today's files."""
+        for name, kind in self._kinds.items():
+            if kind == "input" and _is_small(self._today / name):
+                self._supply(name, kind)
+
+    def share_what_is_large(self) -> bool:
+        """Libraries and large inputs, by links. False where there were none."""
+        before = len(self.supplies.given)
+        for name, kind in self._kinds.items():
+            if kind != "product":
+                self._supply(name, kind)
+        return len(self.supplies.given) > before
+
+    def give_the_rest(self) -> None:
+        """What the base has not built for itself by now."""
+        for name, kind in self._kinds.items():
+            self._supply(name, kind)
+
+    def _survey(self, prefix: str) -> None:
+        folder = self._today / prefix
+        others = ("ls-files", "-z", "--others", "--exclude-standard", "--directory")
+        ignored = {prefix + name.rstrip("/") for name in git_names(folder, *others, "--ignored")}
+        new = {
+            prefix + name.rstrip("/") for name in git_names(folder, *others, "--no-empty-directory")
+        }
+        for name in sorted(ignored - new):
+            if ignored.isdisjoint(map(Path.as_posix, Path(name).parents)):
+                self._kinds.update(self._sorted_out(name))
+        for name in sorted(new):
+            path = self._today / name
+            if (kind := _kind_of(path)) == "libraries" or _SETTINGS.fullmatch(path.name):
+                self._kinds[name] = kind
+            elif kind != "litter":
+                self.new_files.append(name)
+                if (kind == "product" and path.is_dir()) or self._is_mentioned(path):
+                    self._kinds[name] = "product"
+
+    def _sorted_out(self, name: str) -> Iterator[tuple[str, _Kind]]:
+        """A folder of inputs may hold a program too."""
+        path = self._today / name
+        kind = _kind_of(path)
+        is_folder = kind == "input" and path.is_dir() and not path.is_symlink() and _is_small(path)
+        children = list(path.iterdir()) if is_folder and os.access(path, os.R_OK) else []
+        for child in children:
+            yield from self._sorted_out(f"{name}/{child.name}")
+        if not children:
+            yield name, kind
+
+    def _is_mentioned(self, path: Path) -> bool:
+        """A file that is neither tracked nor ignored is the change's, unless the base names it."""
+        if str(path) in os.get_exec_path():
+            return True
+        word = path.stem if path.suffix == ".py" else path.name
+        return ask_git(self._tree.root, "grep", "-qIFw", "-e", word) is not None
+
+    def _supply(self, name: str, kind: _Kind) -> None:
+        source, copy = self._today / name, self._tree.root / name
+        if kind == "litter" or name in self.supplies.given or os.path.lexists(copy):
+            return
+        try:
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if source.name == "node_modules":
+                self._mirror(source, copy)
+            elif kind == "libraries" or not _is_small(source):
+                copy.symlink_to(source)
+            else:
+                self._copy(source, copy)
+        except OSError:
+            self.supplies.missing.append(name)
+            return
+        self.supplies.given.add(name)
+        for path in [copy, *(() if copy.is_symlink() or kind == "libraries" else copy.rglob("*"))]:
+            is_watched = path.is_symlink() or path.is_file()
+            if kind == "product" and is_watched and not self._leads_to_tracked(path):
+                self.supplies.lent[path.relative_to(self._tree.root).as_posix()] = name
+            with suppress(OSError, NotImplementedError):
+                os.utime(path, (_LONG_AGO, _LONG_AGO), follow_symlinks=False)
+
+    def _copy(self, source: Path, copy: Path) -> None:
+        if source.is_symlink():
+            copy.symlink_to(self._own(source))
+        elif source.is_dir():
+            copy.mkdir()
+            for child in source.iterdir():
+                if child.name != "__pycache__":
+                    self._copy(child, copy / child.name)
+        elif source.is_file():
+            shutil.copy(source, copy)
+
+    def _mirror(self, source: Path, copy: Path) -> None:
+        """npm links a workspace's packages in among the libraries, and those are the base's own."""
+        copy.mkdir()
+        for child in source.iterdir():
+            if child.name.startswith("@") or child.name == ".bin":
+                self._mirror(child, copy / child.name)
+            elif not (child.name.startswith(".") and _LITTER.fullmatch(child.name)):
+                (copy / child.name).symlink_to(self._own(child) if child.is_symlink() else child)
+
+    def _own(self, link: Path) -> Path:
+        meant = link.resolve()
+        if not meant.is_relative_to(self._today) or "node_modules" in meant.parts:
+            return meant
+        return self._tree.root / meant.relative_to(self._today)
+
+    def _leads_to_tracked(self, path: Path) -> bool:
+        return Path(os.path.relpath(path.resolve(), self._tree.root)).as_posix() in self._tree.files
+
+
+def were_read(root: Path, lent: dict[str, str]) -> set[str]:
+    found = set()
+    for file, name in lent.items():
+        with suppress(OSError):
+            if name not in found and os.lstat(root / file).st_atime > _LONG_AGO:
+                found.add(name)
+    return found
+
+
+def reads_show(folder: Path) -> bool:
+    """Some file systems keep no time of access."""
+    probe = folder / "probe"
+    probe.write_text("probe")
+    os.utime(probe, (_LONG_AGO, _LONG_AGO))
+    probe.read_text()
+    return probe.stat().st_atime > _LONG_AGO
+
+
+def _kind_of(path: Path) -> _Kind:
+    if path.name == "node_modules" or any(
+        os.path.lexists(path / sign) for sign in ("pyvenv.cfg", "conda-meta")
+    ):
+        return "libraries"
+    if _SETTINGS.fullmatch(path.name):
+        return "input"
+    if path == home() or (os.path.lexists(path / "CACHEDIR.TAG") and path.name != "target"):
+        return "litter"
+    if _PRODUCT.fullmatch(path.name) or (path.is_file() and _is_program(path)):
+        return "product"
+    return "litter" if _LITTER.fullmatch(path.name) else "input"
+
+
+def _is_program(path: Path) -> bool:
+    return not path.suffix and os.name != "nt" and os.access(path, os.X_OK)
+
+
+def _is_small(path: Path) -> bool:
+    if path.is_symlink():
+        return True
+    paths = [path, *islice(path.rglob("*"), _MOST_FILES_COPIED)]
+    with suppress(OSError):
+        size = sum(each.lstat().st_size for each in paths)
+        return len(paths) <= _MOST_FILES_COPIED and size <= _MOST_BYTES_COPIED
+    return False
