@@ -30,6 +30,10 @@ def every_trial(case: CaseResult) -> Counts:
     return case.counts + case.confirmation
 
 
+def base_trials(case: CaseResult) -> Counts:
+    return case.reference + case.reference_confirmation
+
+
 def same_definition(one: str | None, other: str | None) -> bool:
     """An imported case has no hash, and is taken to be the case with its id."""
     return one is None or other is None or one == other

@@ -2,14 +2,31 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
-from nofluke.model.summary import ERROR, FAIL, PASS, CaseResult, Counts, Score, Summary
-from nofluke.model.trial import RETRIED, Phase, Trial, TrialRequest
+from nofluke.model.summary import (
+    ERROR,
+    FAIL,
+    MISSING,
+    NO_TRIALS,
+    PASS,
+    CaseResult,
+    Counts,
+    Score,
+    Summary,
+)
+from nofluke.model.trial import RETRIED, Phase, Purpose, Trial, TrialRequest
 
 _LETTERS = {"pass": PASS, "fail": FAIL, "error": ERROR}
 _MOST_SHARED = 4096
+_UNTRIED: dict[str, Any] = {
+    **dict.fromkeys(("passes", "failures", "errors", "raised", "reference_raised"), 0),
+    **dict.fromkeys(("confirmation", "reference", "reference_confirmation"), NO_TRIALS),
+    **dict.fromkeys(("pairs", "reference_pairs"), NO_TRIALS),
+    **dict.fromkeys(("rounds", "reference_rounds"), ""),
+}
 
 
 class _OpenCase:
@@ -50,6 +67,8 @@ class Tally:
         self._cases = dict(plan)
         self._open: dict[str, _OpenCase] = {}
         self._extra: dict[str, dict[Phase, dict[int, str]]] = defaultdict(dict)
+        self._purposes: dict[str, dict[tuple[Phase, Purpose], set[int]]] = defaultdict(dict)
+        self._raised = Counter[tuple[str, bool]]()
         self._shared: dict[CaseResult, CaseResult] = {}
         self.trials = 0
         self.requests = 0
@@ -68,8 +87,13 @@ class Tally:
             return
         self.trials += before != ERROR
         letter = _LETTERS[trial.outcome]
+        if trial.raised and letter == FAIL:
+            self._raised[trial.case, "reference" in trial.phase] += 1
         if trial.phase != "planned":
             self._extra[trial.case].setdefault(trial.phase, {})[trial.repeat] = letter
+            if trial.purpose:
+                purposes = self._purposes[trial.case]
+                purposes.setdefault((trial.phase, trial.purpose), set()).add(trial.repeat)
             return
         case.outcomes[trial.repeat - 1] = ord(letter)
         if trial.score is not None and letter != ERROR:
@@ -83,6 +107,10 @@ class Tally:
         if (case := self._open.get(request.case)) is None:
             return self._cases[request.case].outcomes[request.repeat - 1]
         return chr(case.outcomes[request.repeat - 1])
+
+    def last_repeat(self, name: str, phase: Phase) -> int:
+        """Beyond the plan. A kill can leave gaps, so this may be more than the trials taken."""
+        return max(self._extra.get(name, {}).get(phase, ()), default=0)
 
     def cases(self) -> dict[str, CaseResult]:
         """The counts so far. Cheap to call again and again; do not change the result."""
@@ -123,10 +151,17 @@ class Tally:
 
     def _close(self, name: str, counted: _OpenCase) -> None:
         case, outcomes = self._cases[name], counted.outcomes.decode()
-        extra = {
+        extra: dict[str, Any] = {
             phase: _counts("".join(letters.values()))
             for phase, letters in self._extra.get(name, {}).items()
         }
+        for (phase, purpose), repeats in self._purposes.get(name, {}).items():
+            letters = "".join(self._extra[name][phase][repeat] for repeat in sorted(repeats))
+            side = "reference_" if "reference" in phase else ""
+            extra[f"{side}{purpose}s"] = _counts(letters) if purpose == "pair" else letters
+        if self._raised:
+            extra["raised"] = self._raised[name, False]
+            extra["reference_raised"] = self._raised[name, True]
         counts = _counts(outcomes)
         case = replace(
             case,
@@ -146,3 +181,10 @@ class Tally:
 
 def _counts(outcomes: str) -> Counts:
     return Counts(outcomes.count(PASS), outcomes.count(FAIL), outcomes.count(ERROR))
+
+
+def untried(case: CaseResult) -> CaseResult:
+    """The case as it was planned, for counting its journal afresh."""
+    score = case.score and Score(None, 0, case.planned)
+    retries = None if case.retries is None else 0
+    return replace(case, outcomes=MISSING * case.planned, score=score, retries=retries, **_UNTRIED)

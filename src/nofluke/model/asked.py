@@ -8,8 +8,8 @@ from msgspec import Struct
 class Asked(Struct, frozen=True):
     """`file` is the suite's file, and `selection` a digest of the ids that the filters left.
 
-    `shards` are the runs that a merge joined. `retries_before_resume` were made before a resume
-    gave the run a new budget.
+    `baseline_run` is the id of the run that `baseline` named at the start. `shards` are the runs
+    that a merge joined. `retries_before_resume` were made before a resume renewed the budget.
     """
 
     file: str | None = None
@@ -17,6 +17,8 @@ class Asked(Struct, frozen=True):
     cases: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     baseline: str | None = None
+    baseline_run: str | None = None
+    pool: bool | None = None
     selection: str | None = None
     filtered: bool = False
     shards: tuple[str, ...] = ()

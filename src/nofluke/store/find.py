@@ -6,7 +6,7 @@ from pathlib import Path
 from nofluke.formats.text import shown
 from nofluke.model.errors import UsageError
 from nofluke.model.words import listed
-from nofluke.store.index import Entry, all_entries
+from nofluke.store.index import ANY_LABEL, Entry, all_entries
 from nofluke.store.runs import SUMMARY_FILE, StoredRun, open_run, runs_folder
 
 
@@ -26,12 +26,24 @@ def find_run(run_name: str | None) -> StoredRun:
             place=shown(runs_folder()),
             fix="Give a run folder, or an id or label that `nofluke history` lists.",
         )
-    return open_run(entries[0].folder)
+    if (latest := entries[0]).problem:
+        raise UsageError(
+            f"the latest run cannot be read, and an earlier one is no answer: it {latest.problem}",
+            place=shown(latest.folder / SUMMARY_FILE),
+            fix="Run the suite again, or name the run that you mean by its id.",
+        )
+    return open_run(latest.folder)
 
 
 def _named(run_name: str, entries: list[Entry]) -> list[Entry]:
-    if exact := [entry for entry in entries if run_name in (entry.label, entry.run_id)]:
-        return exact
+    if by_id := [entry for entry in entries if entry.run_id == run_name]:
+        return by_id
+    if any(entry.label == run_name for entry in entries):
+        return [
+            entry
+            for entry in entries
+            if entry.label == run_name or (entry.problem and entry.label == ANY_LABEL)
+        ]
     begun = [entry for entry in entries if run_name and entry.run_id.startswith(run_name)]
     ids = list(dict.fromkeys(entry.run_id for entry in begun))
     if len(ids) > 1:

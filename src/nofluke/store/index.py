@@ -3,23 +3,30 @@ them: whatever is wrong with it is mended by building it again.
 """
 
 import os
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from nofluke.formats.text import shown
 from nofluke.gate.baseline.eligible import deepens_baseline, is_sound
 from nofluke.model.errors import UsageError
-from nofluke.model.summary import FORMAT, Summary
+from nofluke.model.summary import FORMAT, UNFINISHED, Summary
+from nofluke.store.journal import TRIALS_FILE
 from nofluke.store.runs import SUMMARY_FILE, home, open_run, runs_folder
 
 INDEX_FILE = "index.sqlite"
 _WAIT_SECONDS = 10
+# The label of a run whose summary is too damaged to show its own.
+ANY_LABEL = ""
+_BYTES_WITH_THE_NAMES = 4096
+_NAMES = re.compile(rb'"(suite|label|started_at)"\s*:\s*(null|"(?:[^"\\]|\\.)*")')
 
 
 class Entry(NamedTuple):
@@ -38,6 +45,8 @@ class Entry(NamedTuple):
     settings: str | None = None
     deepens_baseline: bool = False
     problem: str | None = None
+    unfinished: bool = False
+    merged_base: str | None = None
     commit: str | None = None
     is_sound: bool = False
     verdict: str | None = None
@@ -99,12 +108,20 @@ def _stamps() -> dict[str, str]:
     stamps = {}
     with suppress(OSError), os.scandir(runs_folder()) as folders:
         for folder in folders:
-            with suppress(OSError):
-                stat = Path(folder.path, SUMMARY_FILE).stat()
+            if stat := _stat_of_run(Path(folder.path)):
                 stamps[folder.name] = (
                     f"{stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_size} {stat.st_ino}"
                 )
     return stamps
+
+
+def _stat_of_run(folder: Path) -> os.stat_result | None:
+    """Trials with no summary beside them are a damaged run. An empty journal is one being made."""
+    for name in (SUMMARY_FILE, TRIALS_FILE):
+        with suppress(OSError):
+            stat = (folder / name).stat()
+            return stat if stat.st_size or name == SUMMARY_FILE else None
+    return None
 
 
 def _indexed(stamps: dict[str, str]) -> list[Entry]:
@@ -151,7 +168,7 @@ def _read(name: str, stamp: str) -> Entry:
         run = open_run(runs_folder() / name).summary
     except UsageError as error:
         cause, _, fix = error.problems[0]
-        return Entry(name, stamp, name, _suite_named_in(name), problem=f"{cause}. {fix}")
+        return _damaged(name, stamp)._replace(problem=f"{cause}. {fix}")
     return Entry(
         name,
         stamp,
@@ -165,6 +182,8 @@ def _read(name: str, stamp: str) -> Entry:
         run.fingerprint.code,
         run.fingerprint.settings,
         deepens_baseline(run),
+        unfinished=UNFINISHED in run.flags,
+        merged_base=run.against if run.witness and run.witness.merged else None,
         commit=run.commit,
         is_sound=is_sound(run),
         verdict=run.verdict,
@@ -174,10 +193,24 @@ def _read(name: str, stamp: str) -> Entry:
     )
 
 
-def _suite_named_in(name: str) -> str | None:
-    try:
-        data = (runs_folder() / name / SUMMARY_FILE).read_bytes()
-        suite = msgspec.json.decode(data, type=dict[str, Any]).get("suite")
-    except (OSError, ValueError, RecursionError):
-        return None
-    return suite if isinstance(suite, str) else None
+def _damaged(name: str, stamp: str) -> Entry:
+    """What can still be told, so that the run keeps its place: it may be the latest."""
+    start = b""
+    with suppress(OSError), (runs_folder() / name / SUMMARY_FILE).open("rb") as file:
+        start = file.read(_BYTES_WITH_THE_NAMES)
+    found: dict[str, str | None] = {}
+    for key, value in _NAMES.findall(start):
+        with suppress(ValueError):
+            found.setdefault(key.decode(), msgspec.json.decode(value))
+    label, started = found.get("label", ANY_LABEL), _started(name, found.get("started_at"))
+    return Entry(name, stamp, name, found.get("suite"), label, started=started)
+
+
+def _started(name: str, stated: str | None) -> float:
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(stated or "").timestamp()
+    with suppress(ValueError):  # an id starts with the second in which the run did
+        return datetime.strptime(f"{name[:15]}Z", "%Y%m%d-%H%M%S%z").timestamp() + 1
+    with suppress(OSError):
+        return (runs_folder() / name).stat().st_mtime
+    return 0.0

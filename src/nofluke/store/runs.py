@@ -18,6 +18,7 @@ from nofluke.formats.text import reading, shown
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import FORMAT, Summary
 from nofluke.store.journal import TRIALS_FILE
+from nofluke.store.recounting import with_journal
 
 SUMMARY_FILE = "summary.json"
 _LOCATION_FILE = "location"
@@ -121,7 +122,8 @@ def open_run(path: Path) -> StoredRun:
     file = path / SUMMARY_FILE if path.is_dir() else path
     with reading(file):
         summary = decode_summary(file.read_bytes(), shown(file))
-    return StoredRun(summary, _whole_folder(file.parent.absolute(), summary.run_id))
+    folder = _whole_folder(file.parent.absolute(), summary.run_id)
+    return StoredRun(with_journal(summary, folder), folder)
 
 
 def _whole_folder(folder: Path, run_id: str) -> Path:

@@ -32,7 +32,7 @@ from nofluke.store.received import (
     store_received,
     supersedes,
 )
-from nofluke.store.runs import SUMMARY_FILE, runs_folder
+from nofluke.store.runs import SUMMARY_FILE, encode_summary, open_run, runs_folder
 
 Sleep = Callable[[float], None]
 
@@ -132,6 +132,8 @@ def _outgoing(
             continue
         try:
             data = read_bytes(file)
+            if entry.unfinished:  # the next attempt's machine gets no journal to count
+                data = _with_its_journal(data, file)
             if there and _is_blob(data, snapshot.files[there]):
                 continue
             run = decode_received(data, shown(file))
@@ -139,6 +141,11 @@ def _outgoing(
                 yield _path_of(run), _Outgoing(run.run_id, data, there)
         except UsageError as error:
             done.skip(error)
+
+
+def _with_its_journal(data: bytes, file: Path) -> bytes:
+    recounted = open_run(file).summary
+    return data if recounted == decode_received(data, shown(file)) else encode_summary(recounted)
 
 
 def _supersedes_file(run: Summary, branch: Branch, snapshot: Snapshot, path: str) -> bool:

@@ -10,6 +10,7 @@ from nofluke.model.errors import UsageError
 from nofluke.store.accepted import accepted_path, read_accepted, write_accepted
 from nofluke.store.find import find_run
 from nofluke.store.index import entries
+from nofluke.store.turns import alone_with
 
 
 def accept_run(
@@ -24,11 +25,12 @@ def accept_run(
     if not path.parent.is_dir():
         cause = "the folder of this run's suite is not here"
         raise UsageError(cause, place=shown(path.parent), fix="Run this in the suite's project.")
-    suites = read_accepted(path)
-    before = suites.get(run.suite, {})
-    after, changes = accept(run, before, only=cases, reason=reason, today=date.today())
-    if after != before:
-        write_accepted(path, suites | {run.suite: after})
+    with alone_with(path):
+        suites = read_accepted(path)
+        before = suites.get(run.suite, {})
+        after, changes = accept(run, before, only=cases, reason=reason, today=date.today())
+        if after != before:
+            write_accepted(path, suites | {run.suite: after})
     names = (*changes.added, *changes.updated, *changes.unchanged)
     trials = median_low(after[name].counts.graded for name in names)
     return Accepted(

@@ -29,6 +29,8 @@ def gate_run(
     """The run as judged today. What is stored stays as it is."""
     stored, folder = find_run(run_name)
     run = _under_todays_entries(stored)
+    if pool is None and stored.asked.pool:
+        pool = True
     if min_pass_rate is not None:
         gate = dataclasses.replace(run.policies.gate, min_pass_rate=min_pass_rate)
         run = replace(run, config=run.config | {"gate": msgspec.to_builtins(gate)})

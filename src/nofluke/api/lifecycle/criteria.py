@@ -12,7 +12,7 @@ from nofluke.gate.messages import warning_for
 from nofluke.gate.verdict import judge
 from nofluke.model.criteria import Criteria
 from nofluke.model.errors import UsageError
-from nofluke.model.summary import Summary
+from nofluke.model.summary import UNFINISHED, Summary
 from nofluke.store.accepted import accepted_path, read_accepted
 from nofluke.store.find import find_run
 from nofluke.store.index import Entry, all_entries, readable, summaries, unreadable_warnings
@@ -55,6 +55,11 @@ def _from_history(
     ]
     behind = ancestor_runs(tip or (checked_out(run) if sound else None), sound)
     accepted = read_accepted(accepted_path(run)).get(run.suite, {})
+    for number, attempt in enumerate(attempts):
+        if UNFINISHED in attempt.flags:  # it was killed, so nothing has judged what it saw
+            past = summaries(_candidates(attempt, behind.entries))
+            its_own = project_criteria(attempt, accepted, past, attempts[:number], targets=targets)
+            attempts[number] = judge(attempt, its_own)
     history = summaries(_candidates(run, behind.entries))
     criteria = project_criteria(run, accepted, history, attempts, targets=targets)
     if behind.by_clock:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from nofluke.api.lifecycle.criteria import criteria_for
 from nofluke.api.lifecycle.options import RunOptions
+from nofluke.api.lifecycle.pinning import pinned
 from nofluke.api.lifecycle.stopping import (
     INTERRUPTED,
     Stop,
@@ -32,7 +33,17 @@ from nofluke.gate.tally import Tally
 from nofluke.gate.verdict import judge
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.step import CaseEvidence
-from nofluke.model.summary import ERROR, FAIL, MISSING, PASS, CaseResult, Reason, Retries, Summary
+from nofluke.model.summary import (
+    ERROR,
+    FAIL,
+    MISSING,
+    PASS,
+    UNFINISHED,
+    CaseResult,
+    Reason,
+    Retries,
+    Summary,
+)
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.model.witness import Doubt, Witness
 from nofluke.report.progress import Status
@@ -40,12 +51,11 @@ from nofluke.retry.ledger import MemoryLedger
 from nofluke.runner.child import lost_trial
 from nofluke.store.evidence import EvidenceFile, keeps_evidence, read_evidence
 from nofluke.store.journal import Journal, note_side_effect, read_side_effects, read_trials
+from nofluke.store.recounting import require_whole_journal
 from nofluke.store.runs import StoredRun, make_run_folder, write_summary
 
 # Takes the trials and adds them. There are as many as the number says.
 Take = Callable[[Iterable[TrialRequest], int], None]
-
-_UNFINISHED = Reason("incomplete", "The run has not finished.", ())
 
 
 class Interrupted(KeyboardInterrupt):
@@ -75,7 +85,7 @@ class RunOwner:
         self, plan: Summary, options: RunOptions | None = None, whole_trials: int | None = None
     ) -> None:
         refuse_hidden_regressions(plan)
-        self.options = options or RunOptions()
+        plan, self.options = pinned(plan, options or RunOptions())
         self.plan, self.tally = plan, Tally(plan.cases)
         self.criteria = criteria_for(plan, baseline=self.options.baseline, pool=self.options.pool)
         planned = sum(case.planned for case in plan.cases.values())
@@ -97,6 +107,7 @@ class RunOwner:
 
     def reopen(self, stored: StoredRun) -> "RunOwner":
         """Go on from the journal. A trial that may have written something is not taken again."""
+        require_whole_journal(*stored)
         self._open(stored.folder)
         self._is_reopened = True
         for trial in read_trials(self.folder):
@@ -266,7 +277,8 @@ class RunOwner:
         self._evidence = EvidenceFile(folder, is_on=keeps_evidence(self.plan))
 
     def _store_unfinished(self) -> None:
-        plan = replace(self.plan, flags=(_UNFINISHED, *self.plan.flags), reasons=(_UNFINISHED,))
+        so_far = self.tally.counted_into(self.plan)
+        plan = replace(so_far, flags=(UNFINISHED, *self.plan.flags), reasons=(UNFINISHED,))
         write_summary(self.folder, plan)
 
     def _so_far(self, *flags: Reason) -> Summary:

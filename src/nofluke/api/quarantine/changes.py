@@ -1,15 +1,12 @@
 """Add, renew and release a quarantine entry."""
 
 import dataclasses
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from msgspec.structs import replace
 from pydantic import ValidationError
 
@@ -17,8 +14,6 @@ from nofluke.api.quarantine.entries import today, with_entry
 from nofluke.api.quarantine.history import history_problems, runs_behind
 from nofluke.api.quarantine.review import plan_reasons, unseen_entries
 from nofluke.api.quarantine.scopes import Scope, Scopes, folder_of, read_scopes, suite_files
-from nofluke.formats.atomic import writing
-from nofluke.formats.digest import short_digest
 from nofluke.formats.text import shown
 from nofluke.formats.toml_files import read_toml
 from nofluke.gate.quarantine.past import CasePast
@@ -28,6 +23,7 @@ from nofluke.model.errors import Problem, UsageError, raise_problems, suggest
 from nofluke.model.policy import QuarantinePolicy
 from nofluke.model.summary import Reason, Summary
 from nofluke.store.git import project_root
+from nofluke.store.turns import alone_with
 from nofluke.suite.case_files import matching, read_rows
 from nofluke.suite.editing.files import edit_quarantine_file, edit_row, id_of
 from nofluke.suite.loading import read_config
@@ -47,17 +43,8 @@ class Request:
     until: str | None = None
 
 
-@contextmanager
-def _alone() -> Iterator[None]:
-    """Two commands at once would each write the file without the other's entry."""
-    name = short_digest([str(project_root()), str(Path.home())])
-    path = Path(tempfile.gettempdir(), f"nofluke-quarantine-{name}.lock")
-    with writing(path), FileLock(path):
-        yield
-
-
 def add_entry(name: str, path: Path, request: Request) -> Change:
-    with _alone():
+    with alone_with(project_root()):
         scopes = read_scopes(path)
         holders = _holders(name, scopes)
         if not holders:
@@ -169,7 +156,7 @@ def _change(
 
 def release_entry(name: str, path: Path) -> Change:
     """Validates nothing, so that an entry which is refused can still be taken away."""
-    with _alone():
+    with alone_with(project_root()):
         own_file = folder_of(path) / QUARANTINE_FILE
         held = list(_rows_with_entries(path))
         if own_file.exists():

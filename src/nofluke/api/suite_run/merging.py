@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from nofluke.api.lifecycle.criteria import criteria_for
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.owner import RunOwner
+from nofluke.api.lifecycle.pinning import as_it_started
 from nofluke.api.suite_run.planning import Plan
 from nofluke.api.suite_run.resuming import plan_again
 from nofluke.api.suite_run.sampling import sample
@@ -19,11 +20,13 @@ from nofluke.gate.causes import MustPassFailedEarlier
 from nofluke.gate.messages import reason_for
 from nofluke.gate.reruns import pooled_cases, pooled_must_pass
 from nofluke.gate.samples import every_trial
+from nofluke.gate.tally import untried
 from nofluke.model.errors import Problem, UsageError, raise_problems
-from nofluke.model.summary import MISSING, NO_TRIALS, CaseResult, Reason, Score, Summary
+from nofluke.model.summary import Reason, Summary
 from nofluke.model.words import listed
 from nofluke.store.find import find_run
 from nofluke.store.journal import TRIALS_FILE
+from nofluke.store.recounting import require_whole_journal
 from nofluke.store.runs import SUMMARY_FILE, StoredRun, new_run_id, open_run
 from nofluke.suite.fingerprint import changed_parts
 
@@ -31,9 +34,11 @@ from nofluke.suite.fingerprint import changed_parts
 def merge_runs(run_names: Sequence[str], options: RunOptions) -> StoredRun:
     shards = [shard for run_name in run_names for shard in _shards_at(run_name)]
     _require_one_whole_run(shards)
+    for shard in shards:
+        require_whole_journal(*shard)
     shards.sort(key=lambda shard: shard.summary.shard.index if shard.summary.shard else 0)
     whole = _joined_plan([shard.summary for shard in shards], options.label)
-    options = dataclasses.replace(options, baseline=options.baseline or whole.asked.baseline)
+    options = as_it_started(shards[0].summary, options)
     owner = RunOwner(whole, options).begin()
     owner.absorb(shards)
     if owner.next_trials(parallel=1):
@@ -116,15 +121,8 @@ def _joined_plan(shards: list[Summary], label: str | None) -> Summary:
         notes=tuple(dict.fromkeys(note for shard in shards for note in shard.notes)),
         seconds=max(shard.seconds or 0 for shard in shards),
         verdict="untrusted",
-        cases={name: _untried(case) for shard in shards for name, case in shard.cases.items()},
+        cases={name: untried(case) for shard in shards for name, case in shard.cases.items()},
     )
-
-
-def _untried(case: CaseResult) -> CaseResult:
-    phases = dict.fromkeys(("confirmation", "reference", "reference_confirmation"), NO_TRIALS)
-    counts = dict.fromkeys(("passes", "failures", "errors", "retries"), 0)
-    score = case.score and Score(None, 0, case.planned)
-    return replace(case, outcomes=MISSING * case.planned, score=score, **counts, **phases)
 
 
 def _must_pass_in_replaced_shards(shards: list[StoredRun], owner: RunOwner) -> list[Reason]:

@@ -90,7 +90,6 @@ def asked_of(run: Summary, given: RunOptions) -> dict[str, Any]:
         "overrides": stored | dict(given.overrides),
         "cases": asked.cases,
         "tags": asked.tags,
-        "baseline": given.baseline or asked.baseline,
         "label": run.label,
     }
 

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.owner import RunOwner
+from nofluke.api.lifecycle.pinning import as_it_started
 from nofluke.api.suite_run.planning import Plan, asked_of, plan_suite, suite_file_of
 from nofluke.api.suite_run.sampling import sample
 from nofluke.formats.text import shown
@@ -43,7 +44,7 @@ def plan_again(
 
 def resume_run(run_name: str, options: RunOptions) -> StoredRun:
     stored = find_run(run_name)
-    plan, options = plan_again(stored, options)
+    plan, options = plan_again(stored, as_it_started(stored.summary, options))
     plan = _as_continuation(plan, stored.summary)
     owner = RunOwner(plan.run, options, plan.whole_trials).reopen(stored)
     sample(plan, owner)
