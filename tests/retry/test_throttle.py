@@ -41,7 +41,7 @@ def at_once(most):
 def simulate(server, *, trials, concurrency, latency, per_minute=None):
     """The refusals, the most for one trial, the seconds taken, and the throttle."""
     now, left, in_flight, refusals = 0.0, trials, 0, []
-    throttle = Throttle(concurrency, per_minute, clock=lambda: now)
+    throttle = Throttle(concurrency, per_minute, clock=lambda: now, budget=max(10, trials // 10))
 
     def worker():
         nonlocal left, in_flight

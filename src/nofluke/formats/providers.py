@@ -17,7 +17,7 @@ class Provider(NamedTuple):
 
 
 PROVIDERS = {
-    "openai": Provider("OpenAI", "OPENAI", "https://api.openai.com/v1", ("chat",)),
+    "openai": Provider("OpenAI", "OPENAI", "https://api.openai.com/v1", ("chat", "responses")),
     "anthropic": Provider(
         "Anthropic", "ANTHROPIC", "https://api.anthropic.com", ("messages",), needs_max_tokens=True
     ),

@@ -8,35 +8,38 @@ import re
 from typing import NamedTuple
 
 from nofluke.model.trial import Outcome
-from nofluke.retry.faults import (
+from nofluke.retry.clients import says_no_key
+from nofluke.retry.kinds import (
     AUTHENTICATION,
     CONNECTION,
     OTHER,
     QUOTA,
-    QUOTA_CODES,
     RATE_LIMIT,
     SERVER_ERROR,
     TIMEOUT,
-    kind_of_status,
 )
+from nofluke.retry.responses import QUOTA_CODES, kind_of_status
 
 # A bare TimeoutError is not here: test runners raise it for a test that overran, which has failed.
 _BY_TYPE = {
     name: kind
     for kind, names in {
-        RATE_LIMIT: "RateLimitError RateLimitException ThrottlingException ApiRateLimitError",
+        RATE_LIMIT: "RateLimitError RateLimitException ThrottlingException ApiRateLimitError "
+        "ModelRateLimitError OpenAIRateLimitError AnthropicRateLimitError",
         SERVER_ERROR: "InternalServerError InternalServerException ServiceUnavailableError "
-        "ServiceUnavailableException OverloadedError BadGatewayError",
+        "ServiceUnavailableException OverloadedError BadGatewayError ModelServerError "
+        "ModelOverloadedError ModelUnavailableError ApiInternalServerError ApiOverloadedError",
         TIMEOUT: "APITimeoutError APIConnectionTimeoutError ReadTimeout ConnectTimeout "
         "WriteTimeout PoolTimeout ReadTimeoutError ConnectTimeoutError ServerTimeoutError "
         "SocketTimeoutError SocketTimeoutException HttpTimeoutException HeadersTimeoutError "
-        "BodyTimeoutError",
+        "BodyTimeoutError ModelTimeoutError OpenAITimeoutError ApiResponseStalledError",
         CONNECTION: "APIConnectionError ConnectionError ConnectionResetError ConnectError "
         "ConnectionRefusedError ConnectionAbortedError BrokenPipeError ReadError WriteError "
         "RemoteProtocolError RemoteDisconnected IncompleteRead ChunkedEncodingError "
         "ClientConnectorError ClientOSError ClientPayloadError ServerDisconnectedError "
         "EndpointConnectionError ConnectException SocketException UnknownHostException "
-        "SocketError",
+        "SocketError ModelConnectionError OpenAIConnectionError ApiConnectionError "
+        "ApiConnectionClosedError NetworkConnectionError",
         OTHER: "TransportError",
         AUTHENTICATION: "AuthenticationError",
     }.items()
@@ -96,6 +99,8 @@ def ending_of(
     message = f"{type_name}: {text}" if type_name and not text.startswith(type_name) else text
     if _ASSERTION.search(name) or body.startswith("assert "):
         return Ending("fail", message)
+    if says_no_key(f"{name}: {body}".partition("\n")[0]):
+        return Ending("error", message)
     name = _javascript_type(name, body, trace or text)
     status = status or _status(name, body)
     if not code and (node_code := _NODE_CODE.match(body)):

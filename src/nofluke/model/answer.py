@@ -28,16 +28,22 @@ _FILTERED = {"content_filter", "content_filtered", "recitation", "safety"}
 
 
 class Usage(NamedTuple):
+    """`list_priced` are the models that cost their list price, and `unpriced` those with none."""
+
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    list_priced: tuple[str, ...] = ()
+    unpriced: tuple[str, ...] = ()
 
     def plus(self, other: "Usage") -> "Usage":
-        sums: list[Any] = [
-            theirs if ours is None else ours + (theirs or 0)
-            for ours, theirs in zip(self, other, strict=True)
-        ]
-        return Usage(*sums)
+        return Usage(*map(_added, self, other))
+
+
+def _added(ours: Any, theirs: Any) -> Any:
+    if isinstance(ours, tuple):
+        return ours if not theirs or ours == theirs else tuple(dict.fromkeys(ours + theirs))
+    return theirs if ours is None else ours + (theirs or 0)
 
 
 class Answer(NamedTuple):

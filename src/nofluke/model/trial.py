@@ -80,7 +80,8 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     failed because the target raised or exited, and not for its answer.
 
     `metrics` are the user's own numbers. `called_no_tools` tells a target that reports its tool
-    calls and made none from one that does not report them.
+    calls and made none from one that does not report them. `list_priced` are the models whose
+    list price is in `cost_usd`, and `unpriced` those that it leaves out for want of one.
 
     In a deterministic suite, `digest` is that of the whole output, and `live_hosts` are the hosts
     that the trial tried to reach and was not allowed to.
@@ -109,6 +110,8 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     target_usage: TargetUsage | None = None
     called_no_tools: bool = False
     steps: tuple[Step, ...] = ()
+    list_priced: tuple[str, ...] = ()
+    unpriced: tuple[str, ...] = ()
 
     @property
     def request(self) -> TrialRequest:

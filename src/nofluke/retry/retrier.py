@@ -3,6 +3,7 @@
 import random as random_module
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from typing import Literal, TypeVar
@@ -10,13 +11,17 @@ from typing import Literal, TypeVar
 from nofluke.model.case import SideEffects
 from nofluke.model.policy import RetryPolicy
 from nofluke.model.trial import Attempt
+from nofluke.retry.allowance import Allowance
 from nofluke.retry.decide import decide_retry, wait_before_retry
-from nofluke.retry.faults import RATE_LIMIT, Fault, classify
+from nofluke.retry.faults import Fault, classify
+from nofluke.retry.kinds import RATE_LIMIT, TIMEOUT
 from nofluke.retry.ledger import Ledger
 from nofluke.retry.throttle import Throttle
 
 T = TypeVar("T")
 Scope = Literal["trial", "request"]
+
+_GRACE_SECONDS = 5
 
 
 class TrialOver(BaseException):
@@ -43,6 +48,7 @@ class Retrier:
         self.waited = 0.0
         self.wrote = False
         self._rules, self._side_effects = rules, side_effects
+        self._unanswered: dict[object, float] = {}
         self._given_up: list[BaseException] = []
         self._holds_slot = self._start_unused = self._closed = False
 
@@ -132,6 +138,45 @@ class Retrier:
         if self._rules.throttle and fault.kind == RATE_LIMIT:
             pause = min(wait, self._rules.policy.max_wait)
             self._rules.throttle.rate_limited(pause, sent_at=self._now() - wait)
+
+    def advised(self, allowance: Allowance) -> None:
+        if self._rules.throttle and allowance.seconds_each <= self._rules.policy.max_wait:
+            self._rules.throttle.advised(*allowance)
+
+    @contextmanager
+    def keeping_its_own_deadline(self, seconds: float) -> Iterator[None]:
+        """Holds the trial's timeout off a request that ends itself within `seconds`.
+
+        A request that fails takes none of the trial's time, or none would be left for its retry.
+        """
+        began, held = time.monotonic(), seconds + _GRACE_SECONDS
+        self.waited += held
+        try:
+            yield
+        except Exception:
+            self.waited += time.monotonic() - began
+            raise
+        finally:
+            self.waited -= held
+
+    def sent(self, request: object) -> None:
+        self._unanswered[request] = time.monotonic()
+
+    def answered(self, request: object) -> None:
+        if not self._closed:
+            self._unanswered.pop(request, None)
+
+    def stall_behind_overrun(self, timeout: float) -> Fault | None:
+        """Where one request has had no reply for most of `timeout`, the provider has stalled.
+
+        The target may still be running, so the trial is not taken again.
+        """
+        now = time.monotonic()
+        if now - min(list(self._unanswered.values()), default=now) <= timeout / 2:
+            return None
+        fault = Fault(TIMEOUT, f"the provider gave no reply within the timeout of {timeout:g} s")
+        self._record_last(Attempt(fault.kind, "unsafe_to_repeat", fault.message))
+        return fault
 
     @property
     def closed(self) -> bool:

@@ -1,20 +1,25 @@
-"""Count the retries that the openai and anthropic SDKs make on their own.
+"""Watch the model SDKs through their logs: the retries that they make, and a reply that is late.
 
-Both log a line before each. The line does not say why, so the cause is read from the exception
-being handled, or from the response in the frame that logged it.
+They log a line before each retry. The line does not say why, so the cause is read from the
+exception being handled, or from the response in the frame that logged it.
 """
 
 import logging
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
-from nofluke.retry.faults import OTHER, Fault, classify, kind_of_status
+from nofluke.retry.clients import is_in_client
+from nofluke.retry.faults import Fault, classify
+from nofluke.retry.kinds import OTHER
+from nofluke.retry.responses import kind_of_status
 from nofluke.retry.retrier import Retrier
 
-_LOGGERS = ("openai._base_client", "anthropic._base_client")
+_SDK_LOGGERS = ("openai._base_client", "anthropic._base_client", "groq._base_client")
+_HTTP_LOGGERS = ("httpcore.http11", "httpcore2.http11", "httpcore.http2", "httpcore2.http2")
 
 _current: ContextVar[Retrier | None] = ContextVar("nofluke_retrier", default=None)
 _running: dict[Retrier, None] = {}
@@ -32,42 +37,62 @@ def charging(retrier: Retrier) -> Iterator[None]:
         _current.reset(token)
 
 
-class _RetryCounter(logging.Filter):
+class _Watcher(logging.Filter):
+    """Shows the user no log line that they would not have seen anyway."""
+
     def __init__(self, shown_from: int) -> None:
         super().__init__()
         self._shown_from = shown_from
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if str(record.msg).startswith("Retrying request"):
-            retrier = _current.get()
-            if retrier not in _running:
-                # A thread of the target's own has no context. The run's total must still be right.
-                retrier = next(reversed(list(_running)), None)
-            if retrier is not None:
-                waits = (value for value in record.args or () if isinstance(value, float))
-                retrier.note_sdk_retry(_cause(), next(waits, 0.0))
+        line = str(record.msg)
+        if line.startswith("Retrying request"):
+            _count_retry(record)
+        elif line.startswith("receive_response_headers.") and (retrier := _current.get()):
+            _follow_request(line, retrier)
         return record.levelno >= self._shown_from
+
+
+def _count_retry(record: logging.LogRecord) -> None:
+    retrier = _current.get()
+    if retrier not in _running:
+        # A thread of the target's own has no context. The run's total must still be right.
+        retrier = next(reversed(list(_running)), None)
+    if retrier is not None:
+        waits = (value for value in record.args or () if isinstance(value, float))
+        retrier.note_sdk_retry(_cause(), next(waits, 0.0))
+
+
+def _follow_request(line: str, retrier: Retrier) -> None:
+    """A request is known by the SDK's frame that waits for it. One that we cancel stays open."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    if (sender := next(filter(is_in_client, frames), None)) is None:
+        return
+    if ".started" in line:
+        retrier.sent(id(sender))
+    elif "CancelledError" not in line:
+        retrier.answered(id(sender))
 
 
 @contextmanager
 def counting_sdk_retries() -> Iterator[None]:
-    """Shows the user no log line that they would not have seen anyway."""
+    levels = dict.fromkeys(_SDK_LOGGERS, logging.INFO) | dict.fromkeys(_HTTP_LOGGERS, logging.DEBUG)
     watched = [
-        (logger, logger.level, _RetryCounter(logger.getEffectiveLevel()))
-        for logger in map(logging.getLogger, _LOGGERS)
+        (logger, logger.level, _Watcher(logger.getEffectiveLevel()))
+        for logger in map(logging.getLogger, levels)
     ]
     disabled_up_to = logging.root.manager.disable
     logging.disable(min(disabled_up_to, logging.DEBUG))
-    for logger, _, counter in watched:
+    for logger, _, watcher in watched:
         logger.disabled = False
-        logger.setLevel(min(logging.INFO, logger.getEffectiveLevel()))
-        logger.addFilter(counter)
+        logger.setLevel(min(levels[logger.name], logger.getEffectiveLevel()))
+        logger.addFilter(watcher)
     try:
         yield
     finally:
         logging.disable(disabled_up_to)
-        for logger, level, counter in watched:
-            logger.removeFilter(counter)
+        for logger, level, watcher in watched:
+            logger.removeFilter(watcher)
             logger.setLevel(level)
 
 

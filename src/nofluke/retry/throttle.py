@@ -1,11 +1,17 @@
-"""Slow a whole target down when it says that it is rate limited, and speed it up again."""
+"""Start a target slowly, slow it down when it is rate limited, and speed it up again."""
 
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 
 _POLL_SECONDS = 0.02
+# Requests sent within one round trip may all be refused before the first refusal is heard. So such
+# a burst starts small, at most doubles each time, and never risks most of the retry budget.
+_ROUND_TRIP_SECONDS = 0.1
+_FIRST_BURST = 16
+_BURST_SHARE_OF_BUDGET = 0.4
 # Spacing requests out is slow, so it is kept for when refusals threaten a 10% retry budget.
 _TOLERATED_SHARE = 0.05
 _TOLERATED_BY_CHANCE = 3
@@ -28,7 +34,10 @@ class Throttle:
         concurrency: int,
         requests_per_minute: float | None = None,
         clock: Callable[[], float] = time.monotonic,
+        *,
+        budget: int = 10,
     ) -> None:
+        self._budget = budget
         self._clock, self._lock = clock, threading.Lock()
         self._most = self.limit = concurrency
         self._least_gap = 60 / requests_per_minute if requests_per_minute else 0.0
@@ -39,6 +48,8 @@ class Throttle:
         self._reserved_until: dict[int, float] = {}
         self._sent = self._refused = self._first_burst = self._served_this_round = 0
         self._gap, self._recovery = 0.0, _LEAST_RECOVERY_REQUESTS
+        self._latest_starts = deque[float](maxlen=concurrency)
+        self._advised_gap = 0.0
 
     def admit(self, *, holding_slot: bool, retries: int = 0) -> float:
         """0 where a request may start now and holds a slot; else the seconds until asking again.
@@ -53,12 +64,15 @@ class Throttle:
             if self._was_limited:
                 self._begin_round(now)
             self._in_flight += not holding_slot
+            self._latest_starts.append(now)
             self._sent += 1
             self._served_this_round += 1
             fading = max(0.0, 1 - (self._served_this_round / self._recovery) ** 2)
             # Requests that were refused twice go one by one, or they would be refused together.
             alone = self._longest_pause if retries > 1 else 0.0
-            self._next_start = now + max(self._least_gap, self._gap * fading, alone)
+            self._next_start = now + max(
+                self._least_gap, self._advised_gap, self._gap * fading, alone
+            )
             return 0.0
 
     def release(self) -> None:
@@ -73,6 +87,14 @@ class Throttle:
                 if is_rare or self._successes >= max(self.limit, _LEAST_SUCCESSES_PER_STEP):
                     self.limit = min(self._most, self.limit + max(1, self.limit // 4))
                     self._successes = 0
+
+    def advised(self, requests_left: float, seconds_each: float) -> None:
+        """A reply said how many more requests the server allows, and how soon each comes back."""
+        with self._lock:
+            is_low = requests_left <= self._in_flight
+            self._advised_gap = _PACE_MARGIN * seconds_each if is_low else 0.0
+            if requests_left < 1:
+                self._next_start = max(self._next_start, self._clock() + self._advised_gap)
 
     def rate_limited(self, pause: float, *, sent_at: float, retries: int = 0) -> None:
         """Refusals of requests that were in flight together halve the concurrency once."""
@@ -94,12 +116,22 @@ class Throttle:
     def _wait(self, now: float, holding_slot: bool, retries: int) -> float:
         if now < self._next_start:
             return self._next_start - now
+        if wait := self._wait_for_answers(now):
+            return wait
         is_full = not holding_slot and self._in_flight >= self.limit
         # A request that holds a slot never gives way: the other may be waiting for that slot.
         gives_way = not holding_slot and any(
             level > retries and now < until for level, until in self._reserved_until.items()
         )
         return _POLL_SECONDS if is_full or gives_way else 0.0
+
+    def _wait_for_answers(self, now: float) -> float:
+        spare = max(self._budget, self._sent / 10) - self._refused
+        burst = max(2, min(_FIRST_BURST + self._sent // 2, int(_BURST_SHARE_OF_BUDGET * spare)))
+        if min(self._in_flight, len(self._latest_starts)) < burst:
+            return 0.0
+        heard_at = self._latest_starts[-burst] + _ROUND_TRIP_SECONDS
+        return min(_POLL_SECONDS, max(0.0, heard_at - now))
 
     def _reserve(self, retries: int, asking_at: float) -> None:
         if retries:

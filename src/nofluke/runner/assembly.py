@@ -104,9 +104,10 @@ def local_executor(
         stack.callback(guard.close, partial(_close, target, judge))
         stack.callback(processes.end_all)
         stack.enter_context(counting_sdk_retries())
-        throttle = Throttle(config.concurrency, config.requests_per_minute)
+        budget = config.retry.budget_for(len(suite.cases) * config.repeats)
+        throttle = Throttle(config.concurrency, config.requests_per_minute, budget=budget)
         rules = RetryRules(config.retry, ledger, throttle, now=real_time)
-        grading_rules = replace(rules, throttle=Throttle(config.concurrency))
+        grading_rules = replace(rules, throttle=Throttle(config.concurrency, budget=budget))
         runner = TrialRunner(
             run_id=job.run_id,
             cases=suite.cases,
@@ -216,6 +217,7 @@ def _target(version: Version, table: str, imports: Imports, processes: Processes
     assert chat is not None
     model = ChatModel(
         provider=config.kind,
+        api=chat.api,
         model=chat.model,
         base_url=chat.base_url,
         api_key_env=chat.api_key_env,

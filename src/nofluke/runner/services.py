@@ -11,7 +11,7 @@ from nofluke.checks.base import CheckError, JudgeRules
 from nofluke.formats.references import anchored
 from nofluke.model.answer import Answer
 from nofluke.model.trial import Attempt
-from nofluke.retry.faults import describe
+from nofluke.retry.faults import describe, filter_behind
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.retry.sdk import charging
 from nofluke.runner.guard import Guard, Overrun
@@ -19,7 +19,7 @@ from nofluke.targets.base import Target, TimeLeft
 from nofluke.targets.command import trial_variables
 from nofluke.targets.context import Context, TrialState
 from nofluke.targets.process import Processes
-from nofluke.targets.reply import as_answer
+from nofluke.targets.reply import Reply, as_answer
 
 
 def countdown(timeout: float, retrier: Retrier) -> TimeLeft:
@@ -42,6 +42,10 @@ async def ask(
     try:
         with charging(retrier):
             answer = as_answer(await retrier.call_async(attempt, "trial"))
+    except Exception as error:
+        if (refusal := filter_behind(error)) is None:
+            raise
+        answer = as_answer(Reply(refusal=refusal, stop_reason="content_filter"))
     finally:
         retrier.close()
     state.usage = state.usage.plus(answer.usage)

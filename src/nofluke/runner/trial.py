@@ -36,7 +36,7 @@ _WHY_NOT_RETRIED = {
     "limit_reached": "Retries ran out",
     "wait_too_long": "Not retried, since the server asked for a wait past max_wait",
     "budget_spent": "Not retried, since the run's retry budget is spent",
-    "stopped_run": "The key or the quota stopped the run",
+    "stopped_run": "This stopped the run",
 }
 # Keeps the old version's two phases from sharing a repeat number, by which targets may be seeded.
 _REFERENCE_CONFIRMATION_OFFSET = 1000
@@ -127,6 +127,8 @@ class TrialRunner:
                 self.target, state.case.input, state, self.graders.guard, timeout, fresh=True
             )
         except Overrun:
+            if stall := retrier.stall_behind_overrun(timeout):
+                return Unanswered("error", f"The target was held up: {stall.message}.")
             return Unanswered("fail", f"The target overran its timeout of {timeout:g} s.")
         except TargetFailed as error:
             return Unanswered("fail", str(error))

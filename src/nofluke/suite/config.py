@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, create_model, field_validator, model_validator
 
-from nofluke.formats.providers import PROVIDERS
+from nofluke.formats.providers import PROVIDERS, Provider
 from nofluke.formats.references import is_http_address
 from nofluke.formats.secrets import secret_values, secrets_in
 from nofluke.formats.validation import Schema
+from nofluke.model.errors import suggest
 from nofluke.model.policy import GatePolicy, Policies, QuarantinePolicy, RetryPolicy, Share
 
 CONFIG_FILE = "nofluke.toml"
@@ -36,6 +37,7 @@ class Prices(Schema):
 
 class ChatConfig(Schema):
     model: Words
+    api: str | None = None
     base_url: str | None = None
     api_key_env: str | None = None
     system: str | None = None
@@ -70,6 +72,17 @@ class ChatConfig(Schema):
         named = {"temperature", "top_p", "seed", "max_tokens", "max_completion_tokens"}
         return self.model_dump(include=named, exclude_none=True) | self.params
 
+    def check_for(self, provider: Provider) -> None:
+        if self.api not in (None, *provider.apis):
+            fix = suggest(self.api or "", provider.apis)
+            raise ValueError(f'api = "{self.api}" is not an API of {provider.title}\n{fix}')
+        if provider.needs_max_tokens and "max_tokens" not in self.parameters:
+            fix = "Add, say, max_tokens = 1024."
+            raise ValueError(f"{provider.title}'s API requires max_tokens\n{fix}")
+        unusable = {"seed", "input", "background"} & self.parameters.keys()
+        if self.api == "responses" and unusable:
+            raise ValueError(f'"{min(unusable)}" cannot be set with api = "responses"\nRemove it.')
+
 
 if TYPE_CHECKING:
     _ChatTables = Schema
@@ -100,15 +113,8 @@ class TargetConfig(_ChatTables):
         if len(given) != 1:
             found = f"{' and '.join(given)} are both set" if given else "no kind is set"
             raise ValueError(f"{found}\nSet exactly one of {', '.join(_TARGET_KINDS)}.")
-        provider = PROVIDERS.get(self.kind)
-        if (
-            provider
-            and self.chat
-            and provider.needs_max_tokens
-            and "max_tokens" not in self.chat.parameters
-        ):
-            fix = "Add, say, max_tokens = 1024."
-            raise ValueError(f"{provider.title}'s API requires max_tokens\n{fix}")
+        if self.chat:
+            self.chat.check_for(PROVIDERS[self.kind])
         return self
 
     @property

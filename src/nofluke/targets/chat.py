@@ -5,23 +5,36 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
+from msgspec.structs import replace
 
 from nofluke.formats import limits
+from nofluke.formats.http import Session
+from nofluke.formats.masking import masked
+from nofluke.formats.prices import has_list_price, priced
 from nofluke.formats.providers import PROVIDERS
 from nofluke.formats.references import is_http_address
+from nofluke.formats.secrets import mask_for_digest
+from nofluke.formats.steps import read_steps
 from nofluke.model.answer import Usage
 from nofluke.model.errors import UsageError
-from nofluke.retry.faults import ResponseError
+from nofluke.model.words import shortened
+from nofluke.retry.allowance import allowance_in
+from nofluke.retry.faults import BrokenHttpError, ResponseError, UnusableAddressError, describe
+from nofluke.retry.responses import Response, is_filtered
+from nofluke.retry.retrier import Retrier
 from nofluke.targets.base import RunsOn, TimeLeft
 from nofluke.targets.context import TrialState
-from nofluke.targets.dialects import DIALECTS, Dialect, Tokens, Turn
+from nofluke.targets.dialects import DIALECTS, Dialect
 from nofluke.targets.prompts import Message, Prompts
-from nofluke.targets.reply import Reply, check_size
+from nofluke.targets.reply import Played, Reply, check_size
+from nofluke.targets.turn import Turn
+
+_LEAST_SECONDS = 0.001
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,7 @@ class ChatModel:
     headers: Mapping[str, str]
     prices: Mapping[str, float] | None
     request_timeout: float
+    api: str | None = None
 
 
 def base_url_of(provider: str, given: str | None) -> str:
@@ -49,31 +63,57 @@ def base_url_of(provider: str, given: str | None) -> str:
     return url
 
 
+class ChatRequest(NamedTuple):
+    """What opens a case's conversation, without any key or password.
+
+    `follow_ups` are the further user turns, each sent after the model's reply.
+    """
+
+    url: str
+    headers: Mapping[str, str]
+    body: dict[str, Any]
+    follow_ups: list[str]
+
+
 class ChatTarget:
     runs_on: RunsOn = "our_loop"
 
     def __init__(self, model: ChatModel, prompts: Prompts, where: str) -> None:
         self.prompts = prompts
-        self._model, self._dialect = model, DIALECTS[PROVIDERS[model.provider].apis[0]]
+        self._model = model
+        self._dialect = DIALECTS[model.api or PROVIDERS[model.provider].apis[0]]
         base_url = base_url_of(model.provider, model.base_url)
         self._url = _endpoint(base_url, self._dialect)
-        key = None if urlsplit(base_url).username else _key(model, base_url, where)
-        own_headers = {name.lower(): value for name, value in model.headers.items()}
-        self._headers = self._dialect.headers(key) | own_headers
-        self._fixed = {"model": model.model, **model.parameters}
+        url = urlsplit(self._url)
+        self._public_url = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
+        key = None if url.username else _key(model, base_url, where)
+        self._own_headers = {name.lower(): value for name, value in model.headers.items()}
+        self._headers = self._dialect.headers(key) | self._own_headers
+        self._fixed = {"model": model.model, **self._dialect.parameters(model.parameters)}
         if model.tools:
             self._fixed["tools"] = [self._dialect.tool(tool) for tool in model.tools]
-        self._session: aiohttp.ClientSession | None = None
+        self._session: Session | None = None
+        if model.prices is None:
+            # Loads the price list, which would otherwise hold up the first trials.
+            has_list_price(model.model, self._public_url)
 
-    async def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Reply:
+    def request_for(self, input: Any, settings: Mapping[str, Any]) -> ChatRequest:
+        """Sends nothing. Raises ValueError where a template needs what the input lacks."""
+        messages, follow_ups = self.prompts.conversation(input, settings)
+        shown = mask_for_digest({"url": self._public_url, **self._own_headers})
+        url, body = shown.pop("url"), self._fixed | self._dialect.body(messages)
+        return ChatRequest(url, self._dialect.headers(None) | shown, body, list(follow_ups))
+
+    async def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Played:
         messages, follow_ups = self.prompts.conversation(input, trial.settings)
-        calls, follow_ups = [], list(follow_ups)
+        replies, follow_ups = [], list(follow_ups)
         while True:
-            turn = await trial.retrier.call_async(partial(self._request, messages))
-            trial.usage = trial.usage.plus(self._usage(turn.tokens))
-            calls += turn.tool_calls
+            ask = partial(self._ask, messages, trial.retrier, time_left)
+            turn = await trial.retrier.call_async(ask)
+            trial.usage = trial.usage.plus(self._usage(turn))
+            replies.append(_reply(turn, sent=[] if follow_ups else messages))
             if not follow_ups:
-                return Reply(turn.text, tool_calls=calls, refusal=turn.refusal)
+                return Played(replies)
             said = {"role": "assistant", "content": turn.text or "(no text)"}
             messages = [*messages, said, {"role": "user", "content": follow_ups.pop(0)}]
 
@@ -81,52 +121,86 @@ class ChatTarget:
         if self._session is not None:
             await self._session.close()
 
-    async def _request(self, messages: list[Message]) -> Turn:
+    async def _ask(self, messages: list[Message], retrier: Retrier, time_left: TimeLeft) -> Turn:
+        """The request ends by whichever timeout comes first, so that a stall is always a fault."""
+        seconds = max(_LEAST_SECONDS, min(self._model.request_timeout, time_left()))
+        with retrier.keeping_its_own_deadline(seconds):
+            status, headers, data = await self._post(self._dialect.body(messages), seconds)
+            turn = self._read(status, headers, data)
+        if allowance := allowance_in(headers, sum(turn.tokens[:2]) if turn.tokens else 0):
+            retrier.advised(allowance)
+        return turn
+
+    async def _post(
+        self, body: dict[str, Any], seconds: float
+    ) -> tuple[int, Mapping[str, str], bytearray]:
         if self._session is None:
-            self._session = self._open_session()
-        body = self._fixed | self._dialect.body(messages)
-        # A redirect could take the key to another host.
-        async with self._session.post(self._url, json=body, allow_redirects=False) as response:
-            data = bytearray()
-            while len(data) <= limits.OUTPUT_BYTES and (chunk := await response.content.readany()):
-                data += chunk
+            self._session = Session(self._url, self._headers, proxy_may_read=True)
+        data, timeout = bytearray(), aiohttp.ClientTimeout(total=seconds)
+        try:
+            sending = self._session.request("POST", self._url, timeout, json=self._fixed | body)
+            async with sending as reply:
+                while len(data) <= limits.OUTPUT_BYTES and (chunk := await reply.content.readany()):
+                    data += chunk
+        except TimeoutError:
+            raise TimeoutError(f"the provider gave no reply within {seconds:.3g} s") from None
+        except (aiohttp.ClientError, HttpProcessingError) as error:
+            raise _as_fault(error) from None
         check_size(len(data))
+        return reply.status, reply.headers, data
+
+    def _read(self, status: int, headers: Mapping[str, str], data: bytearray) -> Turn:
         parsed = None
         try:
             parsed = json.loads(data)
-            if response.status < 300 and not parsed.get("error"):
-                return self._dialect.read(parsed)
+            if status < 300 and not parsed.get("error"):
+                return _checked(self._dialect.read(parsed))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             pass
-        said = " ".join(data[:500].decode(errors="replace").split())
-        without = " with no answer" if response.status < 300 else ""
-        message = f"HTTP {response.status}{without}: {said}"
-        raise ResponseError(message, response.status, parsed, response.headers)
+        response = Response(status, parsed, headers, from_model_api=True)
+        if is_filtered(response):
+            return Turn("", [], response.message or "content_filter", None, "content_filter")
+        said = shortened(" ".join(masked(data[:20_000].decode(errors="replace")).split()), 500)
+        without = " with no answer" if status < 300 else ""
+        raise ResponseError(f"HTTP {status}{without}: {said}", status, parsed, headers)
 
-    def _open_session(self) -> aiohttp.ClientSession:
-        url = urlsplit(self._url)
-        # aiohttp's own `trust_env` looks the proxy up in a thread for every request.
-        proxy = None if proxy_bypass(url.hostname or "") else getproxies().get(url.scheme)
-        return aiohttp.ClientSession(
-            headers=self._headers,
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(total=self._model.request_timeout),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=proxy,
-        )
+    def _usage(self, turn: Turn) -> Usage:
+        names, prices = (turn.model, self._model.model), self._model.prices
+        return priced(turn.tokens, names, provider=self._public_url, own_prices=prices)
 
-    def _usage(self, tokens: Tokens | None) -> Usage:
-        if tokens is None:
-            return Usage()
-        if (prices := self._model.prices) is None:
-            return Usage(tokens.input, tokens.output)
-        millionths = (
-            (tokens.input - tokens.cached - tokens.cache_writes) * prices["input"]
-            + tokens.cached * prices.get("cached_input", prices["input"])
-            + tokens.cache_writes * prices.get("cache_write", prices["input"])
-            + tokens.output * prices["output"]
-        )
-        return Usage(tokens.input, tokens.output, millionths / 1e6)
+
+def _reply(turn: Turn, sent: list[Message]) -> Reply:
+    # A tool call in the prompt is an example, and must not count as one that the model made.
+    steps = [replace(s, kind="note") if s.kind == "tool" else s for s in read_steps(sent)]
+    return Reply(
+        turn.text,
+        tool_calls=turn.tool_calls,
+        refusal=turn.refusal,
+        stop_reason=turn.stop_reason,
+        reasoning=turn.reasoning,
+        steps=steps,
+    )
+
+
+def _checked(turn: Turn) -> Turn:
+    if not all(isinstance(text or "", str) for text in (turn.text, turn.refusal, turn.stop_reason)):
+        raise TypeError
+    return turn
+
+
+def _as_fault(error: Exception) -> Exception:
+    """Nothing that goes wrong below the reply's body is the model's answer."""
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        # Not its own text, which holds the proxy's address with its password.
+        kind = UnusableAddressError if error.status in (401, 403, 407) else ConnectionError
+        return kind(f"the proxy answered HTTP {error.status}")
+    if isinstance(
+        error, aiohttp.ClientSSLError | aiohttp.InvalidURL | aiohttp.NonHttpUrlClientError
+    ):
+        return UnusableAddressError(describe(error))
+    if isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError):
+        return error
+    return BrokenHttpError(" ".join(str(getattr(error, "message", error)).split()))
 
 
 def _endpoint(base_url: str, dialect: Dialect) -> str:

@@ -11,7 +11,8 @@ from typing import Any
 from nofluke.formats import limits
 from nofluke.formats.references import anchored
 from nofluke.model.errors import UsageError
-from nofluke.retry.faults import TransportError
+from nofluke.retry.clients import says_no_key
+from nofluke.retry.faults import MissingKeyError, TransportError
 from nofluke.targets.base import RunsOn, TimeLeft
 from nofluke.targets.context import Context, TrialState
 from nofluke.targets.process import Processes
@@ -69,6 +70,8 @@ class CommandTarget:
             raise TransportError(f"exit 75: {said}" if said else "exit 75")
         if done.code is None:
             raise TargetFailed("The command overran its timeout, and was ended.")
+        if done.code and (no_key := says_no_key(done.stderr[-10_000:])):
+            raise MissingKeyError(no_key)
         if done.code:
             raise TargetFailed(f"The command exited with {done.code}. {said}".strip())
         return _unwrapped(done.stdout.removesuffix("\n").removesuffix("\r"))

@@ -10,7 +10,7 @@ from nofluke.api.lifecycle.options import RunOptions
 from nofluke.model.summary import Reason
 from nofluke.model.trial import Trial
 from nofluke.report.figures import dollars
-from nofluke.retry.faults import QUOTA
+from nofluke.retry.kinds import AUTHENTICATION, CLIENT_SETUP, MISSING_KEY, MISSING_MODEL, QUOTA
 
 
 class Stop(NamedTuple):
@@ -30,14 +30,30 @@ class Stop(NamedTuple):
 
 INTERRUPTED = Stop("The run was interrupted.")
 
+# A reason is stored in the summary, so it quotes nothing: the trial's error has the client's words.
+_REFUSALS = {
+    AUTHENTICATION: ("the key was refused", "Check the key"),
+    QUOTA: ("the quota is spent", "Top it up"),
+    MISSING_KEY: (
+        "the API key is missing or empty",
+        "Set it (in CI, a secret is empty if it is misspelt, or in a fork's pull request)",
+    ),
+    MISSING_MODEL: (
+        "the provider does not know the model",
+        "Check the model's name and the base URL",
+    ),
+    CLIENT_SETUP: (
+        "the model's client could not be built, or could not use its address",
+        "Check its settings, its base URL, and any proxy or certificate",
+    ),
+}
+
 
 def refusal_in(trial: Trial) -> Stop | None:
     for attempt in trial.attempts:
-        if attempt.decision != "stopped_run":
-            continue
-        if attempt.fault == QUOTA:
-            return Stop("The run stopped: the quota is spent.", "Top it up", at_once=True)
-        return Stop("The run stopped: the key was refused.", "Check the key", at_once=True)
+        if attempt.decision == "stopped_run":
+            cause, remedy = _REFUSALS.get(attempt.fault or "", _REFUSALS[AUTHENTICATION])
+            return Stop(f"The run stopped: {cause}.", remedy, at_once=True)
     return None
 
 

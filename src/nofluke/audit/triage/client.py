@@ -8,17 +8,18 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
 
 from nofluke.audit.triage.endpoint import Endpoint
-from nofluke.formats.secrets import MASK
+from nofluke.formats.http import Session
+from nofluke.formats.secrets import MASK, mask_text
 from nofluke.model.words import counted, shortened
 
 LONGEST_WAIT = 300
 _TRIES = 4
+_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
 _MOST_PAGES = 200
 _REDIRECTS = (301, 302, 307, 308)
 # GitHub allows 900 requests a minute.
@@ -65,14 +66,13 @@ def rate_limit_wait(status: int, headers: Mapping[str, str], body: str, now: flo
 class Client:
     def __init__(
         self,
-        session: aiohttp.ClientSession,
+        session: Session,
         endpoint: Endpoint,
         clock: Clock,
         say: Callable[[str], None],
     ) -> None:
         self.endpoint = endpoint
         self._session, self._clock, self._say = session, clock, say
-        self._proxy = _proxy_for(endpoint.url)
         self._turn = asyncio.Lock()
         self._waits = 0
         self._given_up: RateLimited | None = None
@@ -118,7 +118,7 @@ class Client:
         for _ in range(5):
             if not url.absolute or url.user or url.origin() != self.endpoint.url.origin():
                 raise NotFetched(f"the reply pointed to another host ({url.host}), not followed")
-            async with self._session.get(url, allow_redirects=False, proxy=self._proxy) as reply:
+            async with self._session.request("GET", url, _TIMEOUT) as reply:
                 body = await reply.read()
                 if reply.status not in _REDIRECTS or "location" not in reply.headers:
                     link = reply.links.get("next")
@@ -157,7 +157,7 @@ class Client:
         return f"HTTP {reply.status}: {shortened(message, 200)}"
 
     def _masked(self, text: str) -> str:
-        return text.replace(self.endpoint.token, MASK) if self.endpoint.token else text
+        return mask_text(text.replace(self.endpoint.token, MASK) if self.endpoint.token else text)
 
 
 @asynccontextmanager
@@ -167,16 +167,8 @@ async def connect(
     headers = {"Accept": "application/vnd.github+json", "User-Agent": "nofluke"}
     if endpoint.token:
         headers["Authorization"] = f"Bearer {endpoint.token}"
-    timeout = aiohttp.ClientTimeout(total=60, sock_connect=10)
-    async with aiohttp.ClientSession(headers=headers, timeout=timeout) as session:
+    async with Session(endpoint.url, headers) as session:
         yield Client(session, endpoint, clock, say)
-
-
-def _proxy_for(url: URL) -> str | None:
-    """Only for https, where the proxy cannot read the token."""
-    if url.scheme != "https" or proxy_bypass(url.host or ""):
-        return None
-    return getproxies().get("https")
 
 
 def _parsed(reply: _Reply) -> Any:
