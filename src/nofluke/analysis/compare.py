@@ -19,6 +19,7 @@ from nofluke.model.summary import CaseResult, Counts, Summary
 from nofluke.model.words import counted
 from nofluke.stats.exact import fisher
 from nofluke.stats.rates import Z_95, mean, sample_sd
+from nofluke.stats.special import stdtrit
 from nofluke.stats.stratified import NORMAL, Stratum, shift, worsening
 
 Conclusion = Literal["better", "worse", "within_noise"]
@@ -165,9 +166,8 @@ def _conclusion(z: float, whole: GroupChange | None) -> Conclusion:
 def _holds_elsewhere(whole: GroupChange) -> bool:
     if whole.paired_se is None or abs(whole.delta) < Z_95 * whole.paired_se:
         return False
-    from scipy.special import stdtrit
 
-    return bool(abs(whole.delta) >= stdtrit(whole.cases - 1, 1 - _ONE_SIDE) * whole.paired_se)
+    return abs(whole.delta) >= stdtrit(whole.cases - 1, 1 - _ONE_SIDE) * whole.paired_se
 
 
 def _repeats_to_settle(strata: list[Stratum]) -> int | None:

@@ -7,6 +7,7 @@ from nofluke.analysis.compare import CaseChange, Comparison, GroupChange
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.words import counted, percent
 from nofluke.stats.rates import wilson
+from nofluke.stats.special import stdtrit
 
 
 class Difference(NamedTuple):
@@ -43,12 +44,10 @@ def group_differences(found: Comparison) -> list[Difference]:
 
 
 def _of_group(name: str, group: GroupChange) -> Difference:
-    from scipy.special import stdtrit
-
     interval = None
     # Where every case moved alike the standard error is 0, which is luck and not certainty.
     if group.paired_se and group.paired_se > 1e-12:
-        half = float(stdtrit(group.cases - 1, 0.975)) * group.paired_se
+        half = stdtrit(group.cases - 1, 0.975) * group.paired_se
         interval = (max(-1.0, group.delta - half), min(1.0, group.delta + half))
     size = counted(group.cases, "case")
     return Difference(name, percent(group.a), percent(group.b), group.delta, interval, size)

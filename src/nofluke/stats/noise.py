@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from nofluke.stats.exact import Sample
+from nofluke.stats.special import betainc
 
 
 def trial_variance(sample: Sample) -> float | None:
@@ -51,11 +52,10 @@ class RateNoise:
         expected = (1 - self.rate) * self.trials
         if self._variance <= 0 or not 0 < self.rate < 1:
             return float(expected > failures + 1e-9)
-        from scipy.special import betainc
 
         chance = 1 - self.rate
         varying = self.trials * self._variance / (chance * self.rate)
         least = failures + 1 - (expected - varying * chance)
         if least <= 0 or least >= varying + 1:
             return float(least <= 0)
-        return float(betainc(least, varying - least + 1, chance))
+        return betainc(least, varying - least + 1, chance)
