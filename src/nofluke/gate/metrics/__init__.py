@@ -1,0 +1,1 @@
+"""Cost, time, scores and the user's own numbers: how they moved, and their limits."""

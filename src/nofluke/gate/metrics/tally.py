@@ -1,0 +1,113 @@
+"""Add up each case's metrics as its trials end, without keeping the values."""
+
+import math
+import zlib
+from collections.abc import Collection, Container, Iterable, Mapping
+
+from nofluke.model.metrics import BUILT_IN, ByCase, CaseMetrics, Measurements, Moments
+from nofluke.model.trial import Trial
+from nofluke.stats.moments import combined, rounded
+
+# Added before taking a logarithm, so that zero has one. Each is too little to matter.
+_LOG_OFFSETS = {
+    "cost_usd": 1e-7,
+    "seconds": 1e-3,
+    "input_tokens": 1.0,
+    "output_tokens": 1.0,
+    "tool_calls": 1.0,
+}
+# A kept figure takes about 200 bytes a case, and a million cases alone take most of 500 MB.
+_MOST_CASES_KEPT_WHOLE, _MOST_CASES_IN_A_SAMPLE = 100_000, 20_000
+
+
+def figures_of(trial: Trial) -> dict[str, float]:
+    """The trial's metrics by name. One that it lacks is missing, and not zero."""
+    used = trial.target_usage or trial
+    calls = len(trial.tool_calls) or (0 if trial.called_no_tools else None)
+    values = (
+        used.cost_usd,
+        trial.seconds,
+        used.input_tokens,
+        used.output_tokens,
+        calls,
+        trial.score,
+    )
+    figures = {n: value for n, value in zip(BUILT_IN, values, strict=True) if value is not None}
+    for name, value in trial.metrics.items():
+        figures["reported_score" if name == "score" and name in figures else name] = value
+    return figures
+
+
+def moments_of(metric: str, value: float) -> Moments:
+    positive = value + _LOG_OFFSETS.get(metric, 0.0)
+    if metric == "score" or positive <= 0:
+        return Moments(1, value)
+    return Moments(1, value, 0.0, math.log(positive), 0.0)
+
+
+def added_up(parts: Iterable[Mapping[str, Moments]]) -> ByCase:
+    total: ByCase = {}
+    for part in parts:
+        for case, moments in part.items():
+            total[case] = combined(total[case], moments) if case in total else moments
+    return total
+
+
+class MetricTally:
+    """Takes each graded trial once. The `limited` metrics are kept for every case of any run."""
+
+    def __init__(self, cases: int, limited: Container[str] = ()) -> None:
+        self._limited = limited
+        # A power of two, so that two runs of different sizes keep cases in common.
+        self._one_case_in = 1
+        if cases > _MOST_CASES_KEPT_WHOLE:
+            self._one_case_in = 2 ** math.ceil(math.log2(cases / _MOST_CASES_IN_A_SAMPLE))
+        self._kept = CaseMetrics(one_case_in=self._one_case_in)
+
+    def add(self, trial: Trial) -> None:
+        is_kept = self._one_case_in == 1 or not _number_of(trial.case) % self._one_case_in
+        if not (is_kept or self._limited) or not (places := self._places_for(trial)):
+            return
+        for metric, value in figures_of(trial).items():
+            if (is_kept or metric in self._limited) and math.isfinite(value * value):
+                new = moments_of(metric, value)
+                for place in places:
+                    by_case = place.setdefault(metric, {})
+                    old = by_case.get(trial.case)
+                    by_case[trial.case] = new if old is None else combined(old, new)
+
+    def _places_for(self, trial: Trial) -> tuple[Measurements, ...]:
+        """Trials that were taken because a case failed would skew its figures, and are left out."""
+        kept = self._kept
+        if trial.phase == "planned":
+            return (kept.planned,)
+        if trial.phase == "reference":
+            return (kept.base,)
+        if trial.purpose != "round":
+            return ()
+        return (kept.pairs_now,) if trial.phase == "confirmation" else (kept.base, kept.pairs_base)
+
+    def so_far(self, cases: Collection[str]) -> CaseMetrics:
+        """In the order of `cases`, whatever the order in which the trials ended."""
+        kept = self._kept
+        tables = (kept.planned, kept.base, kept.pairs_now, kept.pairs_base)
+        planned, base, pairs_now, pairs_base = (
+            {
+                metric: {
+                    name: rounded(table[metric][name]) for name in cases if name in table[metric]
+                }
+                for metric in in_order(table)
+            }
+            for table in tables
+        )
+        return CaseMetrics(planned, base, pairs_now, pairs_base, one_case_in=self._one_case_in)
+
+
+def in_order(metrics: Iterable[str]) -> list[str]:
+    """Ours first, and then the user's by name."""
+    names = set(metrics)
+    return [*(name for name in BUILT_IN if name in names), *sorted(names.difference(BUILT_IN))]
+
+
+def _number_of(case: str) -> int:
+    return zlib.crc32(case.encode(errors="replace"))
