@@ -14,6 +14,8 @@ from nofluke.model.summary import Counts, Origin, Rule, Shard
 Names = tuple[str, ...]
 # Which baseline would have to move for a drop to be expected.
 WayOut = Literal["accept", "baseline", "against"]
+# Where a case was red.
+Where = Literal["attempt", "branch", "default"]
 Variation = Literal["key_order", "timestamp", "random_id", "timestamp_and_id", "unknown"]
 
 
@@ -92,6 +94,25 @@ class TooManyErrors(Cause, frozen=True):
     errors: int
     planned: int
     max_share: float
+    by_class: dict[str, int]
+
+
+class OneException(Cause, frozen=True):
+    rule = "incomplete"
+    exception: str
+    trials: int
+    planned: int
+
+
+class SomeErrors(Caution, frozen=True):
+    errors: int
+    planned: int
+    by_class: dict[str, int]
+    never_graded: Names
+
+
+class BaselineUngraded(Caution, frozen=True):
+    cases: Names
 
 
 class NeverGraded(Cause, frozen=True):
@@ -145,16 +166,25 @@ class StoredFindingsStand(Caution, frozen=True):
 # Regressions
 
 
+class Recheck(Struct, frozen=True):
+    """How one case is run again: by pytest, or from a suite's `path` if that has to be given."""
+
+    by_pytest: bool
+    path: str | None
+
+
 class CasesFell(Cause, frozen=True):
     rule = "regression"
     falls: tuple[Regression, ...]
     way_out: WayOut
+    recheck: Recheck | None = None
 
 
 class NotRecovered(Cause, frozen=True):
     rule = "regression"
-    by_attempt: bool
+    where: Where
     way_out: WayOut
+    recheck: Recheck | None = None
 
 
 class SuiteFell(Cause, frozen=True):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from nofluke.gate.outage import too_many_errors
 from nofluke.gate.regression.case_test import Finding
 from nofluke.gate.regression.findings import examine
+from nofluke.gate.scoring import scored_cases
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import CaseResult, Summary
 from nofluke.model.trial import TrialRequest
@@ -51,6 +52,7 @@ def next_trials(
     """
     if run.shard is not None:
         return []
+    cases = scored_cases(cases, criteria.policies.gate)
     exam = examine(run, cases, criteria)
     waiting = [n for n, found in exam.findings.items() if found.wanted and n not in exam.set_aside]
     if waiting and too_many_errors(cases.values(), criteria.policies.gate):

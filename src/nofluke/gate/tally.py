@@ -1,11 +1,13 @@
 """Count trials as they end, without keeping them."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
+from nofluke.gate.trouble import error_class, exception_in
 from nofluke.model.summary import (
     ERROR,
     FAIL,
@@ -14,6 +16,7 @@ from nofluke.model.summary import (
     PASS,
     CaseResult,
     Counts,
+    Crash,
     Score,
     Summary,
 )
@@ -21,22 +24,24 @@ from nofluke.model.trial import RETRIED, Phase, Purpose, Trial, TrialRequest
 
 _LETTERS = {"pass": PASS, "fail": FAIL, "error": ERROR}
 _MOST_SHARED = 4096
+_MOST_CLASSES = 20
 _UNTRIED: dict[str, Any] = {
     **dict.fromkeys(("passes", "failures", "errors", "raised", "reference_raised"), 0),
     **dict.fromkeys(("confirmation", "reference", "reference_confirmation"), NO_TRIALS),
     **dict.fromkeys(("pairs", "reference_pairs"), NO_TRIALS),
     **dict.fromkeys(("rounds", "reference_rounds"), ""),
+    "crash": None,
 }
 
 
 class _OpenCase:
     """A case's counts while its trials are coming in."""
 
-    __slots__ = ("outcomes", "retries", "score", "scored", "splits")
+    __slots__ = ("crash", "outcomes", "retries", "score", "scored", "splits")
 
     def __init__(self, case: CaseResult) -> None:
         self.outcomes = bytearray(case.outcomes, "ascii")
-        self.retries = case.retries or 0
+        self.retries, self.crash = case.retries or 0, case.crash
         before = case.score or Score(None, 0, 0)
         self.scored = before.scored
         self.score = (before.mean or 0.0) * before.scored
@@ -50,6 +55,10 @@ class _OpenCase:
         for check in trial.checks:
             if check.split is not None:
                 self.splits = (self.splits or 0) + check.split
+
+    def add_crash(self, exception: str) -> None:
+        before = self.crash or Crash(exception, 0)
+        self.crash = Crash(before.exception, before.trials + (before.exception == exception))
 
     def mean_score(self) -> Score:
         splits = None if self.splits is None else self.splits / self.scored
@@ -69,6 +78,7 @@ class Tally:
         self._extra: dict[str, dict[Phase, dict[int, str]]] = defaultdict(dict)
         self._purposes: dict[str, dict[tuple[Phase, Purpose], set[int]]] = defaultdict(dict)
         self._raised = Counter[tuple[str, bool]]()
+        self._error_classes: dict[TrialRequest, str] = {}
         self._shared: dict[CaseResult, CaseResult] = {}
         self.trials = 0
         self.requests = 0
@@ -96,6 +106,12 @@ class Tally:
                 purposes.setdefault((trial.phase, trial.purpose), set()).add(trial.repeat)
             return
         case.outcomes[trial.repeat - 1] = ord(letter)
+        if letter == ERROR:
+            self._error_classes[trial.request] = sys.intern(error_class(trial))
+        elif before == ERROR:
+            self._error_classes.pop(trial.request, None)
+        if letter == FAIL and trial.message and (exception := exception_in(trial)):
+            case.add_crash(exception)
         if trial.score is not None and letter != ERROR:
             case.add_score(trial.score, trial)
         if trial.repeat == len(case.outcomes):
@@ -123,9 +139,16 @@ class Tally:
         self._cases = {name: case for name, case in self.cases().items() if name in names}
 
     def counted_into(self, plan: Summary) -> Summary:
+        cases = self.cases()
+        classes = Counter(
+            kind
+            for request, kind in self._error_classes.items()
+            if request.case in cases and not cases[request.case].quarantined
+        )
         return replace(
             plan,
-            cases=self.cases(),
+            cases=cases,
+            errors_by_class=dict(classes.most_common(_MOST_CLASSES)),
             trials=self.trials,
             input_tokens=self.input_tokens,
             output_tokens=self.output_tokens,
@@ -170,6 +193,7 @@ class Tally:
             errors=counts.errors,
             retries=None if case.retries is None else counted.retries,
             outcomes=outcomes,
+            crash=counted.crash,
             score=counted.mean_score() if counted.scored else case.score,
             **extra,
         )

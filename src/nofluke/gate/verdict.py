@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from nofluke.gate import causes
 from nofluke.gate.causes import Cause
+from nofluke.gate.errors import error_causes, error_cautions
 from nofluke.gate.measure import measure
 from nofluke.gate.messages import reason_for, warning_for
 from nofluke.gate.noise import bar_cautions
@@ -23,6 +24,8 @@ from nofluke.gate.reruns import (
     pooled_bar,
     pooled_cases,
 )
+from nofluke.gate.samples import every_trial
+from nofluke.gate.scoring import Breakdown, breakdown, scored
 from nofluke.gate.shards import reasons_for_shard
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import FAILING_RULES, CaseResult, Reason, Summary, Verdict
@@ -32,7 +35,25 @@ _ROUNDING = 1e-9
 
 
 def judge(run: Summary, criteria: Criteria) -> Summary:
-    run = measure(run)
+    judged = _judged(measure(scored(run, criteria.policies.gate)), criteria, breakdown(run.cases))
+    return replace(judged, cases=run.cases, recovered=_recovered(judged, criteria))
+
+
+def _recovered(judged: Summary, criteria: Criteria) -> tuple[str, ...]:
+    """The cases that were held red, passed here, and have nothing left against them."""
+    if judged.shard is not None:
+        return ()
+    red = {name for r in judged.reasons if r.rule == "must_pass" for name in r.cases}
+    red.update(judged.unsettled, (found.case for found in judged.regressions))
+    active = judged.active
+    return tuple(
+        name
+        for name in criteria.holds
+        if name in active and name not in red and every_trial(active[name]).passes
+    )
+
+
+def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summary:
     active = run.active
     found = find_regressions(run, criteria)
     bar = list(_bar(active, criteria.policies.bar))
@@ -43,16 +64,22 @@ def judge(run: Summary, criteria: Criteria) -> Summary:
         *_empty(run),
         *_no_baseline(run, criteria),
         *_retry_budget(run),
-        *_errors(active, criteria.policies.gate.max_error_share),
+        *error_causes(run, criteria.policies.gate, broke),
         *found.causes,
         *quarantine_causes(run, criteria),
     ]
+    if broke:
+        # That errors could decide each rule goes without saying.
+        failing, others = (_not_about_errors(each) for each in (failing, others))
     reasons = [*map(reason_for, failing), *run.flags, *map(reason_for, others)]
     reasons = reasons_for_shard(run, reasons)
     reasons.sort(key=lambda reason: reason.rule not in FAILING_RULES)
     warnings = (
         *map(warning_for, (*attempt_cautions(run, criteria), *found.cautions)),
         *criteria.warnings,
+        *map(
+            warning_for, (*error_cautions(run, criteria.policies.gate), *_uncompared(run, criteria))
+        ),
         *map(warning_for, (*bar_cautions(run, criteria), *quarantine_cautions(run, criteria))),
     )
     return replace(
@@ -116,6 +143,7 @@ def _no_baseline(run: Summary, criteria: Criteria) -> Iterator[Cause]:
         name
         for name, case in active.items()
         if case.failures and not case.must_pass and name not in baselines
+        if name not in criteria.never_graded
     )
     if unjudged:
         yield causes.NoBaseline(unjudged, bool(baselines), paired=run.against is not None)
@@ -126,15 +154,19 @@ def _retry_budget(run: Summary) -> Iterator[Cause]:
         yield causes.RetryBudgetCrossed((), run.retries.budget)
 
 
-def _errors(active: dict[str, CaseResult], max_error_share: float) -> Iterator[Cause]:
-    planned = sum(case.planned for case in active.values())
-    errors = sum(case.errors for case in active.values())
-    if missing := sum(case.missing for case in active.values()):
-        yield causes.TrialsMissing(
-            tuple(n for n, c in active.items() if c.missing), missing, planned
-        )
-    if errors > max_error_share * planned + _ROUNDING:
-        errored = tuple(name for name, case in active.items() if case.errors)
-        yield causes.TooManyErrors(errored, errors, planned, max_error_share)
-    if unseen := tuple(n for n, c in active.items() if not (c.counts.graded or c.missing)):
-        yield causes.NeverGraded(unseen)
+def _uncompared(run: Summary, criteria: Criteria) -> Iterator[causes.Caution]:
+    if names := tuple(
+        n for n, c in run.active.items() if n in criteria.never_graded and c.failures
+    ):
+        yield causes.BaselineUngraded(names)
+
+
+def _not_about_errors(found: list[Cause]) -> list[Cause]:
+    follow_from_errors = (
+        causes.UngradedDecideBar,
+        causes.MustPassUngraded,
+        causes.ErrorsMaskCases,
+        causes.ErrorsMaskSuite,
+        causes.LeftUndecided,
+    )
+    return [cause for cause in found if not isinstance(cause, follow_from_errors)]

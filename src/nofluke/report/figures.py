@@ -1,7 +1,10 @@
 """A run's figures as sentences, for every kind of report. The caller escapes them."""
 
+from nofluke.gate.messages.errors import by_class
+from nofluke.gate.samples import every_trial
+from nofluke.gate.scoring import scores_errors
 from nofluke.model.summary import CaseResult, Counts, Rate, Summary
-from nofluke.model.words import counted, percent
+from nofluke.model.words import counted, listed, percent
 
 _MOST_K_SHOWN = 5
 
@@ -32,6 +35,7 @@ def dollars(amount: float) -> str:
 def figures(run: Summary) -> dict[str, str]:
     """Label and text of each figure that the run has."""
     lines = {
+        "Recovered": _recovered(run),
         "Pass rate": _pass_rate(run),
         "Trials": _trials(run),
         "Retries": _retries(run),
@@ -44,6 +48,14 @@ def figures(run: Summary) -> dict[str, str]:
     return {label: text for label, text in lines.items() if text}
 
 
+def _recovered(run: Summary) -> str:
+    each = []
+    for name in run.recovered:
+        trials = every_trial(run.cases[name])
+        each.append(f"{name} (was red; passed {trials.passes:,} of {trials.graded:,} now)")
+    return listed(each)
+
+
 def _pass_rate(run: Summary) -> str:
     cases = counted(len(run.cases) - run.quarantine.count, "active case")
     bar = run.policies.bar
@@ -54,6 +66,10 @@ def _trials(run: Summary) -> str:
     active = run.active.values()
     counts = sum((case.counts for case in active), Counts())
     text = f"{counts.passes:,} passed, {counts.failures:,} failed, {counts.errors:,} errored"
+    if counts.errors:
+        about = [by_class(run.errors_by_class)] if run.errors_by_class else []
+        about += ["scored as failures"] if scores_errors(run.cases, run.policies.gate) else []
+        text += f" ({'; '.join(about)})" if about else ""
     if missing := sum(case.missing for case in active):
         text += f", {missing:,} not run"
     others = {

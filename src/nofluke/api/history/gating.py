@@ -1,7 +1,5 @@
 """Judge a stored run."""
 
-import dataclasses
-
 import msgspec
 from msgspec.structs import replace
 
@@ -24,6 +22,8 @@ def gate_run(
     *,
     baseline: str | None = None,
     min_pass_rate: float | None = None,
+    max_error_share: float | None = None,
+    errors: str | None = None,
     pool: bool | None = None,
 ) -> StoredRun:
     """The run as judged today. What is stored stays as it is."""
@@ -31,9 +31,10 @@ def gate_run(
     run = _under_todays_entries(stored)
     if pool is None and stored.asked.pool:
         pool = True
-    if min_pass_rate is not None:
-        gate = dataclasses.replace(run.policies.gate, min_pass_rate=min_pass_rate)
-        run = replace(run, config=run.config | {"gate": msgspec.to_builtins(gate)})
+    flags = {"min_pass_rate": min_pass_rate, "max_error_share": max_error_share, "errors": errors}
+    if given := {key: value for key, value in flags.items() if value is not None}:
+        gate = msgspec.to_builtins(run.policies.gate) | given
+        run = replace(run, config=run.config | {"gate": gate})
     judged = judge(run, criteria_for(run, baseline=baseline, pool=pool))
     if baseline is None and pool is not False:
         judged = with_stored_findings(judged, stored)

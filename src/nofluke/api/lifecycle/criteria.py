@@ -3,10 +3,15 @@
 from dataclasses import replace
 from itertools import islice
 
-from nofluke.api.lifecycle.lineage import ancestor_runs, checked_out, target_branches
+from nofluke.api.lifecycle.lineage import (
+    ancestor_runs,
+    checked_out,
+    earlier_pushes,
+    target_branches,
+)
 from nofluke.api.quarantine.history import earlier_passes
 from nofluke.gate.baseline.choosing import project_criteria, run_criteria
-from nofluke.gate.baseline.eligible import hit_outage, is_earlier_attempt, is_unfinished
+from nofluke.gate.baseline.eligible import hit_outage, is_earlier_attempt, is_merged, is_unfinished
 from nofluke.gate.causes import AncestorsUnknown
 from nofluke.gate.messages import warning_for
 from nofluke.gate.verdict import judge
@@ -38,13 +43,13 @@ def criteria_for(
         named = _named_baseline(run, baseline)
         criteria = run_criteria(run, named, _judged_by(named, attempts))
     else:
-        criteria = _from_history(run, earlier, attempts, tip)
+        criteria = _from_history(run, earlier, attempts, tip, pool)
     warnings = (*criteria.warnings, *unreadable_warnings(stored, run.suite))
     return replace(criteria, warnings=warnings, earlier_passes=earlier_passes(run))
 
 
 def _from_history(
-    run: Summary, earlier: list[Entry], attempts: list[Summary], tip: str | None
+    run: Summary, earlier: list[Entry], attempts: list[Summary], tip: str | None, pool: bool | None
 ) -> Criteria:
     targets = target_branches(run, earlier)
     sound = [
@@ -61,7 +66,9 @@ def _from_history(
             its_own = project_criteria(attempt, accepted, past, attempts[:number], targets=targets)
             attempts[number] = judge(attempt, its_own)
     history = summaries(_candidates(run, behind.entries))
-    criteria = project_criteria(run, accepted, history, attempts, targets=targets)
+    own = earlier_pushes(run, earlier, is_target=is_merged(run, targets))
+    pushes = list(summaries(entry for entry in own if pool is not False or entry.tree != run.tree))
+    criteria = project_criteria(run, accepted, history, attempts, targets=targets, pushes=pushes)
     if behind.by_clock:
         return replace(criteria, warnings=(*criteria.warnings, warning_for(AncestorsUnknown())))
     return criteria
@@ -109,9 +116,14 @@ def _named_baseline(run: Summary, run_name: str) -> Summary:
     if baseline.origin == "oracle":
         cause = "that run checked the reference solutions, not the target"
         raise UsageError(cause, place=place, fix="Name a run of the target.")
-    if is_unfinished(baseline) or hit_outage(baseline):
-        cause = "that run did not finish" if is_unfinished(baseline) else "that run hit an outage"
-        raise UsageError(cause, place=place, fix="Name a whole run, or resume that one first.")
+    if is_unfinished(baseline):
+        fix = "Name a whole run, or resume that one first."
+        raise UsageError("that run did not finish", place=place, fix=fix)
+    if hit_outage(baseline) and hit_outage(baseline, run.policies.gate):
+        fix = "Name another run. If its errors are usual, raise max_error_share under [gate]"
+        raise UsageError(
+            "that run hit an outage", place=place, fix=f"{fix}, or give `gate` --max-error-share."
+        )
     if run.cases and not run.cases.keys() & baseline.cases.keys():
         cause = f'that run, of suite "{baseline.suite}", has none of these cases'
         raise UsageError(cause, place=place, fix="Name a run of the same suite.")

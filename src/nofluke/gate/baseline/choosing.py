@@ -4,7 +4,11 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from nofluke.gate import causes
+from nofluke.gate.baseline.branch import with_branch_reds
+from nofluke.gate.baseline.drops import with_asked_cases, with_inherited_drops, with_standing_drops
 from nofluke.gate.baseline.eligible import (
     came_before,
     deepens_baseline,
@@ -15,19 +19,19 @@ from nofluke.gate.baseline.expectation import Expectation, PastRun, expectation,
 from nofluke.gate.baseline.settings import setting_differences
 from nofluke.gate.messages import warning_for
 from nofluke.gate.messages.baseline import project_baseline, run_baseline
+from nofluke.gate.outage import hit_outage, real_failures_of
 from nofluke.gate.reruns import since_last_green
 from nofluke.gate.samples import every_trial, graded, same_definition, summed
+from nofluke.gate.scoring import scored
 from nofluke.model.criteria import AcceptedCase, BaselineCase, Criteria, Hold
+from nofluke.model.policy import GatePolicy
 from nofluke.model.summary import CaseResult, Summary
 from nofluke.stats.exact import Sample
-from nofluke.stats.rates import mean
 from nofluke.stats.stratified import Stratum, excess_variance, shift, worsening
 
 _ENOUGH_RUNS = 20
 _ENOUGH_TRIALS = 60
 _ERODED_Z = 3.0
-# The share of its usual pass rate under which a branch excuses nothing.
-_COLLAPSED_UNDER = 0.5
 
 Accepted = Mapping[str, AcceptedCase]
 
@@ -39,15 +43,18 @@ def project_criteria(
     attempts: Sequence[Summary] = (),
     *,
     targets: Container[str] = (),
+    pushes: Sequence[Summary] = (),
 ) -> Criteria:
     """`earlier` are runs of the commit's ancestors, newest first, and read only as far as needed.
 
-    `attempts` is oldest first. `targets` are the branches that count as the default one does.
+    `attempts`, and the earlier `pushes` of its own branch, are oldest first. `targets` are the
+    branches that count as the default one does.
     """
-    pooled = since_last_green(attempts, run.policies.bar)
-    chosen = _choose_history(run, earlier, {attempt.run_id for attempt in pooled}, targets)
-    history = [_teaching(past, run, ever_accepted=bool(accepted)) for past in chosen]
     policies = run.policies
+    pooled = {attempt.run_id for attempt in since_last_green(attempts, policies.bar)}
+    accepted = {name: _scored_entry(entry, policies.gate) for name, entry in accepted.items()}
+    chosen = _choose_history(run, earlier, pooled, targets)
+    history = [_teaching(past, run, ever_accepted=bool(accepted)) for past in chosen]
     found = {
         name: expectation(
             name, case, accepted.get(name), history, deterministic=policies.deterministic
@@ -67,23 +74,24 @@ def project_criteria(
         expected={name: case.counts for name, case in found.items() if case.counts.graded},
         drift=drift * (1 + 1 / runs) if runs else 0.0,
         acceptances=acceptances,
+        never_graded=_never_graded(run, found, accepted, history),
         warnings=tuple(map(warning_for, _cautions(run, accepted, history))),
     )
     if is_merged(run, targets):
-        criteria = _with_standing_drops(criteria, found, history)
+        criteria = with_standing_drops(criteria, found, history)
     else:
-        criteria = _with_inherited_drops(criteria, found, history, accepted)
-    return _with_attempts(criteria, attempts, accepted)
+        criteria = with_inherited_drops(criteria, found, history, accepted)
+    criteria = with_asked_cases(criteria, run, found, history)
+    pushes = [push for push in pushes if push.run_id not in pooled]
+    return _with_attempts(with_branch_reds(criteria, run, pushes, accepted), attempts, accepted)
 
 
 def run_criteria(run: Summary, baseline: Summary, attempts: Sequence[Summary] = ()) -> Criteria:
     """For `--baseline RUN`."""
-    expected = {
+    counts = {
         name: case.counts
-        for name, case in baseline.active.items()
-        if case.counts.graded
-        and name in run.cases
-        and same_definition(case.hash, run.cases[name].hash)
+        for name, case in scored(baseline, run.policies.gate).active.items()
+        if name in run.cases and same_definition(case.hash, run.cases[name].hash)
     }
     criteria = Criteria(
         run.policies,
@@ -91,7 +99,8 @@ def run_criteria(run: Summary, baseline: Summary, attempts: Sequence[Summary] = 
         description=run_baseline(baseline),
         runs=1,
         cases={name: _seen(case) for name, case in baseline.cases.items()},
-        expected=expected,
+        expected={name: each for name, each in counts.items() if each.graded},
+        never_graded=frozenset(n for n, each in counts.items() if each.errors and not each.graded),
         warnings=tuple(map(warning_for, _other_settings(baseline, run))),
     )
     return _with_attempts(criteria, attempts, {})
@@ -102,14 +111,14 @@ def _choose_history(
 ) -> list[PastRun]:
     """Runs with the same settings, or else with the default branch's latest. Oldest first."""
     by_settings: dict[str | None, list[PastRun]] = defaultdict(list)
-    counted_shards = merged_from(run)
+    counted_shards, policy = merged_from(run), run.policies.gate
     for past in earlier:
         is_new_sample = past.run_id not in pooled and counted_shards.isdisjoint(merged_from(past))
         if is_new_sample and came_before(past, run) and deepens_baseline(past, targets):
             counted_shards |= merged_from(past)
             alike = by_settings[past.fingerprint.settings]
             if not _is_enough(alike):
-                alike.append(past_run(past))
+                alike.append(past_run(scored(past, policy)))
             elif past.fingerprint.settings == run.fingerprint.settings:
                 break
     same = by_settings.pop(run.fingerprint.settings, [])
@@ -164,59 +173,47 @@ def _accepted_alone(case: Expectation) -> Expectation:
     return case._replace(counts=case.accepted, lately=case.lately or summed(case.by_run.values()))
 
 
-def _with_standing_drops(
-    criteria: Criteria, found: Mapping[str, Expectation], history: list[PastRun]
-) -> Criteria:
-    """A drop keeps the default branch red."""
-    holds = {name: case.hold for name, case in found.items() if case.hold}
-    last = next((p for p in reversed(history) if p.can_clear or p.suite_regressed), None)
-    held = bool(last and last.suite_regressed and last.acceptances >= {*criteria.acceptances})
-    return replace(criteria, holds=holds, suite_held=held)
-
-
-def _with_inherited_drops(
-    criteria: Criteria, found: Mapping[str, Expectation], history: list[PastRun], accepted: Accepted
-) -> Criteria:
-    """Other branches are judged by the default one's runs since its drop, unless it collapsed."""
-    lately = {name: c.lately for name, c in found.items() if c.lately and c.lately.graded}
-    if not lately:
-        return criteria
-    # A filtered run sees too few cases to tell a collapse from one broken case.
-    deterministic = criteria.policies.deterministic
-    others = [
-        expectation(name, case, accepted.get(name), history, deterministic=deterministic)
-        for name, case in history[-1].summary.active.items()
-        if name not in found
-    ]
-    if collapse := _collapse([*found.values(), *others]):
-        before = {name: found[name].before for name in lately if found[name].before.graded}
-        warnings = (*criteria.warnings, warning_for(collapse))
-        return replace(criteria, expected={**criteria.expected, **before}, warnings=warnings)
-    return replace(criteria, expected={**criteria.expected, **lately}, inherited=tuple(lately))
-
-
-def _collapse(cases: Iterable[Expectation]) -> causes.DefaultBranchCollapsed | None:
-    rates = [
-        (before, before if case.lately is None or case.lately.rate is None else case.lately.rate)
-        for case in cases
-        if (before := case.before.rate) is not None
-    ]
-    before, now = (mean([pair[side] for pair in rates] or [0.0]) for side in (0, 1))
-    return causes.DefaultBranchCollapsed(before, now) if now < before * _COLLAPSED_UNDER else None
-
-
 def _with_attempts(criteria: Criteria, attempts: Sequence[Summary], accepted: Accepted) -> Criteria:
-    pooled = since_last_green(attempts, criteria.policies.bar)
+    policies = criteria.policies
+    open_attempts = since_last_green(attempts, policies.bar)
+    pooled = tuple(filter(None, (_evidence_in(each, policies.gate) for each in open_attempts)))
     holds: dict[str, Hold] = {}
     for past in map(past_run, pooled):
         for name, hold in holds.items():
             holds[name] = hold._replace(later=hold.later + every_trial(past.summary.cases[name]))
         for name, regression in past.named.items():
             if name not in holds and not past.predates(accepted.get(name)):
-                holds[name] = hold_of(regression, past.summary)._replace(by_attempt=True)
+                tries = criteria.holds[name].tries if name in criteria.holds else 0
+                hold = hold_of(regression, past.summary)
+                holds[name] = hold._replace(by_attempt=True, tries=tries)
     return replace(
         criteria, holds={**criteria.holds, **holds}, attempts=tuple(attempts), pooled=pooled
     )
+
+
+def _evidence_in(attempt: Summary, policy: GatePolicy) -> Summary | None:
+    read = scored(attempt, policy)
+    return real_failures_of(read) if hit_outage(attempt, policy) else read
+
+
+def _scored_entry(entry: AcceptedCase, policy: GatePolicy) -> AcceptedCase:
+    if policy.errors != "fail":
+        return entry
+    return structs.replace(entry, failures=entry.failures + entry.errors, errors=0)
+
+
+def _never_graded(
+    run: Summary, found: Mapping[str, Expectation], accepted: Accepted, history: list[PastRun]
+) -> frozenset[str]:
+    """A failure that is waiting to be accepted is not undone by a run in which it errored."""
+
+    def only_errored(name: str) -> bool:
+        seen = [accepted.get(name), *(past.summary.cases.get(name) for past in history)]
+        alike = (c for c in seen if c and same_definition(c.hash, run.cases[name].hash))
+        counts = summed(case.counts for case in alike if not case.quarantined)
+        return bool(counts.errors) and not counts.graded
+
+    return frozenset(n for n, case in found.items() if not case.counts.graded and only_errored(n))
 
 
 def _seen(case: CaseResult) -> BaselineCase:

@@ -29,7 +29,7 @@ def deepens_baseline(run: Summary, targets: Container[str] = ()) -> bool:
 def is_sound(run: Summary) -> bool:
     """A whole measurement of a commit."""
     return (
-        not (run.dirty or run.partial or run.shard or run.origin == "oracle")
+        not (run.dirty or run.partial or run.shard or run.origin in ("oracle", "measure"))
         and bool(run.cases)
         and not is_unfinished(run)
         and not hit_outage(run)
@@ -59,7 +59,7 @@ def is_earlier_attempt(earlier: Summary, run: Summary, *, asked: bool) -> bool:
             return False
     return (
         came_before(earlier, run)
-        and earlier.origin != "oracle"
+        and earlier.origin not in ("oracle", "measure")
         and (earlier.tree, earlier.fingerprint) == (run.tree, run.fingerprint)
         and earlier.shard == run.shard
         and earlier.cases.keys() == run.cases.keys()

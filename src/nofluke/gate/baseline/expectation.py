@@ -97,7 +97,7 @@ def expectation(
         if name in past.unjudged and not accepted.graded:
             continue
         if name in past.named:
-            hold = _held(hold, past.named[name], past.summary, every_trial(seen))
+            hold = held_on(hold, past.named[name], past.summary, every_trial(seen))
             lately = (lately or NO_TRIALS) + every_trial(seen)
         elif past.suite_regressed or (hold and not past.can_clear):
             lately = (lately or NO_TRIALS) + seen.counts
@@ -111,7 +111,7 @@ def expectation(
     return Expectation(counts, accepted, by_run, lately or fallen, hold)
 
 
-def _held(hold: Hold | None, regression: Regression, run: Summary, trials: Counts) -> Hold:
+def held_on(hold: Hold | None, regression: Regression, run: Summary, trials: Counts) -> Hold:
     """`later` keeps the trials since the case last looked broken, so that a fix is seen even
     where each run can take only a few."""
     if hold is None:

@@ -1,21 +1,71 @@
 """Trials that could not be graded."""
 
+import math
+from collections.abc import Mapping
+
 from nofluke.gate import causes
-from nofluke.gate.messages.wording import Words, words
-from nofluke.model.words import counted, percent
+from nofluke.gate.messages.wording import Words, sentence, words
+from nofluke.gate.scoring import MOST_ERRORS_TO_SCORE
+from nofluke.model.words import counted, listed, percent
 
 _MAY_HIDE_FAILURES = (
     "The trials that would fail may be the ones that error. Mend the errors' cause."
 )
 
 
+def by_class(errors: Mapping[str, int]) -> str:
+    ranked = sorted(errors.items(), key=lambda pair: -pair[1])
+    return listed([f"{kind} {number:,}" for kind, number in ranked])
+
+
+def _errored(errors: int, planned: int, classes: Mapping[str, int]) -> str:
+    kinds = f": {by_class(classes)}" if classes else ""
+    return f"{errors:,} of {counted(planned, 'trial')} errored ({percent(errors / planned)}{kinds})"
+
+
 @words.register
 def _too_many_errors(cause: causes.TooManyErrors) -> Words:
+    share, advice = cause.errors / cause.planned, "Errors are not wrong answers: mend their cause."
+    if share <= MOST_ERRORS_TO_SCORE:
+        enough = math.ceil(share * 100 - 1e-9) / 100
+        advice += (
+            f" If this many are usual, set max_error_share = {enough:g} under [gate] "
+            f'(`nofluke gate --max-error-share {enough:g}`), or errors = "fail" to score them as '
+            "failures."
+        )
     return Words(
-        f"{cause.errors:,} of {counted(cause.planned, 'trial')} errored "
-        f"({percent(cause.errors / cause.planned)}); "
+        f"{_errored(cause.errors, cause.planned, cause.by_class)}; "
         f"max_error_share is {percent(cause.max_share)}.",
-        "Errors are not wrong answers: mend their cause.",
+        advice,
+    )
+
+
+@words.register
+def _one_exception(cause: causes.OneException) -> Words:
+    return Words(
+        f"{cause.trials:,} of {counted(cause.planned, 'trial')} ended in {cause.exception} before "
+        "giving an answer, so this run measured nothing and will be no baseline.",
+        f"Mend what causes {cause.exception}: often a key, a setting or a package that this job "
+        "lacks, or else a bug that every case meets.",
+    )
+
+
+@sentence.register
+def _some_errors(caution: causes.SomeErrors) -> str:
+    text = (
+        f"{_errored(caution.errors, caution.planned, caution.by_class)}, which max_error_share "
+        "allows. They count neither as passes nor as failures."
+    )
+    if names := caution.never_graded:
+        text += f" {counted(len(names), 'case')} had no graded trial: {listed(names)}."
+    return text
+
+
+@sentence.register
+def _baseline_ungraded(caution: causes.BaselineUngraded) -> str:
+    return (
+        f"{counted(len(caution.cases), 'case')} failed here and only errored in the baseline, so "
+        f"there is nothing to compare with: {listed(caution.cases)}."
     )
 
 

@@ -1,11 +1,18 @@
 """Cases and suites that did worse than their baseline."""
 
+import shlex
+
 from nofluke.gate import causes
 from nofluke.gate.messages.wording import Words, sentence, words
 from nofluke.model.findings import Regression
 from nofluke.model.words import counted, listed, percent
 
 _IN_A_MESSAGE = 3
+_WHERE: dict[causes.Where, str] = {
+    "attempt": "in an earlier attempt",
+    "branch": "earlier on this branch",
+    "default": "on the default branch",
+}
 
 
 @words.register
@@ -13,7 +20,7 @@ def _cases_fell(cause: causes.CasesFell) -> Words:
     message = f"{listed([_fall(found) for found in cause.falls], _IN_A_MESSAGE)}."
     commits = sorted({found.since[:8] for found in cause.falls if found.since})
     message += f" First named at commit {listed(commits)}." if commits else ""
-    return Words(message, _advice(cause.way_out, cause.cases))
+    return Words(message, _advice(cause.way_out, cause.cases, cause.recheck))
 
 
 def _fall(found: Regression) -> str:
@@ -26,11 +33,10 @@ def _fall(found: Regression) -> str:
 
 @words.register
 def _not_recovered(cause: causes.NotRecovered) -> Words:
-    where = "in an earlier attempt" if cause.by_attempt else "earlier on this branch"
     return Words(
-        f"{counted(len(cause.cases), 'case')} regressed {where}, and the trials since do not "
-        "show a recovery.",
-        _advice(cause.way_out, cause.cases),
+        f"{counted(len(cause.cases), 'case')} regressed {_WHERE[cause.where]}, and the trials "
+        "since do not show a recovery.",
+        _advice(cause.way_out, cause.cases, cause.recheck),
     )
 
 
@@ -47,7 +53,9 @@ def _suite_fell(cause: causes.SuiteFell) -> Words:
     )
 
 
-def _advice(way_out: causes.WayOut, names: causes.Names = ()) -> str:
+def _advice(
+    way_out: causes.WayOut, names: causes.Names = (), recheck: causes.Recheck | None = None
+) -> str:
     """With no `names` it is about the suite."""
     which = "--case ID " if names else ""
     step = {
@@ -55,7 +63,16 @@ def _advice(way_out: causes.WayOut, names: causes.Names = ()) -> str:
         "against": "name a commit that has it for --against",
         "accept": f"run `nofluke accept {which}--reason WHY` and commit the file",
     }[way_out]
-    return f"Fix {'them' if names[1:] else 'it'}. If the drop is intended, {step}."
+    check = f", and check the fix with `{_command(recheck, names)}`" if recheck else ""
+    return f"Fix {'them' if names[1:] else 'it'}{check}. If the drop is intended, {step}."
+
+
+def _command(recheck: causes.Recheck, names: causes.Names) -> str:
+    ids = [shlex.quote(name) for name in names] if len(names) <= _IN_A_MESSAGE else ["ID"]
+    if recheck.by_pytest:
+        return " ".join(["pytest", *ids])
+    path = [shlex.quote(recheck.path)] if recheck.path else []
+    return " ".join(["nofluke run", *path, *(f"--case {name}" for name in ids)])
 
 
 @words.register

@@ -152,7 +152,9 @@ def held_test(case: CaseResult, hold: Hold, alpha: float) -> Finding:
     if fresh.state == "regressed":
         return fresh
     evidence = graded(hold.later + now)
-    to_clear = _passes_to_clear(baseline, evidence, _CLEARED_AFTER_RED)
+    # These shares add up to one, so any number of pushes has one try's chance of a false recovery.
+    share = 1 / (hold.tries * (hold.tries + 1)) if hold.tries else 1
+    to_clear = _passes_to_clear(baseline, evidence, _CLEARED_AFTER_RED + math.log(share))
     if not to_clear:
         return fresh
     left = MOST_TRIALS - now.total

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from nofluke.gate.outage import too_many_errors
 from nofluke.gate.regression.case_test import (
     CLEARED,
     REGRESSED,
@@ -18,10 +19,13 @@ from nofluke.gate.reruns import pooled_cases
 from nofluke.gate.samples import View, errors_as_failures, graded, summed
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import CaseResult, Counts, Summary
+from nofluke.stats.exact import fisher
 from nofluke.stats.stratified import NORMAL, worsening
 
 _CLEARED_UNDER_Z = 1.5
 _CONFIRMED_ONCE_RED = 10
+# In a smaller suite, a case still has to be as unusual as one in this many.
+_FEWEST_TO_STAND_OUT_FROM = 20
 
 
 @dataclass
@@ -80,6 +84,15 @@ class Examination:
         if self.criteria.policies.deterministic:
             return False
         return self._z(self.cases, view, without) >= NORMAL.inv_cdf(1 - self.alpha)
+
+    def errors_hide_a_fall(self) -> bool:
+        """A few new errors look just like a small fall that errors hide, and real suites have
+        them. So this is asked only of a run with too many, or with a case that was never graded."""
+        errored = [case for case in self.cases.values() if case.errors]
+        gathered = any(not case.counts.graded for case in errored)
+        if not (gathered or too_many_errors(self.cases.values(), self.criteria.policies.gate)):
+            return False
+        return self.suite_fell(errors_as_failures)
 
     def _z(self, cases: dict[str, CaseResult], view: View, without: Collection[str]) -> float:
         strata = []
@@ -153,7 +166,10 @@ def _test(exam: Examination, name: str, case: CaseResult, closed: bool) -> Findi
     if exam.criteria.policies.deterministic:
         if case.failures and not baseline.failures:
             return REGRESSED
-        return Finding("held") if hold and (hold.by_attempt or not case.passes) else CLEARED
+        if hold and (hold.by_attempt or not case.passes):
+            return Finding("held")
+        was_sound = baseline.passes == baseline.total
+        return Finding("masked") if was_sound and case.errors and not case.passes else CLEARED
     if hold:
         finding = held_test(case, hold, exam.case_alpha)
     elif exam.paired:
@@ -168,15 +184,21 @@ def _test(exam: Examination, name: str, case: CaseResult, closed: bool) -> Findi
     if fixed.state != "cleared":
         return fixed
     if finding.state == "open":
-        return CLEARED if case.must_pass else Finding("unconfirmed", weight=finding.weight)
+        stands_out = not case.must_pass and _stands_out(case, baseline, exam.active)
+        return Finding("unconfirmed", weight=finding.weight) if stands_out else CLEARED
     return Finding(finding.state)
+
+
+def _stands_out(case: CaseResult, baseline: Counts, cases: int) -> bool:
+    """Among many cases some always look worse, and a warning about those would be ignored."""
+    chance = min(fisher(view(baseline), view(case.counts)) for view in (graded, errors_as_failures))
+    return chance * max(cases, _FEWEST_TO_STAND_OUT_FROM) <= 1
 
 
 def _set_aside(exam: Examination, suspects: dict[str, CaseResult]) -> frozenset[str]:
     if len(suspects) <= _CONFIRMED_ONCE_RED or not exam.named("open"):
         return frozenset()
-    has_errors = any(case.errors for case in suspects.values())
-    if not (exam.suite_is_worse() or (has_errors and exam.suite_fell(errors_as_failures))):
+    if not (exam.suite_is_worse() or exam.errors_hide_a_fall()):
         return frozenset()
 
     # Ranked by planned trials alone, so that the ten stay the same while they are sampled.

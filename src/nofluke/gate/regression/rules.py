@@ -1,15 +1,16 @@
 """Turn what the regression tests found into causes and cautions."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from pathlib import PurePosixPath
+from typing import NamedTuple, get_args
 
 from nofluke.gate import causes
 from nofluke.gate.causes import Cause, Caution
 from nofluke.gate.messages.baseline import SHARD_NOT_TESTED
 from nofluke.gate.regression.baseline_report import baseline_cautions, baseline_report
 from nofluke.gate.regression.findings import Examination, examine
-from nofluke.gate.samples import errors_as_failures, every_trial
-from nofluke.model.criteria import Criteria
+from nofluke.gate.samples import every_trial
+from nofluke.model.criteria import Criteria, Hold
 from nofluke.model.findings import BaselineReport, Regression
 from nofluke.model.summary import Summary
 from nofluke.stats.rates import mean
@@ -37,7 +38,7 @@ def find_regressions(run: Summary, criteria: Criteria) -> RegressionResult:
     suite_regressed = exam.suite_is_worse() and exam.suite_is_worse(without=named)
     report = baseline_report(run, exam, suite_regressed=suite_regressed)
     found = [
-        *_case_causes(exam, regressions),
+        *_case_causes(run, exam, regressions),
         *([_suite_cause(exam)] if suite_regressed else []),
         *_masked(exam),
         *([] if suite_regressed else _left_open(exam)),
@@ -64,14 +65,27 @@ def _regression(exam: Examination, name: str) -> Regression:
     )
 
 
-def _case_causes(exam: Examination, regressions: list[Regression]) -> Iterator[Cause]:
-    holds = exam.criteria.holds
+def _case_causes(run: Summary, exam: Examination, regressions: list[Regression]) -> Iterator[Cause]:
+    holds, recheck = exam.criteria.holds, recheck_of(run, exam.criteria)
     if fresh := [found for found in regressions if exam.findings[found.case].state == "regressed"]:
         names = tuple(found.case for found in fresh)
-        yield causes.CasesFell(names, tuple(fresh), _way_out(exam, names))
-    for by_attempt in (True, False):
-        if names := tuple(n for n in exam.named("held") if holds[n].by_attempt == by_attempt):
-            yield causes.NotRecovered(names, by_attempt, _way_out(exam, names))
+        yield causes.CasesFell(names, tuple(fresh), _way_out(exam, names), recheck)
+    for where in get_args(causes.Where):
+        if names := tuple(name for name in exam.named("held") if _where(holds[name]) == where):
+            yield causes.NotRecovered(names, where, _way_out(exam, names), recheck)
+
+
+def _where(hold: Hold) -> causes.Where:
+    return "attempt" if hold.by_attempt else "default" if hold.asked else "branch"
+
+
+def recheck_of(run: Summary, criteria: Criteria) -> causes.Recheck | None:
+    """None where no command could take up this red: it needs a live target, and a branch."""
+    if run.origin not in ("run", "pytest") or criteria.source == "run" or run.branch is None:
+        return None
+    file = run.asked.file
+    path = PurePosixPath(run.suite_dir or ".", "" if file in (None, "nofluke.toml") else file or "")
+    return causes.Recheck(run.origin == "pytest", str(path) if path.parts else None)
 
 
 def _way_out(exam: Examination, names: tuple[str, ...] = ()) -> causes.WayOut:
@@ -100,7 +114,7 @@ def _masked(exam: Examination) -> Iterator[Cause]:
     if masked := exam.named("masked"):
         yield causes.ErrorsMaskCases(masked)
     errored = tuple(name for name, case in exam.cases.items() if case.errors)
-    if errored and exam.suite_fell(errors_as_failures) and not exam.suite_is_worse():
+    if errored and exam.errors_hide_a_fall() and not exam.suite_is_worse():
         yield causes.ErrorsMaskSuite(errored)
 
 
