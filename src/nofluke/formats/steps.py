@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from nofluke.formats.abridging import as_text, plain_data
+from nofluke.model.answer import Answer
 from nofluke.model.step import Step, StepKind
 from nofluke.model.trial import ToolCall
 
@@ -36,32 +37,46 @@ _CALL_ID_KEYS = ("tool_call_id", "tool_use_id", "call_id", "id")
 
 def read_steps(given: Any) -> tuple[Step, ...]:
     """From a list of steps or messages, or from one."""
-    if given is None:
-        return ()
-    reader = StepReader()
-    reader.read(given)
+    if given is None or (isinstance(given, tuple) and all(type(s) is Step for s in given)):
+        return given or ()
+    reader = _StepReader()
+    reader.read(plain_data(given), "note")
     return tuple(reader.steps)
+
+
+def steps_to(answer: Answer) -> tuple[Step, ...]:
+    """The steps that the target gave, with each turn and its reasoning in their places."""
+    if not (answer.steps or answer.reasoning or answer.earlier):
+        return ()
+    steps, start = list(read_steps(answer.steps)), 0
+    for turn in (*answer.earlier, answer):
+        said, thought = Step("assistant", turn.text), Step("reasoning", turn.reasoning or "")
+        at = steps.index(said, start) if said in steps[start:] else len(steps)
+        if turn is answer and at < len(steps) - 1:
+            at = len(steps)
+        is_left_out = at == len(steps) and turn is not answer
+        is_new_thought = bool(thought.text) and thought not in steps
+        steps[at:at] = [thought] * is_new_thought + [said] * is_left_out
+        start = at + is_new_thought + 1
+    return tuple(steps)
 
 
 def calls_in(steps: tuple[Step, ...]) -> tuple[ToolCall, ...]:
     return tuple(ToolCall(s.name, s.arguments) for s in steps if s.kind == "tool" and s.name)
 
 
-class StepReader:
+class _StepReader:
     """Joins each tool's result to its call."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self._unanswered: list[tuple[Any, int]] = []
 
-    def read(self, given: Any, speaker: StepKind = "note") -> None:
-        self._read(plain_data(given), speaker)
-
-    def call(self, call_id: Any, name: str, arguments: Any) -> None:
+    def _call(self, call_id: Any, name: str, arguments: Any) -> None:
         self._unanswered.append((call_id, len(self.steps)))
         self.steps.append(Step("tool", name=name, arguments=parsed(arguments)))
 
-    def answer(self, call_id: Any, name: str | None, result: Any, failed: bool = False) -> bool:
+    def _answer(self, call_id: Any, name: str | None, result: Any, failed: bool = False) -> bool:
         """False where no call waits for this result."""
         for position, (waiting_id, index) in enumerate(self._unanswered):
             call = self.steps[index]
@@ -71,10 +86,10 @@ class StepReader:
                 return True
         return False
 
-    def _read(self, given: Any, speaker: StepKind) -> None:
+    def read(self, given: Any, speaker: StepKind) -> None:
         if isinstance(given, list):
             for item in given:
-                self._read(item, speaker)
+                self.read(item, speaker)
         elif isinstance(given, dict):
             self._read_mapping(given, speaker)
         elif given not in (None, ""):
@@ -84,23 +99,27 @@ class StepReader:
         word = str(_first(given, _KIND_KEYS) or "").lower().replace("-", "_")
         kind, text = _KINDS.get(word), _first(given, _TEXT_KEYS)
         name = _first(given, _NAME_KEYS)
+        is_empty = kind is not None and sum(value is not None for value in given.values()) == 1
         if isinstance(inner := given.get("function") or given.get("functionCall"), dict):
             self._read_tool(given | inner, is_result=False)
         elif isinstance(inner := given.get("functionResponse"), dict):
             self._read_tool(inner, is_result=True)
+        elif kind == "tool" and isinstance(given.get("parts"), list):
+            self.read(given["parts"], "note")
         elif word in _RESULTS or kind == "tool" or (not word and _is_a_call(given)):
             self._read_tool(given, is_result=word in _RESULTS)
         elif kind == "retrieval":
             query = _first(given, _ARGUMENT_KEYS)
             self.steps.append(Step(kind, _flattened(text), name and str(name), query))
-        elif word == "redacted_thinking" or (kind == "reasoning" and not text):
+        elif word == "redacted_thinking" or (kind == "reasoning" and not text) or is_empty:
             pass
         elif kind and (text is not None or given.get("tool_calls") or given.get("refusal")):
-            self._read(given.get("reasoning_content") or given.get("reasoning"), "reasoning")
-            self._read([text, given.get("refusal")], kind)
-            self._read(given.get("tool_calls"), kind)
+            self.read(_first(given, ("input", "prompt")), "user")
+            self.read(given.get("reasoning_content") or given.get("reasoning"), "reasoning")
+            self.read([text, given.get("refusal")], kind)
+            self.read(given.get("tool_calls"), kind)
         elif word in _PLAIN_TEXT or given.keys() == {"text"}:
-            self._read(text or given.get("refusal"), speaker)
+            self.read(text or given.get("refusal"), speaker)
         else:
             self.steps.append(Step(speaker, as_text(given)))
 
@@ -111,8 +130,8 @@ class StepReader:
         failed = any(given.get(key) for key in ("failed", "is_error", "error"))
         result = given.get("error") if result is None else result
         if name and result is None and not (is_result or failed):
-            self.call(call_id, name, arguments)
-        elif arguments is not None or not self.answer(call_id, name, result, failed):
+            self._call(call_id, name, arguments)
+        elif arguments is not None or not self._answer(call_id, name, result, failed):
             self.steps.append(Step("tool", _flattened(result), name, parsed(arguments), failed))
 
 

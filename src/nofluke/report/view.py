@@ -70,6 +70,10 @@ def run_facts(run: Summary) -> list[str]:
     return [*facts, f"run {run.run_id}"]
 
 
+def run_date(run: Summary) -> str:
+    return f"{run.started_at:%Y-%m-%d %H:%M %Z}".strip()
+
+
 def reason_texts(run: Summary) -> list[tuple[str, str]]:
     """Each rule that applied, and its message, which is made to name its cases."""
     texts: list[tuple[str, str]] = []

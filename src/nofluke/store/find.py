@@ -11,12 +11,16 @@ from nofluke.store.runs import SUMMARY_FILE, StoredRun, open_run, runs_folder
 
 
 def find_run(run_name: str | None) -> StoredRun:
+    return open_run(find_folder(run_name))
+
+
+def find_folder(run_name: str | None) -> Path:
     """None is the latest run, and a label its latest run. The start of an id will do."""
     if run_name:
         for path in (Path(run_name), runs_folder() / run_name):
             # os.path answers False for a label that is too long to be a file's name.
             if os.path.isfile(path) or os.path.isfile(path / SUMMARY_FILE):  # noqa: PTH113
-                return open_run(path)
+                return path
     entries = all_entries()
     if run_name is not None:
         entries = _named(run_name, entries)
@@ -32,7 +36,7 @@ def find_run(run_name: str | None) -> StoredRun:
             place=shown(latest.folder / SUMMARY_FILE),
             fix="Run the suite again, or name the run that you mean by its id.",
         )
-    return open_run(latest.folder)
+    return latest.folder
 
 
 def _named(run_name: str, entries: list[Entry]) -> list[Entry]:

@@ -122,11 +122,11 @@ def open_run(path: Path) -> StoredRun:
     file = path / SUMMARY_FILE if path.is_dir() else path
     with reading(file):
         summary = decode_summary(file.read_bytes(), shown(file))
-    folder = _whole_folder(file.parent.absolute(), summary.run_id)
+    folder = whole_folder(file.parent.absolute(), summary.run_id)
     return StoredRun(with_journal(summary, folder), folder)
 
 
-def _whole_folder(folder: Path, run_id: str) -> Path:
+def whole_folder(folder: Path, run_id: str) -> Path:
     """The folder that has the trials too, if it still holds this run."""
     try:
         other = Path(os.fsdecode((folder / _LOCATION_FILE).read_bytes()))

@@ -1,0 +1,91 @@
+"""Gather what a stored run knows of one case."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from difflib import get_close_matches
+from heapq import nlargest
+from pathlib import Path
+
+from nofluke.analysis.case_study import CaseStudy, OtherRun, standing, todays
+from nofluke.gate.baseline.eligible import came_before
+from nofluke.gate.samples import same_definition
+from nofluke.model.errors import UsageError
+from nofluke.model.trial import Trial
+from nofluke.model.words import listed
+from nofluke.report.case_words import trial_name
+from nofluke.store.find import find_folder
+from nofluke.store.one_case import CaseRecords, case_ids, newest_folders, open_for_case
+from nofluke.store.runs import SUMMARY_FILE, StoredRun
+
+_RUNS_SEARCHED = 10
+_MOST_BYTES_SEARCHED = 64 * 1024 * 1024
+_MOST_SUGGESTED, _MOST_COMPARED = 3, 300
+
+
+def study_case(case: str, run_name: str | None, baseline: str | None = None) -> CaseStudy:
+    """By default the run is the latest that has the case."""
+    paths = [find_folder(run_name)] if run_name is not None else newest_folders()[:_RUNS_SEARCHED]
+    run, folder = _first_with(case, paths or [find_folder(None)])
+    records = CaseRecords(folder)
+    study = CaseStudy(run, records.evidence(case), standing(records.trials(case)))
+    if baseline is not None:
+        other, folder = _first_with(case, [find_folder(baseline)])
+        return replace(study, other=OtherRun(other, standing(CaseRecords(folder).trials(case))))
+    outcomes = {trial.outcome for trial in study.trials}
+    needs_right_answer = "fail" in outcomes and "pass" not in outcomes
+    return replace(study, other=_earlier_pass(study)) if needs_right_answer else study
+
+
+def chosen_trial(study: CaseStudy, name: str) -> Trial:
+    trials = {trial_name(study, trial): trial for trial in study.trials}
+    if name not in trials:
+        fix = f"Use one of: {listed(list(trials), 20)}." if trials else "It has no stored trial."
+        raise UsageError(f'"{study.evidence.case}" has no trial "{name}"', place="--trial", fix=fix)
+    return trials[name]
+
+
+def _first_with(case: str, paths: Sequence[Path]) -> StoredRun:
+    if case in (latest := open_for_case(paths[0], case)).summary.cases:
+        return latest
+    for path in paths[1:]:
+        with suppress(UsageError):
+            if case in (found := open_for_case(path, case)).summary.cases:
+                return found
+    known = case_ids(paths[0])
+    nearest = ", ".join(f'"{name}"' for name in _nearest(case, known))
+    raise UsageError(
+        f'run {latest.summary.run_id} of {latest.summary.suite} has no case "{case}"',
+        fix=f"Did you mean {nearest}?" if nearest else f"Its cases: {listed(known, 10) or 'none'}.",
+    )
+
+
+def _nearest(case: str, known: Sequence[str]) -> list[str]:
+    """Ids that hold the text come first, since a test's id is long and only its end is typed."""
+    sought = case.casefold()
+    holding = sorted((name for name in known if sought in name.casefold()), key=len)
+    if len(known) > _MOST_COMPARED:
+        pieces = [sought[at : at + 3] for at in range(0, min(len(sought), 60), 2)]
+        known = nlargest(
+            _MOST_COMPARED, known, key=lambda name: sum(map(name.casefold().__contains__, pieces))
+        )
+    by_folded = {name.casefold(): name for name in known}
+    close = map(by_folded.__getitem__, get_close_matches(sought, by_folded, _MOST_SUGGESTED))
+    return list(dict.fromkeys([*holding[:_MOST_SUGGESTED], *close]))[:_MOST_SUGGESTED]
+
+
+def _earlier_pass(study: CaseStudy) -> OtherRun | None:
+    """This is a courtesy, so it does not wait for large runs to be read."""
+    run, case, room = study.run, study.evidence.case, _MOST_BYTES_SEARCHED
+    for path in newest_folders()[:_RUNS_SEARCHED]:
+        with suppress(UsageError, OSError):
+            if (room := room - (path / SUMMARY_FILE).stat().st_size) < 0:
+                break
+            earlier, folder = open_for_case(path, case)
+            then = earlier.cases.get(case)
+            is_alike = then and then.passes and same_definition(then.hash, run.cases[case].hash)
+            if is_alike and came_before(earlier, run):
+                trials = todays(standing(CaseRecords(folder).trials(case)))
+                if any(trial.outcome == "pass" and trial.output for trial in trials):
+                    return OtherRun(earlier, trials, is_asked_for=False)
+    return None

@@ -1,0 +1,198 @@
+"""The words for one case's evidence, which `show` and the page share. The caller escapes them."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from nofluke.analysis.case_study import CaseStudy, Contrast, Parting, is_base
+from nofluke.analysis.failures import Group, deciding_checks
+from nofluke.formats.abridging import as_text
+from nofluke.model.step import Step
+from nofluke.model.summary import Summary
+from nofluke.model.trial import CheckResult, Trial
+from nofluke.model.words import counted, listed
+from nofluke.report.figures import dollars
+from nofluke.store.evidence import keeps_evidence
+
+OUTCOME_WORDS = {"pass": "passed", "fail": "failed", "error": "errored"}
+TIMES = "\N{MULTIPLICATION SIGN}"
+_IN_A_LINE = 160
+
+
+def trial_name(study: CaseStudy, trial: Trial, run: Summary | None = None) -> str:
+    """What `--trial` takes: "7", or "b2" on the base commit. Extra trials follow the planned."""
+    if is_base(trial):
+        opening = (each.repeat for each in study.trials if each.phase == "reference")
+        return f"b{trial.repeat + (0 if trial.phase == 'reference' else max(opening, default=0))}"
+    planned = (run or study.run).cases[trial.case].planned
+    return str(trial.repeat + (0 if trial.phase == "planned" else planned))
+
+
+def trials_named(names: Sequence[str]) -> str:
+    return f"{'trial' if len(names) == 1 else 'trials'} {listed(names)}"
+
+
+def trial_facts(trial: Trial) -> list[str]:
+    facts = ["extra, to check the case"] if "confirmation" in trial.phase else []
+    facts += [] if trial.score is None else [f"score {trial.score:.2f}"]
+    facts += [] if trial.seconds is None else [f"{trial.seconds:,.2f} s"]
+    if trial.input_tokens is not None or trial.output_tokens is not None:
+        facts.append(f"{trial.input_tokens or 0:,} tokens in, {trial.output_tokens or 0:,} out")
+    facts += [] if trial.cost_usd is None else [dollars(trial.cost_usd)]
+    facts += [f"{name} {value:g}" for name, value in trial.metrics.items()]
+    return facts + ([f"stopped for {trial.stop_reason}"] if trial.stop_reason else [])
+
+
+def group_text(group: Group) -> str:
+    """Reads on from the number of its trials."""
+    shared, example = in_a_line(group.shared), in_a_line(group.trials[0].output or "")
+    word = OUTCOME_WORDS[group.outcome]
+    if group.likeness == "called":
+        return f"called {shared or 'no tool'}"
+    if group.likeness == "message":
+        return f"{word}: {shared}" if shared else word
+    if group.likeness == "phrase":
+        return f'said "... {shared} ..."'
+    if group.likeness == "varied":
+        example = example or in_a_line(group.trials[0].message or "")
+        return f'{word} in different words, such as "{example}"' if example else word
+    said = f'said "{shared}"' if shared else "said nothing"
+    return f"passed, and {said}" if group.outcome == "pass" else said
+
+
+def group_reasons(group: Group) -> list[str]:
+    """Why the group's first trial failed, where its text does not say."""
+    trial = group.trials[0]
+    if group.outcome != "fail" or group.likeness == "message":
+        return []
+    reasons = [check_text(check, trial) for check in deciding_checks(trial)]
+    is_told = group.likeness == "varied" and not trial.output
+    return [in_a_line(text, 400) for text in reasons or [not is_told and trial.message] if text]
+
+
+def check_text(check: CheckResult, trial: Trial) -> str:
+    """The output is shown by itself, so a check that only quotes it does not say it again."""
+    got, output = check.got or "", trial.output or ""
+    quotes = (output, json.dumps(output, ensure_ascii=False))
+    is_output = bool(output) and any(got[:200] == quote[:200] for quote in quotes)
+    parts = [f"expected {check.expected}"] if check.expected else []
+    parts += [f"got {got}" if check.expected else got] if got and not is_output else []
+    name = check.check + ("" if check.blocking else " (recorded only)")
+    return f"{name}: {'; '.join(parts)}" if parts else name
+
+
+def trial_parts(trial: Trial) -> list[tuple[str, str]]:
+    """All that a trial holds beside its steps, each part with its label."""
+    labels = {"fail": "Failed check", "error": "Check error", "pass": "Passed check"}
+    checks = [c for c in trial.checks if c.outcome != "pass" or (c.scores and c.got)]
+    faults = [
+        f"{a.fault} ({(a.decision or 'not retried').replace('_', ' ')}) {a.message or ''}".strip()
+        for a in trial.attempts
+        if a.fault
+    ]
+    parts = [
+        ("Output", "(empty)" if trial.output == "" else trial.output),
+        ("Refusal", trial.refusal),
+        *((labels[check.outcome], check_text(check, trial)) for check in checks),
+        ("Why", trial.message),
+        ("Transport faults", "\n".join(faults)),
+    ]
+    return [(label, text) for label, text in parts if text]
+
+
+def step_label(step: Step) -> str:
+    return step.kind + (", failed" if step.failed else "")
+
+
+def step_text(step: Step | None) -> str:
+    if step is None:
+        return "(no further step)"
+    if step.kind not in ("tool", "retrieval"):
+        return step.text
+    call = f"{step.name or ''}({as_text(step.arguments)})"
+    return f"{call}\n→ {step.text}" if step.text else call
+
+
+def parting_text(parting: Parting, *, is_first: bool) -> str:
+    numbers = " and ".join(map(str, dict.fromkeys((parting.number, parting.other_number))))
+    return (
+        f"They part at step {numbers}" if is_first else f"Their tool calls part at step {numbers}"
+    )
+
+
+def contrast_titles(study: CaseStudy, contrast: Contrast) -> tuple[str, str]:
+    other_run = study.other.run if study.other and contrast.source == "other_run" else None
+    ours, theirs = (
+        f"Trial {trial_name(study, trial, run)} {OUTCOME_WORDS[trial.outcome]}"
+        + ("" if trial.score is None else f" with a score of {trial.score:.2f}")
+        for trial, run in ((contrast.trial, None), (contrast.other, other_run))
+    )
+    if other_run:
+        return f"{ours} in this run", f"{theirs} in run {other_run.label or other_run.run_id}"
+    return ours, f"{theirs} on {base_name(study.run)}" if contrast.source == "base" else theirs
+
+
+def base_name(run: Summary) -> str:
+    return f"the base commit {(run.against or '')[:7]}".strip()
+
+
+def answer_text(trial: Trial) -> str:
+    return trial.output or trial.refusal or trial.message or "(no output)"
+
+
+def data_text(value: Any) -> str:
+    """An input or an expectation, with a line for each field or message."""
+    if isinstance(value, dict) and value:
+        return "\n".join(f"{key}: {_field_text(item)}" for key, item in value.items())
+    if _is_conversation(value):
+        return "\n".join(f"{each['role']}: {as_text(each['content'])}" for each in value)
+    return as_text(value)
+
+
+def _field_text(value: Any) -> str:
+    if _is_conversation(value):
+        return "".join(f"\n  {line}" for line in data_text(value).split("\n"))
+    return "null" if value is None else as_text(value)
+
+
+def _is_conversation(value: Any) -> bool:
+    messages = value if isinstance(value, list) and value else [None]
+    return all(isinstance(each, dict) and each.keys() == {"role", "content"} for each in messages)
+
+
+def lacks(study: CaseStudy) -> Iterator[str]:
+    """What a reader would look for in vain, and why."""
+    run, case = study.run, study.run.cases[study.evidence.case]
+    if not study.trials and case.counts.total:
+        yield (
+            "Only this run's summary is here, and a summary holds no input or output. "
+            "`nofluke history add FOLDER` takes in the whole run folder, as from a CI artifact."
+        )
+    elif not keeps_evidence(run):
+        yield "This run kept no input, output or steps, since it set `evidence = false`."
+    elif study.evidence.input is None and "evidence" not in run.config:
+        yield "This run is from a nofluke that stored no inputs, expectations or steps."
+    elif study.evidence.input is None:
+        yield "No input was recorded for this case."
+    if run.origin == "pytest" and keeps_evidence(run) and _has_no_output(study.trials):
+        yield "The test recorded no output. Hand it over with `nofluke_context.record(output)`."
+    if not study.trials and not case.counts.total:
+        yield "No trial of this case was taken."
+
+
+def _has_no_output(trials: Sequence[Trial]) -> bool:
+    return bool(trials) and all(trial.output is None for trial in trials)
+
+
+def tally_text(groups: Sequence[Group]) -> str:
+    def number(outcome: str) -> int:
+        return sum(len(group.trials) for group in groups if group.outcome == outcome)
+
+    graded, errors = number("pass") + number("fail"), number("error")
+    parts = [f"passed {number('pass'):,} of {counted(graded, 'trial')}"] if graded else []
+    return ", ".join(parts + [counted(errors, "error")] * bool(errors)) or "no trial"
+
+
+def in_a_line(text: str, most: int = _IN_A_LINE) -> str:
+    words = " ".join(text.split())
+    return words if len(words) <= most else f"{words[: most - 44]} ... {words[-39:]}"
