@@ -73,8 +73,9 @@ def _exit_code() -> int:
         return BAD_USAGE
     except UsageError as error:
         from nofluke.formats.escape import plain
+        from nofluke.formats.masking import masked
 
-        for cause, place, fix in error.problems:
+        for cause, place, fix in (masked(list(problem)) for problem in error.problems):
             click.echo(plain(f"error: {place}: {cause}" if place else f"error: {cause}"), err=True)
             for line in (fix or "").splitlines():
                 click.echo(f"  {plain(line)}", err=True)
@@ -84,6 +85,8 @@ def _exit_code() -> int:
     except Exception:
         import traceback
 
-        traceback.print_exc()
+        from nofluke.formats.masking import masked
+
+        click.echo(masked(traceback.format_exc()), err=True, nl=False)
         click.echo("This is a bug in nofluke. Please report it with the lines above.", err=True)
         return OUR_BUG

@@ -17,15 +17,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from nofluke.formats.abridging import abridged
 from nofluke.formats.secret_sources import (
     CONNECTION_PASSWORD,
     dotenv_variables,
-    names_a_secret,
+    looks_issued,
     secrets_under,
 )
 from nofluke.formats.secrets import MASK, mask_config, mask_text
 from nofluke.model.trial import Trial
-from nofluke.model.words import shortened
 
 _FRAGMENT = 6
 _LINE_BREAK = r"(?:[ \t]*(?:\r?\n|\\+n)[ \t]*)?"
@@ -59,7 +59,9 @@ _NOT_FREE_TEXT = {
     "check",
     "kind",
     "rule",
+    "cases",
 }
+_READ_BACK = {"name", "gate", "retry", "quarantine"}
 
 
 class _Secret:
@@ -161,12 +163,14 @@ def remember(config: Any = None, folders: Iterable[Path] = ()) -> None:
 
 def _named_by(config: Any, dotenvs: list[dict[str, str]]) -> Iterable[str]:
     """A chat model's headers, and the variable that its `api_key_env` names."""
+    for item in config if isinstance(config, list) else ():
+        yield from _named_by(item, dotenvs)
     for key, value in config.items() if isinstance(config, Mapping) else ():
         if key == "api_key_env" and isinstance(value, str):
             keys = [variables.get(value) for variables in (os.environ, *dotenvs)]
             yield from secrets_under(keys, is_secret=True)
         elif key == "headers":
-            yield from secrets_under(value, is_secret=True)
+            yield from filter(looks_issued, secrets_under(value, is_secret=True))
         else:
             yield from _named_by(value, dotenvs)
 
@@ -196,25 +200,17 @@ def masked_trial(trial: Trial) -> Trial:
 
 
 def excerpt(text: str, most: int) -> str:
-    """The start of the text, cut so that no piece of a secret is left."""
-    return shortened(_masked_text(text), most) if len(text) > most else text
+    """The start and the end of a long text, cut so that no piece of a secret is left."""
+    return abridged(_masked_text(text), most) if len(text) > most else text
 
 
-def masked_config(config: Any) -> Any:
-    """A configuration as it is recorded: also short secrets are hidden, by their names."""
+def masked_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A configuration as it is recorded. Under a secret's name, also a short value is hidden."""
     remember(config)
-    return _by_name(mask_config(config))
-
-
-def _by_name(value: Any, *, is_secret: bool = False) -> Any:
-    if isinstance(value, dict):
-        return {
-            key: _by_name(item, is_secret=is_secret or names_a_secret(str(key)))
-            for key, item in value.items()
-        }
-    if isinstance(value, list):
-        return [_by_name(item, is_secret=is_secret) for item in value]
-    return MASK if is_secret and isinstance(value, str) else masked(value)
+    return {
+        key: value if key in _READ_BACK else masked(value)
+        for key, value in mask_config(config).items()
+    }
 
 
 def _masked_text(text: str) -> str:

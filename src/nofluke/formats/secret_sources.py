@@ -14,8 +14,10 @@ SHORTEST = 8
 
 _SECRET_WORD = re.compile(
     r"(?:^|_)(?:(?:api|access|auth|secret|private|license|licence)_?(?:key|token)s?|secrets?"
-    r"|\w*passwords?|\w*passwd)(?:_|$)|(?:^|_)(?:keys|pat|pass|bearer|jwt)$"
+    r"|\w*passwords?|\w*passwd)(?:_|$)|\w_pass$"
 )
+_MAYBE_SECRET = re.compile(r"(?:^|[_.-])(?:keys|tokens|pat|bearer|jwt)$", re.IGNORECASE)
+_ISSUED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w.~+/=:-]{16,}")
 _SAYS_WHERE = re.compile(
     r"_(?:env|var|file|path|dir|id|name|url|uri|header|type|length|ttl|policy|prompt|message)$"
 )
@@ -49,9 +51,16 @@ def names_a_secret(name: str) -> bool:
     return bool(_SECRET_WORD.search(words)) and not _SAYS_WHERE.search(words)
 
 
+def looks_issued(value: str) -> bool:
+    """For a value whose name leaves it open, such as that of a header or of `keys`."""
+    return bool(_ISSUED.fullmatch(value)) and not value.startswith(("application/", "text/"))
+
+
 def secrets_under(value: Any, name: str = "", *, is_secret: bool = False) -> Iterator[str]:
     """The secrets in plain data: what is named as one, and passwords inside other text."""
     is_secret = is_secret or names_a_secret(name)
+    if not is_secret and _MAYBE_SECRET.search(name):
+        yield from filter(looks_issued, secrets_under(value, is_secret=True))
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from secrets_under(item, str(key), is_secret=is_secret)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from nofluke.model.step import Step
 from nofluke.model.trial import ToolCall
 
 # Our own stop reason, for a stream or a block of reasoning that never ends.
@@ -51,7 +52,7 @@ class Answer(NamedTuple):
 
     `text` holds no reasoning; `as_sent` is the text with its inline reasoning, where it had any.
     In a played conversation, `earlier` are the replies before this one, and `tool_calls` are those
-    of every turn. `steps` and `metrics` are as the target gave them.
+    of every turn.
     """
 
     text: str
@@ -63,8 +64,16 @@ class Answer(NamedTuple):
     reasoning: str | None = None
     as_sent: str | None = None
     earlier: tuple["Answer", ...] = ()
-    steps: Any = ()
-    metrics: Any = None
+    steps: tuple[Step, ...] = ()
+    metrics: dict[str, float] | None = None
+
+    @property
+    def turns(self) -> tuple["Answer", ...]:
+        return (*self.earlier, self)
+
+    @property
+    def cut_turn(self) -> "Answer | None":
+        return next((turn for turn in self.turns if turn.is_cut_off), None)
 
     @property
     def is_cut_off(self) -> bool:

@@ -106,6 +106,7 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     live_hosts: tuple[str, ...] = ()
     purpose: Purpose | None = None
     raised: bool = False
+    stop_reason: str | None = None
     metrics: dict[str, float] = {}
     target_usage: TargetUsage | None = None
     called_no_tools: bool = False

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from nofluke.checks.base import JudgeRules
 from nofluke.formats.document import Document
+from nofluke.formats.masking import remember
 from nofluke.formats.text import place
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.summary import EXIT_CODES
@@ -81,6 +82,7 @@ def local_executor(
     job: Workload, ledger: Ledger, on_write: Callable[[TrialRequest], None]
 ) -> Iterator[Executor]:
     suite, config, version = job.suite, job.suite.config, job.version
+    remember([config.resolved(), version.config.resolved()], [suite.folder, *job.search])
     processes, purity = Processes(), _purity(job)
     sealed = purity.sealed if purity else nullcontext
     with ExitStack() as stack:
@@ -126,7 +128,6 @@ def local_executor(
             ),
             rules=rules,
             on_write=on_write,
-            secrets=config.secrets(),
             deterministic=config.deterministic,
             purity=purity,
         )

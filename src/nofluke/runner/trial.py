@@ -2,24 +2,22 @@
 
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from nofluke.checks.grading import SLOW_CHECKS, grade, outcome_of
 from nofluke.formats import limits
-from nofluke.formats.secrets import without_secrets
+from nofluke.formats.masking import excerpt, masked_trial
 from nofluke.gate.impurity import output_digest
 from nofluke.model.answer import Answer
 from nofluke.model.case import Case
 from nofluke.model.trial import Outcome, Trial, TrialRequest
-from nofluke.model.words import shortened
 from nofluke.retry.faults import describe
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.runner.guard import Overrun
@@ -28,7 +26,7 @@ from nofluke.runner.services import Graders, TrialServices, ask
 from nofluke.stats.rates import mean
 from nofluke.targets.base import Target
 from nofluke.targets.context import TrialState
-from nofluke.targets.reply import TargetFailed, Ungradable
+from nofluke.targets.reply import TargetFailed, Ungradable, steps_of
 
 _WHY_NOT_RETRIED = {
     "excluded": "The retry policy or the server rules out a retry",
@@ -40,7 +38,6 @@ _WHY_NOT_RETRIED = {
 }
 # Keeps the old version's two phases from sharing a repeat number, by which targets may be seeded.
 _REFERENCE_CONFIRMATION_OFFSET = 1000
-_FREE_TEXT = {"attempts", "output", "tool_calls", "refusal", "checks", "message"}
 _OUR_PACKAGE = str(Path(__file__).parent.parent)
 
 
@@ -62,7 +59,6 @@ class TrialRunner:
     graders: Graders
     rules: RetryRules
     on_write: Callable[[TrialRequest], None]
-    secrets: Sequence[str]
     deterministic: bool
     purity: Purity | None
 
@@ -81,7 +77,7 @@ class TrialRunner:
                 trial = await self._graded(request, state)
         finally:
             state.discard_workdir()
-        return self._storable(_with_breaches(trial, breaches) if breaches else trial)
+        return masked_trial(_with_breaches(trial, breaches) if breaches else trial)
 
     def _overall_repeat(self, request: TrialRequest) -> int:
         if request.phase == "reference_confirmation":
@@ -103,9 +99,12 @@ class TrialRunner:
             checks = tuple(grading() if is_quick else await self.graders.guard.on_thread(grading))
             found = {
                 "outcome": outcome_of(checks),
-                "output": shortened(answer.text, limits.STORED_OUTPUT_CHARACTERS),
+                "output": excerpt(answer.text, limits.STORED_OUTPUT_CHARACTERS),
                 "tool_calls": state.tool_calls,
                 "refusal": answer.refusal,
+                "stop_reason": (answer.cut_turn or answer).stop_reason,
+                "steps": steps_of(answer),
+                **({"metrics": answer.metrics} if answer.metrics else {}),
                 "checks": checks,
                 "score": next((mean(check.scores) for check in checks if check.scores), None),
                 "digest": output_digest(answer) if self.deterministic else None,
@@ -143,18 +142,6 @@ class TrialRunner:
         if stop := next((a for a in retrier.attempts if a.decision == "stopped_run"), None):
             return Unanswered("error", f"{_WHY_NOT_RETRIED['stopped_run']}: {stop.message}")
         return answer
-
-    def _storable(self, trial: Trial) -> Trial:
-        try:
-            line = msgspec.json.encode(trial)
-            if not any(secret.encode() in line for secret in self.secrets):
-                return trial
-        except UnicodeError:
-            pass
-        fields = msgspec.to_builtins(trial)
-        for name in fields.keys() & _FREE_TEXT:
-            fields[name] = without_secrets(fields[name], self.secrets)
-        return msgspec.convert(fields, Trial)
 
 
 def _with_breaches(trial: Trial, breaches: Breaches) -> Trial:

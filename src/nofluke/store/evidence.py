@@ -1,7 +1,6 @@
 """`evidence.jsonl`: each case's input and expectation, once. It never leaves the run folder."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 from nofluke.formats import limits
 from nofluke.formats.abridging import abridged_data, abridged_steps, plain_data
 from nofluke.formats.atomic import writing
-from nofluke.formats.secrets import secret_values, without_secrets
+from nofluke.formats.masking import masked
 from nofluke.formats.text import reading
 from nofluke.model.step import CaseEvidence
 from nofluke.model.summary import Summary
@@ -34,13 +33,11 @@ class EvidenceFile:
 
     def __init__(self, folder: Path, *, is_on: bool) -> None:
         self._path, self._is_on = folder / EVIDENCE_FILE, is_on
-        self._secrets = secret_values(os.environ)
         self._kept = {found.case for found in read_evidence(folder)}
         self._may_be_torn = self._path.exists()
 
-    def keep(self, cases: Iterable[CaseEvidence], secrets: Sequence[str] = ()) -> None:
-        secrets = [*secrets, *self._secrets]
-        lines = (_line(found, secrets) for found in cases if self._is_on and self._is_new(found))
+    def keep(self, cases: Iterable[CaseEvidence]) -> None:
+        lines = (_line(found) for found in cases if self._is_on and self._is_new(found))
         if (first := next(lines, None)) is None:
             return
         with writing(self._path), self._path.open("ab") as file:
@@ -61,10 +58,9 @@ class EvidenceFile:
         return True
 
 
-def _line(found: CaseEvidence, secrets: Sequence[str]) -> bytes:
+def _line(found: CaseEvidence) -> bytes:
     def storable(value: Any) -> Any:
-        masked = without_secrets(plain_data(value), secrets)
-        return abridged_data(masked, limits.STORED_OUTPUT_CHARACTERS)
+        return abridged_data(masked(plain_data(value)), limits.STORED_OUTPUT_CHARACTERS)
 
     stored = CaseEvidence(found.case, storable(found.input), storable(found.expect))
     return _ENCODER.encode(stored) + b"\n"

@@ -1,6 +1,5 @@
 """The schema of `nofluke.toml`."""
 
-import os
 import re
 import shlex
 from datetime import UTC, datetime
@@ -10,7 +9,6 @@ from pydantic import Field, create_model, field_validator, model_validator
 
 from nofluke.formats.providers import PROVIDERS, Provider
 from nofluke.formats.references import is_http_address
-from nofluke.formats.secrets import secret_values, secrets_in
 from nofluke.formats.validation import Schema
 from nofluke.model.errors import suggest
 from nofluke.model.policy import GatePolicy, Policies, QuarantinePolicy, RetryPolicy, Share
@@ -188,12 +186,6 @@ class Config(Schema):
     @property
     def policies(self) -> Policies:
         return Policies(self.deterministic, self.retry, self.gate, self.quarantine)
-
-    def secrets(self) -> list[str]:
-        """What must be masked wherever a run stores text."""
-        chats = (each.chat for each in (self.target, self.judge) if each)
-        variables = [chat.api_key_env for chat in chats if chat and chat.api_key_env]
-        return secret_values(os.environ, variables) + secrets_in(self.resolved())
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, defaults included, as plain data."""

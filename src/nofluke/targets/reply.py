@@ -2,15 +2,21 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import msgspec
 
 from nofluke.formats import limits
-from nofluke.model.answer import Answer, Usage
+from nofluke.formats.reasoning import split_reasoning
+from nofluke.formats.steps import calls_in, read_steps
+from nofluke.model.answer import INCOMPLETE, Answer, Usage, is_cut_off
+from nofluke.model.metrics import BadMetric, checked_metrics
+from nofluke.model.step import Step
 from nofluke.model.trial import ToolCall
+from nofluke.targets.messages import Said, messages_in, stop_reason_in
 
 
 @dataclass(frozen=True)
@@ -50,29 +56,89 @@ class Ungradable(Exception):
 
 
 def as_answer(returned: Any) -> Answer:
+    """The one reading of a reply, which every check and the judge share."""
     if returned is None:
         raise TargetFailed("The target returned None.")
     if isinstance(returned, Played):
-        return _last_turn([as_answer(reply) for reply in returned.replies])
-    if not isinstance(returned, Reply):
-        calls = returned.get("tool_calls") if isinstance(returned, dict) else None
-        return Answer(*_text_and_data(returned), _calls(calls) if isinstance(calls, list) else None)
-    usage = Usage(
-        _amount(returned.input_tokens, int),
-        _amount(returned.output_tokens, int),
-        _amount(returned.cost_usd, float),
-    )
-    refusal = str(returned.refusal) if returned.refusal else None
-    output = "" if returned.output is None else returned.output
+        # Its steps are the messages that were sent, whose tool calls are not the model's.
+        turns = [as_answer(replace(reply, steps=())) for reply in returned.replies]
+        return _last_turn(turns)._replace(steps=read_steps(returned.replies[-1].steps))
+    if isinstance(returned, Reply):
+        return _with_fields(as_answer("" if returned.output is None else returned.output), returned)
+    if isinstance(returned, bytes | bytearray):
+        returned = returned.decode(errors="replace")
+    if isinstance(returned, str):
+        return _from_text(str.__str__(returned))
+    if (reply := _agents_result(returned)) is not None:
+        return as_answer(reply)
+    return _from_data(as_plain(returned))
+
+
+def steps_of(answer: Answer) -> tuple[Step, ...]:
+    """Reasoning is stored as a step."""
+    known = {step.text for step in answer.steps if step.kind == "reasoning"}
+    thoughts = (turn.reasoning for turn in answer.turns)
+    return (*answer.steps, *(Step("reasoning", t) for t in thoughts if t and t not in known))
+
+
+def _from_text(text: str) -> Answer:
+    check_size(len(text))
+    if (split := split_reasoning(text)) is None:
+        return Answer(text, text)
     return Answer(
-        *_text_and_data(output),
-        _calls(returned.tool_calls or ()),
-        refusal,
-        usage,
-        returned.stop_reason,
-        returned.reasoning,
-        steps=returned.steps,
-        metrics=returned.metrics,
+        split.answer,
+        split.answer,
+        stop_reason=INCOMPLETE if split.is_unfinished else None,
+        reasoning=split.reasoning or None,
+        as_sent=text,
+    )
+
+
+def _from_data(data: Any) -> Answer:
+    if isinstance(data, str):
+        return _from_text(data)
+    text = json.dumps(data, ensure_ascii=False)
+    check_size(len(text))
+    with misshapen("a model's reply"):
+        if turns := [as_answer(as_reply(said)) for said in messages_in(data)]:
+            steps = read_steps(data.get("messages") if isinstance(data, dict) else data)
+            return _last_turn(turns)._replace(data=data, steps=steps)
+    if not isinstance(data, dict):
+        return Answer(text, data)
+    calls = data.get("tool_calls")
+    if not isinstance(calls, list):
+        # An agent's state, as LangGraph returns it.
+        steps = read_steps(data["messages"]) if isinstance(data.get("messages"), list) else ()
+        return Answer(text, data, calls_in(steps) or None, stop_reason=stop_reason_in(data))
+    return Answer(text, data, _calls(calls), stop_reason=stop_reason_in(data))
+
+
+def _with_fields(answer: Answer, reply: Reply) -> Answer:
+    """What a `Reply` leaves out may still be in its output, or in its steps."""
+    steps = read_steps(reply.steps) if reply.steps else answer.steps
+    calls = _calls(reply.tool_calls) if reply.tool_calls else ()
+    calls += tuple(call for call in answer.tool_calls or () if call not in calls)
+    try:
+        metrics = checked_metrics(reply.metrics) or answer.metrics
+    except BadMetric as error:
+        raise Ungradable(str(error)) from None
+    given = reply.stop_reason
+    stop_reason = None if given is None else str(getattr(given, "name", given))
+    is_own_word = stop_reason and (is_cut_off(stop_reason, answer.text) or not answer.is_cut_off)
+    reasoning = [str(part) for part in (reply.reasoning, answer.reasoning) if part]
+    usage = Usage(
+        _amount(reply.input_tokens, int),
+        _amount(reply.output_tokens, int),
+        _amount(reply.cost_usd, float),
+    )
+    return answer._replace(
+        tool_calls=calls or calls_in(steps),
+        refusal=str(reply.refusal) if reply.refusal else answer.refusal,
+        usage=usage,
+        stop_reason=stop_reason if is_own_word else answer.stop_reason,
+        reasoning="\n\n".join(dict.fromkeys(reasoning)) or None,
+        steps=steps,
+        metrics=metrics,
     )
 
 
@@ -81,14 +147,38 @@ def _last_turn(turns: list[Answer]) -> Answer:
     return turns[-1]._replace(tool_calls=calls, earlier=tuple(turns[:-1]))
 
 
-def joined(pieces: Iterator[Any]) -> str:
-    """A streamed answer, read to its end so that a fragment is never graded."""
-    text, size = [], 0
-    for piece in pieces:
-        text.append(str(piece or ""))
-        size += len(text[-1])
-        check_size(size)
-    return "".join(text)
+def as_reply(said: Said) -> Reply:
+    refusal = "".join(said.refusal)
+    is_refused = said.stop_reason in ("refusal", "content_filter")
+    return Reply(
+        "".join(said.text) or refusal,
+        tool_calls=said.calls,
+        refusal=refusal or (said.stop_reason if is_refused else None),
+        stop_reason=said.stop_reason,
+        reasoning="".join(said.reasoning),
+    )
+
+
+def _agents_result(result: Any) -> Reply | None:
+    """The result of a run of pydantic-ai or of OpenAI's Agents SDK, which also holds the prompt."""
+    if hasattr(result, "new_messages") and hasattr(result, "output"):
+        messages = result.new_messages()
+        stop_reason = getattr(messages[-1], "finish_reason", None) if messages else None
+        steps = read_steps(messages)
+        # pydantic-ai asks for structured output through a tool of its own.
+        own = tuple(step for step in steps if not (step.name or "").startswith("final_result"))
+        return Reply(result.output, stop_reason=stop_reason, steps=own)
+    if hasattr(result, "final_output") and hasattr(result, "new_items"):
+        return Reply(result.final_output, steps=[item.raw_item for item in result.new_items])
+    return None
+
+
+@contextmanager
+def misshapen(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise Ungradable(f"The target returned {what} that cannot be read: {error}.") from None
 
 
 def check_size(size: int) -> None:
@@ -97,16 +187,7 @@ def check_size(size: int) -> None:
         raise TargetFailed(f"The output is over the limit of {megabytes} MiB.")
 
 
-def _text_and_data(output: Any) -> tuple[str, Any]:
-    if isinstance(output, bytes):
-        output = output.decode(errors="replace")
-    data = str(output) if isinstance(output, str) else _plain(output)
-    text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-    check_size(len(text))
-    return text, data
-
-
-def _plain(value: Any) -> Any:
+def as_plain(value: Any) -> Any:
     try:
         return msgspec.to_builtins(value, enc_hook=_from_library, str_keys=True)
     except (TypeError, ValueError, RecursionError) as error:
@@ -114,6 +195,8 @@ def _plain(value: Any) -> Any:
 
 
 def _from_library(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
     for method in ("model_dump", "tolist"):
         if hasattr(value, method):
             return getattr(value, method)()
@@ -123,7 +206,12 @@ def _from_library(value: Any) -> Any:
 
 
 def _calls(calls: Sequence[Any]) -> tuple[ToolCall, ...]:
-    return tuple(tool_call(call) for call in _plain(list(calls)))
+    listed = list(calls) if isinstance(calls, Iterable) and not _is_one(calls) else [calls]
+    return tuple(tool_call(call) for call in as_plain(listed))
+
+
+def _is_one(calls: Any) -> bool:
+    return isinstance(calls, str | Mapping) or hasattr(calls, "model_dump")
 
 
 def tool_call(call: Any) -> ToolCall:

@@ -7,7 +7,7 @@ finish. A way in only takes the trials that the owner asks for, and hands them t
 import shlex
 import time
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from nofluke.api.lifecycle.stopping import (
     terminate_as_interrupt,
 )
 from nofluke.api.quarantine.history import refuse_hidden_regressions
+from nofluke.formats.masking import masked, masked_trial
 from nofluke.formats.text import shown
 from nofluke.gate.confirm import next_trials, opening_trials
 from nofluke.gate.impurity import impurity_reasons
@@ -218,13 +219,13 @@ class RunOwner:
     def note_write(self, request: TrialRequest) -> None:
         note_side_effect(self.folder, request)
 
-    def keep_evidence(self, cases: Iterable[CaseEvidence], secrets: Sequence[str] = ()) -> None:
+    def keep_evidence(self, cases: Iterable[CaseEvidence]) -> None:
         """Each case's input and expectation, at any time once the run is open. The first that is
-        given for a case stays. `secrets` are those that the environment does not hold."""
-        self._evidence.keep(cases, secrets)
+        given for a case stays."""
+        self._evidence.keep(cases)
 
     def add(self, trial: Trial) -> None:
-        self._journal.append(self._evidence.storable(trial))
+        self._journal.append(self._evidence.storable(masked_trial(trial)))
         self.tally.add(trial)
         self.taken[trial.outcome] += 1
         if refusal := refusal_in(trial):
@@ -235,10 +236,10 @@ class RunOwner:
 
     def flag(self, *reasons: Reason) -> None:
         """What only the maker of the trials can see. Every verdict on the run includes it."""
-        self._flags.update(dict.fromkeys(reasons))
+        self._flags.update(dict.fromkeys(masked(reasons)))
 
     def remark(self, *notes: str) -> None:
-        self._notes.update(dict.fromkeys(notes))
+        self._notes.update(dict.fromkeys(masked(notes)))
 
     def status(self) -> Status:
         retries = sum(list(self.tally.retries_by_class.values()))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from nofluke.api.lifecycle.criteria import criteria_for
 from nofluke.formats.digest import digest
-from nofluke.formats.secrets import mask_config
+from nofluke.formats.masking import masked_config, remember
 from nofluke.gate.measure import measure
 from nofluke.gate.quarantine.rules import quarantine_reasons
 from nofluke.model.policy import USUAL_CONFIRM_BUDGET
@@ -37,6 +37,7 @@ def plan_run(
     `cases` come from `planned_case`. `folder` holds the suite's configuration and baseline, and
     `inputs` are the files that the run reads.
     """
+    remember(folders=[folder, Path()])
     now = datetime.now(UTC)
     return Summary(
         run_id=new_run_id(now),
@@ -47,7 +48,7 @@ def plan_run(
         suite_dir=in_project(folder, project_root()),
         partial=partial,
         fingerprint=fingerprint or Fingerprint(cases=digest(sorted(cases))),
-        config=mask_config(_with_budget(config)),
+        config=masked_config(_with_budget(config)),
         cases=cases,
         **provenance(folder, inputs)._asdict(),
     )

@@ -33,7 +33,7 @@ def sample(
 
     with executor_for(plan, options.executor, owner.ledger, owner.note_write) as executor:
         when_ready()
-        owner.keep_evidence(map(_evidence_of, suite.cases.values()), suite.config.secrets())
+        owner.keep_evidence(map(_evidence_of, suite.cases.values()))
         with options.progress(plan.run.suite) as show, owner.interruptible():
             pool = Pool(
                 executor,
