@@ -1,6 +1,10 @@
 """The providers that a suite can name, as in `[target.openai]`. A new one joins in one line."""
 
+import os
 from typing import NamedTuple
+
+from nofluke.formats.references import is_http_address
+from nofluke.model.errors import UsageError
 
 
 class Provider(NamedTuple):
@@ -22,3 +26,13 @@ PROVIDERS = {
         "Anthropic", "ANTHROPIC", "https://api.anthropic.com", ("messages",), needs_max_tokens=True
     ),
 }
+
+
+def base_url_of(provider: str, given: str | None) -> str:
+    known = PROVIDERS[provider]
+    variable = f"{known.variable_prefix}_BASE_URL"
+    url = given or os.environ.get(variable) or known.default_url
+    if not is_http_address(url):
+        fix = 'Write it like "http://127.0.0.1:8080/v1".'
+        raise UsageError(f"{'base_url' if given else variable} is not an HTTP address", fix=fix)
+    return url

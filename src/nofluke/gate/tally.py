@@ -87,6 +87,8 @@ class Tally:
         self.input_tokens: int | None = None
         self.output_tokens: int | None = None
         self.cost_usd: float | None = None
+        self._list_priced: set[str] = set()
+        self._unpriced: set[str] = set()
 
     def add(self, trial: Trial) -> None:
         if (case := self._open.get(trial.case)) is None:
@@ -153,6 +155,8 @@ class Tally:
             input_tokens=self.input_tokens,
             output_tokens=self.output_tokens,
             cost_usd=self.cost_usd,
+            list_priced=tuple(sorted(self._list_priced)),
+            unpriced=tuple(sorted(self._unpriced)),
         )
 
     def _add_spending(self, trial: Trial) -> int:
@@ -170,6 +174,8 @@ class Tally:
             self.output_tokens = (self.output_tokens or 0) + trial.output_tokens
         if trial.cost_usd is not None:
             self.cost_usd = (self.cost_usd or 0) + trial.cost_usd
+        self._list_priced.update(trial.list_priced)
+        self._unpriced.update(trial.unpriced)
         return retries
 
     def _close(self, name: str, counted: _OpenCase) -> None:

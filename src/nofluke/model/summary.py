@@ -264,6 +264,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     output_tokens: int | None = None
     cost_usd: float | None = None
     judge_cost_usd: float | None = None
+    list_priced: tuple[str, ...] = ()
+    unpriced: tuple[str, ...] = ()
     metrics: dict[str, MetricChange] = {}
     case_metrics: CaseMetrics | None = None
     cases: dict[str, CaseResult] = {}

@@ -117,4 +117,14 @@ def _spent(run: Summary) -> str:
     parts = [] if run.seconds is None else [f"{run.seconds:,.2f} s"]
     if run.input_tokens is not None or run.output_tokens is not None:
         parts.append(f"{run.input_tokens or 0:,} tokens in, {run.output_tokens or 0:,} out")
-    return "; ".join(parts + ([] if run.cost_usd is None else [dollars(run.cost_usd)]))
+    if run.cost_usd is not None:
+        parts.append(cost_of(run.cost_usd, is_list_price=bool(run.list_priced)))
+    if run.unpriced:
+        what = "cost unknown" if run.cost_usd is None else "more cost unknown"
+        fix = "set `prices`, or report `cost_usd`"
+        parts.append(f"{what}: no list price for {listed(run.unpriced, 3)} ({fix})")
+    return "; ".join(parts)
+
+
+def cost_of(amount: float, *, is_list_price: bool) -> str:
+    return f"{dollars(amount)} at list price" if is_list_price else dollars(amount)

@@ -16,8 +16,7 @@ from nofluke.formats import limits
 from nofluke.formats.http import Session
 from nofluke.formats.masking import masked
 from nofluke.formats.prices import has_list_price, priced
-from nofluke.formats.providers import PROVIDERS
-from nofluke.formats.references import is_http_address
+from nofluke.formats.providers import PROVIDERS, base_url_of
 from nofluke.formats.secrets import mask_for_digest
 from nofluke.formats.steps import read_steps
 from nofluke.model.answer import Usage
@@ -51,16 +50,6 @@ class ChatModel:
     prices: Mapping[str, float] | None
     request_timeout: float
     api: str | None = None
-
-
-def base_url_of(provider: str, given: str | None) -> str:
-    known = PROVIDERS[provider]
-    variable = f"{known.variable_prefix}_BASE_URL"
-    url = given or os.environ.get(variable) or known.default_url
-    if not is_http_address(url):
-        fix = 'Write it like "http://127.0.0.1:8080/v1".'
-        raise UsageError(f"{'base_url' if given else variable} is not an HTTP address", fix=fix)
-    return url
 
 
 class ChatRequest(NamedTuple):

@@ -10,9 +10,12 @@ from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.api.suite_run.oracle import oracle_notes
 from nofluke.api.suite_run.planning import plan_suite
 from nofluke.api.suite_run.sampling import sample
+from nofluke.formats.prices import has_list_price
+from nofluke.formats.providers import base_url_of
 from nofluke.formats.text import shown
 from nofluke.model.errors import Problem, UsageError, raise_problems, suggest
 from nofluke.model.summary import Summary
+from nofluke.model.words import listed
 from nofluke.store.runs import StoredRun
 from nofluke.suite.discovery import Found
 from nofluke.suite.loading import Suite, load_suite
@@ -97,9 +100,19 @@ def _less_spent(options: RunOptions, run: Summary) -> RunOptions:
     )
 
 
+def _unpriced_models(suite: Suite) -> list[str]:
+    tables = [table for table in (suite.target, suite.config.judge) if table]
+    return [
+        chat.model
+        for table in tables
+        if (chat := table.chat) and chat.prices is None
+        if not has_list_price(chat.model, base_url_of(table.kind, chat.base_url))
+    ]
+
+
 def _check_options(suite: Suite, options: RunOptions) -> None:
     elsewhere = options.against or options.executor not in (None, "local")
-    chats = [each.chat for each in (suite.target, suite.config.judge) if each and each.chat]
+    unpriced = [] if options.max_cost is None else _unpriced_models(suite)
     mistakes = {
         ("--write-pin needs --oracle", "Add --oracle."): options.write_pin and not options.oracle,
         ("--write-pin lists the whole suite", "Leave out --case, --tag and --shard."): (
@@ -111,8 +124,9 @@ def _check_options(suite: Suite, options: RunOptions) -> None:
         ("--record needs a Python target in a deterministic suite", "Set deterministic = true."): (
             options.record and not (suite.config.deterministic and suite.target.python)
         ),
-        ("--max-cost needs prices", "Give each model prices = { input = 3, output = 15 }."): (
-            options.max_cost is not None and any(chat.prices is None for chat in chats)
-        ),
+        (
+            f"--max-cost needs prices, and there is no list price for {listed(unpriced)}",
+            "Give it its own, such as prices = { input = 3, output = 15 }.",
+        ): unpriced,
     }
     raise_problems([Problem(cause, fix=fix) for (cause, fix), made in mistakes.items() if made])
