@@ -4,7 +4,9 @@ from collections import defaultdict
 
 import pytest
 from scipy import stats
+from support import suites
 from support.made_runs import case, run_of, store
+from support.suites import write_suite
 
 from nofluke.analysis.compare import compare
 from nofluke.api.history.compare import compare_runs
@@ -94,3 +96,73 @@ def test_halves_of_one_real_run_are_within_noise(shared_data):
         a, b = (run_of({n: o[at : at + 5] for n, o in shuffled.items()}) for at in (0, 5))
         alarms += compare(a, b).conclusion != "within_noise"
     assert alarms <= 70
+
+
+def test_a_changed_prompt_is_the_difference_and_changed_code_is_listed(here):
+    files = {"prompts/a.md": "Be brief.", "helper.py": "A = 1", "requirements.txt": "x==1"}
+    write_suite(here, [suites.case("a")], top=f"code = {['agent.py', *files]}")
+    for name, text in files.items():
+        here.write(name, text)
+    suites.run(here, repeats=1, label="first")
+    here.write("prompts/a.md", "Be thorough.")
+    suites.run(here, repeats=1, label="reworded")
+    found = compare_runs("first", "reworded")
+    assert (found.prompts, found.code, found.notes) == (("prompts/a.md",), (), ())
+    assert "Prompts that differ: prompts/a.md" in comparison_lines(found)
+    here.write("helper.py", "A = 2")
+    here.write("requirements.txt", "x==2")
+    suites.run(here, repeats=1, label="recoded")
+    with pytest.raises(UsageError, match=r"the code differs \(helper.py, requirements.txt\)"):
+        compare_runs("first", "recoded")
+
+
+def test_runs_that_list_no_files_are_told_apart_by_their_target_or_by_git(here):
+    def stored(code, **fields):
+        return store(run_of({"a": "P"}, fingerprint=Fingerprint(code=code), **fields)).run_id
+
+    chat = {"target": {"openai": {"model": "m", "system": "system.md"}}}
+    assert compare_runs(stored("a", config=chat), stored("b", config=chat)).prompts == (
+        "system.md",
+    )
+    runs = []
+    for name in ("first.py", "system.md", "agent.py"):
+        here.write(name, "text")
+        runs.append(stored(name, commit=here.commit()))
+    assert compare_runs(runs[0], runs[1]).prompts == ("system.md",)
+    with pytest.raises(UsageError, match=r"the code differs \(agent.py\)"):
+        compare_runs(runs[0], runs[2])
+
+
+def test_cases_that_cancel_out_moved_both_ways_and_a_plain_gain_did_not():
+    steady = {f"steady-{number}": "PPFP" for number in range(20)}
+    a = run_of(steady | dict.fromkeys("abcd", "PPPP") | dict.fromkeys("wxyz", "FFFF"))
+    b = run_of(steady | dict.fromkeys("abcd", "FFFF") | dict.fromkeys("wxyz", "PPPP"))
+    found = compare(a, b)
+    assert (found.conclusion, found.moved_both_ways) == ("within_noise", True)
+    assert "4 fell and 4 rose" in found.message and "within noise" not in found.message
+    assert not compare(a, run_of(steady | dict.fromkeys("abcdwxyz", "PPPP"))).moved_both_ways
+
+
+def real_trials(file):
+    outcomes = defaultdict(str)
+    with file.open() as rows:
+        for row in sorted(csv.DictReader(rows), key=lambda row: int(row["trial"])):
+            passed = row["passed"] in ("1", "true")
+            outcomes[row["case"]] += "E" if row.get("error") else "FP"[passed]
+    return outcomes
+
+
+def test_two_real_models_moved_both_ways_and_halves_of_one_do_not(shared_data):
+    files = {file.stem: real_trials(file) for file in (shared_data / "trials").glob("*.csv")}
+    models = (run_of(files[f"mcpmark-{name}-high"]) for name in ("gpt-5-mini", "claude-sonnet-4"))
+    found = compare(*models)
+    assert found.moved_both_ways and "13 fell and 8 rose" in found.message
+    draw, alarms = random.Random(0), []
+    for _, outcomes in sorted(files.items()):
+        varying = {name: o for name, o in outcomes.items() if len(set(o)) > 1}
+        for _ in range(10):
+            order = draw.sample(range(10), 10)
+            mixed = {n: "".join(o[i] for i in order if i < len(o)) for n, o in varying.items()}
+            a, b = (run_of({n: o[half::2] for n, o in mixed.items()}) for half in (0, 1))
+            alarms.append(compare(a, b).moved_both_ways)
+    assert sum(alarms) <= 0.07 * len(alarms)

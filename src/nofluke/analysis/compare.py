@@ -11,12 +11,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+from nofluke.analysis.code_changes import CodeChanges, code_changes
 from nofluke.gate.baseline.eligible import hit_outage, is_unfinished
 from nofluke.gate.baseline.settings import setting_differences
 from nofluke.gate.samples import graded, same_definition
 from nofluke.model.findings import Regression
 from nofluke.model.summary import CaseResult, Counts, Summary
 from nofluke.model.words import counted
+from nofluke.stats.both_ways import moved_both_ways
 from nofluke.stats.exact import fisher
 from nofluke.stats.rates import Z_95, mean, sample_sd
 from nofluke.stats.special import stdtrit
@@ -57,7 +59,10 @@ class CaseChange(Struct, frozen=True):
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
-    """`z` is positive where B is better. `left_out` cases are quarantined or ungraded in a run."""
+    """`z` is positive where B is better. `left_out` cases are quarantined or ungraded in a run.
+
+    `prompts` and `code` are the files that differ.
+    """
 
     a: Side
     b: Side
@@ -66,6 +71,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     z: float
     conclusion: Conclusion
     conclusion_for_similar_cases: Conclusion
+    moved_both_ways: bool
     repeats_to_settle: int | None
     message: str
     regressions: tuple[Regression, ...]
@@ -75,12 +81,14 @@ class Comparison(Struct, frozen=True, kw_only=True):
     redefined: tuple[str, ...]
     left_out: tuple[str, ...]
     settings: tuple[str, ...]
+    prompts: tuple[str, ...]
+    code: tuple[str, ...]
     notes: tuple[str, ...]
     groups: dict[str, GroupChange]
     cases: dict[str, CaseChange]
 
 
-def compare(a: Summary, b: Summary) -> Comparison:
+def compare(a: Summary, b: Summary, files: CodeChanges | None = None) -> Comparison:
     """Uses planned trials alone. Whether the two may be compared is for the caller to say."""
     shared = {name: (a.cases[name], case) for name, case in b.cases.items() if name in a.cases}
     alike = {name: p for name, p in shared.items() if same_definition(p[0].hash, p[1].hash)}
@@ -96,6 +104,12 @@ def compare(a: Summary, b: Summary) -> Comparison:
     similar = conclusion if whole and _holds_elsewhere(whole) else "within_noise"
     repeats = _repeats_to_settle(strata) if conclusion == "within_noise" else None
     regressions = _changed_cases(pairs, worse=True)
+    files = files or code_changes(a, b)
+    cases = {name: _case_change(*pair) for name, pair in pairs.items()}
+    message = _message(whole, conclusion, similar, repeats, len(regressions))
+    if both_ways := moved_both_ways(strata):
+        level = "The overall rates are level, but B does not behave like A."
+        message = f"{_both_ways(cases)} {level if conclusion == 'within_noise' else message}"
     return Comparison(
         a=_side(a, [old for old, _ in pairs.values()]),
         b=_side(b, [new for _, new in pairs.values()]),
@@ -104,8 +118,9 @@ def compare(a: Summary, b: Summary) -> Comparison:
         z=z,
         conclusion=conclusion,
         conclusion_for_similar_cases=similar,
+        moved_both_ways=both_ways,
         repeats_to_settle=repeats,
-        message=_message(whole, conclusion, similar, repeats, len(regressions)),
+        message=message,
         regressions=regressions,
         improvements=_changed_cases(pairs, worse=False),
         added=tuple(name for name in b.cases if name not in a.cases),
@@ -113,9 +128,11 @@ def compare(a: Summary, b: Summary) -> Comparison:
         redefined=tuple(name for name in shared if name not in alike),
         left_out=tuple(name for name in alike if name not in pairs),
         settings=tuple(setting_differences(a, b)),
-        notes=tuple(_notes(a, b)),
+        prompts=files.prompts,
+        code=files.code,
+        notes=tuple(_notes(a, b, files)),
         groups=_groups(list(pairs.values())),
-        cases={name: _case_change(*pair) for name, pair in pairs.items()},
+        cases=cases,
     )
 
 
@@ -218,14 +235,21 @@ def _message(
     )
 
 
-def _notes(a: Summary, b: Summary) -> Iterator[str]:
+def _both_ways(cases: dict[str, CaseChange]) -> str:
+    deltas = [case.delta for case in cases.values()]
+    least, far = (0.5, " by over 50 points") if min(deltas) < -0.5 < 0.5 < max(deltas) else (0, "")
+    fell, rose = (sum(sign * delta > least for delta in deltas) for sign in (-1, 1))
+    return f"Cases moved both ways, more than chance allows: {fell:,} fell and {rose:,} rose{far}."
+
+
+def _notes(a: Summary, b: Summary, files: CodeChanges) -> Iterator[str]:
     if a.run_id == b.run_id:
         yield "A and B are the same run."
     if a.suite != b.suite:
         yield f"The runs are of different suites, {a.suite} and {b.suite}; cases are paired by id."
     if a.fingerprint.code is None or b.fingerprint.code is None:
         yield "An imported run has no code fingerprint, so what else differs cannot be checked."
-    elif a.fingerprint.code != b.fingerprint.code:
+    elif files.beyond_prompts:
         yield "The code differs between the runs."
     for name, run in (("A", a), ("B", b)):
         if is_unfinished(run) or hit_outage(run):

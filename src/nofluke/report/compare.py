@@ -76,6 +76,10 @@ def _cases(found: Comparison) -> Iterator[str]:
 def _remarks(found: Comparison) -> Iterator[str]:
     if found.settings:
         yield f"Settings that differ: {listed(found.settings, 20)}"
+    if found.prompts:
+        yield f"Prompts that differ: {listed(found.prompts, 20)}"
+    if found.code:
+        yield f"Code that differs: {listed(found.code, 20)}"
     unpaired = {
         "added in B": found.added,
         "removed in B": found.removed,
@@ -89,7 +93,10 @@ def _remarks(found: Comparison) -> Iterator[str]:
 def _answers(found: Comparison) -> Iterator[str]:
     cases = counted(len(found.cases), "paired case")
     yield f"B minus A: {points(found.delta or 0)} points over {cases}."
-    yield f"Did these cases change? {_word(found.conclusion)} (z = {found.z:.1f})."
+    overall = f"{_word(found.conclusion)} (z = {found.z:.1f})"
+    if found.moved_both_ways:
+        overall = f"Yes, both ways. Overall: {overall.lower()}"
+    yield f"Did these cases change? {overall}."
     yield (
         f"Would it hold on other cases like them? {_word(found.conclusion_for_similar_cases)} "
         f"(paired standard error {_error(found.paired_se)} points)."

@@ -22,7 +22,7 @@ from nofluke.runner.assembly import Workload
 from nofluke.store.git import in_project, project_root
 from nofluke.store.worktree import resolve_commit
 from nofluke.suite.config import CONFIG_FILE, ChatConfig
-from nofluke.suite.fingerprint import code_files, fingerprint
+from nofluke.suite.fingerprint import code_digests, code_files, fingerprint
 from nofluke.suite.loading import Suite
 
 _REPEATS_AGAINST = 5
@@ -54,7 +54,7 @@ def plan_suite(suite: Suite, options: RunOptions) -> Plan:
     run = plan_run(
         suite.name,
         {name: everything[name] for name in mine},
-        origin="oracle" if options.oracle else "run",
+        origin="oracle" if options.oracle else "measure" if options.measure else "run",
         folder=suite.folder,
         config=_config(suite, options, selected),
         label=options.label,
@@ -65,6 +65,7 @@ def plan_suite(suite: Suite, options: RunOptions) -> Plan:
     run = replace(
         run,
         shard=options.shard,
+        code_files=code_digests(suite, code),
         against=resolve_commit(root, options.against) if options.against else None,
         notes=tuple(_notes(suite, options, selected)),
     )
@@ -91,6 +92,7 @@ def asked_of(run: Summary, given: RunOptions) -> dict[str, Any]:
         "cases": asked.cases,
         "tags": asked.tags,
         "label": run.label,
+        "measure": run.origin == "measure",
     }
 
 
