@@ -15,6 +15,7 @@ from nofluke.retry.faults import describe, filter_behind
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.retry.sdk import charging
 from nofluke.runner.guard import Guard, Overrun
+from nofluke.runner.spans import begin_attempt
 from nofluke.targets.base import Target, TimeLeft
 from nofluke.targets.command import trial_variables
 from nofluke.targets.context import Context, TrialState
@@ -37,6 +38,7 @@ async def ask(
     def attempt() -> Awaitable[Any]:
         if fresh:
             state.discard_workdir()
+            begin_attempt()
         return guard.call(lambda: target.answer(input, state, time_left), time_left, target.runs_on)
 
     try:

@@ -98,11 +98,14 @@ class Trace(NamedTuple):
         )
 
     def usage_beside(self, reported: Usage) -> Usage:
-        found = self.usage if reported.cost_usd is None else reported
-        for name in ("input_tokens", "output_tokens"):
-            count = getattr(reported, name)
-            found = found._replace(**{name: getattr(self.usage, name) if count is None else count})
-        return reported if self is NO_TRACE else found
+        if self.usage == NO_TRACE.usage:
+            return reported
+        tokens = (
+            seen if said is None else said
+            for said, seen in zip(reported[:2], self.usage[:2], strict=True)
+        )
+        costed = self.usage if reported.cost_usd is None else reported
+        return costed._replace(input_tokens=next(tokens), output_tokens=next(tokens))
 
 
 NO_TRACE = Trace()

@@ -23,6 +23,7 @@ from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.runner.guard import Overrun
 from nofluke.runner.purity import Breaches, Purity
 from nofluke.runner.services import Graders, TrialServices, ask
+from nofluke.runner.spans import collecting_spans
 from nofluke.stats.rates import mean
 from nofluke.targets.base import Target
 from nofluke.targets.context import TrialState
@@ -86,13 +87,17 @@ class TrialRunner:
 
     async def _graded(self, request: TrialRequest, state: TrialState) -> Trial:
         started, timeout = time.monotonic(), state.case.timeout or self.timeout
-        answer = await self._answer(state, timeout)
+        with collecting_spans() as spans:
+            answer = await self._answer(state, timeout)
         seconds = round(max(0.0, time.monotonic() - started - state.retrier.waited), 4)
+        trace = spans.trace()
+        state.usage = trace.usage_beside(state.usage)
         services = TrialServices(self.graders, state, timeout)
         found: dict[str, Any]
         if isinstance(answer, Unanswered):
-            found = answer._asdict()
+            found = answer._asdict() | {"steps": trace.steps, "tool_calls": trace.tool_calls or ()}
         else:
+            answer = trace.completing(answer)
             state.tool_calls = answer.tool_calls or ()
             grading = partial(grade, state.case.expect, answer, services)
             is_quick = SLOW_CHECKS.isdisjoint(state.case.expect)

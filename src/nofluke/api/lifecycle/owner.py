@@ -52,6 +52,7 @@ from nofluke.retry.ledger import MemoryLedger
 from nofluke.runner.child import lost_trial
 from nofluke.store.evidence import EvidenceFile, keeps_evidence, read_evidence
 from nofluke.store.journal import Journal, note_side_effect, read_side_effects, read_trials
+from nofluke.store.one_case import index_cases
 from nofluke.store.recounting import require_whole_journal
 from nofluke.store.runs import StoredRun, make_run_folder, write_summary
 
@@ -263,6 +264,7 @@ class RunOwner:
     def finish(self) -> StoredRun:
         """Judges and stores the run. Raises Interrupted, with the run, where it was that."""
         self._journal.close()
+        index_cases(self.folder)
         if self.options.max_cost is not None and self.tally.cost_usd is None:
             self.remark("--max-cost had no effect, since the target reported no cost.")
         stop = [self.stopped.reason(self._resume_command())] if self.stopped else []
