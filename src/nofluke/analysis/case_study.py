@@ -112,7 +112,7 @@ def standing(journal: Iterable[Trial]) -> list[Trial]:
     return sorted(kept.values(), key=lambda t: (is_base(t), "confirmation" in t.phase, t.repeat))
 
 
-def steps_of(trial: Trial) -> tuple[Step, ...]:
+def shown_steps(trial: Trial) -> tuple[Step, ...]:
     """With the tool calls of a target that reported those and no step for them."""
     if any(step.kind == "tool" for step in trial.steps):
         return trial.steps
@@ -133,7 +133,7 @@ def partings(trial: Trial, other: Trial) -> list[Parting]:
 
 
 def _steps_before_answer(trial: Trial) -> tuple[Step, ...]:
-    steps = steps_of(trial)
+    steps = shown_steps(trial)
     repeats_answer = steps and (steps[-1].kind, steps[-1].text) == ("assistant", trial.output)
     return steps[:-1] if repeats_answer else steps
 

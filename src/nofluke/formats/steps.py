@@ -12,7 +12,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from nofluke.formats.abridging import as_text, plain_data
-from nofluke.model.answer import Answer
 from nofluke.model.step import Step, StepKind
 from nofluke.model.trial import ToolCall
 
@@ -42,23 +41,6 @@ def read_steps(given: Any) -> tuple[Step, ...]:
     reader = _StepReader()
     reader.read(plain_data(given), "note")
     return tuple(reader.steps)
-
-
-def steps_to(answer: Answer) -> tuple[Step, ...]:
-    """The steps that the target gave, with each turn and its reasoning in their places."""
-    if not (answer.steps or answer.reasoning or answer.earlier):
-        return ()
-    steps, start = list(read_steps(answer.steps)), 0
-    for turn in (*answer.earlier, answer):
-        said, thought = Step("assistant", turn.text), Step("reasoning", turn.reasoning or "")
-        at = steps.index(said, start) if said in steps[start:] else len(steps)
-        if turn is answer and at < len(steps) - 1:
-            at = len(steps)
-        is_left_out = at == len(steps) and turn is not answer
-        is_new_thought = bool(thought.text) and thought not in steps
-        steps[at:at] = [thought] * is_new_thought + [said] * is_left_out
-        start = at + is_new_thought + 1
-    return tuple(steps)
 
 
 def calls_in(steps: tuple[Step, ...]) -> tuple[ToolCall, ...]:

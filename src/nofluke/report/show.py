@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from nofluke.analysis.case_study import CaseStudy, Contrast, steps_of
+from nofluke.analysis.case_study import CaseStudy, Contrast, shown_steps
 from nofluke.analysis.failures import Group
 from nofluke.analysis.word_diff import Marks, marked_words
 from nofluke.formats.abridging import abridged
@@ -52,7 +52,7 @@ def trial_lines(study: CaseStudy, trials: Sequence[Trial]) -> Iterator[str]:
         facts = ", ".join(words.trial_facts(trial))
         yield ""
         yield click.style(title, _COLOURS[trial.outcome], bold=True) + plain(f"  {facts}").rstrip()
-        for number, step in enumerate(steps_of(trial), 1):
+        for number, step in enumerate(shown_steps(trial), 1):
             yield _bold(f"  Step {number}: {words.step_label(step)}")
             yield from _block(words.step_text(step), "    ")
         for label, text in words.trial_parts(trial):
@@ -124,7 +124,7 @@ def _contrast(study: CaseStudy, contrast: Contrast) -> Iterator[str]:
         steps = (parting.step, parting.other_step)
         labels = (f"{words.step_label(step)}: " if step else "" for step in steps)
         yield from _pair(*(next(labels) + words.step_text(step) for step in steps))
-    is_same_way = not contrast.partings and steps_of(contrast.trial)
+    is_same_way = not contrast.partings and shown_steps(contrast.trial)
     yield "  Their steps are the same. Their answers:" if is_same_way else "  Their answers:"
     yield from _pair(words.answer_text(contrast.trial), words.answer_text(contrast.other))
 

@@ -75,10 +75,20 @@ def as_answer(returned: Any) -> Answer:
 
 
 def steps_of(answer: Answer) -> tuple[Step, ...]:
-    """Reasoning is stored as a step."""
-    known = {step.text for step in answer.steps if step.kind == "reasoning"}
-    thoughts = (turn.reasoning for turn in answer.turns)
-    return (*answer.steps, *(Step("reasoning", t) for t in thoughts if t and t not in known))
+    """The steps that the target gave, with each turn and its reasoning in their places."""
+    if not (answer.steps or answer.reasoning or answer.earlier):
+        return ()
+    steps, start = list(answer.steps), 0
+    for turn in (*answer.earlier, answer):
+        said, thought = Step("assistant", turn.text), Step("reasoning", turn.reasoning or "")
+        at = steps.index(said, start) if said in steps[start:] else len(steps)
+        if turn is answer and at < len(steps) - 1:
+            at = len(steps)
+        is_left_out = at == len(steps) and turn is not answer
+        is_new_thought = bool(thought.text) and thought not in steps
+        steps[at:at] = [thought] * is_new_thought + [said] * is_left_out
+        start = at + is_new_thought + 1
+    return tuple(steps)
 
 
 def _from_text(text: str) -> Answer:
