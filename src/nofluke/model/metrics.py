@@ -159,13 +159,28 @@ class CaseMetrics(Struct, frozen=True, omit_defaults=True):
     one_case_in: int = 1
 
 
-class MetricBaseline(NamedTuple):
-    """What one metric is compared with.
+class Attempted(NamedTuple):
+    """One metric in the earlier attempts at the same code, added up."""
 
-    `risen` is the default branch's figures, where they have lately been worse than `expected`.
-    `held` says that its limit has failed the default branch, and no run has cleared that.
+    planned: ByCase
+    pairs_now: ByCase
+    pairs_base: ByCase
+    crossed: bool = False
+
+
+class MetricBaseline(NamedTuple):
+    """`expected` is what a run's metric is compared with. The rest is for one with a limit.
+
+    On the default branch, `standard` is for the run to hand on, `risen_here` says that the run
+    before was past the limit, and `held` that it failed for it. On another branch, `inherited` says
+    the same of the default branch. The `accepted_since` cases were accepted from this run or a
+    later one.
     """
 
     expected: ByCase
-    risen: ByCase | None = None
+    standard: ByCase | None = None
+    risen_here: bool = False
+    inherited: bool = False
+    attempted: Attempted = Attempted({}, {}, {})
+    accepted_since: frozenset[str] = frozenset()
     held: bool = False

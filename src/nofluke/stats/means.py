@@ -15,7 +15,7 @@ from nofluke.stats.moments import RESOLUTION
 from nofluke.stats.rates import mean, sample_sd
 from nofluke.stats.special import stdtrit, t_tail
 
-_SHARE_OF_LOGS, _SHARE_OF_MEANS, _SHARE_OF_CASES = 0.6, 0.2, 0.2
+_SHARE_OF_LOGS, _SHARE_OF_MEANS, _SHARE_OF_CASES = 0.7, 0.15, 0.15
 # Values that are often equal, such as scores and counts, can split this few trials by chance.
 _FEWEST_TRIALS = 6
 # How many times its old figure a single case must reach, with and without repeats.

@@ -24,8 +24,9 @@ def figures_of(trial: Trial) -> dict[str, float]:
     """The trial's metrics by name. One that it lacks is missing, and not zero."""
     used = trial.target_usage or trial
     calls = len(trial.tool_calls) or (0 if trial.called_no_tools else None)
+    is_partly_priced = trial.target_usage is None and trial.unpriced
     values = (
-        used.cost_usd,
+        None if is_partly_priced else used.cost_usd,
         trial.seconds,
         used.input_tokens,
         used.output_tokens,

@@ -1,0 +1,139 @@
+"""Everything that one run knows about one metric, and whether it needs more fresh pairs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from nofluke.gate.metrics.change import is_reported, only, planned_figures
+from nofluke.gate.metrics.limits import alpha_of, crosses, is_past, limits_of
+from nofluke.gate.metrics.tally import in_order
+from nofluke.model.criteria import Criteria
+from nofluke.model.metrics import ByCase, CaseMetrics, Limit, MetricBaseline
+from nofluke.model.summary import Summary
+from nofluke.model.witness import Witness
+from nofluke.stats.means import Shift, shift
+
+MOST_ROUNDS = 6
+_SCREEN_ALPHA = 0.2
+_STANDARD_ERRORS_TO_STOP = 1.65
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`base` and the pairs leave out cases whose new figures the team has accepted.
+
+    `paired` says that the run has a base commit to pair with, and `stored_decides` that the stored
+    figures may fail it all the same, or instead. `alpha` is for each of those two.
+    """
+
+    metric: str
+    limit: Limit | None
+    now: ByCase
+    stored: MetricBaseline
+    base: ByCase
+    pairs_now: ByCase
+    pairs_base: ByCase
+    paired: bool
+    stored_decides: bool
+    alpha: float
+
+    @property
+    def is_time(self) -> bool:
+        return self.metric == "seconds"
+
+    @property
+    def before(self) -> ByCase:
+        """The reported baseline: today's trials of the base commit, unless few cases have any."""
+        covers = self._covers(self.base) and (self.is_time or not self.stored_decides)
+        return self.base if covers else self.stored.expected or self.base
+
+    @cached_property
+    def reported(self) -> Shift | None:
+        return shift(self.before, self.now)
+
+    @cached_property
+    def from_stored(self) -> Shift | None:
+        is_same = self.before is self.stored.expected
+        return self.reported if is_same else shift(self.stored.expected, self.now)
+
+    @cached_property
+    def in_pairs(self) -> Shift | None:
+        return shift(self.pairs_base, self.pairs_now)
+
+    def pairs_cross(self, limit: Limit, pairs: Shift | None) -> bool:
+        """The pairs are looked at after every round."""
+        return crosses(limit, pairs, self.alpha / MOST_ROUNDS)
+
+    def wants_round(self, rounds: int) -> bool:
+        limit = self.limit
+        if not (limit and self.paired and is_reported(self.metric, self.now)):
+            return False
+        if rounds >= MOST_ROUNDS or self.pairs_cross(limit, self.in_pairs):
+            return False
+        pairs = self.in_pairs
+        if pairs is None:
+            return not rounds and self._is_suspected(limit)
+        if pairs.means is None:
+            return self._is_suspected(limit)
+        might_cross = is_past(limit, pairs, errors=_STANDARD_ERRORS_TO_STOP)
+        return might_cross and (_looks_past(limit, pairs) or self._screens_show(limit))
+
+    def _is_suspected(self, limit: Limit) -> bool:
+        """With nothing to screen by, only pairs can tell."""
+        return self.stored.attempted.crossed or not self._screens or self._screens_show(limit)
+
+    def _screens_show(self, limit: Limit) -> bool:
+        return any(_looks_past(limit, screen) for screen in self._screens)
+
+    @cached_property
+    def _screens(self) -> list[Shift | None]:
+        """Stored times are no screen: a faster machine would hide a slower change."""
+        stored = not self.is_time and self._covers(self.stored.expected)
+        return [
+            *([self.from_stored] if stored else []),
+            *([shift(self.base, self.now)] if self._covers(self.base) else []),
+        ]
+
+    def _covers(self, figures: ByCase) -> bool:
+        return 2 * len(figures.keys() & self.now.keys()) > len(self.now)
+
+
+def _looks_past(limit: Limit, moved: Shift | None) -> bool:
+    if moved is None or not is_past(limit, moved, share=0.5):
+        return False
+    return is_past(limit, moved) or moved.chance(limit.direction) <= _SCREEN_ALPHA
+
+
+def evidence_of(run: Summary, criteria: Criteria) -> list[Evidence]:
+    gate, kept = criteria.policies.gate, run.case_metrics or CaseMetrics()
+    planned, witness = planned_figures(run), run.witness or Witness()
+    limits = {} if run.origin == "oracle" else limits_of(gate)
+    found = []
+    for metric in in_order({*planned, *limits, *criteria.metrics}):
+        now, stored = planned.get(metric, {}), criteria.metrics.get(metric, MetricBaseline({}))
+        excused = stored.accepted_since.union(witness.accepted)
+        judged = now.keys() - excused - {*witness.lacking} if run.against else set()
+        has_pairs = bool(judged)
+        stored_decides = not has_pairs or bool(witness.doubts or excused)
+        tables = (kept.base, kept.pairs_now, kept.pairs_base)
+        base, pairs_now, pairs_base = (only(table.get(metric, {}), judged) for table in tables)
+        alpha = alpha_of(gate) / (has_pairs + stored_decides)
+        found.append(
+            Evidence(
+                *(metric, limits.get(metric), now, stored),
+                *(base, pairs_now, pairs_base, has_pairs, stored_decides, alpha),
+            )
+        )
+    return found
+
+
+def rounds_taken(run: Summary) -> int:
+    return max((len(case.rounds) for case in run.cases.values()), default=0)
+
+
+def limits_want_round(run: Summary, criteria: Criteria) -> bool:
+    """Whether a limit needs one more round of fresh pairs. `run` has the trials so far."""
+    if not criteria.policies.gate.limits:
+        return False
+    found, rounds = evidence_of(run, criteria), rounds_taken(run)
+    is_red = any(each.limit and each.pairs_cross(each.limit, each.in_pairs) for each in found)
+    return not is_red and any(each.wants_round(rounds) for each in found)

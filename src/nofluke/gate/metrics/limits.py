@@ -1,0 +1,43 @@
+"""When a move crosses a limit."""
+
+from nofluke.model.metrics import Limit
+from nofluke.model.policy import GatePolicy
+from nofluke.stats.means import Shift
+
+_ROUNDING = 1e-5
+_STANDARD_ERRORS_TO_CLEAR = 0.8
+
+
+def limits_of(gate: GatePolicy) -> dict[str, Limit]:
+    return {metric: Limit.parse(written) for metric, written in gate.limits.items()}
+
+
+def alpha_of(gate: GatePolicy) -> float:
+    """One limit's share of the false alarms."""
+    return gate.false_alarm_rate / max(1, len(gate.limits))
+
+
+def is_past(limit: Limit, moved: Shift | None, *, errors: float = 0.0, share: float = 1.0) -> bool:
+    """Whether the estimate, and so many standard `errors` more, is past a `share` of the limit."""
+    if moved is None:
+        return False
+    worse = moved.difference if limit.direction == "higher" else -moved.difference
+    worse += errors * moved.means.error if moved.means else 0
+    allowed = limit.size * (abs(moved.before) if limit.relative else 1)
+    return worse > share * allowed * (1 + _ROUNDING)
+
+
+def crosses(limit: Limit, moved: Shift | None, alpha: float) -> bool:
+    """The change is real, and its estimate is past the limit."""
+    return moved is not None and is_past(limit, moved) and moved.chance(limit.direction) <= alpha
+
+
+def is_cleared(limit: Limit, moved: Shift | None) -> bool:
+    """A limit that was crossed needs more than a sample that lands just inside it."""
+    if moved is None:
+        return False
+    if not limit.size:
+        return not crosses(limit, moved, 0.2)
+    return not (
+        is_past(limit, moved, errors=_STANDARD_ERRORS_TO_CLEAR) and is_past(limit, moved, share=0.5)
+    )
