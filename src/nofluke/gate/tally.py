@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -136,9 +136,13 @@ class Tally:
             self._close(*self._open.popitem())
         return self._cases
 
-    def keep(self, names: Container[str]) -> None:
-        """Forget the other cases."""
-        self._cases = {name: case for name, case in self.cases().items() if name in names}
+    def replan(self, plan: Mapping[str, CaseResult]) -> None:
+        """Go on under another plan, which has room for every trial of the cases that it keeps."""
+        counted = self.cases()
+        self._cases = {
+            name: _replanned(counted[name], case) if name in counted else case
+            for name, case in plan.items()
+        }
 
     def counted_into(self, plan: Summary) -> Summary:
         cases = self.cases()
@@ -218,3 +222,15 @@ def untried(case: CaseResult) -> CaseResult:
     score = case.score and Score(None, 0, case.planned)
     retries = None if case.retries is None else 0
     return replace(case, outcomes=MISSING * case.planned, score=score, retries=retries, **_UNTRIED)
+
+
+def _replanned(counted: CaseResult, planned: CaseResult) -> CaseResult:
+    return replace(
+        counted,
+        outcomes=counted.outcomes.ljust(planned.planned, MISSING)[: planned.planned],
+        score=counted.score and replace(counted.score, of=planned.planned),
+        retries=None if planned.retries is None else counted.retries,
+        hash=planned.hash,
+        must_pass=planned.must_pass,
+        confirm=planned.confirm,
+    )

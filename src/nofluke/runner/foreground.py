@@ -32,10 +32,12 @@ def run_child(
     keep_stdout: bool,
     folder: Path | None = None,
     environment: Mapping[str, str] | None = None,
+    spare_children: bool = True,
 ) -> Ended:
     """With `keep_stdout`, the command's own goes to stderr.
 
-    It gets no stdin, which also keeps a runner out of its watch mode.
+    It gets no stdin, which also keeps a runner out of its watch mode. A set-up step may leave a
+    server running, which is what `spare_children` is for.
     """
     sys.stdout.flush()
     try:
@@ -58,7 +60,7 @@ def run_child(
     except BaseException:
         _end(process)
         raise
-    has_ended(process.pid)
+    (has_ended if spare_children else end_group)(process.pid)
     if code < 0:
         return Ended(None, f"was killed by signal {-code}")
     return Ended(code, f"exited with code {code}")

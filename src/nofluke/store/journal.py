@@ -36,6 +36,10 @@ class Journal:
             while line:
                 line = line[self._file.write(line) :]
 
+    def clear(self) -> None:
+        with writing(self._path):
+            self._file.truncate(0)
+
     def close(self) -> None:
         if not self._file.closed:
             with writing(self._path), self._file:

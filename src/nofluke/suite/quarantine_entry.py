@@ -1,11 +1,12 @@
 """A quarantine entry as it is written, in a case's row or in `quarantine.toml`."""
 
 import re
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 from typing import Annotated, Any, get_args
 
 from pydantic import BeforeValidator, model_validator
 
+from nofluke.formats import clock
 from nofluke.formats.validation import Schema
 from nofluke.formats.values import is_blank
 from nofluke.model.case import Quarantine, QuarantineKind
@@ -48,7 +49,7 @@ _FILLER = re.compile(
 
 
 def today() -> date:
-    return datetime.now(UTC).date()
+    return clock.now().date()
 
 
 def _as_kind(value: Any) -> str:

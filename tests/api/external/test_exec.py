@@ -10,10 +10,12 @@ from importers.helpers import blocks, case, junit, outcomes, rules, run_block
 
 from nofluke.api.external.executing import ExecOptions, execute
 from nofluke.api.external.importing import import_results
+from nofluke.api.history.gating import gate_run
 from nofluke.api.lifecycle.project import load_project
 from nofluke.ci.setup_step import run_setup
 from nofluke.model.errors import UsageError
 from nofluke.model.policy import RetryPolicy
+from nofluke.store.journal import read_trials
 
 # Plays the script of its nth start, or the last one, and logs its arguments.
 RUNNER = """
@@ -297,3 +299,54 @@ def test_setup_may_name_a_test_runner_that_it_does_not_run(executed):
     script = "echo pip install pytest; test -d . || pytest --version"
 
     assert run_setup(["sh", "-c", script], RetryPolicy(), say=print).succeeded
+
+
+def test_a_case_that_turns_up_late_missed_the_earlier_repeats(executed):
+    summary = executed(writes(junit(case("a"))), writes(junit(case("a"), case("b", FAILURE))))
+
+    assert outcomes(summary) == {"a": "PPP", "b": "-FF"}
+
+
+def test_a_second_model_in_a_later_repeat_renames_the_trials_before_it(project, executed):
+    def scored(provider, inside=""):
+        test = f'<testcase classname="[{provider}] prompt 1" name="a">{inside}</testcase>'
+        return writes(f'<testsuites name="promptfoo"><testsuite>{test}</testsuite></testsuites>')
+
+    summary = executed(scored("one", FAILURE), scored("two"), repeats=2, out=Path("run"))
+
+    assert outcomes(summary) == {"a [one]": "F-", "a [two]": "-P"}
+    assert [trial.case for trial in read_trials(project.path / "run")] == ["a [one]", "a [two]"]
+
+
+def test_what_a_go_leaves_running_is_ended(project):
+    script(project, writes(PASSING, "sleep 600 &"))
+
+    # This returns only once `sleep` has let go of the pipe.
+    assert project.nofluke("exec", "--report", "r.xml", "--", *COMMAND).code == 0
+
+
+@pytest.mark.parametrize(("finished", "code"), [(0, 0), (1, 1)])
+def test_a_killed_run_is_the_latest_and_counts_in_the_next_attempt(here, finished, code):
+    here.write("nofluke.toml", "[gate]\nmin_pass_rate = 1\n")
+    goes = [writes(junit(case("a", FAILURE)))] * finished
+    script(here, *goes, "kill -9 $PPID; sleep 600", writes(PASSING))
+
+    def attempt(number):
+        job = {"GITHUB_RUN_ID": "7", "GITHUB_RUN_ATTEMPT": str(number)}
+        return here.nofluke("exec", "--json", "--report", "r.xml", "--", *COMMAND, env=job)
+
+    assert attempt(1).code == -signal.SIGKILL
+    killed = gate_run(None).summary
+    second = attempt(2)
+
+    assert (killed.verdict != "pass", killed.trials) == (True, finished)
+    assert [earlier["run_id"] for earlier in second.json["attempts"]] == [killed.run_id]
+    assert second.code == code
+
+
+def test_pytests_tests_are_the_plugins_suite_unless_they_are_stored_as_another(executed):
+    tests = writes(junit(case("test_x.py::test_a")))
+
+    assert executed(tests, repeats=1).suite == "pytest"
+    executed(tests, repeats=1, suite="imported")
+    assert executed(tests, repeats=1).suite == "imported"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from nofluke.api.external.naming import suite_name
 from nofluke.api.lifecycle.options import RunOptions
@@ -48,9 +49,8 @@ def plan_of(
     label: str | None,
     **more_settings: object,
 ) -> Summary:
-    """The run's settings are what the files name, such as the model, and the project's own."""
     config = project.config
-    settings = mask_config(combined.naming.settings | more_settings | config.get("settings", {}))
+    settings = settings_of(combined, project, **more_settings)
     return plan_run(
         suite,
         project.with_quarantine(combined.cases),
@@ -60,3 +60,10 @@ def plan_of(
         label=label,
         fingerprint=combined.fingerprint(settings),
     )
+
+
+def settings_of(combined: Combined, project: Project, **more: object) -> dict[str, Any]:
+    """What the files name, such as the model, and the project's own."""
+    own = project.config.get("settings", {})
+    settings: dict[str, Any] = mask_config(combined.naming.settings | more | own)
+    return settings

@@ -26,7 +26,14 @@ class RunnerError(Exception):
     def __init__(self, what: str, advice: str = _SEE_OUTPUT) -> None:
         super().__init__(what)
         message = storable(mask_text(f"The runner failed, not the evals: {what}."))
-        self.reason = Reason("incomplete", message, (), advice)
+        self.reasons = [Reason("incomplete", message, (), advice)]
+
+
+class CutShort(RunnerError):
+    """With the gaps in a report."""
+
+    def __init__(self, gaps: list[Reason]) -> None:
+        self.reasons = gaps
 
 
 class OtherRunner:
@@ -44,7 +51,7 @@ class OtherRunner:
         timeout: float | None,
         keep_stdout: bool,
     ) -> None:
-        self._command, self._path, self._format = command, report, format
+        self.command, self._path, self._format = command, report, format
         self._timeout, self._keep_stdout = timeout, keep_stdout
         self._identities: set[str] = set()
         self._open: list[Report] = []
@@ -53,11 +60,14 @@ class OtherRunner:
     def go(self, arguments: Sequence[str] = ()) -> list[Report]:
         before = Before(self._path)
         ended = run_child(
-            [*self._command, *arguments], timeout=self._timeout, keep_stdout=self._keep_stdout
+            [*self.command, *arguments],
+            timeout=self._timeout,
+            keep_stdout=self._keep_stdout,
+            spare_children=False,
         )
         if not ended.started:
             advice = "Check that it is installed and on the PATH."
-            raise RunnerError(f"{self._command[0]} {ended.how}", advice)
+            raise RunnerError(f"{self.command[0]} {ended.how}", advice)
         reports = self._read(before, ended)
         self._open += reports
         self._refuse_replays(reports)
@@ -66,16 +76,14 @@ class OtherRunner:
             reports[0].gaps.append(f"the runner {ended.how}, so tests may be missing.")
         elif ended.code and not explained:
             reports[0].gaps.append(f"the runner {ended.how}, and no test in its report failed.")
-        elif (
-            ended.code and not arguments and (stop := _STOPS_EARLY.search(" ".join(self._command)))
-        ):
+        elif ended.code and not arguments and (stop := _STOPS_EARLY.search(" ".join(self.command))):
             option = stop[1] or stop[2]
             reports[0].gaps.append(f"{option} may have stopped the runner before its last test.")
         self.has_succeeded |= ended.code == 0 and not arguments
         return reports
 
-    def keep(self, report: Report) -> Report:
-        self._open.append(report)
+    def blank(self) -> Report:
+        self._open.append(report := Report(self._path))
         return report
 
     def close(self) -> None:

@@ -5,7 +5,6 @@ finish. A way in only takes the trials that the owner asks for, and hands them t
 """
 
 import shlex
-import time
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -25,6 +24,7 @@ from nofluke.api.lifecycle.stopping import (
     terminate_as_interrupt,
 )
 from nofluke.api.quarantine.history import refuse_hidden_regressions
+from nofluke.formats.clock import steady
 from nofluke.formats.masking import masked, masked_trial
 from nofluke.formats.text import shown
 from nofluke.gate.confirm import next_trials, opening_trials
@@ -133,12 +133,20 @@ class RunOwner:
         if crossed:
             self.ledger.refuse()
 
-    def replan(self, plan: Summary) -> None:
-        """For cases that turn out not to be in the run. Earlier attempts are found by their
-        cases, so the criteria are gathered again."""
-        self.tally.keep(plan.cases)
+    def replan(self, plan: Summary, *, forget_trials: bool = False) -> None:
+        """For a way in that learns its cases as it goes. Earlier attempts are found by their
+        cases, so the criteria are gathered again. Forgotten trials must be added anew."""
+        refuse_hidden_regressions(plan)
+        if forget_trials:
+            self._journal.clear()
+            self.tally, self.taken = Tally(plan.cases), Counter()
+        self.tally.replan(plan.cases)
         self.plan = plan
         self.criteria = criteria_for(plan, baseline=self.options.baseline, pool=self.options.pool)
+        if not self.ledger.requests:
+            self._whole_trials = sum(case.planned for case in plan.cases.values())
+            self.ledger = self._new_ledger(0)
+        self._store_unfinished()
 
     def doubt(self, *doubts: Doubt) -> None:
         """Why the base commit is no fair witness."""
@@ -276,7 +284,7 @@ class RunOwner:
         return stored
 
     def _open(self, folder: Path) -> None:
-        self.folder, self._journal, self._opened = folder, Journal(folder), time.monotonic()
+        self.folder, self._journal, self._opened = folder, Journal(folder), steady()
         self._evidence = EvidenceFile(folder, is_on=keeps_evidence(self.plan))
 
     def _store_unfinished(self) -> None:
@@ -285,7 +293,7 @@ class RunOwner:
         write_summary(self.folder, plan)
 
     def _so_far(self, *flags: Reason) -> Summary:
-        elapsed = (self.plan.seconds or 0) + time.monotonic() - self._opened
+        elapsed = (self.plan.seconds or 0) + steady() - self._opened
         return replace(
             self.tally.counted_into(self.plan),
             flags=(*self.plan.flags, *flags),

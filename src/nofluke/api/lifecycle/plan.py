@@ -1,13 +1,13 @@
 """A run that has not started."""
 
 from collections.abc import Collection, Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from nofluke.api.lifecycle.criteria import criteria_for
+from nofluke.formats import clock
 from nofluke.formats.digest import digest
 from nofluke.formats.masking import masked_config, remember
 from nofluke.gate.measure import measure
@@ -38,7 +38,7 @@ def plan_run(
     `inputs` are the files that the run reads.
     """
     remember(folders=[folder, Path()])
-    now = datetime.now(UTC)
+    now = clock.now()
     return Summary(
         run_id=new_run_id(now),
         suite=suite,

@@ -180,7 +180,8 @@ def _with_attempts(criteria: Criteria, attempts: Sequence[Summary], accepted: Ac
     holds: dict[str, Hold] = {}
     for past in map(past_run, pooled):
         for name, hold in holds.items():
-            holds[name] = hold._replace(later=hold.later + every_trial(past.summary.cases[name]))
+            if case := past.summary.cases.get(name):
+                holds[name] = hold._replace(later=hold.later + every_trial(case))
         for name, regression in past.named.items():
             if name not in holds and not past.predates(accepted.get(name)):
                 tries = criteria.holds[name].tries if name in criteria.holds else 0

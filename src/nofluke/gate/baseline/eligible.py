@@ -3,6 +3,7 @@
 from collections.abc import Container
 
 from nofluke.gate.outage import hit_outage as hit_outage
+from nofluke.gate.samples import same_definition
 from nofluke.model.summary import Summary
 
 
@@ -60,7 +61,20 @@ def is_earlier_attempt(earlier: Summary, run: Summary, *, asked: bool) -> bool:
     return (
         came_before(earlier, run)
         and earlier.origin not in ("oracle", "measure")
-        and (earlier.tree, earlier.fingerprint) == (run.tree, run.fingerprint)
-        and earlier.shard == run.shard
-        and earlier.cases.keys() == run.cases.keys()
+        and (earlier.tree, earlier.shard) == (run.tree, run.shard)
+        and earlier.fingerprint.code == run.fingerprint.code
+        and earlier.fingerprint.settings == run.fingerprint.settings
+        and _had_the_same_cases(earlier, run)
     )
+
+
+def _had_the_same_cases(earlier: Summary, run: Summary) -> bool:
+    """pytest learns which tests skip, and `exec` which cases there are, only as they go. So a run
+    that was stopped may list more cases than the next attempt, or fewer."""
+    old, new = earlier.cases, run.cases
+    is_alike = earlier.fingerprint.cases == run.fingerprint.cases and old.keys() == new.keys()
+    if run.origin not in ("pytest", "exec"):
+        return is_alike
+    if is_unfinished(earlier) and (earlier.origin, earlier.partial) == (run.origin, run.partial):
+        is_alike = old.keys() <= new.keys() or new.keys() <= old.keys()
+    return is_alike and all(same_definition(old[n].hash, new[n].hash) for n in old if n in new)

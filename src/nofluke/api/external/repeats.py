@@ -1,0 +1,85 @@
+"""The planned goes of another runner, as a plan that grows and as trials. Each is read once."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from nofluke.importers.combine import Combined
+from nofluke.importers.report import CaseKey, ListedCase, Report
+from nofluke.model.summary import MISSING, CaseResult
+
+
+class Repeats:
+    """`blank` makes an empty report, in which to note the trials that a go left out.
+
+    `listed` has every case that a report names, by its id.
+    """
+
+    def __init__(self, total: int, blank: Callable[[], Report], *, confirm: bool) -> None:
+        self.total, self.done = total, 0
+        self.reports: list[Report] = []
+        self.listed: dict[str, ListedCase] = {}
+        self.combined = Combined([], confirm=confirm)
+        self._blank, self._confirm = blank, confirm
+        self._listings: list[dict[CaseKey, ListedCase]] = []
+        self._sampled: dict[CaseKey, ListedCase] = {}
+        self._goes_listing = Counter[CaseKey]()
+
+    def add(self, reports: list[Report]) -> bool:
+        """True where the go changed the ids of earlier ones, whose trials are then read again.
+
+        That happens when a second model or provider turns up, which ids must then name.
+        """
+        before, after = self._left_out(reports)
+        fresh = [before, *reports, after]
+        self.done += 1
+        self.reports += fresh
+        self._listings += [dict(report.cases) for report in fresh]
+        varying = self.combined.naming.varying
+        self.combined.naming.add(fresh)
+        is_renamed = self.combined.naming.varying != varying
+        if is_renamed:
+            fresh, self.listed = self.reports, {}
+            for report, listing in zip(fresh, self._listings, strict=True):
+                report.cases.update(listing)
+        naming = self.combined.naming
+        self.listed |= {naming.id(c): c for report in fresh for c in report.cases.values()}
+        if is_renamed:
+            self.combined = Combined(fresh, confirm=self._confirm)
+        else:
+            self.combined.extend(fresh)
+        return is_renamed
+
+    def give_up(self) -> None:
+        """Every case misses a trial in each go that is left."""
+        while self.done < self.total:
+            self.add([])
+
+    def expected(self) -> dict[str, CaseResult]:
+        """The cases with the trials that they will have, if the goes that are left are alike."""
+        if not (left := self.total - self.done):
+            return dict(self.combined.cases)
+        return {
+            name: replace(c, outcomes=c.outcomes + MISSING * (left * -(-c.planned // self.done)))
+            for name, c in self.combined.cases.items()
+        }
+
+    def _left_out(self, reports: list[Report]) -> tuple[Report, Report]:
+        """A case that one go has, and another does not even skip, missed a trial in that one."""
+        before, after = self._blank(), self._blank()
+        present = {key for report in reports for key in report.cases}
+        for key, case in self._sampled.items():
+            if key not in present:
+                after.miss(_like(case, after))
+        for key, case in (item for report in reports for item in report.cases.items()):
+            if case.planned and key not in self._sampled:
+                self._sampled[key] = case
+                for _ in range(self.done - self._goes_listing[key]):
+                    before.miss(_like(case, before))
+        self._goes_listing.update(present)
+        return before, after
+
+
+def _like(case: ListedCase, blank: Report) -> ListedCase:
+    return blank.case(case.name, case.variant, group=case.group, title=case.title, file=case.file)
