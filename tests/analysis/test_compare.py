@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 from scipy import stats
 from support import suites
-from support.made_runs import case, run_of, store
+from support.made_runs import case, gated, run_of, store
 from support.suites import write_suite
 
 from nofluke.analysis.compare import compare
@@ -125,6 +125,7 @@ def test_runs_that_list_no_files_are_told_apart_by_their_target_or_by_git(here):
         "system.md",
     )
     runs = []
+    here.write(".gitignore", ".nofluke")
     for name in ("first.py", "system.md", "agent.py"):
         here.write(name, "text")
         runs.append(stored(name, commit=here.commit()))
@@ -166,3 +167,10 @@ def test_two_real_models_moved_both_ways_and_halves_of_one_do_not(shared_data):
             a, b = (run_of({n: o[half::2] for n, o in mixed.items()}) for half in (0, 1))
             alarms.append(compare(a, b).moved_both_ways)
     assert sum(alarms) <= 0.07 * len(alarms)
+
+
+def test_a_fail_whose_suite_gained_overall_says_so():
+    before = run_of({"lost": "P" * 40} | dict.fromkeys("abcde", "PF" * 20))
+    red = gated(run_of({"lost": "F" * 10} | dict.fromkeys("abcde", "P" * 10)), [before], then="F")
+    assert red.verdict == "fail"
+    assert any("gained overall: from 58.3% to 83.3%" in warning for warning in red.warnings)

@@ -99,7 +99,7 @@ def _run_row(run: Summary) -> RunRow:
         run.started_at,
         run.branch,
         run.ci.pull_request if run.ci else None,
-        run.verdict,
+        "measured" if run.origin == "measure" else run.verdict,
         not is_unfinished(run),
         run.partial,
         run.pass_rate.mean if run.trials else None,

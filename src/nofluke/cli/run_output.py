@@ -15,6 +15,9 @@ from nofluke.store.runs import StoredRun
 
 
 def show_finished(run: StoredRun, *, as_json: bool, file: TextIO) -> int:
+    if run.summary.origin == "measure":
+        show_run(run, as_json=as_json, file=file)
+        return 0
     if run.summary.shard is None:
         return show_verdict(run, as_json=as_json, file=file)
     code = shard_exit_code(run.summary)
@@ -33,6 +36,8 @@ def show_collection(runs: Iterable[StoredRun], *, as_json: bool, file: TextIO) -
             click.echo(file=file)
     if as_json:
         echo_json(collection_summary(finished), file)
+    if finished[0].summary.origin == "measure":
+        return 0
     if finished[0].summary.shard:
         codes = {shard_exit_code(run.summary) for run in finished}
         return min(codes - {0}, default=0)

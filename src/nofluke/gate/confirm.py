@@ -50,7 +50,7 @@ def next_trials(
     The worst case comes first. Each gets the fewest trials that could settle it, so a batch
     wastes none.
     """
-    if run.shard is not None:
+    if run.shard is not None or run.origin == "measure":
         return []
     cases = scored_cases(cases, criteria.policies.gate)
     exam = examine(run, cases, criteria)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from nofluke.gate import causes
 from nofluke.gate.causes import Cause
 from nofluke.gate.errors import error_causes, error_cautions
+from nofluke.gate.gain import gain_cautions
 from nofluke.gate.measure import measure
 from nofluke.gate.messages import reason_for, warning_for
 from nofluke.gate.noise import bar_cautions
@@ -27,6 +28,7 @@ from nofluke.gate.reruns import (
 from nofluke.gate.samples import every_trial
 from nofluke.gate.scoring import Breakdown, breakdown, scored
 from nofluke.gate.shards import reasons_for_shard
+from nofluke.gate.unjudged import as_far_as_taken, without_verdict
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import FAILING_RULES, CaseResult, Reason, Summary, Verdict
 from nofluke.stats.rates import mean
@@ -35,6 +37,14 @@ _ROUNDING = 1e-9
 
 
 def judge(run: Summary, criteria: Criteria) -> Summary:
+    if run.origin == "measure":
+        return without_verdict(_with_verdict(as_far_as_taken(run), criteria))
+    judged = _with_verdict(run, criteria)
+    gained = gain_cautions(judged, criteria) if judged.verdict == "fail" else ()
+    return replace(judged, warnings=(*map(warning_for, gained), *judged.warnings))
+
+
+def _with_verdict(run: Summary, criteria: Criteria) -> Summary:
     judged = _judged(measure(scored(run, criteria.policies.gate)), criteria, breakdown(run.cases))
     return replace(judged, cases=run.cases, recovered=_recovered(judged, criteria))
 

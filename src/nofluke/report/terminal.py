@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from nofluke.formats.escape import plain
 from nofluke.model.summary import Summary, Verdict
 from nofluke.model.trial import Trial
@@ -43,7 +45,10 @@ def summary_lines(
     run: Summary, trials: Iterable[Trial], location: str, *, with_verdict: bool = True
 ) -> Iterator[Line]:
     title = _title(run)
-    if with_verdict:
+    if run.origin == "measure":
+        yield from _labelled("MEASURED", title)
+        yield from _reasons(replace(run, reasons=run.reasons[:-1]))  # the last says only that
+    elif with_verdict:
         yield from _labelled(run.verdict.upper(), title, _COLOURS[run.verdict])
         yield from _reasons(run)
     else:

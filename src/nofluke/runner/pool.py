@@ -3,17 +3,30 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from typing import Generic, Protocol, TypeVar
 
-from nofluke.model.trial import Trial, TrialRequest
-from nofluke.runner.assembly import Executor
+from nofluke.runner.guard import Guard
 from nofluke.runner.loop import Call
 
 _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 2.0
 
 
-class Pool:
+# A request for a trial, and the trial. A sweep adds to each which variant it is of.
+Request = TypeVar("Request", contravariant=True)
+Done = TypeVar("Done", covariant=True)
+
+
+class Taker(Protocol[Request, Done]):
+    @property
+    def take(self) -> Callable[[Request], Awaitable[Done]]: ...
+
+    @property
+    def guard(self) -> Guard: ...
+
+
+class Pool(Generic[Request, Done]):
     """`may_start` and `record` are called one at a time, and never after `close`.
 
     Once `may_start` has refused a trial, no other starts. Trials under way are waited for.
@@ -21,11 +34,11 @@ class Pool:
 
     def __init__(
         self,
-        executor: Executor,
+        executor: Taker[Request, Done],
         *,
         concurrency: int,
-        may_start: Callable[[TrialRequest], bool],
-        record: Callable[[Trial], None],
+        may_start: Callable[[Request], bool],
+        record: Callable[[Done], None],
         tick: Callable[[], None],
     ) -> None:
         self._executor, self._concurrency = executor, concurrency
@@ -39,7 +52,7 @@ class Pool:
     def stopped(self) -> bool:
         return self._refused or self._closed or self._give_up_at is not None
 
-    def run(self, requests: Iterable[TrialRequest], most: int) -> None:
+    def run(self, requests: Iterable[Request], most: int) -> None:
         """`most` bounds how many `requests` there are, so that no idle worker is started."""
         done = threading.Event()
         workers = self._work_together(iter(requests), min(self._concurrency, most))
@@ -60,10 +73,10 @@ class Pool:
     def _has_given_up(self) -> bool:
         return self._give_up_at is not None and time.monotonic() >= self._give_up_at
 
-    async def _work_together(self, queue: Iterator[TrialRequest], workers: int) -> None:
+    async def _work_together(self, queue: Iterator[Request], workers: int) -> None:
         await asyncio.gather(*(self._work(queue) for _ in range(workers)))
 
-    async def _work(self, queue: Iterator[TrialRequest]) -> None:
+    async def _work(self, queue: Iterator[Request]) -> None:
         try:
             request = self._exchange(None, queue)
             while request is not None:
@@ -73,7 +86,7 @@ class Pool:
             self.close()
             self.stop_soon(0)
 
-    def _exchange(self, done: Trial | None, queue: Iterator[TrialRequest]) -> TrialRequest | None:
+    def _exchange(self, done: Done | None, queue: Iterator[Request]) -> Request | None:
         with self._lock:
             if done is not None and not self._closed:
                 try:

@@ -68,10 +68,14 @@ def entries(suite: str | None = None) -> list[Entry]:
     return readable(all_entries(), suite)
 
 
-def readable(found: Iterable[Entry], suite: str | None = None) -> list[Entry]:
+def readable(
+    found: Iterable[Entry], suite: str | None = None, *, measured: bool = False
+) -> list[Entry]:
+    """Runs that only `measured` are for looking at, and nothing is ever judged by them."""
+    left_out = ("oracle",) if measured else ("oracle", "measure")
     by_id: dict[str, Entry] = {}  # a run that was copied in twice is still one run
     for entry in found:
-        if not entry.problem and entry.origin != "oracle" and suite in (None, entry.suite):
+        if not entry.problem and entry.origin not in left_out and suite in (None, entry.suite):
             by_id.setdefault(entry.run_id, entry)
     return list(by_id.values())
 

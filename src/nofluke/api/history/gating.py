@@ -9,7 +9,7 @@ from nofluke.api.quarantine.entries import with_entry
 from nofluke.api.quarantine.history import history_problems, runs_behind
 from nofluke.gate.rejudge import with_stored_findings
 from nofluke.gate.verdict import judge
-from nofluke.model.errors import raise_problems
+from nofluke.model.errors import UsageError, raise_problems
 from nofluke.model.summary import Summary
 from nofluke.store.find import find_run
 from nofluke.store.git import project_root
@@ -28,6 +28,8 @@ def gate_run(
 ) -> StoredRun:
     """The run as judged today. What is stored stays as it is."""
     stored, folder = find_run(run_name)
+    if stored.origin == "measure":
+        stored = _to_be_judged(stored, run_name)
     run = _under_todays_entries(stored)
     if pool is None and stored.asked.pool:
         pool = True
@@ -39,6 +41,16 @@ def gate_run(
     if baseline is None and pool is not False:
         judged = with_stored_findings(judged, stored)
     return StoredRun(judged, folder)
+
+
+def _to_be_judged(measured: Summary, run_name: str | None) -> Summary:
+    if run_name is None:
+        raise UsageError(
+            "the latest run only measured, so it has no verdict",
+            place=f"run {measured.run_id}",
+            fix="Name the run that you mean; `nofluke history` lists them.",
+        )
+    return replace(measured, origin="run")
 
 
 def _under_todays_entries(stored: Summary) -> Summary:

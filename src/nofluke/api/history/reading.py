@@ -24,14 +24,14 @@ def choose_runs(suite: str | None, last: int, *, branch: str | None, for_rates: 
     """The suite is by default that of the latest run. Rates come from the default branch's sound
     runs, where there are any, so that work in progress does not blur them."""
     stored = all_entries()
-    suites = list(dict.fromkeys(entry.suite or "" for entry in readable(stored)))
+    suites = list(dict.fromkeys(entry.suite or "" for entry in readable(stored, measured=True)))
     notes = []
     if suite is None and suites:
         suite = suites[0]
         notes += [f"Other suites, for --suite: {listed(suites[1:], 10)}."] if suites[1:] else []
     elif suite is not None and suite not in suites:
         raise UsageError(f'no run is of "{suite}"', place="--suite", fix=suggest(suite, suites))
-    entries = readable(stored, suite)
+    entries = readable(stored, suite, measured=True)
     if branch is not None:
         entries = _of_branch(entries, branch)
     elif for_rates and (sound := [entry for entry in entries if entry.deepens_baseline]):

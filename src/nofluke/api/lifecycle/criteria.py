@@ -37,7 +37,7 @@ def criteria_for(
     started = run.started_at.timestamp()
     earlier = [entry for entry in readable(stored, run.suite) if entry.started <= started]
     attempts = _attempts(run, earlier, pool)
-    if run.origin == "oracle":
+    if run.origin in ("oracle", "measure"):
         return Criteria(run.policies)
     if baseline is not None:
         named = _named_baseline(run, baseline)
@@ -113,6 +113,9 @@ def _named_baseline(run: Summary, run_name: str) -> Summary:
     place = f"--baseline {run_name}"
     if baseline.run_id == run.run_id:
         raise UsageError("a run cannot be its own baseline", place=place, fix="Name another run.")
+    if baseline.origin == "measure":
+        fix = "Name a judged run, or set the two side by side with `nofluke compare`."
+        raise UsageError("that run only measured, and is never a baseline", place=place, fix=fix)
     if baseline.origin == "oracle":
         cause = "that run checked the reference solutions, not the target"
         raise UsageError(cause, place=place, fix="Name a run of the target.")

@@ -25,7 +25,7 @@ def plan_again(
 ) -> tuple[Plan, RunOptions]:
     """The plan of a stored run, from today's files. With `whole`, of all its shards together."""
     run = stored.summary
-    if run.origin != "run" or not (stored.folder / TRIALS_FILE).exists():
+    if run.origin not in ("run", "measure") or not (stored.folder / TRIALS_FILE).exists():
         fix = "Give the whole folder of a run that `nofluke run` made."
         raise UsageError("cannot be continued", place=shown(stored.folder), fix=fix)
     shard = None if whole else run.shard
@@ -42,11 +42,14 @@ def plan_again(
     return plan, options
 
 
-def resume_run(run_name: str, options: RunOptions) -> StoredRun:
-    stored = find_run(run_name)
+def reopen_run(stored: StoredRun, options: RunOptions) -> tuple[Plan, RunOwner]:
     plan, options = plan_again(stored, as_it_started(stored.summary, options))
     plan = _as_continuation(plan, stored.summary)
-    owner = RunOwner(plan.run, options, plan.whole_trials).reopen(stored)
+    return plan, RunOwner(plan.run, options, plan.whole_trials).reopen(stored)
+
+
+def resume_run(run_name: str, options: RunOptions) -> StoredRun:
+    plan, owner = reopen_run(find_run(run_name), options)
     sample(plan, owner)
     owner.remark(f"Resumed; {counted(owner.taken.total(), 'trial')} more were taken.")
     if forgiven := owner.ledger.forgiven:

@@ -32,7 +32,7 @@ def run_suites(found: Found, options: RunOptions) -> Iterator[StoredRun]:
 
 
 def run_suite(suite: Suite, options: RunOptions) -> StoredRun:
-    _check_options(suite, options)
+    check_options(suite, options)
     plan = plan_suite(suite, options)
     owner = RunOwner(plan.run, options, plan.whole_trials)
     sample(plan, owner, when_ready=owner.begin)
@@ -110,10 +110,15 @@ def _unpriced_models(suite: Suite) -> list[str]:
     ]
 
 
-def _check_options(suite: Suite, options: RunOptions) -> None:
+def check_options(suite: Suite, options: RunOptions) -> None:
     elsewhere = options.against or options.executor not in (None, "local")
     unpriced = [] if options.max_cost is None else _unpriced_models(suite)
+    judged = options.against not in (None, "none") or options.baseline or options.oracle
     mistakes = {
+        (
+            "--measure takes one whole run and judges nothing",
+            "Leave out --against, --baseline, --oracle and --shard.",
+        ): options.measure and (judged or options.shard),
         ("--write-pin needs --oracle", "Add --oracle."): options.write_pin and not options.oracle,
         ("--write-pin lists the whole suite", "Leave out --case, --tag and --shard."): (
             options.write_pin and (options.cases or options.tags or options.shard)

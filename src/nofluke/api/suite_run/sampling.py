@@ -33,7 +33,7 @@ def sample(
 
     with executor_for(plan, options.executor, owner.ledger, owner.note_write) as executor:
         when_ready()
-        owner.keep_evidence(map(_evidence_of, suite.cases.values()))
+        owner.keep_evidence(map(evidence_of, suite.cases.values()))
         with options.progress(plan.run.suite) as show, owner.interruptible():
             pool = Pool(
                 executor,
@@ -49,5 +49,5 @@ def sample(
                 pool.close()
 
 
-def _evidence_of(case: Case) -> CaseEvidence:
+def evidence_of(case: Case) -> CaseEvidence:
     return CaseEvidence(case.id, case.input, case.expect)

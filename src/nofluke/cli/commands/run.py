@@ -16,6 +16,7 @@ _NOT_WITH_RESUME = (
     "against",
     "shard",
     "oracle",
+    "measure",
     "write_pin",
     "record",
 )
@@ -50,6 +51,9 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> obje
     help="Take the trials of this run that have no grade.",
 )
 @click.option("--shard", metavar="I/N", callback=_shard, help="Run one share, for `merge`.")
+@click.option(
+    "--measure", is_flag=True, help="Only take and store the planned trials: no verdict, exit 0."
+)
 @click.option("--oracle", is_flag=True, help="Grade the reference answers instead of the target.")
 @click.option(
     "--write-pin",
