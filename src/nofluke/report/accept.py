@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nofluke.gate.baseline.accept import Accepted
+from nofluke.gate.baseline.accept import Accepted, Source
 from nofluke.gate.messages.baseline import THIN_UNDER
 from nofluke.model.words import counted, listed
 from nofluke.report.lines import sentence
@@ -15,24 +15,46 @@ def accepted_lines(accepted: Accepted) -> Iterator[str]:
 
 def _sentences(accepted: Accepted) -> Iterator[str]:
     changes = accepted.changes
-    number = len(changes.added) + len(changes.updated) + len(changes.unchanged)
-    yield f"Accepted {counted(number, 'case')} of {accepted.suite} from run {accepted.run_id}."
+    number = sum(map(len, (changes.added, changes.updated, changes.unchanged, changes.kept)))
+    yield (
+        f"Accepted {counted(number, 'case')} of {accepted.suite} from run {accepted.run_id}"
+        f"{_made(accepted.source)}."
+    )
+    lowered = set(changes.lowered)
     lists = {
         "Added": changes.added,
-        "Updated": changes.updated,
-        "Lowered": changes.lowered,
+        "Updated": [_moved(name, accepted) for name in changes.updated if name not in lowered],
+        "Lowered": [_moved(name, accepted) for name in changes.lowered],
+        "Kept, as the file has more trials and this run agrees with them": changes.kept,
         "Removed, as the run no longer has them": changes.removed,
         "Left as they were, having no graded trial": changes.skipped,
     }
     yield from (f"{label}: {listed(names)}" for label, names in lists.items() if names)
-    if accepted.reason:
+    if accepted.reason and changes.kept and not changes.lowered:
+        yield "To lower a case that was kept, accept a run of it with more --repeats."
+    if accepted.reason and (changes.added or changes.updated):
         yield "Earlier default-branch runs no longer count for the accepted cases."
     if accepted.trials < THIN_UNDER and not accepted.deterministic:
         yield (
             f"With {counted(accepted.trials, 'trial')} a case, only a large drop can be seen. "
             f"Default-branch runs will deepen that, or accept a run of --repeats {THIN_UNDER}."
         )
-    if changes.added or changes.updated or changes.removed:
+    if accepted.written:
         yield f"Commit {accepted.file}."
     else:
-        yield f"{accepted.file} held these counts already."
+        yield f"{accepted.file} is unchanged: it held these counts, or deeper ones, already."
+
+
+def _made(source: Source) -> str:
+    place = "in CI" if source.in_ci else "outside CI"
+    branch = f" on {source.branch}" if source.branch else ""
+    commit = f" at {source.commit[:7]}" if source.commit else ""
+    dirty = " with uncommitted changes" if source.dirty else ""
+    return f", made {place}{branch}{commit}{dirty}" if source.commit else ""
+
+
+def _moved(name: str, accepted: Accepted) -> str:
+    if (move := accepted.moves.get(name)) is None:
+        return name
+    before, now = move.before, move.now
+    return f"{name} ({before.passes:,} of {before.graded:,} to {now.passes:,} of {now.graded:,})"

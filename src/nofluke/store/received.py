@@ -58,7 +58,7 @@ def _flaw(run: Summary) -> str | None:
         return "its run_id may hold only letters, digits, - and _"
     if run.started_at.tzinfo is None or not 1970 < run.started_at.year < 9999:
         return "its started_at is not a time with a zone"
-    named = {*run.quarantine.ids, *(found.case for found in run.regressions)}
+    named = {*run.quarantine.ids, *run.recovered, *(found.case for found in run.regressions)}
     if not named <= run.cases.keys():
         return "it names a case that it does not list"
     if not all(k.isdecimal() and len(k) < 10 for k in (*run.pass_hat_k, *run.pass_at_k)):

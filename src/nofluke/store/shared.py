@@ -204,6 +204,10 @@ def _is_blob(data: bytes, blob: Blob) -> bool:
     return hashlib.new(algorithm, content, usedforsecurity=False).hexdigest() == blob.id
 
 
+def was_pulled(folder: Path) -> bool:
+    return _pulled_blob(folder) is not None
+
+
 def _pulled_blob(folder: Path) -> str | None:
     with suppress(OSError, ValueError):
         if (folder / SUMMARY_FILE).is_file():

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from datetime import date
 from statistics import median_low
 
+from nofluke.api.history.own_run import own_latest_run
 from nofluke.formats.text import shown
-from nofluke.gate.baseline.accept import Accepted, accept
+from nofluke.gate.baseline.accept import Accepted, Move, Source, accept
 from nofluke.model.errors import UsageError
 from nofluke.store.accepted import accepted_path, read_accepted, write_accepted
 from nofluke.store.find import find_run
-from nofluke.store.index import entries
 from nofluke.store.turns import alone_with
 
 
@@ -18,9 +18,7 @@ def accept_run(
 ) -> Accepted:
     if reason is not None and not reason.strip():
         raise UsageError("is empty", place="--reason", fix="Say why the new rates are right.")
-    if run_name is None and (stored := entries()):
-        run_name = str(stored[0].folder)
-    run = find_run(run_name).summary
+    run = own_latest_run(cases) if run_name is None else find_run(run_name).summary
     path = accepted_path(run)
     if not path.parent.is_dir():
         cause = "the folder of this run's suite is not here"
@@ -31,8 +29,16 @@ def accept_run(
         after, changes = accept(run, before, only=cases, reason=reason, today=date.today())
         if after != before:
             write_accepted(path, suites | {run.suite: after})
-    names = (*changes.added, *changes.updated, *changes.unchanged)
-    trials = median_low(after[name].counts.graded for name in names)
+    names = (*changes.added, *changes.updated, *changes.unchanged, *changes.kept)
     return Accepted(
-        shown(path), run.suite, run.run_id, reason, run.policies.deterministic, trials, changes
+        shown(path),
+        run.suite,
+        run.run_id,
+        reason,
+        run.policies.deterministic,
+        median_low(after[name].counts.graded for name in names),
+        changes,
+        Source(run.commit, run.branch, bool(run.dirty), run.ci is not None),
+        {name: Move(before[name].counts, after[name].counts) for name in changes.updated},
+        written=after != before,
     )

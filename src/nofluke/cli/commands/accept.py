@@ -11,7 +11,7 @@ from nofluke.cli.options import echo_json, json_option
 def command(run: str | None, cases: tuple[str, ...], reason: str | None, as_json: bool) -> None:
     """Record a run's counts as expected, in nofluke.baseline.json.
 
-    RUN is a run folder, an id or a label; by default, the latest run.
+    RUN is a run folder, an id or a label; by default, the latest run of this commit or branch.
     """
     from nofluke.api.history.accept import accept_run
     from nofluke.report.accept import accepted_lines

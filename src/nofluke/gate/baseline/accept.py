@@ -8,15 +8,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nofluke.gate.baseline.eligible import hit_outage, is_unfinished
-from nofluke.gate.samples import every_trial, graded
+from nofluke.gate.samples import every_trial, graded, same_definition
+from nofluke.gate.scoring import scored
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.errors import UsageError, suggest
-from nofluke.model.summary import Summary
+from nofluke.model.summary import Counts, Summary
 from nofluke.model.words import counted, listed
+from nofluke.stats.exact import fisher
+
+_AGREE_FROM = 0.025
 
 
 class Changes(Struct, frozen=True):
-    """`updated` includes `lowered`. `skipped` cases had no graded trial."""
+    """`updated` includes `lowered`. `skipped` cases had no graded trial. `kept` ones have more
+    trials in the file than in the run, which agrees with them."""
 
     added: tuple[str, ...]
     updated: tuple[str, ...]
@@ -24,6 +29,21 @@ class Changes(Struct, frozen=True):
     removed: tuple[str, ...]
     unchanged: tuple[str, ...]
     skipped: tuple[str, ...]
+    kept: tuple[str, ...]
+
+
+class Source(Struct, frozen=True):
+    """Where the accepted run was made."""
+
+    commit: str | None
+    branch: str | None
+    dirty: bool
+    in_ci: bool
+
+
+class Move(Struct, frozen=True):
+    before: Counts
+    now: Counts
 
 
 class Accepted(Struct, frozen=True):
@@ -36,6 +56,9 @@ class Accepted(Struct, frozen=True):
     deterministic: bool
     trials: int
     changes: Changes
+    source: Source
+    moves: dict[str, Move]
+    written: bool
 
 
 class Acceptance(NamedTuple):
@@ -54,8 +77,12 @@ def accept(
     """Accepting a whole run also drops the cases that it no longer has."""
     _check(run, only)
     names = list(dict.fromkeys(only) or run.cases)
-    taken = _entries(run, [name for name in names if run.cases[name].counts.graded])
-    lowered = _lowered(run, taken, before)
+    read = scored(run, run.policies.gate)
+    taken = _entries(read, [name for name in names if read.cases[name].counts.graded])
+    deeper = _deeper(run, taken, before)
+    blamed = _blamed(run)
+    taken |= {name: replace(_counts_only(before[name]), tags=taken[name].tags) for name in deeper}
+    lowered = _lowered(blamed, taken, before)
     if lowered and not reason:
         raise UsageError(
             f"this would lower what is expected of {counted(len(lowered), 'case')}: "
@@ -66,6 +93,8 @@ def accept(
     changed = {}
     for name, entry in taken.items():
         old = before.get(name)
+        if old and name in deeper and name not in blamed:
+            continue
         if reason or old is None or entry != _counts_only(old):
             reset = run.run_id if reason else old.reset if old else None
             changed[name] = replace(
@@ -77,11 +106,15 @@ def accept(
         updated=tuple(name for name in changed if name in before),
         lowered=lowered,
         removed=removed,
-        unchanged=tuple(name for name in taken if name not in changed),
+        unchanged=tuple(name for name in taken if name not in changed and name not in deeper),
+        kept=tuple(name for name in deeper if name not in changed),
         skipped=tuple(name for name in names if name not in taken),
     )
     kept = {name: before[name] for name in before.keys() - set(removed)}
-    return Acceptance(kept | changed, changes)
+    kept |= {name: replace(before[name], tags=taken[name].tags) for name in deeper}
+    # With these on record, a later failure is known to have no baseline for want of grades.
+    ungraded = [name for name in changes.skipped if name not in before and run.cases[name].errors]
+    return Acceptance(kept | _entries(run, ungraded) | changed, changes)
 
 
 def _check(run: Summary, only: Sequence[str]) -> None:
@@ -94,7 +127,8 @@ def _check(run: Summary, only: Sequence[str]) -> None:
         raise UsageError(cause, place=place, fix="Resume it, or run the suite again.")
     if hit_outage(run):
         cause = "it hit an outage (too many errors or retries), so its counts cannot be accepted"
-        raise UsageError(cause, place=place, fix="Mend the cause, and run the suite again.")
+        fix = "Mend the cause, or raise max_error_share under [gate], and run the suite again."
+        raise UsageError(cause, place=place, fix=fix)
     if not any(case.counts.graded for case in run.cases.values()):
         raise UsageError("it has no graded trial", place=place, fix="Accept another run.")
     for name in only:
@@ -122,16 +156,44 @@ def _counts_only(entry: AcceptedCase) -> AcceptedCase:
     return replace(entry, date=None, reason=None, run=None, reset=None)
 
 
-def _lowered(
+def _deeper(
     run: Summary, taken: Mapping[str, AcceptedCase], before: Mapping[str, AcceptedCase]
+) -> dict[str, None]:
+    """The cases whose accepted counts say the same as the run's, with more trials.
+
+    A fall of the suite shows in no single case, and yet the run disagrees with all of them.
+    """
+    if run.baseline and run.baseline.suite_regressed:
+        return {}
+
+    def agree(old: AcceptedCase, new: AcceptedCase) -> bool:
+        if run.policies.deterministic:
+            return bool(old.failures) == bool(new.failures)
+        one, other = graded(old.counts), graded(new.counts)
+        return min(fisher(one, other), fisher(other, one)) > _AGREE_FROM
+
+    return dict.fromkeys(
+        name
+        for name, new in taken.items()
+        if (old := before.get(name)) and old.counts.graded > new.counts.graded
+        if same_definition(old.hash, new.hash) and old.quarantined == new.quarantined
+        if agree(old, new)
+    )
+
+
+def _blamed(run: Summary) -> set[str]:
+    named = {name for reason in run.reasons if reason.rule == "regression" for name in reason.cases}
+    return named.union(run.unsettled)
+
+
+def _lowered(
+    blamed: set[str], taken: Mapping[str, AcceptedCase], before: Mapping[str, AcceptedCase]
 ) -> tuple[str, ...]:
     """Lower than what was accepted, or than the history that the run was judged by."""
-    blamed = {name for r in run.reasons if r.rule == "regression" for name in r.cases}
-    blamed.update(run.unsettled)
 
     def is_lower(name: str, entry: AcceptedCase) -> bool:
         old = before.get(name)
-        if old is None or entry.quarantined:
+        if old is None or not old.counts.graded or entry.quarantined:
             return name in blamed
         if old.quarantined:
             return name in blamed or entry.failures > 0
