@@ -13,7 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks.simulation import DAMAGED, REFERENCE, Project, shifted, suite_of, with_case
+from benchmarks.simulation import DAMAGED, REFERENCE, Project, Truth, shifted, suite_of, with_case
 from nofluke.stats.exact import Sample, fisher
 
 DROPPED = with_case(REFERENCE, 0.6)
@@ -85,6 +85,34 @@ def after_merge(seed):
     on_main = project.run(DROPPED, 3)
     pull_request = project.run(DROPPED, 3, pull_request=1)
     return {"red": pull_request.verdict != "pass", "default branch red": on_main.verdict != "pass"}
+
+
+def harmless_pushes(seed):
+    """The drop stays, and up to five more commits are pushed while the pull request is red."""
+    project = Project(seed)
+    project.remember(REFERENCE, 3, runs=20)
+    runs = [project.run(DROPPED, 6, pull_request=1)]
+    while runs[-1].verdict != "pass" and len(runs) < 6:
+        runs.append(project.run(DROPPED, 3, pull_request=1))
+    first, last = runs[0].verdict == "pass", runs[-1].verdict == "pass"
+    return {"green at first": first, "gained": last - first}
+
+
+def is_it_fixed(seed, rate, *, usual=0.99, fallen=0.6):
+    """The default branch is red for one case, and a branch runs that case by name."""
+    project = Project(seed)
+    project.remember(with_case(REFERENCE, usual), 3, runs=20)
+    if not measured(project.run(with_case(REFERENCE, fallen), 6))["named"]:
+        return {}
+    asked = project.run({DAMAGED: Truth(rate)}, 3, pull_request=1, by_name=True)
+    return {"recovered": asked.recovered == (DAMAGED,), "calls": asked.trials}
+
+
+def imported(seed, suite):
+    project = Project(seed, confirm_budget=0)
+    project.remember(REFERENCE, 3, runs=20)
+    run = project.run(suite, 3, pull_request=1)
+    return {"red": run.verdict != "pass", "told to run again": bool(run.baseline.unconfirmed)}
 
 
 class Row(NamedTuple):
@@ -163,10 +191,27 @@ ROWS = [
     Row(
         "No change, 1% errors and none in the baseline, 6 repeats",
         partial(gated, suite=ERRING, repeats=6),
+        QUIET,
     ),
     Row("Innocent pull request, two runs after that drop", after_merge, (at_most("red", 0.1),)),
-    Row("No change, 1 repeat", partial(gated, repeats=1)),
-    Row("No change, 1 repeat, confirm_budget 400", partial(gated, repeats=1, confirm_budget=400)),
+    Row("That drop, then five harmless pushes", harmless_pushes, (at_most("gained", 0.02),)),
+    Row(
+        "--case after that drop, not fixed",
+        partial(is_it_fixed, rate=0.6),
+        (at_most("recovered", 0.05),),
+    ),
+    Row(
+        "--case after that drop, fixed",
+        partial(is_it_fixed, rate=0.99),
+        (at_least("recovered", 0.95),),
+    ),
+    Row(
+        "--case after a fall from 90% to 30%, fixed",
+        partial(is_it_fixed, rate=0.9, usual=0.9, fallen=0.3),
+        (at_least("recovered", 0.95),),
+    ),
+    Row("No change, 1 repeat", partial(gated, repeats=1), (at_most("red", 0.04),)),
+    Row("No change, no confirmation (an import), 3 repeats", partial(imported, suite=REFERENCE)),
     Row(
         "One case 99% to 60%, baseline of 15 trials, 6 repeats",
         partial(gated, suite=DROPPED, repeats=6, runs=5),

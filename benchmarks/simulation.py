@@ -78,7 +78,7 @@ class Project:
         moved = {truth: shifted(truth, log_odds) for truth in set(suite.values())}
         return {name: moved[truth] for name, truth in suite.items()}
 
-    def planned(self, suite, repeats, *, pull_request=None, tree=None, **fields):
+    def planned(self, suite, repeats, *, pull_request=None, tree=None, by_name=False, **fields):
         number = len(self.runs)
         return Summary(
             run_id=f"run-{number}",
@@ -90,7 +90,8 @@ class Project:
             branch="main" if pull_request is None else "change",
             default_branch="main",
             ci=Ci(pull_request=pull_request),
-            config=self.config,
+            config=self.config | {"run": {"cases": list(suite)}} if by_name else self.config,
+            partial=by_name,
             cases={name: case_with(self.outcomes(truth, repeats)) for name, truth in suite.items()},
             trials=repeats * len(suite),
             **fields,
@@ -104,7 +105,9 @@ class Project:
 
     def criteria(self, run):
         attempts = [past for past in self.runs if is_earlier_attempt(past, run, asked=False)]
-        return project_criteria(run, self.accepted, reversed(self.runs), attempts)
+        number = run.ci.pull_request
+        pushes = [past for past in self.runs if number and past.ci.pull_request == number]
+        return project_criteria(run, self.accepted, reversed(self.runs), attempts, pushes=pushes)
 
     def run(self, suite, repeats, *, old=None, most_batches=math.inf, **fields):
         """Judges one run. `old` is the suite at the commit that it runs against."""
