@@ -14,6 +14,7 @@ from nofluke.gate.errors import error_causes, error_cautions
 from nofluke.gate.gain import gain_cautions
 from nofluke.gate.measure import measure
 from nofluke.gate.messages import reason_for, warning_for
+from nofluke.gate.metrics.rules import judge_metrics
 from nofluke.gate.noise import bar_cautions
 from nofluke.gate.quarantine.rules import quarantine_causes, quarantine_cautions
 from nofluke.gate.regression.findings import baselines_of
@@ -78,6 +79,9 @@ def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summar
         *found.causes,
         *quarantine_causes(run, criteria),
     ]
+    is_red = any(cause.rule in FAILING_RULES for cause in (*failing, *others))
+    metrics = judge_metrics(run, criteria, is_red=is_red)
+    others += metrics.causes
     if broke:
         # That errors could decide each rule goes without saying.
         failing, others = (_not_about_errors(each) for each in (failing, others))
@@ -86,6 +90,7 @@ def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summar
     reasons.sort(key=lambda reason: reason.rule not in FAILING_RULES)
     warnings = (
         *map(warning_for, (*attempt_cautions(run, criteria), *found.cautions)),
+        *map(warning_for, metrics.cautions),
         *criteria.warnings,
         *map(
             warning_for, (*error_cautions(run, criteria.policies.gate), *_uncompared(run, criteria))
@@ -100,6 +105,8 @@ def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summar
         baseline=found.baseline,
         regressions=found.regressions,
         unsettled=found.unsettled,
+        metrics=metrics.changes,
+        case_metrics=metrics.case_metrics,
         attempts=earlier_attempts(criteria),
     )
 
