@@ -19,6 +19,8 @@ from nofluke.gate.baseline.expectation import Expectation, PastRun, expectation,
 from nofluke.gate.baseline.settings import setting_differences
 from nofluke.gate.messages import warning_for
 from nofluke.gate.messages.baseline import project_baseline, run_baseline
+from nofluke.gate.metrics.baseline import project_baselines, run_baselines
+from nofluke.gate.metrics.causes import BaselineHasNoMetrics
 from nofluke.gate.outage import hit_outage, real_failures_of
 from nofluke.gate.reruns import since_last_green
 from nofluke.gate.samples import every_trial, graded, same_definition, summed
@@ -76,6 +78,7 @@ def project_criteria(
         acceptances=acceptances,
         never_graded=_never_graded(run, found, accepted, history),
         warnings=tuple(map(warning_for, _cautions(run, accepted, history))),
+        metrics=project_baselines(run, accepted, chosen, attempts, merged=is_merged(run, targets)),
     )
     if is_merged(run, targets):
         criteria = with_standing_drops(criteria, found, history)
@@ -101,7 +104,10 @@ def run_criteria(run: Summary, baseline: Summary, attempts: Sequence[Summary] = 
         cases={name: _seen(case) for name, case in baseline.cases.items()},
         expected={name: each for name, each in counts.items() if each.graded},
         never_graded=frozenset(n for n, each in counts.items() if each.errors and not each.graded),
-        warnings=tuple(map(warning_for, _other_settings(baseline, run))),
+        warnings=tuple(
+            map(warning_for, (*_other_settings(baseline, run), *_too_old(baseline, run)))
+        ),
+        metrics=run_baselines(run, baseline, attempts),
     )
     return _with_attempts(criteria, attempts, {})
 
@@ -254,3 +260,8 @@ def _cautions(run: Summary, accepted: Accepted, history: list[PastRun]) -> Itera
 def _other_settings(baseline: Summary, run: Summary) -> Iterable[causes.Caution]:
     if differences := setting_differences(baseline, run):
         yield causes.OtherSettings(tuple(differences))
+
+
+def _too_old(baseline: Summary, run: Summary) -> Iterable[causes.Caution]:
+    if run.case_metrics and baseline.case_metrics is None:
+        yield BaselineHasNoMetrics(baseline.run_id)

@@ -5,13 +5,14 @@ limit has a standard, which history deepens or improves and only `accept` worsen
 default branch stores the standard that it was held to, and so hands it on for any length of time.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nofluke.gate.baseline.expectation import PastRun, past_run
 from nofluke.gate.metrics.change import clear_move, is_comparable, planned_figures
 from nofluke.gate.metrics.limits import is_past, limits_of
 from nofluke.gate.metrics.tally import added_up
+from nofluke.gate.reruns import since_last_green
 from nofluke.gate.samples import same_definition
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.metrics import (
@@ -70,7 +71,7 @@ def project_baselines(
     run: Summary,
     accepted: Accepted,
     history: Sequence[PastRun],
-    pooled: Sequence[Summary],
+    attempts: Sequence[Summary],
     *,
     merged: bool,
 ) -> dict[str, MetricBaseline]:
@@ -86,22 +87,21 @@ def project_baselines(
             found[metric] = MetricBaseline(_recent_level(metric, start, earlier))
             continue
         found[metric] = _limited(metric, limits[metric], start, earlier, merged)._replace(
-            attempted=_attempted(metric, run, pooled, accepted), accepted_since=accepted_since
+            attempted=_attempted(metric, run, attempts, accepted), accepted_since=accepted_since
         )
     return found
 
 
 def run_baselines(
-    run: Summary, baseline: Summary, pooled: Sequence[Summary]
+    run: Summary, baseline: Summary, attempts: Sequence[Summary]
 ) -> dict[str, MetricBaseline]:
     """For `--baseline RUN`."""
     figures = planned_figures(baseline, run.cases)
-    return {
-        metric: MetricBaseline(
-            figures.get(metric, {}), attempted=_attempted(metric, run, pooled, {})
-        )
-        for metric in {*figures, *run.policies.gate.limits}
-    }
+    found = {metric: MetricBaseline(expected) for metric, expected in figures.items()}
+    for metric in run.policies.gate.limits:
+        attempted = _attempted(metric, run, attempts, {})
+        found[metric] = MetricBaseline(figures.get(metric, {}), attempted=attempted)
+    return found
 
 
 def accepted_figures(run: Summary, accepted: Accepted) -> Measurements:
@@ -167,8 +167,9 @@ def _improvement(metric: str, limit: Limit, standard: ByCase, latest: Sequence[_
 
 
 def _attempted(
-    metric: str, run: Summary, pooled: Iterable[Summary], accepted: Accepted
+    metric: str, run: Summary, earlier: Sequence[Summary], accepted: Accepted
 ) -> Attempted:
+    pooled = since_last_green(earlier, run.policies.bar)
     attempts = [_Past(past_run(attempt), run, accepted) for attempt in pooled]
     return Attempted(
         added_up(past.usable(past.kept.planned, metric) for past in attempts),
