@@ -2,11 +2,12 @@
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
+from nofluke.gate.metrics.tally import MetricTally
 from nofluke.gate.trouble import error_class, exception_in
 from nofluke.model.summary import (
     ERROR,
@@ -72,7 +73,7 @@ class Tally:
     A case whose `retries` is None in the plan keeps it: its source cannot show them.
     """
 
-    def __init__(self, plan: Mapping[str, CaseResult]) -> None:
+    def __init__(self, plan: Mapping[str, CaseResult], limited: Container[str] = ()) -> None:
         self._cases = dict(plan)
         self._open: dict[str, _OpenCase] = {}
         self._extra: dict[str, dict[Phase, dict[int, str]]] = defaultdict(dict)
@@ -80,6 +81,7 @@ class Tally:
         self._raised = Counter[tuple[str, bool]]()
         self._error_classes: dict[TrialRequest, str] = {}
         self._shared: dict[CaseResult, CaseResult] = {}
+        self._metrics = MetricTally(len(plan), limited)
         self.trials = 0
         self.requests = 0
         self.retries_by_class = Counter[str]()
@@ -87,6 +89,7 @@ class Tally:
         self.input_tokens: int | None = None
         self.output_tokens: int | None = None
         self.cost_usd: float | None = None
+        self._judge_cost_usd: float | None = None
         self._list_priced: set[str] = set()
         self._unpriced: set[str] = set()
 
@@ -99,6 +102,8 @@ class Tally:
             return
         self.trials += before != ERROR
         letter = _LETTERS[trial.outcome]
+        if letter != ERROR:
+            self._metrics.add(trial)
         if trial.raised and letter == FAIL:
             self._raised[trial.case, "reference" in trial.phase] += 1
         if trial.phase != "planned":
@@ -159,6 +164,8 @@ class Tally:
             input_tokens=self.input_tokens,
             output_tokens=self.output_tokens,
             cost_usd=self.cost_usd,
+            judge_cost_usd=self._judge_cost_usd,
+            case_metrics=self._metrics.so_far(cases),
             list_priced=tuple(sorted(self._list_priced)),
             unpriced=tuple(sorted(self._unpriced)),
         )
@@ -178,6 +185,9 @@ class Tally:
             self.output_tokens = (self.output_tokens or 0) + trial.output_tokens
         if trial.cost_usd is not None:
             self.cost_usd = (self.cost_usd or 0) + trial.cost_usd
+            if (target := trial.target_usage) and trial.cost_usd != target.cost_usd:
+                judged = trial.cost_usd - (target.cost_usd or 0)
+                self._judge_cost_usd = (self._judge_cost_usd or 0) + judged
         self._list_priced.update(trial.list_priced)
         self._unpriced.update(trial.unpriced)
         return retries

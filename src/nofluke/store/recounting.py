@@ -39,7 +39,8 @@ def require_whole_journal(run: Summary, folder: Path) -> None:
 
 
 def _fresh_tally(run: Summary) -> Tally:
-    return Tally({name: untried(case) for name, case in run.cases.items()})
+    cases = {name: untried(case) for name, case in run.cases.items()}
+    return Tally(cases, run.policies.gate.limits)
 
 
 def _count(folder: Path, run: Summary, tally: Tally) -> set[str]:

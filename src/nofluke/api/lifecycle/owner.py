@@ -88,7 +88,7 @@ class RunOwner:
     ) -> None:
         refuse_hidden_regressions(plan)
         plan, self.options = pinned(plan, options or RunOptions())
-        self.plan, self.tally = plan, Tally(plan.cases)
+        self.plan, self.tally = plan, Tally(plan.cases, plan.policies.gate.limits)
         self.criteria = criteria_for(plan, baseline=self.options.baseline, pool=self.options.pool)
         planned = sum(case.planned for case in plan.cases.values())
         self._whole_trials = whole_trials or planned
