@@ -207,10 +207,14 @@ def excerpt(text: str, most: int) -> str:
 def masked_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """A configuration as it is recorded. Under a secret's name, also a short value is hidden."""
     remember(config)
-    return {
+    recorded = {
         key: value if key in _READ_BACK else masked(value)
         for key, value in mask_config(config).items()
     }
+    # A metric such as time_to_first_token has the name of a secret, and its limit is read back.
+    if limits := config.get("gate", {}).get("limits"):
+        recorded["gate"]["limits"] = limits
+    return recorded
 
 
 def _masked_text(text: str) -> str:
