@@ -45,7 +45,7 @@ class Retrier:
 
     def __init__(self, rules: RetryRules, side_effects: SideEffects = False) -> None:
         self.attempts: list[Attempt] = []
-        self.waited = 0.0
+        self.waited = self._redone = 0.0
         self.wrote = False
         self._rules, self._side_effects = rules, side_effects
         self._unanswered: dict[object, float] = {}
@@ -57,13 +57,14 @@ class Retrier:
         for retries in count():
             for wait in self._waits_to_start("request", retries):
                 self._rules.sleep(wait)
-            sent_at = self._now()
+            sent_at, began = self._now(), self._own_time()
             try:
                 result = request()
             except Exception as error:
                 if (pause := self.after_error(error, retries, "request", sent_at)) is None:
                     raise
                 self._rules.sleep(pause)
+                self._redone += self._own_time() - began
             else:
                 if defer(result):
                     self._start_unused = True
@@ -78,17 +79,26 @@ class Retrier:
         for retries in count():
             for wait in self._waits_to_start(scope, retries):
                 await asyncio.sleep(wait)
-            sent_at, recorded = self._now(), len(self.attempts)
+            sent_at, recorded, began = self._now(), len(self.attempts), self._own_time()
             try:
                 result = await request()
             except Exception as error:
                 if (pause := self.after_error(error, retries, scope, sent_at)) is None:
                     raise
                 await asyncio.sleep(pause)
+                self._redone += self._own_time() - began
             else:
                 self.after_result(recorded if scope == "trial" else None)
                 return result
         raise AssertionError
+
+    @property
+    def left_out(self) -> float:
+        """The time that is not the target's: our waits, and the attempts that we made again."""
+        return self.waited + max(0.0, self._redone)
+
+    def _own_time(self) -> float:
+        return time.monotonic() - self.waited - self._redone
 
     def fault_in(self, error: BaseException) -> Fault | None:
         return classify(error, self._rules.policy.also, self._rules.now)

@@ -15,9 +15,9 @@ from nofluke.checks.grading import SLOW_CHECKS, grade, outcome_of
 from nofluke.formats import limits
 from nofluke.formats.masking import excerpt, masked_trial
 from nofluke.gate.impurity import output_digest
-from nofluke.model.answer import Answer
+from nofluke.model.answer import Answer, Usage
 from nofluke.model.case import Case
-from nofluke.model.trial import Outcome, Trial, TrialRequest
+from nofluke.model.trial import Outcome, TargetUsage, Trial, TrialRequest
 from nofluke.retry.faults import describe
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.runner.guard import Overrun
@@ -89,9 +89,9 @@ class TrialRunner:
         started, timeout = time.monotonic(), state.case.timeout or self.timeout
         with collecting_spans() as spans:
             answer = await self._answer(state, timeout)
-        seconds = round(max(0.0, time.monotonic() - started - state.retrier.waited), 4)
+        seconds = round(max(0.0, time.monotonic() - started - state.retrier.left_out), 4)
         trace = spans.trace()
-        state.usage = trace.usage_beside(state.usage)
+        own = state.usage = trace.usage_beside(state.usage)
         services = TrialServices(self.graders, state, timeout)
         found: dict[str, Any]
         if isinstance(answer, Unanswered):
@@ -106,6 +106,7 @@ class TrialRunner:
                 "outcome": outcome_of(checks),
                 "output": excerpt(answer.text, limits.STORED_OUTPUT_CHARACTERS),
                 "tool_calls": state.tool_calls,
+                "called_no_tools": answer.tool_calls == (),
                 "refusal": answer.refusal,
                 "stop_reason": (answer.cut_turn or answer).stop_reason,
                 "steps": steps_of(answer),
@@ -120,6 +121,7 @@ class TrialRunner:
             phase=request.phase,
             attempts=(*state.retrier.attempts, *services.attempts),
             seconds=seconds,
+            target_usage=None if state.usage == own else _target_usage(own),
             **state.usage._asdict(),
             **found,
         )
@@ -147,6 +149,10 @@ class TrialRunner:
         if stop := next((a for a in retrier.attempts if a.decision == "stopped_run"), None):
             return Unanswered("error", f"{_WHY_NOT_RETRIED['stopped_run']}: {stop.message}")
         return answer
+
+
+def _target_usage(own: Usage) -> TargetUsage:
+    return TargetUsage(own.input_tokens, own.output_tokens, None if own.unpriced else own.cost_usd)
 
 
 def _with_breaches(trial: Trial, breaches: Breaches) -> Trial:
