@@ -16,7 +16,7 @@ from nofluke.cli import nofluke
 from nofluke.cli.commands.history import command as history_command
 from nofluke.gate.measure import measure
 from nofluke.model.errors import UsageError
-from nofluke.model.summary import Fingerprint, Retries, Score
+from nofluke.model.summary import NO_TRIALS, Counts, Fingerprint, Retries, Score
 from nofluke.report.history import history_lines
 
 SEVENTY = "PPFPPFPPFP"
@@ -148,3 +148,19 @@ def test_history_takes_subcommands_and_still_takes_a_case(here, monkeypatch):
     monkeypatch.setitem(history_command.commands, "probe", probe)
     assert CliRunner().invoke(nofluke, ["history", "probe"]).output == "the subcommand\n"
     assert "1 of 2 passed" in CliRunner().invoke(nofluke, ["history", "--", "probe"]).output
+
+
+def test_confirmation_trials_place_a_slip():
+    def run(planned, confirmation=NO_TRIALS):
+        return run_of({"a": case(planned, confirmation=confirmation)})
+
+    before = [run("PPP") for _ in range(12)]
+    # Its one planned failure could be a fluke of either side.
+    first_bad = run("PPF", Counts(14, 12))
+    later = [run(planned) for planned in ["PPP", "PPP", "FFP", "FPF", "FFP", "PFF", "FFF"]]
+    again = replace(run("PPP"), commit=before[3].commit)
+
+    change = classify("a", [*before, first_bad, *later, again][::-1]).change
+
+    assert change.first_after.commit == first_bad.commit
+    assert change.last_before.commit in [run.commit for run in before[-3:]]

@@ -89,6 +89,7 @@ def classify(name: str, runs: Sequence[Summary]) -> CaseHistory | None:
         for run in reversed(having)
         if (run.fingerprint.settings, run.cases[name].hash) == (settings, latest.hash)
     ]
+    series = _in_commit_order(series)
     counts = summed(run.cases[name].counts for run in series)
     if counts.rate is None:
         return None
@@ -112,6 +113,14 @@ def classify(name: str, runs: Sequence[Summary]) -> CaseHistory | None:
     )
 
 
+def _in_commit_order(runs: list[Summary]) -> list[Summary]:
+    """Oldest first. An old commit's job that ran again belongs with its first run."""
+    first: dict[str, int] = {}
+    commits = [run.run_id if run.dirty else run.commit or run.run_id for run in runs]
+    places = [first.setdefault(commit, place) for place, commit in enumerate(commits)]
+    return [run for _, run in sorted(zip(places, runs, strict=True), key=lambda pair: pair[0])]
+
+
 def _status(rate: float) -> Status:
     return "stable" if rate >= STABLE_FROM else "broken" if rate <= BROKEN_UP_TO else "borderline"
 
@@ -123,7 +132,12 @@ def _point(name: str, run: Summary) -> Point:
 
 
 def _change(name: str, series: list[Summary]) -> RateChange | None:
+    """Planned trials or the gate must show that there was a change. Confirmation trials were
+    taken because a case looked bad, so they only say where it was, and how large."""
     found = change_point([graded(run.cases[name].counts) for run in series], _CHANGE_ALPHA)
+    if found or any(fall.case == name for run in series for fall in run.regressions):
+        every = [graded(every_trial(run.cases[name])) for run in series]
+        found = change_point(every, _CHANGE_ALPHA) or found
     if found is None:
         return _named_by_the_gate(name, series)
     return RateChange(

@@ -58,6 +58,7 @@ def next_trials(
     if waiting and too_many_errors(cases.values(), criteria.policies.gate):
         # The run is untrusted already, and more trials would only add to its errors.
         waiting = [name for name in waiting if cases[name].failures]
+    waiting = [name for name in waiting if exam.findings[name].state != "spare"] or waiting
     if not waiting:
         return []
     budget = criteria.policies.gate.confirmation_trials(sum(c.planned for c in cases.values()))

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from nofluke.gate.samples import View, errors_as_failures, every_trial, graded
 from nofluke.model.criteria import Hold
 from nofluke.model.summary import CaseResult, Counts
-from nofluke.stats.exact import Sample, critical_failures, fisher
+from nofluke.stats.exact import Sample, binomial_tail, critical_failures, fisher
 from nofluke.stats.sequential import log_e_value, log_likelihood_ratio
 
 MOST_TRIALS = 80
@@ -26,8 +26,9 @@ _CLEARED_AFTER_RED = math.log(0.02)
 _AT_ONCE = 0.05
 
 # masked: worse only if its errors were failures. held: named earlier, and not yet cleared.
-# unconfirmed: open, with no way to take more trials.
-State = Literal["cleared", "open", "regressed", "masked", "held", "unconfirmed"]
+# unconfirmed: open, with no way to take more trials. spare: open, but no worse than a case
+# that mostly fails usually is, so it gets only the trials that no other case needs.
+State = Literal["cleared", "open", "regressed", "masked", "held", "unconfirmed", "spare"]
 
 
 class Finding(NamedTuple):
@@ -82,6 +83,13 @@ def looks_worse(case: CaseResult, baseline: Counts) -> bool:
     return any(
         view(case.counts).fails_more_than(view(baseline)) for view in (graded, errors_as_failures)
     )
+
+
+def is_spare(case: CaseResult, baseline: Counts, finding: Finding) -> bool:
+    usual = graded(baseline).failure_rate
+    if finding.state != "open" or finding.weight > -_CLEARED or every_trial(case).errors:
+        return False
+    return usual > 0.5 and binomial_tail(case.failures, case.counts.graded, usual) > 0.5
 
 
 def _both_views(test: Callable[[View], Finding], has_errors: bool) -> Finding:

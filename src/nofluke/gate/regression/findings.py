@@ -11,6 +11,7 @@ from nofluke.gate.regression.case_test import (
     drop_weight,
     fixed_test,
     held_test,
+    is_spare,
     looks_worse,
     paired_test,
     sampled_test,
@@ -177,7 +178,8 @@ def _test(exam: Examination, name: str, case: CaseResult, closed: bool) -> Findi
     else:
         finding = sampled_test(case, baseline, exam.case_alpha)
     if exam.may_sample(case) and not (closed and finding.wanted):
-        return finding
+        spare = not hold and is_spare(case, baseline, finding)
+        return finding._replace(state="spare") if spare else finding
     if finding.state in ("regressed", "held"):
         return Finding(finding.state)
     fixed = fixed_test(case, baseline, exam.case_alpha)
@@ -196,7 +198,7 @@ def _stands_out(case: CaseResult, baseline: Counts, cases: int) -> bool:
 
 
 def _set_aside(exam: Examination, suspects: dict[str, CaseResult]) -> frozenset[str]:
-    if len(suspects) <= _CONFIRMED_ONCE_RED or not exam.named("open"):
+    if len(suspects) <= _CONFIRMED_ONCE_RED or not exam.named("open", "spare"):
         return frozenset()
     if not (exam.suite_is_worse() or exam.errors_hide_a_fall()):
         return frozenset()
@@ -209,4 +211,4 @@ def _set_aside(exam: Examination, suspects: dict[str, CaseResult]) -> frozenset[
         )
 
     ranked = sorted(suspects, key=badness, reverse=True)
-    return frozenset(ranked[_CONFIRMED_ONCE_RED:]).intersection(exam.named("open"))
+    return frozenset(ranked[_CONFIRMED_ONCE_RED:]).intersection(exam.named("open", "spare"))
