@@ -7,8 +7,9 @@ from statistics import median
 
 from msgspec import Struct
 
+from nofluke.analysis.metric_series import MetricPoint, metric_series
 from nofluke.analysis.trend import CaseHistory
-from nofluke.gate.baseline.eligible import is_unfinished
+from nofluke.gate.baseline.eligible import deepens_baseline, is_unfinished
 from nofluke.gate.reruns import pooled_cases
 from nofluke.model.summary import Summary
 from nofluke.model.words import counted
@@ -58,15 +59,27 @@ class History(Struct, frozen=True):
     cases: list[CaseHistory] | None
     warnings: list[str]
     notes: list[str]
+    metrics: dict[str, list[MetricPoint]] = {}
 
 
 def commit_rows(runs: Sequence[Summary]) -> list[CommitRow]:
+    return [_commit_row(group) for group in by_commit(runs)]
+
+
+def metrics_by_commit(runs: Sequence[Summary]) -> dict[str, list[MetricPoint]]:
+    """Of the default branch's whole runs, where there are two, so that other work makes no step."""
+    sound = [run for run in runs if deepens_baseline(run)]
+    finished = (run for run in runs if not is_unfinished(run))
+    return metric_series(by_commit(sound if sound[1:] else list(finished)))
+
+
+def by_commit(runs: Sequence[Summary]) -> list[list[Summary]]:
     """A run whose code no commit describes stands alone."""
     groups: dict[object, list[Summary]] = defaultdict(list)
     for run in runs:
         alone = run.commit is None or run.dirty or run.partial or run.fingerprint.code is None
         groups[run.run_id if alone else (run.commit, run.fingerprint)].append(run)
-    return [_commit_row(group) for group in groups.values()]
+    return list(groups.values())
 
 
 def _commit_row(runs: list[Summary]) -> CommitRow:

@@ -8,6 +8,7 @@ from nofluke.analysis.trend import CaseHistory, Point, RateChange
 from nofluke.model.words import counted, percent
 from nofluke.report.figures import dollars
 from nofluke.report.lines import rate_cell, score_cell, sentence, table
+from nofluke.report.metrics import series_lines
 
 _RUN_HEADER = (
     *("Commit", "Branch", "Run", "Label", "Settings", "Verdict"),
@@ -24,6 +25,8 @@ def history_lines(history: History, *, one_case: bool = False) -> Iterator[str]:
         yield ""
         if history.cases is None:
             yield from _runs(history.commits)
+            if charts := list(series_lines(history.metrics)):
+                yield from ("", *charts)
         else:
             yield from _series(history.cases) if one_case else _cases(history.cases)
     remarks = [f"Warning: {text}" for text in history.warnings] + history.notes

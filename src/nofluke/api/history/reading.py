@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import NamedTuple
 
-from nofluke.analysis.timeline import History, commit_rows, retry_warnings
+from nofluke.analysis.timeline import History, commit_rows, metrics_by_commit, retry_warnings
 from nofluke.analysis.trend import CaseHistory, case_histories, every_series
 from nofluke.model.errors import UsageError, suggest
 from nofluke.model.summary import Summary
@@ -67,7 +67,11 @@ def read_history(
         histories = case_histories(runs)
         if others := sum(run.fingerprint.settings != runs[0].fingerprint.settings for run in runs):
             notes.append(f"Left out: {counted(others, 'run')} with other settings than the latest.")
-    return History(suite, commit_rows(runs), histories, [*retry_warnings(runs), *warnings], notes)
+    metrics = {} if by_case else metrics_by_commit(runs)
+    if metrics and (older := sum(bool(run.trials) and run.case_metrics is None for run in runs)):
+        notes.append(f"{counted(older, 'run')} stored by an older nofluke had no metrics.")
+    warnings = [*retry_warnings(runs), *warnings]
+    return History(suite, commit_rows(runs), histories, warnings, notes, metrics)
 
 
 def _one_case(case: str, runs: list[Summary], notes: list[str]) -> list[CaseHistory]:

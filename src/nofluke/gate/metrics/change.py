@@ -17,6 +17,7 @@ _CLEAR_ALPHA = 0.01
 _CLEAR_SHARE = 0.05
 # Time also moves with the machine and the hour, for every case at once.
 _CLEAR_SHARE_OF_TIME, _CLEAR_SECONDS = 0.1, 0.5
+_LEAST_SECONDS_TOLD = 0.02
 _MOST_MOVED = 3
 
 
@@ -46,15 +47,23 @@ def is_reported(metric: str, *sides: ByCase) -> bool:
     return any(moments.mean for side in sides for moments in side.values())
 
 
-def clear_move(metric: str, moved: Shift | None) -> Direction | None:
+def clear_move(metric: str, moved: Shift | None, alpha: float = _CLEAR_ALPHA) -> Direction | None:
     """The way that it moved, if that is beyond doubt and large enough to care about."""
-    if moved is None or (direction := moved.direction(_CLEAR_ALPHA)) is None:
+    if moved is None or (direction := moved.direction(alpha)) is None:
         return None
     if metric == "seconds" and abs(moved.difference) < _CLEAR_SECONDS:
         return None
     least = _CLEAR_SHARE_OF_TIME if metric == "seconds" else _CLEAR_SHARE
     is_large = abs(moved.difference) >= least * abs(moved.before)
     return direction if is_large or _runaways(moved) else None
+
+
+def has_moved(metric: str, change: MetricChange) -> bool:
+    """Whether a report should point it out."""
+    if change.crossed or change.conclusion not in ("higher", "lower"):
+        return change.crossed
+    difference = abs((change.now or 0) - (change.baseline or 0))
+    return metric != "seconds" or difference >= _LEAST_SECONDS_TOLD
 
 
 def change_between(before: ByCase, after: ByCase) -> MetricChange:
