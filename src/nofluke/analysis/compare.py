@@ -12,10 +12,12 @@ from typing import Literal
 from msgspec import Struct
 
 from nofluke.analysis.code_changes import CodeChanges, code_changes
+from nofluke.analysis.compare_metrics import compare_metrics, metric_notes, with_metrics
 from nofluke.gate.baseline.eligible import hit_outage, is_unfinished
 from nofluke.gate.baseline.settings import setting_differences
 from nofluke.gate.samples import graded, same_definition
 from nofluke.model.findings import Regression
+from nofluke.model.metrics import MetricChange
 from nofluke.model.summary import CaseResult, Counts, Summary
 from nofluke.model.words import counted
 from nofluke.stats.both_ways import moved_both_ways
@@ -84,6 +86,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     prompts: tuple[str, ...]
     code: tuple[str, ...]
     notes: tuple[str, ...]
+    metrics: dict[str, MetricChange]
     groups: dict[str, GroupChange]
     cases: dict[str, CaseChange]
 
@@ -110,6 +113,7 @@ def compare(a: Summary, b: Summary, files: CodeChanges | None = None) -> Compari
     if both_ways := moved_both_ways(strata):
         level = "The overall rates are level, but B does not behave like A."
         message = f"{_both_ways(cases)} {level if conclusion == 'within_noise' else message}"
+    metrics = compare_metrics(a, b)
     return Comparison(
         a=_side(a, [old for old, _ in pairs.values()]),
         b=_side(b, [new for _, new in pairs.values()]),
@@ -120,7 +124,7 @@ def compare(a: Summary, b: Summary, files: CodeChanges | None = None) -> Compari
         conclusion_for_similar_cases=similar,
         moved_both_ways=both_ways,
         repeats_to_settle=repeats,
-        message=message,
+        message=with_metrics(message, conclusion, metrics),
         regressions=regressions,
         improvements=_changed_cases(pairs, worse=False),
         added=tuple(name for name in b.cases if name not in a.cases),
@@ -130,7 +134,8 @@ def compare(a: Summary, b: Summary, files: CodeChanges | None = None) -> Compari
         settings=tuple(setting_differences(a, b)),
         prompts=files.prompts,
         code=files.code,
-        notes=tuple(_notes(a, b, files)),
+        notes=(*_notes(a, b, files), *metric_notes(a, b)),
+        metrics=metrics,
         groups=_groups(list(pairs.values())),
         cases=cases,
     )

@@ -6,6 +6,7 @@ from nofluke.analysis.compare import Comparison, Side
 from nofluke.model.words import counted, listed, percent
 from nofluke.report.figures import dollars
 from nofluke.report.lines import points, rate_cell, score_cell, sentence, table
+from nofluke.report.metrics import compared_lines
 
 _MOST_CASES = 10
 
@@ -16,6 +17,7 @@ def comparison_lines(found: Comparison) -> Iterator[str]:
         table(header, [_side("A", found.a), _side("B", found.b)]),
         _groups(found),
         _cases(found),
+        compared_lines(found.metrics),
         (line for text in _remarks(found) for line in sentence(text)),
         (line for text in _answers(found) for line in sentence(text)),
     ]
@@ -61,7 +63,7 @@ def _cases(found: Comparison) -> Iterator[str]:
             f"{case.b.passes}/{case.b.graded}",
             f"{case.delta * 100:+.0f}",
             "" if case.score_delta is None else f"{case.score_delta:+.2f}",
-            words.get(name, "within noise"),
+            words.get(name, "within noise" if case.delta else ""),
         )
         for name, case in ((name, moved[name]) for name in ranked[:_MOST_CASES])
     ]
