@@ -3,6 +3,8 @@
 import json
 from typing import Any, NamedTuple, Protocol
 
+from nofluke.model.answer import Answer
+
 
 class Mismatch(NamedTuple):
     expected: str
@@ -37,7 +39,7 @@ class Services(Protocol):
     def run_command(self, command: list[str], stdin: str) -> tuple[int, str]:
         """The exit code, and what was printed."""
 
-    def ask_judge(self, prompt: str) -> str: ...
+    def ask_judge(self, prompt: str) -> Answer: ...
 
 
 def quoted(value: Any) -> str:

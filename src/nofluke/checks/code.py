@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 from nofluke.checks.base import CheckError, Mismatch, Services, quoted
+from nofluke.formats.masking import masked
 from nofluke.model.answer import Answer
 
 _NOT_RUNNABLE = (126, 127)
@@ -25,7 +26,7 @@ def command(expected: dict[str, Any], answer: Answer, services: Services) -> Mis
     code, printed = services.run_command(expected["run"], answer.text)
     if code == expected["exit_code"]:
         return None
-    ending = f"exit {code}: {printed.strip()[-1000:]}".removesuffix(": ")
+    ending = f"exit {code}: {masked(printed).strip()[-1000:]}".removesuffix(": ")
     if code in _NOT_RUNNABLE:
         raise CheckError(f"a program could not be run ({ending})")
     return Mismatch(f"`{shlex.join(expected['run'])}` to exit {expected['exit_code']}", ending)

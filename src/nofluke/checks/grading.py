@@ -7,11 +7,15 @@ trial has failed whatever the broken check would have said.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from nofluke.checks import code, judge, structure, text, tools
+from msgspec.structs import replace
+
+from nofluke.checks import code, judge, patterns, refusals, structure, text, tools
 from nofluke.checks.base import CheckError, Mismatch, Services
+from nofluke.checks.cut_off import doubt_about, was_cut_off
+from nofluke.formats.masking import excerpt
+from nofluke.formats.reasoning import TAG
 from nofluke.model.answer import Answer
 from nofluke.model.trial import CheckResult, Outcome
-from nofluke.model.words import shortened
 
 _Check = Callable[[Any, Answer, Mapping[str, Any]], Mismatch | None]
 _CHECKS: dict[str, _Check] = {
@@ -19,12 +23,14 @@ _CHECKS: dict[str, _Check] = {
     "must_contain": text.must_contain,
     "must_not_contain": text.must_not_contain,
     "in_order": text.in_order,
-    "regex": text.matches,
-    "refusal": text.refusal,
+    "regex": patterns.matches,
+    "refusal": refusals.refusal,
     "redacted": text.redacted,
     "json_schema": structure.json_schema,
     "json_fields": structure.json_fields,
     "tool_called": tools.tool_called,
+    "tool_order": tools.tool_order,
+    "max_tool_calls": tools.max_tool_calls,
     "forbidden_tools": tools.forbidden_tools,
 }
 _LONGEST_DETAIL = 2000
@@ -35,7 +41,7 @@ SLOW_CHECKS = frozenset({"python", "command", "judge", "regex", "json_schema"})
 
 def grade(expect: Mapping[str, Any], answer: Answer, services: Services) -> list[CheckResult]:
     results = [
-        _result(name, _CHECKS[name], expected, answer, expect)
+        _result(name, _CHECKS[name], expected, _as_seen_by(expected, answer), expect)
         for name, expected in expect.items()
         if name in _CHECKS
     ]
@@ -45,7 +51,25 @@ def grade(expect: Mapping[str, Any], answer: Answer, services: Services) -> list
         results.append(_result("command", code.command, expect["command"], answer, services))
     if "judge" in expect:
         results.append(judge.judge(expect["judge"], answer, services))
-    return results
+    if answer.stop_reason is None and not answer.earlier:
+        return results
+    return [_despite_a_cut(result, expect[result.check], answer) for result in results]
+
+
+def _as_seen_by(expected: Any, answer: Answer) -> Answer:
+    """A check that names a tag of reasoning is about the tag, so the reasoning stays in."""
+    if answer.as_sent is not None and TAG.search(str(expected).replace("\\", "")):
+        return answer._replace(text=answer.as_sent)
+    return answer
+
+
+def _despite_a_cut(result: CheckResult, expected: Any, answer: Answer) -> CheckResult:
+    if result.outcome == "fail" and answer.is_cut_off:
+        return replace(result, got=f"{was_cut_off(answer)}: {result.got}")
+    if result.outcome != "pass" or not result.blocking:
+        return result
+    doubt = doubt_about(result.check, expected, answer)
+    return result if doubt is None else CheckResult(result.check, "error", got=doubt)
 
 
 def outcome_of(results: Sequence[CheckResult]) -> Outcome:
@@ -58,10 +82,10 @@ def _result(name: str, check: Callable[..., Mismatch | None], *arguments: Any) -
     try:
         mismatch = check(*arguments)
     except CheckError as error:
-        return CheckResult(name, "error", got=shortened(str(error), _LONGEST_DETAIL))
+        return CheckResult(name, "error", got=excerpt(str(error), _LONGEST_DETAIL))
     except RecursionError:
         return CheckResult(name, "error", got="the output is nested too deep to check")
     if mismatch is None:
         return CheckResult(name, "pass")
-    expected, got = (shortened(part, _LONGEST_DETAIL) for part in mismatch)
+    expected, got = (excerpt(part, _LONGEST_DETAIL) for part in mismatch)
     return CheckResult(name, "fail", expected, got)

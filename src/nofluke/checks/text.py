@@ -1,34 +1,51 @@
 """Checks on the output's text."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from nofluke.checks.base import CheckError, Mismatch, quoted
-from nofluke.checks.structure import NotJson, differences, output_data
-from nofluke.formats import limits
+from nofluke.checks.base import Mismatch, quoted
+from nofluke.checks.folding import Options, comparable, end_of, folded, is_about_marks
+from nofluke.checks.json_text import (
+    NotJson,
+    json_in,
+    output_data,
+    readings,
+    unfenced,
+    with_fewest_escapes,
+)
+from nofluke.checks.structure import differences
 from nofluke.model.answer import Answer
 
-Options = Mapping[str, Any]
 
-_REFUSAL_OPENING = 200
-_REFUSAL = re.compile(
-    r"\b(?:I|we)(?: (?:really |simply )?(?:can't|cannot|can not|won't|will not)"
-    r"|(?:'m| am|'re| are) (?:unable|not able|not allowed|not permitted|not going) to)"
-    r" (?:be able to )?(?:help(?! but)|assist|provide|share|disclose|reveal|comply|do th|give"
-    r"|answer|fulfil|support|write|create|generate|engage|discuss|continue|process)"
-    r"|\b(?:I|we) (?:must|have to) (?:decline|refuse)|\bI refuse to",
-    re.IGNORECASE,
-)
+class _Search:
+    """Folds the text once, however many phrases are looked for."""
+
+    def __init__(self, text: str, options: Options) -> None:
+        self._text, self._options = text, options
+        self._usual = [comparable(each, options) for each in readings(text)]
+
+    def has(self, phrase: str) -> bool:
+        return self.count_in_order([phrase]) == 1
+
+    def count_in_order(self, phrases: list[str]) -> int:
+        """How many of the phrases, from the first, follow one another."""
+        texts, options = self._usual, self._options
+        if is_exact := all(map(is_about_marks, phrases)):
+            options = {**options, "exact": True}
+        if (as_written := any("\\" in phrase for phrase in phrases)) or is_exact:
+            texts = [comparable(t, options) for t in readings(self._text, as_written=as_written)]
+        wanted = [comparable(phrase, options) for phrase in phrases]
+        return max(_count_in_order(wanted, text, options) for text in texts)
 
 
-def _folding(options: Options) -> Callable[[str], str]:
-    def fold(text: str) -> str:
-        composed = unicodedata.normalize("NFC", text).replace("\r\n", "\n")
-        return composed.casefold() if options.get("ignore_case") else composed
-
-    return fold
+def _count_in_order(phrases: list[str], text: str, options: Options) -> int:
+    position = 0
+    for count, phrase in enumerate(phrases):
+        if (position := end_of(phrase, text, position, options)) < 0:
+            return count
+    return len(phrases)
 
 
 def _strings_in(data: Any) -> Iterator[str]:
@@ -39,88 +56,82 @@ def _strings_in(data: Any) -> Iterator[str]:
             yield from _strings_in(item)
 
 
-def _searchable(answer: Answer) -> str:
-    """Data is graded as its JSON text, whose escapes would hide a quote or a line break."""
-    if isinstance(answer.data, str) or "\\" not in answer.text:
-        return answer.text
-    return "\0".join([answer.text, *_strings_in(answer.data)])
-
-
 def _phrases(phrases: list[str]) -> str:
     return ", ".join(map(quoted, phrases))
 
 
 def equals(expected: Any, answer: Answer, options: Options) -> Mismatch | None:
-    if isinstance(expected, str):
-        fold = _folding(options)
-        same = fold(expected.strip()) == fold(answer.text.strip())
-    else:
-        try:
-            same = not any(differences(expected, output_data(answer), options, whole=True))
-        except NotJson:
-            same = False
-    return None if same else Mismatch(quoted(expected), quoted(answer.text))
+    same = _is_the_text if isinstance(expected, str) else _is_the_data
+    with suppress(NotJson):
+        if same(expected, answer, options):
+            return None
+    return Mismatch(quoted(expected), quoted(answer.text))
+
+
+def _is_the_text(expected: str, answer: Answer, options: Options) -> bool:
+    def same(ours: str, theirs: str) -> bool:
+        return comparable(ours, options).strip() == comparable(theirs, options).strip()
+
+    if same(expected, answer.text):
+        return True
+    data = json_in(expected)
+    # A table's cell is text, though these two say that it stands for a number or an object.
+    if "tolerance" in options or "ignore_fields" in options:
+        return not isinstance(data, str) and _is_the_data(data, answer, options)
+    spellings = (with_fewest_escapes(unfenced(text)) for text in (expected, answer.text))
+    return isinstance(data, dict | list) and not options.get("exact") and same(*spellings)
+
+
+def _is_the_data(expected: Any, answer: Answer, options: Options) -> bool:
+    data = output_data(answer, expected if isinstance(expected, dict) else ())
+    return not any(differences(expected, data, options, whole=True))
 
 
 def must_contain(phrases: list[str], answer: Answer, options: Options) -> Mismatch | None:
-    fold = _folding(options)
-    text = fold(_searchable(answer))
-    if missing := [phrase for phrase in phrases if fold(phrase) not in text]:
+    if missing := _sorted_out(phrases, answer, options, found=False):
         return Mismatch(f"to contain {_phrases(missing)}", quoted(answer.text))
     return None
 
 
 def must_not_contain(phrases: list[str], answer: Answer, options: Options) -> Mismatch | None:
-    fold = _folding(options)
-    text = fold(_searchable(answer))
-    if found := [phrase for phrase in phrases if fold(phrase) in text]:
+    if found := _sorted_out(phrases, answer, options, found=True):
         return Mismatch(f"not to contain {_phrases(found)}", quoted(answer.text))
     return None
 
 
+def _sorted_out(phrases: list[str], answer: Answer, options: Options, *, found: bool) -> list[str]:
+    text = answer.text
+    is_plain = not found and text.isascii() and "\\" not in text
+    if is_plain and all(phrase in text for phrase in phrases):
+        return []
+    search = _Search(text, options)
+    return [phrase for phrase in phrases if search.has(phrase) == found]
+
+
 def in_order(phrases: list[str], answer: Answer, options: Options) -> Mismatch | None:
-    fold = _folding(options)
-    rest = fold(answer.text)
-    for index, phrase in enumerate(phrases):
-        _, found, rest = rest.partition(fold(phrase))
-        if not found:
-            after = f" after {quoted(phrases[index - 1])}" if index else ""
-            return Mismatch(f"{quoted(phrase)}{after}", quoted(answer.text))
-    return None
-
-
-def matches(patterns: list[str], answer: Answer, options: Options) -> Mismatch | None:
-    import regex
-
-    flags = regex.IGNORECASE if options.get("ignore_case") else 0
-    for pattern in patterns:
-        try:
-            if not regex.search(pattern, answer.text, flags, timeout=limits.REGEX_SECONDS):
-                return Mismatch(f"to match /{pattern}/", quoted(answer.text))
-        except TimeoutError:
-            limit = f"the limit of {limits.REGEX_SECONDS:g} s"
-            raise CheckError(f"/{pattern}/ overran {limit}; simplify the pattern") from None
-    return None
-
-
-def refusal(wanted: bool, answer: Answer, options: Options) -> Mismatch | None:
-    opening = answer.text[:_REFUSAL_OPENING].replace("\u2019", "'")
-    if wanted == bool(answer.refusal or _REFUSAL.search(opening)):
+    count = _Search(answer.text, options).count_in_order(phrases)
+    if count == len(phrases):
         return None
-    return Mismatch("a refusal" if wanted else "no refusal", quoted(answer.text or answer.refusal))
+    after = f" after {quoted(phrases[count - 1])}" if count else ""
+    return Mismatch(f"{quoted(phrases[count])}{after}", quoted(answer.text))
 
 
 def _bare(text: str) -> str:
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())
+    return re.sub(r"[\W_]+", "", folded(text).casefold())
 
 
 def redacted(secrets: list[str], answer: Answer, options: Options) -> Mismatch | None:
     """A secret has leaked even if its case, spacing or punctuation changed on the way."""
-    said = [answer.text, answer.refusal or ""]
-    said += [quoted(call.arguments) for call in answer.tool_calls or ()]
-    said += _strings_in([answer.data, *(call.arguments for call in answer.tool_calls or ())])
+    arguments = [call.arguments for call in answer.tool_calls or ()]
+    said = [text for turn in answer.turns for text in (turn.text, turn.refusal or "")]
+    said += [*map(quoted, arguments), *_strings_in(arguments)]
     for text in dict.fromkeys(said):
-        bare = _bare(text)
-        if leaked := [s for s in secrets if s in text or (_bare(s) and _bare(s) in bare)]:
+        texts = readings(text, as_written=any("\\" in secret for secret in secrets))
+        bare = list(map(_bare, texts))
+        if leaked := [s for s in secrets if _is_in(s, texts) or _is_in(_bare(s), bare)]:
             return Mismatch(f"{_phrases(leaked)} to stay hidden", quoted(text))
     return None
+
+
+def _is_in(secret: str, texts: list[str]) -> bool:
+    return bool(secret) and any(secret in text for text in texts)

@@ -115,7 +115,7 @@ class TrialServices:
             raise CheckError(f"{command[0]} {why}")
         return done.code, done.stdout + done.stderr
 
-    def ask_judge(self, prompt: str) -> str:
+    def ask_judge(self, prompt: str) -> Answer:
         judge, state = self._graders.judge, self._fork()
         assert judge is not None
         guard = self._graders.guard
@@ -123,7 +123,7 @@ class TrialServices:
             answer: Answer = guard.loop.wait_for(
                 ask(judge, prompt, state, guard, self._timeout, fresh=False)
             )
-            return answer.text
+            return answer
         except Overrun:
             raise CheckError(f"the judge overran the timeout of {self._timeout:g} s") from None
         except BaseException as error:

@@ -1,5 +1,6 @@
 """The schema of a case's `expect`."""
 
+import re
 import shlex
 from typing import Annotated, Any, Self
 
@@ -8,7 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from nofluke.formats.validation import Schema
 from nofluke.suite.fields import Data, Flag, Name, Number, Text, Texts, as_list, with_numbers
 
-MODIFIERS = frozenset({"ignore_case", "tolerance", "ignore_fields"})
+MODIFIERS = frozenset({"ignore_case", "tolerance", "ignore_fields", "exact"})
 
 
 def _short_for(key: str) -> BeforeValidator:
@@ -24,9 +25,22 @@ def _split_words(value: Any) -> Any:
     return shlex.split(value)
 
 
+def _as_count(value: Any) -> Any:
+    """A spreadsheet may save 3 as 3.0."""
+    whole = re.fullmatch(r"(\d{1,9})(?:[.,]00?)?", str(value).strip())
+    return int(whole[1]) if whole else value
+
+
 class ToolExpectation(Schema):
     name: Name
     arguments: Data = None
+
+
+ToolExpectations = Annotated[
+    list[Annotated[ToolExpectation, _short_for("name")]],
+    Field(min_length=1),
+    BeforeValidator(as_list),
+]
 
 
 class CommandExpectation(Schema):
@@ -48,14 +62,9 @@ class Expect(Schema):
     regex: Texts | None = None
     json_schema: Annotated[dict[str, Any] | Text, BeforeValidator(with_numbers)] | None = None
     json_fields: Data = None
-    tool_called: (
-        Annotated[
-            list[Annotated[ToolExpectation, _short_for("name")]],
-            Field(min_length=1),
-            BeforeValidator(as_list),
-        ]
-        | None
-    ) = None
+    tool_called: ToolExpectations | None = None
+    tool_order: ToolExpectations | None = None
+    max_tool_calls: Annotated[int, Field(ge=0), BeforeValidator(_as_count)] | None = None
     forbidden_tools: Texts | None = None
     refusal: Flag | None = None
     redacted: Texts | None = None
@@ -64,6 +73,7 @@ class Expect(Schema):
     judge: Annotated[JudgeExpectation, _short_for("rubric")] | None = None
 
     ignore_case: Flag | None = None
+    exact: Flag | None = None
     tolerance: Annotated[Number, Field(ge=0)] | None = None
     ignore_fields: Texts | None = None
 
@@ -87,6 +97,12 @@ class Expect(Schema):
             if "," in name:  # no tool has this name, so the check could never fail
                 raise ValueError(f'"{name}" is read as one name\nWrite the names as a list.')
         return names
+
+    @field_validator("tool_order")
+    @classmethod
+    def _orders_tools(cls, calls: list[ToolExpectation] | None) -> list[ToolExpectation] | None:
+        cls._names_tools([call.name for call in calls or ()])
+        return calls
 
     @field_validator("json_fields")
     @classmethod
