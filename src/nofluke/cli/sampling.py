@@ -12,20 +12,30 @@ from nofluke.cli.options import FiniteRange, baseline_option, json_option, pool_
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SHARED = (
+set_option = click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Override a setting; target.NAME overrides a chat target's parameter.",
+)
+
+
+def cap_options(command: F) -> F:
+    trials = click.option(
+        "--max-trials", type=click.IntRange(0), help="Stop after this many trials."
+    )
+    cost = click.option("--max-cost", type=FiniteRange(0), help="Stop after this many US dollars.")
+    return trials(cost(command))
+
+
+_SHARED: tuple[Callable[[Any], Any], ...] = (
     click.option("--label", help="A name to find the run by."),
     click.option("--out", type=click.Path(path_type=Path), help="The run's folder."),
-    click.option(
-        "--set",
-        "assignments",
-        multiple=True,
-        metavar="KEY=VALUE",
-        help="Override a setting; target.NAME overrides a chat target's parameter.",
-    ),
+    set_option,
     baseline_option,
     pool_option,
-    click.option("--max-trials", type=click.IntRange(0), help="Stop after this many trials."),
-    click.option("--max-cost", type=FiniteRange(0), help="Stop after this many US dollars."),
+    cap_options,
     click.option("--executor", metavar="WHERE", help="local, dask, or tcp://HOST:PORT for Dask."),
     json_option,
 )

@@ -46,32 +46,32 @@ def summary_lines(
 ) -> Iterator[Line]:
     title = _title(run)
     if run.origin == "measure":
-        yield from _labelled("MEASURED", title)
+        yield from labelled("MEASURED", title)
         yield from _reasons(replace(run, reasons=run.reasons[:-1]))  # the last says only that
     elif with_verdict:
-        yield from _labelled(run.verdict.upper(), title, _COLOURS[run.verdict])
+        yield from labelled(run.verdict.upper(), title, _COLOURS[run.verdict])
         yield from _reasons(run)
     else:
-        yield from _labelled("STORED", title)
+        yield from labelled("STORED", title)
     yield Line()
     for label, text in figures(run).items():
-        yield from _labelled(label, text)
+        yield from labelled(label, text)
         if label == "Quarantine":
             yield from _quarantined(run)
     yield from _groups(run)
     if run.flaky:
-        yield from _labelled("Flaky", f"{len(run.flaky):,}: {listed(run.flaky, _MOST_CASES)}")
+        yield from labelled("Flaky", f"{len(run.flaky):,}: {listed(run.flaky, _MOST_CASES)}")
     if with_verdict and run.baseline and run.origin != "oracle":
-        yield from _labelled("Baseline", run.baseline.message)
+        yield from labelled("Baseline", run.baseline.message)
     if impure := {name for r in run.reasons if r.rule == "impure" for name in r.cases}:
         trials = [trial for trial in trials if trial.outcome != "pass" or trial.case in impure]
         yield from _differences(trials, impure)
     yield from _troubles(run, trials)
     yield Line()
     for warning in run.warnings if with_verdict else ():
-        yield from _labelled("Warning", warning, "yellow")
+        yield from labelled("Warning", warning, "yellow")
     for note in run.notes:
-        yield from _labelled("Note", note)
+        yield from labelled("Note", note)
     yield Line("Run".ljust(_LABEL_WIDTH), plain(location))
 
 
@@ -79,7 +79,7 @@ def collection_lines(verdict: Verdict, runs: Sequence[Summary]) -> Iterator[Line
     passed = sum(run.verdict == "pass" for run in runs)
     text = f"{passed} of {counted(len(runs), 'suite')} passed"
     others = [f"{run.suite} ({run.verdict})" for run in runs if run.verdict != "pass"]
-    yield from _labelled(verdict.upper(), "; ".join([text, *others]), _COLOURS[verdict])
+    yield from labelled(verdict.upper(), "; ".join([text, *others]), _COLOURS[verdict])
 
 
 def _title(run: Summary) -> str:
@@ -99,7 +99,7 @@ def _width() -> int:
     return max(60, min(shutil.get_terminal_size((100, 24)).columns, 160))
 
 
-def _labelled(label: str, text: str, colour: str | None = None, margin: str = "") -> Iterator[Line]:
+def labelled(label: str, text: str, colour: str | None = None, margin: str = "") -> Iterator[Line]:
     lead = f"{margin}{label} ".ljust(_LABEL_WIDTH)
     # A command is kept on one line, so that it can be copied. Escaped text holds no NUL.
     text = _COMMAND.sub(lambda match: match[0].replace(" ", "\0"), plain(text))
@@ -118,14 +118,14 @@ def _reasons(run: Summary) -> Iterator[Line]:
             for name in reason.cases[:5]
         )
         cases = "" if named else f" Cases: {listed(reason.cases)}."
-        yield from _labelled(f"{reason.rule}:", reason.message + cases, margin="  ")
+        yield from labelled(f"{reason.rule}:", reason.message + cases, margin="  ")
     for advice in next_steps(run):
-        yield from _labelled("Next:", advice, margin="  ")
+        yield from labelled("Next:", advice, margin="  ")
 
 
 def _quarantined(run: Summary) -> Iterator[Line]:
     for name, text in quarantine_lines(run).items():
-        yield from _labelled("", f"{name}: {text}")
+        yield from labelled("", f"{name}: {text}")
 
 
 def _groups(run: Summary) -> Iterator[Line]:
@@ -134,13 +134,13 @@ def _groups(run: Summary) -> Iterator[Line]:
     for mean, name in rates:
         sd = run.groups[name].sd
         texts.append(f"{name} {percent(mean)}" + ("" if sd is None else f" ± {sd * 100:.2f}"))
-    yield from _labelled("Groups", listed(texts, _MOST_GROUPS))
+    yield from labelled("Groups", listed(texts, _MOST_GROUPS))
 
 
 def _differences(trials: Iterable[Trial], impure: set[str]) -> Iterator[Line]:
     for name, lines in islice(output_differences(trials, impure).items(), _MOST_EXAMPLES):
         yield Line()
-        yield from _labelled("varied", name, "yellow")
+        yield from labelled("varied", name, "yellow")
         yield from (Line(" " * _LABEL_WIDTH, f"  {plain(line)}") for line in lines)
 
 
@@ -153,11 +153,11 @@ def _troubles(run: Summary, trials: Iterable[Trial]) -> Iterator[Line]:
     for name in shown:
         word = trouble_word(run, name)
         colour = "yellow" if word in ("flaky", "errored") else "red"
-        yield from _labelled(word, f"{name}: {case_text(run.cases[name])}", colour)
+        yield from labelled(word, f"{name}: {case_text(run.cases[name])}", colour)
         for label, text in (what_went_wrong(examples[name]) if name in examples else {}).items():
             whole = f"{label}: {plain(text)}"
             room = 2 * (_width() - _LABEL_WIDTH) - 20
             cut = whole if len(whole) <= room else f"{whole[:room]}..."
-            yield from _labelled("", cut, margin=" " * (_LABEL_WIDTH + 1))
+            yield from labelled("", cut, margin=" " * (_LABEL_WIDTH + 1))
     if len(names) > len(shown):
-        yield from _labelled("", f"and {len(names) - len(shown):,} more in summary.json")
+        yield from labelled("", f"and {len(names) - len(shown):,} more in summary.json")

@@ -308,7 +308,7 @@ class RunOwner:
         return impurity_reasons(lambda: read_trials(self.folder), self.plan.active)
 
     def _resume_command(self) -> str | None:
-        if self.plan.origin not in ("run", "oracle"):
+        if self.plan.origin not in ("run", "oracle", "measure"):
             return None
         return f"nofluke run --resume {shlex.quote(shown(self.folder))}"
 
