@@ -6,6 +6,7 @@ from nofluke.gate.baseline.accept import Accepted, Source
 from nofluke.gate.messages.baseline import THIN_UNDER
 from nofluke.model.words import counted, listed
 from nofluke.report.lines import sentence
+from nofluke.report.metrics import accepted_text
 
 
 def accepted_lines(accepted: Accepted) -> Iterator[str]:
@@ -25,6 +26,7 @@ def _sentences(accepted: Accepted) -> Iterator[str]:
         "Added": changes.added,
         "Updated": [_moved(name, accepted) for name in changes.updated if name not in lowered],
         "Lowered": [_moved(name, accepted) for name in changes.lowered],
+        "Per trial": [accepted_text(*each) for each in changes.metrics.items()],
         "Kept, as the file has more trials and this run agrees with them": changes.kept,
         "Removed, as the run no longer has them": changes.removed,
         "Left as they were, having no graded trial": changes.skipped,

@@ -101,3 +101,8 @@ def _bars(points: Sequence[MetricPoint]) -> str:
     least, most = min(0.0, *(p.mean for p in points)), max(p.mean for p in points)
     steps = (round((p.mean - least) / (most - least or 1) * (len(_BARS) - 1)) for p in points)
     return "".join(("|" if p.change else "") + _BARS[n] for p, n in zip(points, steps, strict=True))
+
+
+def accepted_text(metric: str, change: MetricChange) -> str:
+    sides = [amount(metric, side) for side in (change.baseline, change.now) if side is not None]
+    return f"{metric} {' to '.join(sides)}" if change.now is not None else f"{metric} removed"

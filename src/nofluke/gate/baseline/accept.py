@@ -8,10 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nofluke.gate.baseline.eligible import hit_outage, is_unfinished
+from nofluke.gate.metrics.accepting import figures_to_accept
 from nofluke.gate.samples import every_trial, graded, same_definition
 from nofluke.gate.scoring import scored
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.errors import UsageError, suggest
+from nofluke.model.metrics import MetricChange
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.words import counted, listed
 from nofluke.stats.exact import fisher
@@ -21,7 +23,9 @@ _AGREE_FROM = 0.025
 
 class Changes(Struct, frozen=True):
     """`updated` includes `lowered`. `skipped` cases had no graded trial. `kept` ones have more
-    trials in the file than in the run, which agrees with them."""
+    trials in the file than in the run, which agrees with them. `metrics` are those that are new
+    to the file, or moved.
+    """
 
     added: tuple[str, ...]
     updated: tuple[str, ...]
@@ -30,6 +34,7 @@ class Changes(Struct, frozen=True):
     unchanged: tuple[str, ...]
     skipped: tuple[str, ...]
     kept: tuple[str, ...]
+    metrics: dict[str, MetricChange] = {}
 
 
 class Source(Struct, frozen=True):
@@ -90,10 +95,11 @@ def accept(
             place=f"run {run.run_id}",
             fix="Say why with --reason, or pick other cases with --case.",
         )
+    figures, moved = figures_to_accept(run, taken, before, reason)
     changed = {}
     for name, entry in taken.items():
         old = before.get(name)
-        if old and name in deeper and name not in blamed:
+        if old and name in deeper and name not in blamed and not (reason and moved):
             continue
         if reason or old is None or entry != _counts_only(old):
             reset = run.run_id if reason else old.reset if old else None
@@ -109,12 +115,15 @@ def accept(
         unchanged=tuple(name for name in taken if name not in changed and name not in deeper),
         kept=tuple(name for name in deeper if name not in changed),
         skipped=tuple(name for name in names if name not in taken),
+        metrics=moved,
     )
     kept = {name: before[name] for name in before.keys() - set(removed)}
     kept |= {name: replace(before[name], tags=taken[name].tags) for name in deeper}
     # With these on record, a later failure is known to have no baseline for want of grades.
     ungraded = [name for name in changes.skipped if name not in before and run.cases[name].errors]
-    return Acceptance(kept | _entries(run, ungraded) | changed, changes)
+    after = kept | _entries(run, ungraded) | changed
+    after |= {name: replace(after[name], metrics=figures.get(name)) for name in taken}
+    return Acceptance(after, changes)
 
 
 def _check(run: Summary, only: Sequence[str]) -> None:
@@ -153,7 +162,7 @@ def _entries(run: Summary, names: list[str]) -> dict[str, AcceptedCase]:
 
 
 def _counts_only(entry: AcceptedCase) -> AcceptedCase:
-    return replace(entry, date=None, reason=None, run=None, reset=None)
+    return replace(entry, date=None, reason=None, run=None, reset=None, metrics=None)
 
 
 def _deeper(

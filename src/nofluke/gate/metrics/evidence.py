@@ -114,13 +114,18 @@ def evidence_of(run: Summary, criteria: Criteria) -> list[Evidence]:
         judged = now.keys() - excused - {*witness.lacking} if run.against else set()
         has_pairs = bool(judged)
         stored_decides = not has_pairs or bool(witness.doubts or excused)
-        tables = (kept.base, kept.pairs_now, kept.pairs_base)
-        base, pairs_now, pairs_base = (only(table.get(metric, {}), judged) for table in tables)
-        alpha = alpha_of(gate) / (has_pairs + stored_decides)
         found.append(
             Evidence(
-                *(metric, limits.get(metric), now, stored),
-                *(base, pairs_now, pairs_base, has_pairs, stored_decides, alpha),
+                metric,
+                limits.get(metric),
+                now,
+                stored,
+                base=only(kept.base.get(metric, {}), judged),
+                pairs_now=only(kept.pairs_now.get(metric, {}), judged),
+                pairs_base=only(kept.pairs_base.get(metric, {}), judged),
+                paired=has_pairs,
+                stored_decides=stored_decides,
+                alpha=alpha_of(gate) / (has_pairs + stored_decides),
             )
         )
     return found

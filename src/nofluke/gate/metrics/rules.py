@@ -29,7 +29,7 @@ def judge_metrics(run: Summary, criteria: Criteria, *, is_red: bool = False) -> 
     """`is_red` says that another rule fails the run, so that no more pairs were worth taking."""
     evidence = evidence_of(run, criteria)
     named = criteria.source == "run"
-    crossed = {e.metric: found for e in evidence if (found := _crossing(e, named))}
+    crossed = {e.metric: cause for e in evidence if (cause := _crossing(e, named))}
     found = MetricFindings({}, _handed_on(run, evidence, crossed), [*crossed.values()], [])
     for each in evidence:
         if each.limit or is_reported(each.metric, each.now, each.before):
