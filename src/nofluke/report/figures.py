@@ -5,6 +5,7 @@ from nofluke.gate.samples import every_trial
 from nofluke.gate.scoring import scores_errors
 from nofluke.model.summary import CaseResult, Counts, Rate, Summary
 from nofluke.model.words import counted, listed, percent
+from nofluke.report.metrics import per_trial_text
 
 _MOST_K_SHOWN = 5
 
@@ -43,6 +44,7 @@ def figures(run: Summary) -> dict[str, str]:
         "pass^k": _by_k(run.pass_hat_k, "^"),
         "pass@k": _by_k(run.pass_at_k, "@"),
         "Score": _score(run),
+        "Per trial": per_trial_text(run),
         "Spent": _spent(run),
     }
     return {label: text for label, text in lines.items() if text}
@@ -119,6 +121,8 @@ def _spent(run: Summary) -> str:
         parts.append(f"{run.input_tokens or 0:,} tokens in, {run.output_tokens or 0:,} out")
     if run.cost_usd is not None:
         parts.append(cost_of(run.cost_usd, is_list_price=bool(run.list_priced)))
+        if run.judge_cost_usd:
+            parts[-1] += f", of which {dollars(run.judge_cost_usd)} for the judge"
     if run.unpriced:
         what = "cost unknown" if run.cost_usd is None else "more cost unknown"
         fix = "set `prices`, or report `cost_usd`"

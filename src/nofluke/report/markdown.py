@@ -8,6 +8,7 @@ from nofluke.model.summary import Counts, Summary
 from nofluke.model.words import counted, percent, shortened
 from nofluke.report.differences import case_differences, comparison_remarks, group_differences
 from nofluke.report.figures import case_text, figures
+from nofluke.report.metrics import METRIC_HEADER, metric_rows
 from nofluke.report.quarantine_lines import quarantine_lines
 from nofluke.report.troubles import (
     example_trials,
@@ -104,6 +105,7 @@ def _blocks(view: RunView) -> Iterator[_Block]:
     remarks += [f"- **Warning:** {_with_commands(text)}" for text in run.warnings]
     yield _Block((), remarks + [f"- **Note:** {_sentence(text)}" for text in run.notes])
     yield _regressions(run)
+    yield _table("Metrics that moved", METRIC_HEADER, metric_rows(run.metrics, moved_only=True))
     attempts = attempt_rows(run)
     yield _table("Attempts at this code", ("Attempt", "Run", "Verdict", "Pass rate"), attempts)
     yield from _troubles(view)
