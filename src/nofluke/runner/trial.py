@@ -67,7 +67,7 @@ class TrialRunner:
         case = self.cases[request.case]
         state = TrialState(
             case,
-            self._overall_repeat(request),
+            overall_repeat(request, self.repeats),
             identity=f"{self.run_id}/{request.phase}/{request.repeat}/{case.id}",
             settings=self.settings,
             retrier=Retrier(self.rules, case.side_effects),
@@ -78,12 +78,7 @@ class TrialRunner:
                 trial = await self._graded(request, state)
         finally:
             state.discard_workdir()
-        return masked_trial(_with_breaches(trial, breaches) if breaches else trial)
-
-    def _overall_repeat(self, request: TrialRequest) -> int:
-        if request.phase == "reference_confirmation":
-            return self.repeats + _REFERENCE_CONFIRMATION_OFFSET + request.repeat
-        return request.repeat + (self.repeats if request.phase == "confirmation" else 0)
+        return masked_trial(with_breaches(trial, breaches) if breaches else trial)
 
     async def _graded(self, request: TrialRequest, state: TrialState) -> Trial:
         started, timeout = time.monotonic(), state.case.timeout or self.timeout
@@ -104,13 +99,7 @@ class TrialRunner:
             checks = tuple(grading() if is_quick else await self.graders.guard.on_thread(grading))
             found = {
                 "outcome": outcome_of(checks),
-                "output": excerpt(answer.text, limits.STORED_OUTPUT_CHARACTERS),
-                "tool_calls": state.tool_calls,
-                "called_no_tools": answer.tool_calls == (),
-                "refusal": answer.refusal,
-                "stop_reason": (answer.cut_turn or answer).stop_reason,
-                "steps": steps_of(answer),
-                **({"metrics": answer.metrics} if answer.metrics else {}),
+                **answer_fields(answer),
                 "checks": checks,
                 "score": next((mean(check.scores) for check in checks if check.scores), None),
                 "digest": output_digest(answer) if self.deterministic else None,
@@ -155,7 +144,27 @@ def _target_usage(own: Usage) -> TargetUsage:
     return TargetUsage(own.input_tokens, own.output_tokens, None if own.unpriced else own.cost_usd)
 
 
-def _with_breaches(trial: Trial, breaches: Breaches) -> Trial:
+def overall_repeat(request: TrialRequest, planned: int) -> int:
+    """The number that the target is told."""
+    if request.phase == "reference_confirmation":
+        return planned + _REFERENCE_CONFIRMATION_OFFSET + request.repeat
+    return request.repeat + (planned if request.phase == "confirmation" else 0)
+
+
+def answer_fields(answer: Answer) -> dict[str, Any]:
+    """The fields of a trial that tell of its answer."""
+    return {
+        "output": excerpt(answer.text, limits.STORED_OUTPUT_CHARACTERS),
+        "tool_calls": answer.tool_calls or (),
+        "called_no_tools": answer.tool_calls == (),
+        "refusal": answer.refusal,
+        "stop_reason": (answer.cut_turn or answer).stop_reason,
+        "steps": steps_of(answer),
+        **({"metrics": answer.metrics} if answer.metrics else {}),
+    }
+
+
+def with_breaches(trial: Trial, breaches: Breaches) -> Trial:
     """Whatever the target made of a refused call, it is not the answer that it would give."""
     hosts = tuple(dict.fromkeys(breaches.live_hosts))
     if hosts:

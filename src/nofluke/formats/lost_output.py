@@ -1,0 +1,54 @@
+"""Let a run go on to its verdict although nobody can read what it prints."""
+
+import errno
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Any
+
+_LOST = {errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF}
+
+
+class _Forgiving(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno not in _LOST:
+                raise
+            return memoryview(data).nbytes
+
+
+@contextmanager
+def forgiving_lost_output() -> Iterator[None]:
+    """A closed pipe or a full disk on stdout or stderr raises nothing. A stream that the program
+    has replaced is left alone."""
+    with ExitStack() as stack:
+        if sys.stdout is sys.__stdout__ and (stream := _forgiving(sys.stdout)):
+            stack.enter_context(redirect_stdout(stream))
+            stack.callback(_flush, stream)
+        if sys.stderr is sys.__stderr__ and (stream := _forgiving(sys.stderr)):
+            stack.enter_context(redirect_stderr(stream))
+            stack.callback(_flush, stream)
+        yield
+
+
+def _forgiving(stream: Any) -> io.TextIOWrapper | None:
+    buffer = getattr(stream, "buffer", None)
+    if not isinstance(getattr(buffer, "raw", buffer), io.FileIO) or stream.closed:
+        return None
+    stream.flush()
+    raw = _Forgiving(stream.fileno(), "w", closefd=False)
+    return io.TextIOWrapper(
+        raw if isinstance(buffer, io.FileIO) else io.BufferedWriter(raw),
+        stream.encoding,
+        stream.errors,
+        line_buffering=stream.line_buffering,
+        write_through=stream.write_through,
+    )
+
+
+def _flush(stream: io.TextIOWrapper) -> None:
+    with suppress(ValueError):  # the user's code may have closed or detached it
+        stream.flush()
