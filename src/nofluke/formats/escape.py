@@ -6,6 +6,7 @@ import re
 _INVISIBLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_INVISIBLE_IN_LINES = re.compile(_INVISIBLE.pattern.replace("\x00-", "\x00-\x08\x0b-"))
 # GitHub runs `::name args::` at the start of a line, and `##[name]` anywhere in one.
 _LEADING_COMMAND = re.compile(r"(?<!\S):(?=:)")
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")
@@ -16,6 +17,11 @@ _ACTIVE_IN_JSON = re.compile("#(?=#\\[)|[\x7f-\x9f\u2028\u2029\u202a-\u202e\u206
 def visible(text: str) -> str:
     """One line, with each invisible character spelt out."""
     return _INVISIBLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def visible_lines(text: str) -> str:
+    """The same, but for line breaks and tabs."""
+    return _INVISIBLE_IN_LINES.sub(lambda match: visible(match[0]), text.replace("\r\n", "\n"))
 
 
 def plain(text: str) -> str:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nofluke.analysis.case_study import CaseStudy, Contrast, Parting, is_base
+from nofluke.analysis.case_study import CaseStudy, Contrast, Parting, is_base, shown_steps
 from nofluke.analysis.failures import Group, deciding_checks
 from nofluke.formats.abridging import as_text
 from nofluke.model.step import Step
@@ -66,8 +66,9 @@ def group_reasons(group: Group) -> list[str]:
     if group.outcome != "fail" or group.likeness == "message":
         return []
     reasons = [check_text(check, trial) for check in deciding_checks(trial)]
-    is_told = group.likeness == "varied" and not trial.output
-    return [in_a_line(text, 400) for text in reasons or [not is_told and trial.message] if text]
+    if not reasons and trial.message and trial.output is not None:
+        reasons = [trial.message]
+    return [in_a_line(text, 400) for text in reasons]
 
 
 def check_text(check: CheckResult, trial: Trial) -> str:
@@ -134,6 +135,11 @@ def contrast_titles(study: CaseStudy, contrast: Contrast) -> tuple[str, str]:
 
 def base_name(run: Summary) -> str:
     return f"the base commit {(run.against or '')[:7]}".strip()
+
+
+def answers_title(contrast: Contrast) -> str:
+    is_same_way = not contrast.partings and shown_steps(contrast.trial)
+    return "After the same steps, their answers" if is_same_way else "Their answers"
 
 
 def answer_text(trial: Trial) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from nofluke.model.summary import Summary
+from nofluke.model.summary import UNFINISHED, Summary
 from nofluke.model.words import percent
 from nofluke.report.figures import dollars
+from nofluke.report.view import run_name
 
 
 class Mark(NamedTuple):
@@ -29,12 +30,14 @@ class Chart(NamedTuple):
     rule: tuple[float, str] | None = None
 
 
-def run_name(run: Summary) -> str:
-    return run.label or (run.commit or "")[:7] or f"{run.started_at:%m-%d %H:%M}"
+def verdict_of(run: Summary) -> str:
+    return "unfinished" if UNFINISHED in run.flags else run.verdict
 
 
 def known_rate(run: Summary) -> float | None:
-    return run.pass_rate.mean if run.trials else None
+    """A killed run's first trials are no sample of its suite."""
+    is_graded = any(case.passes or case.failures for case in run.cases.values())
+    return run.pass_rate.mean if is_graded and UNFINISHED not in run.flags else None
 
 
 def charts(runs: Sequence[Summary]) -> list[Chart]:
@@ -109,7 +112,7 @@ def _rates(runs: Sequence[Summary]) -> Chart:
         _marks(runs, rates, y, percent),
         _lines(runs, rates, y),
         bands,
-        (y(bar), f"bar {percent(bar)}") if bar else None,
+        (y(bar), f"minimum {percent(bar)}") if bar else None,
     )
 
 

@@ -124,8 +124,7 @@ def _contrast(study: CaseStudy, contrast: Contrast) -> Iterator[str]:
         steps = (parting.step, parting.other_step)
         labels = (f"{words.step_label(step)}: " if step else "" for step in steps)
         yield from _pair(*(next(labels) + words.step_text(step) for step in steps))
-    is_same_way = not contrast.partings and shown_steps(contrast.trial)
-    yield "  Their steps are the same. Their answers:" if is_same_way else "  Their answers:"
+    yield f"  {words.answers_title(contrast)}:"
     yield from _pair(words.answer_text(contrast.trial), words.answer_text(contrast.other))
 
 

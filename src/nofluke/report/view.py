@@ -4,13 +4,18 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from nofluke.analysis.compare import Comparison
 from nofluke.gate.baseline.eligible import deepens_baseline
 from nofluke.gate.samples import same_definition, summed
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.trial import Trial
 from nofluke.model.words import counted, listed, percent
+from nofluke.store.runs import StoredRun
+
+if TYPE_CHECKING:
+    from nofluke.analysis.compare import Comparison
 
 _GREEN_ATTEMPTS_SHOWN = 5
 VERDICT_MEANINGS = {
@@ -22,12 +27,17 @@ VERDICT_MEANINGS = {
 
 @dataclass(frozen=True)
 class RunView:
-    """`earlier` is oldest first. `trials` reads the run's trials afresh at each call."""
+    """`earlier` is oldest first. `trials` reads the run's trials afresh at each call.
+
+    `compared` is the comparison's run A.
+    """
 
     run: Summary
     earlier: Sequence[Summary] = ()
     trials: Callable[[], Iterable[Trial]] = tuple
-    comparison: Comparison | None = None
+    comparison: "Comparison | None" = None
+    folder: Path | None = None
+    compared: StoredRun | None = None
 
     @cached_property
     def recent(self) -> list[Summary]:
@@ -68,6 +78,15 @@ def run_facts(run: Summary) -> list[str]:
     if run.ci and (run.ci.attempt or 0) > 1:
         facts.append(f"attempt {run.ci.attempt}")
     return [*facts, f"run {run.run_id}"]
+
+
+def commit_name(run: Summary) -> str:
+    """A run with uncommitted changes is not that commit's."""
+    return f"{run.commit[:7]}{' dirty' if run.dirty else ''}" if run.commit else ""
+
+
+def run_name(run: Summary) -> str:
+    return ", ".join(filter(None, (run.label, commit_name(run), run_date(run))))
 
 
 def run_date(run: Summary) -> str:

@@ -141,7 +141,7 @@ def _stand_in(scope: str) -> Any:
 @cache
 def _follow_thread_pools() -> None:
     """Agents run tools in pools, whose threads do not inherit the context that names the trial."""
-    submit = ThreadPoolExecutor.submit
+    submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
     @wraps(submit)
     def submit_for_trial(pool: Any, work: Any, /, *arguments: Any, **options: Any) -> Future[Any]:
@@ -157,7 +157,7 @@ def _follow_thread_pools() -> None:
 
         return submit(pool, work_for_trial)
 
-    ThreadPoolExecutor.submit = submit_for_trial  # type: ignore[method-assign,assignment]
+    ThreadPoolExecutor.submit = submit_for_trial  # type: ignore[method-assign]
 
 
 _HOOKS: dict[str, Callable[[ModuleType], None]] = {

@@ -72,7 +72,8 @@ class CaseLines:
         return dict(starts)
 
     def _search(self, data: mmap.mmap, key: bytes) -> list[int]:
-        starts, covered = [], 0
+        starts: list[int] = []
+        covered = 0
         with suppress(OSError, struct.error):
             starts, covered = _indexed(_index_of(self._path).read_bytes(), data, key)
         rest = _occurrences(data, key + b'"', covered, len(data))

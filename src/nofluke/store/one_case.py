@@ -64,6 +64,7 @@ def open_for_case(path: Path, case: str) -> StoredRun:
         data = file.read_bytes()
     with suppress(ValueError, KeyError, RecursionError):  # `decode_summary` says what is wrong
         fields = msgspec.json.decode(data, type=_Fields)
+        fields.pop("case_metrics", None)
         data = msgspec.json.encode({**fields, "cases": _only(case, fields["cases"])})
     summary = decode_summary(data, shown(file))
     return StoredRun(summary, whole_folder(file.parent.absolute(), summary.run_id))

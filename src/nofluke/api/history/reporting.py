@@ -20,7 +20,9 @@ def open_report(run_name: str | None, baseline: str | None) -> RunView:
     """The verdict is the stored one. `baseline` adds a comparison, whatever code it ran."""
     run = find_run(run_name)
     own = run_name or run.summary.run_id
-    return view_of(run, compare_runs(baseline, own, vary_code=True) if baseline else None)
+    if not baseline:
+        return view_of(run)
+    return view_of(run, compare_runs(baseline, own, vary_code=True), find_run(baseline))
 
 
 def render(view: RunView, kind: Kind) -> bytes:

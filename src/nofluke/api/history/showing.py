@@ -1,24 +1,22 @@
 """Gather what a stored run knows of one case."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from difflib import get_close_matches
 from heapq import nlargest
 from pathlib import Path
 
-from nofluke.analysis.case_study import CaseStudy, OtherRun, standing, todays
-from nofluke.gate.baseline.eligible import came_before
-from nofluke.gate.samples import same_definition
+from nofluke.analysis.case_study import CaseStudy
 from nofluke.model.errors import UsageError
 from nofluke.model.trial import Trial
 from nofluke.model.words import listed
 from nofluke.report.case_words import trial_name
+from nofluke.report.studies import EARLIER_RUNS_SEARCHED, OpenRun, study_of
 from nofluke.store.find import find_folder
 from nofluke.store.one_case import CaseRecords, case_ids, newest_folders, open_for_case
-from nofluke.store.runs import SUMMARY_FILE, StoredRun
+from nofluke.store.runs import SUMMARY_FILE
 
-_RUNS_SEARCHED = 10
+_RUNS_SEARCHED = 20
 _MOST_BYTES_SEARCHED = 64 * 1024 * 1024
 _MOST_SUGGESTED, _MOST_COMPARED = 3, 300
 
@@ -26,15 +24,9 @@ _MOST_SUGGESTED, _MOST_COMPARED = 3, 300
 def study_case(case: str, run_name: str | None, baseline: str | None = None) -> CaseStudy:
     """By default the run is the latest that has the case."""
     paths = [find_folder(run_name)] if run_name is not None else newest_folders()[:_RUNS_SEARCHED]
-    run, folder = _first_with(case, paths or [find_folder(None)])
-    records = CaseRecords(folder)
-    study = CaseStudy(run, records.evidence(case), standing(records.trials(case)))
-    if baseline is not None:
-        other, folder = _first_with(case, [find_folder(baseline)])
-        return replace(study, other=OtherRun(other, standing(CaseRecords(folder).trials(case))))
-    outcomes = {trial.outcome for trial in study.trials}
-    needs_right_answer = "fail" in outcomes and "pass" not in outcomes
-    return replace(study, other=_earlier_pass(study)) if needs_right_answer else study
+    run = _first_with(case, paths or [find_folder(None)])
+    compared = None if baseline is None else _first_with(case, [find_folder(baseline)])
+    return study_of(case, run, compared, _recent_runs(case))
 
 
 def chosen_trial(study: CaseStudy, name: str) -> Trial:
@@ -45,12 +37,12 @@ def chosen_trial(study: CaseStudy, name: str) -> Trial:
     return trials[name]
 
 
-def _first_with(case: str, paths: Sequence[Path]) -> StoredRun:
-    if case in (latest := open_for_case(paths[0], case)).summary.cases:
+def _first_with(case: str, paths: Sequence[Path]) -> OpenRun:
+    if case in (latest := _opened(paths[0], case)).summary.cases:
         return latest
     for path in paths[1:]:
         with suppress(UsageError):
-            if case in (found := open_for_case(path, case)).summary.cases:
+            if case in (found := _opened(path, case)).summary.cases:
                 return found
     known = case_ids(paths[0])
     nearest = ", ".join(f'"{name}"' for name in _nearest(case, known))
@@ -74,18 +66,16 @@ def _nearest(case: str, known: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*holding[:_MOST_SUGGESTED], *close]))[:_MOST_SUGGESTED]
 
 
-def _earlier_pass(study: CaseStudy) -> OtherRun | None:
-    """This is a courtesy, so it does not wait for large runs to be read."""
-    run, case, room = study.run, study.evidence.case, _MOST_BYTES_SEARCHED
-    for path in newest_folders()[:_RUNS_SEARCHED]:
+def _recent_runs(case: str) -> Iterator[OpenRun]:
+    """These only lend a right answer, which is not worth the wait for a large run."""
+    room = _MOST_BYTES_SEARCHED
+    for path in newest_folders()[:EARLIER_RUNS_SEARCHED]:
         with suppress(UsageError, OSError):
             if (room := room - (path / SUMMARY_FILE).stat().st_size) < 0:
-                break
-            earlier, folder = open_for_case(path, case)
-            then = earlier.cases.get(case)
-            is_alike = then and then.passes and same_definition(then.hash, run.cases[case].hash)
-            if is_alike and came_before(earlier, run):
-                trials = todays(standing(CaseRecords(folder).trials(case)))
-                if any(trial.outcome == "pass" and trial.output for trial in trials):
-                    return OtherRun(earlier, trials, is_asked_for=False)
-    return None
+                return
+            yield _opened(path, case)
+
+
+def _opened(path: Path, case: str) -> OpenRun:
+    run, folder = open_for_case(path, case)
+    return OpenRun(run, CaseRecords(folder))

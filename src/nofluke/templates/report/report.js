@@ -1,38 +1,22 @@
-"use strict";
-// Draws the cases a page at a time. Text is only ever added as a text node.
+// Lists the cases a page at a time. The URL's fragment holds the filters and the open cases.
 const PAGE = 100;
-const byId = (id) => document.getElementById(id);
-const { cases, cells, runs } = JSON.parse(byId("case-data").textContent);
-const hasRecent = !document.querySelector("#heat thead [hidden]");
-let trials;
+const CONTROLS = { q: "search", status: "status", history: "history", group: "group" };
+const { cases, cells, runs, runName } = JSON.parse(byId("case-data").textContent);
+const hasHistory = !byId("history").hidden;
+const opened = new Set();
 let matches = [];
+let terms = [];
 let drawn = 0;
+let isTyping = false;
+let shownFragment;
 
+const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
 cases.forEach((item, index) => {
   item.index = index;
-  item.words = [item.id, item.group, ...item.tags].join("\n").toLowerCase();
+  item.group ??= "";
+  item.tags ??= [];
+  item.command = `nofluke show ${quoted(item.id)} ${quoted(runName)} --all`;
 });
-
-// The trials are most of the file, so they are parsed when first wanted.
-function trialsOf(item) {
-  trials ??= JSON.parse(byId("trial-data").textContent);
-  return trials[item.index];
-}
-
-function outputsOf(item) {
-  item.outputs ??= trialsOf(item)
-    .trials.flatMap((trial) => trial.parts.map(([, text]) => text))
-    .join("\n")
-    .toLowerCase();
-  return item.outputs;
-}
-
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children);
-  return made;
-}
 
 function countsText(counts) {
   const [passes, failures, errors] = counts ?? [0, 0, 0];
@@ -56,72 +40,59 @@ function cell(index, position) {
   return made;
 }
 
+function statusWord(tag, word) {
+  const made = element(tag, "status", word);
+  made.dataset.word = word;
+  return made;
+}
+
 function caseRow(item) {
   const labels = [item.group, ...item.tags].filter(Boolean).join(", ");
-  const button = element("button", "", element("span", "id", item.id), element("small", "", labels));
+  const button = element("button", "", element("bdi", "id", item.id), element("small", "", labels));
   button.type = "button";
-  button.setAttribute("aria-expanded", "false");
-  const name = element("th", "", button);
+  button.setAttribute("aria-expanded", String(opened.has(item.id)));
+  const name = element("th", "", button, snippet(item, terms));
   name.scope = "row";
-  const strip = element("div", "", ...item.cells.map(cell));
+  const strip = element("div", "", item.cells.map(cell));
   const failedIn = item.cells.filter((index) => cells[index]?.[1]).length;
   strip.setAttribute("role", "img");
   strip.setAttribute("aria-label", `a failure in ${failedIn} of ${runs.length} runs`);
-  const recent = element("td", "number recent", item.recent);
-  recent.hidden = !hasRecent;
-  const status = element("td", `status ${item.status}`, item.status);
-  const now = element("td", "now", item.now);
-  const row = element("tr", "case", name, status, now, recent, element("td", "strip", strip));
+  const past = item.history ? [statusWord("span", item.history), ` ${item.rate}`] : [];
+  const recent = element("td", "recent whole", past);
+  recent.hidden = !hasHistory;
+  const columns = [statusWord("td", item.status), element("td", "now", item.now), recent];
+  const row = element("tr", "case", name, columns, element("td", "strip", strip));
   button.addEventListener("click", () => {
-    const wasOpen = button.getAttribute("aria-expanded") === "true";
+    const wasOpen = opened.delete(item.id);
     button.setAttribute("aria-expanded", String(!wasOpen));
     if (wasOpen) row.nextElementSibling.remove();
-    else row.after(detailRow(item));
+    else {
+      opened.add(item.id);
+      row.after(detailRow(item));
+    }
+    remember(false);
   });
   return row;
 }
 
-function pairs(parts) {
-  const items = parts.flatMap(([label, text]) => [
-    element("dt", "", label),
-    element("dd", "", element("pre", "", text)),
-  ]);
-  return element("dl", "", ...items);
-}
-
-function trialBox(trial, position) {
-  const outcome = element("b", `outcome ${trial.outcome}`, trial.outcome);
-  if (!trial.parts.length) return element("div", "trial bare", outcome, ` ${trial.about}`);
-  const [, start] = trial.parts.find(([label]) => label === "Output") ?? trial.parts[0];
-  const preview = element("span", "preview", start.slice(0, 200));
-  const summary = element("summary", "", outcome, ` ${trial.about}`, preview);
-  const box = element("details", "trial", summary, pairs(trial.parts));
-  box.open = position === 0;
-  return box;
-}
-
 function detailRow(item) {
-  const { trials: own, cut } = trialsOf(item);
-  const body = element("td", "", ...item.remarks.map((text) => element("p", "", text)));
-  body.colSpan = hasRecent ? 5 : 4;
-  if (item.source) body.append(element("p", "quiet", `Defined at ${item.source}`));
+  const remarks = (item.remarks ?? []).map((text) => element("p", "", text));
+  if (item.source) remarks.push(element("p", "quiet", `Defined at ${item.source}`));
+  const body = element("td", "", remarks, caseBody(item));
+  body.colSpan = hasHistory ? 5 : 4;
   if (runs.length > 1) {
     const lines = item.cells.map((index, at) => `${runs[at]}: ${countsText(cells[index])}`);
-    const list = element("pre", "", lines.reverse().join("\n"));
-    body.append(element("details", "", element("summary", "", "Run by run"), list));
-  }
-  body.append(...own.map(trialBox));
-  if (cut) body.append(element("p", "quiet", `${cut} more trials are in trials.jsonl.`));
-  if (!own.length) {
-    const why = "No trial is stored here: none was taken, or only the run's summary was shared.";
-    body.append(element("p", "quiet", why));
+    body.append(element("details", "", element("summary", "", "Run by run"), box(lines.reverse().join("\n"))));
   }
   return element("tr", "detail", body);
 }
 
 function drawMore() {
-  const rows = matches.slice(drawn, drawn + PAGE).map(caseRow);
-  byId("rows").append(...rows);
+  const rows = matches.slice(drawn, drawn + PAGE).map((item) => {
+    const row = byId("rows").appendChild(caseRow(item));
+    if (opened.has(item.id)) row.after(detailRow(item));
+    return row;
+  });
   drawn += rows.length;
   const left = matches.length - drawn;
   byId("more").hidden = left === 0;
@@ -130,14 +101,12 @@ function drawMore() {
 }
 
 function filter() {
-  const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
-  const [status, group, deep] = [byId("status").value, byId("group").value, byId("in-outputs").checked];
-  matches = cases.filter(
-    (item) =>
-      (!status || item.status === status) &&
-      (!group || item.group === group) &&
-      words.every((word) => item.words.includes(word) || (deep && outputsOf(item).includes(word))),
-  );
+  const fits = (item, key) => !byId(key).value || item[key] === byId(key).value;
+  const chosen = cases.filter((item) => ["status", "history", "group"].every((key) => fits(item, key)));
+  ({ found: matches, terms } = search(chosen, byId("search").value));
+  // An open case from far down the list comes first, so that a link to it need not draw them all.
+  const isFar = (item, at) => at >= PAGE && opened.has(item.id);
+  matches = [...matches.filter(isFar), ...matches.filter((item, at) => !isFar(item, at))];
   const [found, all] = [matches.length, cases.length].map((count) => count.toLocaleString("en"));
   byId("count").textContent = matches.length ? `${found} of ${all} cases` : "No case matches";
   byId("rows").replaceChildren();
@@ -145,25 +114,57 @@ function filter() {
   drawMore();
 }
 
-function openCase(id) {
-  byId("search").value = byId("status").value = byId("group").value = "";
-  filter();
-  const index = cases.findIndex((item) => item.id === id);
-  while (drawn <= index) drawMore();
-  const button = byId("rows").children[index].querySelector("button");
-  button.click();
-  button.focus();
-  button.scrollIntoView();
+// A search is one step of the browser's history, however many keys it took.
+function remember(byTyping) {
+  const state = new URLSearchParams();
+  for (const [key, id] of Object.entries(CONTROLS)) if (byId(id).value) state.set(key, byId(id).value);
+  for (const id of opened) state.append("case", id);
+  history[byTyping && isTyping ? "replaceState" : "pushState"](null, "", `#${state}`);
+  [isTyping, shownFragment] = [byTyping, location.hash];
 }
 
-for (const link of document.querySelectorAll(".to-case")) {
-  link.addEventListener("click", (event) => {
-    event.preventDefault();
-    openCase(link.textContent);
+function restore() {
+  if (location.hash === shownFragment) return;
+  const state = new URLSearchParams(location.hash.slice(1));
+  for (const [key, id] of Object.entries(CONTROLS)) {
+    byId(id).value = state.get(key) ?? "";
+    if (byId(id).selectedIndex < 0) byId(id).value = "";
+  }
+  opened.clear();
+  for (const id of state.getAll("case")) opened.add(id);
+  [isTyping, shownFragment] = [false, location.hash];
+  filter();
+  revealOpenCase();
+}
+
+function revealOpenCase() {
+  const button = byId("rows").querySelector('[aria-expanded="true"]');
+  button?.focus({ preventScroll: true });
+  button?.scrollIntoView();
+}
+
+for (const id of Object.values(CONTROLS)) {
+  byId(id).addEventListener("input", () => {
+    filter();
+    remember(id === "search");
   });
 }
-for (const id of ["search", "status", "group", "in-outputs"]) {
-  byId(id).addEventListener("input", filter);
+for (const link of document.querySelectorAll(".to-case")) {
+  link.addEventListener("click", (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    if (location.hash !== link.hash) history.pushState(null, "", link.hash);
+    shownFragment = undefined;
+    restore();
+  });
+}
+// A link within the page must not replace the fragment.
+for (const link of document.querySelectorAll(".to-part")) {
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    byId(link.hash.slice(1)).scrollIntoView();
+    byId(link.hash.slice(1)).focus();
+  });
 }
 byId("more").addEventListener("click", () => drawMore()[0].querySelector("button").focus());
 document.addEventListener("keydown", (event) => {
@@ -172,4 +173,6 @@ document.addEventListener("keydown", (event) => {
     byId("search").focus();
   }
 });
-filter();
+window.addEventListener("popstate", restore);
+window.addEventListener("hashchange", restore);
+restore();

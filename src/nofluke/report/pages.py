@@ -1,0 +1,47 @@
+"""What every HTML page of ours is built with."""
+
+import re
+from collections.abc import Collection
+from importlib.resources import files
+
+import jinja2
+import msgspec
+from markupsafe import Markup
+
+from nofluke.formats.escape import visible
+
+_CODE = re.compile(r"`([^`\n]+)`")
+
+
+def asset(name: str) -> str:
+    return (files("nofluke") / "templates" / "report" / name).read_text("utf-8")
+
+
+def environment() -> jinja2.Environment:
+    """Every value is escaped, and its invisible characters are spelt out."""
+    return jinja2.Environment(
+        loader=jinja2.FunctionLoader(asset),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: visible(value) if type(value) is str else value,
+    )
+
+
+def embedded(value: object) -> Markup:
+    """JSON for a script element. With no `<` in it, no text can end the element."""
+    return Markup(msgspec.json.encode(value).decode().replace("<", "\\u003c"))
+
+
+def with_code(sentence: str, users_texts: Collection[str] = ()) -> Markup:
+    """One of our sentences. Backticks in `users_texts`, such as a case's id, stay as they are."""
+    masked = sentence = visible(sentence)
+    for text in map(visible, users_texts):
+        masked = masked.replace(text, text.replace("`", "'"))
+    pieces, at = [], 0
+    for found in _CODE.finditer(masked):
+        code = Markup("<code>{}</code>").format(sentence[found.start(1) : found.end(1)])
+        pieces += [sentence[at : found.start()], code]
+        at = found.end()
+    return Markup().join([*pieces, sentence[at:]])
