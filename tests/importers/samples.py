@@ -67,6 +67,36 @@ def pydantic_case(name, *assertions, **more):
     return {"name": f"{name} [1/2]", "source_case_name": name, "assertions": values} | more
 
 
+def harbor_job(rewards, raised=None, total=None, key="agent__model__dataset"):
+    """`rewards` lists trials' names by reward, and `raised` by the type of an exception."""
+    names = {name for listed in (*rewards.values(), *(raised or {}).values()) for name in listed}
+    stats = {"reward_stats": {"reward": rewards}, "exception_stats": raised or {}}
+    return {
+        "n_total_trials": total or len(names),
+        "finished_at": "2026-01-01T10:00:00",
+        "stats": {"evals": {key: stats}},
+    }
+
+
+def terminal_bench_trial(task="a", resolved=True, attempt=1, **more):
+    name = f"{task}.{attempt}-of-2.run"
+    return {"task_id": task, "trial_name": name, "is_resolved": resolved} | more
+
+
+def lm_eval_row(doc_id=0, filter="none", **metrics):
+    return {
+        "doc_id": doc_id,
+        "doc": {"question": f"question {doc_id}"},
+        "target": "4",
+        "arguments": {"gen_args_0": {"arg_0": f"Q: question {doc_id}", "arg_1": {"until": ["."]}}},
+        "resps": [["It is 4"]],
+        "filtered_resps": ["4"],
+        "filter": filter,
+        "metrics": list(metrics),
+        "doc_hash": f"{doc_id:064}",
+    } | metrics
+
+
 def harbor(task="a", reward=1, raised=None, **more):
     return {
         "task_name": task,

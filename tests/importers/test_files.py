@@ -11,7 +11,7 @@ from importers.helpers import case, junit, noted, outcomes, rules
 
 from nofluke.api.external.importing import import_results
 from nofluke.importers.combine import Combined
-from nofluke.importers.detect import read_report
+from nofluke.importers.files import read_reports
 from nofluke.model.errors import UsageError
 
 
@@ -116,6 +116,10 @@ DOCUMENTS = [
     {"cases": [samples.pydantic_case("a", True, inputs="x")], "failures": []},
     samples.harbor(raised="AgentTimeoutError", id="x", source="s"),
     {"case": "a", "trial": 1, "passed": True, "score": 1, "error": None, "group": "g"},
+    {"case": "a", "passed": True, "seconds": 1, "input_tokens": 2, "steps": 3, "input": "x"},
+    samples.harbor_job({"1.0": ["a__x"]}, {"AgentTimeoutError": ["b__x"]}),
+    {"results": [samples.terminal_bench_trial(instruction="x", agent_started_at="2026-01-01")]},
+    samples.lm_eval_row(acc=1.0, f1=0.5),
 ]
 FILES = [
     *(json.dumps(document).encode() for document in DOCUMENTS),
@@ -128,7 +132,7 @@ ODD_VALUES = [None, True, -1, 10**400, 1e308, float("nan"), "", "\ud83d", "\0", 
 def read(content):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "report").write_bytes(content)
-        report = read_report(Path(folder, "report"))
+        [report] = read_reports([Path(folder, "report")])
     combined = Combined([report])
     trials = list(combined.trials())
     report.close()

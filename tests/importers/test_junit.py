@@ -145,7 +145,6 @@ def test_a_real_pytest_report_with_reruns(project, imported):
         junit(case("a"), "<error>beforeAll threw</error>"),
         junit(case("a"), root='errors="1"'),
         junit(case("a"), case("x.test.js", FAILURE, "x.test.js"), root='name="vitest tests"'),
-        junit(suite='tests="6"'),
     ],
 )
 def test_a_report_that_may_lack_tests_is_incomplete(imported, report):
@@ -156,7 +155,15 @@ def test_a_report_that_may_lack_tests_is_incomplete(imported, report):
     "inside", ["", case("a", "<skipped/>"), '<testcase name="a" status="notrun"/>']
 )
 def test_a_report_in_which_no_test_ran_is_never_green(imported, inside):
-    assert rules(imported(junit(inside))) == {"empty_suite"}
+    with pytest.raises(UsageError, match="holds no trial"):
+        imported(junit(inside))
+
+
+def test_an_import_that_finds_nothing_says_why_and_stores_nothing(project, imported):
+    with pytest.raises(UsageError, match="holds no trial: a suite counts 6 tests and lists none"):
+        imported(junit(suite='tests="6"'))
+
+    assert not (project.path / ".nofluke").exists()
 
 
 def test_quarantine_excuses_a_failure_and_not_a_collection_error(project, imported):

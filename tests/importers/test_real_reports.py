@@ -22,7 +22,7 @@ JUNIT_DEPARTURES = {
 def test_every_junit_and_ctrf_report_gives_its_attempts(shared_data):
     folder = shared_data / "junit"
     for name, expected in json.loads((folder / "expected.json").read_text()).items():
-        if expected.get("refused"):
+        if expected.get("refused") or not expected["cases_listed"]:
             with pytest.raises(UsageError):
                 import_results([folder / name])
             continue
@@ -34,7 +34,6 @@ def test_every_junit_and_ctrf_report_gives_its_attempts(shared_data):
         assert total.failures + total.errors == expected["failures"], name
         assert len(summary.cases) == expected["cases_listed"] - expected["skipped"], name
         assert noted(summary, f"in no rate ({expected['skipped']})") == bool(expected["skipped"])
-        assert summary.cases or summary.verdict == "untrusted"
 
 
 FAILED_FIRST = {"passes": 0}  # its pass came on a retry

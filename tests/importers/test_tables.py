@@ -146,7 +146,8 @@ def test_an_ambiguous_table_is_refused_with_the_cause(imported, content, cause):
 
 
 def test_a_header_alone_is_never_green(imported):
-    assert rules(imported("case,trial,passed\n")) == {"empty_suite"}
+    with pytest.raises(UsageError, match="holds no trial"):
+        imported("case,trial,passed\n")
 
 
 def test_an_id_with_a_secret_or_half_a_surrogate_pair_is_stored_safely(imported):

@@ -11,6 +11,7 @@ from nofluke.formats.secrets import mask_text
 from nofluke.formats.text import shown
 from nofluke.importers.report import ListedCase, Report, storable
 from nofluke.model.errors import UsageError
+from nofluke.model.step import CaseEvidence
 from nofluke.model.summary import MISSING, CaseResult, Fingerprint, Reason, planned_case
 from nofluke.model.trial import Trial
 from nofluke.model.words import counted, listed
@@ -67,12 +68,15 @@ class Combined:
         self._alike: dict[tuple[object, ...], CaseResult] = {}
         self._retaken = Counter[str]()
         self._unread: deque[tuple[Report, list[str], list[int]]] = deque()
+        self._undescribed: deque[tuple[Report, list[str]]] = deque()
         self.extend(reports)
 
     def extend(self, reports: Sequence[Report]) -> None:
         """Later reports, which `naming` must know already."""
         self._reports += reports
-        self._unread += [(report, *self._plan(report)) for report in reports]
+        planned = [(report, *self._plan(report)) for report in reports]
+        self._unread += planned
+        self._undescribed += [(report, ids) for report, ids, _ in planned]
         self._alike.clear()
 
     def fingerprint(self, settings: dict[str, Any]) -> Fingerprint:
@@ -93,6 +97,13 @@ class Combined:
                 if trial.outcome == "pass":
                     self._rescued[name] = None
                 yield replace(trial, case=name, repeat=retaken[name])
+
+    def evidence(self) -> Iterator[CaseEvidence]:
+        """The inputs and expectations that have not been read yet."""
+        while self._undescribed:
+            report, ids = self._undescribed.popleft()
+            for index, input, expect in report.descriptions():
+                yield CaseEvidence(ids[index], input, expect)
 
     def notes(self) -> Iterator[str]:
         """Whole once `trials` has been read."""

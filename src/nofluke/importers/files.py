@@ -54,8 +54,9 @@ def read_reports(paths: Sequence[Path], format: str | None = None) -> list[Repor
     reports: list[Report] = []
     try:
         for path in paths:
-            reports += read_files(path, files_at(path), format)
+            reports += _read_each(path, files_at(path), format)
         refuse_copies(reports)
+        _complete(reports)
     except BaseException:
         close(reports)
         raise
@@ -63,6 +64,12 @@ def read_reports(paths: Sequence[Path], format: str | None = None) -> list[Repor
 
 
 def read_files(source: Path, files: Iterable[Path], format: str | None) -> list[Report]:
+    reports = _read_each(source, files, format)
+    _complete(reports)
+    return reports
+
+
+def _read_each(source: Path, files: Iterable[Path], format: str | None) -> list[Report]:
     """In a folder, a whole file of another kind is passed over. A broken one never is."""
     reports: list[Report] = []
     others = []
@@ -93,11 +100,35 @@ def _check_together(source: Path, reports: list[Report]) -> None:
             place=shown(source),
             fix="Choose one with --format, or name the files.",
         )
-    if promised := sum(report.promised_trials for report in reports):
-        found = sum(case.planned for report in reports for case in report.cases.values())
+
+
+def _complete(reports: Sequence[Report]) -> None:
+    """A file for a whole job adds the trials that have no file of their own, and counts them."""
+    names = {report.trial_name for report in reports if report.trial_name}
+    for report in reports:
+        if report.add_the_rest:
+            report.add_the_rest(names)
+            report.add_the_rest = None
+    for format in {report.format for report in reports if report.promised_trials}:
+        alike = [report for report in reports if report.format == format]
+        promised = sum(report.promised_trials for report in alike)
+        found = sum(case.planned for report in alike for case in report.cases.values())
         if found < promised:
-            job = next(report for report in reports if report.promised_trials)
-            job.gaps.append(f"the job has {promised:,} trials, and {found:,} are in its folder.")
+            job = next(report for report in alike if report.promised_trials)
+            job.gaps.append(f"the job has {promised:,} trials, and {found:,} were found.")
+
+
+def refuse_if_empty(reports: Sequence[Report]) -> None:
+    if any(case.planned for report in reports for case in report.cases.values()):
+        return
+    causes = [gap.removesuffix(".") for report in reports for gap in report.gaps][:1]
+    if not causes and any(report.skipped for report in reports):
+        causes = ["every test in it was skipped"]
+    raise UsageError(
+        ": ".join(["holds no trial", *causes]),
+        place=listed([shown(report.path) for report in reports], 3),
+        fix="Nothing was stored. Check that the tool found its cases and ran them.",
+    )
 
 
 def refuse_copies(reports: Sequence[Report], *, by_path: bool = True) -> None:

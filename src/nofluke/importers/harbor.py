@@ -1,23 +1,28 @@
 """Harbor's `result.json`: one for each trial, and one for the job."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
+from functools import partial
 from typing import Any
 
 from msgspec import Struct, field
 
 from nofluke.formats.text import shown
 from nofluke.importers.causes import Ending, ending_of
+from nofluke.importers.harbor_policy import AGENT_FAILURES, VOID_THE_REWARD
 from nofluke.importers.report import Report
 from nofluke.importers.retried import add_attempts
-from nofluke.importers.shapes import Tokens, finite, graded_by_scores, shaped
+from nofluke.importers.shapes import (
+    Tokens,
+    finite,
+    graded_by_scores,
+    seconds_between,
+    shaped,
+    total,
+)
 
-# The agent's own doing. Any other exception is of the sandbox, the verifier or the provider.
-_AGENT_FAILURES = {
-    "AgentTimeoutError",
-    "NonZeroAgentExitCodeError",
-    "ContextLengthExceededError",
-    "OutputLengthExceededError",
-}
+# A trial's name is this much of its task's, and then a random part.
+_TASK_NAME_CHARACTERS = 32
 
 
 class _Agent(Struct):
@@ -39,12 +44,36 @@ class _Verdict(Struct):
     rewards: dict[str, float | None] | None = None
 
 
+class _Policy(Struct):
+    has_valid_reward: bool | None = None
+
+
 class _Exception(Struct):
     exception_type: str
     exception_message: str = ""
+    policy: _Policy | None = None
+    policy_override: _Policy | None = None
+
+    @property
+    def voids_the_reward(self) -> bool:
+        for policy in (self.policy_override, self.policy):
+            if policy and policy.has_valid_reward is not None:
+                return not policy.has_valid_reward
+        return self.exception_type in VOID_THE_REWARD
 
 
-class _Trial(Struct):
+class _Timing(Struct):
+    started_at: str | None = None
+    finished_at: str | None = None
+
+
+class _Step(Struct):
+    agent_result: _Usage | None = None
+    agent_execution: _Timing | None = None
+    exception_info: _Exception | None = None
+
+
+class _Trial(_Step, kw_only=True):
     task_name: str
     trial_name: str
     id: str | None = None
@@ -52,19 +81,29 @@ class _Trial(Struct):
     task_checksum: str | None = None
     config: _Config = field(default_factory=_Config)
     agent_info: _Agent = field(default_factory=_Agent)
-    agent_result: _Usage | None = None
     verifier_result: _Verdict | None = None
-    exception_info: _Exception | None = None
+    step_results: list[_Step] | None = None
+    reward_valid: bool | None = None
+
+
+class _Eval(Struct):
+    """Trials' names: by a reward's name and value, and by the type of an exception."""
+
+    reward_stats: dict[str, dict[str, list[str]]] = {}
+    exception_stats: dict[str, list[str]] = {}
 
 
 class _Stats(Struct):
     n_retries: int = 0
+    evals: dict[str, _Eval] = {}
 
 
 class _Job(Struct):
     n_total_trials: int
     stats: _Stats
+    id: str | None = None
     finished_at: str | None = None
+    trial_results: list[_Trial] = []
 
 
 def is_trial(value: dict[str, Any]) -> bool:
@@ -77,7 +116,7 @@ def recognises(value: dict[str, Any]) -> bool:
 
 def results_in(files: Sequence[str], folders: Sequence[str]) -> list[str] | None:
     """In a trial's folder, the verifier's own test reports are not results of the eval."""
-    is_trial = "result.json" in files and {"agent", "verifier"} & set(folders)
+    is_trial = "result.json" in files and {"agent", "verifier", "steps"} & set(folders)
     return ["result.json"] if is_trial else None
 
 
@@ -87,7 +126,12 @@ def read(report: Report, value: Any) -> None:
         _read_job(report, shaped(value, _Job, "Harbor", shown(report.path)))
         return
     trial = shaped(value, _Trial, "Harbor", shown(report.path))
-    report.suite, report.identity = trial.source, trial.id
+    report.identity, report.trial_name = trial.id, trial.trial_name
+    _add(report, trial)
+
+
+def _add(report: Report, trial: _Trial) -> None:
+    report.suite = trial.source
     parts = (("agent", trial.agent_info.name), ("model", trial.config.agent.model_name))
     case = report.case(
         trial.task_name,
@@ -96,20 +140,24 @@ def read(report: Report, value: Any) -> None:
         title=trial.task_name,
     )
     ending, score = _ending(report, trial)
-    usage = trial.agent_result or _Usage()
+    steps = [trial] if trial.agent_result else trial.step_results or [trial]
+    used = [step.agent_result for step in steps if step.agent_result]
+    timings = [step.agent_execution for step in steps if step.agent_execution]
     add_attempts(
         report,
         case,
         [ending],
         score=score,
-        input_tokens=usage.n_input_tokens,
-        output_tokens=usage.n_output_tokens,
-        cost_usd=finite(usage.cost_usd),
+        seconds=total(seconds_between(one.started_at, one.finished_at) for one in timings),
+        input_tokens=total(usage.n_input_tokens for usage in used),
+        output_tokens=total(usage.n_output_tokens for usage in used),
+        cost_usd=finite(total(finite(usage.cost_usd) for usage in used)),
     )
 
 
 def _read_job(report: Report, job: _Job) -> None:
-    report.promised_trials = job.n_total_trials
+    report.identity, report.promised_trials = job.id, job.n_total_trials
+    report.add_the_rest = partial(_add_from_job, report, job)
     if job.finished_at is None:
         report.gaps.append("the Harbor job did not finish.")
     report.note(
@@ -117,13 +165,68 @@ def _read_job(report: Report, job: _Job) -> None:
     )
 
 
+def _add_from_job(report: Report, job: _Job, read_elsewhere: Set[str]) -> None:
+    """The trials' own files say more, and name their cases better, so the two are never mixed."""
+    trials = job.trial_results or [t for item in job.stats.evals.items() for t in _listed(*item)]
+    if any(trial.trial_name in read_elsewhere for trial in trials):
+        return
+    for trial in trials:
+        _add(report, trial)
+    if trials and not job.trial_results:
+        report.note(
+            "A Harbor job's own file has no tokens or times for a trial, and only the first "
+            f"{_TASK_NAME_CHARACTERS} characters of a task's name. The job's folder has them all."
+        )
+
+
+def _listed(key: str, stats: _Eval) -> Iterator[_Trial]:
+    """`key` is `agent__model__dataset`, or `agent__dataset`."""
+    agent, _, rest = key.partition("__")
+    model, _, dataset = rest.rpartition("__")
+    rewards: dict[str, dict[str, float | None]] = defaultdict(dict)
+    raised: dict[str, list[_Step]] = defaultdict(list)
+    for reward, by_value in stats.reward_stats.items():
+        for value, names in by_value.items():
+            for name in names:
+                rewards[name][reward] = _number(value)
+    for kind, names in stats.exception_stats.items():
+        for name in names:
+            raised[name].append(_Step(exception_info=_Exception(kind)))
+    for name in sorted({*rewards, *raised}):
+        yield _Trial(
+            task_name=name.rpartition("__")[0] or name,
+            trial_name=name,
+            source=None if dataset == "adhoc" else dataset or None,
+            config=_Config(_Agent(model_name=model)),
+            agent_info=_Agent(agent),
+            verifier_result=_Verdict(rewards.get(name)),
+            step_results=raised.get(name),
+        )
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
 def _ending(report: Report, trial: _Trial) -> tuple[Ending, float | None]:
     rewards = (trial.verifier_result.rewards if trial.verifier_result else None) or {}
     scores = [rewards["reward"]] if "reward" in rewards else list(rewards.values())
-    if (raised := trial.exception_info) is None or (scores and set(scores) == {1}):
-        return graded_by_scores(report, scores)
-    name, message = raised.exception_type, raised.exception_message
-    if name not in _AGENT_FAILURES:
-        return ending_of(message, type_name=name, otherwise="error"), None
-    score = graded_by_scores(report, scores)[1] if scores else None
-    return Ending("fail", f"{name}: {message}"), score
+    raised = [s.exception_info for s in (trial, *(trial.step_results or ())) if s.exception_info]
+    voiding = [exception for exception in raised if exception.voids_the_reward]
+    if scores and (not voiding if trial.reward_valid is None else trial.reward_valid):
+        ending, score = graded_by_scores(report, scores)
+        return _failure(raised[0]) if raised and ending.outcome == "fail" else ending, score
+    if not raised:
+        return graded_by_scores(report, [])
+    cause = (voiding or raised)[0]
+    if not (scores or voiding) and cause.exception_type in AGENT_FAILURES:
+        return _failure(cause), None
+    ending = ending_of(cause.exception_message, type_name=cause.exception_type)
+    return ending._replace(outcome="error"), None
+
+
+def _failure(raised: _Exception) -> Ending:
+    return Ending("fail", f"{raised.exception_type}: {raised.exception_message}")

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from nofluke.formats.digest import short_digest
 from nofluke.formats.json_files import parse_json
 from nofluke.formats.secrets import mask_config
+from nofluke.formats.steps import read_steps
 from nofluke.formats.text import decode, shown
 from nofluke.formats.zip_files import Archive
 from nofluke.importers.causes import Ending, ending_of
@@ -24,6 +25,7 @@ from nofluke.importers.shapes import (
     shaped,
 )
 from nofluke.model.errors import UsageError
+from nofluke.model.step import Step
 from nofluke.model.trial import Attempt
 
 _HEADERS = ("header.json", "_journal/start.json")
@@ -78,13 +80,27 @@ class _Message(Struct):
 
 
 class _Usage(Struct):
+    """`input_tokens` leaves out what was read from or written to the provider's cache."""
+
     input_tokens: Tokens = 0
+    input_tokens_cache_read: Tokens | None = None
+    input_tokens_cache_write: Tokens | None = None
     output_tokens: Tokens = 0
     total_cost: float | None = None
+
+    @property
+    def all_input(self) -> int:
+        cached = (self.input_tokens_cache_read or 0) + (self.input_tokens_cache_write or 0)
+        return self.input_tokens + cached
+
+
+class _Choice(Struct):
+    stop_reason: str | None = None
 
 
 class _Output(Struct):
     completion: str | None = None
+    choices: list[_Choice] = []
 
 
 class _Event(Struct):
@@ -101,6 +117,7 @@ class _Sample(Struct):
     input: Any = None
     target: Any = None
     choices: Any = None
+    messages: list[Any] = []
     scores: dict[str, _Score] | None = None
     error: _Message | None = None
     error_retries: list[_Message] | None = None
@@ -156,10 +173,12 @@ def _read_log(report: Report, header: _Header, samples: Iterable[_Sample]) -> No
     is_numbered = _is_numbered(spec.dataset)
     report.note("The samples are only numbered, so each case is named by its input.", is_numbered)
     identities: dict[str, tuple[str, str]] = {}
+    asked: dict[str, tuple[Any, Any]] = {}
     for sample in samples:
         id, question = str(sample.id), _question(sample.input)
         name = name_from_content(question) if is_numbered else id
         identities.setdefault(id, (name, short_digest([question, _wanted(sample)])))
+        asked.setdefault(id, (question, sample.target))
         taken.setdefault(id, {})[sample.epoch] = _taken(report, sample)
     stopping = header.results.early_stopping if header.results else None
     stops = {(str(stop.id), stop.epoch) for stop in stopping.early_stops} if stopping else set()
@@ -173,6 +192,7 @@ def _read_log(report: Report, header: _Header, samples: Iterable[_Sample]) -> No
         case = report.case(name, variant, hash=definition, title=id)
         if case.title != id:  # nothing but its number tells it from an earlier sample
             case = report.case(f"{name} ({id})", variant, hash=definition, title=id)
+        report.describe(case, *asked.get(id, (None, None)))
         for epoch in sorted({*epochs, *by_epoch}):
             if (result := by_epoch.get(epoch)) and result.endings:
                 add_attempts(report, case, result.endings, **result.measures)
@@ -224,13 +244,42 @@ def _taken(report: Report, sample: _Sample) -> _Taken:
     measures = {
         "inner_retries": list(_request_retries(calls)),
         "output": storable(sample.output.completion or "") if sample.output else None,
+        "steps": _steps(sample.messages),
+        "stop_reason": _stop_reason(sample.output),
         "score": score,
         "seconds": finite(sample.total_time),
-        "input_tokens": sum(model.input_tokens for model in usage) if usage else None,
+        "input_tokens": sum(model.all_input for model in usage) if usage else None,
         "output_tokens": sum(model.output_tokens for model in usage) if usage else None,
         "cost_usd": sum(costs) if costs else None,
     }
     return _Taken([*earlier, ending], measures)
+
+
+def _steps(messages: list[Any]) -> tuple[Step, ...]:
+    """Without the last reply, which is the output."""
+    steps = read_steps([_as_chat_message(message) for message in messages])
+    return steps[:-1] if steps and steps[-1].kind == "assistant" else steps
+
+
+def _as_chat_message(message: Any) -> Any:
+    """Inspect has a tool's name under `function`, where OpenAI has an object."""
+    match message:
+        case {"tool_calls": [*calls]} if all(isinstance(call, dict) for call in calls):
+            named = [
+                {
+                    "id": call.get("id"),
+                    "name": call.get("function"),
+                    "arguments": call.get("arguments"),
+                }
+                for call in calls
+            ]
+            return message | {"tool_calls": named}
+    return message
+
+
+def _stop_reason(output: _Output | None) -> str | None:
+    reason = output.choices[0].stop_reason if output and output.choices else None
+    return reason and storable(reason)
 
 
 def _raised(message: str) -> Ending:

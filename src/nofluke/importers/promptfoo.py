@@ -7,9 +7,10 @@ from msgspec import Struct, field
 
 from nofluke.formats.digest import short_digest
 from nofluke.formats.json_files import read_json_lines
+from nofluke.formats.steps import parsed, read_steps
 from nofluke.formats.text import shown
 from nofluke.importers.causes import PASSED, Ending
-from nofluke.importers.report import Report, Variant
+from nofluke.importers.report import Report, Variant, storable
 from nofluke.importers.retried import add_attempts
 from nofluke.importers.shapes import (
     CACHED_NOTE,
@@ -22,6 +23,7 @@ from nofluke.importers.shapes import (
     shaped,
 )
 from nofluke.model.errors import Problem, raise_problems
+from nofluke.model.step import Step
 
 _ERROR = 2  # of `failureReason`; `error` is also set when an assertion fails
 _LONGEST_LABEL = 40
@@ -44,12 +46,14 @@ class _Usage(Struct):
 class _Response(Struct, rename="camel"):
     output: Any = None
     cached: bool | None = None
+    finish_reason: str | None = None
     token_usage: _Usage | None = None
 
 
 class _Labelled(Struct):
     id: str | None = None
     label: str | None = None
+    raw: Any = None
 
 
 class _TestCase(Struct):
@@ -143,6 +147,7 @@ def _add_rows(report: Report, rows: list[_Row]) -> None:
         case = report.case(name, variant, hash=definition, title=description)
         if case.hash != definition:  # the same variables, under other assertions
             case = report.case(f"{name} #{definition[:8]}", variant, hash=definition)
+        report.describe(case, variables, row.test_case.checks)
         response = row.response or _Response()
         if response.cached:
             report.miss(case, CACHED_NOTE)
@@ -153,12 +158,21 @@ def _add_rows(report: Report, rows: list[_Row]) -> None:
             case,
             [ending],
             output=as_text(response.output),
+            steps=_prompt_sent(row.prompt.raw),
+            stop_reason=response.finish_reason and storable(response.finish_reason),
             score=None if ending.outcome == "error" else finite(row.score),
             seconds=finite(row.latency_ms, 0.001),
             input_tokens=usage.prompt,
             output_tokens=usage.completion,
             cost_usd=finite(row.cost) or None,  # it writes 0 for a model whose price it lacks
         )
+
+
+def _prompt_sent(raw: Any) -> tuple[Step, ...]:
+    """A chat prompt is kept as the JSON of its messages."""
+    if isinstance(messages := parsed(raw), list):
+        return read_steps(messages)
+    return (Step("user", raw),) if raw and isinstance(raw, str) else ()
 
 
 def _shared_descriptions(rows: Iterable[_Row]) -> set[str]:

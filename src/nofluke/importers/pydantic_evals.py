@@ -96,7 +96,9 @@ def _case(report: Report, file: _File, result: _Named) -> ListedCase:
     definition = short_digest([result.inputs, result.expected_output])
     name = name_from_content(result.inputs) if _POSITIONAL.fullmatch(title) else title
     variant = (("dataset", file.dataset_name),) if file.dataset_name else ()
-    return report.case(name, variant, hash=definition, title=title)
+    case = report.case(name, variant, hash=definition, title=title)
+    report.describe(case, result.inputs, result.expected_output)
+    return case
 
 
 def _ending(report: Report, result: _Case) -> Ending:

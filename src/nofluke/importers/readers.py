@@ -8,9 +8,11 @@ from nofluke.importers import (
     harbor,
     inspect_ai,
     junit,
+    lm_eval,
     promptfoo,
     pydantic_evals,
     table,
+    terminal_bench,
     vitest,
 )
 from nofluke.importers.containers import Container
@@ -49,6 +51,14 @@ READERS = (
     Reader("promptfoo", "lines", promptfoo.recognises_row, _by_line(promptfoo.read_lines)),
     Reader("pydantic-evals", "object", pydantic_evals.recognises, pydantic_evals.read),
     Reader("harbor", "object", harbor.recognises, harbor.read, harbor.results_in),
+    Reader(
+        "terminal-bench",
+        "object",
+        terminal_bench.recognises,
+        terminal_bench.read,
+        terminal_bench.results_in,
+    ),
+    Reader("lm-eval", "lines", lm_eval.recognises_row, _by_line(lm_eval.read_lines)),
 )
 FORMATS = tuple(dict.fromkeys(reader.format for reader in READERS))
 ALIASES = {"csv": "table", "tsv": "table", "jsonl": "table", "jest": "vitest"}

@@ -5,17 +5,20 @@ nothing is stored until every file has been read whole.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from pathlib import Path
 from tempfile import SpooledTemporaryFile, gettempdir
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nofluke.formats import limits
+from nofluke.formats.abridging import abridged_data, abridged_steps, plain_data
 from nofluke.formats.atomic import writing
-from nofluke.formats.secrets import mask_text
+from nofluke.formats.masking import excerpt, masked
+from nofluke.model.step import Step
 from nofluke.model.trial import Outcome, Phase, Trial
 from nofluke.model.words import shortened
 
@@ -42,6 +45,7 @@ class ListedCase(Struct, gc=False):
     planned: int = 0
     shows_retries: bool = True
     must_pass: bool = False
+    is_described: bool = False
 
 
 def storable(text: str) -> str:
@@ -50,7 +54,7 @@ def storable(text: str) -> str:
 
 
 def safe_message(text: str) -> str:
-    return shortened(storable(mask_text(text[: 2 * _LONGEST_MESSAGE].strip())), _LONGEST_MESSAGE)
+    return shortened(storable(masked(text[: 10 * _LONGEST_MESSAGE].strip())), _LONGEST_MESSAGE)
 
 
 class Report:
@@ -59,6 +63,9 @@ class Report:
     `notes` counts how often each remark applied, and `gaps` are reasons never to be green.
     `skipped` holds the index of each case that the tool chose not to run.
     `promised_trials` is how many trials this file says that the others hold.
+
+    Some tools write a file for each trial, which has a `trial_name`, and one for all. That one
+    waits with `add_the_rest` until it can be told the names that were read.
     """
 
     def __init__(self, path: Path) -> None:
@@ -71,11 +78,15 @@ class Report:
         self.shows_retries = True
         self.has_failure = False
         self.promised_trials = 0
+        self.trial_name: str | None = None
+        self.add_the_rest: Callable[[Set[str]], None] | None = None
+        self.not_metrics: set[str] = set()
         self.notes = Counter[str]()
         self.gaps: list[str] = []
         self._repeats: Sequence[int] | None = None
         self._batch: list[tuple[int, Trial]] = []
         self._spool = SpooledTemporaryFile(limits.MIB)  # noqa: SIM115  (`close` closes it)
+        self._descriptions = SpooledTemporaryFile(limits.MIB)  # noqa: SIM115
 
     def case(self, name: str, variant: Variant = (), **facts: Any) -> ListedCase:
         key = (name, variant) if variant else name
@@ -91,6 +102,7 @@ class Report:
         phase: Phase = "planned",
         message: str | None = None,
         output: str | None = None,
+        steps: Sequence[Step] = (),
         **measures: Any,
     ) -> None:
         case.planned += phase == "planned"
@@ -98,10 +110,22 @@ class Report:
         if message:
             measures["message"] = safe_message(message)
         if output:
-            measures["output"] = storable(shortened(output, limits.STORED_OUTPUT_CHARACTERS))
+            measures["output"] = storable(excerpt(output, limits.STORED_OUTPUT_CHARACTERS))
+        if steps:
+            safe = msgspec.convert(masked(plain_data(steps)), list[Step])
+            measures["steps"] = abridged_steps(safe)
         self._batch.append((case.index, Trial("", case.planned, outcome, phase, **measures)))
         if len(self._batch) == _BATCH:
             self._flush()
+
+    def describe(self, case: ListedCase, input: Any, expect: Any = None) -> None:
+        """Keep what the case asked and what was expected, the first time that a file says."""
+        if case.is_described or (input is None and expect is None):
+            return
+        case.is_described, most = True, limits.STORED_OUTPUT_CHARACTERS
+        kept = [abridged_data(masked(plain_data(part)), most) for part in (input, expect)]
+        with writing(Path(gettempdir())):
+            self._descriptions.write(_ENCODER.encode((case.index, *kept)) + b"\n")
 
     def miss(self, case: ListedCase, remark: str | None = None) -> None:
         """The case's next trial was planned, and no sample was taken."""
@@ -129,10 +153,22 @@ class Report:
         repeats = iter(self._repeats or ())
         for line in self._spool:
             for index, trial in _DECODER.decode(line):
-                yield index, next(repeats, trial.repeat), trial
+                yield index, next(repeats, trial.repeat), self._with_true_metrics(trial)
+
+    def descriptions(self) -> Iterator[tuple[int, Any, Any]]:
+        """A case's index, its input and its expectation."""
+        self._descriptions.seek(0)
+        return map(msgspec.json.decode, self._descriptions)
 
     def close(self) -> None:
         self._spool.close()
+        self._descriptions.close()
+
+    def _with_true_metrics(self, trial: Trial) -> Trial:
+        if not trial.metrics or self.not_metrics.isdisjoint(trial.metrics):
+            return trial
+        kept = {name: v for name, v in trial.metrics.items() if name not in self.not_metrics}
+        return replace(trial, metrics=kept)
 
     def _flush(self) -> None:
         with writing(Path(gettempdir())):

@@ -3,13 +3,16 @@
 import json
 import math
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 from nofluke.formats.digest import short_digest
+from nofluke.formats.json_files import parse_json
 from nofluke.formats.secrets import mask_config, mask_text
+from nofluke.formats.text import read_text, shown
 from nofluke.importers.causes import PASSED, Ending
 from nofluke.importers.report import Report
 from nofluke.importers.retried import MOST_ATTEMPTS
@@ -47,6 +50,27 @@ def as_text(value: Any) -> str | None:
 
 def finite(number: float | None, scale: float = 1) -> float | None:
     return number * scale if number is not None and math.isfinite(number) else None
+
+
+def total(numbers: Iterable[float | None]) -> Any:
+    """None where none of them is known."""
+    known = [number for number in numbers if number is not None]
+    return sum(known) if known else None
+
+
+def seconds_between(start: str | None, end: str | None) -> float | None:
+    try:
+        taken = datetime.fromisoformat(end or "") - datetime.fromisoformat(start or "")
+    except (ValueError, TypeError, OverflowError):
+        return None
+    return seconds if (seconds := taken.total_seconds()) >= 0 else None
+
+
+def side_file(path: Path, shape: type[T], tool: str) -> T | None:
+    """A file that a tool writes beside its results, to say what it ran."""
+    if not _is_file(str(path)):
+        return None
+    return shaped(parse_json(read_text(path), path), shape, tool, shown(path))
 
 
 def name_from_content(value: Any) -> str:

@@ -2,37 +2,41 @@
 
 import re
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache, partial
 from itertools import groupby, pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from unicodedata import normalize
 
 from nofluke.formats.document import Document
 from nofluke.formats.json_files import read_json_lines
+from nofluke.formats.numbers import Numbers
 from nofluke.formats.tables import Table, column_name, read_table
 from nofluke.formats.text import place
-from nofluke.formats.values import is_blank, parse_bool, parse_number
+from nofluke.formats.values import is_blank, parse_bool
 from nofluke.importers.report import ListedCase, Report, Variant
+from nofluke.importers.shapes import as_text
+from nofluke.importers.table_measures import (
+    EXPECTED_COLUMNS,
+    INPUT_COLUMNS,
+    OUTPUT_COLUMNS,
+    BadRow,
+    Measures,
+    is_figure,
+)
 from nofluke.model.errors import Problem, raise_problems
 from nofluke.model.trial import Outcome
 from nofluke.model.words import shortened
 
 _WHOLE_NUMBER = re.compile(r"(\d{1,18})(?:[.,]0{1,2})?")
 _MOST_PROBLEMS = 1000
-_FIXES = {
-    "passed": "Write true or false (or pass, fail, 1, 0), or say in `error` why there is no grade.",
-    "score": "Write a number such as 0.75, or leave it empty.",
-    "cost_usd": "Write a number such as 0.012, or leave it empty.",
-}
+_TEXTS = {*INPUT_COLUMNS, *EXPECTED_COLUMNS, *OUTPUT_COLUMNS}
+_HOW_TO_GRADE = (
+    "Write true or false (or pass, fail, 1, 0), or say in `error` why there is no grade."
+)
 
-T = TypeVar("T")
 Cells = Mapping[str, Any]
-
-
-class _BadRow(Exception):
-    """Takes the cause and the way out."""
 
 
 def recognises_row(value: dict[str, Any]) -> bool:
@@ -51,20 +55,26 @@ def open_delimited(path: Path) -> Table:
 
 def read_delimited(report: Report, table: Table) -> None:
     rows = ((row.line, row.cells) for row in table.rows)
-    _Table(report, table.problems, table.decimal_comma).read(rows)
+    numbers = Numbers(table.delimiter, partial(_figure_cells, report.path))
+    _Table(report, table.problems, numbers).read(rows)
+
+
+def _figure_cells(path: Path) -> Iterator[str]:
+    rows = open_delimited(path).rows
+    return (cell for row in rows for name, cell in row.cells.items() if is_figure(name))
 
 
 def read_lines_of_json(report: Report) -> None:
     problems: list[Problem] = []
     documents = read_json_lines(report.path, problems)
     rows = ((document.line_of(()), document.value) for document in documents)
-    _Table(report, problems, decimal_comma=False).read(_objects(report, rows, problems))
+    _Table(report, problems, Numbers(",")).read(_objects(report, rows, problems))
 
 
 def read_array_of_json(report: Report, document: Document) -> None:
     problems: list[Problem] = []
     rows = ((document.line_of((index,)), row) for index, row in enumerate(document.value))
-    _Table(report, problems, decimal_comma=False).read(_objects(report, rows, problems))
+    _Table(report, problems, Numbers(",")).read(_objects(report, rows, problems))
 
 
 _column_name = lru_cache(maxsize=256)(column_name)
@@ -88,10 +98,10 @@ def _objects(
 class _Table:
     """Keeps three numbers for each row, from which the trials are numbered at the end."""
 
-    def __init__(self, report: Report, problems: list[Problem], decimal_comma: bool) -> None:
+    def __init__(self, report: Report, problems: list[Problem], numbers: Numbers) -> None:
         self._report = report
         self._problems = problems
-        self._decimal_comma = decimal_comma
+        self._measures = Measures(report, numbers)
         self._labels: dict[int | str, int] = {}
         self._case_of, self._label_of, self._line_of = array("q"), array("q"), array("q")
 
@@ -99,7 +109,7 @@ class _Table:
         for line, cells in rows:
             try:
                 self._add(line, cells)
-            except _BadRow as bad:
+            except BadRow as bad:
                 cause, fix = bad.args
                 self._problems.append(Problem(cause, place(self._report.path, line), fix))
             if len(self._problems) >= _MOST_PROBLEMS:
@@ -114,25 +124,26 @@ class _Table:
         if outcome is None:
             self._report.skip(case)
             return
-        score = self._number(cells, "score")
-        cost = self._number(cells, "cost_usd")
-        if cost is not None and cost < 0:
-            raise _BadRow(f"cost_usd: {cost:g} is negative", _FIXES["cost_usd"])
+        measures = self._measures.of(cells, line)
+        if not _TEXTS.isdisjoint(cells):
+            given, expected = _first(cells, INPUT_COLUMNS), _first(cells, EXPECTED_COLUMNS)
+            self._report.describe(case, given, expected)
+            measures["output"] = as_text(_first(cells, OUTPUT_COLUMNS))
         label = _label(_text(cells, "trial" if "trial" in cells else "repeat"))
-        self._report.add(case, outcome, message=message, score=score, cost_usd=cost)
+        self._report.add(case, outcome, message=message, **measures)
         self._case_of.append(case.index)
         self._label_of.append(self._labels.setdefault(label, len(self._labels)))
         self._line_of.append(line)
 
     def _case(self, cells: Cells) -> ListedCase:
         if not (name := _text(cells, "case")):
-            raise _BadRow('"case" is empty', "Name the row's case, or remove the row.")
+            raise BadRow('"case" is empty', "Name the row's case, or remove the row.")
         case = self._report.case(name, _variant(cells))
         group = _text(cells, "group") or case.group
         if case.group is None:
             case.group = group
         elif group != case.group:
-            raise _BadRow(
+            raise BadRow(
                 f'"{name}" is in the group "{group}" here, and in "{case.group}" above',
                 "Give each case one group. If these are two cases, give them two names.",
             )
@@ -148,17 +159,15 @@ class _Table:
         if word in ("skip", "skipped"):
             return ("error" if error else None), error
         if is_blank(passed):
-            raise _BadRow('"passed" is empty, and so is "error"', _FIXES["passed"])
-        grade = _parsed(parse_bool, passed, "passed")
+            raise BadRow('"passed" is empty, and so is "error"', _HOW_TO_GRADE)
+        try:
+            grade = parse_bool(passed)
+        except ValueError as bad:
+            raise BadRow(f"passed: {shortened(str(bad), 200)}", _HOW_TO_GRADE) from None
         if error:
             self._report.note("Rows with both an error and a grade count as errors ({n}).")
             return "error", error
         return ("pass" if grade else "fail"), None
-
-    def _number(self, cells: Cells, column: str) -> float | None:
-        if is_blank(value := cells.get(column)):
-            return None
-        return _parsed(parse_number, value, column, decimal_comma=self._decimal_comma)
 
     def _number_trials(self) -> None:
         """Where some case has every label, the labels are repeats, and a gap is a lost trial.
@@ -196,9 +205,13 @@ class _Table:
 def _text(cells: Cells, column: str) -> str:
     value = cells.get(column)
     if isinstance(value, dict | list):
-        raise _BadRow(f'"{column}" holds a list or an object', "Write text or a number.")
+        raise BadRow(f'"{column}" holds a list or an object', "Write text or a number.")
     # macOS and some editors write an accent as a character of its own.
     return "" if value is None else normalize("NFC", str(value).strip())
+
+
+def _first(cells: Cells, columns: tuple[str, ...]) -> Any:
+    return next((cells[name] for name in columns if cells.get(name) not in (None, "")), None)
 
 
 def _variant(cells: Cells) -> Variant:
@@ -223,10 +236,3 @@ def _error(value: object) -> str | None:
         return None
     text = str(value).strip()
     return None if text.lower() in ("false", "no", "n", "0", "0.0", "0,0", "falsch") else text
-
-
-def _parsed(parse: Callable[..., T], value: object, column: str, **options: bool) -> T:
-    try:
-        return parse(value, **options)
-    except ValueError as error:
-        raise _BadRow(f"{column}: {shortened(str(error), 200)}", _FIXES[column]) from None

@@ -12,7 +12,7 @@ from nofluke.model.words import shortened
 AMOUNTS = ("cost_usd", "seconds", "input_tokens", "output_tokens", "tool_calls")
 BUILT_IN = (*AMOUNTS, "score")
 
-_MOST_METRICS = 50
+MOST_METRICS = 50
 _LONGEST_NAME = 80
 # Variances need the square.
 _LARGEST = 1e100
@@ -33,8 +33,8 @@ def checked_metrics(given: object) -> dict[str, float]:
         raise BadMetric(
             f'"metrics" must map names to numbers, as in {{"documents": 3}}, not {_shown(given)}.'
         )
-    if len(given) > _MOST_METRICS:
-        raise BadMetric(f"A trial may report {_MOST_METRICS} metrics, not {len(given):,}.")
+    if len(given) > MOST_METRICS:
+        raise BadMetric(f"A trial may report {MOST_METRICS} metrics, not {len(given):,}.")
     return {
         _checked_name(name): _checked_number(name, value)
         for name, value in given.items()

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from nofluke.checks.base import JudgeRules
 from nofluke.formats.document import Document
 from nofluke.formats.masking import remember
+from nofluke.formats.providers import base_url_of
 from nofluke.formats.text import place
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.summary import EXIT_CODES
@@ -178,8 +179,6 @@ def _purity(job: Workload) -> Purity | None:
         return None
     hosts = []
     if config.judge and config.judge.chat:
-        from nofluke.targets.chat import base_url_of
-
         url = urlsplit(base_url_of(config.judge.kind, config.judge.chat.base_url))
         hosts.append(url.netloc.rpartition("@")[2])
     return Purity(config.pure, job.suite.folder, recording=job.record, also_allowed=hosts)

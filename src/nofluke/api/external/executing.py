@@ -100,6 +100,7 @@ class _Execution:
             config, suite = plan.config | {"settings": settings}, self._suite(cases)
             plan = replace(plan, suite=suite, cases=cases, config=config, fingerprint=fingerprint)
             owner.replan(plan, forget_trials=is_renamed)
+        owner.keep_evidence(combined.evidence())
         for trial in combined.trials():
             owner.add(trial)
 

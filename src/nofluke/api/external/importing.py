@@ -11,7 +11,7 @@ from nofluke.api.lifecycle.plan import plan_run
 from nofluke.api.lifecycle.project import Project, load_project
 from nofluke.formats.secrets import mask_config
 from nofluke.importers.combine import Combined, gaps, unevenness
-from nofluke.importers.files import close, format_named, read_reports
+from nofluke.importers.files import close, format_named, read_reports, refuse_if_empty
 from nofluke.model.summary import Origin, Summary
 from nofluke.store.runs import StoredRun
 
@@ -28,10 +28,12 @@ def import_results(
     project = load_project()
     reports = read_reports(paths, format_named(format))
     try:
+        refuse_if_empty(reports)
         combined = Combined(reports)
         name = suite or suite_name(project, reports)
         plan = plan_of(combined, project, name, "import", label)
         owner = RunOwner(plan, RunOptions(out=out, label=label)).begin()
+        owner.keep_evidence(combined.evidence())
         for trial in combined.trials():
             owner.add(trial)
         owner.flag(*gaps(reports))
