@@ -150,7 +150,9 @@ def _first_difference(
 def _closest(trial: Trial, others: Sequence[Trial], source: Source) -> Contrast:
     """The one that goes the same way the longest, so that what differs is what mattered."""
     tried = (Contrast(trial, each, source, partings(trial, each)) for each in others[:_MOST_TRIED])
-    return max(tried, key=lambda found: found.partings[-1].number if found.partings else math.inf)
+    return max(
+        tried, key=lambda found: [each.number for each in found.partings[::-1]] or [math.inf]
+    )
 
 
 def _usual(groups: Sequence[Group]) -> Group:

@@ -16,7 +16,8 @@ _TOOL_CHECKS = {"tool_called", "forbidden_tools", "tool_order", "max_tool_calls"
 _ORDER: dict[Outcome, int] = {"fail": 0, "error": 1, "pass": 2}
 # Request ids, addresses and times make one fault read differently each time.
 _INCIDENTAL = re.compile(r"\b(?=[\w-]{0,64}\d)[\w-]{8,}|\d+\.\d+")
-_MOST_LONE_ANSWERS = 3
+_MOST_ANSWERS_APART = 3
+_ANSWERS_SEARCHED = 100
 _WORDS_SEARCHED, _LONGEST_PHRASE = 500, 12
 
 
@@ -63,41 +64,49 @@ def _what_it_did(trial: Trial) -> tuple[Likeness, str]:
 
 def _merged(groups: list[Group], right_answers: Sequence[str]) -> list[Group]:
     """A model seldom says the very same twice, and a list of lone answers would explain nothing."""
-    lone = [group for group in groups if len(group.trials) == 1]
-    if len(lone) <= _MOST_LONE_ANSWERS:
-        return groups
-    merged, first = [group for group in groups if len(group.trials) > 1], lone[0]
-    if (first.outcome, first.likeness) == ("fail", "said"):
+    outcome, likeness, _, _ = groups[0]
+    if outcome == "pass":
+        return [_joined(groups, "varied", "")] if groups[1:] else groups
+    merged = []
+    if likeness == "said" and len(groups) > _MOST_ANSWERS_APART:
         right = {word for answer in right_answers for word in _words(answer)}
-        while found := _telling_phrase([group.shared for group in lone], right):
+        while found := _telling_phrase(groups[:_ANSWERS_SEARCHED], right):
             phrase, having = found
-            trials = [lone[at].trials[0] for at in having]
-            merged.append(Group("fail", "phrase", phrase, trials))
-            lone = [group for at, group in enumerate(lone) if at not in having]
-    if len(lone) <= 1:
-        return merged + lone
-    return [*merged, Group(first.outcome, "varied", "", [group.trials[0] for group in lone])]
+            merged.append(_joined([groups[at] for at in having], "phrase", phrase))
+            groups = [group for at, group in enumerate(groups) if at not in having]
+    lone = [group for group in groups if len(group.trials) == 1]
+    if len(lone) <= _MOST_ANSWERS_APART:
+        return merged + groups
+    return [*merged, *(g for g in groups if g.trials[1:]), _joined(lone, "varied", "")]
+
+
+def _joined(groups: list[Group], likeness: Likeness, shared: str) -> Group:
+    """The commonest answer stands for the rest."""
+    by_size = sorted(groups, key=lambda group: -len(group.trials))
+    return Group(groups[0].outcome, likeness, shared, [t for g in by_size for t in g.trials])
 
 
 def _words(text: str) -> list[str]:
     words = text.split(maxsplit=_WORDS_SEARCHED)[:_WORDS_SEARCHED]
-    return [word.strip(".,;:!?\"'*()") for word in words]
+    return [word.strip(".,;:!?\"'*()[]{}") for word in words]
 
 
-def _telling_phrase(outputs: list[str], right: set[str]) -> tuple[str, list[int]] | None:
-    """A phrase that at least a third of the outputs have, around a word that no right answer has.
+def _telling_phrase(groups: list[Group], right: set[str]) -> tuple[str, list[int]] | None:
+    """A phrase that a third of the answers have, around a word that no right answer has.
 
-    One plain word tells little, so the phrase must hold a figure or be three words long.
+    One plain word tells little. The phrase must hold a figure, or else be three words long and
+    join only answers that came once.
     """
-    texts = list(map(_words, outputs))
+    texts = [_words(group.shared) for group in groups]
     having = Counter(word for words in texts for word in dict.fromkeys(words) if word not in right)
     common = [w for w, number in having.items() if w and number >= max(2, len(texts) / 3)]
     for word in sorted(common, key=lambda w: (not _has_figure(w), -having[w]))[:10]:
         places = {at: words.index(word) for at, words in enumerate(texts) if word in words}
         after = [texts[at][place:] for at, place in places.items()]
         before = [texts[at][:place][::-1] for at, place in places.items()]
-        phrase = [*reversed(_shared_start(before)[:3]), *_shared_start(after)][:_LONGEST_PHRASE]
-        if _has_figure(word) or len(phrase) >= 3:
+        phrase = [*reversed(_shared_start(before)[:2]), *_shared_start(after)][:_LONGEST_PHRASE]
+        are_lone = all(len(groups[at].trials) == 1 for at in places)
+        if _has_figure(word) or (len(phrase) >= 3 and are_lone):
             return " ".join(phrase), list(places)
     return None
 

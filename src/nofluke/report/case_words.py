@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nofluke.analysis.case_study import CaseStudy, Contrast, Parting, is_base, shown_steps
-from nofluke.analysis.failures import Group, deciding_checks
+from nofluke.analysis.failures import Group
 from nofluke.formats.abridging import as_text
 from nofluke.model.step import Step
 from nofluke.model.summary import Summary
@@ -29,7 +29,7 @@ def trial_name(study: CaseStudy, trial: Trial, run: Summary | None = None) -> st
 
 
 def trials_named(names: Sequence[str]) -> str:
-    return f"{'trial' if len(names) == 1 else 'trials'} {listed(names)}"
+    return f"{'trial' if len(names) == 1 else 'trials'} {listed(sorted(names, key=lambda name: (len(name), name)))}"
 
 
 def trial_facts(trial: Trial) -> list[str]:
@@ -63,9 +63,9 @@ def group_text(group: Group) -> str:
 def group_reasons(group: Group) -> list[str]:
     """Why the group's first trial failed, where its text does not say."""
     trial = group.trials[0]
-    if group.outcome != "fail" or group.likeness == "message":
+    if group.likeness == "message":
         return []
-    reasons = [check_text(check, trial) for check in deciding_checks(trial)]
+    reasons = [check_text(check, trial) for check in trial.checks if check.outcome == "fail"]
     if not reasons and trial.message and trial.output is not None:
         reasons = [trial.message]
     return [in_a_line(text, 400) for text in reasons]
@@ -201,4 +201,10 @@ def tally_text(groups: Sequence[Group]) -> str:
 
 def in_a_line(text: str, most: int = _IN_A_LINE) -> str:
     words = " ".join(text.split())
-    return words if len(words) <= most else f"{words[: most - 44]} ... {words[-39:]}"
+    return words if len(words) <= most else _ends_of(words, most)
+
+
+def _ends_of(words: str, most: int) -> str:
+    start, end = words[: most - 45], words[-40:]
+    start = start.rpartition(" ")[0] if " " in start[-15:] else start
+    return f"{start} ... {end.partition(' ')[2] if ' ' in end[:15] else end}"

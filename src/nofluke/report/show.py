@@ -130,16 +130,16 @@ def _contrast(study: CaseStudy, contrast: Contrast) -> Iterator[str]:
 
 def _pair(ours: str, theirs: str) -> Iterator[str]:
     texts = ["\n".join(map(plain, _split(text))) for text in (ours, theirs)]
-    for sign, colour, text, marks in zip(
-        "-+", ("red", "green"), texts, marked_words(*texts), strict=True
-    ):
-        first, *rest = _around_difference(text, marks, colour).split("\n")
+    marked = marked_words(*texts)
+    parting = min((marks[0][0] for marks in marked if marks), default=0)
+    start = max(0, parting - _BEFORE_DIFFERENCE) if max(map(len, texts)) > _MOST_ANSWER else 0
+    for sign, colour, text, marks in zip("-+", ("red", "green"), texts, marked, strict=True):
+        first, *rest = _marked_from(start, text, marks, colour).split("\n")
         yield f"    {click.style(sign, colour, bold=True)} {first}"
         yield from (f"      {line}" for line in rest)
 
 
-def _around_difference(text: str, marks: Marks, colour: str) -> str:
-    start = max(0, marks[0][0] - _BEFORE_DIFFERENCE) if marks and len(text) > _MOST_ANSWER else 0
+def _marked_from(start: int, text: str, marks: Marks, colour: str) -> str:
     end, pieces, at = start + _MOST_ANSWER, ["... "] * bool(start), start
     for low, high in (mark for mark in marks if mark[0] < end):
         pieces += [text[at:low], click.style(text[low : (at := min(high, end))], colour, bold=True)]

@@ -62,7 +62,7 @@ def _nearest(case: str, known: Sequence[str]) -> list[str]:
             _MOST_COMPARED, known, key=lambda name: sum(map(name.casefold().__contains__, pieces))
         )
     by_folded = {name.casefold(): name for name in known}
-    close = map(by_folded.__getitem__, get_close_matches(sought, by_folded, _MOST_SUGGESTED))
+    close = map(by_folded.__getitem__, get_close_matches(sought, by_folded, _MOST_SUGGESTED, 0.5))
     return list(dict.fromkeys([*holding[:_MOST_SUGGESTED], *close]))[:_MOST_SUGGESTED]
 
 
