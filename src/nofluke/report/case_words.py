@@ -29,7 +29,8 @@ def trial_name(study: CaseStudy, trial: Trial, run: Summary | None = None) -> st
 
 
 def trials_named(names: Sequence[str]) -> str:
-    return f"{'trial' if len(names) == 1 else 'trials'} {listed(sorted(names, key=lambda name: (len(name), name)))}"
+    in_order = sorted(names, key=lambda name: (len(name), name))
+    return f"{'trial' if len(names) == 1 else 'trials'} {listed(in_order)}"
 
 
 def trial_facts(trial: Trial) -> list[str]:
