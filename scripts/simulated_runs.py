@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.model.case import Quarantine
+from nofluke.model.step import CaseEvidence, Step
 from nofluke.model.summary import Ci, Fingerprint, Summary, planned_case
 from nofluke.model.trial import Attempt, CheckResult, Trial, TrialRequest
 
@@ -23,7 +24,13 @@ TOPICS = {
 }
 ASPECTS = ["window", "steps", "fees", "tone", "escalation"]
 DAMAGED, QUARANTINED = "refund-window", "customs-fees"
-RIGHT, WRONG = "A refund reaches your account within 10 days.", "Refunds take 5-7 business days."
+RIGHT = "A refund reaches your account within 10 days."
+WRONG = "A refund reaches your account within 5-7 days."
+POLICY, DELIVERY = "Refunds are paid within 10 days.", "Parcels arrive within 5-7 days."
+
+
+def question(name):
+    return "How long does a refund take?" if name == DAMAGED else f"A question on {name}."
 
 
 class Simulation:
@@ -71,12 +78,25 @@ class Simulation:
             seconds=self.random.uniform(40, 50),
         )
         owner, truth = RunOwner(replace(plan, **fields)).begin(), self.rates | (rates or {})
+        owner.keep_evidence(
+            CaseEvidence(name, question(name), {"must_contain": ["10 days"]}) for name in self.cases
+        )
         batch = [TrialRequest(name, n + 1) for name in self.cases for n in range(REPEATS)]
         while batch:
             for request in batch:
                 owner.add(self._trial(request, truth[request.case], faults, errors))
             batch = owner.next_trials(parallel=8)
         return owner.finish()
+
+    def _steps(self, name, outcome):
+        query, found = (
+            ("refund policy", POLICY) if outcome == "pass" else ("delivery time", DELIVERY)
+        )
+        return (
+            Step("system", "You are a support agent. Answer from the policy pages."),
+            Step("user", question(name)),
+            Step("tool", found, "search_policy", {"query": query}),
+        )
 
     def _trial(self, request, rate, faults, errors):
         name, repeat, phase = request
@@ -99,4 +119,5 @@ class Simulation:
             input_tokens=900,
             output_tokens=self.random.randint(60, 200),
             cost_usd=self.random.uniform(0.003, 0.006),
+            steps=self._steps(name, outcome),
         )

@@ -47,17 +47,17 @@ def charts(runs: Sequence[Summary]) -> list[Chart]:
     found = [
         _rates(runs),
         _bars("Retries", runs, retries, "{:,.0f}".format, runs[-1].retries.budget),
-        _bars("Cost", runs, [run.cost_usd for run in runs], dollars, None),
+        _bars("Cost of the run", runs, [run.cost_usd for run in runs], dollars, None),
         _scores(runs, scores),
     ]
     return [chart for chart in found if chart and chart.marks]
 
 
-def _x(index: int, runs: Sequence[Summary]) -> float:
+def x_of(index: int, runs: Sequence[object]) -> float:
     return round(100 * (index + 0.5) / len(runs), 2)
 
 
-def _scale(low: float, high: float) -> Callable[[float], float]:
+def scale(low: float, high: float) -> Callable[[float], float]:
     return lambda value: round(100 * (high - value) / (high - low), 2)
 
 
@@ -68,7 +68,9 @@ def _marks(
     words: Callable[[float], str],
 ) -> list[Mark]:
     return [
-        Mark(_x(i, runs), y(value), f"{run_name(run)}: {words(value)} ({run.verdict})", run.verdict)
+        Mark(
+            x_of(i, runs), y(value), f"{run_name(run)}: {words(value)} ({run.verdict})", run.verdict
+        )
         for i, (run, value) in enumerate(zip(runs, values, strict=True))
         if value is not None
     ]
@@ -84,7 +86,7 @@ def _lines(
     runs: Sequence[Summary], values: Sequence[float | None], y: Callable[[float], float]
 ) -> list[str]:
     return [
-        " ".join(f"{_x(i, runs)},{y(values[i] or 0)}" for i in stretch)
+        " ".join(f"{x_of(i, runs)},{y(values[i] or 0)}" for i in stretch)
         for stretch in _stretches(runs, values)
     ]
 
@@ -93,7 +95,7 @@ def _rates(runs: Sequence[Summary]) -> Chart:
     rates, bar = list(map(known_rate, runs)), runs[-1].policies.bar
     lows = [run.pass_rate.low or 0 for run in runs if known_rate(run) is not None]
     floor = min(math.floor(min([*lows, bar or 1]) * 10), 9) / 10
-    y, half = _scale(floor, 1), 25 / len(runs)
+    y, half = scale(floor, 1), 25 / len(runs)
     bands = []
     for stretch in _stretches(runs, rates):
         # A run that stands alone still gets a band with some width.
@@ -102,8 +104,8 @@ def _rates(runs: Sequence[Summary]) -> Chart:
             if stretch[1:]
             else [(stretch[0], -half), (stretch[0], half)]
         )
-        upper = [f"{_x(i, runs) + dx},{y(runs[i].pass_rate.high or 0)}" for i, dx in steps]
-        lower = [f"{_x(i, runs) + dx},{y(runs[i].pass_rate.low or 0)}" for i, dx in steps]
+        upper = [f"{x_of(i, runs) + dx},{y(runs[i].pass_rate.high or 0)}" for i, dx in steps]
+        lower = [f"{x_of(i, runs) + dx},{y(runs[i].pass_rate.low or 0)}" for i, dx in steps]
         bands.append(" ".join(upper + lower[::-1]))
     return Chart(
         "Pass rate, with its 95% interval",
@@ -124,7 +126,7 @@ def _bars(
     budget: int | None,
 ) -> Chart:
     top = max([value or 0 for value in values]) or 1
-    y = _scale(0, top)
+    y = scale(0, top)
     rule = (y(budget), f"budget {budget:,}") if budget and budget <= top else None
     ticks = [(0.0, words(top)), (100.0, "0")]
     return Chart(title, "bars", ticks, _marks(runs, values, y, words), [], [], rule)
@@ -135,7 +137,7 @@ def _scores(runs: Sequence[Summary], scores: Sequence[float | None]) -> Chart | 
         return None
     low = math.floor(min(known) * 10) / 10
     high = max(math.ceil(max(known) * 10) / 10, low + 0.1)
-    y, words = _scale(low, high), "{:.2f}".format
+    y, words = scale(low, high), "{:.2f}".format
     ticks = [(0.0, words(high)), (100.0, words(low))]
     marks = _marks(runs, scores, y, words)
     return Chart("Judge score", "line", ticks, marks, _lines(runs, scores, y), [])

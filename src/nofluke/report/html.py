@@ -8,6 +8,7 @@ import base64
 import hashlib
 import shlex
 from collections import Counter
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,8 +17,10 @@ from markupsafe import Markup
 from nofluke.analysis.compare import Comparison
 from nofluke.formats.escape import visible
 from nofluke.formats.text import shown
+from nofluke.gate.metrics.change import has_moved
 from nofluke.gate.samples import summed
 from nofluke.model.findings import Regression
+from nofluke.model.metrics import MetricChange
 from nofluke.model.summary import UNFINISHED, Summary
 from nofluke.model.words import counted, percent
 from nofluke.report import pages
@@ -27,6 +30,8 @@ from nofluke.report.figures import case_text, dollars, figures
 from nofluke.report.gathering import history_up_to, studies_of
 from nofluke.report.html_data import PASSED, case_data, history_label, statuses_of
 from nofluke.report.html_evidence import page_evidence
+from nofluke.report.metric_charts import metric_charts
+from nofluke.report.metrics import metric_rows
 from nofluke.report.troubles import next_steps
 from nofluke.report.view import (
     VERDICT_MEANINGS,
@@ -87,6 +92,8 @@ def html_report(view: RunView, room: int = DATA_BYTES) -> str:
             runs=runs,
             **_sentences(view),
             charts=charts(runs) if view.earlier else [],
+            metric_charts=metric_charts(runs),
+            moved_metrics=_metrics(run.metrics, moved_only=True),
             falls=[(found.case, *_estimates(found)) for found in run.regressions[:_MOST_ROWS]],
             comparison=_comparison(view),
             statuses=Counter(statuses.values()),
@@ -159,6 +166,13 @@ def _estimates(found: Regression) -> tuple[_Estimate, _Estimate]:
     )
 
 
+def _metrics(
+    metrics: Mapping[str, MetricChange], *, moved_only: bool
+) -> list[tuple[tuple[str, ...], MetricChange, bool]]:
+    rows = metric_rows(metrics, moved_only=moved_only)
+    return [(row, metrics[row[0]], has_moved(row[0], metrics[row[0]])) for row in rows]
+
+
 def _score_moves(found: Comparison) -> list[tuple[str, float]]:
     """The falls first. A move that would be shown as 0.00 is none."""
     moves = ((name, round(case.score_delta or 0, 2)) for name, case in found.cases.items())
@@ -172,5 +186,6 @@ def _comparison(view: RunView) -> dict[str, Any] | None:
         "remarks": comparison_remarks(found, view.run),
         "groups": group_differences(found),
         "cases": case_differences(found),
+        "metrics": _metrics(found.metrics, moved_only=False),
         "scores": _score_moves(found),
     }

@@ -1,6 +1,7 @@
 """One screen about a run: the verdict and its reasons, then the figures and the worst cases."""
 
 import re
+import shlex
 import shutil
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -161,3 +162,8 @@ def _troubles(run: Summary, trials: Iterable[Trial]) -> Iterator[Line]:
             yield from labelled("", cut, margin=" " * (_LABEL_WIDTH + 1))
     if len(names) > len(shown):
         yield from labelled("", f"and {len(names) - len(shown):,} more in summary.json")
+    if examples:
+        command = shlex.join(
+            ["nofluke", "show", next(n for n in shown if n in examples), run.run_id]
+        )
+        yield Line("See why".ljust(_LABEL_WIDTH), plain(command))
