@@ -44,7 +44,7 @@ def with_metrics(message: str, conclusion: str, metrics: Mapping[str, MetricChan
 def _phrase(metric: str, change: MetricChange) -> str:
     before, now = change.baseline or 0.0, change.now or 0.0
     is_higher, share, where = change.conclusion == "higher", (now / before - 1) if before else 0, ""
-    alone = [move.case for move in change.moved if move.by_itself]
+    alone = [move.case for move in change.ran_away]
     if (now > before) != is_higher:
         share, where = change.typical or 0, " in the typical case"
         if alone or (share > 0) != is_higher:

@@ -76,15 +76,15 @@ def _shown(value: object) -> str:
 class Moments(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """One metric over some trials of one case, stored as a list in this order.
 
-    `log_mean` and `log_sd` are of the values' logarithms, and None where those are not used.
-    One trial has an `sd` of 0.
+    `log_mean` and `log_sd` are of the values' logarithms, which are not used where `log_mean` is
+    None. One trial has an `sd` of 0.
     """
 
     trials: int
     mean: float
     sd: float = 0.0
     log_mean: float | None = None
-    log_sd: float | None = None
+    log_sd: float = 0.0
 
 
 ByCase = dict[str, Moments]
@@ -141,6 +141,10 @@ class MetricChange(Struct, frozen=True):
     moved: tuple[CaseMove, ...] = ()
     limit: str | None = None
     crossed: bool = False
+
+    @property
+    def ran_away(self) -> tuple[CaseMove, ...]:
+        return tuple(move for move in self.moved if move.by_itself)
 
 
 class CaseMetrics(Struct, frozen=True, omit_defaults=True):

@@ -137,7 +137,7 @@ def _log_rows(pairs: Sequence[tuple[Moments, Moments]]) -> Iterator[_Row]:
             return
         gap = new.log_mean - old.log_mean
         gap = gap if abs(gap) > RESOLUTION else 0.0
-        yield _Row(gap, old.trials, new.trials, (old.log_sd or 0) ** 2, (new.log_sd or 0) ** 2)
+        yield _Row(gap, old.trials, new.trials, old.log_sd**2, new.log_sd**2)
 
 
 def _estimate(rows: Sequence[_Row]) -> Estimate | None:

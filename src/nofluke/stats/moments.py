@@ -15,7 +15,7 @@ def combined(one: Moments, other: Moments) -> Moments:
     if one.log_mean is None or other.log_mean is None:
         return Moments(trials, mean, sd)
     logs = _combined(
-        one.trials, one.log_mean, one.log_sd or 0, other.trials, other.log_mean, other.log_sd or 0
+        one.trials, one.log_mean, one.log_sd, other.trials, other.log_mean, other.log_sd
     )
     return Moments(trials, mean, sd, *logs)
 
@@ -33,7 +33,7 @@ def rounded(moments: Moments) -> Moments:
     mean, sd = significant(moments.mean), significant(moments.sd, 3)
     if moments.log_mean is None:
         return Moments(moments.trials, mean, sd)
-    log_sd = significant(moments.log_sd or 0.0, 3)
+    log_sd = significant(moments.log_sd, 3)
     return Moments(moments.trials, mean, sd, round(moments.log_mean, DIGITS - 1), log_sd)
 
 

@@ -63,15 +63,19 @@ def move_text(metric: str, change: MetricChange) -> str:
         f"a trial ({size_text(metric, change)})"
     )
     is_in_doubt = change.low is not None and change.low < 0 < (change.high or 0)
-    is_alone = any(move.by_itself for move in change.moved)
-    if is_in_doubt and change.typical and change.conclusion != "within_noise" and not is_alone:
+    if (
+        is_in_doubt
+        and change.typical
+        and change.conclusion != "within_noise"
+        and not change.ran_away
+    ):
         text += f", and by {change.typical:+.0%} in the typical case"
     return text
 
 
 def cases_text(metric: str, change: MetricChange) -> str:
     """A sentence that starts with a space, or nothing."""
-    alone = [move for move in change.moved if move.by_itself]
+    alone = change.ran_away
     moves = ", ".join(
         f"{move.case} ({amount(metric, move.baseline)} to {amount(metric, move.now)})"
         for move in alone or change.moved
@@ -102,7 +106,7 @@ def _limit_crossed(cause: causes.LimitCrossed) -> Words:
         if cause.named_baseline
         else "run `nofluke accept --reason WHY` and commit the file"
     )
-    advice = f"Bring {metric} back inside its limit. If the change is intended, {step}."
+    advice = f"Look at the cases that moved most. If the change is intended, {step}."
     return Words(message + cases_text(metric, change), advice)
 
 

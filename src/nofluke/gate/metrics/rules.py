@@ -57,7 +57,7 @@ def _crossing(each: Evidence, named_baseline: bool) -> causes.LimitCrossed | Non
         return None
     for shown_by, before, after in _comparisons_that_cross(each, each.limit):
         change = change_between(before, after)
-        cases = tuple(move.case for move in change.moved)
+        cases = tuple(move.case for move in change.ran_away or change.moved)
         return causes.LimitCrossed(cases, each.metric, each.limit, change, shown_by, named_baseline)
     return None
 

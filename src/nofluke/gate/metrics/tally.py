@@ -43,7 +43,7 @@ def moments_of(metric: str, value: float) -> Moments:
     positive = value + _LOG_OFFSETS.get(metric, 0.0)
     if metric == "score" or positive <= 0:
         return Moments(1, value)
-    return Moments(1, value, 0.0, math.log(positive), 0.0)
+    return Moments(1, value, 0.0, math.log(positive))
 
 
 def added_up(parts: Iterable[Mapping[str, Moments]]) -> ByCase:
