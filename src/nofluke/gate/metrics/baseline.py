@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nofluke.gate.baseline.expectation import PastRun, past_run
-from nofluke.gate.metrics.change import clear_move, is_comparable, planned_figures
-from nofluke.gate.metrics.limits import is_past, limits_of
+from nofluke.gate.metrics.change import ALPHA, clear_move, is_comparable, planned_figures
+from nofluke.gate.metrics.limits import crosses, is_past, limits_of
 from nofluke.gate.metrics.tally import added_up
 from nofluke.gate.reruns import since_last_green
 from nofluke.gate.samples import same_definition
@@ -149,7 +149,7 @@ def _standard(metric: str, limit: Limit, accepted: ByCase, earlier: Sequence[_Pa
     for past in since:
         sample = past.sample(metric)
         moved = shift(standard, sample)
-        differs = past.crossed(metric) or is_past(limit, moved)
+        differs = past.crossed(metric) or crosses(limit, moved, ALPHA)
         differs = differs or bool(moved and moved.direction(2 * _WORSE_ALPHA))
         room = 0 if differs else _ENOUGH_TRIALS
         more = {n: m for n, m in sample.items() if n not in standard or standard[n].trials < room}
