@@ -117,8 +117,9 @@ def _score(run: Summary) -> str:
 
 def _spent(run: Summary) -> str:
     parts = [] if run.seconds is None else [f"{run.seconds:,.2f} s"]
-    if run.input_tokens is not None or run.output_tokens is not None:
-        parts.append(f"{run.input_tokens or 0:,} tokens in, {run.output_tokens or 0:,} out")
+    sides = {"in": run.input_tokens, "out": run.output_tokens}
+    if tokens := [f"{count:,} {side}" for side, count in sides.items() if count is not None]:
+        parts.append(", ".join(tokens).replace(" ", " tokens ", 1))
     if run.cost_usd is not None:
         parts.append(cost_of(run.cost_usd, is_list_price=bool(run.list_priced)))
         if run.judge_cost_usd:
