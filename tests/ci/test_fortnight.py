@@ -35,6 +35,13 @@ def quickly(job):
         return nofluke.run()
 
 
+def shared(job):
+    result = quickly(job)
+    with job.inside():
+        push_history(Path(), "origin")
+    return result.summary
+
+
 def whole_job(job, **env):
     assert job.nofluke("history", "pull").code == 0
     ran = job.nofluke("run", "--json", env=env)
@@ -49,10 +56,7 @@ def test_a_fortnight(team):
     for day in range(20):
         team.laptop.write("CHANGES", f"change {day}")
         team.merge()
-        job = team.job()
-        assert quickly(job).verdict == "pass"
-        with job.inside():
-            push_history(Path(), "origin")
+        assert shared(team.job())["verdict"] == "pass"
     baseline = team.shared_files("baseline")
     assert len(baseline) == 20
 
@@ -85,6 +89,8 @@ def test_a_fortnight(team):
     assert (outage.code, outage.json["regressions"]) == (3, [])
     assert job.outputs["verdict"] == "untrusted"
     assert (team.shared_files("baseline"), len(team.shared_files("other"))) == (baseline, 4)
+    healthy = quickly(team.job(run_id=team.jobs, attempt=2)).summary
+    assert (healthy["verdict"], len(healthy["attempts"])) == ("pass", 1)
 
     team.laptop.write("CHANGES", "the day after")
     team.merge()
@@ -100,3 +106,48 @@ def test_a_fortnight(team):
     assert "in confidence" not in everything
     kept = json.loads(team.remote.git("show", f"nofluke-history:{team.shared_files('other')[0]}"))
     assert kept["ci"]["pull_request"] == 1
+
+    week_two(team)
+
+
+def week_two(team):
+    """A release branch, a red on main and its fix, an old job run again, and a colleague."""
+    git, usual = team.laptop.git, AGENT.format(rates=USUAL)
+    good = git("rev-parse", "HEAD")
+
+    notes = team.open_pull_request(
+        2, {"agent.py": AGENT.format(rates=USUAL | {"refund": 0.6}), "N": ""}
+    )
+    still_red = shared(team.job(notes))
+    assert still_red["regressions"][0]["since"] not in (None, still_red["commit"])
+    fixed = shared(team.job(team.open_pull_request(2, {"N": "no harm"})))
+    assert (fixed["verdict"], fixed["recovered"]) == ("pass", ["refund"])
+
+    git("branch", "release")
+    git("push", "origin", "release")
+    assert shared(team.job(branch="release"))["verdict"] == "pass"
+
+    team.laptop.write("agent.py", AGENT.format(rates=USUAL | {"fees": 0.3}))
+    team.merge()
+    assert shared(team.job())["verdict"] == "fail"
+    assert shared(team.job(commit=good))["verdict"] == "pass"
+    innocent = shared(team.job(team.open_pull_request(3, {"N": "three"}, "three")))
+    assert innocent["verdict"] == "pass"
+    assert "fees already fell on the default branch" in innocent["warnings"][0]
+
+    # What main has broken is no excuse on the release branch, which works.
+    files = {"agent.py": AGENT.format(rates=USUAL | {"fees": 0.3})}
+    backport = team.open_pull_request(4, files, "backport", into="release")
+    mine = shared(team.job(backport))
+    assert [found["case"] for found in mine["regressions"]] == ["fees"]
+    assert "in the history of release" in mine["baseline"]["message"]
+
+    team.laptop.write("agent.py", usual)
+    team.merge()
+    assert shared(team.job())["recovered"] == ["fees"]
+    shared(team.job(team.open_pull_request(5, {"N": "five"}, "colleague")))
+
+    git("checkout", "-b", "backport", backport["head"]["sha"])
+    assert team.laptop.nofluke("history", "pull").code == 0
+    taken = team.laptop.nofluke("accept", "--case", "fees", "--reason", "agreed", "--json").json
+    assert (taken["run_id"], taken["changes"]["lowered"]) == (mine["run_id"], ["fees"])

@@ -219,3 +219,17 @@ def test_shards_that_were_merged_twice_count_once():
 
     history = [merged("s1", "s2"), merged("s1", "s2"), merged("s3", "s4"), merged("s5", "s6")]
     assert criteria_of(merged("s5", "s6"), history).expected["a"].passes == 6
+
+
+def test_the_same_tree_never_becomes_its_own_baseline():
+    past = []
+    for outcomes in [{"a": "FFF", "b": "PPP"}] * 2 + [{"a": "PPP", "b": "PFP"}]:
+        past.append(gated(run_of(outcomes, tree="same"), past))
+    assert [rules(run) for run in past] == [["no_baseline"]] * 3
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_every_case_gets_its_depth_whichever_comes_first(order):
+    cases = dict([("often", "P" * 10), ("seldom", "P")][::order])
+    past = [run_of(cases) for _ in range(70)]
+    assert criteria_of(run_of(cases), past).expected["seldom"] == Counts(60)

@@ -48,28 +48,30 @@ class Team:
         self.laptop.git("push", "origin", "main")
         return commit
 
-    def open_pull_request(self, number, files, branch="change"):
+    def open_pull_request(self, number, files, branch="change", into="main"):
         """Returns the event's payload. The remote gets the test merge, as on GitHub."""
         git = self.laptop.git
-        git("checkout", "--detach")
+        git("checkout", "--detach", into)
         for name, content in files.items():
             self.laptop.write(name, content)
         head = self.laptop.commit(f"pull request {number}")
-        merge = git("commit-tree", "-p", "main", "-p", head, "-m", "merge", "HEAD^{tree}")
-        git("push", "origin", f"{merge}:refs/pull/{number}/merge")
+        merge = git("commit-tree", "-p", into, "-p", head, "-m", "merge", "HEAD^{tree}")
+        git("push", "--force", "origin", f"{merge}:refs/pull/{number}/merge")
         git("checkout", "main")
-        return {"number": number, "head": {"sha": head, "ref": branch}, "base": {"ref": "main"}}
+        return {"number": number, "head": {"sha": head, "ref": branch}, "base": {"ref": into}}
 
-    def job(self, pull_request=None, *, run_id=None, attempt=1):
+    def job(self, pull_request=None, *, run_id=None, attempt=1, branch="main", commit=None):
         """A fresh, shallow and detached checkout."""
         self.jobs += 1
         folder = self.laptop.path.with_name(f"job-{self.jobs}")
         job = Job(folder / "work")
         job.path.mkdir(parents=True)
-        ref = f"refs/pull/{pull_request['number']}/merge" if pull_request else "refs/heads/main"
+        ref = (
+            f"refs/pull/{pull_request['number']}/merge" if pull_request else f"refs/heads/{branch}"
+        )
         job.git("init", "--template=")
         job.git("remote", "add", "origin", self.remote.path.as_uri())
-        job.git("fetch", "--depth=1", "origin", ref)
+        job.git("fetch", "--depth=1", "origin", commit or ref)
         job.git("checkout", "--detach", "FETCH_HEAD")
         event = {"repository": {"default_branch": "main"}, "pull_request": pull_request}
         (folder / "event.json").write_text(json.dumps(event))
@@ -81,7 +83,7 @@ class Team:
             "GITHUB_REF": ref,
             "GITHUB_SHA": (job.path / ".git" / "HEAD").read_text().strip(),
             "GITHUB_HEAD_REF": pull_request["head"]["ref"] if pull_request else "",
-            "GITHUB_BASE_REF": "main" if pull_request else "",
+            "GITHUB_BASE_REF": pull_request["base"]["ref"] if pull_request else "",
             "GITHUB_RUN_ID": str(run_id or self.jobs),
             "GITHUB_RUN_ATTEMPT": str(attempt),
             "GITHUB_STEP_SUMMARY": str(folder / "summary.md"),

@@ -43,14 +43,14 @@ def accepted(passes, failures=0, **fields):
     return AcceptedCase(passes, failures, **{"hash": "same"} | fields)
 
 
-def criteria_of(run, history=(), entries=None, attempts=()):
+def criteria_of(run, history=(), entries=None, attempts=(), pushes=()):
     """`history` is oldest first."""
-    return project_criteria(run, entries or {}, reversed(history), attempts)
+    return project_criteria(run, entries or {}, reversed(history), attempts, pushes=pushes)
 
 
-def gated(run, history=(), entries=None, attempts=(), *, then="P", old="P"):
+def gated(run, history=(), entries=None, attempts=(), *, pushes=(), then="P", old="P"):
     """Confirms and judges. Further trials cycle through `then`, and the old version's `old`."""
-    criteria = criteria_of(run, history, entries, attempts)
+    criteria = criteria_of(run, history, entries, attempts, pushes)
     cases, letters = dict(run.cases), {}
     while batch := next_trials(run, cases, criteria, parallel=4):
         for name, repeat, phase in batch:
