@@ -153,7 +153,7 @@ def _object_at(text: str, start: int, shown: list[str]) -> _Candidate:
 
 def _sloppy_object_at(text: str, start: int) -> _Candidate:
     """Only what stands outside inner braces counts. An object that never ends has no score."""
-    depth, outer = 0, []
+    depth, outer = 0, list[str]()
     for end, character in enumerate(text[start:], start + 1):
         depth += character == "{"
         outer += character if depth == 1 else ""

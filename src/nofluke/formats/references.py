@@ -1,11 +1,19 @@
 """Names of code in a configuration: `module:function`, `file.py:function`, and command lines."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jar")
 _PROMPT_FILES = (".md", ".txt", ".j2", ".jinja", ".jinja2", ".prompt")
+_OTHER_TEXT_FILES = (
+    *(".yaml", ".yml", ".json", ".toml", ".xml", ".html", ".rst", ".mdx", ".markdown", ".text"),
+    *(".tmpl", ".tpl", ".template", ".hbs", ".mustache", ".njk", ".prompty", ".poml"),
+)
+_NO_PATH = re.compile(r"[\n{}<>\"?!:,\x00]")
+_LONGEST_PATH = 250
 
 
 def import_roots(folders: Sequence[Path]) -> list[Path]:
@@ -53,6 +61,24 @@ def is_http_address(text: str) -> bool:
 
 def names_prompt_file(text: str) -> bool:
     return text.lower().endswith(_PROMPT_FILES) and not any(map(str.isspace, text))
+
+
+def prompt_file(text: str, folder: Path) -> Path | None:
+    """The file that a prompt names, whether it is there or not. None where it is the text."""
+    name = text.removeprefix("file://").removeprefix("file:").strip()
+    if (name != text.strip() and "\n" not in name and " " not in text) or names_prompt_file(text):
+        return folder / name
+    if len(name) > _LONGEST_PATH or _NO_PATH.search(name):
+        return None
+    path, words = folder / name.replace("\\", "/"), name.split()
+    if os.path.isfile(path):  # noqa: PTH113  (it does not raise for a name that is too long)
+        return path
+    is_in_a_folder = path.parent != folder and os.path.isdir(path.parent)  # noqa: PTH112
+    if not name.lower().endswith(_PROMPT_FILES + _OTHER_TEXT_FILES):
+        return path if is_in_a_folder and len(words) == 1 and name[0] != "/" else None
+    # A sentence, such as "Summarise docs/intro.md", starts with a capital.
+    is_a_name = len(words) == 1 or (len(words) <= 3 and not name[0].isupper())
+    return path if is_a_name or is_in_a_folder else None
 
 
 def holds_prompt(path: str) -> bool:

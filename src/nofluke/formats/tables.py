@@ -22,11 +22,15 @@ class NoHeaderError(UsageError):
 
 
 class Row(NamedTuple):
-    """`cells` is keyed by normalised column name. A row may span lines `line` to `last_line`."""
+    """`cells` is keyed by normalised column name. A row may span lines `line` to `last_line`.
+
+    `quoted` are the columns whose cells have a space at an end, and stood in quotes.
+    """
 
     line: int
     last_line: int
     cells: dict[str, str]
+    quoted: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Table:
     delimiter: str
     rows: Iterator[Row]
     problems: list[Problem]
+    headers: list[str]
 
     @property
     def decimal_comma(self) -> bool:
@@ -48,8 +53,11 @@ def column_name(header: str) -> str:
     return re.sub(r"[\s_-]+", "_", header.strip().lower())
 
 
-def read_table(path: Path, required: Collection[str]) -> Table:
-    """The header is the first row that has all the `required` columns."""
+def read_table(path: Path, required: Collection[str], *, keeps_spaces: bool = False) -> Table:
+    """The header is the first row that has all the `required` columns.
+
+    With `keeps_spaces`, a cell keeps the spaces around it, unless they only line the table up.
+    """
     csv.field_size_limit(limits.LINE_CHARACTERS)
     lines = read_lines(path)
     opening = list(islice(lines, limits.TITLE_ROWS + 1))
@@ -63,16 +71,65 @@ def read_table(path: Path, required: Collection[str]) -> Table:
             )
     problems: list[Problem] = []
     body = chain(opening[index + 1 :], lines)
-    rows = _rows(path, body, index + 1, delimiter, columns, problems)
-    return Table(columns, index + 1, delimiter, rows, problems)
+    written: list[str] = []
+    rows = _rows(
+        path,
+        _noted(body, written) if keeps_spaces else body,
+        index + 1,
+        delimiter,
+        columns,
+        problems,
+    )
+    if keeps_spaces:
+        rows = _with_spaces(rows, written, opening[index], delimiter, columns)
+    return Table(columns, index + 1, delimiter, rows, problems, _headers(opening[index], delimiter))
+
+
+def written_cells(text: str, delimiter: str) -> list[str]:
+    """The cells of one row as they stand, quotes and spaces included."""
+    pattern = re.compile(rf' *"(?:[^"]|"")*"|[^{re.escape(delimiter)}]*')
+    text, cells, position = text.rstrip("\r\n"), [], 0
+    while position <= len(text) and (cell := pattern.match(text, position)):
+        cells.append(cell[0])
+        position = cell.end() + 1
+    return cells
+
+
+def _noted(lines: Iterator[str], written: list[str]) -> Iterator[str]:
+    for line in lines:
+        written.append(line)
+        yield line
+
+
+def _with_spaces(
+    rows: Iterator[Row], written: list[str], header: str, delimiter: str, columns: list[str]
+) -> Iterator[Row]:
+    is_lined_up = any(cell != cell.strip() for cell in written_cells(header, delimiter))
+    for row in rows:
+        text = "".join(written[row.line - row.last_line - 1 :])
+        written.clear()
+        spaced = f"{delimiter} " in text or text[0] == " "
+        if not spaced and all(cell == cell.strip() for cell in row.cells.values()):
+            yield row
+            continue
+        raw = dict(zip(columns, written_cells(text, delimiter), strict=False))
+        filled = [cell for cell in raw.values() if cell.strip()]
+        is_padded = all(c[0] == " " for c in filled[1:]) or all(c[-1] == " " for c in filled[:-1])
+        quoted = {name for name, cell in raw.items() if cell.lstrip(" ").startswith('"')}
+        for name in raw.keys() - quoted - {""}:
+            row.cells[name] = raw[name].strip() if is_lined_up or is_padded else raw[name]
+        yield row._replace(quoted=quoted)
+
+
+def _headers(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
 def _find_header(path: Path, lines: list[str], required: set[str]) -> tuple[int, str, list[str]]:
     nearest_line, found = 1, set[str]()
     for index, line in enumerate(lines):
         for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            columns = [column_name(cell) for cell in cells]
+            columns = [column_name(cell) for cell in _headers(line, delimiter)]
             if required <= set(columns):
                 return index, delimiter, columns
             if len(required & set(columns)) > len(found):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nofluke.formats import limits
+from nofluke.formats.lfs import is_pointer, pointer_error
 from nofluke.model.errors import UsageError
 
 # UTF-32 comes first: its little-endian mark begins with that of UTF-16.
@@ -70,7 +71,10 @@ def read_bytes(path: Path) -> bytes:
                 place=shown(path),
                 fix="Split it, or use JSONL or CSV, which are read a line at a time.",
             )
-        return path.read_bytes()
+        data = path.read_bytes()
+    if is_pointer(data):
+        raise pointer_error(shown(path))
+    return data
 
 
 def decode(data: bytes, path: Path) -> tuple[str, Encoding]:
@@ -93,6 +97,8 @@ def read_text(path: Path) -> str:
 def read_lines(path: Path) -> Iterator[str]:
     """A file of any size, a line at a time, with every line ending made a newline."""
     with reading(path), path.open("rb") as raw:
+        if is_pointer(raw.peek(4)):
+            raise pointer_error(shown(path))
         encoding = detect_encoding(raw.peek(4))
         raw.read(len(encoding.mark))
         errors = "surrogateescape" if encoding.name == "utf-8" else "strict"

@@ -1,12 +1,14 @@
 """Find a suite's case files, and read each case as a document. Nothing is validated here."""
 
 import glob
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nofluke.formats.document import Document
 from nofluke.formats.json_files import read_json, read_json_lines
+from nofluke.formats.spelled import Block
 from nofluke.formats.text import read_text, reading, shown
 from nofluke.formats.toml_files import read_toml
 from nofluke.model.errors import Problem, UsageError
@@ -30,10 +32,12 @@ _INPUT_FILES = ("input.md", "input.txt", "input.json")
 
 
 class CaseRow(NamedTuple):
-    """`own_folder` is set for a case that has a folder to itself."""
+    """`own_folder` is set for a case that has a folder to itself. `hashed_as` is the reading of
+    a table's row that its hash is made of."""
 
     document: Document
     own_folder: Path | None = None
+    hashed_as: Any = None
 
 
 def read_document(path: Path) -> Document:
@@ -63,19 +67,20 @@ def read_rows(path: Path, problems: list[Problem]) -> Iterator[CaseRow]:
         elif path.stem == "case" and path.suffix in _DOCUMENTS:
             yield _folder_case(path)
         else:
-            yield from map(CaseRow, _file_documents(path, problems))
+            yield from _file_rows(path, problems)
     except UsageError as error:
         problems.extend(error.problems)
 
 
-def _file_documents(path: Path, problems: list[Problem]) -> Iterator[Document]:
+def _file_rows(path: Path, problems: list[Problem]) -> Iterator[CaseRow]:
     suffix = path.suffix.lower()
     if suffix in (".jsonl", ".ndjson"):
-        yield from read_json_lines(path, problems)
+        yield from map(CaseRow, read_json_lines(path, problems))
     elif suffix in (".csv", ".tsv"):
-        yield from read_case_table(path, problems)
+        for document, tidied in read_case_table(path, problems):
+            yield CaseRow(document, hashed_as=tidied)
     elif suffix in _LISTS:
-        yield from _listed(read_document(path))
+        yield from map(CaseRow, _listed(read_document(path)))
     else:
         fix = f"Give it one of the endings {', '.join(_LISTS)}."
         raise UsageError("is in no known case format", place=shown(path), fix=fix)
@@ -113,6 +118,12 @@ def _folder_case(path: Path) -> CaseRow:
     if not isinstance(document.value, dict):
         return CaseRow(document, folder)
     given = {"id": folder.name} | document.value
+    if (
+        path.suffix == ".toml"
+        and "expect" in given
+        and re.search(r"\n *('{3}|\"{3})", read_text(path))
+    ):
+        given["expect"] = _as_blocks(given["expect"])
     for file in filter(Path.is_file, (folder / name for name in _INPUT_FILES)):
         if "input" in given:
             raise UsageError("the case has two inputs", place=shown(file), fix="Keep one of them.")
@@ -122,3 +133,12 @@ def _folder_case(path: Path) -> CaseRow:
         if (folder / name).is_dir():
             given.setdefault(name, name)
     return CaseRow(Document(given, path, document.line_of), folder)
+
+
+def _as_blocks(value: Any) -> Any:
+    """TOML does not tell which of its strings had several lines."""
+    if isinstance(value, dict):
+        return {key: _as_blocks(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_blocks(item) for item in value]
+    return Block(value) if isinstance(value, str) and value.endswith("\n") else value

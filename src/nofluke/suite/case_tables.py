@@ -1,18 +1,23 @@
-"""Cases in CSV or TSV: a column for each field, check, part of the input and quarantine field."""
+"""Cases in CSV or TSV: a column for each field, check, part of the input and quarantine field.
 
-import ast
+Each row is read twice: for what it means, and tidied, for its hash. The tidied reading must never
+change, since stored baselines know a case by that hash.
+"""
+
+import json
 import re
-import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from nofluke.formats.document import Document, at_line
 from nofluke.formats.json_files import parse_json
-from nofluke.formats.tables import Row, read_table
+from nofluke.formats.spelled import Renamed
+from nofluke.formats.tables import Row, Table, read_table
 from nofluke.formats.text import place
 from nofluke.model.errors import Problem, UsageError, raise_problems, suggest
-from nofluke.model.words import shortened
+from nofluke.suite import case_cells as cells
 from nofluke.suite.case_schema import CaseSchema
 from nofluke.suite.expect import Expect
 from nofluke.suite.quarantine_entry import QuarantineEntry
@@ -24,13 +29,10 @@ _COLUMNS: dict[str, tuple[str, ...]] = {
     **{f"quarantine_{name}": ("quarantine", name) for name in QuarantineEntry.model_fields},
 }
 _ALWAYS_TEXT = {"id", "input", "group", "equals", "reference"}
-_NAME_LISTS = {"tags", "forbidden_tools", "ignore_fields"}
-_PHRASE_LISTS = {"must_contain", "must_not_contain", "in_order", "redacted", "regex", "python"}
+_LISTS = cells.PHRASE_LISTS | cells.NAME_LISTS | cells.TOOL_LISTS
 _NUMBERS = {"timeout", "tolerance"}
-_JSON_LIST = re.compile(r'\[\s*["{]')
-_QUOTE = "[\"'\u2018\u2019\u201c\u201d\u201e]"
-_QUOTED_LIST = re.compile(rf"\[\s*{_QUOTE}.*{_QUOTE}\s*,?\s*\]", re.DOTALL)
-_THOUSANDS_POINT = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_JSON = re.compile(r'\{(?![{%])|\[\s*["{]')
+_DECIMAL = re.compile(r"-?\d+[.,]\d+")
 
 
 def column_keys(column: str) -> tuple[str, ...] | None:
@@ -40,8 +42,9 @@ def column_keys(column: str) -> tuple[str, ...] | None:
     return _COLUMNS.get(column.removeprefix("expect.").replace(".", "_"))
 
 
-def read_case_table(path: Path, problems: list[Problem]) -> Iterator[Document]:
-    table = read_table(path, required=["id"])
+def read_case_table(path: Path, problems: list[Problem]) -> Iterator[tuple[Document, Any]]:
+    """Each case, with its tidied reading."""
+    table = read_table(path, required=["id"], keeps_spaces=True)
     header = place(path, table.header_line)
     keys = {column: found for column in table.columns if (found := column_keys(column))}
     faults = [
@@ -54,78 +57,81 @@ def read_case_table(path: Path, problems: list[Problem]) -> Iterator[Document]:
     if "input" in keys and any(column.startswith("input.") for column in keys):
         faults.append(Problem("has both input and input.NAME", header, "Use one or the other."))
     raise_problems(faults)
+    reader = _RowReader(path, table, keys)
     for row in table.rows:
         try:
-            yield at_line(_case(row, keys, path, table.decimal_comma), path, row.line)
+            case, tidied = reader.read(row)
+            yield at_line(case, path, row.line), tidied
         except UsageError as error:
             problems.extend(error.problems)
+        except ValueError as error:
+            cause, _, fix = str(error).partition("\n")
+            problems.append(Problem(cause, place(path, row.line), fix))
     problems.extend(table.problems)
 
 
-def _case(
-    row: Row, keys: dict[str, tuple[str, ...]], path: Path, decimal_comma: bool
-) -> dict[str, Any]:
-    case: dict[str, Any] = {"expect": {}}
-    for column, cell in row.cells.items():
-        if text := cell.strip():
-            *parents, name = keys[column]
-            if decimal_comma and name in _NUMBERS and parents != ["input"]:
-                text = _with_decimal_point(text, place(path, row.line))
-            holder = case.setdefault(parents[0], {}) if parents else case
-            is_text = name in _ALWAYS_TEXT or parents in (["input"], ["quarantine"])
-            holder[name] = text if is_text else _value(name, text, path, row.line)
-    return case
+class _RowReader:
+    def __init__(self, path: Path, table: Table, keys: dict[str, tuple[str, ...]]) -> None:
+        self._path, self._keys, self._decimal_comma = path, keys, table.decimal_comma
+        self._input_names = {
+            keys[column][1]: _input_name(header.strip(), keys[column][1])
+            for column, header in zip(table.columns, table.headers, strict=True)
+            if column.startswith("input.")
+        }
+
+    def read(self, row: Row) -> tuple[dict[str, Any], dict[str, Any]]:
+        case: dict[str, Any] = {"expect": {}}
+        tidied: dict[str, Any] = {"expect": {}}
+        for column, cell in row.cells.items():
+            if text := cell.strip():
+                *parents, name = self._keys[column]
+                values = self._readings(parents, name, cell, text, row)
+                for whole, value in zip((case, tidied), values, strict=True):
+                    (whole.setdefault(parents[0], {}) if parents else whole)[name] = value
+        if self._input_names and "input" in case:
+            case["input"] = Renamed.of(case["input"], self._input_names)
+        if "equals" in case["expect"]:
+            case["expect"]["equals"] = self._expected_value(case["expect"])
+        return case, tidied
+
+    def _readings(
+        self, parents: list[str], name: str, cell: str, text: str, row: Row
+    ) -> tuple[Any, Any]:
+        if parents == ["input"] or name in ("input", "reference"):
+            return cell, text
+        if name in _ALWAYS_TEXT or parents == ["quarantine"]:
+            return text, text
+        if self._decimal_comma and name in _NUMBERS:
+            text = cells.with_decimal_point(text)
+        if name in _LISTS and (items := cells.listed_in(name, text)) is not None:
+            return items or None, items or None
+        if name in cells.PHRASE_LISTS:
+            # An unquoted space at the end is a slip, and would let a forbidden phrase through.
+            is_meant = name != "python" and (cell[0] == " " or self._column(name) in row.quoted)
+            return cells.phrases_in(name, cell if is_meant else text), cells.pieces(text, "\n")
+        if _JSON.match(text):
+            data = parse_json(text, self._path, row.line)
+            return data, data
+        if name in _LISTS:
+            names = cells.names_in(name, text)
+            return names, cells.pieces(text) if name in cells.NAME_LISTS else text
+        return text, text
+
+    def _column(self, name: str) -> str:
+        return next(column for column, keys in self._keys.items() if keys == ("expect", name))
+
+    def _expected_value(self, expect: dict[str, Any]) -> Any:
+        text: str = expect["equals"]
+        if "tolerance" in expect and self._decimal_comma and _DECIMAL.fullmatch(text):
+            return cells.with_decimal_point(text)
+        if text[0] in "{[" and expect.keys().isdisjoint({"ignore_case", "exact"}):
+            with suppress(UsageError, ValueError):
+                data = parse_json(text, self._path)
+                return json.loads(json.dumps(data, allow_nan=False))
+        return text
 
 
-def _value(name: str, text: str, path: Path, line: int) -> Any:
-    if name in _PHRASE_LISTS or name in _NAME_LISTS or name == "tool_called":
-        if text == "[]":
-            return None
-        # A pattern such as ['"] is no list.
-        if _QUOTED_LIST.fullmatch(text) and (name != "regex" or text[1] + text[-2] == '""'):
-            return _quoted_list(text, path, line)
-        if name == "regex" and (patterns := _python_list(text)):
-            return patterns
-    if name in _PHRASE_LISTS:
-        return _pieces(text, "\n")
-    if text.startswith("{") or _JSON_LIST.match(text):
-        return parse_json(text, path, line)
-    return _pieces(text, "[,;|\n]") if name in _NAME_LISTS else text
-
-
-def _quoted_list(text: str, path: Path, line: int) -> Any:
-    """Read as one phrase, a list would be in no output, and `must_not_contain` would hold."""
-    try:
-        return parse_json(text, path, line)
-    except UsageError:
-        if items := _python_list(text):
-            return items
-    fix = 'Write a JSON list with straight quotes, such as ["5-7", "never"].'
-    raise UsageError(
-        f"the list {shortened(text, 60)} cannot be read", place=place(path, line), fix=fix
-    )
-
-
-def _python_list(text: str) -> list[str] | None:
-    """As pandas writes a list into a cell: exactly its repr."""
-    if not _QUOTED_LIST.fullmatch(text):
-        return None
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            items = ast.literal_eval(text)
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        return None
-    # numpy leaves the commas out, and Python would then join the phrases into one.
-    return items if repr(items).replace(", ", ",") == text.replace(", ", ",") else None
-
-
-def _with_decimal_point(text: str, where: str) -> str:
-    if _THOUSANDS_POINT.fullmatch(text):
-        cause = f'"{text}" could be {float(text):g} or {text.replace(".", "")}'
-        raise UsageError(cause, place=where, fix="Write one of those.")
-    return text.replace(",", ".")
-
-
-def _pieces(text: str, separator: str) -> list[str]:
-    return [piece.strip() for piece in re.split(separator, text) if piece.strip()]
+def _input_name(header: str, tidied: str) -> str:
+    """As it is written, unless the whole header is in a style of its own, as in INPUT.LOCALE."""
+    prefix, _, name = header.partition(".")
+    return name.strip() if prefix == "input" or re.search("[a-z][A-Z]", name) else tidied

@@ -1,6 +1,7 @@
 """Turn case rows into cases, collecting every error on the way."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,18 @@ from pydantic import ValidationError
 
 from nofluke.formats.digest import short_digest
 from nofluke.formats.document import Document
+from nofluke.formats.spelled import Block, Renamed
+from nofluke.formats.templates import TemplateError
 from nofluke.formats.text import place
 from nofluke.formats.validation import problems_in
 from nofluke.model.case import Case, Quarantine
 from nofluke.model.errors import Problem, UsageError
+from nofluke.suite.case_cells import NAME_LISTS, PHRASE_LISTS, TOOL_LISTS
 from nofluke.suite.case_files import CaseRow, read_document
 from nofluke.suite.case_schema import CaseSchema
 from nofluke.suite.config import Config
-from nofluke.suite.fields import with_numbers
+from nofluke.suite.fields import as_list, with_numbers
+from nofluke.suite.rubrics import filled_rubric
 from nofluke.suite.sources import Sources
 
 
@@ -48,18 +53,29 @@ def build_cases(
 
 def _case(row: CaseRow, config: Config, sources: Sources) -> Case:
     document, folder = row.document, row.own_folder or sources.folder
-    given = CaseSchema.model_validate(document.value, strict=True)
-    expect = given.expect.model_dump(exclude_none=True)
-    if "json_schema" in expect:
-        expect["json_schema"] = _json_schema(expect["json_schema"], document, folder)
+    meant = _without_block_ends(document.value)
+    given, expect = _validated(meant, document, folder)
+    hashed, hashed_expect = given, expect
+    if (written := row.hashed_as or document.value) is not meant and written != meant:
+        with suppress(ValidationError):
+            hashed, hashed_expect = _validated(written, document, folder)
     if "judge" in expect and config.judge is None:
         fix = "Add a [judge] table to nofluke.toml, written like [target]."
         raise UsageError("there is no judge", place=document.place("expect", "judge"), fix=fix)
     workspace = _subfolder(given.workspace, "workspace", document, folder)
-    definition = [given.input, expect, *sources.of_case(expect, folder, workspace)]
+    definition = [hashed.input, hashed_expect, *sources.of_case(expect, folder, workspace)]
+    input = meant["input"] if isinstance(meant["input"], Renamed) else given.input
+    if "judge" in expect:
+        try:
+            rubric = expect["judge"]["rubric"]
+            rubric = filled_rubric(rubric, input, given.reference, config.settings, folder)
+        except TemplateError as error:
+            where = document.place("expect", "judge")
+            raise UsageError(f"judge: {error}", place=where, fix=error.fix) from None
+        expect = expect | {"judge": expect["judge"] | {"rubric": rubric}}
     return Case(
         id=given.id,
-        input=given.input,
+        input=input,
         expect=expect,
         hash=short_digest(definition),
         path=document.path,
@@ -76,6 +92,26 @@ def _case(row: CaseRow, config: Config, sources: Sources) -> Case:
         reference=given.reference,
         solution=_subfolder(given.solution, "solution", document, folder),
     )
+
+
+def _validated(value: Any, document: Document, folder: Path) -> tuple[CaseSchema, dict[str, Any]]:
+    given = CaseSchema.model_validate(value, strict=True)
+    expect = given.expect.model_dump(exclude_none=True)
+    if "json_schema" in expect:
+        expect["json_schema"] = _json_schema(expect["json_schema"], document, folder)
+    return given, expect
+
+
+def _without_block_ends(case: dict[str, Any]) -> dict[str, Any]:
+    """The newline that ends a block is no part of a phrase. The hash still counts it."""
+    if not isinstance(expect := case.get("expect"), dict):
+        return case
+    trimmed = {
+        name: [(one.rstrip("\n") or one) if isinstance(one, Block) else one for one in phrases]
+        for name in expect.keys() & (PHRASE_LISTS | NAME_LISTS | TOOL_LISTS)
+        if Block in map(type, phrases := as_list(expect[name]))
+    }
+    return case | {"expect": expect | trimmed} if trimmed else case
 
 
 def _quarantine(given: CaseSchema, config: Config, document: Document) -> Quarantine | None:

@@ -5,11 +5,13 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from nofluke.formats.spelled import Spelled
+from nofluke.formats.spelled import Block, Spelled
 from nofluke.formats.values import parse_bool, parse_date, parse_number
 
 
 def _as_text(value: Any) -> Any:
+    if isinstance(value, Block):
+        value = str.__str__(value)
     if isinstance(value, int | float) and not isinstance(value, bool):
         return str(value)
     if isinstance(value, str) and not value.isascii():

@@ -11,7 +11,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nofluke.formats.digest import digest, file_digest, short_digest
-from nofluke.formats.references import anchored, holds_prompt, module_file, names_prompt_file
+from nofluke.formats.references import (
+    anchored,
+    holds_prompt,
+    module_file,
+    names_prompt_file,
+    prompt_file,
+)
 from nofluke.formats.secrets import mask_for_digest
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Fingerprint
@@ -94,9 +100,9 @@ def _behaviour(target: TargetConfig) -> dict[str, Any]:
 def _prompt_files(target: TargetConfig, folder: Path) -> list[Path]:
     if (chat := target.chat) is None:
         return []
-    names = [text for text in (chat.system, chat.prompt) if text and names_prompt_file(text)]
-    names += [chat.tools] if isinstance(chat.tools, str) else []
-    return [folder / name for name in names if (folder / name).is_file()]
+    files = [prompt_file(text, folder) for text in (chat.system, chat.prompt) if text]
+    files += [folder / chat.tools] if isinstance(chat.tools, str) else []
+    return [file for file in files if file and file.is_file()]
 
 
 def _own_files(target: TargetConfig, search: list[Path]) -> list[Path]:

@@ -1,7 +1,9 @@
 """Read a suite: its configuration with any overrides, and its cases."""
 
+import gc
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -120,12 +122,26 @@ def load_suite(
         if not found:
             fix = f"Correct the path; it is relative to {path.name}."
             problems.append(Problem(f'no file matches "{pattern}"', document.place("cases"), fix))
-    cases = build_cases(_rows(list(dict.fromkeys(files)), problems), config, path.parent, problems)
+    with _no_garbage_collection():
+        rows = _rows(list(dict.fromkeys(files)), problems)
+        cases = build_cases(rows, config, path.parent, problems)
     raise_problems(problems)
     if config.pin and pinned:
         cases = _pinned(cases, path.parent / config.pin)
     name = config.name or path.parent.name
     return Suite(name, config, config.target, cases, document, overrides or {})
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Reading makes many objects and no garbage, and collections would take half of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _rows(files: list[Path], problems: list[Problem]) -> Iterator[CaseRow]:

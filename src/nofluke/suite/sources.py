@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from nofluke.formats.digest import file_digest
+from nofluke.formats.lfs import is_pointer_file, pointer_error
 from nofluke.formats.references import anchored, module_file
-from nofluke.formats.text import read_text
+from nofluke.formats.text import read_text, reading, shown
 
 _LITTER = {"__pycache__", ".git", ".DS_Store", ".nofluke", ".pytest_cache", ".venv", "node_modules"}
 
@@ -22,6 +23,13 @@ def files_under(path: Path) -> list[Path]:
         if not (child.is_symlink() and child.is_dir())
         for file in files_under(child)
     ]
+
+
+def refuse_pointers(path: Path) -> None:
+    for file in files_under(path):
+        with reading(file):
+            if is_pointer_file(file):
+                raise pointer_error(shown(file))
 
 
 class Sources:
@@ -48,6 +56,7 @@ class Sources:
 
     def _digest(self, path: Path) -> dict[str, str]:
         if path not in self._digests:
+            refuse_pointers(path)
             self._digests[path] = {
                 file.relative_to(path).as_posix(): file_digest(file) for file in files_under(path)
             }

@@ -1,16 +1,19 @@
 """Turn a case's input into chat messages, through the suite's templates."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nofluke.formats.references import names_prompt_file
+from nofluke.formats.references import prompt_file
+from nofluke.formats.templates import Template, TemplateError, as_text, template
 from nofluke.formats.text import place, read_text
-from nofluke.model.errors import UsageError
+from nofluke.model.case import Case
+from nofluke.model.errors import Problem, UsageError, raise_problems
+from nofluke.model.words import counted, listed
 
 Message = dict[str, Any]
-_Template = Callable[[dict[str, Any]], str]
+
+_A_RUBRIC = "Grade-this-output"
 
 
 class Conversation(NamedTuple):
@@ -24,50 +27,105 @@ class Prompts:
     def __init__(self, system: str | None, prompt: str | None, folder: Path, where: str) -> None:
         self._system = _template(system, folder, where) if system else None
         self._prompt = _template(prompt, folder, where) if prompt else None
+        self._where = where
 
     def conversation(self, input: Any, settings: Mapping[str, Any]) -> Conversation:
-        """Raises ValueError where a template needs something that the input lacks."""
-        fields = input if isinstance(input, dict) else {}
-        names = {**fields, "input": input, "settings": settings}
-        opening = [{"role": "system", "content": self._system(names)}] if self._system else []
-        turns = fields.get("messages", input)
-        if isinstance(turns, list) and turns:
-            if all(isinstance(turn, dict) and "role" in turn for turn in turns):
-                return Conversation(opening + turns, [])
-            if not self._prompt and all(isinstance(turn, str) for turn in turns):
-                return Conversation([*opening, {"role": "user", "content": turns[0]}], turns[1:])
-        text = self._prompt(names) if self._prompt else _as_text(input)
-        return Conversation([*opening, {"role": "user", "content": text}], [])
+        """Raises TemplateError where a template needs something that the input lacks."""
+        opening = []
+        if self._system:
+            opening = [_message("system", self._system.filled(input, settings=settings))]
+        turns = _turns(input)
+        if self._prompt is None:
+            if isinstance(turns, list) and turns and all(isinstance(t, str) for t in turns):
+                return Conversation([*opening, _message("user", turns[0])], turns[1:])
+            said = turns if _are_messages(turns) else [_message("user", as_text(input))]
+            return Conversation(opening + said, [])
+        if self._passes_over_prompt(input):
+            return Conversation(opening + turns, [])
+        history = turns if _are_messages(turns) and not self._lays_out(input) else []
+        asked = _message("user", self._prompt.filled(input, settings=settings))
+        return Conversation([*opening, *history, asked], [])
 
+    def check(self, cases: Collection[Case], settings: Mapping[str, Any]) -> None:
+        """Refuses, before any call, what would not reach the model as it was meant."""
+        problems = []
+        for case in cases:
+            try:
+                self.conversation(case.input, settings)
+            except TemplateError as error:
+                problems.append(Problem(str(error), place(case.path, case.line), error.fix))
+        raise_problems(problems)
+        if (
+            self._prompt
+            and self._prompt.foreign
+            and any(map(self._drops, (c.input for c in cases)))
+        ):
+            written = next(iter(self._prompt.foreign.values()))
+            cause = f"the prompt's {written} is not filled in, so the model would get no input"
+            raise UsageError(cause, place=self._where, fix="Write {{ input }} in its place.")
 
-def _as_text(value: Any) -> Any:
-    if isinstance(value, dict | list | int | float):
-        return json.dumps(value, ensure_ascii=False)
-    return value
-
-
-def _template(given: str, folder: Path, where: str) -> _Template:
-    source, file = given, folder / given if names_prompt_file(given) else None
-    if file:
-        source = read_text(file).rstrip("\n")
-    if "{{" not in source and "{%" not in source:
-        return lambda _: source
-    import jinja2
-
-    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, finalize=_as_text)
-    try:
-        template = environment.from_string(source)
-    except jinja2.TemplateSyntaxError as error:
-        raise UsageError(
-            f"the template cannot be read: {error.message}",
-            place=place(file, error.lineno) if file else where,
-            fix="Correct it, or put {% raw %} and {% endraw %} around braces that are plain text.",
-        ) from None
-
-    def render(names: dict[str, Any]) -> str:
+    def check_as_judge(self, settings: Mapping[str, Any]) -> None:
         try:
-            return template.render(names)
-        except Exception as error:
-            raise ValueError(f"the template cannot be filled in: {error}") from None
+            if _A_RUBRIC in str(self.conversation(_A_RUBRIC, settings)):
+                return
+            cause = "the judge's prompt leaves out the rubric and the output"
+        except TemplateError as error:
+            cause = f"the judge's prompt: {error}"
+        fix = "In a judge's prompt, {{ input }} stands for the rubric and all that is to be graded."
+        raise UsageError(cause, place=self._where, fix=fix)
 
-    return render
+    def cautions(self, cases: Collection[Case]) -> Iterator[str]:
+        """What is left unsent, where the suite may mean that."""
+        if names := [case.id for case in cases if self._passes_over_prompt(case.input)]:
+            yield (
+                f"`prompt` was not sent for {counted(len(names), 'case')} whose input is a list of "
+                f"messages: {listed(names)}. Put what every case should get in `system`."
+            )
+        if names := [case.id for case in cases if self._drops(case.input)]:
+            yield (
+                f"The model was not sent the input of {counted(len(names), 'case')}: "
+                f"{listed(names)}. Add {{{{ input }}}} to `prompt`."
+            )
+
+    def _lays_out(self, input: Any) -> bool:
+        """Whether the prompt itself shows the messages."""
+        assert self._prompt is not None
+        uses, parts = self._prompt.uses, self._prompt.looks_into.get("input", set())
+        if isinstance(input, dict):
+            return "messages" in uses or "messages" in parts
+        only_wraps = "input" in self._prompt.prints or any(isinstance(p, str) for p in parts)
+        return "input" in uses and not only_wraps
+
+    def _passes_over_prompt(self, input: Any) -> bool:
+        if self._prompt is None or not _are_messages(_turns(input)) or self._lays_out(input):
+            return False
+        used = self._prompt.uses | self._prompt.looks_into.get("input", set())
+        return not (isinstance(input, dict) and used & input.keys())
+
+    def _drops(self, input: Any) -> bool:
+        if self._prompt is None or not input or _are_messages(_turns(input)):
+            return False
+        uses = self._prompt.uses | (self._system.uses if self._system else set())
+        return uses <= {"settings"} - set(input if isinstance(input, dict) else ())
+
+
+def _message(role: str, content: Any) -> Message:
+    return {"role": role, "content": content}
+
+
+def _turns(input: Any) -> Any:
+    return input.get("messages") if isinstance(input, dict) else input
+
+
+def _are_messages(turns: Any) -> bool:
+    is_listed = isinstance(turns, list) and bool(turns)
+    return is_listed and all(isinstance(turn, dict) and "role" in turn for turn in turns)
+
+
+def _template(given: str, folder: Path, where: str) -> Template:
+    file = prompt_file(given, folder)
+    try:
+        return template(read_text(file).rstrip("\n") if file else given)
+    except TemplateError as error:
+        where = place(file, error.line) if file else where
+        raise UsageError(str(error), place=where, fix=error.fix) from None

@@ -56,7 +56,10 @@ def add_entry(name: str, path: Path, request: Request) -> Change:
         for holder, runs in zip(holders, pasts, strict=True):
             _refuse_in(holder.plan, name, entry, runs)
         file = scopes.file if rows is None else rows[name]
-        (edit_quarantine_file if rows is None else edit_row)(file, name, entry)
+        if rows is None:
+            edit_quarantine_file(file, name, entry)
+        else:
+            edit_row(file, name, entry, int((plan.cases[name].source or "0").rpartition(":")[2]))
         return _change(name, file, entry, old, plan.policies.quarantine)
 
 
@@ -160,30 +163,34 @@ def release_entry(name: str, path: Path) -> Change:
         own_file = folder_of(path) / QUARANTINE_FILE
         held = list(_rows_with_entries(path))
         if own_file.exists():
-            held += [(case, own_file) for case in read_toml(own_file).value]
-        files = list({file.resolve(): file for case, file in held if case == name}.values())
+            held += [(case, own_file, 0) for case in read_toml(own_file).value]
+        lines = {file: line for case, file, line in held if case == name}
+        files = list({file.resolve(): file for file in lines}.values())
         if not files:
             raise UsageError(
                 f'"{name}" has no quarantine entry in a case file or in {QUARANTINE_FILE}',
-                fix=f"{suggest(name, (case for case, _ in held))}\n"
+                fix=f"{suggest(name, (case for case, *_ in held))}\n"
                 "An entry on a pytest marker is released by taking it off the marker.",
             )
         if len(files) > 1:
             both = " and ".join(map(shown, files))
             raise UsageError(f'both {both} have an entry for "{name}"', fix=_NAME_THE_SUITE)
-        (edit_quarantine_file if files[0] == own_file else edit_row)(files[0], name, None)
+        if files[0] == own_file:
+            edit_quarantine_file(own_file, name, None)
+        else:
+            edit_row(files[0], name, None, lines[files[0]])
         return Change("released", name, shown(files[0]), None, [])
 
 
-def _rows_with_entries(path: Path) -> Iterator[tuple[str, Path]]:
+def _rows_with_entries(path: Path) -> Iterator[tuple[str, Path, int]]:
     problems: list[Problem] = []
     for suite in suite_files(path):
         patterns = read_config(suite, {})[0].cases or ()
         for pattern in [patterns] if isinstance(patterns, str) else patterns:
             for file in matching(suite.parent, pattern):
-                for document, _ in read_rows(file, problems):
+                for document, *_ in read_rows(file, problems):
                     if (name := id_of(document.value)) and document.value.get(
                         "quarantine"
                     ) is not None:
-                        yield name, document.path
+                        yield name, document.path, document.line_of(())
     raise_problems(problems)

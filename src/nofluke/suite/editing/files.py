@@ -17,17 +17,23 @@ from nofluke.model.case import Quarantine
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.suite.case_files import read_document, read_rows
 from nofluke.suite.editing.json_rows import edit_json, edit_json_line
-from nofluke.suite.editing.pieces import KEY, Fields
+from nofluke.suite.editing.pieces import KEY, Fields, spliced
 from nofluke.suite.editing.table_rows import edit_table
 from nofluke.suite.editing.toml_tables import edit_toml
 
 _LINES = (".jsonl", ".ndjson")
 _TABLES = (".csv", ".tsv")
+_YAML = (".yaml", ".yml")
 
 
-def edit_row(path: Path, name: str, entry: Quarantine | None) -> None:
-    """Gives the case `name` in this case file the entry, or takes its entry away."""
+def edit_row(path: Path, name: str, entry: Quarantine | None, near: int = 0) -> None:
+    """Gives the case `name` in this case file the entry, or takes its entry away.
+
+    `near` is the case's line, where that is known, and spares reading a long YAML list again.
+    """
     data, fields = read_bytes(path), _fields(entry)
+    if near and path.suffix.lower() in _YAML and _edited_alone(path, data, name, fields, near):
+        return
     content = _content(path)
     keys, line = _position(path, name, is_wrapped=isinstance(content, dict))
     # Through JSON, so that rows which share a YAML anchor are separate.
@@ -52,6 +58,24 @@ def edit_row(path: Path, name: str, entry: Quarantine | None) -> None:
         return edit_yaml(text, path, keys, fields)
 
     write_atomically(path, _checked(path, line, data, edit, expected))
+
+
+def _edited_alone(path: Path, data: bytes, name: str, fields: Fields | None, line: int) -> bool:
+    """False where the row does not stand on its own, as when it shares an anchor."""
+    from nofluke.formats.yaml_files import parse_yaml
+    from nofluke.suite.editing.yaml_rows import edit_yaml, item_at
+
+    text, encoding = decode(data, path)
+    with suppress(UsageError, LookupError, UnicodeError):
+        start, end = item_at(text, line)
+        rows = parse_yaml(text[start:end], path).value
+        if isinstance(rows, list) and list(map(id_of, rows)) == [name]:
+            edited = edit_yaml(text[start:end], path, (0,), fields, whole=text)
+            expected = [rows[0] | {KEY: fields}]
+            if _comparable(parse_yaml(edited, path).value) == _comparable(expected):
+                write_atomically(path, encoding.encode(spliced(text, start, end, edited)))
+                return True
+    return False
 
 
 def edit_quarantine_file(path: Path, name: str, entry: Quarantine | None) -> None:
@@ -82,7 +106,7 @@ def _content(path: Path) -> Any:
 
 def _position(path: Path, name: str, *, is_wrapped: bool) -> tuple[KeyPath, int]:
     """Where in the file's content the case stands, and on which line."""
-    for number, (document, own_folder) in enumerate(read_rows(path, [])):
+    for number, (document, own_folder, _) in enumerate(read_rows(path, [])):
         if id_of(document.value) == name:
             keys = () if own_folder else ("cases", number) if is_wrapped else (number,)
             return keys, document.line_of(())

@@ -4,10 +4,9 @@ Missing columns are added to the header and to that row alone, so no other row c
 also how a release knows them: no other row has a cell under them.
 """
 
-import re
 from pathlib import Path
 
-from nofluke.formats.tables import Row, read_table
+from nofluke.formats.tables import Row, read_table, written_cells
 from nofluke.suite.case_tables import column_keys
 from nofluke.suite.editing.pieces import KEY, Fields, lines_of
 
@@ -29,15 +28,9 @@ class _Sheet:
             for number, name in enumerate(table.columns)
             if (keys := column_keys(name)) and keys[0] == KEY
         }
-        self._cell = re.compile(rf' *"(?:[^"]|"")*"|[^{re.escape(self.delimiter)}]*')
 
     def cells(self, row: Row) -> list[str]:
-        text = "".join(self.lines[row.line - 1 : row.last_line]).rstrip("\r\n")
-        cells, position = [], 0
-        while position <= len(text) and (cell := self._cell.match(text, position)):
-            cells.append(cell[0])
-            position = cell.end() + 1
-        return cells
+        return written_cells("".join(self.lines[row.line - 1 : row.last_line]), self.delimiter)
 
     def put(self, row: Row, cells: list[str]) -> None:
         last = self.lines[row.last_line - 1]

@@ -1,6 +1,7 @@
 """An entry in a YAML mapping, in block or flow style."""
 
 import re
+from itertools import islice, takewhile
 from pathlib import Path
 
 import yaml
@@ -13,23 +14,39 @@ from nofluke.suite.editing.pieces import (
     ending_of,
     line_end,
     line_start,
+    lines_of,
     literal,
     spliced,
     without_lines,
 )
 
 _ALIAS = re.compile(r"\s*:\s*\*[^\s,\]}]+")
+_ANCHOR = re.compile(r"(?<![^\s\[{,])&\S")
 _NULL_ENTRY = re.compile(rf"^[ -]*{KEY}:( +(?:null|~)) *\r?$", re.MULTILINE)
 _TO_NEXT_ITEM = re.compile(r"\s*,?\s*")
 
 _Pair = tuple[yaml.Node, yaml.Node]
 
 
-def edit_yaml(text: str, path: Path, keys: KeyPath, fields: Fields | None) -> str:
+def item_at(text: str, line: int) -> tuple[int, int]:
+    """The offsets of the block list's item that starts on this line, and defines no anchor."""
+    lines = lines_of(text)
+    if (dash := re.match(r" *- ", lines[line - 1])) is None:
+        raise LookupError(line)
+    belongs = re.compile(rf" {{{dash.end() - 1}}}|\s*(?:#|$)").match
+    item = "".join([lines[line - 1], *takewhile(belongs, islice(lines, line, None))])
+    if _ANCHOR.search(item):
+        raise LookupError(line)
+    start = sum(map(len, lines[: line - 1]))
+    return start, start + len(item)
+
+
+def edit_yaml(text: str, path: Path, keys: KeyPath, fields: Fields | None, whole: str = "") -> str:
+    """`whole` is the file, where `text` is a part of it."""
     row = _node_at(text, path, keys)
     own = _pair(row, KEY)
     if fields is None:
-        return _removed(text, row, own) if own else text
+        return _removed(text, row, own, whole or text) if own else text
     if own and isinstance(own[1], yaml.MappingNode) and own[1].value and not _is_alias(own):
         # Field by field, so that comments inside the entry stay.
         for name, value in fields.items():
@@ -109,10 +126,10 @@ def _is_one_line(pair: _Pair) -> bool:
     return is_text and not _is_alias(pair) and value.end_mark.line == key.start_mark.line
 
 
-def _removed(text: str, row: yaml.MappingNode, own: _Pair) -> str:
+def _removed(text: str, row: yaml.MappingNode, own: _Pair, whole: str) -> str:
     start, end, number = _start(own[0]), _end(text, own), row.value.index(own)
     # Exports give every row every key, so this row had null before its entry.
-    if null := _NULL_ENTRY.search(text):
+    if null := _NULL_ENTRY.search(whole):
         return spliced(text, _stop(own[0]), end, f":{null[1]}")
     if row.flow_style:
         before = _end(text, row.value[number - 1]) if number else None
