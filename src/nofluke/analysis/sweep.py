@@ -1,0 +1,204 @@
+"""What a sweep found: a winner and where it is weak, or the variants that are still level."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from nofluke.gate.measure import pass_rate
+from nofluke.gate.samples import graded, summed
+from nofluke.model.summary import Counts, Summary
+from nofluke.model.words import shortened
+from nofluke.stats.exact import fisher
+from nofluke.stats.race import ALPHA, Race
+from nofluke.stats.stratified import NORMAL, worsening
+
+Standing = Literal["winner", "level", "behind", "ruled_out", "not_measured"]
+
+
+class Variant(Struct, frozen=True, kw_only=True):
+    """`metrics` are means per trial, and `cost_usd` is all that the variant spent.
+
+    One that is `behind` fell behind that variant after its last round. `trouble` says why one was
+    not measured, which is no loss: it is not `dropped`, and has no `pass_rate`.
+    """
+
+    name: str
+    settings: dict[str, Any]
+    run_id: str
+    standing: Standing
+    dropped: bool
+    pass_rate: float | None
+    trials: int
+    errors: int
+    rounds: int
+    cost_usd: float | None
+    metrics: dict[str, float]
+    behind: str | None = None
+    failed_must_pass: tuple[str, ...] = ()
+    trouble: str | None = None
+
+
+class WeakSpot(Struct, frozen=True):
+    """A case or group where the winner did worse than `rival`, or with None, than all together.
+
+    One that is not `clear` is a case that the winner always failed and the rival always passed.
+    """
+
+    kind: Literal["case", "group"]
+    name: str
+    rival: str | None
+    winner_counts: Counts
+    rival_counts: Counts
+    clear: bool = True
+
+
+class Sweep(Struct, frozen=True, kw_only=True):
+    """`variants` are in the grid's order. `rounds_to_settle` are the rounds in all that would
+    probably tell the two best apart. `stopped` says why the sweep ended early."""
+
+    sweep_id: str
+    suite: str
+    winner: dict[str, Any] | None
+    variants: tuple[Variant, ...]
+    weak_spots: tuple[WeakSpot, ...]
+    rounds: int
+    rounds_to_settle: int | None
+    trials: int
+    grid_trials: int
+    cost_usd: float | None
+    stopped: str | None
+    notes: tuple[str, ...]
+    message: str = ""
+    page: str | None = None
+
+    @property
+    def ranked(self) -> list[Variant]:
+        order = ("winner", "level", "behind", "ruled_out", "not_measured")
+        return sorted(self.variants, key=lambda v: (order.index(v.standing), -(v.pass_rate or 0)))
+
+    def with_standing(self, *standings: Standing) -> list[Variant]:
+        return [variant for variant in self.ranked if variant.standing in standings]
+
+    @property
+    def has_answer(self) -> bool:
+        return not self.stopped and len(self.with_standing("not_measured")) < len(self.variants) - 1
+
+
+def tried(run: Summary, keys: Mapping[str, str]) -> dict[str, Any]:
+    """From the summary, where secrets are masked."""
+    return {key: run.asked.set.get(meant) for key, meant in keys.items()}
+
+
+def variant_names(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    def text(value: Any) -> str:
+        return shortened(value if isinstance(value, str) and value else json.dumps(value), 60)
+
+    names = [" ".join(f"{key}={text(value)}" for key, value in each.items()) for each in settings]
+    is_unique = len(set(names)) == len(names)
+    return names if is_unique else [f"{name} ({number})" for number, name in enumerate(names, 1)]
+
+
+def conclude(
+    sweep_id: str,
+    runs: Sequence[Summary],
+    keys: Mapping[str, str],
+    race: Race,
+    *,
+    troubles: Sequence[str | None],
+    stopped: str | None = None,
+    notes: Sequence[str] = (),
+) -> Sweep:
+    settings = [tried(run, keys) for run in runs]
+    names = variant_names(settings)
+    rivals = [index for index, trouble in enumerate(troubles) if not trouble]
+    has_winner = race.is_over and len(race.running) == 1 and len(rivals) > 1
+    variants = []
+    for index, run in enumerate(runs):
+        trouble, drop = troubles[index], race.dropped.get(index)
+        standing: Standing = "not_measured" if trouble else "behind" if drop else "ruled_out"
+        if index in race.running and not trouble:
+            standing = "winner" if has_winner else "level"
+        cases = run.active
+        failed = tuple(name for name, case in cases.items() if case.must_pass and case.failures)
+        variants.append(
+            Variant(
+                name=names[index],
+                settings=settings[index],
+                run_id=run.run_id,
+                standing=standing,
+                dropped=standing in ("behind", "ruled_out"),
+                pass_rate=None if trouble else pass_rate(cases.values()).mean,
+                trials=run.trials,
+                errors=sum(case.errors for case in cases.values()),
+                rounds=max(case.counts.total for case in cases.values()),
+                cost_usd=run.cost_usd,
+                metrics={n: m.now for n, m in run.metrics.items() if m.now is not None},
+                behind=names[drop.behind] if drop else None,
+                failed_must_pass=() if trouble else failed,
+                trouble=trouble,
+            )
+        )
+    best = race.running[0] if has_winner else None
+    others = {names[index]: runs[index] for index in rivals if index != best}
+    costs = [run.cost_usd for run in runs if run.cost_usd is not None]
+    return Sweep(
+        sweep_id=sweep_id,
+        suite=runs[0].suite,
+        winner=None if best is None else settings[best],
+        variants=tuple(variants),
+        weak_spots=() if best is None else weak_spots(runs[best], others),
+        rounds=race.rounds,
+        rounds_to_settle=race.rounds_to_settle(*race.running[:2]) if race.running[1:] else None,
+        trials=sum(run.trials for run in runs),
+        grid_trials=len(runs) * len(runs[0].cases) * race.most_rounds,
+        cost_usd=sum(costs) if costs else None,
+        stopped=stopped,
+        notes=tuple(notes),
+    )
+
+
+_ByCase = dict[str, Counts]
+
+
+def weak_spots(winner: Summary, others: Mapping[str, Summary]) -> tuple[WeakSpot, ...]:
+    """A dropped variant has few trials, so the winner is also set against all of them together."""
+    ours = {name: case.counts for name, case in winner.active.items() if case.counts.graded}
+    rivals: dict[str | None, _ByCase] = {
+        rival: {name: run.cases[name].counts for name in ours} for rival, run in others.items()
+    }
+    if len(rivals) > 1:
+        rivals[None] = {name: summed(each[name] for each in rivals.values()) for name in ours}
+    groups = defaultdict(list)
+    for name in ours:
+        groups[winner.cases[name].group].append(name)
+    found = _weak_groups({g: n for g, n in groups.items() if g is not None}, ours, rivals)
+    return (*found, *_weak_cases(ours, rivals))
+
+
+def _weak_groups(
+    groups: Mapping[str, list[str]], ours: _ByCase, rivals: Mapping[str | None, _ByCase]
+) -> Iterator[WeakSpot]:
+    for group, names in sorted(groups.items()):
+        scores = {
+            rival: worsening((graded(theirs[name]), graded(ours[name])) for name in names)
+            for rival, theirs in rivals.items()
+        }
+        rival = max(scores, key=scores.__getitem__)
+        if scores[rival] >= NORMAL.inv_cdf(1 - ALPHA / len(groups) / len(rivals)):
+            counts = (summed(side[name] for name in names) for side in (ours, rivals[rival]))
+            yield WeakSpot("group", group, rival, *counts)
+
+
+def _weak_cases(ours: _ByCase, rivals: Mapping[str | None, _ByCase]) -> list[WeakSpot]:
+    failing = {name: counts for name, counts in ours.items() if counts.failures}
+    found = []
+    for name, counts in failing.items():
+        chances = {r: fisher(graded(theirs[name]), graded(counts)) for r, theirs in rivals.items()}
+        rival = min(chances, key=chances.__getitem__)
+        theirs, is_clear = rivals[rival][name], chances[rival] <= ALPHA / len(ours)
+        if is_clear or (theirs.passes and not theirs.failures and not counts.passes):
+            found.append((chances[rival], WeakSpot("case", name, rival, counts, theirs, is_clear)))
+    return [spot for _, spot in sorted(found, key=lambda pair: pair[0])]

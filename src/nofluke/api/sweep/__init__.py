@@ -1,0 +1,1 @@
+"""Choose among variants of a suite's settings."""

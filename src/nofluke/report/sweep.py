@@ -1,0 +1,175 @@
+"""A sweep in words: what it could cost, and what it found. The caller escapes sentences."""
+
+from collections.abc import Iterator, Sequence
+
+from nofluke.analysis.sweep import Sweep, Variant, WeakSpot
+from nofluke.model.metrics import AMOUNTS
+from nofluke.model.words import counted, listed, percent
+from nofluke.report.figures import dollars
+from nofluke.report.lines import rate_cell, table
+from nofluke.report.terminal import Line, labelled
+
+_MOST_ROUNDS_TO_SUGGEST = 200
+_WORTH_SAYING = 0.1
+_MOST_OWN_METRICS = 3
+_SAVINGS = {"cost_usd": "is {} cheaper", "seconds": "takes {} less time"}
+
+
+def forecast_text(costs: Sequence[float | None], cases: int, rounds: int) -> str:
+    """`costs` are those of one trial of each variant."""
+    known = [cost for cost in costs if cost is not None]
+    price = "Its cost is not known until trials report one"
+    if known:
+        part = "" if len(known) == len(costs) else f" for the {len(known):,} with a known price"
+        price = f"That is about {dollars(sum(known) * cases * rounds)}{part}"
+    return (
+        f"The whole grid is {counted(len(costs) * cases * rounds, 'trial')}: "
+        f"{len(costs)} variants, {counted(cases, 'case')}, {counted(rounds, 'round')}. {price}. "
+        "Variants that fall clearly behind are dropped, which saves the rest of their share."
+    )
+
+
+def answer_text(sweep: Sweep) -> str:
+    if sweep.stopped:
+        return f"{sweep.stopped} There is no answer yet."
+    if winners := sweep.with_standing("winner"):
+        return _winner_text(sweep, winners[0])
+    level = sweep.with_standing("level")
+    if not sweep.has_answer:
+        which = f"Only {level[0].name}" if level else "No variant that could be chosen"
+        return f"{which} was measured, so there is no winner."
+    if not level:
+        return "There is no winner: every variant that was measured failed a must_pass case."
+    names = [f"{variant.name} ({rate_cell(variant.pass_rate)})" for variant in level]
+    text = f"{', '.join(names[:-1])} and {names[-1]} cannot be told apart."
+    return " ".join(filter(None, (text, _saving(level), _to_settle(sweep, level))))
+
+
+def _winner_text(sweep: Sweep, winner: Variant) -> str:
+    among = " among those that were measured" if sweep.with_standing("not_measured") else ""
+    why = "Each of the others fell behind by more than chance allows."
+    if ruled_out := sweep.with_standing("ruled_out"):
+        behind = sweep.with_standing("behind")
+        rest = "; the rest fell behind by more than chance allows" if behind else ""
+        why = f"{listed([v.name for v in ruled_out])} failed a must_pass case{rest}."
+    return f"{winner.name} wins{among}, passing {rate_cell(winner.pass_rate)}. {why}"
+
+
+def _saving(level: Sequence[Variant]) -> str | None:
+    for name, words in _SAVINGS.items():
+        if not all(name in variant.metrics for variant in level):
+            continue
+        ranked = sorted(level, key=lambda variant: variant.metrics[name])
+        least, most = ranked[0].metrics[name], ranked[-1].metrics[name]
+        # Under a twentieth of a second, time is the machine's and not the variant's.
+        if least < (1 - _WORTH_SAYING) * most and (name != "seconds" or most - least > 0.05):
+            saving = words.format(f"{1 - least / most:.0%}")
+            return f"{ranked[0].name} {saving} than {ranked[-1].name}."
+    return None
+
+
+def _to_settle(sweep: Sweep, level: Sequence[Variant]) -> str:
+    which = "it" if len(level) == 2 else "the first two"
+    if (rounds := sweep.rounds_to_settle) is None:
+        return (
+            f"There is no gap for more rounds to settle{'' if len(level) == 2 else ' at the top'}."
+        )
+    if rounds > _MOST_ROUNDS_TO_SUGGEST:
+        return f"It would take over {_MOST_ROUNDS_TO_SUGGEST} rounds to settle {which}."
+    return f"About {counted(rounds - sweep.rounds, 'more round')} would settle {which}."
+
+
+def remarks(sweep: Sweep) -> Iterator[tuple[str, str]]:
+    """What qualifies the answer, and the next steps, each with its label."""
+    clear = [_weak_text(spot) for spot in sweep.weak_spots if spot.clear]
+    if clear:
+        yield "Worse", f"The winner is clearly worse on {listed(clear, 8)}."
+    if unclear := [_weak_text(spot) for spot in sweep.weak_spots if not spot.clear]:
+        yield (
+            "Check",
+            f"With too few trials to be sure, the winner never passed {listed(unclear, 3)}.",
+        )
+    for variant in sweep.with_standing("ruled_out"):
+        failed = listed(variant.failed_must_pass)
+        yield "Ruled out", f"{variant.name} failed {failed}, which must pass."
+    for variant in sweep.with_standing("not_measured"):
+        yield "Unknown", f"{variant.name} was not measured, and has not lost. {variant.trouble}"
+    yield from (("Note", note) for note in sweep.notes)
+    resume = f"nofluke sweep --resume {sweep.sweep_id}"
+    if sweep.stopped:
+        yield "Next", f"Go on with `{resume}`."
+    elif sweep.with_standing("not_measured"):
+        yield (
+            "Next",
+            f"After an outage, catch up with `{resume}`. Otherwise mend it and start anew.",
+        )
+    if sweep.winner is not None:
+        yield (
+            "Note",
+            "A winner's rate is flattered by its having been picked. For a fair figure, put it in "
+            "the suite and run `nofluke run --measure`.",
+        )
+    elif not sweep.stopped and 0 < (sweep.rounds_to_settle or 0) <= _MOST_ROUNDS_TO_SUGGEST:
+        yield "Next", f"Take them with `{resume} --repeats {sweep.rounds_to_settle}`."
+
+
+def _weak_text(spot: WeakSpot) -> str:
+    ours, theirs = spot.winner_counts, spot.rival_counts
+    return (
+        f"{'the group ' if spot.kind == 'group' else ''}{spot.name} ({ours.passes:,} of "
+        f"{ours.graded:,}, against {theirs.passes:,} of {theirs.graded:,} for "
+        f"{spot.rival or 'the others'})"
+    )
+
+
+def result_text(variant: Variant) -> str:
+    if variant.standing == "behind":
+        return f"dropped after round {variant.rounds:,}"
+    return "still in" if variant.standing == "level" else variant.standing.replace("_", " ")
+
+
+def variant_table(sweep: Sweep) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows, best first. Cost and time are those of one trial."""
+    names = {name for variant in sweep.variants for name in variant.metrics}
+    scores = sorted(names - {*AMOUNTS}, key=lambda name: (name != "score", name))
+    scores = scores[:_MOST_OWN_METRICS]
+    header = ["Variant", "Result", "Pass rate", "Trials", "Errors", "Cost/trial", "Seconds"]
+    rows = []
+    for variant in sweep.ranked:
+        means = {} if variant.trouble else variant.metrics
+        rows.append(
+            [
+                variant.name,
+                result_text(variant),
+                rate_cell(variant.pass_rate),
+                f"{variant.trials:,}",
+                f"{variant.errors:,}" if variant.errors else "",
+                dollars(means["cost_usd"]) if "cost_usd" in means else "",
+                f"{means['seconds']:.2f}" if "seconds" in means else "",
+                *(f"{means[name]:.3g}" if name in means else "" for name in scores),
+                variant.run_id,
+            ]
+        )
+    return [*header, *(name.replace("score", "Score") for name in scores), "Run"], rows
+
+
+def spent_text(sweep: Sweep) -> str:
+    share = percent(round(sweep.trials / sweep.grid_trials, 2))
+    cost = "" if sweep.cost_usd is None else f", for {dollars(sweep.cost_usd)}"
+    return f"{sweep.trials:,} of the grid's {counted(sweep.grid_trials, 'trial')} ({share}){cost}"
+
+
+def sweep_lines(sweep: Sweep) -> Iterator[Line]:
+    word, colour = headline(sweep)
+    yield from labelled(word, sweep.message, colour)
+    yield Line()
+    yield from (Line("", row) for row in table(*variant_table(sweep)))
+    yield Line()
+    for label, text in (*remarks(sweep), ("Took", spent_text(sweep)), ("Page", sweep.page or "")):
+        yield from labelled(label, text)
+
+
+def headline(sweep: Sweep) -> tuple[str, str]:
+    if sweep.winner is not None:
+        return "WINNER", "green"
+    return ("STOPPED" if sweep.stopped else "NO WINNER"), "yellow"
