@@ -94,16 +94,19 @@ class Team:
                 tally.add(self.trial(agent, name, repeat))
         return tally
 
+    def criteria(self, plan, attempts=()):
+        return project_criteria(plan, self.accepted, reversed(self.runs), attempts)
+
     def run(self, agent, repeats=5, *, attempts=(), **fields):
         plan = self.plan(repeats, **fields)
-        criteria = project_criteria(plan, self.accepted, reversed(self.runs), attempts)
+        criteria = self.criteria(plan, attempts)
         self.runs.append(judge(self.sampled(plan, agent).counted_into(plan), criteria))
         return self.runs[-1]
 
     def against(self, agent, base, repeats=5):
         """Takes the rounds that the limits ask for. Returns their causes, and how many."""
         plan = self.plan(repeats, pull_request=1, against="base")
-        criteria = project_criteria(plan, self.accepted, reversed(self.runs))
+        criteria = self.criteria(plan)
         tally, rounds = self.sampled(plan, agent), 0
         for name in () if self.runs else self.cases:
             tally.add(self.trial(base, name, 1, phase="reference"))
