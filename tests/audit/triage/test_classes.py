@@ -208,3 +208,26 @@ def test_a_name_is_text_and_its_orders_have_no_effect(audit, capsys):
     assert "[red]\\x1b[2J" in shown and " ::error" not in shown
     page = MarkdownIt().render(report(found))
     assert "<img" not in page and "<a " not in page and page.count("<h1>") == 1
+
+
+@pytest.mark.parametrize(
+    ("runs", "expected"), [("F", "FAILED-ONCE"), ("FFF c", "FAILED-ONCE"), ("F F", BROKEN)]
+)
+def test_one_run_never_makes_a_job_broken_nor_the_report_clean(audit, runs, expected):
+    found = audit(history(runs))
+
+    assert ([job.classification for job in found.jobs], found.outcome) == ([expected], "findings")
+
+
+def test_jobs_that_are_still_running_are_listed(audit):
+    repository = history("p p")
+    repository.add_run(START + timedelta(days=1), {"unit": None, "new": None}, status="in_progress")
+
+    found = audit(repository)
+
+    assert [(job.name, job.running) for job in (*found.jobs, *found.unrated)] == [
+        ("unit", 1),
+        ("new", 1),
+    ]
+    assert "Still running or waiting, and not yet counted: CI / unit, CI / new" in report(found)
+    assert "never passed or failed" not in report(found)

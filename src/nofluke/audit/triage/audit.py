@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from nofluke.audit.triage.classify import BROKEN, CLEAN, FLAKY, Rated, rate
+from nofluke.audit.triage.classify import BROKEN, CLEAN, FAILED_ONCE, FLAKY, Rated, rate
 from nofluke.audit.triage.history import History, Run
 from nofluke.audit.triage.orders import Flagged, find_order
 from nofluke.audit.triage.request import REPOSITORY
@@ -15,7 +15,7 @@ from nofluke.audit.triage.tally import JobTally, tally_jobs, workflow_names
 from nofluke.model.words import counted, listed
 
 FINDINGS, ALL_CLEAN, INCOMPLETE, NO_DATA = "findings", "all_clean", "incomplete", "no_data"
-_ORDER = (FLAKY, BROKEN, CLEAN)
+_ORDER = (FLAKY, BROKEN, FAILED_ONCE, CLEAN)
 
 
 class NextStep(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""The three classes, and how strong the evidence for each is. Pure functions of a tally."""
+"""The classes, and how strong the evidence for each is. Pure functions of a tally."""
 
 from msgspec.structs import asdict
 
@@ -6,6 +6,7 @@ from nofluke.audit.triage.tally import JobTally, Streak
 from nofluke.model.words import counted
 
 FLAKY, BROKEN, CLEAN = "FLAKY", "CONSISTENTLY-BROKEN", "CLEAN"
+FAILED_ONCE = "FAILED-ONCE"
 BROKEN_RATE = 0.70
 BROKEN_LATEST_RUNS = 5
 FEW_ATTEMPTS = 20
@@ -34,7 +35,8 @@ def rate(tally: JobTally, threshold: float) -> Rated:
 
 def _classify(tally: JobTally, failure_rate: float, threshold: float) -> str:
     if failure_rate >= BROKEN_RATE and tally.rerun_recoveries == 0:
-        return BROKEN
+        runs = tally.failures if tally.runs is None else tally.runs
+        return BROKEN if runs > 1 else FAILED_ONCE
     if (tally.latest_failed_runs or 0) >= BROKEN_LATEST_RUNS:
         return BROKEN
     if failure_rate < threshold or tally.failures == 0:
@@ -45,6 +47,8 @@ def _classify(tally: JobTally, failure_rate: float, threshold: float) -> str:
 def _evidence(tally: JobTally, classification: str) -> str:
     if classification == CLEAN:
         return "Under the threshold." if tally.failures else "No failure."
+    if classification == FAILED_ONCE:
+        return "It has run only once, which cannot tell a broken job from a flaky one."
     if classification == BROKEN:
         latest = tally.latest_failed_runs or 0
         cause = "No failure recovered on re-run."

@@ -42,7 +42,8 @@ class Streak(Struct, frozen=True):
 class JobTally(Struct, frozen=True, kw_only=True):
     """None stands for what a table of counts cannot tell.
 
-    One recovery may follow several failures, so `recovered_failures` can be the larger.
+    One recovery may follow several failures, so `recovered_failures` can be the larger. `runs` are
+    those in which the job passed or failed, and `running` its executions that have not ended.
     """
 
     workflow: str
@@ -54,6 +55,8 @@ class JobTally(Struct, frozen=True, kw_only=True):
     cancelled: int | None = None
     skipped: int | None = None
     neutral: int | None = None
+    running: int | None = None
+    runs: int | None = None
     latest_failed_runs: int | None = None
     rerun_minutes: float | None = None
     streak: Streak | None = None
@@ -70,10 +73,12 @@ def tally_jobs(runs: Sequence[Run]) -> list[JobTally]:
     ordered = sorted(runs, key=lambda run: (run.created or _LONG_AGO, run.id))
     workflows = workflow_names(ordered)
     by_job: dict[tuple[str, str], list[_Execution]] = defaultdict(list)
+    running = Counter[tuple[str, str]]()
     for run in ordered:
         for job in _executed(run.jobs or ()):
             by_job[workflows[run.id], job.name].append(_Execution(run, job))
-    return [_tally(*key, executions) for key, executions in by_job.items()]
+        running.update((workflows[run.id], job.name) for job in _running(run.jobs or ()))
+    return [_tally(*key, by_job[key], running[key]) for key in dict.fromkeys([*by_job, *running])]
 
 
 def workflow_names(runs: Sequence[Run]) -> dict[int, str]:
@@ -107,6 +112,13 @@ def _executed(jobs: Sequence[Job]) -> Iterator[Job]:
             yield job
 
 
+def _running(jobs: Sequence[Job]) -> list[Job]:
+    """Saved replies may show one job several times, before and after it ended."""
+    ended = {job.id for job in jobs if job.conclusion and job.id is not None}
+    waiting = (job for job in jobs if not job.conclusion and job.id not in ended)
+    return list({(job.id, job.name, job.attempt): job for job in waiting}.values())
+
+
 def _is_copy(job: Job, original: Job) -> bool:
     """Compares a job with its own earlier times, which no skew between clocks can upset."""
     if job.id is not None and job.id == original.id:
@@ -119,7 +131,7 @@ def _is_copy(job: Job, original: Job) -> bool:
     return bool(job.started and original.started and job.started <= original.started + leeway)
 
 
-def _tally(workflow: str, name: str, executions: list[_Execution]) -> JobTally:
+def _tally(workflow: str, name: str, executions: list[_Execution], running: int) -> JobTally:
     graded = [one for one in executions if one.job.passed or one.job.failed]
     failures = [one for one in graded if one.job.failed]
     recoveries, recovered = _recoveries(graded)
@@ -136,6 +148,8 @@ def _tally(workflow: str, name: str, executions: list[_Execution]) -> JobTally:
         cancelled=conclusions["cancelled"],
         skipped=conclusions["skipped"],
         neutral=len(executions) - len(graded) - conclusions["cancelled"] - conclusions["skipped"],
+        running=running,
+        runs=len({one.run.id for one in graded}),
         latest_failed_runs=_latest_failed_runs(graded, {one.run.id for one in recovered}),
         rerun_minutes=round(_rerun_minutes(executions), 1),
         streak=None if recoveries else _streak(graded),

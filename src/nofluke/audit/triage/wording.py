@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from nofluke.audit.triage.audit import ALL_CLEAN, Audit
-from nofluke.audit.triage.classify import BROKEN, CLEAN, FEW_ATTEMPTS, FLAKY, Rated
+from nofluke.audit.triage.classify import BROKEN, CLEAN, FAILED_ONCE, FEW_ATTEMPTS, FLAKY, Rated
 from nofluke.audit.triage.orders import Flagged
 from nofluke.audit.triage.request import ALL_BRANCHES
 from nofluke.audit.triage.scope import Resolved, Scope
@@ -14,6 +14,12 @@ from nofluke.model.words import counted, listed, percent, shortened
 
 _PHASES = {SETUP: "set-up", TESTS: "tests", OTHER: "not clearly set-up or tests"}
 _MOST_FLAGGED = 10
+_MOST_RUNNING = 50
+_HEADINGS = {
+    FLAKY: "Flaky jobs",
+    BROKEN: "Consistently broken jobs",
+    FAILED_ONCE: "Jobs that failed in their only run",
+}
 
 
 class Block(NamedTuple):
@@ -34,7 +40,7 @@ def audit_blocks(audit: Audit) -> Iterator[Block]:
     for gap in audit.gaps:
         yield Block("warning", f"Incomplete: {gap}")
     yield from _remarks(audit.flagged, audit.notes)
-    for title, classification in (("Flaky jobs", FLAKY), ("Consistently broken jobs", BROKEN)):
+    for classification, title in _HEADINGS.items():
         if jobs := audit.classed(classification):
             yield Block("heading", f"{title} ({len(jobs):,})")
             yield from map(_job, jobs)
@@ -132,8 +138,11 @@ def _nothing(audit: Audit) -> Iterator[Block]:
 
 
 def _apart(audit: Audit) -> Iterator[Block]:
-    if audit.unrated:
-        names = listed([_label(job.workflow, job.name) for job in audit.unrated])
+    if running := [job for job in (*audit.jobs, *audit.unrated) if job.running]:
+        names = listed([_label(job.workflow, job.name) for job in running], _MOST_RUNNING)
+        yield Block("text", f"Still running or waiting, and not yet counted: {names}.")
+    if ended := [job for job in audit.unrated if _counted_apart(job) or not job.running]:
+        names = listed([_label(job.workflow, job.name) for job in ended])
         yield Block("text", f"Not classified, since they never passed or failed: {names}.")
     often_cancelled = [
         f"{_label(job.workflow, job.name)} ({job.cancelled:,})"
