@@ -1,10 +1,10 @@
 """Record a run's counts as what is expected."""
 
 from collections.abc import Sequence
-from datetime import date
 from statistics import median_low
 
 from nofluke.api.history.own_run import own_latest_run
+from nofluke.formats import clock
 from nofluke.formats.text import shown
 from nofluke.gate.baseline.accept import Accepted, Move, Source, accept
 from nofluke.model.errors import UsageError
@@ -26,7 +26,7 @@ def accept_run(
     with alone_with(path):
         suites = read_accepted(path)
         before = suites.get(run.suite, {})
-        after, changes = accept(run, before, only=cases, reason=reason, today=date.today())
+        after, changes = accept(run, before, only=cases, reason=reason, today=clock.now().date())
         if after != before:
             write_accepted(path, suites | {run.suite: after})
     names = (*changes.added, *changes.updated, *changes.unchanged, *changes.kept)

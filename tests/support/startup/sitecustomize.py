@@ -1,0 +1,29 @@
+"""Sets nofluke's clock in every Python process that a test starts, from outside the product."""
+
+import os
+import sys
+from importlib.machinery import PathFinder
+
+CLOCK, SHIFT = "nofluke.formats.clock", "TESTS_CLOCK_SHIFT"
+
+
+def shift(clock):
+    """An xdist worker comes here twice: as it starts, and from conftest.py."""
+    real = vars(clock).setdefault("unshifted_timestamp", clock.timestamp)
+    clock.timestamp = lambda: real() + float(os.environ.get(SHIFT, 0))
+
+
+class ShiftOnImport:
+    """Importing the clock here would load nofluke into programs that never use it."""
+
+    def find_spec(self, name, path, target=None):
+        if name != CLOCK:
+            return None
+        spec = PathFinder.find_spec(name, path)
+        execute = spec.loader.exec_module
+        spec.loader.exec_module = lambda module: (execute(module), shift(module))
+        return spec
+
+
+if __name__ == "sitecustomize":
+    sys.meta_path.insert(0, ShiftOnImport())
