@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.project import Project, load_project
 from nofluke.api.quarantine.entries import with_entry
 from nofluke.api.suite_run.planning import plan_suite
+from nofluke.formats import clock
 from nofluke.formats.text import shown
 from nofluke.formats.toml_files import read_toml
 from nofluke.model.errors import Problem, UsageError, raise_problems
@@ -125,7 +125,7 @@ def _planned_again(runs: list[Summary], project: Project) -> Summary:
     return replace(
         runs[0],
         run_id="",
-        started_at=datetime.now(UTC),
+        started_at=clock.now(),
         partial=runs[-1].partial,
         config=runs[0].config | msgspec.to_builtins(project.policies),
         cases=project.with_quarantine(cases),
