@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +20,7 @@ from nofluke.api.sweep.grid import named_file
 from nofluke.api.sweep.lane import Lane
 from nofluke.api.sweep.planning import plan_variants
 from nofluke.api.sweep.rounds import Rounds
+from nofluke.formats import clock
 from nofluke.formats.atomic import write_atomically
 from nofluke.formats.digest import file_digest
 from nofluke.formats.text import shown
@@ -50,7 +50,7 @@ def start_sweep(
     planned = plan_variants(path, tries, options)
     lanes = [Lane(plan, RunOwner(plan.run, _uncapped(own))) for plan, own in planned.variants]
     stored = StoredSweep(
-        new_run_id(datetime.now(UTC)),
+        new_run_id(clock.now()),
         tuple(lane.plan.run.run_id for lane in lanes),
         planned.keys,
         _files_tried(lanes),
