@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nofluke.formats.providers import PROVIDERS
-from nofluke.formats.references import holds_prompt
+from nofluke.model.prompt_files import holds_prompt
 from nofluke.model.summary import Summary
 
 
@@ -42,7 +41,7 @@ def code_changes(a: Summary, b: Summary, in_git: Sequence[str] = ()) -> CodeChan
 
 def _chat_table(run: Summary) -> dict[str, object] | None:
     target = run.config.get("target") or {}
-    return next((target[kind] for kind in PROVIDERS if kind in target), None)
+    return next((table for table in target.values() if isinstance(table, dict)), None)
 
 
 def _sent_files(run: Summary) -> list[str]:

@@ -188,8 +188,8 @@ def _weak_groups(
         }
         rival = max(scores, key=scores.__getitem__)
         if scores[rival] >= NORMAL.inv_cdf(1 - ALPHA / len(groups) / len(rivals)):
-            counts = (summed(side[name] for name in names) for side in (ours, rivals[rival]))
-            yield WeakSpot("group", group, rival, *counts)
+            own, other = (summed(side[name] for name in names) for side in (ours, rivals[rival]))
+            yield WeakSpot("group", group, rival, own, other)
 
 
 def _weak_cases(ours: _ByCase, rivals: Mapping[str | None, _ByCase]) -> list[WeakSpot]:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from nofluke.model.prompt_files import PROMPT_SUFFIXES
+
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jar")
-_PROMPT_FILES = (".md", ".txt", ".j2", ".jinja", ".jinja2", ".prompt")
 _OTHER_TEXT_FILES = (
     *(".yaml", ".yml", ".json", ".toml", ".xml", ".html", ".rst", ".mdx", ".markdown", ".text"),
     *(".tmpl", ".tpl", ".template", ".hbs", ".mustache", ".njk", ".prompty", ".poml"),
@@ -60,7 +61,7 @@ def is_http_address(text: str) -> bool:
 
 
 def names_prompt_file(text: str) -> bool:
-    return text.lower().endswith(_PROMPT_FILES) and not any(map(str.isspace, text))
+    return text.lower().endswith(PROMPT_SUFFIXES) and not any(map(str.isspace, text))
 
 
 def prompt_file(text: str, folder: Path) -> Path | None:
@@ -74,15 +75,8 @@ def prompt_file(text: str, folder: Path) -> Path | None:
     if os.path.isfile(path):  # noqa: PTH113  (it does not raise for a name that is too long)
         return path
     is_in_a_folder = path.parent != folder and os.path.isdir(path.parent)  # noqa: PTH112
-    if not name.lower().endswith(_PROMPT_FILES + _OTHER_TEXT_FILES):
+    if not name.lower().endswith(PROMPT_SUFFIXES + _OTHER_TEXT_FILES):
         return path if is_in_a_folder and len(words) == 1 and name[0] != "/" else None
     # A sentence, such as "Summarise docs/intro.md", starts with a capital.
     is_a_name = len(words) == 1 or (len(words) <= 3 and not name[0].isupper())
     return path if is_a_name or is_in_a_folder else None
-
-
-def holds_prompt(path: str) -> bool:
-    """Among a target's files: text for the model, as opposed to code and what builds it."""
-    *folders, name = path.lower().split("/")
-    builds = name.startswith(("requirements", "constraints", "cmakelists"))
-    return name.endswith(_PROMPT_FILES) and not builds and "requirements" not in folders

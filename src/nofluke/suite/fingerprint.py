@@ -20,6 +20,7 @@ from nofluke.formats.references import (
 )
 from nofluke.formats.secrets import mask_for_digest
 from nofluke.model.errors import UsageError
+from nofluke.model.prompt_files import holds_prompt
 from nofluke.model.summary import Fingerprint
 from nofluke.suite.case_files import matching
 from nofluke.suite.config import TargetConfig
