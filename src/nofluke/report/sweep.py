@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from nofluke.analysis.sweep import Sweep, Variant, WeakSpot
+from nofluke.gate.messages.metrics import amount
 from nofluke.model.metrics import AMOUNTS
 from nofluke.model.words import counted, listed, percent
 from nofluke.report.figures import dollars
@@ -144,7 +145,7 @@ def variant_table(sweep: Sweep) -> tuple[list[str], list[list[str]]]:
                 rate_cell(variant.pass_rate),
                 f"{variant.trials:,}",
                 f"{variant.errors:,}" if variant.errors else "",
-                dollars(means["cost_usd"]) if "cost_usd" in means else "",
+                amount("cost_usd", means["cost_usd"]) if "cost_usd" in means else "",
                 f"{means['seconds']:.2f}" if "seconds" in means else "",
                 *(f"{means[name]:.3g}" if name in means else "" for name in scores),
                 variant.run_id,

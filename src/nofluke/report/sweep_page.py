@@ -1,22 +1,23 @@
 """A sweep as one HTML page: cases as rows, variants as columns. It has no script at all."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from nofluke.analysis.sweep import Sweep, Variant
 from nofluke.analysis.word_diff import marked_words
 from nofluke.formats.abridging import abridged
-from nofluke.formats.escape import visible
+from nofluke.formats.escape import visible_lines
+from nofluke.gate.messages.metrics import amount
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import Trial
 from nofluke.model.words import counted, percent
-from nofluke.report.figures import case_text, dollars
+from nofluke.report.case_words import data_text
+from nofluke.report.figures import case_text
 from nofluke.report.pages import asset, environment, with_code
 from nofluke.report.sweep import headline, remarks, spent_text, variant_table
 from nofluke.report.troubles import what_went_wrong
@@ -152,12 +153,11 @@ def _output(trial: Trial) -> _Output:
 
 
 def _as_text(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return "" if value is None else abridged(text, _LONGEST_TEXT)
+    return "" if value is None else abridged(data_text(value), _LONGEST_TEXT)
 
 
 def _lines(text: str) -> Markup:
-    return Markup("\n").join(map(visible, text.split("\n")))
+    return escape(visible_lines(text))
 
 
 def _pieces(first: str, text: str) -> list[Markup]:
@@ -189,15 +189,14 @@ def _plot(sweep: Sweep) -> _Plot | None:
         _Point(n, v, 100 * v.metrics[metric] / widest, y(v.pass_rate or 0), *map(y, ends[n]))
         for n, v in measured.items()
     ]
-    amount = dollars if has_cost else "{:.3g} s".format
     return _Plot(
         "cost of a trial" if has_cost else "time of a trial (no cost is known)",
         points,
-        [(100 * share, amount(share * widest)) for share in (0, 0.5, 1)],
+        [(100 * share, amount(metric, share * widest)) for share in (0, 0.5, 1)],
         [(y(rate), percent(round(rate, 3))) for rate in (bottom, (bottom + top) / 2, top)],
     )
 
 
-def _round_up(amount: float) -> float:
-    unit = 10.0 ** math.floor(math.log10(amount or 1))
-    return unit * next(step for step in (1, 2, 3, 4, 6, 8, 10) if step * unit >= amount)
+def _round_up(least: float) -> float:
+    unit = 10.0 ** math.floor(math.log10(least or 1))
+    return unit * next(step for step in (1, 2, 3, 4, 6, 8, 10) if step * unit >= least)

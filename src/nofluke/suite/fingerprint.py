@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 from nofluke.formats.digest import digest, file_digest, short_digest
 from nofluke.formats.references import (
     anchored,
-    holds_prompt,
     module_file,
     names_prompt_file,
     prompt_file,
