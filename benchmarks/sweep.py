@@ -37,7 +37,6 @@ SCENARIOS = {
     "The same, all cases equally hard": Scenario(SIX, spread=0),
     "Six equal": Scenario((0.6,) * 6),
     "Two equal": Scenario((0.6,) * 2),
-    "Two equal, 5 cases, 20 rounds": Scenario((0.6,) * 2, cases=5, rounds=20),
 }
 
 

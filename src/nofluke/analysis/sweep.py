@@ -8,9 +8,9 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from nofluke.gate.measure import pass_rate
-from nofluke.gate.samples import graded, summed
+from nofluke.gate.samples import every_trial, graded, summed
 from nofluke.model.summary import Counts, Summary
-from nofluke.model.words import shortened
+from nofluke.model.words import listed, shortened
 from nofluke.stats.exact import fisher
 from nofluke.stats.race import ALPHA, Race
 from nofluke.stats.stratified import NORMAL, worsening
@@ -114,7 +114,7 @@ def conclude(
     settings = [tried(run, keys) for run in runs]
     names = variant_names(settings)
     rivals = [index for index, trouble in enumerate(troubles) if not trouble]
-    has_winner = race.is_over and len(race.running) == 1 and len(rivals) > 1
+    has_winner = race.is_over and not stopped and len(race.running) == 1 and len(rivals) > 1
     variants = []
     for index, run in enumerate(runs):
         trouble, drop = troubles[index], race.dropped.get(index)
@@ -122,7 +122,9 @@ def conclude(
         if index in race.running and not trouble:
             standing = "winner" if has_winner else "level"
         cases = run.active
-        failed = tuple(name for name, case in cases.items() if case.must_pass and case.failures)
+        failed = tuple(
+            name for name, case in cases.items() if case.must_pass and every_trial(case).failures
+        )
         variants.append(
             Variant(
                 name=names[index],
@@ -156,8 +158,14 @@ def conclude(
         grid_trials=len(runs) * len(runs[0].cases) * race.most_rounds,
         cost_usd=sum(costs) if costs else None,
         stopped=stopped,
-        notes=tuple(notes),
+        notes=(*notes, *([] if best is None else _ungraded_must_pass(runs[best]))),
     )
+
+
+def _ungraded_must_pass(winner: Summary) -> Iterator[str]:
+    required = (name for name, case in winner.active.items() if case.must_pass)
+    if names := [name for name in required if not every_trial(winner.cases[name]).graded]:
+        yield f"The winner has no graded trial of {listed(names)}, which must pass."
 
 
 _ByCase = dict[str, Counts]

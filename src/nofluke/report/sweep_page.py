@@ -29,7 +29,7 @@ from nofluke.store.runs import StoredRun
 _MOST_CELLS = 3000
 _OUTPUTS_IN_A_CELL = 3
 _LONGEST_TEXT = 800
-_LEAST_SHARED_TO_MARK = 0.4
+_LEAST_SHARED_TO_MARK = 0.5
 
 
 class _Output(NamedTuple):
@@ -190,7 +190,7 @@ def _plot(sweep: Sweep) -> _Plot | None:
         for n, v in measured.items()
     ]
     return _Plot(
-        "cost of a trial" if has_cost else "time of a trial (no cost is known)",
+        "cost of a trial" if has_cost else "time of a trial",
         points,
         [(100 * share, amount(metric, share * widest)) for share in (0, 0.5, 1)],
         [(y(rate), percent(round(rate, 3))) for rate in (bottom, (bottom + top) / 2, top)],

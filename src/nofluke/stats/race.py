@@ -1,6 +1,6 @@
 """Variants take rounds of one trial a case, and one that falls clearly behind another is dropped.
 
-Two equal variants give a winner at most 5% of the time, however many rounds are looked at. With
+Two equal variants give a winner about 5% of the time, however many rounds are looked at. With
 more, the 5% is shared among the rivals that could each knock the best one out.
 """
 

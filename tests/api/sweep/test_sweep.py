@@ -27,6 +27,7 @@ def answer(text, context):
         raise nofluke.TransportError("503")
     draw = random.Random(f"{context.case_id} {context.repeat} {model}").random()
     passed = model not in text if text.startswith("not ") else draw < RATES[model]
+    passed = context.repeat < 3 or model != "perfect" if text == "late" else passed
     return nofluke.Reply("ok" if passed else "no", cost_usd=0.006 if model == "twin" else 0.01)
 """
 CASES = [case(f"c{number}") for number in range(20)]
@@ -105,8 +106,9 @@ def test_an_outage_or_a_crash_is_no_loss_and_ends_no_other_variant(here):
     assert (alone.winner, alone.has_answer, alone.variants[1].trials) == (None, False, 40)
 
 
-def test_a_failed_must_pass_rules_out_even_the_best(here):
-    suite(here, [*CASES, case("safety", "not perfect", must_pass=True)])
+@pytest.mark.parametrize("failure", ["not perfect", "late"])
+def test_a_failed_must_pass_rules_out_even_the_best(here, failure):
+    suite(here, [*CASES, case("safety", failure, must_pass=True)])
     found = sweep("model=perfect,fair,poor")
     assert standings(found) == ["ruled_out", "winner", "behind"]
     assert "model=perfect failed safety, which must pass" in said(found)

@@ -6,6 +6,7 @@ from itertools import takewhile
 from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.api.lifecycle.stopping import Stop
 from nofluke.api.suite_run.planning import Plan
+from nofluke.gate.samples import every_trial
 from nofluke.gate.trouble import exception_in
 from nofluke.model.summary import FAIL, PASS
 from nofluke.model.trial import Trial, TrialRequest
@@ -67,12 +68,21 @@ class Lane:
 
     def failed_must_pass(self) -> bool:
         cases = self.owner.tally.cases().values()
-        return any(case.must_pass and case.failures and not case.quarantined for case in cases)
+        return any(case.must_pass and every_trial(case).failures for case in cases)
+
+    def unchecked_must_pass(self) -> list[TrialRequest]:
+        """An early win must not spare a variant the trials of these that a run would take."""
+        return [
+            TrialRequest(name, case.confirmation.total + number, "confirmation")
+            for name, case in self.owner.tally.cases().items()
+            if case.must_pass and case.confirm
+            for number in range(1, case.planned - every_trial(case).graded + 1)
+        ]
 
     def _watch(self, trial: Trial) -> None:
         self.outcomes[trial.outcome] += 1
         raised = trial.outcome == "fail" and exception_in(trial) is not None
-        self._raised[trial.repeat] += raised
+        self._raised[trial.repeat] += raised and trial.phase == "planned"
         if trial.outcome != "error" and not raised:
             self._in_a_row = 0
             return

@@ -64,6 +64,9 @@ class Rounds:
                         tick()
                         pool.run(self._turns(), concurrency)
                         self._end_round()
+                        if self.race.is_over and len(self.race.running) == 1 and not self.stopped:
+                            pool.run(self._last_checks(self.race.running[0]), concurrency)
+                            self._restart_if_one_left()
             except KeyboardInterrupt:
                 self.stopped = INTERRUPTED
 
@@ -81,6 +84,9 @@ class Rounds:
             if request in wanted[variant] and not self.lanes[variant].trouble
         )
 
+    def _last_checks(self, winner: int) -> list[_Turn]:
+        return [(winner, request) for request in self.lanes[winner].unchecked_must_pass()]
+
     def _may_start(self, turn: _Turn) -> bool:
         spent = sum(lane.owner.tally.cost_usd or 0 for lane in self.lanes)
         self.stopped = cap_reached(self._options, self._started, spent, 1.0)
@@ -91,12 +97,15 @@ class Rounds:
         number, running = self.race.rounds + 1, self.race.running
         for variant in () if self.stopped else running:
             self.lanes[variant].end_round(number)
-        if (eligible := self._eligible()) != self.eligible:
-            # Those that it knocked out get their place back. No round is taken twice.
-            self.eligible = eligible
-            self.race = self._new_race()
-        elif not self.stopped:
+        if not (self._restart_if_one_left() or self.stopped):
             self.race.add_round({v: self.lanes[v].passed(number) for v in running})
+
+    def _restart_if_one_left(self) -> bool:
+        """Those that it knocked out get their place back. No round is taken twice."""
+        before, self.eligible = self.eligible, self._eligible()
+        if self.eligible != before:
+            self.race = self._new_race()
+        return self.eligible != before
 
     def _eligible(self) -> list[int]:
         lanes = enumerate(self.lanes)
