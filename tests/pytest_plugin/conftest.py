@@ -53,7 +53,7 @@ def run_pytest(project, tmp_path):
     project.write("events.py", EVENTS)
     numbers = count(1)
 
-    def run(*arguments, plugins=("nofluke",), nofluke=True, env=None):
+    def run(*arguments, plugins=("nofluke",), nofluke=True, env=None, folder="."):
         number = next(numbers)
         out, events = tmp_path / f"run-{number}", tmp_path / f"events-{number}"
         events.touch()
@@ -63,7 +63,7 @@ def run_pytest(project, tmp_path):
         variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "EVENTS": str(events)}
         done = subprocess.run(
             command,
-            cwd=project.path,
+            cwd=project.path / folder,
             env=os.environ | variables | (env or {}),
             capture_output=True,
             text=True,

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from nofluke.gate.regression.power import POWER
-from nofluke.gate.samples import graded, summed
+from nofluke.gate.samples import graded, same_definition, summed
 from nofluke.model.summary import Summary
 from nofluke.stats.exact import Sample
 from nofluke.stats.noise import RateNoise, mean_variance, trial_variance
@@ -64,7 +64,9 @@ def case_samples(runs: Sequence[Summary]) -> dict[str, Sample]:
             summed(
                 seen.counts
                 for run in runs
-                if (seen := run.cases.get(name)) and seen.hash == case.hash and not seen.quarantined
+                if (seen := run.cases.get(name))
+                and same_definition(seen.hash, case.hash)
+                and not seen.quarantined
             )
         )
         for name, case in runs[0].active.items()

@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from nofluke.gate.samples import every_trial, graded, summed
+from nofluke.gate.samples import every_trial, graded, same_definition, summed
 from nofluke.model.summary import Summary
 from nofluke.stats.change import change_point
 from nofluke.stats.rates import mean, wilson
@@ -71,10 +71,11 @@ def case_histories(runs: Sequence[Summary]) -> list[CaseHistory]:
 
 def every_series(name: str, runs: Sequence[Summary]) -> list[CaseHistory]:
     """One history for each settings and definition that the case has had, the latest first."""
-    series = defaultdict(list)
+    series: dict[tuple[str | None, str | None], list[Summary]] = defaultdict(list)
     for run in runs:
-        if name in run.cases:
-            series[run.fingerprint.settings, run.cases[name].hash].append(run)
+        if case := run.cases.get(name):
+            alike = (hash for _, hash in series if same_definition(hash, case.hash))
+            series[run.fingerprint.settings, next(alike, case.hash)].append(run)
     return list(filter(None, (classify(name, alike) for alike in series.values())))
 
 
@@ -87,7 +88,8 @@ def classify(name: str, runs: Sequence[Summary]) -> CaseHistory | None:
     series = [
         run
         for run in reversed(having)
-        if (run.fingerprint.settings, run.cases[name].hash) == (settings, latest.hash)
+        if run.fingerprint.settings == settings
+        and same_definition(run.cases[name].hash, latest.hash)
     ]
     series = _in_commit_order(series)
     counts = summed(run.cases[name].counts for run in series)

@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterable
 from nofluke.model.summary import CaseResult, Counts
 from nofluke.stats.exact import Sample
 
+# In a hash, what follows this is for values that a pytest id does not show.
+VALUES_MARK = "+"
+
 View = Callable[[Counts], Sample]
 
 
@@ -35,5 +38,12 @@ def base_trials(case: CaseResult) -> Counts:
 
 
 def same_definition(one: str | None, other: str | None) -> bool:
-    """An imported case has no hash, and is taken to be the case with its id."""
-    return one is None or other is None or one == other
+    """An imported case has no hash, and is taken to be the case with its id. A pytest case that
+    was stored without the part for its parameters' values is taken to have had today's."""
+    if one is None or other is None or one == other:
+        return True
+    return one == without_values(other) or other == without_values(one)
+
+
+def without_values(hash: str) -> str:
+    return hash.partition(VALUES_MARK)[0]

@@ -243,4 +243,5 @@ def _replanned(counted: CaseResult, planned: CaseResult) -> CaseResult:
         hash=planned.hash,
         must_pass=planned.must_pass,
         confirm=planned.confirm,
+        copies=planned.copies,
     )

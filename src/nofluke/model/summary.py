@@ -95,7 +95,7 @@ class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
     `outcomes` has a letter for each planned trial, in repeat order: P, F, E, or - for one that
     was not taken. `quarantine` stays after its entry ends; `quarantined` says if it was in force.
     `confirm` is False where the case may not be sampled beyond the plan. `source` is
-    `path:line`, relative to the project.
+    `path:line`, relative to the project. With `copies`, its trials repeat one answer.
 
     The `reference` fields are the base commit's. Of the trials beyond the plan, `pairs` were fresh
     pairs for this case, and `rounds` has the letters of those for the suite. `raised` counts the
@@ -128,6 +128,7 @@ class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
     reference_raised: int = 0
     crash: Crash | None = None
     best: Counts | None = None
+    copies: bool = False
 
     @property
     def counts(self) -> Counts:

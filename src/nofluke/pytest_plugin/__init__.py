@@ -17,8 +17,18 @@ _OPTIONS = {
     "--nofluke-repeats": ("N", "trials of each test (default: repeats in nofluke.toml, or 3)"),
     "--nofluke-min-pass-rate": ("X", "fail under this pass rate, from 0 to 1"),
     "--nofluke-baseline": ("RUN", "judge against this run: a folder, an id or a label"),
+    "--nofluke-against": ("REF", "also run a base commit's tests: auto, none, or a git ref"),
     "--nofluke-label": ("LABEL", "a name by which to find the run later"),
     "--nofluke-out": ("DIR", "the folder in which to store the run"),
+}
+_SWITCHES = {
+    "--nofluke-pool": ("nofluke_pool", True, "count earlier runs of the same code (default in CI)"),
+    "--nofluke-no-pool": ("nofluke_pool", False, "judge this run alone"),
+    "--nofluke-record": (
+        "nofluke_record",
+        True,
+        "record a deterministic suite's tool calls",
+    ),
 }
 _MARKER = (
     "nofluke(repeats, group, tags, must_pass, side_effects, confirm, quarantine): "
@@ -39,6 +49,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     for name, (metavar, text) in _OPTIONS.items():
         group.addoption(name, metavar=metavar, help=text)
+    for name, (key, value, text) in _SWITCHES.items():
+        group.addoption(name, dest=key, action="store_const", const=value, help=text)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -49,7 +61,9 @@ def pytest_load_initial_conftests(
         return (yield)
     from nofluke.pytest_plugin.exiting import no_early_success
     from nofluke.pytest_plugin.reruns import take_rerun_options
+    from nofluke.pytest_plugin.session import before_conftests
 
+    before_conftests(early_config)
     take_rerun_options(early_config, parser, args)
     with no_early_success(early_config):
         return (yield)
@@ -60,7 +74,9 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     if not _is_active(config):
         return (yield)
     from nofluke.pytest_plugin.exiting import exiting_with_the_verdict
+    from nofluke.pytest_plugin.serving import quieten
 
+    quieten(config)
     return (yield from exiting_with_the_verdict(config))
 
 
@@ -73,7 +89,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:
-    given = [] if config.option.nofluke else [name for name in _OPTIONS if config.getoption(name)]
+    if config.option.nofluke:
+        return []
+    given = [name for name in _OPTIONS if config.getoption(name)]
+    given += [name for name, (key, value, _) in _SWITCHES.items() if config.getoption(key) is value]
     return [f"nofluke: without --nofluke, {name} has no effect" for name in given]
 
 

@@ -13,14 +13,14 @@ from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.summary import CaseResult
 from nofluke.pytest_plugin.definition import definition_hash
 from nofluke.pytest_plugin.marker import planned_test
-from nofluke.pytest_plugin.options import given_paths
+from nofluke.pytest_plugin.options import given_paths, path_in
 from nofluke.store.git import project_root
 from nofluke.suite.config import Config
 
 _OUR_PACKAGE = Path(__file__).parent.parent
 
 
-def case_ids(items: Sequence[pytest.Item]) -> dict[pytest.Item, str]:
+def node_ids(items: Sequence[pytest.Item]) -> dict[pytest.Item, str]:
     """A parameter may be a key or a URL with a password."""
     secrets = secret_values(os.environ)
     return {item: mask_text(without_secrets(item.nodeid, secrets)) for item in items}
@@ -36,6 +36,7 @@ def collected_in(
     return Collected(
         cases,
         _planned(deselected, settings, root, hashed=False)[0],
+        named=tuple(_named(session.items, config)),
         narrowed=_is_narrowed(config, paths),
         paths=tuple(os.path.relpath(path, config.rootpath) for path in paths),
         imported=tuple(os.path.relpath(f, config.rootpath) for f in _own_modules(config, root)),
@@ -45,18 +46,24 @@ def collected_in(
 def _planned(
     items: Sequence[pytest.Item], settings: Config, root: Path, *, hashed: bool = True
 ) -> tuple[dict[str, CaseResult], list[Problem]]:
-    cases, problems, names = {}, [], case_ids(items)
+    cases, problems, names = {}, [], node_ids(items)
     for item in items:
         if (name := names[item]) in cases:
             fix = "Collect it once, or give its parameters ids of their own."
             problems.append(Problem("two tests have this id", name, fix))
         try:
             cases[name] = planned_test(
-                item, definition_hash(item) if hashed else None, settings, root
+                item, definition_hash(item, root) if hashed else None, settings, root
             )
         except UsageError as error:
             problems += error.problems
     return cases, problems
+
+
+def _named(items: Sequence[pytest.Item], config: pytest.Config) -> list[str]:
+    """The tests that the command line asks for by node id."""
+    files = {path_in(word, config) for word in config.args if "::" in word}
+    return list(node_ids([item for item in items if item.path in files]).values())
 
 
 def _is_narrowed(config: pytest.Config, paths: list[Path]) -> bool:

@@ -2,21 +2,35 @@
 
 import ast
 import inspect
+import json
 import re
 import textwrap
 from functools import cache
+from pathlib import Path
 from types import CodeType
 
 import msgspec
 import pytest
 
 from nofluke.formats.digest import short_digest
+from nofluke.formats.masking import masked
+from nofluke.gate.samples import VALUES_MARK
+from nofluke.pytest_plugin.parameters import described, parameters_of
 
 
-def definition_hash(item: pytest.Item) -> str:
+def definition_hash(item: pytest.Item, root: Path) -> str:
+    """`root` is the project's, which differs from one checkout to the next."""
     function = getattr(item, "function", None)
     code = getattr(inspect.unwrap(function), "__code__", None) if function else None
-    return short_digest([code and _code_digest(code), item.name, _unnamed_values(item)])
+    unnamed = _unnamed_values(item)
+    digest = short_digest([code and _code_digest(code), item.name, unnamed])
+    values = {name: described(value) for name, value in parameters_of(item).items()}
+    shown = "-".join(map(str, values.values()))
+    is_in_id = not values or shown == item.callspec.id  # type: ignore[attr-defined]
+    if is_in_id or unnamed == values:
+        return digest
+    text = masked(json.dumps(values, sort_keys=True, default=repr).replace(root.as_posix(), ""))
+    return f"{digest}{VALUES_MARK}{short_digest(text)}"
 
 
 @cache

@@ -1,9 +1,11 @@
 """pytest's exit code: 2 for bad usage, and 0 only where the verdict is a pass."""
 
+import atexit
 import os
 import sys
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
 import pytest
@@ -18,6 +20,13 @@ _BAD_USAGE = 2
 
 def exiting_with_the_verdict(config: pytest.Config) -> Generator[None, object, object]:
     """The body of a hook wrapper. pytest's own code for bad usage, 4, is ours for a bug."""
+    code = yield from _exit_code(config)
+    if code and _is_the_program():
+        _keep_at_exit(code)
+    return code
+
+
+def _exit_code(config: pytest.Config) -> Generator[None, Any, int]:
     try:
         with no_early_success(config):
             return (yield) or _in_place_of_success(config)
@@ -31,17 +40,34 @@ def exiting_with_the_verdict(config: pytest.Config) -> Generator[None, object, o
     return _BAD_USAGE
 
 
-@contextmanager
-def no_early_success(config: pytest.Config) -> Iterator[None]:
-    """A conftest may leave by `sys.exit(0)`, or by `os._exit(0)` to escape a thread that hangs."""
+def _is_the_program() -> bool:
+    """A program that calls `pytest.main()` chooses its own exit code."""
+    program = Path(sys.argv[0])
+    name = program.parent.name if program.name == "__main__.py" else program.name
+    return name.removesuffix(".exe") in ("pytest", "py.test")
+
+
+def _keep_at_exit(code: int) -> None:
+    """An `atexit` hook or a last thread may call `os._exit(0)`, to get past threads that hang."""
+    atexit.unregister(os._exit)
+    os._exit = _exit_with(lambda: code)  # type: ignore[assignment]
+
+
+def _exit_with(in_place_of_success: Callable[[], int]) -> Callable[[int], NoReturn]:
     pid, real_exit = os.getpid(), os._exit
 
     def exit_at_once(status: int) -> NoReturn:
         is_forked = os.getpid() != pid
-        real_exit(status if status or is_forked else _in_place_of_success(config))
+        real_exit(status if status or is_forked else in_place_of_success())
 
+    return exit_at_once
+
+
+@contextmanager
+def no_early_success(config: pytest.Config) -> Iterator[None]:
+    """A conftest may leave by `sys.exit(0)`, or by `os._exit(0)` to escape a thread that hangs."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(os, "_exit", exit_at_once)
+        patch.setattr(os, "_exit", _exit_with(lambda: _in_place_of_success(config)))
         try:
             yield
         except SystemExit as error:
@@ -65,6 +91,6 @@ def _print_problems(problems: Iterable[Problem]) -> None:
     for problem in problems:
         first, *rest = str(problem).splitlines()
         for line in (f"error: {first}", *rest):
-            for option in ("out", "baseline"):
+            for option in ("out", "baseline", "against"):
                 line = line.replace(f" --{option}", f" --nofluke-{option}")
             print(plain(line), file=sys.stderr)

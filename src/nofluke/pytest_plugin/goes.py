@@ -1,6 +1,5 @@
 """Run a test once more in the same process, telling no reporter. All use of pytest's insides."""
 
-import os
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,7 +9,9 @@ from typing import Any, NamedTuple
 import pytest
 from _pytest.runner import runtestprotocol
 
-from nofluke.formats.secrets import secret_values
+from nofluke.formats.clock import steady
+from nofluke.formats.masking import remember
+from nofluke.pytest_plugin.parameters import restored_afterwards
 
 
 class Trouble(NamedTuple):
@@ -20,6 +21,10 @@ class Trouble(NamedTuple):
     @property
     def is_assertion(self) -> bool:
         return isinstance(self.error, AssertionError | pytest.fail.Exception)
+
+    @property
+    def raised(self) -> bool:
+        return self.error is not None and not self.is_assertion
 
 
 @dataclass
@@ -32,7 +37,7 @@ class Go:
     reports: list[pytest.TestReport] = field(default_factory=list)
     troubles: list[Trouble] = field(default_factory=list)
     broken: list[tuple[pytest.FixtureDef[Any], Any]] = field(default_factory=list)
-    secrets: set[str] = field(default_factory=set)
+    seconds: float = 0.0
     calls: int = 0
 
     @property
@@ -75,7 +80,7 @@ class Goes:
         """Tears down the test's own fixtures, and leaves the wider ones to `release`."""
         go = self._go = Go()
         self._restart_timeout(item)
-        with _left_as_found(item), pytest.MonkeyPatch.context() as patch:
+        with _left_as_found(item), restored_afterwards(item), pytest.MonkeyPatch.context() as patch:
             hooks_for = item.session.gethookproxy
             patch.setattr(item.session, "gethookproxy", lambda path: _Silenced(hooks_for(path)))
             go.reports = runtestprotocol(item, log=False, nextitem=item.parent)  # type: ignore[arg-type]
@@ -107,7 +112,7 @@ class Goes:
             self._go.troubles.append(Trouble(report, call.excinfo.value))
         if call.when != "teardown":
             # A key that a fixture put in the environment is gone after the teardown.
-            self._go.secrets.update(secret_values(os.environ))
+            remember()
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -121,9 +126,25 @@ class Goes:
             self._go.broken.append((fixturedef, request))
             raise
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_call(self) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self) -> Generator[None, object, object]:
+        __tracebackhide__ = True
+        return (yield from self._timed())
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, object, object]:
+        __tracebackhide__ = True
         self._go.calls += 1
+        return (yield from self._timed())
+
+    def _timed(self) -> Generator[None, object, object]:
+        """pytest's own durations follow a clock that the test freezes."""
+        __tracebackhide__ = True
+        started = steady()
+        try:
+            return (yield)
+        finally:
+            self._go.seconds += steady() - started
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, settings: Any) -> None:
@@ -131,6 +152,16 @@ class Goes:
 
     def pytest_runtest_logfinish(self) -> None:
         self._timeout = None
+
+    @contextmanager
+    def untimed(self, item: pytest.Item) -> Iterator[None]:
+        """For waiting on another process, which has a timer of its own."""
+        if self._timeout is not None:
+            item.config.hook.pytest_timeout_cancel_timer(item=item)
+        try:
+            yield
+        finally:
+            self._restart_timeout(item)
 
     def _restart_timeout(self, item: pytest.Item) -> None:
         """pytest-timeout's limit is for one go, and not for all of a test's trials together."""

@@ -9,6 +9,7 @@ import pytest
 
 from nofluke.api.pytest.session import PytestRun
 from nofluke.ci.publish import publish
+from nofluke.formats.escape import plain
 from nofluke.formats.text import shown
 from nofluke.model.errors import raise_problems
 from nofluke.model.summary import EXIT_CODES
@@ -115,6 +116,9 @@ class Judging:
         if self._config.pluginmanager.has_plugin("terminalreporter"):
             writer = self._config.get_terminal_writer()
             writer.line()
+            if self._run.base_output:
+                writer.sep("=", "pytest on the base commit")
+                writer.line("\n".join(map(plain, self._run.base_output.splitlines())))
             writer.sep("=", "nofluke")
             for line in summary_lines(run.summary, read_trials(run.folder), shown(run.folder)):
                 writer.write(line.lead, bold=True, **({line.colour: True} if line.colour else {}))

@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from nofluke.api.lifecycle.project import Project, load_project
+from nofluke.api.pytest.homes import Start
 from nofluke.api.pytest.planning import PytestOptions
 from nofluke.formats.document import at_line
 from nofluke.formats.validation import validate
@@ -22,17 +23,23 @@ def options_of(config: pytest.Config) -> PytestOptions:
     if config.getoption("dist", None) == "each":
         fix = "Use another --dist, and --nofluke-repeats for more trials."
         raise UsageError("gives every worker the same trials", place="--dist each", fix=fix)
-    project = nearest_project(config)
+    found = nearest_project(config)
+    project = found or Project(config.rootpath, Config())
     settings = project.settings
     for option, change in _changes(config, settings):
         settings = _changed(settings, option, change)
+    if config.option.nofluke_record and not settings.deterministic:
+        fix = "Set deterministic = true."
+        raise UsageError("needs a deterministic suite", place="--nofluke-record", fix=fix)
     out = config.option.nofluke_out
     return PytestOptions(
-        Project(project.folder, settings),
-        config.rootpath,
+        Start(Project(project.folder, settings), bool(found), config.rootpath, _is_rooted(config)),
         out=config.invocation_params.dir / out if out else None,
         label=config.option.nofluke_label,
         baseline=config.option.nofluke_baseline,
+        against=config.option.nofluke_against,
+        pool=config.option.nofluke_pool,
+        record=config.option.nofluke_record,
     )
 
 
@@ -43,21 +50,31 @@ def given_paths(config: pytest.Config) -> list[Path]:
     return list(filter(Path.exists, _paths(config)))
 
 
+def path_in(word: str, config: pytest.Config) -> Path:
+    return Path(os.path.normpath(config.invocation_params.dir / word.partition("::")[0]))
+
+
 def _paths(config: pytest.Config) -> list[Path]:
-    start = config.invocation_params.dir
-    return [Path(os.path.normpath(start / word.partition("::")[0])) for word in config.args]
+    return [path_in(word, config) for word in config.args]
 
 
-def nearest_project(config: pytest.Config) -> Project:
-    """Looks upwards from the tests, as far as pytest's rootdir or the project's root."""
+def _is_rooted(config: pytest.Config) -> bool:
+    """Otherwise pytest's rootdir is wherever it was started."""
+    return bool(config.inipath or config.option.rootdir or (config.rootpath / "setup.py").is_file())
+
+
+def nearest_project(config: pytest.Config) -> Project | None:
+    """Looks upwards from the tests, as far as pytest's rootdir or git's root, if there is one."""
     tops = (config.rootpath, project_root())
+    has_top = _is_rooted(config) or (project_root() / ".git").exists()
     start = Path(os.path.commonpath(_paths(config) or [config.rootpath]))
     for folder in (start, *start.parents):
-        if folder.is_dir() and any(map(folder.is_relative_to, tops)):
+        if folder.is_dir() and (not has_top or any(map(folder.is_relative_to, tops))):
             project = load_project(folder)
             if project.settings.model_fields_set or (folder / CONFIG_FILE).is_file():
                 return project
-    return load_project(config.rootpath)
+    project = load_project(config.rootpath)
+    return project if project.settings.model_fields_set else None
 
 
 def _changes(config: pytest.Config, settings: Config) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -1,37 +1,57 @@
-"""Switch the plugin on, in a plain session, in xdist's controller or in one of its workers."""
+"""Switch the plugin on: in a plain session, in xdist's controller or one of its workers, or in the
+pytest of another commit."""
 
+import os
+from contextlib import ExitStack
 from typing import Any
 
 import pytest
 
+from nofluke.api.pytest.session import PytestRun
+from nofluke.formats.clock import keep_time
+from nofluke.formats.lost_output import forgiving_lost_output
 from nofluke.model.errors import UsageError
+from nofluke.pytest_plugin.judging import Judging
+from nofluke.pytest_plugin.options import options_of
+from nofluke.pytest_plugin.serving import Serving, connection_of
+from nofluke.pytest_plugin.taking import Taking
+from nofluke.pytest_plugin.trials import TrialTaker
+from nofluke.pytest_plugin.workers import CHANNEL, Remote
+
+_ENVIRONMENT = pytest.StashKey[dict[str, str]]()
+
+
+def before_conftests(config: pytest.Config) -> None:
+    """A conftest may freeze the clock or set variables. This module's imports come first too, so
+    that they bind the real `datetime` and `sleep`."""
+    keep_time()
+    stack = ExitStack()
+    stack.enter_context(forgiving_lost_output())
+    config.add_cleanup(stack.close)
+    config.stash[_ENVIRONMENT] = dict(os.environ)
 
 
 def activate(config: pytest.Config) -> None:
-    from nofluke.pytest_plugin.options import options_of
-
     try:
-        options = options_of(config)
+        _activate(config)
     except UsageError as error:
         raise pytest.UsageError from error  # pytest takes any other exception for a crash
+
+
+def _activate(config: pytest.Config) -> None:
+    options, register = options_of(config), config.pluginmanager.register
     if not config.pluginmanager.has_plugin("rerunfailures"):
         config.addinivalue_line("markers", "flaky: has no effect under --nofluke")
     run: Any
+    if connection := connection_of(config):
+        register(Serving(config, connection, TrialTaker(config, options)), "nofluke-serving")
+        return
     if hasattr(config, "workerinput"):
-        from nofluke.pytest_plugin.workers import CHANNEL, Remote
-
         run = Remote(config.workerinput.pop(CHANNEL))
     else:
-        from nofluke.api.pytest.session import PytestRun
-        from nofluke.pytest_plugin.judging import Judging
-
-        run = PytestRun(options)
-        config.pluginmanager.register(Judging(config, run), "nofluke-judging")
+        run = PytestRun(options, config.stash.get(_ENVIRONMENT, os.environ))
+        config.add_cleanup(run.close)
+        register(Judging(config, run), "nofluke-judging")
         if config.getoption("dist", "no") != "no" and config.getoption("tx", None):
             return
-    from nofluke.pytest_plugin.goes import Goes
-    from nofluke.pytest_plugin.taking import Taking
-
-    goes = Goes()
-    config.pluginmanager.register(goes, "nofluke-goes")
-    config.pluginmanager.register(Taking(run, options.project.settings, goes), "nofluke-taking")
+    register(Taking(run, options.project.settings, TrialTaker(config, options)), "nofluke-taking")

@@ -16,8 +16,18 @@ class Shown:
         self._item, self._name, self._case = item, name, case
         self._worst: Taken | None = None
         self._seconds: dict[str | None, float] = {}
+        self._results: set[tuple[str, str | None]] = set()
+        self._copied: str | None = None
+
+    @property
+    def copied(self) -> str | None:
+        """Why the trials so far are copies of one. Any difference shows that they are not."""
+        return self._copied if len(self._results) == 1 else None
 
     def add(self, taken: Taken) -> None:
+        if taken.trial and taken.trial.outcome != "error":
+            self._results.add((taken.trial.outcome, taken.trial.output))
+            self._copied = self._copied or taken.copied
         if self._worst is None or _badness(taken) > _badness(self._worst):
             self._worst = taken
         for report in taken.go.reports:
@@ -25,7 +35,7 @@ class Shown:
 
     def log_until_teardown(self) -> None:
         assert self._worst is not None
-        trial, go = self._worst
+        trial, go, _ = self._worst
         *before, _ = go.reports
         if trial and trial.outcome != "pass":
             if not any(report.failed for report in go.reports):

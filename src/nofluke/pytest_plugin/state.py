@@ -9,6 +9,7 @@ import pytest
 
 from nofluke.model.case import Case
 from nofluke.model.policy import RetryPolicy
+from nofluke.pytest_plugin.parameters import parameters_of
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.targets.context import Context, TrialState
@@ -25,9 +26,10 @@ def trial_state(
     retrier: Retrier,
 ) -> TrialState:
     """The case's input is the test's parameters."""
-    parameters = getattr(getattr(item, "callspec", None), "params", {})
-    case = Case(name, parameters, {}, "", item.path, 0, item.path.parent)
-    return TrialState(case, repeat, f"{run_id}/{repeat}/{name}", settings, retrier, lambda: None)
+    case = Case(name, parameters_of(item), {}, "", item.path, 0, item.path.parent)
+    state = TrialState(case, repeat, f"{run_id}/{repeat}/{name}", settings, retrier, lambda: None)
+    state.recorded = []
+    return state
 
 
 @contextmanager
@@ -44,5 +46,6 @@ def _outside_a_run(item: pytest.Item) -> TrialState:
 
     policy = RetryPolicy(count=0)
     retrier = Retrier(RetryRules(policy, MemoryLedger(policy, 1)))
-    settings = nearest_project(item.config).settings.settings
+    project = nearest_project(item.config)
+    settings = project.settings.settings if project else {}
     return trial_state(item, item.nodeid, 1, uuid.uuid4().hex, settings, retrier)

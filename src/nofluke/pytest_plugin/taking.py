@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING
 import pytest
 
 from nofluke.api.lifecycle.owner import confirm
+from nofluke.formats.abridging import plain_data
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import TrialRequest
 from nofluke.model.words import counted, listed
-from nofluke.pytest_plugin.collecting import case_ids, collected_in
-from nofluke.pytest_plugin.goes import Goes
+from nofluke.pytest_plugin.base_side import BaseSide
+from nofluke.pytest_plugin.collecting import collected_in, node_ids
+from nofluke.pytest_plugin.parameters import described, parameters_of
 from nofluke.pytest_plugin.showing import Shown
 from nofluke.pytest_plugin.trials import TrialTaker
 from nofluke.retry.ledger import RemoteLedger
-from nofluke.retry.retrier import RetryRules
 from nofluke.suite.config import Config
 
 if TYPE_CHECKING:
@@ -23,20 +24,23 @@ if TYPE_CHECKING:
 
 
 class Taking:
-    def __init__(self, run: "PytestRun", settings: Config, goes: Goes) -> None:
-        self._run, self._settings, self._goes = run, settings, goes
+    def __init__(self, run: "PytestRun", settings: Config, taker: TrialTaker) -> None:
+        self._run, self._settings, self._taker = run, settings, taker
         self._ledger = RemoteLedger(run.take_retry)
         self._deselected: list[pytest.Item] = []
         self._names: dict[pytest.Item, str] = {}
+        self._items: dict[str, pytest.Item] = {}
         self._cases: dict[str, CaseResult] = {}
         self._straggler: pytest.Item | None = None
+        self._base: BaseSide | None = None
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += items
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
-        result = yield
+        with self._taker.sealed():
+            result = yield
         if session.testsfailed and not session.config.option.continue_on_collection_errors:
             self._run.stop()  # as pytest does, though not under xdist
         try:
@@ -45,18 +49,25 @@ class Taking:
             self._run.refuse(error.problems)
             return result
         if started:
-            self._names, self._cases = case_ids(session.items), started.cases
-            rules = RetryRules(self._settings.retry, self._ledger)
-            self._taker = TrialTaker(started.run_id, self._settings, rules, self._goes)
+            retry, self._cases = self._settings.retry, started.cases
+            self._names = {i: started.names.get(n, "") for i, n in node_ids(session.items).items()}
+            self._items = {name: item for item, name in self._names.items()}
+            self._taker.begin(started.run_id, retry, self._ledger)
+            if started.base:
+                self._base = BaseSide(session.config, self._run, started, retry, self._ledger)
             self._note_flaky_markers()
         return result
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        result = yield
-        while self._straggler and not (session.shouldfail or session.shouldstop):
-            session.config.hook.pytest_runtest_protocol(item=self._straggler, nextitem=None)
-        return result
+        try:
+            result = yield
+            while self._straggler and not (session.shouldfail or session.shouldstop):
+                session.config.hook.pytest_runtest_protocol(item=self._straggler, nextitem=None)
+            return result
+        finally:
+            if self._base:
+                self._base.close()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
@@ -72,7 +83,7 @@ class Taking:
             self._take_planned(item, name, shown)
         self._confirm(item, name, shown)
         if wanted := self._run.done(name):
-            self._straggler = next(each for each, its in self._names.items() if its == wanted)
+            self._straggler = self._items[wanted]
         if not was_reported:
             shown.log_until_teardown()
         stopping = item.session.shouldfail or item.session.shouldstop
@@ -84,6 +95,8 @@ class Taking:
 
     def _take_planned(self, item: pytest.Item, name: str, shown: Shown) -> None:
         planned, skips = self._cases[name].planned, 0
+        if parameters := parameters_of(item):
+            self._run.keep_input(name, plain_data(described(parameters)))
         for repeat in range(1, planned + 1):
             if repeat > 1 and self._run.is_stopped():
                 break
@@ -96,8 +109,11 @@ class Taking:
             for request in requests:
                 if self._run.is_stopped():
                     return
-                if not self._take(item, request, shown):
+                if "reference" in request.phase:
+                    has_more = self._take_on_base(item, request)
+                elif not (has_more := self._take(item, request, shown)):
                     self._run.skipped(name, always=False)
+                if not has_more or shown.copied:
                     return
 
         confirm(lambda: self._run.confirmations(name), take)
@@ -105,18 +121,30 @@ class Taking:
     def _take(self, item: pytest.Item, request: TrialRequest, shown: Shown) -> bool:
         """False where the test skipped."""
         taken = self._taker.take(item, self._cases[request.case], request)
+        copied = shown.copied
         shown.add(taken)
         self._run.note(*self._ledger.drain())
         if taken.go.teardown_broke and not self._cases[request.case].quarantined:
             self._run.teardown_broke(request.case)
         if taken.trial:
             self._run.add(taken.trial)
+        if shown.copied != copied:
+            self._run.copied(request.case, shown.copied)
         return taken.trial is not None
+
+    def _take_on_base(self, item: pytest.Item, request: TrialRequest) -> bool:
+        assert self._base is not None
+        with self._taker.goes.untimed(item):
+            trial = self._base.take(request)
+        self._run.note(*self._ledger.drain())
+        if trial:
+            self._run.add(trial)
+        return trial is not None
 
     def _release(
         self, item: pytest.Item, following: pytest.Item | None
     ) -> pytest.TestReport | None:
-        if broken := self._goes.release(item, following):
+        if broken := self._taker.goes.release(item, following):
             self._run.teardown_broke(self._names[item])
         return broken
 

@@ -1,71 +1,103 @@
 """Take one trial of a test: run it, retry what the network broke, and say how it ended."""
 
-import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, closing, nullcontext
 from itertools import count
 from typing import NamedTuple
 
 import pytest
 from msgspec.structs import replace
 
-from nofluke.formats.secrets import mask_text, secret_values, secrets_in, without_secrets
+from nofluke.api.pytest.planning import PytestOptions
+from nofluke.formats.clock import timestamp
+from nofluke.formats.masking import excerpt, masked_trial, remember
+from nofluke.model.policy import RetryPolicy
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import Outcome, Trial, TrialRequest
-from nofluke.model.words import shortened
+from nofluke.pytest_plugin.copies import Copies
 from nofluke.pytest_plugin.goes import Go, Goes, Trouble
+from nofluke.pytest_plugin.recorded import abandon_recorded, with_recorded
 from nofluke.pytest_plugin.state import STATE, trial_state
+from nofluke.retry.ledger import Ledger
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.retry.sdk import charging, counting_sdk_retries
-from nofluke.suite.config import Config
+from nofluke.runner.purity import Purity
+from nofluke.runner.spans import begin_attempt, collecting_spans
+from nofluke.runner.trial import overall_repeat, with_breaches
+from nofluke.targets.context import TrialState
 
 _LONGEST_MESSAGE = 2000
 _RAN_AGAIN = "Another plugin ran the test again, hiding how it ended. Switch its retries off."
 
 
 class Taken(NamedTuple):
-    """`trial` is None where the test skipped. `go` is the last attempt."""
+    """`trial` is None where the test skipped. `go` is the last attempt. `copied` says what made
+    the trial a copy of another, if anything did."""
 
     trial: Trial | None
     go: Go
+    copied: str | None = None
 
 
-@dataclass(frozen=True)
 class TrialTaker:
-    run_id: str
-    settings: Config
-    rules: RetryRules
-    goes: Goes
+    """Takes no trial before `begin`."""
+
+    def __init__(self, config: pytest.Config, options: PytestOptions) -> None:
+        self._settings = settings = options.project.settings
+        self.goes, self._copies, self._purity = Goes(), Copies(), None
+        config.pluginmanager.register(self.goes, "nofluke-goes")
+        config.pluginmanager.register(self._copies, "nofluke-copies")
+        remember(settings.resolved(), [options.project.folder])
+        if settings.deterministic:
+            folder = options.project.folder
+            self._purity = Purity(settings.pure, folder, recording=options.record, also_allowed=())
+
+    def begin(self, run_id: str, policy: RetryPolicy, ledger: Ledger) -> None:
+        self._run_id, self._rules = run_id, RetryRules(policy, ledger, now=timestamp)
+
+    def sealed(self) -> AbstractContextManager[None]:
+        """In a deterministic suite, for whenever the user's code runs."""
+        return self._purity.sealed() if self._purity else nullcontext()
 
     def take(self, item: pytest.Item, case: CaseResult, request: TrialRequest) -> Taken:
-        retrier = Retrier(self.rules, case.side_effects)
-        repeat = request.repeat + (case.planned if request.phase == "confirmation" else 0)
-        item.stash[STATE] = trial_state(
-            item, request.case, repeat, self.run_id, self.settings.settings, retrier
-        )
-        try:
-            with counting_sdk_retries(), charging(retrier):
-                go = self._last_go(item, retrier)
-        finally:
-            retrier.close()
+        retrier = Retrier(self._rules, case.side_effects)
+        repeat, settings = overall_repeat(request, case.planned), self._settings.settings
+        state = trial_state(item, request.case, repeat, self._run_id, settings, retrier)
+        item.stash[STATE] = state
+        with (
+            closing(retrier),
+            self.sealed(),
+            self._purity.watching() if self._purity else nullcontext() as breaches,
+            counting_sdk_retries(),
+            charging(retrier),
+            collecting_spans(alone=True) as spans,
+            self._copies.around_trial(item, repeat),
+        ):
+            go = self._last_go(item, state)
         if (ending := _ending(go, retrier)) is None:
             return Taken(None, go)
         outcome, message = ending
+        trouble = _deciding(go, retrier)
         trial = Trial(
             request.case,
             request.repeat,
             outcome,
             request.phase,
-            tuple(retrier.attempts),
-            message=message,
-            seconds=round(sum(report.duration for report in go.reports), 4),
+            tuple(replace(each, message=_cut(each.message)) for each in retrier.attempts),
+            message=_cut(message),
+            seconds=round(max(0.0, go.seconds), 4),
+            raised=outcome == "fail" and bool(trouble and trouble.raised),
         )
-        return Taken(self._storable(trial, go.secrets), go)
+        trial = with_recorded(trial, state, spans.trace(), digested=bool(self._purity))
+        if breaches is not None:  # the suite is deterministic, and so expects copies
+            return Taken(masked_trial(with_breaches(trial, breaches)), go)
+        return Taken(masked_trial(trial), go, self._copies.cause)
 
-    def _last_go(self, item: pytest.Item, retrier: Retrier) -> Go:
+    def _last_go(self, item: pytest.Item, state: TrialState) -> Go:
+        retrier = state.retrier
         for retries in count():
-            recorded = len(retrier.attempts)
+            recorded, waited = len(retrier.attempts), retrier.left_out
             go = self.goes.run(item)
+            go.seconds -= retrier.left_out - waited
             trouble = _deciding(go, retrier)
             if trouble is None or trouble.error is None:
                 if not go.skipped:
@@ -76,20 +108,14 @@ class TrialTaker:
             if (wait := retrier.after_error(trouble.error, retries, "trial")) is None:
                 return go
             go.forget_broken_fixtures()
-            self.rules.sleep(wait)
+            abandon_recorded(state)
+            begin_attempt()
+            self._rules.sleep(wait)
         raise AssertionError
 
-    def _storable(self, trial: Trial, more: Iterable[str]) -> Trial:
-        if trial.message is None and not any(attempt.message for attempt in trial.attempts):
-            return trial
-        known = {*more, *secret_values(os.environ), *secrets_in(self.settings.settings)}
-        secrets = sorted(known, key=len, reverse=True)
 
-        def masked(text: str | None) -> str | None:
-            return text and shortened(mask_text(without_secrets(text, secrets)), _LONGEST_MESSAGE)
-
-        attempts = tuple(replace(each, message=masked(each.message)) for each in trial.attempts)
-        return replace(trial, message=masked(trial.message), attempts=attempts)
+def _cut(text: str | None) -> str | None:
+    return text and excerpt(text, _LONGEST_MESSAGE)
 
 
 def _deciding(go: Go, retrier: Retrier) -> Trouble | None:

@@ -30,6 +30,7 @@ def _sentences(accepted: Accepted) -> Iterator[str]:
         "Kept, as the file has more trials and this run agrees with them": changes.kept,
         "Removed, as the run no longer has them": changes.removed,
         "Left as they were, having no graded trial": changes.skipped,
+        "Left as they were, since their repeats are copies of one answer": changes.copies,
     }
     yield from (f"{label}: {listed(names)}" for label, names in lists.items() if names)
     if accepted.reason and changes.kept and not changes.lowered:

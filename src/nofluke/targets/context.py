@@ -1,19 +1,24 @@
 """What a target or a Python check is told about its trial."""
 
 import copy
+import dataclasses
 import inspect
 import shutil
 import tempfile
 import uuid
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from nofluke.model.answer import Usage
+from nofluke.formats import limits
+from nofluke.formats.abridging import as_text, plain_data
+from nofluke.formats.masking import excerpt
+from nofluke.model.answer import Answer, Usage
 from nofluke.model.case import Case
 from nofluke.model.trial import ToolCall
 from nofluke.retry.retrier import Retrier
+from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_answer
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,6 +40,7 @@ class TrialState:
         self.retrier, self.on_write = retrier, on_write
         self.tool_calls: tuple[ToolCall, ...] = ()
         self.usage = Usage()
+        self.recorded: list[Answer | Ungradable] | None = None  # only a pytest test records
         self._workdirs: list[Path] = []
 
     @property
@@ -99,6 +105,20 @@ class Context:
         """For a check: the tools that the target called."""
         return self._state.tool_calls
 
+    def record(self, output: T) -> T:
+        """In a pytest test: keep the agent's output, or its `Reply`, with the trial.
+
+        Returns what it was given. Of several, the last is the output, and all count toward the
+        tokens and the cost.
+        """
+        if (recorded := self._state.recorded) is None:
+            raise RuntimeError("record() is for pytest tests. A target returns its output.")
+        try:
+            recorded.append(_as_recorded(output))
+        except Ungradable as error:  # not raised, since that would be taken for a wrong answer
+            recorded.append(error)
+        return output
+
     def mark_written(self) -> None:
         """Say that the trial is about to write something. It is then not retried as a whole."""
         if not self._state.retrier.wrote:
@@ -120,6 +140,19 @@ class Context:
             if inspect.isawaitable(result):
                 result = retrier.call_async(_starting_with(result, send))
         return result  # type: ignore[no-any-return]
+
+
+def _as_recorded(output: object) -> Answer:
+    """The test does its own grading, so an output that no check could read is only described."""
+    shown = output.output if isinstance(output, Reply) else output
+    if inspect.isawaitable(shown) or isinstance(shown, Iterator | AsyncIterator):
+        raise Ungradable("record() needs the finished output: await it, or read the stream, first.")
+    try:
+        as_answer(shown)
+    except (TargetFailed, Ungradable):
+        shown = excerpt(as_text(plain_data(shown)), limits.STORED_OUTPUT_CHARACTERS)
+        output = dataclasses.replace(output, output=shown) if isinstance(output, Reply) else shown
+    return as_answer(output)
 
 
 def _starting_with(

@@ -45,7 +45,18 @@ def criteria_for(
     else:
         criteria = _from_history(run, earlier, attempts, tip, pool)
     warnings = (*criteria.warnings, *unreadable_warnings(stored, run.suite))
-    return replace(criteria, warnings=warnings, earlier_passes=earlier_passes(run))
+    criteria = replace(criteria, warnings=warnings, earlier_passes=earlier_passes(run))
+    return _without_copies(criteria, run) if run.origin == "pytest" else criteria
+
+
+def _without_copies(criteria: Criteria, run: Summary) -> Criteria:
+    """One failure that is counted many times would look like a regression."""
+    expected = {
+        name: counts
+        for name, counts in criteria.expected.items()
+        if not (counts.passes and run.cases[name].copies)
+    }
+    return replace(criteria, expected=expected)
 
 
 def _from_history(

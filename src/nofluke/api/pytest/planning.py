@@ -4,33 +4,31 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.plan import plan_run, whole_suite_reasons
 from nofluke.api.lifecycle.project import Project
+from nofluke.api.pytest.homes import Home, Start, file_of
 from nofluke.formats.digest import digest, file_digest
 from nofluke.formats.secrets import mask_config
 from nofluke.formats.text import shown
+from nofluke.gate.samples import without_values
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import NO_TRIALS, CaseResult, Fingerprint, Summary
 from nofluke.suite.case_files import matching
 from nofluke.suite.sources import files_under
 
+_COUNTS = [field.name for field in fields(CaseResult) if field.default is NO_TRIALS]
+
 
 @dataclass(frozen=True)
 class PytestOptions(RunOptions):
-    """`root` is pytest's rootdir, from which test ids and collected paths start."""
-
-    project: Project
-    root: Path
+    start: Start
 
     @property
-    def suite(self) -> str:
-        folder = self.project.folder
-        return self.project.name or (
-            "pytest" if self.root.is_relative_to(folder) else f"pytest-{folder.name}"
-        )
+    def project(self) -> Project:
+        return self.start.project
 
 
 @dataclass(frozen=True)
@@ -38,27 +36,28 @@ class Collected:
     """`narrowed` says that tests were left out unseen, so that `deselected` does not have them.
 
     `paths` are the files and folders that pytest was given, and `imported` the project's own
-    modules that the tests loaded.
+    modules that the tests loaded, both from pytest's rootdir. `named` were asked for by node id.
     """
 
     cases: dict[str, CaseResult]
     deselected: dict[str, CaseResult]
+    named: tuple[str, ...] = ()
     narrowed: bool = False
     paths: tuple[str, ...] = ()
     imported: tuple[str, ...] = ()
 
 
-def plan_tests(collected: Collected, options: PytestOptions) -> Summary:
-    project = options.project
-    everything = project.with_quarantine(collected.cases | collected.deselected)
-    # A summary omits a default only if it is the very object, and a worker sends copies.
-    defaults = {"reference": NO_TRIALS, "reference_confirmation": NO_TRIALS}
-    cases = {name: replace(everything[name], **defaults) for name in collected.cases}
-    tests = sorted({options.root / name.partition("::")[0] for name in cases})
-    code = _code_files(project, [options.root / name for name in collected.imported], tests)
+def plan_tests(collected: Collected, options: PytestOptions, home: Home) -> Summary:
+    project, rootdir = home.project, options.start.rootdir
+    found = collected.cases | collected.deselected
+    ids = {node_id: home.case_id(node_id, rootdir) for node_id in found}
+    everything = project.with_quarantine({ids[node_id]: c for node_id, c in found.items()})
+    cases = {ids[node_id]: _as_stored(everything[ids[node_id]]) for node_id in collected.cases}
+    tests = sorted({file_of(node_id, rootdir) for node_id in collected.cases})
+    code = _code_files(project, [rootdir / name for name in collected.imported], tests)
     hashes = [(Path(os.path.relpath(f, project.folder)).as_posix(), file_digest(f)) for f in code]
     run = plan_run(
-        options.suite,
+        home.suite,
         cases,
         origin="pytest",
         folder=project.folder,
@@ -70,13 +69,27 @@ def plan_tests(collected: Collected, options: PytestOptions) -> Summary:
         ),
         inputs=[*code, *tests],
     )
+    if collected.named:
+        run = run.with_asked(cases=tuple(ids[node_id] for node_id in collected.named))
     if collected.deselected and not collected.narrowed:
         return replace(run, flags=whole_suite_reasons(run, everything))
     return run
 
 
 def cases_digest(cases: dict[str, CaseResult]) -> str:
-    return digest({n: [c.hash, c.group, c.tags, c.must_pass] for n, c in cases.items()})
+    return digest(
+        {
+            n: [c.hash and without_values(c.hash), c.group, c.tags, c.must_pass]
+            for n, c in cases.items()
+        }
+    )
+
+
+def _as_stored(case: CaseResult) -> CaseResult:
+    """A summary omits a default only if it is the very object, and a worker sends copies."""
+    return replace(
+        case, **{name: NO_TRIALS for name in _COUNTS if getattr(case, name) == NO_TRIALS}
+    )
 
 
 def _code_files(project: Project, imported: list[Path], tests: list[Path]) -> list[Path]:

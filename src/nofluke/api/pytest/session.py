@@ -4,43 +4,57 @@ A suspect is confirmed straight after its planned trials, while its fixtures are
 the whole run can show to be a suspect is confirmed after the last test.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import chdir
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, chdir
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from nofluke.api.base_commit.checkout import Checkout
 from nofluke.api.lifecycle.owner import RunOwner
+from nofluke.api.pytest.homes import file_of, home_of
+from nofluke.api.pytest.left_out import LeftOut
 from nofluke.api.pytest.planning import Collected, PytestOptions, cases_digest, plan_tests
 from nofluke.model.errors import Problem, UsageError
+from nofluke.model.step import CaseEvidence
 from nofluke.model.summary import CaseResult, Counts, Reason
 from nofluke.model.trial import Trial, TrialRequest
-from nofluke.model.words import counted, listed
 from nofluke.store.runs import StoredRun
 
 
 class Started(NamedTuple):
+    """`names` has the case id for each node id."""
+
     run_id: str
     cases: dict[str, CaseResult]
+    names: dict[str, str]
+    base: Checkout | None
 
 
 class PytestRun:
-    """`problems` are the user's mistakes, after which there is no verdict. Not thread-safe."""
+    """`problems` are the user's mistakes, after which there is no verdict. Not thread-safe.
 
-    def __init__(self, options: PytestOptions) -> None:
-        self._options, self._folder = options, Path.cwd()
+    `environment` is as pytest was started in, before any conftest changed it.
+    """
+
+    def __init__(self, options: PytestOptions, environment: Mapping[str, str]) -> None:
+        self._options, self._folder, self._environment = options, Path.cwd(), environment
         self._owner: RunOwner | None = None
         self._flags: dict[Reason, None] = {}
         self._remarks: dict[str, None] = {}
+        self._names: dict[str, str] = {}
         self._untested: set[str] = set()
         self._promised: dict[str, int] = {}
-        self._skipped: dict[str, CaseResult] = {}
-        self._refused: set[str] = set()
-        self._sometimes_skipped: list[str] = []
+        self._queue: dict[str, list[TrialRequest]] = {}
+        self._left_out = LeftOut()
         self._broken_teardowns: set[str] = set()
+        self._base: Checkout | None = None
+        self._open = ExitStack()
         self._stopped = False
         self.problems: list[Problem] = []
+        self.base_output = ""
 
     @property
     def owner(self) -> RunOwner:
@@ -76,7 +90,7 @@ class PytestRun:
                 self.refuse(error.problems)
         if self.problems:
             return None
-        return Started(self.owner.plan.run_id, self.owner.plan.cases)
+        return Started(self.owner.plan.run_id, self.owner.plan.cases, self._names, self._base)
 
     def take_retry(self, requests: int, retries: int) -> bool:
         self.note(requests, retries)
@@ -91,37 +105,68 @@ class PytestRun:
         except UsageError as error:
             self.refuse(error.problems)
 
+    def keep_input(self, name: str, parameters: object) -> None:
+        try:
+            self.owner.keep_evidence([CaseEvidence(name, parameters)])
+        except UsageError as error:
+            self.refuse(error.problems)
+
     def skipped(self, name: str, *, always: bool) -> None:
         """A test that skips only sometimes may be hiding its failures, so its trials are owed."""
-        self._refused.add(name)
         if always:
-            self._skipped[name] = self.owner.plan.cases[name]
+            self._left_out.skipped[name] = self.owner.plan.cases[name]
         else:
-            self._sometimes_skipped.append(name)
+            self._left_out.sometimes_skipped.add(name)
+
+    def copied(self, name: str, cause: str | None) -> None:
+        """None takes it back."""
+        if cause is None:
+            self._left_out.copies.pop(name, None)
+        else:
+            self._left_out.copies[name] = cause
+
+    def base_collected(self, hashes: Mapping[str, str]) -> list[str]:
+        """`hashes` are by node id. Returns the cases that the base lacks or defines otherwise."""
+        theirs = {self._names[n]: hash for n, hash in hashes.items() if n in self._names}
+        lacking = [n for n, case in self.owner.plan.cases.items() if theirs.get(n) != case.hash]
+        self.owner.base_defines(theirs, theirs)
+        self.lacks_base(lacking)
+        return lacking
+
+    def lacks_base(self, names: list[str]) -> None:
+        if self.owner.plan.against:
+            self.owner.lacks_base(names)
+
+    def base_failed(self, why: str, output: str) -> None:
+        self.owner.without_base(why)
+        self.base_output = output
 
     def confirmations(self, name: str) -> list[TrialRequest]:
         """The next trials of this test. Take them, `add` them, and ask again."""
-        if name in self._refused:
+        if name in self._left_out or self._stopped:
             return []
         if not self._untested:
-            return [request for request in self._wanted() if request.case == name]
+            return self._wanted().pop(name, [])
+        if self.owner.plan.against:
+            return self._screening(name)
         # Which skips are known by now depends on other workers, and must not move this test.
         cases = self.owner.tally.cases()
         if not (cases[name].failures or cases[name].errors or name in self.owner.criteria.holds):
             return []
-        batch = self._next_trials(
-            {other: c if other == name else self._closed(other, c) for other, c in cases.items()}
-        )
+        closed = {
+            other: c if other == name else self._closed(other, c) for other, c in cases.items()
+        }
+        batch = self.owner.next_trials(parallel=1, cases=closed)
         self._promised[name] = batch[-1].repeat if batch else 0
         return batch
 
     def done(self, name: str) -> str | None:
-        """For the process that ends the last test: a test that still needs confirming."""
+        """For the process that ends the last test: a test that still needs trials."""
         self._untested.discard(name)
-        if self._untested:
+        self._queue.pop(name, None)
+        if self._untested or self._stopped:
             return None
-        self._leave_out_skips()
-        return next((request.case for request in self._wanted()), None)
+        return next(iter(self._wanted()), None)
 
     def finish(
         self, notes_on: Callable[[dict[str, CaseResult]], Iterable[str]]
@@ -129,68 +174,60 @@ class PytestRun:
         self.stop()
         if self.begin(Collected({}, {})) is None:
             return None
-        self._leave_out_skips()
-        self._flag_skipped_requirements()
+        self._bring_plan_up_to_date()
         if names := tuple(sorted(self._broken_teardowns)):
             message = "A fixture broke in its teardown, and may have spoiled later trials."
             self.flag(message, names, "Mend the fixture.")
-        owner = self.owner
-        owner.flag(*self._flags)
-        owner.remark(*self._skip_notes(), *self._remarks, *notes_on(owner.tally.cases()))
+        owner, left_out = self.owner, self._left_out
+        cases, has_base = owner.tally.cases(), bool(owner.plan.against)
+        owner.flag(*self._flags, *left_out.reasons(cases, owner.criteria, has_base=has_base))
+        owner.remark(*left_out.notes(owner.criteria), *self._remarks, *notes_on(cases))
         return owner.finish()
 
+    def close(self) -> None:
+        self._open.close()
+
     def _begin(self, collected: Collected) -> None:
-        options, plan = self._options, plan_tests(collected, self._options)
-        self._owner = owner = RunOwner(plan, options).begin()
-        self._untested = set(plan.cases)
-        given = [options.root / path for path in collected.paths]
-        known = {options.root / name.partition("::")[0] for name in owner.criteria.cases}
+        options, rootdir = self._options, self._options.start.rootdir
+        home = home_of(options.start, [*collected.cases, *collected.deselected], options.baseline)
+        self._names = {node_id: home.case_id(node_id, rootdir) for node_id in collected.cases}
+        owner = RunOwner(plan_tests(collected, options, home), options)
+        given = [Path(os.path.normpath(rootdir / path)) for path in collected.paths]
+        known = {file_of(name, home.root) for name in owner.criteria.cases}
         if given and any(f.exists() and not any(map(f.is_relative_to, given)) for f in known):
-            owner.plan = replace(plan, partial=True)
+            owner.plan = replace(owner.plan, partial=True)
+        self._owner, self._untested = owner.begin(), set(owner.plan.cases)
 
     def _closed(self, name: str, case: CaseResult) -> CaseResult:
         """A case that gets no trials now. Those that another process is taking are spent."""
         owed = max(0, self._promised.get(name, 0) - case.confirmation.total)
         return replace(case, confirm=False, confirmation=case.confirmation + Counts(errors=owed))
 
-    def _wanted(self) -> list[TrialRequest]:
-        cases = self.owner.tally.cases()
-        return self._next_trials(
-            cases | {n: replace(cases[n], confirm=False) for n in self._refused & cases.keys()}
-        )
+    def _screening(self, name: str) -> list[TrialRequest]:
+        return []
 
-    def _next_trials(self, cases: dict[str, CaseResult]) -> list[TrialRequest]:
-        return [] if self._stopped else self.owner.next_trials(parallel=1, cases=cases)
+    def _wanted(self) -> dict[str, list[TrialRequest]]:
+        """What is left of the gate's last batch, or its next, in the order of the tests."""
+        if not self._queue:
+            self._bring_plan_up_to_date()
+            cases = self.owner.tally.cases()
+            refused = self._left_out.sometimes_skipped
+            cases = cases | {name: replace(cases[name], confirm=False) for name in refused}
+            batch: dict[str, list[TrialRequest]] = {}
+            for request in self.owner.next_trials(parallel=1, cases=cases):
+                batch.setdefault(request.case, []).append(request)
+            self._queue = {n: batch[n] for n in cases if n in batch and n not in self._left_out}
+        return self._queue
 
-    def _leave_out_skips(self) -> None:
-        plan = self.owner.plan
-        cases = {name: case for name, case in plan.cases.items() if name not in self._skipped}
-        if len(cases) == len(plan.cases):
+    def _bring_plan_up_to_date(self) -> None:
+        owner = self.owner
+        if self._base and owner.plan.against:
+            owner.doubt(*self._base.doubts())
+        if (cases := self._left_out.applied_to(owner.plan.cases)) == owner.plan.cases:
             return
-        fingerprint = replace(plan.fingerprint, cases=cases_digest(cases))
+        fingerprint = replace(owner.plan.fingerprint, cases=cases_digest(cases))
         with chdir(self._folder):
             try:
-                self.owner.replan(replace(plan, cases=cases, fingerprint=fingerprint))
+                owner.replan(replace(owner.plan, cases=cases, fingerprint=fingerprint))
             except UsageError as error:
                 self.refuse(error.problems)
-
-    def _flag_skipped_requirements(self) -> None:
-        skipped = self._skipped
-        if names := sorted(n for n, c in skipped.items() if c.must_pass and not c.quarantined):
-            message = f"{counted(len(names), 'test')} that must always pass did not run."
-            self.flag(message, tuple(names), "Remove the skip or xfail, or deselect the test.")
-
-    def _skip_notes(self) -> Iterator[str]:
-        skipped = sorted(self._skipped)
-        if skipped:
-            yield (
-                f"{counted(len(skipped), 'test')} gave no trial, being skipped or xfail: "
-                f"{listed(skipped)}."
-            )
-        if known := [name for name in skipped if name in self.owner.criteria.cases]:
-            yield (
-                f"The baseline has {counted(len(known), 'test')} that did not run, so a "
-                f"regression there would not be seen: {listed(known)}."
-            )
-        if names := sorted(self._sometimes_skipped):
-            yield f"Skipped or xfail in some trials only, which count as not run: {listed(names)}."

@@ -24,7 +24,7 @@ _AGREE_FROM = 0.025
 class Changes(Struct, frozen=True):
     """`updated` includes `lowered`. `skipped` cases had no graded trial. `kept` ones have more
     trials in the file than in the run, which agrees with them. `metrics` are those that are new
-    to the file, or moved.
+    to the file, or moved. The trials of `copies` repeat one answer, and are not accepted.
     """
 
     added: tuple[str, ...]
@@ -35,6 +35,7 @@ class Changes(Struct, frozen=True):
     skipped: tuple[str, ...]
     kept: tuple[str, ...]
     metrics: dict[str, MetricChange] = {}
+    copies: tuple[str, ...] = ()
 
 
 class Source(Struct, frozen=True):
@@ -83,6 +84,8 @@ def accept(
     _check(run, only)
     names = list(dict.fromkeys(only) or run.cases)
     read = scored(run, run.policies.gate)
+    copies = dict.fromkeys(name for name in names if run.cases[name].copies)
+    names = [name for name in names if name not in copies]
     taken = _entries(read, [name for name in names if read.cases[name].counts.graded])
     deeper = _deeper(run, taken, before)
     blamed = _blamed(run)
@@ -116,9 +119,12 @@ def accept(
         kept=tuple(name for name in deeper if name not in changed),
         skipped=tuple(name for name in names if name not in taken),
         metrics=moved,
+        copies=tuple(copies),
     )
     kept = {name: before[name] for name in before.keys() - set(removed)}
-    kept |= {name: replace(before[name], tags=taken[name].tags) for name in deeper}
+    for name in deeper:
+        hash = run.cases[name].hash or before[name].hash
+        kept[name] = replace(before[name], tags=taken[name].tags, hash=hash)
     # With these on record, a later failure is known to have no baseline for want of grades.
     ungraded = [name for name in changes.skipped if name not in before and run.cases[name].errors]
     after = kept | _entries(run, ungraded) | changed
@@ -146,6 +152,10 @@ def _check(run: Summary, only: Sequence[str]) -> None:
         if not run.cases[name].counts.graded:
             cause = f'"{name}" has no graded trial in it'
             raise UsageError(cause, place=place, fix="Mend its errors, and run it again.")
+    if all(run.cases[n].copies for n in only or run.cases if run.cases[n].counts.graded):
+        cause = "its repeats are copies of one answer, so their counts cannot be accepted"
+        fix = "Make the repeats differ, as the run's notes say, and run it again."
+        raise UsageError(cause, place=place, fix=fix)
 
 
 def _entries(run: Summary, names: list[str]) -> dict[str, AcceptedCase]:

@@ -92,6 +92,8 @@ def expectation(
         seen = past.summary.cases.get(name)
         if seen is None or seen.quarantined or not same_definition(seen.hash, case.hash):
             continue
+        if seen.copies:
+            continue
         if entry and (past.predates(entry) or past.summary.run_id == entry.run):
             continue
         if name in past.unjudged and not accepted.graded:

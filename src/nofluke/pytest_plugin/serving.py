@@ -1,0 +1,83 @@
+"""The plugin of a pytest in another commit's checkout: take the trials that today's asks for."""
+
+import os
+from collections.abc import Generator
+from multiprocessing.connection import Connection
+from typing import Any
+
+import pytest
+
+from nofluke.api.pytest.old_tests import CONNECTION_VARIABLE, Opening, Result, RetryWanted
+from nofluke.pytest_plugin.collecting import node_ids
+from nofluke.pytest_plugin.definition import definition_hash
+from nofluke.pytest_plugin.exiting import VERDICT_CODE
+from nofluke.pytest_plugin.trials import TrialTaker
+from nofluke.retry.ledger import RemoteLedger
+from nofluke.store.git import project_root
+
+_CONNECTION = pytest.StashKey["Connection[Any, Any]"]()
+# It has today's command line, of which these would start workers, stop early or write reports.
+_OPTIONS: dict[str, Any] = {
+    **dict.fromkeys(("xmlpath", "basetemp", "report_log", "log_file"), None),
+    **dict.fromkeys(("lf", "stepwise", "usepdb", "trace", "distload", "looponfail"), False),
+    **dict.fromkeys(("numprocesses", "maxfail"), 0),
+    "dist": "no",
+    "tx": [],
+    "continue_on_collection_errors": True,
+}
+
+
+def quieten(config: pytest.Config) -> None:
+    """Does nothing in a pytest that a user started."""
+    if descriptor := os.environ.pop(CONNECTION_VARIABLE, None):
+        os.set_inheritable(int(descriptor), False)
+        config.stash[_CONNECTION], config.stash[VERDICT_CODE] = Connection(int(descriptor)), 0
+        vars(config.option).update({k: v for k, v in _OPTIONS.items() if k in config.option})
+
+
+def connection_of(config: pytest.Config) -> "Connection[Any, Any] | None":
+    return config.stash.get(_CONNECTION, None)
+
+
+class Serving:
+    def __init__(
+        self, config: pytest.Config, connection: "Connection[Any, Any]", taker: TrialTaker
+    ) -> None:
+        self._connection, self._taker = connection, taker
+        self._ledger = RemoteLedger(self._ask_for_retry)
+        self._root = project_root()
+        opening: Opening = connection.recv()
+        config.args, config.option.pyargs = opening.files, False
+        taker.begin(opening.run_id, opening.retry, self._ledger)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        with self._taker.sealed():
+            return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        self._items = {name: item for item, name in node_ids(session.items).items()}
+        self._connection.send({n: definition_hash(i, self._root) for n, i in self._items.items()})
+        last = None
+        while True:
+            try:
+                name, *self._asked = self._connection.recv()
+            except (EOFError, OSError):
+                return True
+            item = self._items[name]
+            if last is not None and last is not item:
+                self._taker.goes.release(last, item)
+            # Through the hook, around which other plugins set their timers and filters.
+            session.config.hook.pytest_runtest_protocol(item=(last := item), nextitem=None)
+            self._connection.send(Result(self._trial, *self._ledger.drain()))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> bool:
+        taken = self._taker.take(item, *self._asked)
+        self._trial = None if taken.copied else taken.trial
+        return True
+
+    def _ask_for_retry(self, requests: int, retries: int) -> bool:
+        self._connection.send(RetryWanted(requests, retries))
+        return bool(self._connection.recv())
