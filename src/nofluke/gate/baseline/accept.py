@@ -134,6 +134,9 @@ def accept(
 
 def _check(run: Summary, only: Sequence[str]) -> None:
     place = f"run {run.run_id}"
+    if run.origin == "measure":
+        fix = "Run the suite without --measure, and accept that run."
+        raise UsageError("it only measured, and is never a baseline", place=place, fix=fix)
     if run.origin == "oracle":
         cause = "it checked the reference solutions, not the target"
         raise UsageError(cause, place=place, fix="Accept a run of the target.")
