@@ -1,6 +1,8 @@
-"""How long a large HTML report takes to write and to open: `python -m benchmarks.html_report`."""
+"""The page and `show` on large runs: `python -m benchmarks.html_report [page] [show]`."""
 
 import os
+import random
+import resource
 import shutil
 import subprocess
 import sys
@@ -9,38 +11,92 @@ import time
 from pathlib import Path
 from statistics import median
 
-from playwright.sync_api import sync_playwright
+from nofluke.api.lifecycle.owner import RunOwner
+from nofluke.model.step import CaseEvidence, Step
+from nofluke.model.summary import Summary, planned_case
+from nofluke.model.trial import Trial
+from scripts.simulated_runs import START
 
-from scripts.report_picture import OFFLINE
-from scripts.simulated_runs import Simulation
-
-CASES, EARLIER_RUNS, TIMES = 5000, 30, 5
-
-
-def seconds(action):
-    started = time.perf_counter()
-    action()
-    return time.perf_counter() - started
+REPEATS, TIMES = 10, 5
 
 
-def main(folder):
-    os.environ["NOFLUKE_HOME"] = str(folder / "home")
-    suite, file = Simulation(cases=CASES), folder / "report.html"
-    for _ in range(EARLIER_RUNS + 1):
-        suite.run(config={"gate": {"min_pass_rate": 0.8, "confirm_budget": 0}})
-    command = [sys.executable, "-m", "nofluke", "report", "--html", file]
+def store(cases, *, steps, words):
+    """No two texts are alike, so the page saves nothing by storing each once."""
+    draw = random.Random(0)
+    vocabulary = ["".join(draw.choices("etaoinshrdlu", k=draw.randint(2, 8))) for _ in range(5000)]
+
+    def text():
+        return " ".join(draw.choices(vocabulary, k=words))
+
+    planned = {f"case-{n}": planned_case(REPEATS, hash=f"{n:016x}") for n in range(cases)}
+    owner = RunOwner(
+        Summary(run_id="large", suite="large", started_at=START, cases=planned)
+    ).begin()
+    owner.keep_evidence(CaseEvidence(name, text(), {"equals": "right"}) for name in planned)
+    for repeat in range(1, REPEATS + 1):
+        for name in planned:
+            taken = tuple(Step("tool", text(), "search", {"page": n}) for n in range(steps))
+            outcome = "pass" if draw.random() < 0.9 else "fail"
+            owner.add(
+                Trial(name, repeat, outcome, output=text(), steps=taken, seconds=draw.random())
+            )
+    return owner.finish().folder / "trials.jsonl"
+
+
+def timed(name, action, times=TIMES):
+    seconds = []
+    for _ in range(times):
+        started = time.perf_counter()
+        action()
+        seconds.append(time.perf_counter() - started)
+    print(f"{name}: {median(seconds):.2f} s")
+
+
+def timed_command(name, *arguments, times=TIMES):
+    command, before = [sys.executable, "-m", "nofluke", *arguments], sum(os.times()[2:4])
+    timed(name, lambda: subprocess.run(command, check=True, capture_output=True), times)
+    print(f"  {(sum(os.times()[2:4]) - before) / times:.2f} s of CPU")
+
+
+def page(folder):
+    from playwright.sync_api import sync_playwright
+
+    from scripts.report_picture import OFFLINE
+
+    journal, file = store(2000, steps=6, words=80), folder / "report.html"
+    timed_command("write", "report", "--html", file, times=1)
+    print(f"page: {file.stat().st_size / 1e6:.1f} MB of {journal.stat().st_size / 1e6:.0f} MB")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page = browser.new_page()
-        actions = {
-            "write": lambda: subprocess.run(command, check=True, capture_output=True),
-            "open": lambda: (page.goto(file.as_uri()), page.wait_for_selector("tr.case")),
-        }
-        for name, action in actions.items():
-            print(f"{name}: {median(seconds(action) for _ in range(TIMES)):.2f} s")
-    print(f"size: {file.stat().st_size / 1e6:.1f} MB")
+        tab = browser.new_page()
+        session = tab.context.new_cdp_session(tab)
+        session.send("Performance.enable", {"timeDomain": "threadTicks"})
 
+        def use():
+            tab.goto(file.as_uri())
+            tab.fill("#search", "output:the")
+            tab.click("tr.case button")
+            tab.wait_for_selector(".trial")
+
+        timed("open, search the outputs and open a case", use)
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        busy = next(each["value"] for each in metrics if each["name"] == "TaskDuration")
+        print(f"  {busy:.2f} s of CPU in the page's thread")
+        print(tab.inner_text("#left-out"))
+
+
+def show(folder):
+    journal = store(100_000, steps=2, words=10)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(f"stored {journal.stat().st_size / 1e6:.0f} MB of trials in {peak:.0f} MB of memory")
+    timed_command("show, the first time", "show", "case-77777", times=1)
+    timed_command("show", "show", "case-99999")
+
+
+PARTS = {"show": show, "page": page}
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary))
+    for name in sys.argv[1:] or PARTS:
+        with tempfile.TemporaryDirectory() as temporary:
+            os.environ["NOFLUKE_HOME"] = str(Path(temporary, "home"))
+            PARTS[name](Path(temporary))

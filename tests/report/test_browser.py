@@ -1,15 +1,20 @@
-"""The HTML report in headless Chromium. Every test also checks the console and the network."""
+"""The HTML report in headless Chromium, and with `tab` in Firefox too. Each test also checks the
+console, and with `show` the network."""
 
 import re
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import sync_playwright
+from support.browsers import ChromiumTab, firefox_tab
+from support.case_runs import ARABIC, ASKED, debugged_runs, hostile_runs
 from support.stored_runs import NASTY, start, store
 from support.tools import need
 
-from nofluke.api.history.reporting import open_report, render
-from nofluke.formats.escape import visible
+from nofluke.api.history.reporting import open_report
+from nofluke.formats.escape import visible, visible_lines
 from nofluke.model.trial import Trial
+from nofluke.report.html import html_report
 from scripts.report_picture import OFFLINE
 from scripts.simulated_runs import Simulation
 
@@ -21,17 +26,26 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE, timeout=180_000)
 
 
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def tab(request, browser, tmp_path_factory):
+    if request.param == "chromium":
+        yield ChromiumTab(browser.new_page())
+    else:
+        with firefox_tab(need("firefox-esr"), tmp_path_factory.mktemp("profile")) as opened:
+            yield opened
+
+
 @pytest.fixture
 def show(browser, tmp_path):
-    file, page = tmp_path / "report.html", browser.new_page()
+    file, page = tmp_path / "page.html", browser.new_page()
     page.set_default_timeout(120_000)
     said, requests = [], []
     page.on("console", lambda message: said.append(message.text))
     page.on("pageerror", lambda error: said.append(error.message))
     page.on("request", lambda request: requests.append(request.url))
 
-    def opened(view=None):
-        file.write_bytes(render(view or open_report(None, None), "html"))
+    def opened(view=None, **options):
+        written(tmp_path, view or open_report(None, None), **options)
         page.goto(file.as_uri())
         return page
 
@@ -63,14 +77,12 @@ def test_filtering_and_drill_down(regressed, show):
     assert cells == ["cell"] * 6 + ["cell failed"]
 
     page.click(".case button")
-    assert page.locator(".trial .outcome").all_text_contents() == ["fail"] * 8 + ["pass"] * 2
+    assert page.locator(".trial .outcome").all_text_contents() == ["failed"] * 8 + ["passed"] * 2
     first = page.inner_text(".trial[open]")
-    assert "expected: the right answer" in first
+    assert "expected the right answer" in first
     assert "5-7 days" in first
 
     page.fill("#search", "5-7")
-    assert listed(page) == []
-    page.check("#in-outputs")
     assert listed(page) == ["refund", "fees"]
 
 
@@ -81,7 +93,7 @@ def test_by_keyboard_alone(regressed, show):
     for key in ("Tab", "Tab", "Tab", "Tab", "Enter"):
         page.keyboard.press(key)
     assert page.locator(":focus").get_attribute("aria-expanded") == "true"
-    assert "Last 6 runs on main: borderline, 30 of 60 passed." in page.inner_text(".detail")
+    assert "Last 6 runs on main: borderline, 30 of 60 passed (95%" in page.inner_text(".detail")
     page.keyboard.press("Space")
     assert page.locator(".detail").count() == 0
     page.press("#regressions a", "Enter")
@@ -112,8 +124,8 @@ def test_the_charts_in_light_and_dark_and_on_a_phone(here, show):
     for errors in (0, 0.2, 0):
         suite.run(errors=errors, bar=0)
     page = show()
-    captions = ["Pass rate, with its 95% interval", "Retries", "Cost", "Judge score"]
-    assert page.locator("figcaption").all_text_contents() == captions
+    captions = ["Pass rate, with its 95% interval", "Retries", "Cost of the run", "Judge score"]
+    assert page.locator("#trend figcaption").all_text_contents() == captions
     assert page.locator(".rate .band").count() == page.locator(".rate .untrusted").count() == 1
 
     def colour(name):
@@ -148,14 +160,100 @@ def test_a_trial_with_nothing_to_show_does_not_open(here, show):
     recording.finish()
     page = show()
     page.click(".case button")
-    assert page.inner_text(".trial:not(details)") == "fail planned trial 1"
+    assert page.inner_text(".trial:not(details)") == "failed trial 1"
 
 
 def test_what_is_cut_is_said_and_a_failure_is_not_cut(here, show):
-    store(1, {"long": "P" * 249 + "F"}, output="x" * 20_001)
+    store(1, {"long": "P" * 249 + "F"})
     page = show()
     page.click(".case button")
     text = page.inner_text(".detail")
-    assert "fail planned trial 250" in text
-    assert "(1 more characters)" in text
-    assert "50 more trials are in trials.jsonl" in text
+    assert "failed trial 250" in text
+    assert "50 more trials are not listed" in text
+
+
+def written(folder, view, **options):
+    (folder / "page.html").write_text(html_report(view, **options), "utf-8")
+    return (folder / "page.html").as_uri()
+
+
+def test_a_case_is_debugged_on_the_page(here, tab):
+    debugged_runs()
+    tab.resize(1200)
+    tab.open(url := written(here.path, open_report("new", "old")))
+    assert tab.texts("#scores tbody th") == ["tone"]
+    tab.click('#comparison [href="#case=refund"]')
+    assert tab.js("location.hash") == "#case=refund"
+    assert tab.texts(".input pre, .expected pre") == [ASKED, 'must_contain: ["10 days"]']
+    assert tab.texts(".group > b") == ["7 \xd7", "3 \xd7", "10 \xd7"]
+    assert "5-7 days" in tab.texts(".what")[0]
+    assert tab.texts(".contrast h4") == ["They part at step 2", "Their answers"]
+    assert tab.texts(".heads b") == ["Trial 1 failed in this run", "Trial 1 passed in run old"]
+    assert tab.texts(".side.fail mark") == ["delivery", "5-7", "5-7"]
+    assert tab.texts(".side.pass mark") == ["refunds", "10", "10"]
+    assert tab.texts(".trial[open] dt") == ["1. user", "2. tool", "Output", "Failed check"]
+
+    def found(query):
+        tab.enter("#search", query)
+        return tab.texts(".case .id")
+
+    assert found("how LONG does") == found("input:refund") == found("tag:policy") == ["refund"]
+    assert found('"days refund"') == found("only-expected") == found("search_policy") == []
+    assert found("days refund") == ["refund"]
+    assert found("in the middle") == ["long"]
+    assert tab.texts(".snippet mark") == ["in the middle"]
+    tab.click(".case button")
+    tab.enter("#status", "regressed")
+    tab.reload()
+    assert tab.each("#search, #status", "it.value") == ["in the middle", "regressed"]
+    assert tab.each(".side pre", "it.clientHeight < 400 && it.scrollHeight > 4000") == [True] * 2
+    for _ in range(3):
+        tab.back()
+    assert tab.each("#search, #status", "it.value") == ["", ""]
+    assert tab.texts('[aria-expanded="true"] .id') == ["refund"]
+
+    tab.open(url + "#case=arabic&case=tone&status=no-such-status")
+    tab.reload()
+    assert tab.texts(".input pre")[0] == ARABIC
+    assert tab.each(".input pre", "getComputedStyle(it).direction") == ["rtl", "ltr"]
+    assert tab.texts(".side mark")[-2:] == ["No", "Gladly"]
+    assert "`" not in tab.js("document.querySelector('main').innerText")
+    tab.resize(360)
+    assert tab.js("document.documentElement.scrollWidth") <= 360
+    assert not any(
+        tab.each("#comparison .scroll, #regressions .scroll", "it.scrollWidth > it.clientWidth")
+    )
+    assert tab.errors == []
+
+
+def test_text_stays_text_in_inputs_steps_answers_metrics_and_the_url(here, tab):
+    hostile_runs()
+    tab.open(url := written(here.path, open_report(None, "run-1")))
+    tab.click(".case button")
+    tab.reload()
+    assert len(tab.texts(".detail")) == len(NASTY)
+    shown = tab.js("document.querySelector('#rows').textContent")
+    assert all(visible_lines(text) in shown for text in NASTY)
+    assert NASTY[0] in tab.texts(".multiples figcaption")
+    tab.open(f"{url}#{urlencode({'q': 'output:' + NASTY[1], 'case': NASTY[1]})}")
+    tab.reload()
+    assert tab.texts('[aria-expanded="true"] .id, .snippet mark') == [NASTY[1]] * 2
+    assert tab.js("[window.hacked ?? null, document.images.length, document.scripts.length]") == [
+        None,
+        0,
+        3,
+    ]
+    assert tab.errors == []
+
+
+def test_a_page_that_is_short_of_room_says_what_it_left_out(here, show):
+    debugged_runs()
+    view = open_report("new", None)
+    assert 'id="left-out"' not in html_report(view)
+    page = show(view, room=12_000)
+    assert "leaves out the middle of long inputs and outputs in 1 case" in page.inner_text(
+        "#left-out"
+    )
+    page.click('.case:has-text("long") button')
+    assert "characters left out" in page.inner_text(".trial[open]")
+    assert "nofluke show long run-2 --all" in page.inner_text(".detail")

@@ -52,7 +52,7 @@ _SCRIPTS = ("case.js", "search.js", "report.js")
 
 
 class _Estimate(NamedTuple):
-    text: str
+    counts: str
     rate: float
     low: float
     high: float
@@ -157,7 +157,7 @@ def _of_a_killed_run(view: RunView) -> dict[str, Any]:
 
 def _estimates(found: Regression) -> tuple[_Estimate, _Estimate]:
     def estimate(rate: float, passes: int, trials: int) -> _Estimate:
-        text = f"{percent(rate)} ({passes:,} of {trials:,})"
+        text = f"{passes:,} of {trials:,}"
         return _Estimate(text, rate, *(wilson(passes / trials, trials) if trials else (0.0, 1.0)))
 
     return (

@@ -158,8 +158,11 @@ class _CaseRecord:
         places = [(at, n) for n, g in enumerate(groups) for at in range(len(g.trials))]
         if len(places) > self._detail.trials:
             self.cut.add("trials")
-        kept = sorted(sorted(places)[: self._detail.trials], key=lambda place: place[::-1])
-        return [groups[n].trials[at] for at, n in kept]
+        kept = [
+            (n, at > 0, groups[n].trials[at]) for at, n in sorted(places)[: self._detail.trials]
+        ]
+        kept.sort(key=lambda each: (*each[:2], each[2].phase != "planned", each[2].repeat))
+        return [trial for _, _, trial in kept]
 
     def _sections(self) -> list[Any]:
         study, other = self._study, self._study.other

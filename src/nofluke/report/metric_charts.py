@@ -33,10 +33,11 @@ def metric_charts(runs: Sequence[Summary]) -> list[MetricChart]:
             "this run" if point.run_id == run.run_id else _name(by_id[point.run_id])
             for point in points
         ]
+        is_in_the_table = metric in run.metrics and has_moved(metric, run.metrics[metric])
         changes = [
             f"At {name}, {move_text(metric, point.change)}."
             for name, point in zip(names, points, strict=True)
-            if point.change
+            if point.change and not (point.run_id == run.run_id and is_in_the_table)
         ]
         if len(points) > 1:
             found.append(MetricChart(_chart(metric, points, names), (names[0], names[-1]), changes))

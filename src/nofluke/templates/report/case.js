@@ -75,6 +75,13 @@ function section([title, groups, more], boxes) {
   return element("div", "", element("h3", "", textAt(title)), list, rest);
 }
 
+// Up to their first difference the two texts are alike, so one position serves both.
+function scrollToDifference(pair) {
+  const tops = [...pair.querySelectorAll("mark:first-of-type")].map((mark) => mark.offsetTop);
+  if (!tops.length) return;
+  for (const text of pair.querySelectorAll(".text")) text.scrollTop = Math.min(...tops) - text.clientHeight / 2;
+}
+
 function contrast({ heads, rows }) {
   const names = heads.map(([, title]) => textAt(title));
   const made = element("div", "contrast", element("h3", "", "Side by side"));
@@ -85,7 +92,9 @@ function contrast({ heads, rows }) {
       const caption = element("div", "caption", element("span", "whose", names[at]), textAt(label));
       return element("div", `side ${heads[at][0]}`, caption, box(textAt(text), marks));
     });
-    made.append(element("h4", "", textAt(title)), element("div", "pair", boxes));
+    const pair = element("div", "pair", boxes);
+    made.append(element("h4", "", textAt(title)), pair);
+    requestAnimationFrame(() => scrollToDifference(pair));
   }
   return made;
 }
