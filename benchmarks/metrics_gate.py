@@ -2,18 +2,19 @@
 
 python -m benchmarks.metrics_gate [--runs 1000] [--only TEXT] [--real FILE...]
 
-Each simulated run has its own seed, suite and baseline. Only the target is simulated: the tally,
+Each run of a row has its own seed, suite and baseline. Only the target is simulated: the tally,
 the baseline and the verdict are the ones that ship. `--real` splits tables of real trials instead.
 """
 
 import argparse
 import csv
 import random
+import re
 import statistics
 import sys
 from collections import Counter, defaultdict
 from datetime import timedelta
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -118,12 +119,18 @@ class Team:
         return judge_metrics(run, criteria).causes, rounds
 
 
-def stored(seed, limits=THREE_LIMITS, repeats=5, history=4, within=0.6, **change):
+@lru_cache(maxsize=32)
+def _history(seed, limits, within):
+    team = Team(seed, dict(limits))
+    return [team.run(Agent(within=within)) for _ in range(4)]
+
+
+def stored(seed, limits=THREE_LIMITS, within=0.6, **change):
+    """A pull request after four runs of the default branch, which the rows of one seed share."""
     team = Team(seed, limits)
-    for _ in range(history):
-        team.run(Agent(within=within), repeats)
-    run = team.run(Agent(within=within, **change), repeats, pull_request=1)
-    return {"red": run.verdict != "pass"}
+    team.runs += _history(seed, tuple(limits.items()), within)
+    team.random.seed(f"{seed} {change}")
+    return {"red": team.run(Agent(within=within, **change), pull_request=1).verdict != "pass"}
 
 
 def paired(seed, limits=THREE_LIMITS, **change):
@@ -148,7 +155,6 @@ class Row(NamedTuple):
 
 SCORE = THREE_LIMITS | {"score": "-0.1"}
 TIME = {"seconds": "+25%"}
-THIN = {"repeats": 3, "history": 1}
 ROWS = [
     Row("No change", partial(stored), most=0.03),
     Row("Cost up 10%", partial(stored, factor=1.1), most=0.05),
@@ -156,8 +162,6 @@ ROWS = [
     Row("One case at 100 times its cost", partial(stored, runaway=100), least=0.95),
     Row("Score down 0.2, limit 0.1", partial(stored, limits=SCORE, score_drop=0.2), least=0.95),
     Row("Limits of +0%: no change", partial(stored, limits=dict.fromkeys(AMOUNTS, "+0%"))),
-    Row("3 repeats, 1 earlier run: no change", partial(stored, **THIN)),
-    Row("3 repeats, 1 earlier run: cost up 50%", partial(stored, **THIN, factor=1.5)),
     Row("Heavier tails: no change", partial(stored, within=1.0)),
     Row("Heavier tails: cost up 10%", partial(stored, within=1.0, factor=1.1)),
     Row("Heavier tails: cost up 50%", partial(stored, within=1.0, factor=1.5)),
@@ -202,7 +206,7 @@ def _run_of(rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000, help="simulated runs, or splits, a row")
-    parser.add_argument("--only", default="", help="only the rows whose title has this text")
+    parser.add_argument("--only", default="", help="only the rows whose title matches this")
     parser.add_argument("--real", nargs="+", default=(), help=f"CSV with case, {COLUMNS}")
     options = parser.parse_args()
     for path in options.real:
@@ -212,8 +216,9 @@ def main():
         return 0
     print("| Scenario | Red | Target |\n|---|---|---|")
     any_missed = False
-    for row in (row for row in ROWS if options.only in row.title):
-        results = [row.simulate(f"{row.title} {number}") for number in range(options.runs)]
+    rows = [row for row in ROWS if re.search(options.only, row.title)]
+    by_seed = [[row.simulate(seed) for row in rows] for seed in range(options.runs)]
+    for row, results in zip(rows, zip(*by_seed, strict=True), strict=True):
         red = statistics.fmean(result["red"] for result in results)
         rounds = [result["rounds"] for result in results if "rounds" in result]
         shown = f"{red:.1%}" + (f", in {statistics.fmean(rounds):.1f} rounds" if rounds else "")

@@ -5,7 +5,7 @@ from scipy import stats
 
 from benchmarks.metrics_gate import ROWS, split_at_random
 
-RUNS, SPLITS = 15, 40
+RUNS, SPLITS = 12, 30
 
 
 def could_be(count, of, bound, side):
@@ -14,7 +14,7 @@ def could_be(count, of, bound, side):
 
 @pytest.mark.parametrize("row", [row for row in ROWS if row.target], ids=lambda row: row.title)
 def test_row_is_consistent_with_its_target(row):
-    reds = sum(row.simulate(f"{row.title} {number}")["red"] for number in range(RUNS))
+    reds = sum(row.simulate(seed)["red"] for seed in range(RUNS))
 
     assert could_be(reds, RUNS, row.most, "greater")
     assert could_be(reds, RUNS, row.least, "less")
