@@ -96,7 +96,7 @@ runs:
             cp -R "$folder" "$out/$id"
             # A run made with --out has only its summary here.
             if [ -f "$folder/location" ]; then
-              for journal in "$(cat "$folder/location")"/{trials,side_effects}.jsonl; do
+              for journal in "$(cat "$folder/location")"/{trials,evidence,side_effects}.jsonl; do
                 [ ! -f "$journal" ] || cp "$journal" "$out/$id"
               done
             fi

@@ -81,11 +81,12 @@ def steps_of(answer: Answer) -> tuple[Step, ...]:
     steps, start = list(answer.steps), 0
     for turn in (*answer.earlier, answer):
         said, thought = Step("assistant", turn.text), Step("reasoning", turn.reasoning or "")
-        at = steps.index(said, start) if said in steps[start:] else len(steps)
+        sent_back = (said, Step("assistant", turn.as_sent or turn.text or "(no text)"))
+        at = next((n for n in range(start, len(steps)) if steps[n] in sent_back), len(steps))
         if turn is answer and at < len(steps) - 1:
             at = len(steps)
         is_left_out = at == len(steps) and turn is not answer
-        is_new_thought = bool(thought.text) and thought not in steps
+        is_new_thought = bool(thought.text) and thought not in steps[start:]
         steps[at:at] = [thought] * is_new_thought + [said] * is_left_out
         start = at + is_new_thought + 1
     return tuple(steps)

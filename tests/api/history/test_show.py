@@ -95,8 +95,8 @@ def test_a_chat_targets_prompt_and_turns_are_its_steps(here):
             here, cases, target=chat(server, more='system = "Be brief."'), top="repeats = 1"
         )
         steps = run(here).trial("talk")["steps"]
-    kinds = ["system", "user", "reasoning", "assistant", "user"]
-    assert [step["kind"] for step in steps][:5] == kinds
+    kinds = ["system", "user", "reasoning", "assistant", "user", "reasoning"]
+    assert [step["kind"] for step in steps] == kinds
     assert [steps[0]["text"], steps[4]["text"]] == ["Be brief.", "two"]
 
 
