@@ -6,6 +6,7 @@ from itertools import count
 
 import pytest
 
+from nofluke.retry.allowance import allowance_in
 from nofluke.retry.throttle import Throttle
 
 
@@ -36,6 +37,11 @@ def fixed_window(requests, seconds):
 
 def at_once(most):
     return lambda now, in_flight: 1 if in_flight >= most else None
+
+
+def openai_limit(unit, remaining, limit, reset):
+    parts = {"remaining": remaining, "limit": limit, "reset": reset}
+    return {f"x-ratelimit-{part}-{unit}": str(value) for part, value in parts.items()}
 
 
 def simulate(server, *, trials, concurrency, latency, per_minute=None):
@@ -91,6 +97,46 @@ def test_a_limited_server_keeps_a_run_inside_its_retry_budget(server, per_second
     assert worst <= 2
     one_second_pauses = refused
     assert seconds <= 2 * max(600 / per_second, 600 * latency / 4) + one_second_pauses
+
+
+@pytest.mark.parametrize("trials", [90, 600])
+@pytest.mark.parametrize("server", [lambda: token_bucket(20, 20), lambda: fixed_window(10, 1)])
+def test_high_concurrency_does_not_spend_the_budget_in_its_first_burst(server, trials):
+    refused, worst, *_ = simulate(server(), trials=trials, concurrency=64, latency=0.2)
+
+    assert refused <= max(10, trials / 10)
+    assert worst <= 2
+
+
+def test_a_slow_start_costs_a_large_run_under_a_second():
+    _, _, seconds, _ = simulate(at_once(999), trials=2560, concurrency=256, latency=0.2)
+
+    assert seconds <= 2 + 1
+
+
+@pytest.mark.parametrize(
+    ("headers", "gap"),
+    [
+        (openai_limit("requests", 0, 60, "1m0s"), 1),
+        (openai_limit("requests", 50, 60, "10s") | openai_limit("tokens", 0, 6000, "60s"), 5),
+        (
+            {
+                "anthropic-ratelimit-requests-remaining": "0",
+                "anthropic-ratelimit-requests-limit": "10",
+                "anthropic-ratelimit-requests-reset": "2026-01-01T00:00:20Z",
+                "date": "Thu, 01 Jan 2026 00:00:00 GMT",
+            },
+            2,
+        ),
+        (openai_limit("requests", 59, 60, "1s"), 0),
+    ],
+)
+def test_a_limit_that_the_server_says_is_nearly_spent_spaces_requests(headers, gap):
+    throttle = Throttle(8, clock=lambda: 0.0)
+
+    throttle.advised(*allowance_in(headers, tokens=500))
+
+    assert throttle.admit(holding_slot=False) == pytest.approx(gap, rel=0.11)
 
 
 def test_concurrency_recovers_once_the_limit_is_gone():

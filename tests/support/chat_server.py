@@ -1,9 +1,9 @@
-"""A loopback server that speaks OpenAI chat and Anthropic Messages, and fails as it is told.
+"""A loopback server that speaks OpenAI's and Anthropic's APIs, and fails as it is told.
 
     with ChatServer(lambda request: Status(429) if request.nth == 1 else "10 days") as server:
         ...  # server.url + "/v1" for OpenAI, server.url for Anthropic
 
-The script returns text, a `Status`, a `Body`, RESET or STALL.
+The script returns text, a `Status`, a `Body`, raw bytes, RESET or STALL.
 """
 
 import json
@@ -50,6 +50,10 @@ def answer(path, text):
             "stop_reason": "end_turn",
             "usage": {"input_tokens": 100, "output_tokens": 10},
         }
+    if path.endswith("/responses"):
+        said = {"type": "message", "content": [{"type": "output_text", "text": text}]}
+        usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
+        return {"status": "completed", "error": None, "output": [said], "usage": usage}
     message = {"role": "assistant", "content": text}
     return {
         "id": "chatcmpl-1",
@@ -75,6 +79,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.connection.close()
+        elif isinstance(reply, bytes):
+            self.close_connection = True
+            self.wfile.write(reply)
         else:
             self._send(reply if isinstance(reply, Status) else Body(answer(self.path, reply)))
 
@@ -108,7 +115,8 @@ class ChatServer(ThreadingHTTPServer):
         self._lock = threading.Lock()
 
     def reply_to(self, path, headers, body):
-        prompt = str(body["messages"][-1]["content"])
+        last = (body.get("messages") or body.get("input") or body["contents"])[-1]
+        prompt = str(last.get("content", last))
         lowered = {name.lower(): value for name, value in headers.items()}
         with self._lock:
             self.asked[prompt] += 1
