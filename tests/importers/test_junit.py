@@ -245,3 +245,13 @@ def test_a_status_that_says_it_did_not_pass_is_no_pass(imported):
     entries = (f'<testcase name="{s}" status="{s}"/>' for s in ("timeout", "aborted", "untested"))
 
     assert outcomes(imported(junit(*entries))) == {"timeout": "F", "aborted": "E"}
+
+
+@pytest.mark.parametrize(
+    "message", ["openai.OpenAIError: Missing credentials. Pass one.", "KeyError: 'GROQ_API_KEY'"]
+)
+def test_a_missing_key_is_no_wrong_answer(imported, message):
+    summary = imported(junit(case("a", f'<failure message="{message}"/>'), case("b")))
+
+    assert (outcomes(summary), summary.verdict) == ({"a": "E", "b": "P"}, "untrusted")
+    assert "key is missing or empty" in summary.reasons[0].message

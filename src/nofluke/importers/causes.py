@@ -12,6 +12,7 @@ from nofluke.retry.clients import says_no_key
 from nofluke.retry.kinds import (
     AUTHENTICATION,
     CONNECTION,
+    MISSING_KEY,
     OTHER,
     QUOTA,
     RATE_LIMIT,
@@ -100,7 +101,7 @@ def ending_of(
     if _ASSERTION.search(name) or body.startswith("assert "):
         return Ending("fail", message)
     if says_no_key(f"{name}: {body}".partition("\n")[0]):
-        return Ending("error", message)
+        return Ending("error", message, MISSING_KEY)
     name = _javascript_type(name, body, trace or text)
     status = status or _status(name, body)
     if not code and (node_code := _NODE_CODE.match(body)):

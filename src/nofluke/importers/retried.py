@@ -6,6 +6,7 @@ from typing import Any
 from nofluke.importers.causes import Ending
 from nofluke.importers.report import ListedCase, Report, safe_message
 from nofluke.model.trial import Attempt, Outcome, Phase
+from nofluke.retry.kinds import MISSING_KEY
 
 MOST_ATTEMPTS = 10_000
 
@@ -57,7 +58,8 @@ def add_attempts(
         phase, faults = "confirmation", []
     faults += inner_retries
     if faults or last.fault:
-        measures["attempts"] = (*faults, Attempt(last.fault))
+        stops = last.fault == MISSING_KEY
+        measures["attempts"] = (*faults, Attempt(last.fault, "stopped_run" if stops else None))
     report.add(case, last.outcome or "fail", phase=phase, message=last.message, **measures)
 
 
