@@ -6,11 +6,16 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from nofluke.gate.metrics.change import clear_move, described, is_reported, mean_of, planned_figures
+from nofluke.gate.metrics.change import (
+    described,
+    is_reported,
+    mean_of,
+    new_level,
+    planned_figures,
+)
 from nofluke.gate.metrics.tally import added_up, in_order
 from nofluke.model.metrics import ByCase, Measurements, MetricChange
 from nofluke.model.summary import Summary
-from nofluke.stats.means import shift
 from nofluke.stats.moments import significant
 from nofluke.stats.rates import Z_95
 
@@ -57,10 +62,8 @@ def _points(
             continue
         now = {name: case.hash for name, case in latest.cases.items()}
         level = {name: moments for name, moments in level.items() if hashes[name] == now.get(name)}
-        moved = shift(level, figures)
-        change = (
-            described(moved, level, figures) if clear_move(metric, moved, _CHANGE_ALPHA) else None
-        )
+        moved = new_level(metric, level, figures, _CHANGE_ALPHA)
+        change = described(moved, level, figures) if moved else None
         level = figures if change else added_up([level, figures])
         hashes = {name: now.get(name) for name in level}
         crossed = any(metric in run.metrics and run.metrics[metric].crossed for run in runs)

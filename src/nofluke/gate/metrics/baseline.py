@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nofluke.gate.baseline.expectation import PastRun, past_run
-from nofluke.gate.metrics.change import ALPHA, clear_move, is_comparable, planned_figures
+from nofluke.gate.metrics.change import ALPHA, is_comparable, new_level, planned_figures
 from nofluke.gate.metrics.limits import crosses, is_past, limits_of
 from nofluke.gate.metrics.tally import added_up
 from nofluke.gate.reruns import since_last_green
@@ -119,7 +119,7 @@ def _recent_level(metric: str, accepted: ByCase, earlier: Sequence[_Past]) -> By
     samples = [past.sample(metric) for past in earlier[-_RUNS_IN_A_LEVEL:]]
     level: ByCase = {}
     for sample in reversed([accepted, *samples]):
-        if clear_move(metric, shift(sample, level)):
+        if new_level(metric, sample, level):
             break
         level = added_up([level, sample])
     return accepted | level
@@ -162,8 +162,11 @@ def _improvement(metric: str, limit: Limit, standard: ByCase, latest: Sequence[_
     if len(latest) < _RUNS_TO_IMPROVE or any(p.past.summary.verdict != "pass" for p in latest):
         return {}
     samples = [past.sample(metric) for past in latest]
-    moves = (clear_move(metric, shift(standard, sample)) for sample in samples)
-    return added_up(samples) if all(way not in (None, limit.direction) for way in moves) else {}
+    moves = (new_level(metric, standard, sample) for sample in samples)
+    is_better = all(
+        moved and (moved.difference > 0) != (limit.direction == "higher") for moved in moves
+    )
+    return added_up(samples) if is_better else {}
 
 
 def _attempted(

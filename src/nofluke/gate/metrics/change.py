@@ -47,15 +47,31 @@ def is_reported(metric: str, *sides: ByCase) -> bool:
     return any(moments.mean for side in sides for moments in side.values())
 
 
-def clear_move(metric: str, moved: Shift | None, alpha: float = _CLEAR_ALPHA) -> Direction | None:
+def clear_move(metric: str, moved: Shift | None) -> Direction | None:
     """The way that it moved, if that is beyond doubt and large enough to care about."""
-    if moved is None or (direction := moved.direction(alpha)) is None:
+    if moved is None or (direction := moved.direction(_CLEAR_ALPHA)) is None:
         return None
-    if metric == "seconds" and abs(moved.difference) < _CLEAR_SECONDS:
+    is_large = _is_large(metric, moved.before, moved.difference)
+    is_brief = metric == "seconds" and abs(moved.difference) < _CLEAR_SECONDS
+    return direction if is_large or (_runaways(moved) and not is_brief) else None
+
+
+def new_level(
+    metric: str, before: ByCase, after: ByCase, alpha: float = _CLEAR_ALPHA
+) -> Shift | None:
+    """A clear move of the whole suite. Most runs of a history have none, and cost no test."""
+    shared = before.keys() & after.keys()
+    if not shared:
         return None
-    least = _CLEAR_SHARE_OF_TIME if metric == "seconds" else _CLEAR_SHARE
-    is_large = abs(moved.difference) >= least * abs(moved.before)
-    return direction if is_large or _runaways(moved) else None
+    old, new = (mean([side[name].mean for name in shared]) for side in (before, after))
+    moved = shift(before, after) if _is_large(metric, old, new - old) else None
+    return moved if moved and moved.direction(alpha) else None
+
+
+def _is_large(metric: str, before: float, difference: float) -> bool:
+    if metric == "seconds":
+        return abs(difference) >= max(_CLEAR_SHARE_OF_TIME * before, _CLEAR_SECONDS)
+    return abs(difference) >= _CLEAR_SHARE * abs(before) and bool(difference)
 
 
 def has_moved(metric: str, change: MetricChange) -> bool:
