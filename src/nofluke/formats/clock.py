@@ -32,3 +32,8 @@ def timestamp() -> float:
 
 def now() -> dates.datetime:
     return _Real.datetime.fromtimestamp(timestamp(), dates.UTC)
+
+
+def real_date(day: dates.date) -> dates.date:
+    """One of freezegun's dates cannot be stored."""
+    return _Real.datetime.fromordinal(day.toordinal()).date()

@@ -4,9 +4,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import pytest
+from msgspec.structs import replace
 from pydantic import Field, ValidationError, create_model
 
 from nofluke.api.quarantine.entries import with_entry
+from nofluke.formats.clock import real_date
 from nofluke.formats.document import at_line
 from nofluke.formats.text import place
 from nofluke.formats.validation import Schema, problems_in
@@ -39,10 +41,13 @@ def planned_test(item: pytest.Item, hash: str | None, settings: Config, root: Pa
         source=f"{in_project(item.path, root)}:{line}",
     )
     try:
-        return with_entry(case, given.quarantine and given.quarantine.resolved(settings.quarantine))
+        entry = given.quarantine and given.quarantine.resolved(settings.quarantine)
     except ValueError as error:
         cause, _, fix = str(error).partition("\n")
         raise UsageError(f"quarantine: {cause}", place=place(item.path, line), fix=fix) from None
+    if entry:
+        entry = replace(entry, since=real_date(entry.since), until=real_date(entry.until))
+    return with_entry(case, entry)
 
 
 def _validated(item: pytest.Item, line: int) -> Any:
