@@ -37,20 +37,13 @@ def gated(seed, suite=REFERENCE, repeats=3, *, past=REFERENCE, runs=20, drift=0.
     return measured(project.run(today, repeats, pull_request=1))
 
 
-def against(seed, suite):
-    return measured(Project(seed).run(suite, 5, old=REFERENCE, pull_request=1))
-
-
-def drifting_apart(seed, *, use_old):
-    """Each case has its own good and bad days, shared by both versions."""
+def drifting_apart(seed):
+    """Each case has its own good and bad days."""
     project = Project(seed)
 
     def day():
         return {n: shifted(t, project.random.gauss(0, 0.5)) for n, t in REFERENCE.items()}
 
-    if use_old:
-        today = day()
-        return measured(project.run(today, 5, old=today, pull_request=1))
     for _ in range(20):
         project.remember(day(), 3)
     return measured(project.run(day(), 3, pull_request=1))
@@ -166,12 +159,6 @@ ROWS = [
         partial(gated, suite=DOWN_3, repeats=6),
         (at_least("red", 0.95),),
     ),
-    Row(
-        "One case 99% to 60%, --against",
-        partial(against, suite=DROPPED),
-        (at_least("named", 0.85), at_most("calls", 12)),
-    ),
-    Row("No change, --against", partial(against, suite=REFERENCE)),
     Row("True 91%, bar 92%, five re-runs", partial(re_run, rate=0.91), (at_most("gained", 0.02),)),
     Row(
         "True 93%, bar 92%, five re-runs",
@@ -220,10 +207,7 @@ ROWS = [
         "One case 99% to 60%, baseline of 30 trials, 6 repeats",
         partial(gated, suite=DROPPED, repeats=6, runs=10),
     ),
-    Row(
-        "No change, cases drift apart by sd 0.5, 3 repeats", partial(drifting_apart, use_old=False)
-    ),
-    Row("No change, cases drift apart by sd 0.5, --against", partial(drifting_apart, use_old=True)),
+    Row("No change, cases drift apart by sd 0.5, 3 repeats", drifting_apart),
 ]
 
 

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from nofluke.gate.against.orders import Order
 from nofluke.gate.baseline.choosing import project_criteria
 from nofluke.gate.baseline.eligible import is_earlier_attempt
-from nofluke.gate.confirm import against_opening, next_trials
+from nofluke.gate.confirm import Sampler
 from nofluke.gate.verdict import judge
 from nofluke.model.summary import NO_TRIALS, CaseResult, Ci, Counts, Summary
+from nofluke.model.witness import Witness
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 ONE_TRIAL = {"P": Counts(1, 0, 0), "F": Counts(0, 1, 0), "E": Counts(0, 0, 1)}
@@ -107,19 +109,45 @@ class Project:
         attempts = [past for past in self.runs if is_earlier_attempt(past, run, asked=False)]
         number = run.ci.pull_request
         pushes = [past for past in self.runs if number and past.ci.pull_request == number]
-        return project_criteria(run, self.accepted, reversed(self.runs), attempts, pushes=pushes)
+        lessons = (past for past in reversed(self.runs) if past.against)
+        return project_criteria(
+            run, self.accepted, reversed(self.runs), attempts, pushes=pushes, lessons=lessons
+        )
 
-    def run(self, suite, repeats, *, old=None, most_batches=math.inf, **fields):
-        """Judges one run. `old` is the suite at the commit that it runs against."""
-        run = self.planned(suite, repeats, against="old" if old else None, **fields)
-        criteria, cases, taken, batches = self.criteria(run), dict(run.cases), run.trials, 0
-        batch = against_opening(cases) if old else next_trials(run, cases, criteria, parallel=16)
-        while batch and batches < most_batches:
-            for name, _, phase in batch:
-                letter = self.trial((suite if phase == "confirmation" else old)[name])
-                counts = getattr(cases[name], phase) + ONE_TRIAL[letter]
-                cases[name] = replace(cases[name], **{phase: counts})
-            taken, batches = taken + len(batch), batches + 1
-            batch = next_trials(run, cases, criteria, parallel=16)
-        self.runs.append(judge(replace(run, cases=cases, trials=taken), criteria))
+    def run(self, suite, repeats, *, old=None, criteria=None, most_batches=math.inf, **fields):
+        """Judges one run. `old` is the suite at its base commit."""
+        if old:
+            fields = {"against": "base", "witness": Witness("parent", merged=True)} | fields
+        run = self.planned(suite, repeats, **fields)
+
+        def trial(name, phase):
+            return self.trial((suite if phase == "confirmation" else old)[name])
+
+        self.runs.append(judged(run, criteria or self.criteria(run), trial, most_batches))
         return self.runs[-1]
+
+
+def judged(run, criteria, trial, most_batches=math.inf, parallel=16):
+    """Takes what the gate asks for beyond the planned trials, and gives its verdict."""
+    sampler, cases, taken, batches = Sampler(run, criteria), dict(run.cases), run.trials, 0
+    opening = sampler.opening() if run.against else ()
+    batch = [
+        Order(name, phase)
+        for name, _, phase in opening
+        if phase == "reference" and not cases[name].reference.total
+    ]
+    batch = batch or sampler.further(cases, parallel=parallel)
+    while batch and batches < most_batches:
+        for name, phase, purpose in batch:
+            cases[name] = with_trial(cases[name], phase, purpose, trial(name, phase))
+        taken, batches = taken + len(batch), batches + 1
+        batch = sampler.further(cases, parallel=parallel)
+    return judge(replace(run, cases=cases, trials=taken), criteria)
+
+
+def with_trial(case, phase, purpose, letter):
+    changes = {phase: getattr(case, phase) + ONE_TRIAL[letter]}
+    if purpose:
+        field = f"{'reference_' if 'reference' in phase else ''}{purpose}s"
+        changes[field] = getattr(case, field) + (ONE_TRIAL[letter] if purpose == "pair" else letter)
+    return replace(case, **changes)

@@ -1,10 +1,8 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec.structs import replace
 from support.made_runs import accepted, case, criteria_of, gated, named, rules, run_of
 
-from nofluke.gate.confirm import against_opening, next_trials
 from nofluke.gate.verdict import judge
 from nofluke.model.summary import Counts, Shard
 
@@ -144,41 +142,6 @@ def test_a_bar_inside_the_noise_is_warned_of():
     assert far.warnings == ()
 
 
-def against(a, old=Counts(2, 0)):  # noqa: B008
-    cases = {name: case("PPPPP", reference=Counts(2, 0)) for name in STEADY}
-    return run_of(cases | {"a": case(a, reference=old)}, against="abc")
-
-
-def test_the_opening_takes_two_old_trials_of_each_active_case():
-    cases = {"a": case("-----"), "q": case("-----", quarantined=True)}
-    assert against_opening(cases) == [("a", 1, "reference"), ("a", 2, "reference")]
-
-
-def test_against_names_a_drop_with_no_history():
-    run = gated(against("PFPFP"), then="PF")
-    assert (rules(run), named(run)) == (["regression"], ["a"])
-    assert run.cases["a"].confirmation.total == run.cases["a"].reference_confirmation.total
-    assert run.reasons[0].advice.endswith("name a commit that has it for --against.")
-
-
-def test_against_clears_a_case_that_is_as_bad_in_the_old_version():
-    assert gated(against("PFPFP"), then="PF", old="FP").verdict == "pass"
-
-
-def test_an_old_version_that_only_errors_is_no_baseline():
-    assert rules(gated(against("PFPFP", old=Counts(0, 0, 2)))) == ["no_baseline"]
-
-
-def test_an_old_version_that_cannot_run_excuses_no_failure():
-    cases = {name: case("PPPPP", reference=Counts(0, 2)) for name in STEADY}
-    broken = gated(run_of(cases | {"a": case("FFFFF", reference=Counts(0, 2))}, against="abc"))
-    assert (rules(broken), broken.reasons[0].cases) == (["no_baseline"], ("a",))
-    assert "old version can run" in broken.reasons[0].advice
-    assert gated(run_of(cases, against="abc")).verdict == "pass"
-    small = run_of({"a": case("FFFFF", reference=Counts(0, 2))}, against="abc")
-    assert rules(gated(small)) == ["no_baseline"]
-
-
 def test_another_tools_passes_on_retry_do_not_undo_a_regression():
     def is_named(failures, rescued):
         outcomes = "F" * failures + "P" * (80 - failures)
@@ -187,13 +150,6 @@ def test_another_tools_passes_on_retry_do_not_undo_a_regression():
 
     fewest = next(failures for failures in range(80) if is_named(failures, rescued=0))
     assert is_named(fewest, rescued=fewest)
-
-
-def test_a_pair_cut_in_half_is_completed():
-    run = against("PFPFP")
-    cases = run.cases | {"a": replace(run.cases["a"], confirmation=Counts(0, 1))}
-    batch = next_trials(run, cases, criteria_of(run), parallel=4)
-    assert batch[:2] == [("a", 1, "reference_confirmation"), ("a", 2, "confirmation")]
 
 
 letters = st.text("PFE", min_size=1, max_size=7)

@@ -154,12 +154,12 @@ def _plan(model: _Model, drop: float, alpha: float, runs: Sequence[Summary]) -> 
     for repeats in range(least, MOST_REPEATS + 1):
         bar = _rounded_down(model.noise(repeats).bar_for(alpha))
         if model.noise(repeats, drop).chance_under(bar) >= POWER:
-            trials, price = repeats * model.cases, _cost_of_a_trial(runs)
+            trials, price = repeats * model.cases, cost_of_a_trial(runs)
             return Sizing(repeats, trials, bar, None if price is None else price * trials)
     return None
 
 
-def _cost_of_a_trial(runs: Sequence[Summary]) -> float | None:
+def cost_of_a_trial(runs: Sequence[Summary]) -> float | None:
     priced = [run for run in runs if run.cost_usd is not None and run.trials]
     if not priced:
         return None

@@ -13,7 +13,7 @@ from nofluke.model.summary import Counts, Origin, Rule, Shard
 
 Names = tuple[str, ...]
 # Which baseline would have to move for a drop to be expected.
-WayOut = Literal["accept", "baseline", "against"]
+WayOut = Literal["accept", "baseline"]
 # Where a case was red.
 Where = Literal["attempt", "branch", "default"]
 Variation = Literal["key_order", "timestamp", "random_id", "timestamp_and_id", "unknown"]
@@ -75,7 +75,6 @@ class AllQuarantined(Cause, frozen=True):
 class NoBaseline(Cause, frozen=True):
     rule = "no_baseline"
     others_have_one: bool
-    paired: bool
 
 
 class RetryBudgetCrossed(Cause, frozen=True):
@@ -241,10 +240,6 @@ class DefaultBranchCollapsed(Caution, frozen=True):
 class FellOnDefaultBranch(Caution, frozen=True):
     cases: Names
     whole_suite: bool
-
-
-class OldVersionPassedNothing(Caution, frozen=True):
-    pass
 
 
 class Deleted(Caution, frozen=True):

@@ -1,45 +1,65 @@
 """Which trials to take next, once the planned ones are in."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
+from nofluke.gate.against.forecast import likely_trials
+from nofluke.gate.against.inquiry import Inquiry
+from nofluke.gate.against.orders import Order, next_orders, opening_on_base
 from nofluke.gate.outage import too_many_errors
 from nofluke.gate.regression.case_test import Finding
 from nofluke.gate.regression.findings import examine
 from nofluke.gate.scoring import scored_cases
 from nofluke.model.criteria import Criteria
-from nofluke.model.summary import CaseResult, Summary
+from nofluke.model.summary import NO_TRIALS, CaseResult, Summary
 from nofluke.model.trial import TrialRequest
 
 _LEAST_BATCH = 32
 _NEARLY_SURE = math.log(1000)
 
 
-def opening_trials(run: Summary) -> Iterator[TrialRequest]:
-    """Repeat by repeat, so that a cap or a drift in the provider touches all cases alike."""
-    old = {request[:2]: request for request in against_opening(run.cases)} if run.against else {}
-    for repeat in range(1, max((case.planned for case in run.cases.values()), default=0) + 1):
-        for name, case in run.cases.items():
-            if repeat <= case.planned:
-                yield TrialRequest(name, repeat)
-            if (name, repeat) in old:
-                yield old.pop((name, repeat))
-    yield from old.values()
+class Sampler:
+    """Asks for the trials of one run, by its base commit or else by the stored counts."""
 
+    def __init__(self, run: Summary, criteria: Criteria) -> None:
+        self.run, self.criteria = run, criteria
+        self._inquiry = Inquiry(run, run.cases, criteria) if run.against else None
 
-def against_opening(cases: Mapping[str, CaseResult]) -> list[TrialRequest]:
-    """The old version's trials to interleave with the planned ones: two for every five."""
-    counts = {
-        name: max(2, math.ceil(case.planned * 2 / 5))
-        for name, case in cases.items()
-        if not case.quarantined
-    }
-    return [
-        TrialRequest(name, repeat, "reference")
-        for repeat in range(1, max(counts.values(), default=0) + 1)
-        for name, count in counts.items()
-        if repeat <= count
-    ]
+    def opening(self) -> Iterator[TrialRequest]:
+        """Repeat by repeat, so that a cap or a drift in the provider touches all cases alike."""
+        cases = self.run.cases
+        on_base = set(opening_on_base(self._inquiry)) if self._inquiry else set()
+        for repeat in range(1, max((case.planned for case in cases.values()), default=0) + 1):
+            for name, case in cases.items():
+                if repeat <= case.planned:
+                    yield TrialRequest(name, repeat)
+                if repeat == 1 and name in on_base:
+                    yield TrialRequest(name, 1, "reference")
+
+    def further(
+        self,
+        cases: Mapping[str, CaseResult],
+        *,
+        parallel: int,
+        wants_round: Callable[[], bool] = lambda: False,
+    ) -> list[Order]:
+        if self._inquiry is None or self.run.shard is not None:
+            wanted = next_trials(self.run, cases, self.criteria, parallel=parallel)
+            return [Order(request.case, request.phase) for request in wanted]
+        scored = scored_cases(cases, self.criteria.policies.gate)
+        return next_orders(self._inquiry, scored, wants_round)
+
+    def forecast(self) -> int | None:
+        """The trials that a run with a base commit is likely to take, if nothing has changed."""
+        if (inquiry := self._inquiry) is None or self.run.shard is not None:
+            return None
+        cases, paired = self.run.cases, inquiry.roles.paired
+        planned = sum(case.planned for case in cases.values())
+        if self.criteria.policies.deterministic:
+            return planned + len(opening_on_base(inquiry))
+        screened = [(cases[n].planned, inquiry.history.get(n, NO_TRIALS)) for n in paired]
+        extra = likely_trials(screened, inquiry.limits) - sum(repeats for repeats, _ in screened)
+        return planned + min(extra, inquiry.budget + len(opening_on_base(inquiry)))
 
 
 def next_trials(
@@ -53,7 +73,7 @@ def next_trials(
     if run.shard is not None or run.origin == "measure":
         return []
     cases = scored_cases(cases, criteria.policies.gate)
-    exam = examine(run, cases, criteria)
+    exam = examine(cases, criteria)
     waiting = [n for n, found in exam.findings.items() if found.wanted and n not in exam.set_aside]
     if waiting and too_many_errors(cases.values(), criteria.policies.gate):
         # The run is untrusted already, and more trials would only add to its errors.
@@ -69,8 +89,8 @@ def next_trials(
     for name in sorted(waiting, key=lambda name: -exam.findings[name].weight):
         if len(batch) >= min(left, max(_LEAST_BATCH, 4 * parallel, len(cases) // 4)):
             break
-        paired = exam.paired and name not in criteria.holds
-        batch += _requests(name, cases[name], _step(exam.findings[name], parallel), paired)
+        taken, wanted = cases[name].confirmation.total, _step(exam.findings[name], parallel)
+        batch += (TrialRequest(name, taken + more + 1, "confirmation") for more in range(wanted))
     return batch[: max(left, 0)]
 
 
@@ -78,15 +98,3 @@ def _step(finding: Finding, parallel: int) -> int:
     if finding.weight < _NEARLY_SURE:
         return finding.wanted
     return max(finding.wanted, min(finding.to_name, parallel))
-
-
-def _requests(name: str, case: CaseResult, count: int, paired: bool) -> Iterator[TrialRequest]:
-    new, old = case.confirmation.total, case.reference_confirmation.total
-    if not paired:
-        yield from (TrialRequest(name, new + more, "confirmation") for more in range(1, count + 1))
-        return
-    for repeat in range(min(new, old) + 1, max(new, old) + count + 1):
-        if repeat > new:
-            yield TrialRequest(name, repeat, "confirmation")
-        if repeat > old:
-            yield TrialRequest(name, repeat, "reference_confirmation")

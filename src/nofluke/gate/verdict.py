@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from nofluke.gate import causes
+from nofluke.gate.against.causes import NoBase
+from nofluke.gate.against.rules import find_against_base
 from nofluke.gate.causes import Cause
 from nofluke.gate.errors import error_causes, error_cautions
 from nofluke.gate.gain import gain_cautions
@@ -32,6 +34,7 @@ from nofluke.gate.shards import reasons_for_shard
 from nofluke.gate.unjudged import as_far_as_taken, without_verdict
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import FAILING_RULES, CaseResult, Reason, Summary, Verdict
+from nofluke.model.witness import Witness
 from nofluke.stats.rates import mean
 
 _ROUNDING = 1e-9
@@ -47,7 +50,21 @@ def judge(run: Summary, criteria: Criteria) -> Summary:
 
 def _with_verdict(run: Summary, criteria: Criteria) -> Summary:
     judged = _judged(measure(scored(run, criteria.policies.gate)), criteria, breakdown(run.cases))
-    return replace(judged, cases=run.cases, recovered=_recovered(judged, criteria))
+    return replace(judged, cases=_with_best(run, criteria), recovered=_recovered(judged, criteria))
+
+
+def _with_best(run: Summary, criteria: Criteria) -> dict[str, CaseResult]:
+    """A run of the default branch hands each case's best on, so that it outlasts history."""
+    if not (criteria.outside_falls_block and criteria.best):
+        return run.cases
+    return {name: replace(case, best=criteria.best.get(name)) for name, case in run.cases.items()}
+
+
+def _with_redefined(witness: Witness | None, names: tuple[str, ...]) -> Witness | None:
+    """So that they are known as such once the edit is part of the base."""
+    if witness is None or not names:
+        return witness
+    return replace(witness, redefined=tuple(dict.fromkeys((*witness.redefined, *names))))
 
 
 def _recovered(judged: Summary, criteria: Criteria) -> tuple[str, ...]:
@@ -66,14 +83,15 @@ def _recovered(judged: Summary, criteria: Criteria) -> tuple[str, ...]:
 
 def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summary:
     active = run.active
-    found = find_regressions(run, criteria)
+    has_base = run.against is not None and run.shard is None
+    found = (find_against_base if has_base else find_regressions)(run, criteria)
     bar = list(_bar(active, criteria.policies.bar))
     if not any(cause.rule == "min_pass_rate" for cause in bar):
         bar += pooled_bar(active, criteria)
     failing = [*bar, *_must_pass(active), *must_pass_failed_earlier(active, criteria)]
     others = [
         *_empty(run),
-        *_no_baseline(run, criteria),
+        *_no_baseline(run, criteria, found.witnessed),
         *_retry_budget(run),
         *error_causes(run, criteria.policies.gate, broke),
         *found.causes,
@@ -88,7 +106,9 @@ def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summar
     reasons = [*map(reason_for, failing), *run.flags, *map(reason_for, others)]
     reasons = reasons_for_shard(run, reasons)
     reasons.sort(key=lambda reason: reason.rule not in FAILING_RULES)
+    absent = run.witness and run.witness.absent
     warnings = (
+        *([warning_for(NoBase(absent))] if absent else []),
         *map(warning_for, (*attempt_cautions(run, criteria), *found.cautions)),
         *map(warning_for, metrics.cautions),
         *criteria.warnings,
@@ -105,6 +125,8 @@ def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summar
         baseline=found.baseline,
         regressions=found.regressions,
         unsettled=found.unsettled,
+        outside_changes=found.outside,
+        witness=_with_redefined(run.witness, found.redefined),
         metrics=metrics.changes,
         case_metrics=metrics.case_metrics,
         attempts=earlier_attempts(criteria),
@@ -151,19 +173,19 @@ def _empty(run: Summary) -> Iterator[Cause]:
         yield causes.AllQuarantined(run.quarantine.ids)
 
 
-def _no_baseline(run: Summary, criteria: Criteria) -> Iterator[Cause]:
+def _no_baseline(run: Summary, criteria: Criteria, witnessed: frozenset[str]) -> Iterator[Cause]:
     if criteria.policies.bar is not None:
         return
     active = pooled_cases(run.active, criteria.pooled)
-    baselines = baselines_of(run, active, criteria)
+    baselines = baselines_of(active, criteria)
     unjudged = tuple(
         name
         for name, case in active.items()
         if case.failures and not case.must_pass and name not in baselines
-        if name not in criteria.never_graded
+        if name not in criteria.never_graded and name not in witnessed
     )
     if unjudged:
-        yield causes.NoBaseline(unjudged, bool(baselines), paired=run.against is not None)
+        yield causes.NoBaseline(unjudged, bool(baselines or witnessed))
 
 
 def _retry_budget(run: Summary) -> Iterator[Cause]:

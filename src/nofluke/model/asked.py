@@ -10,6 +10,7 @@ class Asked(Struct, frozen=True):
 
     `baseline_run` is the id of the run that `baseline` named at the start. `shards` are the runs
     that a merge joined. `retries_before_resume` were made before a resume renewed the budget.
+    `whole_goes` says that a trial of one case brings one of every other, as with `exec`.
     """
 
     file: str | None = None
@@ -21,5 +22,6 @@ class Asked(Struct, frozen=True):
     pool: bool | None = None
     selection: str | None = None
     filtered: bool = False
+    whole_goes: bool = False
     shards: tuple[str, ...] = ()
     retries_before_resume: int = 0

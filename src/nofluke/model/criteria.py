@@ -10,6 +10,7 @@ from nofluke.model.findings import BaselineSource
 from nofluke.model.metrics import MetricBaseline, Moments
 from nofluke.model.policy import Policies
 from nofluke.model.summary import NO_TRIALS, Counts, Summary
+from nofluke.model.witness import Doubt
 
 
 class AcceptedCase(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -69,6 +70,10 @@ class Criteria:
     run is not blamed for. `attempts` are oldest first, and `pooled` are those since the last
     green one. `earlier_passes` are each quarantined case's passes in a row before this run.
     `never_graded` cases ran in the baseline, where every trial of theirs errored.
+
+    The rest serve a run with a base commit. `outside` cases fell on both versions in the latest
+    run of the default branch, where `outside_falls_block`. `formerly` is how each case that was
+    redefined or removed used to do, and `best` the best that each has sustained.
     """
 
     policies: Policies
@@ -86,6 +91,11 @@ class Criteria:
     attempts: tuple[Summary, ...] = ()
     pooled: tuple[Summary, ...] = ()
     earlier_passes: Mapping[str, int] = field(default_factory=dict)
+    outside: frozenset[str] = frozenset()
+    outside_falls_block: bool = False
+    formerly: Mapping[str, Counts] = field(default_factory=dict)
+    best: Mapping[str, Counts] = field(default_factory=dict)
+    doubts: tuple[Doubt, ...] = ()
     warnings: tuple[str, ...] = ()
     metrics: Mapping[str, MetricBaseline] = field(default_factory=dict)
 

@@ -2,11 +2,16 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from nofluke.formats.escape import plain
+from nofluke.gate.against.orders import Order
+from nofluke.gate.messages.against import base_named
+from nofluke.model.summary import Summary
+from nofluke.model.words import listed
+from nofluke.report.figures import dollars
 
 _SECONDS_BETWEEN_LINES = 30
 
@@ -18,13 +23,38 @@ class Status(NamedTuple):
     failures: int
     errors: int
     retries: int
+    on_base: int | None = None
+    forecast: str = ""
 
     @property
     def counts(self) -> str:
-        return f"{self.failures:,} failed, {self.errors:,} errored, {self.retries:,} retried"
+        counts = f"{self.failures:,} failed, {self.errors:,} errored, {self.retries:,} retried"
+        if self.on_base is None:
+            return counts
+        return (
+            f"{self.done - self.on_base:,} of this version, {self.on_base:,} of the base; {counts}"
+        )
 
 
 Show = Callable[[Status], None]
+
+
+def stage_of(orders: Sequence[Order], *, has_base: bool) -> str | None:
+    """What these trials beyond the plan are meant to decide."""
+    if not orders:
+        return None
+    if not has_base:
+        return "checking the cases that look worse"
+    if orders[0].purpose == "round":
+        return "comparing the whole suite with the base"
+    if paired := list(dict.fromkeys(order.case for order in orders if order.purpose == "pair")):
+        return f"comparing {plain(listed(paired, 2))} with the base"
+    return "checking each case for a fall"
+
+
+def forecast_line(run: Summary, trials: int, price: float | None) -> str:
+    cost = "" if price is None else f" ({dollars(trials * price)})"
+    return f"against {base_named(run)}. Expect about {trials:,} trials{cost} on both together."
 
 
 def log_lines(suite: str, write: Callable[[str], object], clock: Callable[[], float]) -> Show:
@@ -32,6 +62,8 @@ def log_lines(suite: str, write: Callable[[str], object], clock: Callable[[], fl
 
     def show(status: Status) -> None:
         nonlocal stage, last_line
+        if status.forecast and not stage:
+            write(f"{plain(suite)}: {status.forecast}\n")
         if status.stage != stage or clock() - last_line >= _SECONDS_BETWEEN_LINES:
             stage, last_line = status.stage, clock()
             so_far = f"{status.done:,} of {status.total:,} trials ({status.counts})"
@@ -58,10 +90,20 @@ def progress_on_stderr(suite: str) -> Iterator[Show]:
     )
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(plain(suite), counts="")
-        yield lambda status: bar.update(
-            task,
-            description=f"{plain(suite)}: {status.stage}",
-            completed=status.done,
-            total=status.total,
-            counts=status.counts,
-        )
+        said = set[str]()
+
+        def show(status: Status) -> None:
+            if status.forecast and status.forecast not in said:
+                said.add(status.forecast)
+                bar.console.print(
+                    f"{plain(suite)}: {status.forecast}", markup=False, highlight=False
+                )
+            bar.update(
+                task,
+                description=f"{plain(suite)}: {status.stage}",
+                completed=status.done,
+                total=status.total,
+                counts=status.counts,
+            )
+
+        yield show

@@ -22,18 +22,20 @@ def log_likelihood_ratio(sample: Sample, usual: float, worse: float) -> float:
 
 
 @lru_cache(maxsize=65536)
-def log_e_value(old_failures: int, new_failures: int, pairs: int) -> float:
+def log_e_value(old_failures: int, new_failures: int, pairs: int, drop: float = 0.39) -> float:
     """Evidence, from pairs of trials, that the new version fails more often than the old.
 
     For two rates, the likelihood of a pair under them, over its likelihood under their midpoint,
     has a mean of at most 1 whenever the new version is no worse. So has any fixed mixture of
     such products, and by Ville's inequality it ever reaches 1/alpha with chance at most alpha.
+    The mixture is keenest for falls of about `drop`.
     """
     old, new = Sample(old_failures, pairs), Sample(new_failures, pairs)
     logs = []
     for usual, usual_weight in _OLD_FAILURE_RATES.items():
         for lost, lost_weight in _SHARES_OF_PASSES_LOST.items():
-            worse = usual + lost * (1 - usual)
+            scaled = lost if lost > 0.9 else min(lost * drop / 0.39, 0.97)
+            worse = usual + scaled * (1 - usual)
             middle = (usual + worse) / 2
             logs.append(
                 math.log(usual_weight * lost_weight)

@@ -42,7 +42,7 @@ def ancestry(root: Path, tip: str) -> Ancestry:
         places[commit] = place
         places.setdefault(tree, place)
     ends = [row[0] for row in rows if len(row) == 3] if len(rows) < _DEPTH_TO_FETCH else []
-    hidden = {commit: parents for commit in ends if (parents := _parents(root, commit))}
+    hidden = {commit: parents for commit in ends if (parents := parents_of(root, commit))}
     if not hidden:
         return Ancestry(places, min(float(row[2]) for row in rows))
     for parents in hidden.values():
@@ -50,7 +50,7 @@ def ancestry(root: Path, tip: str) -> Ancestry:
     return Ancestry(places, None, tuple(hidden))
 
 
-def _parents(root: Path, commit: str) -> list[str]:
+def parents_of(root: Path, commit: str) -> list[str]:
     """A shallow clone hides them from `git log`, but the commit itself still names them."""
     header = (ask_git(root, "cat-file", "commit", commit) or "").partition("\n\n")[0]
     return [line.split()[1] for line in header.splitlines() if line.startswith("parent ")]
@@ -58,19 +58,26 @@ def _parents(root: Path, commit: str) -> list[str]:
 
 def deepened(root: Path, tip: str, known: Ancestry) -> Ancestry:
     """Fetches what a shallow clone lacks behind `tip`, if its remote will give it."""
+    if known.edges and fetch(root, *known.edges, depth=_DEPTH_TO_FETCH):
+        return ancestry(root, tip)
+    return known
+
+
+def fetch(root: Path, *wanted: str, depth: int) -> bool:
+    """Commits or refspecs. `depth` is for a shallow clone: it would make a whole one shallow."""
     remotes = (ask_git(root, "remote") or "").split()
     git_folder = ask_git(root, "rev-parse", "--git-common-dir")
-    if not (known.edges and remotes and git_folder):
-        return known
+    if not (remotes and git_folder):
+        return False
     remote = "origin" if "origin" in remotes else remotes[0]
     options = ["--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head"]
-    options += ["--no-auto-gc", f"--depth={_DEPTH_TO_FETCH}"]
+    options += ["--no-auto-gc", "--refmap=", *([f"--depth={depth}"] if is_shallow(root) else [])]
     with (
         suppress(OSError, subprocess.TimeoutExpired),
         FileLock(root / git_folder / "nofluke.lock", timeout=_SECONDS_TO_FETCH),
     ):
-        subprocess.run(
-            ["git", "fetch", *options, "--", remote, *known.edges],
+        done = subprocess.run(
+            ["git", "fetch", *options, "--", remote, *wanted],
             cwd=root,
             env=os.environ | {"GIT_TERMINAL_PROMPT": "0"},
             stdin=subprocess.DEVNULL,
@@ -79,4 +86,9 @@ def deepened(root: Path, tip: str, known: Ancestry) -> Ancestry:
             start_new_session=True,  # so that ssh has no terminal to ask on
             check=False,
         )
-    return ancestry(root, tip)
+        return done.returncode == 0
+    return False
+
+
+def is_shallow(root: Path) -> bool:
+    return ask_git(root, "rev-parse", "--is-shallow-repository") == "true"

@@ -18,6 +18,9 @@ class CiJob(NamedTuple):
 
     `head` is a pull request's own commit. `is_proposal` marks code that is not merged: a pull
     request or a merge queue. `is_own_code` says that another checkout is still this repository's.
+    `merges_first` says that `commit` is a test merge. `base` is the commit that a queue's group or
+    a merge request's diff starts from, `target` the tip of the branch to merge into, and
+    `before` what the branch was before this push.
     """
 
     ci: Ci
@@ -28,6 +31,11 @@ class CiJob(NamedTuple):
     is_proposal: bool = False
     is_tag: bool = False
     is_own_code: bool = True
+    is_queued: bool = False
+    merges_first: bool = False
+    base: str | None = None
+    target: str | None = None
+    before: str | None = None
 
 
 def ci_job() -> CiJob | None:
@@ -45,6 +53,11 @@ def _variable(*names: str) -> str | None:
 
 def _number(text: str | None) -> int | None:
     return int(text) if text and re.fullmatch(r"[0-9]{1,15}", text) else None
+
+
+def _commit(text: str | None) -> str | None:
+    """Zeros stand for no commit."""
+    return text if text and re.fullmatch(r"[0-9a-f]{40,64}", text) and text.strip("0") else None
 
 
 class _Event:
@@ -94,6 +107,11 @@ def _github() -> CiJob:
         or (name or "").startswith(("pull_request", "merge_group")),
         is_tag=is_tag,
         is_own_code=name in _OWN_CODE_EVENTS,
+        is_queued=name == "merge_group",
+        merges_first=ref.endswith("/merge"),
+        base=_commit(event.text("merge_group.base_sha")),
+        target=_commit(event.text("pull_request.base.sha")),
+        before=_commit(event.text("before")) if name in (None, "push") else None,
     )
 
 
@@ -120,4 +138,9 @@ def _gitlab() -> CiJob:
         default_branch=_variable("CI_DEFAULT_BRANCH"),
         is_proposal=number is not None or source.endswith("request_event"),
         is_tag=bool(_variable("CI_COMMIT_TAG")),
+        is_queued=of_request("EVENT_TYPE") == "merge_train",
+        merges_first=of_request("EVENT_TYPE") == "merged_result",
+        base=_commit(of_request("DIFF_BASE_SHA")),
+        target=_commit(of_request("TARGET_BRANCH_SHA")),
+        before=_commit(_variable("CI_COMMIT_BEFORE_SHA")),
     )

@@ -1,8 +1,10 @@
 """Gather what a run is judged against."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+from nofluke.analysis.advice import cost_of_a_trial
 from nofluke.api.lifecycle.lineage import (
     ancestor_runs,
     checked_out,
@@ -19,11 +21,21 @@ from nofluke.model.criteria import Criteria
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import UNFINISHED, Summary
 from nofluke.store.accepted import accepted_path, read_accepted
+from nofluke.store.ancestry import ancestry
 from nofluke.store.find import find_run
-from nofluke.store.index import Entry, all_entries, readable, summaries, unreadable_warnings
+from nofluke.store.git import project_root
+from nofluke.store.index import (
+    Entry,
+    all_entries,
+    entries,
+    readable,
+    summaries,
+    unreadable_warnings,
+)
 
 _MOST_RUNS_READ = 200
 _MOST_ATTEMPTS = 50
+_RUNS_FOR_A_PRICE = 3
 
 
 def criteria_for(
@@ -33,6 +45,8 @@ def criteria_for(
 
     History is that of the commit `tip` and its ancestors: by default, of what the run checked out.
     """
+    if tip is None and run.witness and run.witness.choice == "given":
+        tip = run.against
     stored = all_entries()
     started = run.started_at.timestamp()
     earlier = [entry for entry in readable(stored, run.suite) if entry.started <= started]
@@ -77,12 +91,23 @@ def _from_history(
             its_own = project_criteria(attempt, accepted, past, attempts[:number], targets=targets)
             attempts[number] = judge(attempt, its_own)
     history = summaries(_candidates(run, behind.entries))
+    lessons = summaries(_on_bases_behind(run, earlier))
     own = earlier_pushes(run, earlier, is_target=is_merged(run, targets))
     pushes = list(summaries(entry for entry in own if pool is not False or entry.tree != run.tree))
-    criteria = project_criteria(run, accepted, history, attempts, targets=targets, pushes=pushes)
+    criteria = project_criteria(
+        run, accepted, history, attempts, targets=targets, pushes=pushes, lessons=lessons
+    )
     if behind.by_clock:
         return replace(criteria, warnings=(*criteria.warnings, warning_for(AncestorsUnknown())))
     return criteria
+
+
+def _on_bases_behind(run: Summary, earlier: list[Entry]) -> Iterator[Entry]:
+    """The runs whose base commit is this run's, or an ancestor of it."""
+    based = [entry for entry in earlier if entry.merged_base and not entry.unfinished]
+    if based and run.against:
+        behind = ancestry(project_root(), run.against).places
+        yield from (entry for entry in based[:_MOST_RUNS_READ] if entry.merged_base in behind)
 
 
 def _candidates(run: Summary, sound: list[Entry]) -> list[Entry]:
@@ -142,3 +167,9 @@ def _named_baseline(run: Summary, run_name: str) -> Summary:
         cause = f'that run, of suite "{baseline.suite}", has none of these cases'
         raise UsageError(cause, place=place, fix="Name a run of the same suite.")
     return baseline
+
+
+def trial_price(run: Summary) -> float | None:
+    """What a trial cost in the suite's latest runs, in US dollars."""
+    earlier = [entry for entry in entries(run.suite) if entry.run_id != run.run_id]
+    return cost_of_a_trial(list(summaries(earlier[:_RUNS_FOR_A_PRICE])))

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nofluke.api.lifecycle.criteria import criteria_for
+from nofluke.api.base_commit.planning import with_base
+from nofluke.api.lifecycle.criteria import criteria_for, trial_price
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.pinning import pinned
 from nofluke.api.lifecycle.stopping import (
@@ -27,8 +28,9 @@ from nofluke.api.quarantine.history import refuse_hidden_regressions
 from nofluke.formats.clock import steady
 from nofluke.formats.masking import masked, masked_trial
 from nofluke.formats.text import shown
-from nofluke.gate.confirm import next_trials, opening_trials
+from nofluke.gate.confirm import Sampler
 from nofluke.gate.impurity import impurity_reasons
+from nofluke.gate.metrics.evidence import limits_want_round
 from nofluke.gate.samples import same_definition
 from nofluke.gate.tally import Tally
 from nofluke.gate.verdict import judge
@@ -45,9 +47,9 @@ from nofluke.model.summary import (
     Retries,
     Summary,
 )
-from nofluke.model.trial import Trial, TrialRequest
+from nofluke.model.trial import Purpose, Trial, TrialRequest
 from nofluke.model.witness import Doubt, Witness
-from nofluke.report.progress import Status
+from nofluke.report.progress import Status, forecast_line, stage_of
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.runner.child import lost_trial
 from nofluke.store.evidence import EvidenceFile, keeps_evidence, read_evidence
@@ -88,6 +90,7 @@ class RunOwner:
     ) -> None:
         refuse_hidden_regressions(plan)
         plan, self.options = pinned(plan, options or RunOptions())
+        plan = with_base(plan, self.options)
         self.plan, self.tally = plan, Tally(plan.cases, plan.policies.gate.limits)
         self.criteria = criteria_for(plan, baseline=self.options.baseline, pool=self.options.pool)
         planned = sum(case.planned for case in plan.cases.values())
@@ -100,7 +103,10 @@ class RunOwner:
         self._notes: dict[str, None] = {}
         self._unrepeatable: set[TrialRequest] = set()
         self._stage, self._asked_for, self._started = "sampling", 0, 0
+        self._on_base, self._forecast = 0, ""
         self._is_reopened = False
+        self._sampler = Sampler(self.plan, self.criteria)
+        self._purposes: dict[TrialRequest, Purpose | None] = {}
 
     def begin(self) -> "RunOwner":
         self._open(make_run_folder(self.plan.run_id, self.options.out))
@@ -137,9 +143,11 @@ class RunOwner:
         """For a way in that learns its cases as it goes. Earlier attempts are found by their
         cases, so the criteria are gathered again. Forgotten trials must be added anew."""
         refuse_hidden_regressions(plan)
+        plan = replace(plan, against=self.plan.against, witness=self.plan.witness)
+        plan = with_base(plan, self.options)
         if forget_trials:
             self._journal.clear()
-            self.tally, self.taken = Tally(plan.cases), Counter()
+            self.tally, self.taken = Tally(plan.cases, plan.policies.gate.limits), Counter()
         self.tally.replan(plan.cases)
         self.plan = plan
         self.criteria = criteria_for(plan, baseline=self.options.baseline, pool=self.options.pool)
@@ -183,8 +191,8 @@ class RunOwner:
     def sample(self, take: Take, *, parallel: int, planned: bool = True) -> None:
         """Take the planned trials that have no grade, and then those that the gate asks for."""
 
-        def counted(stage: str, requests: Iterable[TrialRequest], number: int) -> None:
-            self._stage, self._asked_for = stage, self._asked_for + number
+        def counted(requests: Iterable[TrialRequest], number: int) -> None:
+            self._asked_for += number
             take(requests, number)
 
         self._started = self.tally.trials
@@ -193,14 +201,18 @@ class RunOwner:
             # A new trial replaces an errored one.
             self._started -= sum(self.tally.outcome_of(r) == ERROR for r in self.untaken())
         if planned:
-            counted("sampling", self.untaken(), sum(1 for _ in self.untaken()))
-        confirm(
-            partial(self.next_trials, parallel=parallel), partial(counted, "confirming suspects")
-        )
+            self._forecast = self.forecast()
+            counted(self.untaken(), sum(1 for _ in self.untaken()))
+        confirm(partial(self.next_trials, parallel=parallel), counted)
+
+    def forecast(self) -> str:
+        """What a run with a base commit is likely to cost. Empty for any other."""
+        trials = self._asking().forecast()
+        return "" if trials is None else forecast_line(self.plan, trials, trial_price(self.plan))
 
     def untaken(self) -> Iterator[TrialRequest]:
         outcome_of = self.tally.outcome_of
-        for request in opening_trials(self.plan):
+        for request in self._asking().opening():
             if outcome_of(request) not in (PASS, FAIL) and request not in self._unrepeatable:
                 yield request
 
@@ -212,7 +224,15 @@ class RunOwner:
         if self.stopped or in_outage:
             return []
         counts = self.tally.cases() if cases is None else cases
-        return next_trials(self.plan, counts, self.criteria, parallel=parallel)
+        orders = self._asking().further(counts, parallel=parallel, wants_round=self._wants_round)
+        requests, numbers = [], Counter[tuple[str, str]]()
+        for name, phase, purpose in orders:
+            numbers[name, phase] += 1
+            repeat = self.tally.last_repeat(name, phase) + numbers[name, phase]
+            requests.append(TrialRequest(name, repeat, phase))
+            self._purposes[requests[-1]] = purpose
+        self._stage = stage_of(orders, has_base=self.plan.against is not None) or self._stage
+        return requests
 
     def may_start(self, request: TrialRequest) -> bool:
         """To be asked once for each trial, just before it starts."""
@@ -234,6 +254,9 @@ class RunOwner:
         self._evidence.keep(cases)
 
     def add(self, trial: Trial) -> None:
+        if self._purposes and (purpose := self._purposes.pop(trial.request, None)):
+            trial = replace(trial, purpose=purpose)
+        self._on_base += "reference" in trial.phase
         self._journal.append(self._evidence.storable(masked_trial(trial)))
         self.tally.add(trial)
         self.taken[trial.outcome] += 1
@@ -254,7 +277,9 @@ class RunOwner:
         retries = sum(list(self.tally.retries_by_class.values()))
         failures, errors = self.taken["fail"], self.taken["error"]
         done = self.taken["pass"] + failures + errors
-        return Status(self._stage, done, self._asked_for, failures, errors, retries)
+        on_base = self._on_base if self.plan.against else None
+        counts = (done, self._asked_for, failures, errors, retries)
+        return Status(self._stage, *counts, on_base, self._forecast)
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
@@ -283,6 +308,16 @@ class RunOwner:
             raise Interrupted(stored)
         return stored
 
+    def _asking(self) -> Sampler:
+        """What is known of the base commit, and the plan itself, can change during a run."""
+        if self._sampler.run is not self.plan or self._sampler.criteria is not self.criteria:
+            self._sampler = Sampler(self.plan, self.criteria)
+        return self._sampler
+
+    def _wants_round(self) -> bool:
+        has_limits = bool(self.criteria.policies.gate.limits)
+        return has_limits and limits_want_round(self.tally.counted_into(self.plan), self.criteria)
+
     def _open(self, folder: Path) -> None:
         self.folder, self._journal, self._opened = folder, Journal(folder), steady()
         self._evidence = EvidenceFile(folder, is_on=keeps_evidence(self.plan))
@@ -294,10 +329,11 @@ class RunOwner:
 
     def _so_far(self, *flags: Reason) -> Summary:
         elapsed = (self.plan.seconds or 0) + steady() - self._opened
+        counted = self.tally.counted_into(self.plan)
         return replace(
-            self.tally.counted_into(self.plan),
+            counted,
             flags=(*self.plan.flags, *flags),
-            notes=(*self.plan.notes, *self._notes),
+            notes=(*counted.notes, *self._notes),
             retries=self._retries(),
             seconds=None if self.plan.origin == "import" else round(elapsed, 3),
         )

@@ -12,9 +12,7 @@ from nofluke.formats.digest import digest
 from nofluke.formats.masking import masked_config, remember
 from nofluke.gate.measure import measure
 from nofluke.gate.quarantine.rules import quarantine_reasons
-from nofluke.model.policy import USUAL_CONFIRM_BUDGET
 from nofluke.model.summary import CaseResult, Fingerprint, Origin, Reason, Summary
-from nofluke.model.witness import NO_BASE
 from nofluke.store.git import in_project, project_root
 from nofluke.store.provenance import provenance
 from nofluke.store.runs import new_run_id
@@ -48,7 +46,7 @@ def plan_run(
         suite_dir=in_project(folder, project_root()),
         partial=partial,
         fingerprint=fingerprint or Fingerprint(cases=digest(sorted(cases))),
-        config=masked_config(_with_budget(config)),
+        config=masked_config(config),
         cases=cases,
         **provenance(folder, inputs)._asdict(),
     )
@@ -63,10 +61,3 @@ def whole_suite_reasons(run: Summary, everything: dict[str, CaseResult]) -> tupl
         for reason in reasons
         if reason.rule in ("quarantine_cap", "coverage")
     )
-
-
-def _with_budget(config: Mapping[str, Any]) -> Mapping[str, Any]:
-    gate = config.get("gate", {})
-    if gate.get("against", NO_BASE) != NO_BASE:
-        return config
-    return {**config, "gate": {"confirm_budget": USUAL_CONFIRM_BUDGET, **gate}}

@@ -23,6 +23,7 @@ from nofluke.gate.samples import every_trial
 from nofluke.gate.tally import untried
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.summary import Reason, Summary
+from nofluke.model.witness import NO_BASE, Witness
 from nofluke.model.words import listed
 from nofluke.store.find import find_run
 from nofluke.store.journal import TRIALS_FILE
@@ -38,7 +39,7 @@ def merge_runs(run_names: Sequence[str], options: RunOptions) -> StoredRun:
         require_whole_journal(*shard)
     shards.sort(key=lambda shard: shard.summary.shard.index if shard.summary.shard else 0)
     whole = _joined_plan([shard.summary for shard in shards], options.label)
-    options = as_it_started(shards[0].summary, options)
+    options = dataclasses.replace(as_it_started(shards[0].summary, options), against=NO_BASE)
     owner = RunOwner(whole, options).begin()
     owner.absorb(shards)
     if owner.next_trials(parallel=1):
@@ -114,6 +115,7 @@ def _joined_plan(shards: list[Summary], label: str | None) -> Summary:
         started_at=now,
         label=label or first.label,
         shard=None,
+        witness=_joined_witness(shards),
         partial=first.asked.filtered,
         dirty=first.dirty if first.dirty is None else any(shard.dirty for shard in shards),
         ci=max((shard.ci for shard in shards), key=lambda ci: (ci and ci.attempt) or 0),
@@ -123,6 +125,16 @@ def _joined_plan(shards: list[Summary], label: str | None) -> Summary:
         verdict="untrusted",
         cases={name: untried(case) for shard in shards for name, case in shard.cases.items()},
     )
+
+
+def _joined_witness(shards: list[Summary]) -> Witness | None:
+    """Each shard heard the base commit on its own cases."""
+    each = [shard.witness for shard in shards if shard.witness]
+    if not each:
+        return Witness("given") if shards[0].against else None
+    lists = ("doubts", "lacking", "unchanged", "added", "redefined", "removed")
+    joined = {n: tuple(dict.fromkeys(x for one in each for x in getattr(one, n))) for n in lists}
+    return replace(each[0], **joined)
 
 
 def _must_pass_in_replaced_shards(shards: list[StoredRun], owner: RunOwner) -> list[Reason]:

@@ -12,6 +12,7 @@ from nofluke.api.suite_run.sampling import sample
 from nofluke.formats.text import shown
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
+from nofluke.model.witness import NO_BASE, Witness
 from nofluke.model.words import counted
 from nofluke.store.find import find_run
 from nofluke.store.journal import TRIALS_FILE
@@ -29,9 +30,7 @@ def plan_again(
         fix = "Give the whole folder of a run that `nofluke run` made."
         raise UsageError("cannot be continued", place=shown(stored.folder), fix=fix)
     shard = None if whole else run.shard
-    options = dataclasses.replace(
-        options, against=run.against, shard=shard, **asked_of(run, options)
-    )
+    options = dataclasses.replace(options, against=None, shard=shard, **asked_of(run, options))
     plan = plan_suite(load_suite(suite_file_of(run), options.overrides), options)
     if changed := changed_parts(run.fingerprint, plan.run.fingerprint):
         raise UsageError(
@@ -39,7 +38,8 @@ def plan_again(
             place=shown(stored.folder),
             fix="Trials of two versions are not one sample. Undo the change, or start a new run.",
         )
-    return plan, options
+    # The run keeps the base commit that it has, or has none.
+    return plan, dataclasses.replace(options, against=NO_BASE)
 
 
 def reopen_run(stored: StoredRun, options: RunOptions) -> tuple[Plan, RunOwner]:
@@ -60,6 +60,8 @@ def resume_run(run_name: str, options: RunOptions) -> StoredRun:
 def _as_continuation(plan: Plan, before: Summary) -> Plan:
     kept = ("run_id", "started_at", "seconds", "commit", "tree", "dirty", "branch", "ci")
     run = replace(plan.run, **{name: getattr(before, name) for name in kept})
+    witness = before.witness or (Witness("given") if before.against else None)
+    run = replace(run, against=before.against, witness=witness)
     if before.dirty is False and (plan.run.dirty or plan.run.tree != before.tree):
         # What no fingerprint covers may have changed, so this is no longer that commit's run.
         run = replace(run, dirty=True)

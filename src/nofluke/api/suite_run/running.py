@@ -111,7 +111,7 @@ def _unpriced_models(suite: Suite) -> list[str]:
 
 
 def check_options(suite: Suite, options: RunOptions) -> None:
-    elsewhere = options.against or options.executor not in (None, "local")
+    elsewhere = options.against not in (None, "none") or options.executor not in (None, "local")
     unpriced = [] if options.max_cost is None else _unpriced_models(suite)
     judged = options.against not in (None, "none") or options.baseline or options.oracle
     mistakes = {

@@ -40,9 +40,9 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> obje
 @click.option("--tag", "tags", multiple=True, help="Only cases with this tag.")
 @click.option(
     "--against",
-    metavar="GIT_REF",
+    metavar="auto|none|REF",
     callback=not_blank,
-    help="Judge against this commit, run alongside.",
+    help="Judge against a base commit, run alongside. auto finds it; none uses stored counts.",
 )
 @click.option(
     "--resume",

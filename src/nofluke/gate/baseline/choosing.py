@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from msgspec import structs
 
 from nofluke.gate import causes
+from nofluke.gate.against.causes import GateLoosened
 from nofluke.gate.baseline.branch import with_branch_reds
 from nofluke.gate.baseline.drops import with_asked_cases, with_inherited_drops, with_standing_drops
 from nofluke.gate.baseline.eligible import (
@@ -16,6 +18,7 @@ from nofluke.gate.baseline.eligible import (
     merged_from,
 )
 from nofluke.gate.baseline.expectation import Expectation, PastRun, expectation, hold_of, past_run
+from nofluke.gate.baseline.for_base import for_base, with_lessons
 from nofluke.gate.baseline.settings import setting_differences
 from nofluke.gate.messages import warning_for
 from nofluke.gate.messages.baseline import project_baseline, run_baseline
@@ -28,6 +31,7 @@ from nofluke.gate.scoring import scored
 from nofluke.model.criteria import AcceptedCase, BaselineCase, Criteria, Hold
 from nofluke.model.policy import GatePolicy
 from nofluke.model.summary import CaseResult, Summary
+from nofluke.model.witness import NO_BASE
 from nofluke.stats.exact import Sample
 from nofluke.stats.stratified import Stratum, excess_variance, shift, worsening
 
@@ -46,24 +50,26 @@ def project_criteria(
     *,
     targets: Container[str] = (),
     pushes: Sequence[Summary] = (),
+    lessons: Iterable[Summary] = (),
 ) -> Criteria:
     """`earlier` are runs of the commit's ancestors, newest first, and read only as far as needed.
 
     `attempts`, and the earlier `pushes` of its own branch, are oldest first. `targets` are the
-    branches that count as the default one does.
+    branches that count as the default one does. `lessons` had one of the ancestors as their base.
     """
     policies = run.policies
     pooled = {attempt.run_id for attempt in since_last_green(attempts, policies.bar)}
     accepted = {name: _scored_entry(entry, policies.gate) for name, entry in accepted.items()}
     chosen = _choose_history(run, earlier, pooled, targets)
     history = [_teaching(past, run, ever_accepted=bool(accepted)) for past in chosen]
+    with_base = run.against is not None
+    series = with_lessons(run, history, lessons) if with_base else history
+    expect = partial(expectation, deterministic=policies.deterministic, with_base=with_base)
     found = {
-        name: expectation(
-            name, case, accepted.get(name), history, deterministic=policies.deterministic
-        )
-        for name, case in run.cases.items()
+        name: expect(name, case, accepted.get(name), series) for name, case in run.cases.items()
     }
-    runs = len({position for case in found.values() for position in case.by_run})
+    positions = {position for case in found.values() for position in case.by_run}
+    runs = sum(not series[position].is_lesson for position in positions)
     drift = _drift(found.values())
     if not policies.deterministic and _has_eroded(found.values(), drift):
         found = {name: _accepted_alone(case) for name, case in found.items()}
@@ -84,6 +90,8 @@ def project_criteria(
         criteria = with_standing_drops(criteria, found, history)
     else:
         criteria = with_inherited_drops(criteria, found, history, accepted)
+    if with_base:
+        criteria = for_base(criteria, run, found, history, accepted, merged=is_merged(run, targets))
     criteria = with_asked_cases(criteria, run, found, history)
     pushes = [push for push in pushes if push.run_id not in pooled]
     return _with_attempts(with_branch_reds(criteria, run, pushes, accepted), attempts, accepted)
@@ -143,7 +151,8 @@ def _teaching(past: PastRun, run: Summary, *, ever_accepted: bool) -> PastRun:
         return past._replace(unjudged=frozenset(then.cases.keys() - past.named.keys()))
     is_first = not (ever_accepted or (then.baseline and then.baseline.runs))
     if is_first and any(case.passes for case in then.active.values()):
-        return past._replace(unjudged=frozenset())
+        redefined = then.witness.redefined if then.witness else ()
+        return past._replace(unjudged=past.unjudged.intersection(redefined))
     return past
 
 
@@ -253,6 +262,10 @@ def _description(
 def _cautions(run: Summary, accepted: Accepted, history: list[PastRun]) -> Iterable[causes.Caution]:
     if history and history[0].summary.fingerprint.settings != run.fingerprint.settings:
         yield from _other_settings(history[0].summary, run)
+    if history and history[-1].summary.against and run.witness is None:
+        before, now = (each.policies.gate.against for each in (history[-1].summary, run))
+        if before != now == NO_BASE:
+            yield GateLoosened((f"against from {before} to {now}",))
     if any(entry.run == run.run_id for entry in accepted.values()):
         yield causes.AcceptedFromThisRun()
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nofluke.gate.regression.case_test import drop_weight
-from nofluke.gate.samples import every_trial, graded, same_definition, summed
+from nofluke.gate.samples import base_trials, every_trial, graded, same_definition, summed
 from nofluke.model.criteria import AcceptedCase, Hold
 from nofluke.model.findings import Regression
 from nofluke.model.summary import NO_TRIALS, CaseResult, Counts, Summary
@@ -18,11 +18,16 @@ _CHANGE_ALPHA = 0.001
 _EROSION_ALPHA = 0.005
 # Fewer failures, or passes, than this cannot show a change at that level.
 _FEWEST_TO_CHANGE = 3
+_SUSTAINED = 60
 
 
 class PastRun(NamedTuple):
     """A run, with what it found arranged for looking cases up. `unjudged` cases failed in it with
-    no baseline or bar. `repeats` are the fewest that any case had."""
+    no baseline or bar. `repeats` are the fewest that any case had.
+
+    `outside` cases fell on its base commit too. That commit's trials teach nothing about the `mute`
+    cases, or at all if this is None. Of a lesson, they are all that counts.
+    """
 
     summary: Summary
     named: dict[str, Regression]
@@ -32,6 +37,16 @@ class PastRun(NamedTuple):
     suite_regressed: bool
     can_clear: bool
     repeats: int
+    outside: frozenset[str] = frozenset()
+    mute: frozenset[str] | None = None
+    is_lesson: bool = False
+
+    def taught(self, name: str, seen: CaseResult) -> Counts:
+        """Every trial of a default-branch commit, its own or its base's."""
+        own = NO_TRIALS if self.is_lesson else every_trial(seen)
+        if self.mute is None or name in self.mute or seen.reference_raised > seen.raised:
+            return own
+        return own + base_trials(seen)
 
     def predates(self, accepted: AcceptedCase | None) -> bool:
         """Whether the team has since accepted a drop of this case."""
@@ -47,9 +62,26 @@ def past_run(run: Summary) -> PastRun:
         frozenset(name for r in run.reasons if r.rule == "no_baseline" for name in r.cases),
         frozenset(report.acceptances if report else ()),
         bool(report and report.suite_regressed),
-        report is None or report.source == "project",
+        report is None or report.source == "project" or _chose_its_base(run),
         min((case.planned for case in run.cases.values()), default=0),
+        frozenset(run.outside_changes),
+        _mute_cases(run),
     )
+
+
+def _chose_its_base(run: Summary) -> bool:
+    return run.witness is not None and run.witness.choice != "given"
+
+
+def _mute_cases(run: Summary) -> frozenset[str] | None:
+    witness = run.witness
+    if witness is None or not witness.merged or run.verdict == "untrusted":
+        return None
+    if any(not doubt.cases for doubt in witness.doubts):
+        return None
+    doubted = (name for doubt in witness.doubts for name in doubt.cases)
+    unjudged = (name for r in run.reasons if r.rule == "no_baseline" for name in r.cases)
+    return frozenset((*doubted, *unjudged, *witness.redefined, *witness.added, *witness.accepted))
 
 
 class Expectation(NamedTuple):
@@ -61,6 +93,7 @@ class Expectation(NamedTuple):
     by_run: dict[int, Counts]
     lately: Counts | None
     hold: Hold | None
+    best: Counts | None = None
 
     @property
     def before(self) -> Counts:
@@ -80,14 +113,18 @@ def expectation(
     history: Sequence[PastRun],
     *,
     deterministic: bool,
+    with_base: bool = False,
 ) -> Expectation:
     """`history` is oldest first. Trials taken in quarantine, or during a drop, set nothing, and
-    nor do failures that are waiting to be accepted."""
+    nor do failures that are waiting to be accepted.
+
+    `with_base`, every trial is learned, and the best that the case has sustained guards the rest.
+    """
     if entry is not None and not same_definition(entry.hash, case.hash):
         entry = None
     accepted = entry.counts if entry and not entry.quarantined else NO_TRIALS
     by_run: dict[int, Counts] = {}
-    hold, lately = None, None
+    hold, lately, best = None, None, None
     for position, past in enumerate(history):
         seen = past.summary.cases.get(name)
         if seen is None or seen.quarantined or not same_definition(seen.hash, case.hash):
@@ -96,21 +133,46 @@ def expectation(
             continue
         if entry and (past.predates(entry) or past.summary.run_id == entry.run):
             continue
+        best = seen.best or best
         if name in past.unjudged and not accepted.graded:
             continue
-        if name in past.named:
+        counts = past.taught(name, seen) if with_base else seen.counts
+        if past.is_lesson:
+            if counts.graded and lately is None and name not in past.outside:
+                by_run[position] = counts
+        elif name in past.named:
             hold = held_on(hold, past.named[name], past.summary, every_trial(seen))
+            lately = (lately or NO_TRIALS) + every_trial(seen)
+        elif name in past.outside:
             lately = (lately or NO_TRIALS) + every_trial(seen)
         elif past.suite_regressed or (hold and not past.can_clear):
             lately = (lately or NO_TRIALS) + seen.counts
         elif name not in past.unsettled:
             hold, lately = None, None
-            if seen.passes or seen.failures:
-                by_run[position] = seen.counts
+            if counts.passes or counts.failures:
+                by_run[position] = counts
     settle = _last_word if deterministic else _without_changes
     accepted, by_run, fallen = settle(accepted, by_run)
     counts = accepted + summed(by_run.values())
-    return Expectation(counts, accepted, by_run, lately or fallen, hold)
+    found = Expectation(counts, accepted, by_run, lately or fallen, hold)
+    return _guarded(found, best) if with_base and not deterministic else found
+
+
+def _guarded(found: Expectation, best: Counts | None) -> Expectation:
+    """A slow slide drags recent history with it, so each run hands on the best seen so far.
+
+    That grows until it is deep enough, and then gives way only to a clear rise: the luckiest
+    stretch of all would be a rate that the case never had.
+    """
+    now = Counts(found.counts.passes, found.counts.failures)
+    if best is None:
+        return found._replace(best=now if now.graded else None)
+    if not now.graded or fisher(graded(best), graded(now)) <= _EROSION_ALPHA:
+        lately = found.lately or (now if now.graded else None)
+        return found._replace(counts=best, lately=lately, best=best)
+    has_risen = fisher(graded(now), graded(best)) <= _CHANGE_ALPHA
+    is_deeper = best.graded < min(_SUSTAINED, now.graded)
+    return found._replace(best=now if has_risen or is_deeper else best)
 
 
 def held_on(hold: Hold | None, regression: Regression, run: Summary, trials: Counts) -> Hold:

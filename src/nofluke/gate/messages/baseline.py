@@ -36,22 +36,20 @@ def _sentences(run: Summary, exam: Examination, seen: Reach | None) -> Iterator[
     criteria = exam.criteria
     if not exam.cases:
         yield "There is no baseline, so no regression could have been detected."
-        if exam.paired:
-            yield "The old version passed no trial."
-        elif run.origin == "run":
-            yield "`nofluke accept` records one, and --against GIT_REF needs none."
-        else:
+        if run.origin != "import" and run.witness is None:
+            yield 'Set against = "auto" under [gate] to judge each change by its base commit.'
+        elif run.origin == "import":
             yield "`nofluke accept` records one."
         return
     stored = criteria.description or "earlier runs"
-    yield f"Judged against {f'commit {run.against[:8]}' if run.against else stored}."
+    yield f"Judged against {stored}."
     if without := exam.active - len(exam.cases):
         yield f"There is no baseline for {counted(without, 'case')} of {exam.active:,}."
     if seen is None:
         yield "Any case that passed there and fails now is a regression."
         return
     yield from _reach_sentences(run, seen, exam)
-    if not exam.paired and criteria.runs < 2:
+    if criteria.runs < 2:
         yield "A baseline of one run cannot show day-to-day drift."
 
 
@@ -68,8 +66,8 @@ def _reach_sentences(run: Summary, seen: Reach, exam: Examination) -> Iterator[s
         yield "There are too few trials to catch a drop reliably."
     if seen.typical and not seen.sampled:
         yield "No further trials could be taken, so only the planned ones were tested."
-    if seen.typical and seen.typical.trials < THIN_UNDER and not exam.paired:
-        or_else = ", or use --against GIT_REF" if run.origin == "run" else ""
+    if seen.typical and seen.typical.trials < THIN_UNDER:
+        or_else = "" if run.origin == "import" else ', or set against = "auto" under [gate]'
         yield (
             f"The baseline is thin ({counted(seen.typical.trials, 'trial')} a case): deepen it to "
             f"{THIN_UNDER} or more{or_else}."
@@ -91,11 +89,6 @@ def _other_settings(caution: causes.OtherSettings) -> str:
 @sentence.register
 def _accepted_from_this_run(caution: causes.AcceptedFromThisRun) -> str:
     return "Counts were accepted from this very run, so they are no evidence about it."
-
-
-@sentence.register
-def _old_version_passed_nothing(caution: causes.OldVersionPassedNothing) -> str:
-    return "The old version passed no trial, so nothing could be worse. Check that it can run."
 
 
 @sentence.register

@@ -60,7 +60,6 @@ def _advice(
     which = "--case ID " if names else ""
     step = {
         "baseline": "name a later run for --baseline",
-        "against": "name a commit that has it for --against",
         "accept": f"run `nofluke accept {which}--reason WHY` and commit the file",
     }[way_out]
     check = f", and check the fix with `{_command(recheck, names)}`" if recheck else ""

@@ -21,9 +21,7 @@ def _no_baseline(cause: causes.NoBaseline) -> Words:
     accept = "nofluke accept --case ID" if cause.others_have_one else "nofluke accept"
     return Words(
         f"{counted(len(cause.cases), 'case')} failed, with no baseline or bar to be judged by.",
-        "Check that the old version can run, or name another commit for --against."
-        if cause.paired
-        else f"If these rates are what you expect, run `{accept}` and commit the file. "
+        f"If these rates are what you expect, run `{accept}` and commit the file. "
         "Or set a bar: min_pass_rate under [gate] (0 only measures).",
     )
 

@@ -18,8 +18,8 @@ def baseline_report(run: Summary, exam: Examination, *, suite_regressed: bool) -
     seen = reach(exam) if exam.cases and not criteria.policies.deterministic else None
     return BaselineReport(
         what_was_tested(run, exam, seen),
-        source="against" if exam.paired else criteria.source,
-        runs=0 if exam.paired else criteria.runs,
+        source=criteria.source,
+        runs=criteria.runs,
         acceptances=criteria.acceptances,
         tested_trials=run.trials,
         suite_regressed=suite_regressed,
@@ -42,10 +42,7 @@ def baseline_cautions(
     run: Summary, exam: Examination, report: BaselineReport
 ) -> Iterator[causes.Caution]:
     known = exam.criteria.cases
-    if exam.paired:
-        if exam.active and not any(case.reference.passes for case in run.active.values()):
-            yield causes.OldVersionPassedNothing()
-    elif names := tuple(name for name in exam.criteria.inherited if name in exam.cases):
+    if names := tuple(name for name in exam.criteria.inherited if name in exam.cases):
         yield causes.FellOnDefaultBranch(names, len(names) == len(exam.cases) > _FEW_ENOUGH_TO_LIST)
     if report.deleted:
         yield causes.Deleted(report.deleted, run.origin)

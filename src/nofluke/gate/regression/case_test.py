@@ -5,7 +5,6 @@ never raise the false-alarm rate.
 """
 
 import math
-from bisect import bisect_left
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -14,13 +13,11 @@ from nofluke.gate.samples import View, errors_as_failures, every_trial, graded
 from nofluke.model.criteria import Hold
 from nofluke.model.summary import CaseResult, Counts
 from nofluke.stats.exact import Sample, binomial_tail, critical_failures, fisher
-from nofluke.stats.sequential import log_e_value, log_likelihood_ratio
+from nofluke.stats.sequential import log_likelihood_ratio
 
 MOST_TRIALS = 80
-MOST_PAIRS = 80
 _DROP = 0.35
 _CLEARED = math.log(0.05)
-_CLEARED_IN_PAIRS = math.log(0.03)
 _CLEARED_AFTER_RED = math.log(0.02)
 # The part of a case's false-alarm rate with which its planned trials alone may name it.
 _AT_ONCE = 0.05
@@ -118,39 +115,6 @@ def fixed_test(case: CaseResult, baseline: Counts, alpha: float) -> Finding:
         lambda view: REGRESSED if fisher(view(baseline), view(case.counts)) <= alpha else CLEARED,
         bool(case.errors),
     )
-
-
-def paired_test(case: CaseResult, alpha: float) -> Finding:
-    """A suspect against the old version. Only fresh pairs can name it: the trials that made it a
-    suspect were picked for looking bad."""
-    new, old = case.confirmation, case.reference_confirmation
-    pairs = max(new.total, old.total)
-
-    def test(view: View) -> Finding:
-        # Whatever was not graded is read in the new version's favour.
-        old_failures, failures = pairs - old.passes, view(new).failures
-        to_name = failures_to_name_in_pairs(old_failures, failures, pairs, alpha)
-        if to_name == 0:
-            return REGRESSED
-        before, now = view(case.reference + old), view(every_trial(case))
-        to_clear = _passes_to_clear(before, now, _CLEARED_IN_PAIRS)
-        if to_name is None or not to_clear:
-            return CLEARED
-        return Finding("open", min(to_clear, to_name), to_name, drop_weight(before, now))
-
-    return _both_views(test, bool(case.errors or new.errors))
-
-
-@lru_cache(maxsize=65536)
-def failures_to_name_in_pairs(old: int, new: int, pairs: int, alpha: float) -> int | None:
-    """The fewest further pairs, each lost by the new version, that would name it."""
-    further = range(max(MOST_PAIRS - pairs, 0) + 1)
-    found = bisect_left(
-        further,
-        True,
-        key=lambda more: log_e_value(old, new + more, pairs + more) >= -math.log(alpha),
-    )
-    return found if found in further else None
 
 
 def held_test(case: CaseResult, hold: Hold, alpha: float) -> Finding:

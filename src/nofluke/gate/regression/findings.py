@@ -13,13 +13,12 @@ from nofluke.gate.regression.case_test import (
     held_test,
     is_spare,
     looks_worse,
-    paired_test,
     sampled_test,
 )
 from nofluke.gate.reruns import pooled_cases
-from nofluke.gate.samples import View, errors_as_failures, graded, summed
+from nofluke.gate.samples import View, errors_as_failures, graded
 from nofluke.model.criteria import Criteria
-from nofluke.model.summary import CaseResult, Counts, Summary
+from nofluke.model.summary import CaseResult, Counts
 from nofluke.stats.exact import fisher
 from nofluke.stats.stratified import NORMAL, worsening
 
@@ -37,14 +36,12 @@ class Examination:
     """
 
     criteria: Criteria
-    paired: bool
     can_sample: bool
     active: int
     cases: dict[str, CaseResult]
     baselines: dict[str, Counts]
     findings: dict[str, Finding] = field(default_factory=dict)
     set_aside: frozenset[str] = frozenset()
-    suspects: int = 0
 
     @property
     def alpha(self) -> float:
@@ -56,12 +53,8 @@ class Examination:
         return self.alpha / self.active
 
     @property
-    def pair_alpha(self) -> float:
-        return self.alpha / max(self.suspects, 1)
-
-    @property
     def drift(self) -> float:
-        return 0.0 if self.paired else self.criteria.drift
+        return self.criteria.drift
 
     def named(self, *states: str) -> tuple[str, ...]:
         return tuple(name for name, found in self.findings.items() if found.state in states)
@@ -98,7 +91,7 @@ class Examination:
     def _z(self, cases: dict[str, CaseResult], view: View, without: Collection[str]) -> float:
         strata = []
         for name, case in cases.items():
-            baseline = case.reference if self.paired else self.baselines[name]
+            baseline = self.baselines[name]
             telling = case.failures or case.errors or baseline.failures or baseline.errors
             if telling and name not in without:
                 strata.append((view(baseline), view(case.counts)))
@@ -106,23 +99,21 @@ class Examination:
 
 
 def examine(
-    run: Summary, cases: Mapping[str, CaseResult], criteria: Criteria, *, closed: bool = False
+    cases: Mapping[str, CaseResult], criteria: Criteria, *, closed: bool = False
 ) -> Examination:
     """`closed` says that the run is over, and was never asked for the trials it lacks."""
     active = {name: case for name, case in cases.items() if not case.quarantined}
-    baselines = baselines_of(run, active, criteria)
+    baselines = baselines_of(active, criteria)
     policies = criteria.policies
     planned = sum(case.planned for case in cases.values())
     exam = Examination(
         criteria,
-        paired=run.against is not None,
         can_sample=policies.gate.confirmation_trials(planned) > 0 and not policies.deterministic,
         active=len(active),
         cases={name: active[name] for name in baselines},
         baselines=baselines,
     )
     suspects = _suspects(exam)
-    exam.suspects = len(suspects)
     for name, case in suspects.items():
         if (finding := _test(exam, name, case, closed)).state != "cleared":
             exam.findings[name] = finding
@@ -130,22 +121,9 @@ def examine(
     return exam
 
 
-def baselines_of(
-    run: Summary, active: Mapping[str, CaseResult], criteria: Criteria
-) -> dict[str, Counts]:
-    if run.against is None:
-        found = {name: criteria.expected[name] for name in active if name in criteria.expected}
-    elif old_version_is_broken(active):
-        found = {}
-    else:
-        found = {name: case.reference for name, case in active.items() if case.reference.graded}
+def baselines_of(active: Mapping[str, CaseResult], criteria: Criteria) -> dict[str, Counts]:
+    found = {name: criteria.expected[name] for name in active if name in criteria.expected}
     return found | {name: hold.baseline for name, hold in criteria.holds.items() if name in active}
-
-
-def old_version_is_broken(active: Mapping[str, CaseResult]) -> bool:
-    """One that cannot run, as when it needs an untracked file, would excuse every failure."""
-    old = summed(case.reference for case in active.values())
-    return old.failures > 0 and not old.passes
 
 
 def _suspects(exam: Examination) -> dict[str, CaseResult]:
@@ -173,8 +151,6 @@ def _test(exam: Examination, name: str, case: CaseResult, closed: bool) -> Findi
         return Finding("masked") if was_sound and case.errors and not case.passes else CLEARED
     if hold:
         finding = held_test(case, hold, exam.case_alpha)
-    elif exam.paired:
-        finding = paired_test(case, exam.pair_alpha)
     else:
         finding = sampled_test(case, baseline, exam.case_alpha)
     if exam.may_sample(case) and not (closed and finding.wanted):

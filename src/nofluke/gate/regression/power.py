@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from nofluke.gate.regression.case_test import MOST_PAIRS, MOST_TRIALS, failures_to_name
+from nofluke.gate.regression.case_test import MOST_TRIALS, failures_to_name
 from nofluke.gate.regression.findings import Examination
 from nofluke.gate.samples import graded
 from nofluke.stats.exact import Sample, binomial_tail, critical_failures
-from nofluke.stats.sequential import log_e_value
 from nofluke.stats.stratified import NORMAL
 
 POWER = 0.8
@@ -49,21 +48,10 @@ def _needed(exam: Examination, name: str) -> Sample | None:
     if not (exam.can_sample and case.confirm):
         trials = case.planned
         failures = critical_failures(baseline, trials, exam.case_alpha)
-    elif exam.paired:
-        trials = MOST_PAIRS
-        failures = _needed_in_pairs(round(baseline.failure_rate * trials), exam.pair_alpha)
     else:
         trials = max(case.planned, MOST_TRIALS)
         failures = failures_to_name(baseline, trials, exam.case_alpha)
     return None if failures is None else Sample(failures, trials)
-
-
-@lru_cache(maxsize=1024)
-def _needed_in_pairs(old_failures: int, alpha: float) -> int | None:
-    for failures in range(old_failures, MOST_PAIRS + 1):
-        if log_e_value(old_failures, failures, MOST_PAIRS) >= -math.log(alpha):
-            return failures
-    return None
 
 
 @lru_cache(maxsize=1024)

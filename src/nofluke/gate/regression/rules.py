@@ -17,11 +17,17 @@ from nofluke.stats.rates import mean
 
 
 class RegressionResult(NamedTuple):
+    """The last three are the cases that a base commit judged, that fell on it too, and that fail
+    since they were redefined."""
+
     baseline: BaselineReport
     causes: tuple[Cause, ...] = ()
     cautions: tuple[Caution, ...] = ()
     regressions: tuple[Regression, ...] = ()
     unsettled: tuple[str, ...] = ()
+    witnessed: frozenset[str] = frozenset()
+    outside: tuple[str, ...] = ()
+    redefined: tuple[str, ...] = ()
 
 
 def find_regressions(run: Summary, criteria: Criteria) -> RegressionResult:
@@ -29,7 +35,7 @@ def find_regressions(run: Summary, criteria: Criteria) -> RegressionResult:
         return RegressionResult(BaselineReport(SHARD_NOT_TESTED, criteria.source))
     # A stored run that is judged by another baseline has no live target to confirm with.
     tested = run.baseline.tested_trials if run.baseline else None
-    exam = examine(run, run.cases, criteria, closed=tested == run.trials and not run.unsettled)
+    exam = examine(run.cases, criteria, closed=tested == run.trials and not run.unsettled)
     named = exam.named("regressed", "held")
     regressions = sorted(
         (_regression(exam, name) for name in named), key=lambda r: r.rate - r.baseline_rate
@@ -51,8 +57,6 @@ def find_regressions(run: Summary, criteria: Criteria) -> RegressionResult:
 def _regression(exam: Examination, name: str) -> Regression:
     case, hold = exam.cases[name], exam.criteria.holds.get(name)
     baseline, now = exam.baselines[name], every_trial(case)
-    if exam.paired and hold is None:
-        baseline += case.reference_confirmation
     return Regression(
         name,
         baseline.rate or 0.0,
@@ -69,10 +73,10 @@ def _case_causes(run: Summary, exam: Examination, regressions: list[Regression])
     holds, recheck = exam.criteria.holds, recheck_of(run, exam.criteria)
     if fresh := [found for found in regressions if exam.findings[found.case].state == "regressed"]:
         names = tuple(found.case for found in fresh)
-        yield causes.CasesFell(names, tuple(fresh), _way_out(exam, names), recheck)
+        yield causes.CasesFell(names, tuple(fresh), _way_out(exam), recheck)
     for where in get_args(causes.Where):
         if names := tuple(name for name in exam.named("held") if _where(holds[name]) == where):
-            yield causes.NotRecovered(names, where, _way_out(exam, names), recheck)
+            yield causes.NotRecovered(names, where, _way_out(exam), recheck)
 
 
 def _where(hold: Hold) -> causes.Where:
@@ -88,11 +92,9 @@ def recheck_of(run: Summary, criteria: Criteria) -> causes.Recheck | None:
     return causes.Recheck(run.origin == "pytest", str(path) if path.parts else None)
 
 
-def _way_out(exam: Examination, names: tuple[str, ...] = ()) -> causes.WayOut:
-    """With no `names` it is about the suite. `accept` changes only the project's own baseline."""
-    if exam.criteria.source == "run":
-        return "baseline"
-    return "against" if exam.paired and not exam.criteria.holds.keys() & names else "accept"
+def _way_out(exam: Examination) -> causes.WayOut:
+    """`accept` changes only the project's own baseline."""
+    return "baseline" if exam.criteria.source == "run" else "accept"
 
 
 def _suite_cause(exam: Examination) -> Cause:

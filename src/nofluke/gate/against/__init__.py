@@ -1,0 +1,1 @@
+"""History screens, and the base commit decides."""

@@ -1,0 +1,59 @@
+"""What only a run with a base commit can find."""
+
+from nofluke.gate.causes import Cause, Caution, Names
+from nofluke.model.findings import Regression
+from nofluke.model.witness import Doubt
+
+
+class BasePassedNothing(Cause, frozen=True):
+    rule = "no_baseline"
+    commit: str
+
+
+class MostFellOnBoth(Cause, frozen=True):
+    rule = "no_baseline"
+    commit: str
+    of: int
+
+
+class NoFairWitness(Cause, frozen=True):
+    rule = "no_baseline"
+    doubt: Doubt
+
+
+class FailsAsRedefined(Cause, frozen=True):
+    rule = "no_baseline"
+
+
+class FellOnBothAgain(Cause, frozen=True):
+    rule = "regression"
+    falls: tuple[Regression, ...]
+
+
+class BudgetCutShort(Cause, frozen=True):
+    """With no cases, it is the suite as a whole that is undecided."""
+
+    rule = "incomplete"
+
+
+class FellOnBoth(Caution, frozen=True):
+    falls: tuple[Regression, ...]
+    commit: str
+    blocks_next: bool
+
+
+class FailsOnBoth(Caution, frozen=True):
+    cases: Names
+    are_new: bool
+
+
+class BaseInDoubt(Caution, frozen=True):
+    doubt: Doubt
+
+
+class GateLoosened(Caution, frozen=True):
+    changes: Names
+
+
+class NoBase(Caution, frozen=True):
+    why: str
