@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from nofluke.model.words import shortened
 
@@ -15,9 +15,11 @@ BUILT_IN = (*AMOUNTS, "score")
 MOST_METRICS = 50
 _LONGEST_NAME = 80
 # Variances need the square.
-_LARGEST = 1e100
+LARGEST = 1e100
 _LIMIT = re.compile(r"([+-]) ?(\d+(?:\.\d*)?|\.\d+) ?(%?)")
 
+_Figure = Annotated[float, Meta(ge=-LARGEST, le=LARGEST)]
+_Spread = Annotated[float, Meta(ge=0, le=2 * LARGEST)]
 Direction = Literal["higher", "lower"]
 
 
@@ -56,7 +58,7 @@ def _checked_number(name: str, value: Any) -> float:
         number = float(value) if is_number else None
     except (TypeError, ValueError, OverflowError):
         number = None
-    if number is None or not abs(number) < _LARGEST:
+    if number is None or not abs(number) < LARGEST:
         raise BadMetric(
             f'The metric "{name}" must be a finite number, not {_shown(value)}. '
             "Leave it out where it is not known."
@@ -80,11 +82,11 @@ class Moments(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
     None. One trial has an `sd` of 0.
     """
 
-    trials: int
-    mean: float
-    sd: float = 0.0
-    log_mean: float | None = None
-    log_sd: float = 0.0
+    trials: Annotated[int, Meta(ge=1, le=10**12)]
+    mean: _Figure
+    sd: _Spread = 0.0
+    log_mean: _Figure | None = None
+    log_sd: _Spread = 0.0
 
 
 ByCase = dict[str, Moments]

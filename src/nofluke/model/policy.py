@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt, Le, MinLen
 
+from nofluke.model.metrics import Limit
+
 Share = Annotated[float, Ge(0), Le(1)]
 Count = Annotated[int, Ge(0)]
 Seconds = Annotated[float, Ge(0), Le(1e7)]
@@ -49,6 +51,16 @@ class GatePolicy:
     base_setup: str | None = None
     catch_drop: Annotated[float, Ge(0.1), Le(0.95)] = 0.4
     catch_chance: Annotated[float, Ge(0.5), Le(0.999)] = 0.9
+
+    def __post_init__(self) -> None:
+        for metric, limit in self.limits.items():
+            try:
+                Limit.parse(limit)
+            except ValueError:
+                raise ValueError(
+                    f"the limit {metric} = {limit!r} cannot be used\nSay in quotes, with a sign, "
+                    'how far it may move from the baseline: "+25%" for a rise, "-0.1" for a fall.'
+                ) from None
 
     def confirmation_trials(self, planned: int) -> int:
         """Against stored counts. With a base commit, an unset budget is sized in `gate`."""

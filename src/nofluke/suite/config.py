@@ -11,7 +11,6 @@ from nofluke.formats.providers import PROVIDERS, Provider
 from nofluke.formats.references import is_http_address
 from nofluke.formats.validation import Schema
 from nofluke.model.errors import suggest
-from nofluke.model.metrics import Limit
 from nofluke.model.policy import GatePolicy, Policies, QuarantinePolicy, RetryPolicy, Share
 
 CONFIG_FILE = "nofluke.toml"
@@ -182,8 +181,6 @@ class Config(Schema):
     def _gate_is_usable(cls, gate: GatePolicy) -> GatePolicy:
         if gate.confirm_budget is not None:
             _check_budget("confirm_budget", gate.confirm_budget)
-        for metric, limit in gate.limits.items():
-            _check_limit(metric, limit)
         return gate
 
     @property
@@ -199,13 +196,3 @@ def _check_budget(name: str, budget: int | str) -> None:
     if not (budget >= 0 if isinstance(budget, int) else _PERCENTAGE.fullmatch(budget.strip())):
         fix = 'Give a whole number such as 20, or a share in quotes such as "10%".'
         raise ValueError(f"{name} = {budget!r} cannot be used\n{fix}")
-
-
-def _check_limit(metric: str, limit: str | float) -> None:
-    try:
-        Limit.parse(limit)
-    except ValueError:
-        raise ValueError(
-            f"the limit {metric} = {limit!r} cannot be used\nSay in quotes, with a sign, how far "
-            'it may move from the baseline: "+25%" for a rise, or "-0.1" for a fall.'
-        ) from None

@@ -196,3 +196,14 @@ def test_a_very_large_run_keeps_a_sample_of_cases_and_all_of_a_limited_metric(he
     assert stored.metrics["cost_usd"].cases == 200
     assert 30 < stored.metrics["seconds"].cases < 70
     assert "one case in 4" in figures(stored)["Per trial"]
+
+
+@pytest.mark.parametrize("damaged", ["[0, 0.01]", "[3, 0.01, -1]", '[3, "cheap"]', "[3]", "0.01"])
+def test_accepted_figures_that_cannot_be_used_are_refused(project, damaged):
+    suite(project)
+    entry = f'{{"passes": 3, "failures": 0, "metrics": {{"cost_usd": {damaged}}}}}'
+    project.write(
+        "nofluke.baseline.json", f'{{"format": 1, "suites": {{"demo": {{"a": {entry}}}}}}}'
+    )
+
+    assert 'nofluke.baseline.json:1: the accepted counts of "a"' in problems(project)

@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Collection, Container, Iterable, Mapping
 
-from nofluke.model.metrics import BUILT_IN, ByCase, CaseMetrics, Measurements, Moments
+from nofluke.model.metrics import BUILT_IN, LARGEST, ByCase, CaseMetrics, Measurements, Moments
 from nofluke.model.trial import Trial
 from nofluke.stats.moments import combined, rounded
 
@@ -70,7 +70,7 @@ class MetricTally:
         if not (is_kept or self._limited) or not (places := self._places_for(trial)):
             return
         for metric, value in figures_of(trial).items():
-            if (is_kept or metric in self._limited) and math.isfinite(value * value):
+            if (is_kept or metric in self._limited) and abs(value) < LARGEST:
                 new = moments_of(metric, value)
                 for place in places:
                     by_case = place.setdefault(metric, {})
