@@ -112,9 +112,7 @@ def run_criteria(run: Summary, baseline: Summary, attempts: Sequence[Summary] = 
         cases={name: _seen(case) for name, case in baseline.cases.items()},
         expected={name: each for name, each in counts.items() if each.graded},
         never_graded=frozenset(n for n, each in counts.items() if each.errors and not each.graded),
-        warnings=tuple(
-            map(warning_for, (*_other_settings(baseline, run), *_too_old(baseline, run)))
-        ),
+        warnings=tuple(map(warning_for, (*_other_settings(baseline, run), *_too_old(baseline)))),
         metrics=run_baselines(run, baseline, attempts),
     )
     return _with_attempts(criteria, attempts, {})
@@ -275,6 +273,6 @@ def _other_settings(baseline: Summary, run: Summary) -> Iterable[causes.Caution]
         yield causes.OtherSettings(tuple(differences))
 
 
-def _too_old(baseline: Summary, run: Summary) -> Iterable[causes.Caution]:
-    if run.case_metrics and baseline.case_metrics is None:
+def _too_old(baseline: Summary) -> Iterable[causes.Caution]:
+    if baseline.case_metrics is None:
         yield BaselineHasNoMetrics(baseline.run_id)
