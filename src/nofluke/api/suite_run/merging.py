@@ -3,7 +3,6 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,6 +14,7 @@ from nofluke.api.lifecycle.pinning import as_it_started
 from nofluke.api.suite_run.planning import Plan
 from nofluke.api.suite_run.resuming import plan_again
 from nofluke.api.suite_run.sampling import sample
+from nofluke.formats import clock
 from nofluke.formats.text import shown
 from nofluke.gate.causes import MustPassFailedEarlier
 from nofluke.gate.messages import reason_for
@@ -105,7 +105,7 @@ def _identity(run: Summary) -> dict[str, object]:
 
 
 def _joined_plan(shards: list[Summary], label: str | None) -> Summary:
-    first, now = shards[0], datetime.now(UTC)
+    first, now = shards[0], clock.now()
     forgiven = sum(shard.asked.retries_before_resume for shard in shards)
     run_ids = tuple(shard.run_id for shard in shards)
     whole_suite_rules = ("quarantine_cap", "coverage")
