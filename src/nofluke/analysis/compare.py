@@ -43,6 +43,7 @@ class Side(Struct, frozen=True):
     score: float | None
     trials: int
     cost_usd: float | None
+    at_list_price: bool = False
 
 
 class GroupChange(Struct, frozen=True):
@@ -153,7 +154,16 @@ def _side(run: Summary, cases: list[CaseResult]) -> Side:
     scores = [score for score in map(_score, cases) if score is not None]
     rate = mean(list(map(_rate, cases))) if cases else None
     score = mean(scores) if scores else None
-    return Side(run.run_id, run.label, run.commit, rate, score, run.trials, run.cost_usd)
+    return Side(
+        run.run_id,
+        run.label,
+        run.commit,
+        rate,
+        score,
+        run.trials,
+        run.cost_usd,
+        bool(run.list_priced),
+    )
 
 
 def _case_change(old: CaseResult, new: CaseResult) -> CaseChange:

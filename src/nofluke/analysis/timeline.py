@@ -35,6 +35,7 @@ class RunRow(Struct, frozen=True):
     retries_by_class: dict[str, int]
     cost_usd: float | None
     quarantine_share: float
+    at_list_price: bool = False
 
 
 class CommitRow(Struct, frozen=True):
@@ -49,6 +50,7 @@ class CommitRow(Struct, frozen=True):
     cost_usd: float | None
     quarantine_share: float
     runs: tuple[RunRow, ...]
+    at_list_price: bool = False
 
 
 class History(Struct, frozen=True):
@@ -98,6 +100,7 @@ def _commit_row(runs: list[Summary]) -> CommitRow:
         sum(costs) if costs else None,
         latest.quarantine.share,
         tuple(map(_run_row, runs)),
+        any(run.list_priced for run in runs),
     )
 
 
@@ -122,6 +125,7 @@ def _run_row(run: Summary) -> RunRow:
         run.retries.by_class,
         run.cost_usd,
         run.quarantine.share,
+        bool(run.list_priced),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nofluke.analysis.compare import Comparison, Side
 from nofluke.model.words import counted, listed, percent
-from nofluke.report.figures import dollars
+from nofluke.report.figures import cost_of
 from nofluke.report.lines import points, rate_cell, score_cell, sentence, table
 from nofluke.report.metrics import compared_lines
 
@@ -35,7 +35,7 @@ def _side(name: str, side: Side) -> tuple[str, ...]:
         rate_cell(side.pass_rate),
         score_cell(side.score),
         f"{side.trials:,}",
-        "" if side.cost_usd is None else dollars(side.cost_usd),
+        "" if side.cost_usd is None else cost_of(side.cost_usd, is_list_price=side.at_list_price),
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from nofluke.analysis.timeline import CommitRow, History, RunRow
 from nofluke.analysis.trend import CaseHistory, Point, RateChange
 from nofluke.model.words import counted, percent
-from nofluke.report.figures import dollars
+from nofluke.report.figures import cost_of
 from nofluke.report.lines import rate_cell, score_cell, sentence, table
 from nofluke.report.metrics import series_lines
 
@@ -65,7 +65,7 @@ def _figures(row: CommitRow | RunRow, score: float | None) -> tuple[str, ...]:
         rate_cell(row.pass_rate),
         score_cell(score),
         f"{retries} ({classes})" if classes else retries,
-        "" if row.cost_usd is None else dollars(row.cost_usd),
+        "" if row.cost_usd is None else cost_of(row.cost_usd, is_list_price=row.at_list_price),
         percent(row.quarantine_share),
     )
 

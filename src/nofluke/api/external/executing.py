@@ -71,7 +71,7 @@ class _Execution:
     def run(self) -> StoredRun:
         owner, repeats = self._owner.begin(), self._repeats
         with self._stopping_on_trouble():
-            while repeats.done < repeats.total:
+            while repeats.done < repeats.total and not owner.stopped:
                 self._say(f"repeat {repeats.done + 1} of {repeats.total}")
                 self._record(is_renamed=repeats.add(self._runner.go()))
         repeats.give_up()
