@@ -3,15 +3,41 @@
 import io
 import os
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nofluke.formats import limits
 from nofluke.formats.text import shown
 from nofluke.model.errors import UsageError
-from nofluke.runner.child import ChildSpec
-from nofluke.suite.loading import Suite
+from nofluke.model.summary import Fingerprint
+from nofluke.runner.workload import Workload
+from nofluke.suite.fingerprint import changed_parts, code_files, fingerprint
+from nofluke.suite.loading import Suite, load_suite
 from nofluke.suite.sources import files_under
+
+
+class ChildSpec(NamedTuple):
+    """How to load a job again from its files, which must match `fingerprint`."""
+
+    suite_file: Path
+    search: list[Path]
+    overrides: Mapping[str, Any]
+    repeats: int
+    run_id: str
+    cases: list[str]
+    fingerprint: Fingerprint
+
+    def load(self) -> Workload:
+        os.chdir(self.search[-1])
+        suite = load_suite(self.suite_file, self.overrides).with_repeats(self.repeats)
+        found = fingerprint(suite, code_files(suite, self.search))
+        if changed := changed_parts(self.fingerprint, found):
+            raise UsageError(
+                f"the {changed} that reached the worker differs from this run's",
+                fix="Do not edit the suite during a run, and list the target's files under `code`.",
+            )
+        return Workload(suite.only(self.cases), self.search, self.run_id)
 
 
 class Bundle(NamedTuple):

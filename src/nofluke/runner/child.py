@@ -1,179 +1,219 @@
-"""Take trials in another process, whose modules and clock are its own.
+"""One child process that takes trials: start it, hear it out, and see that it ends."""
 
-`--against` runs the old code in one, and each Dask worker has one. The retry budget and the
-journal stay with the parent, which the child asks over a pair of pipes.
-"""
-
-import itertools
+import gc
 import os
-import pickle
+import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+import time
+import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import NoReturn
 
-from nofluke.model.errors import Problem, raise_problems
-from nofluke.model.summary import Fingerprint
+from nofluke.formats.document import Document, KeyPath
+from nofluke.formats.toml_files import read_toml
+from nofluke.model.errors import UsageError, raise_problems
 from nofluke.model.trial import Trial, TrialRequest
-from nofluke.retry.ledger import Ledger
-from nofluke.targets.process import end_group
+from nofluke.runner.bundle import ChildSpec
+from nofluke.runner.channel import Channel, Loaded
+from nofluke.runner.child_main import PULSE_SECONDS, serve
+from nofluke.runner.workload import Workload
+from nofluke.targets.process import end_group, start_group
+from nofluke.targets.reaper import end_with_us
 
-# A question for the process that keeps the budget and the journal, and its answer.
-Question = tuple[Any, ...]
-Ask = Callable[[Question], bool]
-
-
-class ChildSpec(NamedTuple):
-    """How to load a job again. A given `fingerprint` must match what the child finds."""
-
-    suite_file: Path
-    search: list[Path]
-    overrides: Mapping[str, Any]
-    repeats: int
-    run_id: str
-    cases: list[str]
-    fingerprint: Fingerprint | None = None
-    old_suite_file: Path | None = None
-    old_search: list[Path] | None = None
-
-
-class ChildLost(Exception):
-    pass
-
-
-def answering(ledger: Ledger, on_write: Callable[[TrialRequest], None]) -> Ask:
-    def answer(question: Question) -> bool:
-        kind, *details = question
-        if kind == "write":
-            on_write(TrialRequest(*details))
-            return True
-        ledger.note(*details)
-        return kind == "retry" and ledger.take()
-
-    return answer
-
-
-class Channel:
-    """Numbered calls in both directions. Each incoming call is handled on a thread of its own."""
-
-    def __init__(
-        self, incoming: IO[bytes], outgoing: IO[bytes], handle: Callable[[Any], Any]
-    ) -> None:
-        self._incoming, self._outgoing, self._handle = incoming, outgoing, handle
-        self._numbers = itertools.count()
-        self._waiting: dict[int, Future[Any]] = {}
-        self._lock = threading.Lock()
-        self.is_open = True
-
-    def call(self, payload: Any) -> Any:
-        number, reply = next(self._numbers), Future[Any]()
-        self._waiting[number] = reply
-        self._send("call", number, payload)
-        if not self.is_open:
-            raise ChildLost
-        return reply.result()
-
-    def serve(self) -> None:
-        """Returns when the other side has gone."""
-        with suppress(EOFError, OSError, pickle.UnpicklingError):
-            while True:
-                kind, number, payload = pickle.load(self._incoming)
-                if kind == "call":
-                    threading.Thread(
-                        target=self._reply, args=(number, payload), daemon=True
-                    ).start()
-                elif kind == "reply":
-                    self._waiting.pop(number).set_result(payload)
-                else:
-                    self._waiting.pop(number).set_exception(ChildLost(payload))
-        self.is_open = False
-        for reply in list(self._waiting.values()):
-            reply.set_exception(ChildLost())
-
-    def _reply(self, number: int, payload: Any) -> None:
-        try:
-            self._send("reply", number, self._handle(payload))
-        except Exception as error:
-            self._send("error", number, repr(error))
-
-    def _send(self, *message: Any) -> None:
-        if not self.is_open:
-            return  # a trial that our own shutdown cut short must not be reported as a failure
-        data = pickle.dumps(message)
-        with self._lock, suppress(OSError, ValueError):
-            self._outgoing.write(data)
-            self._outgoing.flush()
-
-
-class Child:
-    """Raises UsageError where the child cannot load the job. A child that dies is replaced."""
-
-    def __init__(self, spec: ChildSpec, ask: Ask) -> None:
-        self._spec, self._ask = spec, ask
-        self._lock = threading.Lock()
-        self._closed = False
-        self._start()
-
-    def take(self, request: TrialRequest) -> tuple[Trial, Question]:
-        """The trial, and a last question that carries the counts that the child had not sent."""
-        try:
-            with self._lock:
-                if not self._channel.is_open and not self._closed:
-                    self._end()
-                    self._start()
-            taken: tuple[Trial, Question] = self._channel.call(request)
-        except ChildLost as error:
-            message = f"The process that ran the trial was lost. {error}".strip()
-            return lost_trial(request, message), ("note", 1, 0)
-        return taken
-
-    def close(self) -> None:
-        self._closed = True
-        self._end()
-
-    def _start(self) -> None:
-        self._process = process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "nofluke.runner.child_main"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            cwd=self._spec.old_search[-1] if self._spec.old_search else self._spec.search[-1],
-            start_new_session=True,
-        )
-        assert process.stdin and process.stdout
-        pickle.dump(self._spec, process.stdin)
-        process.stdin.flush()
-        try:
-            problems: list[Problem] = pickle.load(process.stdout)
-        except EOFError:
-            fix = "See what it printed above."
-            problems = [Problem("the process for the target's code ended as it started", fix=fix)]
-        if problems:
-            self._end()
-        raise_problems(problems)
-        self._channel = Channel(process.stdout, process.stdin, self._ask)
-        threading.Thread(target=self._channel.serve, daemon=True).start()
-
-    def _end(self) -> None:
-        """The end of its input tells the child to end the programs that it started."""
-        assert self._process.stdin
-        with suppress(OSError, subprocess.TimeoutExpired):
-            self._process.stdin.close()
-            self._process.wait(5)
-        end_group(self._process.pid)
-        self._process.wait()
+_SECONDS_FOR_EXIT_HOOKS = 5.0
+_SECONDS_TO_STOP = 0.5
 
 
 def lost_trial(request: TrialRequest, message: str) -> Trial:
     return Trial(request.case, request.repeat, "error", request.phase, message=message)
 
 
-def take_over_pipes() -> tuple[IO[bytes], IO[bytes]]:
-    """The child's ends of the channel. What its target prints or reads goes elsewhere."""
-    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    return incoming, outgoing
+class Child:
+    """It runs none of the user's code before `load`.
+
+    A fork has the suite already, and costs a hundredth of a new interpreter. It is safe only on
+    Linux, and while there is one thread.
+    """
+
+    def __init__(self, job: Workload | ChildSpec) -> None:
+        self.was_stuck = False
+        self._silent_for = 0.0
+        self._lock = threading.RLock()
+        self._code: int | None = None
+        self._gone = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._spawned: subprocess.Popen[bytes] | None = None
+        self._unsent: Workload | ChildSpec | None = None
+        if sys.platform == "linux" and threading.active_count() == 1:
+            self._pid, self.channel = _fork(job)
+            return
+        command = [sys.executable, "-P", "-m", "nofluke.runner.child_main"]
+        process = start_group(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert process.stdin and process.stdout
+        self._spawned, self._pid, self._unsent = process, process.pid, job
+        self.channel = Channel(process.stdout, process.stdin)
+
+    def load(self) -> None:
+        """Raises UsageError where the suite's code cannot be loaded."""
+        job, self._unsent = self._unsent, None
+        self.channel.send(_portable(job) if isinstance(job, Workload) else job)
+        try:
+            loaded = self.channel.receive()
+        except EOFError:
+            self.close()
+            raise UsageError(
+                f"the process {self.ending} while it imported the suite's code",
+                fix="See what it printed above, and mend what that code does on import.",
+            ) from None
+        if isinstance(loaded, RuntimeError):
+            raise loaded
+        assert isinstance(loaded, Loaded)
+        raise_problems(loaded.problems)
+
+    def listen(
+        self,
+        on_message: Callable[[object], None],
+        on_end: Callable[[], None],
+        is_too_long: Callable[[float], bool],
+    ) -> None:
+        """The process is killed once it has been silent for a time that `is_too_long`."""
+        for work in (partial(self._read, on_message, on_end), partial(self._watch, is_too_long)):
+            self._threads.append(threading.Thread(target=work, daemon=True))
+            self._threads[-1].start()
+
+    @property
+    def ending(self) -> str:
+        """Reads on from "the process"."""
+        if (code := self._code or 0) >= 0:
+            return f"exited with code {code}"
+        return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+
+    def close(self, *, at_once: bool = False) -> None:
+        """The end of its input tells the child to run the user's exit hooks, and leave."""
+        # On a thread, since a write to a child that is stuck may have the pipe.
+        self._threads.append(threading.Thread(target=self.channel.hang_up, daemon=True))
+        self._threads[-1].start()
+        self._end(_SECONDS_TO_STOP if at_once else _SECONDS_FOR_EXIT_HOOKS)
+        for thread in self._threads:
+            thread.join(_SECONDS_TO_STOP)
+        if len(self._threads) == 1:
+            self.channel.incoming.close()
+
+    def _read(self, on_message: Callable[[object], None], on_end: Callable[[], None]) -> None:
+        try:
+            with suppress(EOFError), self.channel.incoming:
+                while True:
+                    message, self._silent_for = self.channel.receive(), 0.0
+                    on_message(message)
+        finally:
+            self._end(_SECONDS_FOR_EXIT_HOOKS)
+            on_end()
+
+    def _watch(self, is_too_long: Callable[[float], bool]) -> None:
+        """Silence is counted in our own steps, so a pause of the whole machine is none."""
+        while not self._gone.wait(PULSE_SECONDS):
+            self._silent_for += PULSE_SECONDS
+            self.was_stuck = is_too_long(self._silent_for)
+            if self.was_stuck or self._has_exited():
+                self._end(0)
+                return
+
+    def _has_exited(self) -> bool:
+        with self._lock:
+            if self._spawned:
+                self._code = self._spawned.poll()
+            elif self._code is None:
+                try:
+                    reaped, status = os.waitpid(self._pid, os.WNOHANG)
+                    self._code = os.waitstatus_to_exitcode(status) if reaped else None
+                except ChildProcessError:  # SIGCHLD is ignored, so nothing was kept
+                    self._code = 0
+            return self._code is not None
+
+    def _end(self, patience: float) -> None:
+        try:
+            self._wait(patience)
+        finally:
+            with self._lock:
+                if not self._gone.is_set():
+                    end_group(self._pid)
+                    self._wait(_SECONDS_FOR_EXIT_HOOKS)
+                    self._gone.set()
+            self.channel.hang_up()
+
+    def _wait(self, seconds: float) -> None:
+        began = time.monotonic()
+        while not self._has_exited() and (waited := time.monotonic() - began) < seconds:
+            time.sleep(min(0.05, 0.001 + waited / 4))
+
+
+def _fork(job: Workload | ChildSpec) -> tuple[int, Channel]:
+    (from_parent, to_child), (from_child, to_parent) = os.pipe(), os.pipe()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    if (pid := os.fork()) == 0:
+        _as_fork(job, from_parent, to_parent)
+    os.close(from_parent)
+    os.close(to_parent)
+    end_with_us(pid)
+    return pid, Channel(os.fdopen(from_child, "rb"), os.fdopen(to_child, "wb"))
+
+
+def _as_fork(job: Workload | ChildSpec, incoming: int, outgoing: int) -> NoReturn:
+    """Drop what a new program would not have: the parent's locks, pipes and exit hooks."""
+    import atexit
+    import logging
+    import weakref
+
+    try:
+        os.setsid()
+        gc.freeze()  # a collection would copy every page that it looked at
+        atexit._clear()
+        atexit.register(logging.shutdown)
+        for name, fresh in (("_registry", {}), ("_registered_with_atexit", False)):
+            setattr(weakref.finalize, name, fresh)
+        _disconnect_files(keep=(incoming, outgoing))
+        serve(Channel(os.fdopen(incoming, "rb"), os.fdopen(outgoing, "wb")), job)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _disconnect_files(keep: tuple[int, ...]) -> None:
+    """They are not closed, since objects that still hold their numbers would close others."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    try:
+        numbers = [int(path.name) for path in Path("/proc/self/fd").iterdir()]
+    except OSError:
+        numbers = list(range(1024))
+    for number in numbers:
+        with suppress(OSError):
+            if number > 2 and number not in (*keep, nothing) and not os.get_inheritable(number):
+                os.dup2(nothing, number, inheritable=False)
+    os.close(nothing)
+
+
+def _portable(job: Workload) -> Workload:
+    """A document finds its lines with a closure, which cannot be pickled."""
+
+    def portable(document: Document) -> Document:
+        return replace(document, line_of=partial(_line_in, document.path))
+
+    old = job.old_version
+    return replace(
+        job,
+        suite=replace(job.suite, document=portable(job.suite.document)),
+        old_version=old and old._replace(document=portable(old.document)),
+    )
+
+
+def _line_in(path: Path, keys: KeyPath) -> int:
+    return read_toml(path).line_of(keys)

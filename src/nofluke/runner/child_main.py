@@ -1,68 +1,172 @@
-"""The child's side of `child`."""
+"""The child's side of a supervised run."""
 
+import asyncio
+import atexit
+import contextvars
+import faulthandler
+import gc
+import io
+import itertools
 import os
-import pickle
 import sys
-from contextlib import ExitStack
-from pathlib import Path
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from queue import SimpleQueue
+from typing import NoReturn
+
+import msgspec
 
 from nofluke.model.errors import UsageError
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.retry.ledger import RemoteLedger
-from nofluke.runner.assembly import Version, Workload, local_executor
-from nofluke.runner.child import Channel, ChildSpec, Question, take_over_pipes
-from nofluke.suite.fingerprint import changed_parts, code_files, fingerprint
-from nofluke.suite.loading import Suite, load_suite, read_config
-from nofluke.targets.old_code import OldCheckout
+from nofluke.runner.assembly import Executor, Listeners, local_executor
+from nofluke.runner.bundle import ChildSpec
+from nofluke.runner.channel import (
+    Answered,
+    Channel,
+    Loaded,
+    MayRetry,
+    Permission,
+    Remark,
+    Taken,
+    WillWrite,
+)
+from nofluke.runner.loop import Call
+from nofluke.runner.users_loop import close_users_loop
+from nofluke.runner.workload import Workload
+
+PULSE_SECONDS = 0.25
+_INTERRUPTED = 130
+_ENCODER = msgspec.json.Encoder()
 
 
-def main() -> None:
-    incoming, outgoing = take_over_pipes()
+class _Worker:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._numbers = itertools.count()
+        self._asked: dict[int, SimpleQueue[bool]] = {}
+        self._unsent: list[bytes] = []
+        self._hung_up = threading.Event()
+        self.ledger = RemoteLedger(lambda *counts: self._ask(lambda n: MayRetry(n, counts)))
+        self.listeners = Listeners(
+            on_write=lambda request: self._ask(lambda n: WillWrite(n, request)),
+            on_answer=lambda trial: channel.send(Answered(_ENCODER.encode(trial))),
+            remark=lambda text: channel.send(Remark(text)),
+        )
 
-    def take(request: TrialRequest) -> tuple[Trial, Question]:
-        return executor.guard.loop.wait_for(executor.take(request)), ("note", *ledger.drain())
+    def work(self, executor: Executor) -> None:
+        """Until the supervisor hangs up. Trials see the context variables that imports set."""
+        self._executor = executor
+        for work in (self._read, self._pulse):
+            threading.Thread(
+                target=contextvars.copy_context().run, args=(work,), daemon=True
+            ).start()
+        while not executor.guard.wait(self._hung_up, 60):
+            pass
 
-    channel = Channel(incoming, outgoing, take)
-    ledger = RemoteLedger(lambda *counts: channel.call(("retry", *counts)))
-    with ExitStack() as stack:
-        problems = []
+    def _read(self) -> None:
+        guard = self._executor.guard
+        with suppress(EOFError):
+            while True:
+                message = self._channel.receive()
+                if isinstance(message, Permission):
+                    self._asked.pop(message.number).put(message.is_given)
+                elif isinstance(message, list):
+                    for request in message:
+                        guard.loop.start(Call(lambda: None), self._take(TrialRequest(*request)))
+        guard.release(self._hung_up)
+
+    def _pulse(self) -> None:
+        """It stops while a call keeps the GIL, which only the supervisor can then end."""
+        while not self._hung_up.wait(PULSE_SECONDS):
+            self._channel.send(None)
+
+    def _ask(self, question: Callable[[int], object]) -> bool:
+        number = next(self._numbers)
+        answer = self._asked[number] = SimpleQueue()
+        self._channel.send(question(number))
+        return answer.get()
+
+    async def _take(self, request: TrialRequest) -> None:
         try:
-            job = _load(pickle.load(incoming))
-            opened = local_executor(job, ledger, lambda request: channel.call(("write", *request)))
-            executor = stack.enter_context(opened)
-        except UsageError as error:
-            problems = error.problems
-        pickle.dump(problems, outgoing)
-        outgoing.flush()
-        if not problems:
-            with executor.session():
-                channel.serve()
-    sys.stdout.flush()
-    os._exit(0)  # a hung target's threads must not keep the process
+            trial = await self._executor.take(request)
+            self._deliver(trial)
+        except Exception:
+            self._channel.send(RuntimeError(traceback.format_exc()))
+
+    def _deliver(self, trial: Trial) -> None:
+        """Passes go in batches. Anything else goes at once, before a crash can lose it."""
+        self._unsent.append(_ENCODER.encode(trial))
+        if trial.outcome != "pass":
+            self._send_trials()
+        elif len(self._unsent) == 1:
+            asyncio.get_running_loop().call_soon(self._send_trials)
+
+    def _send_trials(self) -> None:
+        trials, self._unsent, guard = self._unsent, [], self._executor.guard
+        # A trial that our own shutdown cut short must not be reported as a failure.
+        if trials and not self._hung_up.is_set():
+            is_spent = guard.main is not None and guard.main.is_stuck
+            is_clean = not guard.has_left_code_running
+            self._channel.send(Taken(trials, self.ledger.drain(), is_clean, is_spent))
 
 
-def _load(spec: ChildSpec) -> Workload:
-    suite = load_suite(spec.suite_file, spec.overrides).with_repeats(spec.repeats)
-    if spec.fingerprint:
-        found = fingerprint(suite, code_files(suite, spec.search))
-        if changed := changed_parts(spec.fingerprint, found):
-            raise UsageError(
-                f"the {changed} that reached the worker differs from this run's",
-                fix="Do not edit the suite during a run, and list the target's files under `code`.",
-            )
-    return Workload(suite.only(spec.cases), spec.search, spec.run_id, _old_version(spec, suite))
+def serve(channel: Channel, job: Workload | ChildSpec | None = None) -> NoReturn:
+    """The first message is the word to load, and holds the job if this process has none."""
+    _set_streams_apart(channel)
+    worker = _Worker(channel)
+    try:
+        with ExitStack() as stack, suppress(EOFError):
+            job = channel.receive() or job  # type: ignore[assignment]
+            assert job is not None
+            try:
+                job = job.load() if isinstance(job, ChildSpec) else job
+                executor = stack.enter_context(local_executor(job, worker.ledger, worker.listeners))
+            except UsageError as error:
+                channel.send(Loaded(error.problems))
+            else:
+                channel.send(Loaded([]))
+                with executor.session():
+                    worker.work(executor)
+                    close_users_loop()
+                    _run_exit_hooks()
+    except KeyboardInterrupt:
+        os._exit(_INTERRUPTED)
+    except Exception:
+        channel.send(RuntimeError(traceback.format_exc()))
+    os._exit(0)
 
 
-def _old_version(spec: ChildSpec, suite: Suite) -> Version | None:
-    if spec.old_suite_file is None or spec.old_search is None:
-        return None
-    config, document = read_config(spec.old_suite_file, spec.overrides)
-    if config.target is None:
-        fix = "Name a commit whose suite has one."
-        raise UsageError("the old version has no [target]", place=document.place(), fix=fix)
-    roots = (Path(os.path.commonpath(search)) for search in (spec.search, spec.old_search))
-    return Version(config, document, spec.old_search, OldCheckout(*roots))
+def _set_streams_apart(channel: Channel) -> None:
+    """What a target prints goes to stderr, and a process that it forks cannot speak for us."""
+    os.dup2(2, 1)
+    with suppress(AttributeError, OSError, ValueError):
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    faulthandler.enable(2)
+
+    def disconnect() -> None:
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for pipe in pipes:
+            os.dup2(nothing, pipe, inheritable=False)
+        os.close(nothing)
+
+    pipes = (channel.incoming.fileno(), channel.outgoing.fileno())
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=disconnect)
+
+
+def _run_exit_hooks() -> None:
+    """What Python does at exit, but for waiting on threads, which may be hung."""
+    atexit._run_exitfuncs()
+    for file in [sys.stdout, sys.stderr, *gc.get_objects()]:
+        if type(file) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(OSError, ValueError):
+                file.flush()
 
 
 if __name__ == "__main__":
-    main()
+    ends = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    serve(Channel(*ends))

@@ -12,21 +12,32 @@ from typing import Any
 
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.trial import Trial, TrialRequest
+from nofluke.retry.ledger import Ledger
 from nofluke.retry.throttle import Throttle
-from nofluke.runner.assembly import Executor, Workload, on_threads
-from nofluke.runner.bundle import pack
-from nofluke.runner.child import Ask, ChildSpec, Question, lost_trial
+from nofluke.runner.assembly import Executor, Listeners, on_threads
+from nofluke.runner.bundle import ChildSpec, pack
+from nofluke.runner.child import lost_trial
 from nofluke.runner.guard import Guard
+from nofluke.runner.losses import limits_of
+from nofluke.runner.workload import Workload
 
 _SECONDS_WITHOUT_WORKERS = 60
 _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_CHECKS = 5
 _MOST_LOCAL_WORKERS = 8
 
+# For the process that keeps the budget and the journal: a kind, and its details.
+Question = tuple[Any, ...]
+
 
 @contextmanager
 def cluster_executor(
-    address: str, job: Workload, spec: ChildSpec, code: list[Path], ask: Ask
+    address: str,
+    job: Workload,
+    spec: ChildSpec,
+    code: list[Path],
+    ledger: Ledger,
+    listeners: Listeners,
 ) -> Iterator[Executor]:
     if address != "dask" and not address.startswith(("tcp://", "tls://")):
         fix = "Use local, dask, or a scheduler's address such as tcp://127.0.0.1:8786."
@@ -37,11 +48,15 @@ def cluster_executor(
         fix = 'Install nofluke with its extra: pip install ".[dask]" in its checkout.'
         raise UsageError("--executor needs Dask", fix=fix) from None
     config, name = job.suite.config, f"nofluke-{job.run_id}-{os.urandom(4).hex()}"
-    plugin = cluster_worker.RunOnWorker(name, pack(job.suite, code, spec))
+    plugin = cluster_worker.RunOnWorker(name, pack(job.suite, code, spec), limits_of(job.suite))
     with ExitStack() as stack:
         client = _connect(address, config.concurrency, stack)
         coordinator = _Coordinator(
-            client, name, ask, Throttle(config.concurrency, config.requests_per_minute)
+            client,
+            name,
+            ledger,
+            listeners,
+            Throttle(config.concurrency, config.requests_per_minute),
         )
         stack.callback(coordinator.close)
         try:
@@ -62,7 +77,7 @@ def cluster_executor(
             fix = "Start workers that have this version of nofluke and the target's dependencies."
             raise UsageError(f"the cluster cannot run the suite: {error}", fix=fix) from None
         raise_problems(problems)
-        guard = stack.enter_context(closing(Guard(config.concurrency)))
+        guard = stack.enter_context(closing(Guard()))
         yield Executor(on_threads(coordinator.take, guard), guard)
 
 
@@ -98,10 +113,13 @@ def _connect(address: str, concurrency: int, stack: ExitStack) -> Any:
 class _Coordinator:
     """Hands trials out, and answers the workers' questions."""
 
-    def __init__(self, client: Any, name: str, ask: Ask, throttle: Throttle) -> None:
+    def __init__(
+        self, client: Any, name: str, ledger: Ledger, listeners: Listeners, throttle: Throttle
+    ) -> None:
         from distributed import Queue
 
-        self._client, self._name, self._ask, self._throttle = client, name, ask, throttle
+        self._client, self._name, self._throttle = client, name, throttle
+        self._ledger, self._listeners = ledger, listeners
         self._queue: Callable[..., Any] = Queue
         self._questions = Queue(name, client)
         self._claimed: set[TrialRequest] = set()
@@ -142,7 +160,7 @@ class _Coordinator:
                 taken: tuple[Trial, Question | None] = future.result(_SECONDS_BETWEEN_CHECKS)
                 trial, counts = taken
                 if counts:
-                    self._ask(counts)
+                    self._answer(*counts)
                 return trial
         return lost_trial(request, "The cluster has no worker left.")
 
@@ -158,14 +176,23 @@ class _Coordinator:
         with suppress(Exception):  # the client has closed
             while (message := self._questions.get()) is not None:
                 reply_to, kind, *details = message
-                answers = self._queue(reply_to, self._client)
-                answers.put(self._answer(kind, details))
-                answers.close()
+                answer = self._answer(kind, *details)
+                if reply_to:
+                    answers = self._queue(reply_to, self._client)
+                    answers.put(answer)
+                    answers.close()
 
-    def _answer(self, kind: str, details: list[Any]) -> bool:
-        if kind != "claim":
-            return self._ask((kind, *details))
+    def _answer(self, kind: str, *details: Any) -> bool:
+        if kind in ("note", "retry"):
+            self._ledger.note(*details)
+            return kind == "retry" and self._ledger.take()
+        if kind == "remark":
+            self._listeners.remark(*details)
+            return True
         request = TrialRequest(*details)
+        if kind == "write":
+            self._listeners.on_write(request)
+            return True
         is_first = request not in self._claimed
         self._claimed.add(request)
         return is_first

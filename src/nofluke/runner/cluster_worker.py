@@ -11,8 +11,14 @@ from distributed import Queue, WorkerPlugin, get_client, get_worker
 
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.trial import Trial, TrialRequest
+from nofluke.retry.ledger import RemoteLedger
+from nofluke.runner.assembly import Listeners
 from nofluke.runner.bundle import Bundle
-from nofluke.runner.child import Child, Question, lost_trial
+from nofluke.runner.child import lost_trial
+from nofluke.runner.cluster import Question
+from nofluke.runner.loop import Loop
+from nofluke.runner.losses import Limits
+from nofluke.runner.supervisor import Supervisor
 
 _SECONDS_FOR_AN_ANSWER = 120
 _STARTING = threading.Lock()
@@ -21,19 +27,40 @@ _STARTING = threading.Lock()
 class RunOnWorker(WorkerPlugin):
     """A plugin, so that workers that join later get the suite too."""
 
-    def __init__(self, name: str, bundle: Bundle) -> None:
-        self.name, self._bundle = name, bundle
-        self._child: Child | None = None
+    def __init__(self, name: str, bundle: Bundle, limits: dict[str, Limits]) -> None:
+        self.name, self._bundle, self._limits = name, bundle, limits
+        self._supervisor: Supervisor | None = None
         self._folder: Path | None = None
 
-    def child(self) -> Child:
+    def supervisor(self) -> Supervisor:
         with _STARTING:
-            if self._child is None:
+            if self._supervisor is None:
                 self._client = get_client()
                 self._questions = Queue(self.name, self._client)
                 self._folder = self._folder or Path(tempfile.mkdtemp(prefix="nofluke-worker-"))
-                self._child = Child(self._bundle.unpack(self._folder.resolve()), self.ask)
-            return self._child
+                self._supervisor = self._start(self._folder.resolve())
+            return self._supervisor
+
+    def take(self, request: TrialRequest) -> tuple[Trial, Question]:
+        """The trial, and a last question that carries the counts that were not yet sent."""
+        taking = self.supervisor().take(request)
+        return self._loop.wait_for(taking), ("note", *self._ledger.drain())
+
+    def _start(self, folder: Path) -> Supervisor:
+        self._loop = Loop()
+        self._ledger = RemoteLedger(lambda *counts: self.ask(("retry", *counts)))
+        listeners = Listeners(
+            on_write=lambda request: self.ask(("write", *request)),
+            remark=lambda text: self._questions.put([None, "remark", text]),
+        )
+        spec = self._bundle.unpack(folder)
+        supervisor = Supervisor(spec, self._limits, self._ledger, listeners)
+        try:
+            supervisor.load()
+        except UsageError:
+            supervisor.close()
+            raise
+        return supervisor
 
     def ask(self, question: Question) -> bool:
         answers = Queue(f"{self.name}-{uuid.uuid4()}", self._client)
@@ -44,8 +71,9 @@ class RunOnWorker(WorkerPlugin):
             answers.close()
 
     def teardown(self, worker: Any) -> None:
-        if self._child:
-            self._child.close()
+        if self._supervisor:
+            self._supervisor.close()
+            self._loop.close()
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -58,7 +86,7 @@ def _plugin(name: str) -> RunOnWorker:
 
 def prepare(name: str) -> list[Problem]:
     try:
-        _plugin(name).child()
+        _plugin(name).supervisor()
     except UsageError as error:
         return error.problems
     return []
@@ -71,4 +99,4 @@ def take(name: str, request: TrialRequest) -> tuple[Trial, Question | None]:
     plugin = _plugin(name)
     if not plugin.ask(("claim", *request)):
         return lost_trial(request, "The worker that ran the trial was lost."), None
-    return plugin.child().take(request)
+    return plugin.take(request)

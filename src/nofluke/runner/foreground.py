@@ -4,13 +4,13 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from shutil import which
 from typing import NamedTuple
 
+from nofluke.runner.signals import terminate_as_interrupt
 from nofluke.targets.process import end_group, start_group
 from nofluke.targets.reaper import has_ended
 
@@ -52,7 +52,7 @@ def run_child(
     except (OSError, ValueError) as error:
         return Ended(None, f"could not start ({getattr(error, 'strerror', error)})", started=False)
     try:
-        with _interrupted_by_signals():
+        with terminate_as_interrupt():
             code = process.wait(timeout)
     except subprocess.TimeoutExpired:
         _end(process)
@@ -64,21 +64,6 @@ def run_child(
     if code < 0:
         return Ended(None, f"was killed by signal {-code}")
     return Ended(code, f"exited with code {code}")
-
-
-@contextmanager
-def _interrupted_by_signals() -> Iterator[None]:
-    """A cancelled CI job or a closed terminal signals us, and not the child's own session."""
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    caught = [n for n in numbers if in_main and signal.getsignal(n) == signal.SIG_DFL]
-    for number in caught:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number in caught:
-            signal.signal(number, signal.SIG_DFL)
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -5,7 +5,6 @@ functions run on threads that can be left behind. Their coroutines share a secon
 client made at import time works for all of them.
 """
 
-import asyncio
 import inspect
 import threading
 import time
@@ -14,7 +13,10 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from nofluke.runner.deadlines import Awaited, HoldUps
 from nofluke.runner.loop import Call, Loop
+from nofluke.runner.main_thread import MainThread
+from nofluke.runner.users_loop import users_loop
 from nofluke.targets.base import RunsOn, TimeLeft
 from nofluke.targets.reply import Ungradable
 
@@ -24,55 +26,48 @@ _AN_HOUR = 3600.0
 
 
 class Overrun(Exception):
-    """The deadline passed. The code may still be running."""
-
-
-class _Awaited:
-    """A call that a coroutine on our loop waits for, up to a deadline that may move."""
-
-    __slots__ = ("_woken", "call")
-
-    def __init__(self, loop: Loop) -> None:
-        self.call = Call(partial(loop.post, self._wake))
-        self._woken: asyncio.Future[None] | None = None
-
-    async def ends_in_time(self, time_left: TimeLeft) -> bool:
-        loop = asyncio.get_running_loop()
-        while not self.call.is_done and (seconds := time_left()) > 0:
-            self._woken, timer = loop.create_future(), loop.call_later(seconds, self._wake)
-            try:
-                await self._woken
-            finally:
-                timer.cancel()
-        return self.call.is_done
-
-    def _wake(self) -> None:
-        if self._woken is not None and not self._woken.done():
-            self._woken.set_result(None)
+    """The deadline passed. The code may still be running. Any message says what it was doing."""
 
 
 class Guard:
-    """The coroutines here must be awaited on `loop`."""
+    """The coroutines here must be awaited on `loop`. `remark` is given notes for the report.
 
-    def __init__(self, concurrency: int) -> None:
-        self.loop = Loop(concurrency)
-        self._concurrency = concurrency
+    With `main`, the user's plain functions run there, inside `wait`.
+    """
+
+    def __init__(
+        self, remark: Callable[[str], None] = lambda _: None, main: MainThread | None = None
+    ) -> None:
+        self.loop, self.main = Loop(), main
+        self.has_left_code_running = False
         self._idle: list[_Inbox] = []
-        self._users_loop: Loop | None = None
+        self._hold_ups = HoldUps(remark)
 
     async def call(self, function: Callable[[], Any], time_left: TimeLeft, runs_on: RunsOn) -> Any:
         """What `function` returns or raises, awaited if need be. Raises Overrun."""
-        result = await self.on_thread(function, time_left) if runs_on == "thread" else function()
+        if runs_on == "users_thread" and self.main and not self.main.is_stuck:
+            result = await self._on_main(self.main, function, time_left)
+        elif runs_on in ("thread", "users_thread"):
+            result = await self.on_thread(function, time_left)
+        else:
+            result = function()
         if not inspect.isawaitable(result):
             return result
         while True:
-            loop = self.loop if runs_on == "our_loop" else self._working_users_loop()
-            awaited, began = _Awaited(self.loop), time.monotonic()
+            theirs = None if runs_on == "our_loop" else users_loop()
+            loop, awaited, began = theirs or self.loop, Awaited(self.loop), time.monotonic()
             loop.start(awaited.call, result)
-            if await awaited.ends_in_time(time_left):
-                return awaited.call.result()
-            if await self.on_thread(partial(loop.abandon, awaited.call)):
-                raise Overrun
+            self._hold_ups.watch(awaited, theirs)
+            try:
+                if await awaited.ends_in_time(time_left):
+                    return awaited.call.result()
+                is_to_blame = await self.on_thread(partial(loop.abandon, awaited.call))
+            finally:
+                del self._hold_ups.watched[awaited]
+            self.has_left_code_running |= loop.is_blocked
+            if is_to_blame:
+                line = awaited.blocked_at
+                raise Overrun(f"It made a blocking call in async code, at {line}." if line else "")
             if not awaited.call.withdraw():
                 raise Ungradable("Another trial's blocking call held up the event loop.")
             time_left = _afresh(time_left, time.monotonic() - began)
@@ -86,27 +81,52 @@ class Guard:
         else:
             inbox = SimpleQueue()
             threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
-        awaited = _Awaited(self.loop)
+        awaited = Awaited(self.loop)
         inbox.put((awaited.call, function))
-        if not await awaited.ends_in_time(time_left):
+        if not await self._ends_in_time(awaited, time_left):
             inbox.put(None)
+            self.has_left_code_running |= not awaited.call.is_done
             raise Overrun
         self._idle.append(inbox)
         result: T = awaited.call.result()
         return result
 
+    def wait(self, done: threading.Event, seconds: float) -> bool:
+        """For the thread that opened the run. Whoever sets `done` does so through `release`."""
+        if self.main and not done.is_set():
+            self.main.work(seconds)
+        return done.wait(0 if self.main else seconds)
+
+    def release(self, done: threading.Event) -> None:
+        done.set()
+        if self.main:
+            self.main.wake()
+
     def close(self, last: Callable[[], Awaitable[None]] | None = None) -> None:
         """`last` is run on our loop."""
-        if self._users_loop is not None:
-            self._users_loop.close()
+        for awaited, theirs in list(self._hold_ups.watched.items()):
+            if theirs and not awaited.call.withdraw() and awaited.call.task:
+                theirs.post(partial(awaited.call.task.cancel, None))
         self.loop.close(last)
         for inbox in list(self._idle):
             inbox.put(None)
 
-    def _working_users_loop(self) -> Loop:
-        if self._users_loop is None or self._users_loop.is_blocked:
-            self._users_loop = Loop(self._concurrency)
-        return self._users_loop
+    async def _on_main(
+        self, main: MainThread, function: Callable[[], Any], time_left: TimeLeft
+    ) -> Any:
+        awaited = Awaited(self.loop)
+        main.submit(awaited.call, function)
+        if not await awaited.ends_in_time(time_left):
+            await main.take_back(awaited.call)
+            raise Overrun
+        return awaited.call.result()
+
+    async def _ends_in_time(self, awaited: Awaited, time_left: TimeLeft) -> bool:
+        self._hold_ups.watch(awaited, None)
+        try:
+            return await awaited.ends_in_time(time_left)
+        finally:
+            del self._hold_ups.watched[awaited]
 
 
 def _afresh(time_left: TimeLeft, lost: float) -> TimeLeft:

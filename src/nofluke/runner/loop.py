@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import threading
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,26 +12,41 @@ from functools import partial
 from typing import Any
 
 _PATIENCE_SECONDS = 2.0
+_MOST_THREADS = 8192
 
 
 class Call:
     """Work in the context of its maker. `on_done` is called in the thread that did it."""
 
-    __slots__ = ("_claim", "_error", "_on_done", "_value", "context", "is_done", "task")
+    __slots__ = (
+        "_claim",
+        "_error",
+        "_on_done",
+        "_value",
+        "context",
+        "cpu_seconds",
+        "is_done",
+        "task",
+    )
 
     def __init__(self, on_done: Callable[[], None]) -> None:
         self.context = contextvars.copy_context()
         self.task: asyncio.Task[None] | None = None
-        self.is_done = False
+        self.is_done, self.cpu_seconds = False, 0.0
         self._on_done, self._claim = on_done, threading.Lock()
         self._value: Any = None
         self._error: BaseException | None = None
 
-    def run(self, function: Callable[[], Any]) -> None:
+    def run(self, function: Callable[[], Any], passing: type[BaseException] | None = None) -> None:
+        """An exception of the class `passing` is not the work's own, and is raised here."""
+        began = time.thread_time()
         try:
             self._value = self.context.run(function)
         except BaseException as error:
+            if passing and isinstance(error, passing):
+                raise
             self._error = error
+        self.cpu_seconds = time.thread_time() - began
         self._finish()
 
     async def run_async(self, awaitable: Awaitable[Any]) -> None:
@@ -57,18 +73,20 @@ class Call:
 
 
 class Loop:
-    def __init__(self, concurrency: int) -> None:
+    """Its thread starts with its first work, so that a process can still be forked until then."""
+
+    def __init__(self) -> None:
         self.is_blocked = False
         self._loop = asyncio.new_event_loop()
-        # The default pool is sized by the cores, and would cap `asyncio.to_thread` below this.
-        self._loop.set_default_executor(ThreadPoolExecutor(4 * concurrency + 4))
+        # The default pool is sized by the cores, and would hold `asyncio.to_thread` back.
+        self._loop.set_default_executor(ThreadPoolExecutor(_MOST_THREADS))
         self._calls: dict[asyncio.Task[None], Call] = {}
-        self._posted: deque[Callable[[], None]] = deque()
+        self._posted: deque[Callable[[], object]] = deque()
         self._is_woken = self._closing = False
         self._thread = threading.Thread(target=self._serve, daemon=True)
-        self._thread.start()
+        self._unstarted = threading.Lock()
 
-    def post(self, callback: Callable[[], None]) -> None:
+    def post(self, callback: Callable[[], object]) -> None:
         """Have the loop's thread call it. One wake-up serves all that is posted by then."""
         if threading.get_ident() == self._thread.ident:
             callback()
@@ -76,6 +94,8 @@ class Loop:
         self._posted.append(callback)
         if not self._is_woken:
             self._is_woken = True
+            if self._unstarted.acquire(blocking=False):
+                self._thread.start()
             with suppress(RuntimeError):  # the run has ended
                 self._loop.call_soon_threadsafe(self._call_posted)
 
@@ -102,9 +122,12 @@ class Loop:
         if not self.is_blocked and answered.wait(_PATIENCE_SECONDS):
             return True
         self.is_blocked = True
-        running = asyncio.current_task(self._loop)
-        blamed = self._calls.get(running) if running else None
+        blamed = self.running_call()
         return blamed is call or (blamed is None and call.task is not None)
+
+    def running_call(self) -> Call | None:
+        running = asyncio.current_task(self._loop)
+        return self._calls.get(running) if running else None
 
     def close(self, last: Callable[[], Awaitable[None]] | None = None) -> None:
         async def wind_down() -> None:
@@ -112,10 +135,14 @@ class Loop:
                 task.cancel()
             await (last() if last else asyncio.sleep(0))
 
+        if self._unstarted.acquire(blocking=False):
+            self._loop.close()
+            return
         if not self.is_blocked:
             self.wait_for(wind_down(), _PATIENCE_SECONDS)
         self._closing = True
         self.post(self._loop.stop)
+        self._thread.join(0 if self.is_blocked else _PATIENCE_SECONDS / 10)
 
     def _call_posted(self) -> None:
         self._is_woken = False
@@ -123,9 +150,12 @@ class Loop:
             self._posted.popleft()()
 
     def _create_task(self, call: Call, awaitable: Awaitable[Any]) -> None:
-        call.task = self._loop.create_task(call.run_async(awaitable), context=call.context)
-        self._calls[call.task] = call
-        call.task.add_done_callback(self._calls.pop)
+        call.task = asyncio.Task(call.run_async(awaitable), loop=self._loop, context=call.context)
+        self._assign(call.task, call)
+
+    def _assign(self, task: asyncio.Task[Any], call: Call) -> None:
+        self._calls[task] = call
+        task.add_done_callback(self._calls.pop)
 
     def _serve(self) -> None:
         while not self._closing:

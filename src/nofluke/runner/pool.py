@@ -56,8 +56,9 @@ class Pool(Generic[Request, Done]):
         """`most` bounds how many `requests` there are, so that no idle worker is started."""
         done = threading.Event()
         workers = self._work_together(iter(requests), min(self._concurrency, most))
-        self._executor.guard.loop.start(Call(done.set), workers)
-        while not done.wait(_TICK_SECONDS) and not self._has_given_up():
+        guard = self._executor.guard
+        guard.loop.start(Call(lambda: guard.release(done)), workers)
+        while not guard.wait(done, _TICK_SECONDS) and not self._has_given_up():
             self._tick()
         if self._error is not None:
             raise self._error

@@ -86,7 +86,7 @@ class TrialServices:
                 checking = self._graders.guard.call(
                     lambda: function(copy.deepcopy(output), Context(state)),
                     countdown(self._timeout, state.retrier),
-                    "thread",
+                    "users_thread",
                 )
                 return self._graders.guard.loop.wait_for(checking)
         except AssertionError:

@@ -17,7 +17,7 @@ from nofluke.formats.masking import excerpt, masked_trial
 from nofluke.gate.impurity import output_digest
 from nofluke.model.answer import Answer, Usage
 from nofluke.model.case import Case
-from nofluke.model.trial import Outcome, TargetUsage, Trial, TrialRequest
+from nofluke.model.trial import CheckResult, Outcome, TargetUsage, Trial, TrialRequest
 from nofluke.retry.faults import describe
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.runner.guard import Overrun
@@ -26,6 +26,7 @@ from nofluke.runner.services import Graders, TrialServices, ask
 from nofluke.runner.spans import collecting_spans
 from nofluke.stats.rates import mean
 from nofluke.targets.base import Target
+from nofluke.targets.command import CommandExited
 from nofluke.targets.context import TrialState
 from nofluke.targets.reply import TargetFailed, Ungradable, steps_of
 
@@ -45,6 +46,7 @@ _OUR_PACKAGE = str(Path(__file__).parent.parent)
 class Unanswered(NamedTuple):
     outcome: Outcome
     message: str
+    raised: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ class TrialRunner:
     target: Target
     graders: Graders
     rules: RetryRules
-    on_write: Callable[[TrialRequest], None]
+    on_write: Callable[[TrialRequest], object]
+    on_answer: Callable[[Trial], None] | None
     deterministic: bool
     purity: Purity | None
 
@@ -88,32 +91,41 @@ class TrialRunner:
         trace = spans.trace()
         own = state.usage = trace.usage_beside(state.usage)
         services = TrialServices(self.graders, state, timeout)
-        found: dict[str, Any]
+
+        def trial(**found: Any) -> Trial:
+            return Trial(
+                request.case,
+                request.repeat,
+                phase=request.phase,
+                attempts=(*state.retrier.attempts, *services.attempts),
+                seconds=seconds,
+                target_usage=None if state.usage == own else _target_usage(own),
+                **state.usage._asdict(),
+                **found,
+            )
+
         if isinstance(answer, Unanswered):
-            found = answer._asdict() | {"steps": trace.steps, "tool_calls": trace.tool_calls or ()}
-        else:
-            answer = trace.completing(answer)
-            state.tool_calls = answer.tool_calls or ()
-            grading = partial(grade, state.case.expect, answer, services)
-            is_quick = SLOW_CHECKS.isdisjoint(state.case.expect)
-            checks = tuple(grading() if is_quick else await self.graders.guard.on_thread(grading))
-            found = {
-                "outcome": outcome_of(checks),
-                **answer_fields(answer),
-                "checks": checks,
-                "score": next((mean(check.scores) for check in checks if check.scores), None),
-                "digest": output_digest(answer) if self.deterministic else None,
-            }
-        return Trial(
-            request.case,
-            request.repeat,
-            phase=request.phase,
-            attempts=(*state.retrier.attempts, *services.attempts),
-            seconds=seconds,
-            target_usage=None if state.usage == own else _target_usage(own),
-            **state.usage._asdict(),
-            **found,
-        )
+            return trial(**answer._asdict(), steps=trace.steps, tool_calls=trace.tool_calls or ())
+        answer, expect = trace.completing(answer), state.case.expect
+        state.tool_calls = answer.tool_calls or ()
+        if SLOW_CHECKS.isdisjoint(expect):
+            return trial(**self._fields(answer, grade(expect, answer, services)))
+        if self.on_answer:
+            quick = {name: value for name, value in expect.items() if name not in SLOW_CHECKS}
+            unfinished = (CheckResult(name, "error") for name in expect if name not in quick)
+            so_far = self._fields(answer, [*grade(quick, answer, services), *unfinished])
+            self.on_answer(masked_trial(trial(**so_far)))
+        checks = await self.graders.guard.on_thread(partial(grade, expect, answer, services))
+        return trial(**self._fields(answer, checks))
+
+    def _fields(self, answer: Answer, checks: list[CheckResult]) -> dict[str, Any]:
+        return {
+            "outcome": outcome_of(checks),
+            **answer_fields(answer),
+            "checks": tuple(checks),
+            "score": next((mean(check.scores) for check in checks if check.scores), None),
+            "digest": output_digest(answer) if self.deterministic else None,
+        }
 
     async def _answer(self, state: TrialState, timeout: float) -> Answer | Unanswered:
         retrier = state.retrier
@@ -121,17 +133,21 @@ class TrialRunner:
             answer = await ask(
                 self.target, state.case.input, state, self.graders.guard, timeout, fresh=True
             )
-        except Overrun:
+        except Overrun as overrun:
             if stall := retrier.stall_behind_overrun(timeout):
                 return Unanswered("error", f"The target was held up: {stall.message}.")
-            return Unanswered("fail", f"The target overran its timeout of {timeout:g} s.")
+            return Unanswered(
+                "fail", f"The target overran its timeout of {timeout:g} s. {overrun}".strip()
+            )
         except TargetFailed as error:
-            return Unanswered("fail", str(error))
+            return Unanswered("fail", str(error), raised=isinstance(error, CommandExited))
         except Ungradable as error:
             return Unanswered("error", str(error))
         except BaseException as error:
             if (fault := retrier.fault_in(error)) is None:
-                return Unanswered("fail", f"The target raised {describe(error)}{_where(error)}")
+                return Unanswered(
+                    "fail", f"The target raised {describe(error)}{_where(error)}", raised=True
+                )
             decisions = (attempt.decision for attempt in reversed(retrier.attempts))
             why = next((_WHY_NOT_RETRIED[d] for d in decisions if d in _WHY_NOT_RETRIED), "A fault")
             return Unanswered("error", f"{why}: {fault.message}")

@@ -4,7 +4,9 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
+from weakref import WeakSet
 
 import msgspec
 
@@ -18,6 +20,17 @@ _EFFECTS_FILE = "side_effects.jsonl"
 
 _ENCODER = msgspec.json.Encoder()
 _DECODER = msgspec.json.Decoder(Trial)
+_OPEN: WeakSet[FileIO] = WeakSet()
+
+
+def _close_in_fork() -> None:
+    """A process that a target forks may outlive the run, and must not keep its lock."""
+    for file in list(_OPEN):
+        file.close()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_close_in_fork)
 
 
 class Journal:
@@ -29,6 +42,7 @@ class Journal:
             self._file = self._path.open("ab", buffering=0)
             _claim(self._file.fileno(), folder)
             self._file.truncate(_whole_lines_size(self._path))
+        _OPEN.add(self._file)
 
     def append(self, trial: Trial) -> None:
         line = _ENCODER.encode(trial) + b"\n"

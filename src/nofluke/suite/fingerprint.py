@@ -33,7 +33,7 @@ _MOST_FILES_LISTED = 300
 def code_files(suite: Suite, search: list[Path]) -> list[Path]:
     """`search` is where the target's module is looked for."""
     patterns = suite.config.code
-    files = _prompt_files(suite.target, suite.folder)
+    files = prompt_files(suite.target, suite.folder)
     if suite.config.deterministic:
         files += files_under(suite.folder / suite.config.pure.recordings)
     if patterns is None:
@@ -54,7 +54,7 @@ def fingerprint(suite: Suite, code: list[Path]) -> Fingerprint:
         "target": _behaviour(suite.target),
         "judge": config.judge and _behaviour(config.judge),
         "rubric_prompts": config.judge
-        and list(map(file_digest, _prompt_files(config.judge, suite.folder))),
+        and list(map(file_digest, prompt_files(config.judge, suite.folder))),
         "settings": config.settings,
         "timeout": config.timeout,
         "frozen_at": config.pure.now if config.deterministic else None,
@@ -97,7 +97,7 @@ def _behaviour(target: TargetConfig) -> dict[str, Any]:
     return described
 
 
-def _prompt_files(target: TargetConfig, folder: Path) -> list[Path]:
+def prompt_files(target: TargetConfig, folder: Path) -> list[Path]:
     if (chat := target.chat) is None:
         return []
     files = [prompt_file(text, folder) for text in (chat.system, chat.prompt) if text]

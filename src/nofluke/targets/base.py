@@ -9,7 +9,7 @@ from nofluke.targets.context import TrialState
 TimeLeft = Callable[[], float]
 
 # For either loop, `answer` only makes a coroutine. Only nofluke's own code may run on our loop.
-RunsOn = Literal["thread", "users_loop", "our_loop"]
+RunsOn = Literal["thread", "users_thread", "users_loop", "our_loop"]
 
 
 class Target(Protocol):

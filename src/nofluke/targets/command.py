@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,10 @@ from nofluke.targets.reply import Reply, TargetFailed, Ungradable, check_size
 
 _TRANSPORT_FAULT = 75
 _ENVELOPE = "nofluke"
+
+
+class CommandExited(TargetFailed):
+    """With an exit code that is neither an answer nor a transport fault."""
 
 
 def trial_variables(trial: TrialState, suite_folder: Path) -> dict[str, str]:
@@ -42,11 +46,10 @@ class CommandTarget:
         folder: Path,
         processes: Processes,
         where: str,
-        variables: Mapping[str, str],
     ) -> None:
         words = shlex.split(command) if isinstance(command, str) else command
         self._command = anchored(words, [folder])
-        self._folder, self._processes, self._variables = folder, processes, variables
+        self._folder, self._processes = folder, processes
         program = self._command[0]
         if shutil.which(program) is None or (os.sep in program and not Path(program).is_absolute()):
             fix = "Check its path, which is relative to nofluke.toml, and that it is executable."
@@ -59,7 +62,7 @@ class CommandTarget:
                 self._command,
                 folder=trial.workdir if edits_files else self._folder,
                 stdin=input if isinstance(input, str) else json.dumps(input, ensure_ascii=False),
-                variables={**self._variables, **trial_variables(trial, self._folder)},
+                variables=trial_variables(trial, self._folder),
                 time_left=time_left,
             )
         except OSError as error:
@@ -73,7 +76,7 @@ class CommandTarget:
         if done.code and (no_key := says_no_key(done.stderr[-10_000:])):
             raise MissingKeyError(no_key)
         if done.code:
-            raise TargetFailed(f"The command exited with {done.code}. {said}".strip())
+            raise CommandExited(f"The command exited with {done.code}. {said}".strip())
         return _unwrapped(done.stdout.removesuffix("\n").removesuffix("\r"))
 
     async def close(self) -> None:

@@ -34,7 +34,7 @@ class TrialState:
         identity: str,
         settings: Mapping[str, Any],
         retrier: Retrier,
-        on_write: Callable[[], None],
+        on_write: Callable[[], object],
     ) -> None:
         self.case, self.repeat, self.identity, self.settings = case, repeat, identity, settings
         self.retrier, self.on_write = retrier, on_write

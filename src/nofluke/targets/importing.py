@@ -3,9 +3,11 @@
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -15,8 +17,10 @@ from nofluke.formats.references import import_roots, module_file
 from nofluke.formats.text import place
 from nofluke.model.errors import UsageError, suggest
 from nofluke.retry.faults import describe
+from nofluke.targets.own_folder import OwnFolder
 
 _OUR_PACKAGE = Path(__file__).parent.parent
+_RELATIVE_IMPORT = re.compile(rb"^[ \t]*from +(\.+)[\w.]* +import ", re.MULTILINE)
 
 
 class Imports:
@@ -25,7 +29,10 @@ class Imports:
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders = list(folders)
         self._displaced: dict[str, ModuleType] = {}
+        self._roots = [root.resolve() for root in import_roots(folders)]
         self._by_file: dict[Path, ModuleType] = {}
+        self._own_folders: dict[Path, OwnFolder] = {}
+        self._added: list[Path] = []
 
     def __enter__(self) -> Self:
         self._before = (list(sys.path), set(sys.modules), sys.dont_write_bytecode)
@@ -36,10 +43,11 @@ class Imports:
         return self
 
     def __exit__(self, *_: object) -> None:
-        sys.path[:], known, sys.dont_write_bytecode = self._before
-        for name in sys.modules.keys() - known:
-            if self._is_the_suites(sys.modules[name]):
-                del sys.modules[name]
+        path, known, sys.dont_write_bytecode = self._before
+        # All at once: a folder with no __init__.py asks its parent and sys.path where it is.
+        for name in [n for n in sys.modules.keys() - known if self._is_the_suites(sys.modules[n])]:
+            del sys.modules[name]
+        sys.path[:] = path
         sys.modules.update(self._displaced)
 
     def function(self, reference: str, where: str, home: Path | None = None) -> Callable[..., Any]:
@@ -63,7 +71,9 @@ class Imports:
         own_file = module_file(name, [home]) if home and home not in self._folders else None
         file = own_file or module_file(name, self._folders)
         try:
-            if file and (own_file or name.endswith(".py")):
+            if own_file and home:
+                return self._from_own_folder(home, own_file)
+            if file and name.endswith(".py"):
                 return self._from_file(file.resolve())
             if file:
                 self._displace(name.partition(".")[0])
@@ -79,16 +89,77 @@ class Imports:
                 fix="Mend that, and check that what it needs is installed beside nofluke.",
             ) from None
 
+    def _from_own_folder(self, folder: Path, file: Path) -> ModuleType:
+        if not file.is_relative_to(folder) or ".." in file.parts or "." in file.stem:
+            return self._from_file(file.resolve())
+        if file.name != "__init__.py" and self._package_root(file) is None:
+            folder = file.parent
+        return self._own(folder).module(_dotted(file, folder))
+
+    def _own(self, folder: Path) -> OwnFolder:
+        if folder not in self._own_folders:
+            self._own_folders[folder] = OwnFolder(folder)
+            self._add(folder)
+        return self._own_folders[folder]
+
     def _from_file(self, file: Path) -> ModuleType:
         if file not in self._by_file:
-            name = f"_nofluke_{short_digest(str(file))}"
-            spec = importlib.util.spec_from_file_location(name, file)
-            assert spec and spec.loader
-            sys.path.append(str(file.parent))
-            self._folders.append(file.parent)
-            sys.modules[name] = self._by_file[file] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(self._by_file[file])
+            self._by_file[file] = self._in_its_package(file) or self._by_itself(file)
         return self._by_file[file]
+
+    def _in_its_package(self, file: Path) -> ModuleType | None:
+        if (root := self._package_root(file)) is None:
+            return None
+        name = _dotted(file, root)
+        if name.count(".") >= len(file.relative_to(root).parts):
+            return None
+        self._add(root)
+        self._add(file.parent)
+        self._displace(top := name.partition(".")[0])
+        found = importlib.util.find_spec(top)
+        if found and root / top in (
+            Path(at).resolve() for at in found.submodule_search_locations or ()
+        ):
+            return importlib.import_module(name)
+        return self._own(root).module(name)
+
+    def _package_root(self, file: Path) -> Path | None:
+        """The folder that holds the file's outermost package. None for a file that is in none."""
+        levels = max(map(len, _RELATIVE_IMPORT.findall(file.read_bytes())), default=0)
+        folders = list(file.parents)
+        to_root = next((n for n, folder in enumerate(folders) if folder in self._roots), 0)
+        depth = 0
+        for number, folder in enumerate(folders[:-1], 1):
+            if (folder / "__init__.py").is_file():
+                depth = number
+            elif number > to_root:
+                break
+        if not levels and not (depth and to_root):
+            return None
+        return folders[min(max(depth or to_root, levels), len(folders) - 1)]
+
+    def _by_itself(self, file: Path) -> ModuleType:
+        folder = file.parent
+        clashes = folder in self._own_folders or any(
+            (other / sibling.name).exists()
+            for other in self._added
+            if other != folder
+            for sibling in folder.glob("*.py")
+        )
+        if clashes and folder not in self._roots and "." not in file.stem:
+            return self._from_own_folder(folder, file)
+        name = f"_nofluke_{short_digest(str(file))}"
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        self._add(folder)
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    def _add(self, folder: Path) -> None:
+        if folder not in self._added:
+            sys.path.append(str(folder))
+            self._added.append(folder)
 
     def _displace(self, package: str) -> None:
         """Set aside a module of the same name that the calling program has from elsewhere."""
@@ -98,14 +169,16 @@ class Imports:
 
     def _is_the_suites(self, module: ModuleType) -> bool:
         attributes = getattr(module, "__dict__", {})
-        location = attributes.get("__file__") or next(iter(attributes.get("__path__") or ()), None)
+        location = attributes.get("__file__")
+        with suppress(KeyError, TypeError):  # its parent is gone, or it only looks like a package
+            location = location or next(iter(attributes.get("__path__") or ()), None)
         return isinstance(location, str) and self._holds(location)
 
     def _holds(self, location: str) -> bool:
         if "-packages" in location or location.startswith((sys.base_prefix + "/lib", "<")):
             return False
         path = Path(location)
-        inside = any(map(path.is_relative_to, self._folders))
+        inside = any(map(path.is_relative_to, (*self._folders, *self._added)))
         return inside and not path.is_relative_to(_OUR_PACKAGE)
 
     def _raised_at(self, error: BaseException) -> str | None:
@@ -113,6 +186,10 @@ class Imports:
             return place(Path(error.filename), error.lineno)
         frames = [f for f in traceback.extract_tb(error.__traceback__) if self._holds(f.filename)]
         return place(Path(frames[-1].filename), frames[-1].lineno) if frames else None
+
+
+def _dotted(file: Path, root: Path) -> str:
+    return ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
 
 
 def with_context(function: Callable[..., Any], where: str) -> Callable[[Any, Any], Any]:

@@ -14,7 +14,9 @@ from nofluke.targets.streams import drained
 class PythonTarget:
     def __init__(self, function: Callable[..., Any], where: str) -> None:
         self._call = with_context(function, where)
-        self.runs_on: RunsOn = "users_loop" if inspect.iscoroutinefunction(function) else "thread"
+        self.runs_on: RunsOn = (
+            "users_loop" if inspect.iscoroutinefunction(function) else "users_thread"
+        )
 
     def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Any:
         # A copy, so that an agent that appends to its messages does not change the next trial.

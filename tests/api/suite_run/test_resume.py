@@ -28,7 +28,7 @@ SELF_KILLING = """
         if text == "write":
             context.mark_written()
         if next(calls) == int(os.environ.get("STOP_AT", 0)):
-            os.kill(os.getpid(), int(os.environ["SIGNAL"]))
+            os.kill(os.getppid(), int(os.environ["SIGNAL"]))
             time.sleep(60)
         return "ok" if random.Random(f"{context.case_id}/{context.repeat}").random() < 0.7 else "no"
 """

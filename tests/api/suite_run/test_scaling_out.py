@@ -162,10 +162,10 @@ def test_on_a_joined_cluster_suspects_are_confirmed_and_a_lost_trial_is_an_error
     assert done.code == 1
 
 
-def test_a_worker_refuses_code_that_differs_from_the_fingerprint(project):
+def test_a_worker_refuses_code_that_differs_from_the_fingerprint(project, here):
     from nofluke import UsageError
     from nofluke.model.summary import Fingerprint
-    from nofluke.runner.child import Child, ChildSpec
+    from nofluke.runner.bundle import ChildSpec
 
     write_suite(project, [case("a")])
     stale = Fingerprint(**run(project).summary["fingerprint"])
@@ -173,7 +173,7 @@ def test_a_worker_refuses_code_that_differs_from_the_fingerprint(project):
     spec = ChildSpec(project.path / "nofluke.toml", [project.path], {}, 3, "id", ["a"], stale)
 
     with pytest.raises(UsageError, match="the code that reached the worker differs"):
-        Child(spec, lambda question: True)
+        spec.load()
 
 
 def test_against_runs_the_old_code_on_todays_cases_and_cleans_up(project):

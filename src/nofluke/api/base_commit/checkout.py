@@ -102,6 +102,7 @@ def _set_up(base: Checkout, setup: str, untracked: Untracked) -> None:
             [*shell, setup],
             timeout=None,
             keep_stdout=True,
+            spare_children=False,
             folder=base.folder,
             environment=_environment(base),
         )

@@ -1,9 +1,5 @@
 """Why a run stops before its end."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from nofluke.api.lifecycle.options import RunOptions
@@ -11,6 +7,7 @@ from nofluke.model.summary import Reason
 from nofluke.model.trial import Trial
 from nofluke.report.figures import dollars
 from nofluke.retry.kinds import AUTHENTICATION, CLIENT_SETUP, MISSING_KEY, MISSING_MODEL, QUOTA
+from nofluke.runner.signals import terminate_as_interrupt as terminate_as_interrupt
 
 
 class Stop(NamedTuple):
@@ -64,16 +61,3 @@ def cap_reached(options: RunOptions, trials: int, cost: float, share: float) -> 
     if options.max_cost is not None and cost >= options.max_cost * share:
         return Stop(f"The run stopped at --max-cost, having spent {dollars(cost)}.")
     return None
-
-
-@contextmanager
-def terminate_as_interrupt() -> Iterator[None]:
-    """CI systems cancel a job with SIGTERM."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

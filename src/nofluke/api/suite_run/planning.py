@@ -1,7 +1,7 @@
 """From a suite and what was asked, to a run that has not started."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from nofluke.model.case import Case
 from nofluke.model.errors import UsageError, suggest
 from nofluke.model.summary import CaseResult, Score, Shard, Summary, planned_case
 from nofluke.model.words import counted, listed
-from nofluke.runner.assembly import Workload
+from nofluke.runner.workload import Workload
 from nofluke.store.git import in_project, project_root
 from nofluke.store.worktree import resolve_commit
 from nofluke.suite.config import CONFIG_FILE, ChatConfig
@@ -30,12 +30,13 @@ _REPEATS_AGAINST = 5
 
 @dataclass(frozen=True)
 class Plan:
-    """`whole_trials` are the planned trials of all shards together."""
+    """`whole_trials` are the planned trials of all shards, and `case_ids` the whole suite's."""
 
     run: Summary
     job: Workload
     code: list[Path]
     whole_trials: int
+    case_ids: Container[str] = ()
 
 
 def plan_suite(suite: Suite, options: RunOptions) -> Plan:
@@ -74,7 +75,7 @@ def plan_suite(suite: Suite, options: RunOptions) -> Plan:
     job = Workload(
         suite.only(mine), search, run.run_id, oracle=options.oracle, record=options.record
     )
-    return Plan(run, job, code, len(selected) * suite.config.repeats)
+    return Plan(run, job, code, len(selected) * suite.config.repeats, suite.cases)
 
 
 def asked_of(run: Summary, given: RunOptions) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Take the trials that a run's owner asks for, many at once."""
 
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.api.suite_run.executors import executor_for
@@ -9,6 +11,10 @@ from nofluke.model.case import Case
 from nofluke.model.step import CaseEvidence
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.runner.pool import Pool
+from nofluke.runner.signals import terminate_as_interrupt
+
+if TYPE_CHECKING:
+    from nofluke.api.suite_run.base_trials import BaseTrials
 
 
 def sample(
@@ -29,9 +35,26 @@ def sample(
 
     def take(requests: Iterable[TrialRequest], number: int) -> None:
         show(owner.status())
-        pool.run(requests, number)
+        try:
+            pool.run(base.takeable(requests) if base else requests, number)
+        finally:
+            if base:
+                base.report_doubts()
 
-    with executor_for(plan, options.executor, owner.ledger, owner.note_write) as executor:
+    with ExitStack() as stack:
+        stack.enter_context(terminate_as_interrupt())
+        base = _base_trials(plan, owner, stack) if owner.plan.against else None
+        executor = stack.enter_context(
+            executor_for(
+                plan,
+                options.executor,
+                owner.ledger,
+                owner.note_write,
+                remark=owner.remark,
+                in_process=options.in_process,
+            )
+        )
+        executor = base.beside(executor) if base else executor
         when_ready()
         owner.keep_evidence(map(evidence_of, suite.cases.values()))
         with options.progress(plan.run.suite) as show, owner.interruptible():
@@ -47,6 +70,12 @@ def sample(
                     owner.sample(take, parallel=concurrency, planned=planned)
             finally:
                 pool.close()
+
+
+def _base_trials(plan: Plan, owner: RunOwner, stack: ExitStack) -> "BaseTrials":
+    from nofluke.api.suite_run.base_trials import BaseTrials
+
+    return BaseTrials(plan, owner, stack)
 
 
 def evidence_of(case: Case) -> CaseEvidence:
