@@ -4,6 +4,7 @@ import csv
 from itertools import combinations
 
 import pytest
+from msgspec.structs import replace
 from support.made_runs import accepted, case, criteria_of, gated, named, rules, run_of
 from support.suites import case as row
 from support.suites import run, write_suite
@@ -14,7 +15,7 @@ from nofluke.gate.baseline.choosing import run_criteria
 from nofluke.gate.trouble import error_class, exception_in
 from nofluke.gate.verdict import judge
 from nofluke.model.errors import UsageError
-from nofluke.model.summary import Ci, Crash
+from nofluke.model.summary import Ci, Crash, Reason
 from nofluke.model.trial import Attempt, CheckResult, Trial
 
 NAMES = [f"c{number}" for number in range(100)]
@@ -71,6 +72,14 @@ def test_errors_scored_as_failures_can_fail_a_run_but_an_outage_cannot():
     judged = gated(suite({"c0": "EEEEEE"}, errors="fail"), entries=DEEP, then="E")
     assert (named(judged), judged.pass_rate.mean, judged.cases["c0"].errors) == (["c0"], 0.99, 6)
     assert gated(suite({}, "EEEEEE", errors="fail"), entries=DEEP).verdict == "untrusted"
+
+
+@pytest.mark.parametrize("errors", ["ungraded", "fail"])
+def test_errors_that_stopped_a_run_are_neither_scored_nor_called_usual(errors):
+    run = suite(dict.fromkeys(NAMES[:5], "EEEEEE"), errors=errors, min_pass_rate=0.99)
+    judged = gated(replace(run, flags=(Reason("incomplete", "The key was refused.", ()),)))
+    assert judged.verdict == "untrusted"
+    assert not any("max_error_share" in (reason.advice or "") for reason in judged.reasons)
 
 
 def test_an_outage_holds_only_its_wrong_answers_against_the_next_attempt():

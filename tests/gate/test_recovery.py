@@ -96,6 +96,13 @@ def test_asked_by_name_the_default_branch_is_no_excuse(red_main):
     assert ask("PPP", red_main).recovered == ("a",)
     by_tag = ask("PFP", red_main, then="FP", config={"run": {"tags": ["smoke"]}})
     assert by_tag.verdict == "pass"
+    assert "`nofluke run --case a` says whether it is fixed" in by_tag.warnings[0]
+
+
+@pytest.mark.parametrize(("bar", "verdict"), [(0.9, "pass"), (1, "fail")])
+def test_the_suites_bar_does_not_overrule_a_recovery(red_main, bar, verdict):
+    config = {"run": {"cases": ["a"]}, "gate": {"min_pass_rate": bar}}
+    assert ask("PFP", red_main, config=config).verdict == verdict
 
 
 def test_asking_does_not_make_the_default_branchs_red_this_branchs(red_main):

@@ -94,6 +94,7 @@ class TooManyErrors(Cause, frozen=True):
     planned: int
     max_share: float
     by_class: dict[str, int]
+    stopped: bool
 
 
 class OneException(Cause, frozen=True):
@@ -240,6 +241,7 @@ class DefaultBranchCollapsed(Caution, frozen=True):
 class FellOnDefaultBranch(Caution, frozen=True):
     cases: Names
     whole_suite: bool
+    recheck: Recheck | None = None
 
 
 class Deleted(Caution, frozen=True):

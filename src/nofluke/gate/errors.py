@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from nofluke.gate import causes
 from nofluke.gate.outage import allowed_error_share, too_many_errors
-from nofluke.gate.scoring import Breakdown
+from nofluke.gate.scoring import Breakdown, was_stopped
 from nofluke.model.policy import GatePolicy
 from nofluke.model.summary import Summary
 
@@ -27,7 +27,9 @@ def error_causes(
     elif too_many_errors(active.values(), policy):
         errors = sum(case.errors for case in active.values())
         share = allowed_error_share(policy)
-        yield causes.TooManyErrors(errored, errors, planned, share, run.errors_by_class)
+        yield causes.TooManyErrors(
+            errored, errors, planned, share, run.errors_by_class, was_stopped(run)
+        )
     elif active and len(unseen := never_graded(run)) == len(active):
         yield causes.NeverGraded(unseen)
 
@@ -35,7 +37,7 @@ def error_causes(
 def error_cautions(run: Summary, policy: GatePolicy) -> Iterator[causes.Caution]:
     active = run.active.values()
     errors = sum(case.errors for case in active)
-    if errors and not too_many_errors(active, policy):
+    if errors and not (was_stopped(run) or too_many_errors(active, policy)):
         planned = sum(case.planned for case in active)
         yield causes.SomeErrors(errors, planned, run.errors_by_class, never_graded(run))
 

@@ -1,9 +1,11 @@
 """The counts as the rules read them. A summary keeps them as they were taken.
 
 Where nearly every trial ends in one exception, nothing was measured, and those failures are
-errors. With `errors = "fail"` errors are failures, unless they are most of the run.
+errors. With `errors = "fail"` errors are failures, unless they are most of the run or it was
+stopped, as by a refused key.
 """
 
+import dataclasses
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -37,7 +39,13 @@ def breakdown(cases: Mapping[str, CaseResult]) -> Breakdown | None:
     return Breakdown(exception, most, taken) if most >= _NEARLY_ALL * taken else None
 
 
+def was_stopped(run: Summary) -> bool:
+    return any(flag.rule == "incomplete" for flag in run.flags)
+
+
 def scored(run: Summary, policy: GatePolicy) -> Summary:
+    if policy.errors == "fail" and was_stopped(run):
+        policy = dataclasses.replace(policy, errors="ungraded")
     cases = scored_cases(run.cases, policy)
     return run if cases is run.cases else replace(run, cases=dict(cases))
 

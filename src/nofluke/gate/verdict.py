@@ -85,9 +85,10 @@ def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summar
     active = run.active
     has_base = run.against is not None and run.shard is None
     found = (find_against_base if has_base else find_regressions)(run, criteria)
-    bar = list(_bar(active, criteria.policies.bar))
+    under_bar = _held_to_the_bar(run, criteria)
+    bar = list(_bar(under_bar, criteria.policies.bar))
     if not any(cause.rule == "min_pass_rate" for cause in bar):
-        bar += pooled_bar(active, criteria)
+        bar += pooled_bar(under_bar, criteria)
     failing = [*bar, *_must_pass(active), *must_pass_failed_earlier(active, criteria)]
     others = [
         *_empty(run),
@@ -141,6 +142,15 @@ def verdict_of(reasons: list[Reason]) -> Verdict:
 
 def _ungraded(case: CaseResult) -> int:
     return case.errors + case.missing
+
+
+def _held_to_the_bar(run: Summary, criteria: Criteria) -> dict[str, CaseResult]:
+    """A red case that is run by name is asked whether it is back at its own rate, which may be
+    under the suite's. A bar of 100% is one for every trial, so it stands."""
+    if not run.partial or criteria.policies.bar == 1:
+        return run.active
+    asked = criteria.holds.keys() & run.asked.cases
+    return {name: case for name, case in run.active.items() if name not in asked}
 
 
 def _bar(active: dict[str, CaseResult], bar: float | None) -> Iterator[Cause]:

@@ -2,7 +2,7 @@
 
 from nofluke.gate.messages.errors import by_class
 from nofluke.gate.samples import every_trial
-from nofluke.gate.scoring import scores_errors
+from nofluke.gate.scoring import scores_errors, was_stopped
 from nofluke.model.summary import CaseResult, Counts, Rate, Summary
 from nofluke.model.words import counted, listed, percent
 from nofluke.report.metrics import per_trial_text
@@ -70,7 +70,8 @@ def _trials(run: Summary) -> str:
     text = f"{counts.passes:,} passed, {counts.failures:,} failed, {counts.errors:,} errored"
     if counts.errors:
         about = [by_class(run.errors_by_class)] if run.errors_by_class else []
-        about += ["scored as failures"] if scores_errors(run.cases, run.policies.gate) else []
+        if scores_errors(run.cases, run.policies.gate) and not was_stopped(run):
+            about.append("scored as failures")
         text += f" ({'; '.join(about)})" if about else ""
     if missing := sum(case.missing for case in active):
         text += f", {missing:,} not run"

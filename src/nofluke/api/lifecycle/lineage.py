@@ -63,8 +63,9 @@ def ancestor_runs(tip: str | None, entries: Sequence[Entry]) -> Ancestors:
     horizon = known.since
     if horizon is None:
         horizon = first_run[placed[-1].name] if placed else math.inf
+    unplaced = (entry for entry in entries if places[entry.name] is None)
     older = sorted(
-        (e for e in entries if places[e.name] is None and first_run[e.name] < horizon),
+        (e for e in unplaced if e.commit is None or first_run[e.name] < horizon),
         key=lambda entry: (-first_run[entry.name], -entry.started),
     )
     return Ancestors([*placed, *older], by_clock=bool(older and known.edges))

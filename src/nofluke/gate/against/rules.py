@@ -12,7 +12,8 @@ from nofluke.gate.against.orders import base_passed_nothing, in_rounds, suite_re
 from nofluke.gate.against.screen import sides
 from nofluke.gate.causes import Cause, Caution
 from nofluke.gate.messages.against import what_the_base_tested
-from nofluke.gate.regression.rules import RegressionResult, find_regressions, recheck_of
+from nofluke.gate.regression.recheck import recheck_of
+from nofluke.gate.regression.rules import RegressionResult, find_regressions
 from nofluke.gate.samples import base_trials, every_trial, summed
 from nofluke.model.criteria import Criteria
 from nofluke.model.findings import BaselineReport, Regression
@@ -181,7 +182,9 @@ def _cautions(inquiry: Inquiry, found: Readings) -> Iterator[Caution]:
         yield causes.FellOnBoth(falls, inquiry.run.against or "", criteria.outside_falls_block)
     alone = set(inquiry.roles.stored)
     if inherited := tuple(n for n in criteria.inherited if n in found.own and n not in alone):
-        yield common.FellOnDefaultBranch(inherited, len(inherited) == len(found.own) > 5)
+        yield common.FellOnDefaultBranch(
+            inherited, len(inherited) == len(found.own) > 5, recheck_of(inquiry.run, criteria)
+        )
     if not (found.most_fell or base_passed_nothing(inquiry, found)):
         yield from _excused(inquiry, found)
     if found.set_aside and not found.most_fell:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from nofluke.gate.baseline.eligible import hit_outage, is_unfinished
 from nofluke.gate.metrics.accepting import figures_to_accept
 from nofluke.gate.samples import every_trial, graded, same_definition
-from nofluke.gate.scoring import scored
+from nofluke.gate.scoring import breakdown, scored
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.errors import UsageError, suggest
 from nofluke.model.metrics import MetricChange
@@ -143,6 +143,9 @@ def _check(run: Summary, only: Sequence[str]) -> None:
     if is_unfinished(run):
         cause = "it did not finish, so its counts cannot be accepted"
         raise UsageError(cause, place=place, fix="Resume it, or run the suite again.")
+    if broke := breakdown(run.cases):
+        cause = f"nearly every trial ended in {broke.exception}, so it measured nothing"
+        raise UsageError(cause, place=place, fix="Mend the cause, and run the suite again.")
     if hit_outage(run):
         cause = "it hit an outage (too many errors or retries), so its counts cannot be accepted"
         fix = "Mend the cause, or raise max_error_share under [gate], and run the suite again."

@@ -4,12 +4,12 @@ from collections.abc import Container
 
 from nofluke.gate.outage import hit_outage as hit_outage
 from nofluke.gate.samples import same_definition
+from nofluke.gate.scoring import was_stopped
 from nofluke.model.summary import Summary
 
 
 def is_unfinished(run: Summary) -> bool:
-    stopped = any(flag.rule == "incomplete" for flag in run.flags)
-    return stopped or any(case.missing for case in run.cases.values())
+    return was_stopped(run) or any(case.missing for case in run.cases.values())
 
 
 def is_merged(run: Summary, targets: Container[str] = ()) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from nofluke.gate import causes
+from nofluke.gate.messages.regression import recheck_command
 from nofluke.gate.messages.wording import sentence
 from nofluke.gate.regression.findings import Examination
 from nofluke.gate.regression.power import Reach
@@ -94,9 +95,12 @@ def _accepted_from_this_run(caution: causes.AcceptedFromThisRun) -> str:
 @sentence.register
 def _fell_on_default_branch(caution: causes.FellOnDefaultBranch) -> str:
     what = "The suite" if caution.whole_suite else listed(caution.cases)
+    ask = ""
+    if caution.recheck and not caution.whole_suite:
+        ask = f" `{recheck_command(caution.recheck, caution.cases)}` says whether it is fixed here."
     return (
         f"{what} already fell on the default branch. This run is not blamed for that, and is "
-        "judged against that branch's runs since the drop."
+        f"judged against that branch's runs since the drop.{ask}"
     )
 
 

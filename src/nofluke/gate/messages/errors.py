@@ -26,7 +26,7 @@ def _errored(errors: int, planned: int, classes: Mapping[str, int]) -> str:
 @words.register
 def _too_many_errors(cause: causes.TooManyErrors) -> Words:
     share, advice = cause.errors / cause.planned, "Errors are not wrong answers: mend their cause."
-    if share <= MOST_ERRORS_TO_SCORE:
+    if share <= MOST_ERRORS_TO_SCORE and not cause.stopped:
         enough = math.ceil(share * 100 - 1e-9) / 100
         advice += (
             f" If this many are usual, set max_error_share = {enough:g} under [gate] "

@@ -62,11 +62,11 @@ def _advice(
         "baseline": "name a later run for --baseline",
         "accept": f"run `nofluke accept {which}--reason WHY` and commit the file",
     }[way_out]
-    check = f", and check the fix with `{_command(recheck, names)}`" if recheck else ""
+    check = f", and check the fix with `{recheck_command(recheck, names)}`" if recheck else ""
     return f"Fix {'them' if names[1:] else 'it'}{check}. If the drop is intended, {step}."
 
 
-def _command(recheck: causes.Recheck, names: causes.Names) -> str:
+def recheck_command(recheck: causes.Recheck, names: causes.Names) -> str:
     ids = [shlex.quote(name) for name in names] if len(names) <= _IN_A_MESSAGE else ["ID"]
     if recheck.by_pytest:
         return " ".join(["pytest", *ids])

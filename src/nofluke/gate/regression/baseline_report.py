@@ -6,6 +6,7 @@ from nofluke.gate import causes
 from nofluke.gate.messages.baseline import what_was_tested
 from nofluke.gate.regression.findings import Examination
 from nofluke.gate.regression.power import reach
+from nofluke.gate.regression.recheck import recheck_of
 from nofluke.gate.samples import same_definition
 from nofluke.model.findings import BaselineReport
 from nofluke.model.summary import Summary
@@ -43,7 +44,8 @@ def baseline_cautions(
 ) -> Iterator[causes.Caution]:
     known = exam.criteria.cases
     if names := tuple(name for name in exam.criteria.inherited if name in exam.cases):
-        yield causes.FellOnDefaultBranch(names, len(names) == len(exam.cases) > _FEW_ENOUGH_TO_LIST)
+        whole_suite = len(names) == len(exam.cases) > _FEW_ENOUGH_TO_LIST
+        yield causes.FellOnDefaultBranch(names, whole_suite, recheck_of(run, exam.criteria))
     if report.deleted:
         yield causes.Deleted(report.deleted, run.origin)
     if bad := tuple(n for n in report.deleted if known[n].quarantined or known[n].counts.failures):

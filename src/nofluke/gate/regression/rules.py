@@ -1,7 +1,6 @@
 """Turn what the regression tests found into causes and cautions."""
 
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import NamedTuple, get_args
 
 from nofluke.gate import causes
@@ -9,6 +8,7 @@ from nofluke.gate.causes import Cause, Caution
 from nofluke.gate.messages.baseline import SHARD_NOT_TESTED
 from nofluke.gate.regression.baseline_report import baseline_cautions, baseline_report
 from nofluke.gate.regression.findings import Examination, examine
+from nofluke.gate.regression.recheck import recheck_of
 from nofluke.gate.samples import every_trial
 from nofluke.model.criteria import Criteria, Hold
 from nofluke.model.findings import BaselineReport, Regression
@@ -81,15 +81,6 @@ def _case_causes(run: Summary, exam: Examination, regressions: list[Regression])
 
 def _where(hold: Hold) -> causes.Where:
     return "attempt" if hold.by_attempt else "default" if hold.asked else "branch"
-
-
-def recheck_of(run: Summary, criteria: Criteria) -> causes.Recheck | None:
-    """None where no command could take up this red: it needs a live target, and a branch."""
-    if run.origin not in ("run", "pytest") or criteria.source == "run" or run.branch is None:
-        return None
-    file = run.asked.file
-    path = PurePosixPath(run.suite_dir or ".", "" if file in (None, "nofluke.toml") else file or "")
-    return causes.Recheck(run.origin == "pytest", str(path) if path.parts else None)
 
 
 def _way_out(exam: Examination) -> causes.WayOut:
