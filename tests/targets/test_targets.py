@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 from support.chat_server import Body, ChatServer, Status
@@ -246,12 +247,13 @@ def test_a_real_model_is_graded(project, request):
     assert done.json["pass_rate"]["mean"] > 0 and done.json["output_tokens"] > 0
 
 
-def test_a_target_that_ends_the_process_does_not_exit_0(project):
+def test_a_target_that_ends_its_callers_process_does_not_exit_0(project):
     write_suite(project, [case("a")], "import os\ndef answer(text):\n    os._exit(0)\n")
+    program = [sys.executable, "-c", "import nofluke; nofluke.run()"]
 
-    done = project.nofluke("run")
+    done = subprocess.run(program, cwd=project.path, capture_output=True, text=True)
 
-    assert (done.code, "os._exit" in done.err) == (3, True)
+    assert (done.returncode, "os._exit" in done.stderr) == (3, True)
 
 
 def test_a_target_may_change_the_working_folder(project):

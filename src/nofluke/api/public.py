@@ -69,7 +69,6 @@ def run(
         baseline=None if baseline is None else os.fspath(baseline),
         max_trials=max_trials,
         max_cost=max_cost,
-        in_process=True,
     )
     found = find_suites(Path(path))
     runs = list(run_suites(found, options))

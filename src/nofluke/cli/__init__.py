@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 from nofluke import __version__
+from nofluke.formats.lost_output import forgiving_lost_output
 from nofluke.model.errors import UsageError
 
 BAD_USAGE, OUR_BUG, INTERRUPTED = 2, 4, 130
@@ -45,14 +46,25 @@ def nofluke() -> None:
 
 
 def main() -> NoReturn:
-    code = _exit_code()
+    _open_closed_streams()
+    with forgiving_lost_output():
+        code = _exit_code()
     if "threading" in sys.modules:
         _leave_despite_threads(code)
     sys.exit(code)
 
 
+def _open_closed_streams() -> None:
+    """Else the next file to be opened would take a stream's number, and get what is printed."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+        name = ("stdin", "stdout", "stderr")[descriptor]
+        setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r"))
+    os.close(descriptor)
+
+
 def _leave_despite_threads(code: int) -> None:
-    """Python waits at exit for a target's threads, so one that hung would hold the job."""
+    """Python waits at exit for other threads, so one that hung would hold the job."""
     import threading
 
     if threading.active_count() > 1:

@@ -9,6 +9,7 @@ from typing import Any, TextIO, TypeVar
 import click
 
 from nofluke.cli.options import FiniteRange, baseline_option, json_option, pool_option
+from nofluke.formats.lost_output import forgiving_copy
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -52,7 +53,6 @@ def reserve_stdout() -> TextIO:
 
     This is never undone, since a target that hung may print at any later time.
     """
-    sys.stdout.flush()
-    ours = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+    ours = forgiving_copy(sys.stdout)
     os.dup2(2, 1)
     return ours

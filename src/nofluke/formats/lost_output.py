@@ -2,21 +2,28 @@
 
 import errno
 import io
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
-from typing import Any
+from typing import Any, TextIO
 
 _LOST = {errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF}
 
 
 class _Forgiving(io.FileIO):
+    _has_warned = False
+
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
         except OSError as error:
             if error.errno not in _LOST:
                 raise
+            if error.errno != errno.EPIPE and not self._has_warned:
+                self._has_warned = True
+                with suppress(OSError):
+                    os.write(2, f"warning: output was lost: {error.strerror}.\n".encode())
             return memoryview(data).nbytes
 
 
@@ -32,6 +39,13 @@ def forgiving_lost_output() -> Iterator[None]:
             stack.enter_context(redirect_stderr(stream))
             stack.callback(_flush, stream)
         yield
+
+
+def forgiving_copy(stream: TextIO) -> TextIO:
+    """Writes where `stream` does now, wherever that is pointed later."""
+    stream.flush()
+    raw = _Forgiving(os.dup(stream.fileno()), "w")
+    return io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding, "backslashreplace")
 
 
 def _forgiving(stream: Any) -> io.TextIOWrapper | None:

@@ -86,7 +86,7 @@ def local_executor(job: Workload, ledger: Ledger, listeners: Listeners) -> Itera
                 else load_target(version, "target", imports, targets_processes)
             )
             targets_folder = Path.cwd()
-        check_prompts(target, suite, version.config.settings)
+        check_prompts(target, judge, suite, version.config.settings)
         is_serial = config.concurrency == 1 and job.runs_python
         main = MainThread() if is_serial and MainThread.is_at_hand() else None
         guard = Guard(listeners.remark, main)

@@ -18,7 +18,8 @@ from typing import NoReturn
 
 import msgspec
 
-from nofluke.model.errors import UsageError
+from nofluke.formats.masking import masked
+from nofluke.model.errors import Problem, UsageError
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.retry.ledger import RemoteLedger
 from nofluke.runner.assembly import Executor, Listeners, local_executor
@@ -94,7 +95,7 @@ class _Worker:
             trial = await self._executor.take(request)
             self._deliver(trial)
         except Exception:
-            self._channel.send(RuntimeError(traceback.format_exc()))
+            self._channel.send(RuntimeError(masked(traceback.format_exc())))
 
     def _deliver(self, trial: Trial) -> None:
         """Passes go in batches. Anything else goes at once, before a crash can lose it."""
@@ -125,7 +126,7 @@ def serve(channel: Channel, job: Workload | ChildSpec | None = None) -> NoReturn
                 job = job.load() if isinstance(job, ChildSpec) else job
                 executor = stack.enter_context(local_executor(job, worker.ledger, worker.listeners))
             except UsageError as error:
-                channel.send(Loaded(error.problems))
+                channel.send(Loaded([Problem(*masked(list(each))) for each in error.problems]))
             else:
                 channel.send(Loaded([]))
                 with executor.session():
@@ -135,7 +136,7 @@ def serve(channel: Channel, job: Workload | ChildSpec | None = None) -> NoReturn
     except KeyboardInterrupt:
         os._exit(_INTERRUPTED)
     except Exception:
-        channel.send(RuntimeError(traceback.format_exc()))
+        channel.send(RuntimeError(masked(traceback.format_exc())))
     os._exit(0)
 
 

@@ -83,14 +83,10 @@ def _tools(chat: ChatConfig, folder: Path) -> list[dict[str, Any]]:
     return tools
 
 
-def check_prompts(target: Target, suite: Suite, settings: Mapping[str, Any]) -> None:
-    if (prompts := getattr(target, "prompts", None)) is None:
-        return
-    problems = []
-    for case in suite.cases.values():
-        try:
-            prompts.conversation(case.input, settings)
-        except ValueError as error:
-            fix = "Add it to the case's input, or change the template."
-            problems.append(Problem(str(error), place(case.path, case.line), fix))
-    raise_problems(problems)
+def check_prompts(
+    target: Target, judge: Target | None, suite: Suite, settings: Mapping[str, Any]
+) -> None:
+    if prompts := getattr(target, "prompts", None):
+        prompts.check(suite.cases.values(), settings)
+    if prompts := getattr(judge, "prompts", None):
+        prompts.check_as_judge(suite.config.settings)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nofluke.formats import limits
+from nofluke.formats.masking import masked
 from nofluke.formats.references import anchored
 from nofluke.model.errors import UsageError
 from nofluke.retry.clients import says_no_key
@@ -68,7 +69,7 @@ class CommandTarget:
         except OSError as error:
             raise Ungradable(f"The command could not be started: {error}") from None
         check_size(limits.OUTPUT_BYTES + 1 if done.flooded else 0)
-        said = done.stderr.strip()[-1000:]
+        said = masked(done.stderr).strip()[-1000:]
         if done.code == _TRANSPORT_FAULT:
             raise TransportError(f"exit 75: {said}" if said else "exit 75")
         if done.code is None:

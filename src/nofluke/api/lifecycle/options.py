@@ -29,7 +29,7 @@ class RunOptions:
     max_trials: int | None = None
     max_cost: float | None = None
     executor: str | None = None
-    in_process: bool = False
+    supervised: bool = False
     oracle: bool = False
     measure: bool = False
     write_pin: Path | None = None

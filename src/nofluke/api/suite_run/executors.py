@@ -21,9 +21,9 @@ def executor_for(
     on_write: Callable[[TrialRequest], None],
     *,
     remark: Callable[[str], None] = lambda _: None,
-    in_process: bool = False,
+    supervised: bool = True,
 ) -> Iterator[Executor]:
-    """With `in_process`, the user's Python code runs in this process too."""
+    """Unless `supervised`, the user's Python code runs in this process too."""
     remove_abandoned_worktrees(project_root())
     job, listeners = plan.job, Listeners(on_write, remark)
     with ExitStack() as stack:
@@ -31,7 +31,7 @@ def executor_for(
             from nofluke.runner.cluster import cluster_executor
 
             opening = cluster_executor(address, job, _spec(plan), plan.code, ledger, listeners)
-        elif job.runs_python and not in_process:
+        elif job.runs_python and supervised:
             opening = supervised_executor(job, ledger, listeners)
         else:
             stack.enter_context(no_exit_with_zero())

@@ -51,7 +51,7 @@ def sample(
                 owner.ledger,
                 owner.note_write,
                 remark=owner.remark,
-                in_process=options.in_process,
+                supervised=options.supervised,
             )
         )
         executor = base.beside(executor) if base else executor

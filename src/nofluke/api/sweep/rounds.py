@@ -8,13 +8,14 @@ from contextlib import ExitStack
 from functools import partial
 
 from nofluke.api.lifecycle.options import RunOptions
-from nofluke.api.lifecycle.stopping import INTERRUPTED, Stop, cap_reached, terminate_as_interrupt
+from nofluke.api.lifecycle.stopping import INTERRUPTED, Stop, cap_reached
 from nofluke.api.sweep.lane import Lane
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.retry.throttle import Throttle
 from nofluke.runner.assembly import Executor
 from nofluke.runner.guard import Guard
 from nofluke.runner.pool import Pool
+from nofluke.runner.signals import terminate_as_interrupt
 from nofluke.stats.race import Race
 
 _Turn = tuple[int, TrialRequest]
@@ -47,7 +48,7 @@ class Rounds:
     def run(self, executors: Sequence[Executor], tick: Callable[[], None]) -> None:
         concurrency = self._config.concurrency
         with ExitStack() as stack:
-            stack.callback((guard := Guard(concurrency)).close)
+            stack.callback((guard := Guard()).close)
             pool = Pool(
                 _Relay(executors, guard, Throttle(concurrency, self._config.requests_per_minute)),
                 concurrency=concurrency,

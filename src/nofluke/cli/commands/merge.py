@@ -24,7 +24,10 @@ def command(
     from nofluke.suite.loading import parse_overrides
 
     options = RunOptions(
-        overrides=parse_overrides(assignments), progress=progress_on_stderr, **asked
+        supervised=True,
+        overrides=parse_overrides(assignments),
+        progress=progress_on_stderr,
+        **asked,
     )
     stdout = reserve_stdout()
     try:

@@ -82,7 +82,10 @@ def command(
         flag = {"cases": "case", "tags": "tag"}.get(given[0], given[0].replace("_", "-"))
         raise click.UsageError(f"--resume keeps the run as it was planned. Leave out --{flag}.")
     options = RunOptions(
-        overrides=parse_overrides(assignments), progress=progress_on_stderr, **asked
+        supervised=True,
+        overrides=parse_overrides(assignments),
+        progress=progress_on_stderr,
+        **asked,
     )
     stdout = reserve_stdout()
     try:
