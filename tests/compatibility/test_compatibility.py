@@ -82,6 +82,7 @@ def printed_keys(project):
         "run": ("run", "--set", "worse=true"),
         "gate": ("gate",),
         "compare": ("compare", "runs/passing", "runs/regressed"),
+        "show": ("show", "drops", "runs/regressed"),
         "history": ("history",),
         "history --cases": ("history", "--cases"),
         "advise": ("advise",),

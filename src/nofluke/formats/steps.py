@@ -121,7 +121,7 @@ def parsed(value: Any) -> Any:
     """Arguments often come as JSON inside a string."""
     if isinstance(value, str) and value[:1] in ("{", "["):
         try:
-            return json.loads(value)
+            return plain_data(json.loads(value))
         except (ValueError, RecursionError):
             pass
     return value

@@ -5,6 +5,7 @@ changes none: the user's exporters get what they always did. Nothing is exported
 OpenTelemetry is not imported until the user's code does so.
 """
 
+from nofluke.model.step import Step
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -33,8 +34,11 @@ class Spans:
     def trace(self) -> Trace:
         if not self._started:
             return NO_TRACE
-        spans = list(map(_copied, self._started))
-        return trace_of(spans[self._attempt_began :], abandoned=spans[: self._attempt_began])
+        try:
+            spans = list(map(_copied, self._started))
+            return trace_of(spans[self._attempt_began :], abandoned=spans[: self._attempt_began])
+        except Exception as error:  # any library may have written them, and the answer stands
+            return Trace((Step("note", f"The trial's spans could not be read: {error!r}"),))
 
     def start_afresh(self) -> None:
         self._attempt_began = len(self._started)
