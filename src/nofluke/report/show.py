@@ -12,7 +12,7 @@ from nofluke.analysis.failures import Group
 from nofluke.analysis.word_diff import Marks, marked_words
 from nofluke.formats.abridging import abridged
 from nofluke.formats.escape import plain
-from nofluke.model.summary import Summary
+from nofluke.model.summary import UNFINISHED, Summary
 from nofluke.model.trial import Trial
 from nofluke.report import case_words as words
 from nofluke.report.figures import case_text
@@ -92,6 +92,8 @@ def _heading(study: CaseStudy, most: int | None) -> Iterator[str]:
     status = "quarantined" if case.quarantined else is_troubled and trouble_word(run, name)
     yield _bold(name) + plain(f": {status}, {tally}" if status else f": {tally}")
     yield plain(", ".join([*filter(None, [case.source]), *run_facts(run), run_date(run)]))
+    if UNFINISHED in run.flags:
+        yield "This run is unfinished: it was killed, or is still going."
     for title, value in (("Input", study.evidence.input), ("Expected", study.evidence.expect)):
         if value is not None:
             text = words.data_text(value)

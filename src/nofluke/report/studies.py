@@ -10,6 +10,7 @@ from nofluke.gate.baseline.eligible import came_before
 from nofluke.gate.samples import same_definition
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
+from nofluke.store.evidence import keeps_evidence
 from nofluke.store.one_case import CaseRecords
 
 EARLIER_RUNS_SEARCHED = 10
@@ -29,7 +30,8 @@ def study_of(
         other = OtherRun(compared.summary, standing(compared.records.trials(case)))
         return replace(study, other=other)
     outcomes = {trial.outcome for trial in study.trials}
-    for past, records in earlier if "fail" in outcomes and "pass" not in outcomes else ():
+    is_in_need = "fail" in outcomes and "pass" not in outcomes and keeps_evidence(run.summary)
+    for past, records in earlier if is_in_need else ():
         then, now = past.cases.get(case), run.summary.cases[case]
         is_alike = then and then.passes and same_definition(then.hash, now.hash)
         if is_alike and came_before(past, run.summary):

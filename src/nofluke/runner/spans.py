@@ -5,7 +5,6 @@ changes none: the user's exporters get what they always did. Nothing is exported
 OpenTelemetry is not imported until the user's code does so.
 """
 
-from nofluke.model.step import Step
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +15,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+from nofluke.model.step import Step
 from nofluke.runner.trace import NO_TRACE, Span, Trace, trace_of
 
 _MOST_SPANS = 100_000

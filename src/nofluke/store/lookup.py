@@ -21,6 +21,7 @@ import msgspec
 from nofluke.formats.atomic import write_atomically
 from nofluke.formats.text import reading
 from nofluke.model.errors import UsageError
+from nofluke.model.step import CaseEvidence
 
 _INDEXED_FROM = 16 * 1024 * 1024
 _KEY = re.compile(rb'\{"case":"(?:[^"\\]++|\\.)*+')
@@ -49,10 +50,11 @@ class CaseLines:
         self._path, self._for_all = path, for_all
 
     def of(self, case: str) -> list[bytes]:
-        key = msgspec.json.encode({"case": case})[:-2]
         if (data := self._data) is None:
             return []
-        starts = self._starts.get(key, ()) if self._for_all else self._search(data, key)
+        # Another program may have written the file again, with spaces or in another order.
+        key, can_search = _key_of(case), not self._for_all and _KEY.match(data)
+        starts = self._search(data, key) if can_search else self._starts.get(key, ())
         lines = (data[start : data.find(b"\n", start) + 1] for start in starts)
         return [line for line in lines if line and _key_in(line) == key]
 
@@ -110,7 +112,16 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
 
 def _key_in(line: bytes) -> bytes:
     """The line up to the quote that closes its case's id."""
-    return found[0] if (found := _KEY.match(line)) else b""
+    if found := _KEY.match(line):
+        return found[0]
+    try:
+        return _key_of(msgspec.json.decode(line, type=CaseEvidence).case)
+    except (ValueError, RecursionError):
+        return b""
+
+
+def _key_of(case: str) -> bytes:
+    return msgspec.json.encode({"case": case})[:-2]
 
 
 def _index_of(path: Path) -> Path:

@@ -181,7 +181,8 @@ def test_an_index_finds_a_cases_lines_and_a_stale_one_does_no_harm(here, monkeyp
     journal = owner.finish().folder / "trials.jsonl"
     assert journal.with_suffix(".index").exists()
     lines = journal.read_bytes().splitlines(keepends=True)
-    for kept in (lines, [*lines, lines[0][:30]], lines[::-1], [b"\n", *lines]):
+    spaced = [json.dumps(json.loads(line), sort_keys=True).encode() + b"\n" for line in lines]
+    for kept in (lines, [*lines, lines[0][:30]], lines[::-1], [b"\n", *lines], spaced):
         journal.write_bytes(b"".join(kept))
         assert [len(study_case(name, None).trials) for name in names] == [2] * 4
 
