@@ -130,3 +130,9 @@ def test_lm_evals_filters_and_models_are_never_pooled(here):
 def test_lm_eval_samples_that_give_no_honest_trials_are_refused(imported, rows, cause):
     with pytest.raises(UsageError, match=cause):
         imported(rows)
+
+
+def test_a_document_that_lm_eval_could_not_score_is_an_error(imported):
+    rows = [lm_eval_row(0, acc=float("nan")), lm_eval_row(1, acc=1.0)]
+
+    assert outcomes(imported(rows)) == {"0": "E", "1": "P"}

@@ -143,3 +143,8 @@ def test_inputs_and_outputs_are_kept_in_the_run_folder(stored, content, kept):
 
     assert (evidence.input, evidence.expect, trial.output) == kept
     assert [evidence.case] == list(summary.cases)
+
+
+def test_tokens_have_no_fraction_so_their_mark_separates_thousands(stored):
+    assert stored('case,passed,input_tokens\na,1,"12,000"\n')[0].input_tokens == 12000
+    assert stored("case\tpassed\tinput_tokens\na\t1\t1.200\n")[0].input_tokens == 1200

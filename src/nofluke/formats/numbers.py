@@ -25,13 +25,16 @@ class Numbers:
     def __init__(self, delimiter: str, cells: Callable[[], Iterable[str]] = tuple) -> None:
         self._delimiter, self._cells = delimiter, cells
 
-    def read(self, value: object) -> float:
-        """Raises ValueError with the cause."""
+    def read(self, value: object, *, is_count: bool = False) -> float:
+        """Raises ValueError with the cause. A count has no fraction, which settles `1,200`."""
         if not isinstance(value, str) or value.isdecimal():
             return parse_number(value)
         text = value.strip().replace("\u2212", "-")
         if either := _EITHER.fullmatch(text):
-            return self._settled(text, either[1])
+            mark = either[1]
+            if is_count and mark not in self._marks and not text.endswith(".000"):
+                return parse_number(text.replace(mark, ""))
+            return self._settled(text, mark)
         if _SPACED.fullmatch(text):
             return parse_number(re.sub(r"[^\d.,+-]", "", text), decimal_comma=True)
         for mark, shows in _SHOWS.items():

@@ -63,7 +63,7 @@ def read_lines(report: Report) -> None:
     for line in read_json_lines(report.path, problems):
         sample = shaped(line.value, _Sample, _TOOL, line.place())
         figures = _figures(sample, line.value)
-        grade_by = grade_by or _deciding_metric(report, figures)
+        grade_by = grade_by or _deciding_metric(report, sample, figures)
         if problem := _add(report, sample, task, about, figures, grade_by):
             problems.append(Problem(problem, line.place(), "Import the file as lm-eval wrote it."))
     raise_problems(problems)
@@ -79,8 +79,10 @@ def _figures(sample: _Sample, row: dict[str, Any]) -> dict[str, float]:
     return {name: float(v) for name, v in numbers.items() if abs(v) < 1e100 and math.isfinite(v)}
 
 
-def _deciding_metric(report: Report, figures: dict[str, float]) -> str:
+def _deciding_metric(report: Report, sample: _Sample, figures: dict[str, float]) -> str:
     usable = [name for name in figures if not _LOWER_IS_BETTER.search(name)]
+    # The first document may be one that could not be scored.
+    usable += [name for name in sample.metrics or () if name in _PREFERRED]
     if not usable:
         raise UsageError(
             "has no metric that says whether one document passed",

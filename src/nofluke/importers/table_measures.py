@@ -73,13 +73,14 @@ class Measures:
 
     def _known(self, column: str, cell: Any) -> float:
         fix = f"Write a number such as {_EXAMPLES[column]}, or leave it empty."
+        is_count = column.endswith("_tokens")
         try:
-            number = self._numbers.read(cell)
+            number = self._numbers.read(cell, is_count=is_count)
         except ValueError as error:
             raise BadRow(f"{column}: {shortened(str(error), 200)}", fix) from None
         if number < 0 and column != "score":
             raise BadRow(f"{column}: {number:g} is negative", fix)
-        if not column.endswith("_tokens"):
+        if not is_count:
             return number
         if not number.is_integer() or number > _MOST_TOKENS:
             raise BadRow(f'{column}: "{cell}" is not a whole number of tokens', fix)
