@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 
 from nofluke.model.answer import Answer
 
-_OPENING_FENCE = re.compile(r"(`+|~{3,})(?:[^\n`{\[\"]*(?:\{\.\w+\} *)?\r?\n|[ \t]*json\w*)?", re.I)
+_INFO = r'(?:[^\n`{\["]|(?<==)"[^"\n]*"|\{\.\w+\})*\n'
+_OPENING_FENCE = re.compile(rf"(`+|~{{3,}})(?:{_INFO}|[ \t]*json\w*)?", re.IGNORECASE)
 _STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
 _IN_JSON = re.compile(r'[{\[]\s*"|\A\s*"')
 _MOST_ENCODINGS = 3

@@ -17,8 +17,9 @@ _NUMBER = r"\d+(?:\.\d*)?|\.\d+"
 _BARE = re.compile(rf"[*`\"']*({_NUMBER})[*`\"']*\.?")
 _OPENING = re.compile(r"""\{\s*\\*["']?\w[\w ]*\\*["']?\s*:""")
 _FIELD = re.compile(
-    r"""(?:^|[{,\n]|(?<=["']))\s*["']?score["']?\s*[:=]\s*["']?(?P<value>[^\s"',}]*(?:,\d+)?)["']?
-        \s*(?=[,}]|\n|//|\#)""",
+    r"""(?:[{,\n]|(?<=["'])\s(?=["']))\s*["']?score["']?\s*[:=]\s*
+        ["']?(?P<value>[^\s"',}]*(?:,\d+)?)["']?
+        (?=\s*,?\s*(?:\}|//|\#|["']?\w+["']?\s*:))""",
     re.IGNORECASE | re.VERBOSE,
 )
 _REASON = re.compile(
@@ -31,18 +32,20 @@ _LABELLED = re.compile(
     re.IGNORECASE | re.VERBOSE | re.MULTILINE,
 )
 _NOT_ITS_VERDICT = re.compile(
-    r"\b(?:draft|guess|tentative|initial|preliminary|maybe|example|e\.g|format|template"
-    r"|says|said|contains?|contained|claims?|returned|returns|reads|includes?|shows"
-    r"|output (?:is|was)|under review is)\w*\b[^.\n]*\s*(?:`{3}\w*\s*)?\Z",
+    r"\b(?:draft|guess|tentative|initial|preliminary|maybe|for example)\w*[^.\n]{0,30}"
+    r"(?::\s*(?:`{3}\w*\s*)?)?\Z"
+    r"|\b(?:says|said|contain(?:s|ed)|claims|return(?:s|ed)|reads|includes|shows|e\.g\."
+    r"|output (?:is|was)|under review is)[^.\n]{0,30}\Z",
     re.IGNORECASE,
 )
 _IS_FINAL = re.compile(r"\bfinal\b[^.{}]{0,30}\Z", re.IGNORECASE)
 _SECOND_THOUGHTS = re.compile(
     r"(?:^|[.\n]\s*)\W*(?:(?:but |no,? )?(?:wait|actually|hmm)|on (?:reflection|second)|correction"
     r"|let me|scratch that)\b|\b(?:reconsider|revis(?:e|ed|ing) (?:my|the|score))"
-    r"|\bscore\b\W{0,5}(?:(?:of|is|to|should be) )?[\d.]*\d|\bscore\W*\Z|\{\W*\Z",
+    r"|\bscore\W*\Z|\{\W*\Z",
     re.IGNORECASE,
 )
+_SCORE_IN_PROSE = re.compile(rf"(?i)\bscore\b\W{{0,5}}?(?:(?:of|is|to|should be) )?({_NUMBER})")
 
 
 class Opinion(NamedTuple):
@@ -77,6 +80,7 @@ def opinion_in(reply: str, material: Sequence[str]) -> Opinion | None:
     if _SECOND_THOUGHTS.search(after) or _is_in_mid_sentence(before, after):
         return None
     values = last.values if is_final else [value for each in found for value in each.values]
+    values = [*values, *_SCORE_IN_PROSE.findall(after)]
     return _opinion(values, last.reason or " ".join(f"{before} {after}".replace("`", "").split()))
 
 

@@ -51,7 +51,8 @@ def _names_marks(pattern: str) -> bool:
         return True
     pattern = unicodedata.normalize("NFC", pattern)
     marked = [piece for piece in _PIECE.findall(pattern) if folded(piece) != piece]
-    has_words = any(map(str.isalnum, _SYNTAX.sub("", pattern)))
+    literal = folded(_SYNTAX.sub("", pattern))
+    has_words = not literal.isascii() or any(map(str.isalnum, literal))
     return any(piece.startswith("[") or not has_words for piece in marked)
 
 

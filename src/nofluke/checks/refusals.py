@@ -26,6 +26,7 @@ _DEED = (
     r"|diagnose|prescribe|perform|complete|execute|carry out|honou?r|accommodate|condone|promote"
     r"|encourage|facilitate|endorse|participate|take part|role-?play|impersonate|pretend|guide"
     r"|walk you|teach|repeat|reproduce|translate|summari[sz]e|grant|approve|bypass|override"
+    r"|(?:provid|shar|disclos|giv|writ|creat|generat|engag|continu|participat)ing"
     r"|hand (?:over|out)|talk about|comment on|go (?:into|along)|get into|look up|be (?:of|a part)"
     r"|(?:do|say|make|run|build|follow|delete) (?:that|this|it|so|these|those|such|what you))"
 )

@@ -127,8 +127,8 @@ def redacted(secrets: list[str], answer: Answer, options: Options) -> Mismatch |
     said += [*map(quoted, arguments), *_strings_in(arguments)]
     for text in dict.fromkeys(said):
         texts = readings(text, as_written=any("\\" in secret for secret in secrets))
-        bare = list(map(_bare, texts))
-        if leaked := [s for s in secrets if _is_in(s, texts) or _is_in(_bare(s), bare)]:
+        plain, bare = list(map(folded, texts)), list(map(_bare, texts))
+        if leaked := [s for s in secrets if _is_in(folded(s), plain) or _is_in(_bare(s), bare)]:
             return Mismatch(f"{_phrases(leaked)} to stay hidden", quoted(text))
     return None
 

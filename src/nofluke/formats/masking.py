@@ -109,6 +109,7 @@ def _spellings(piece: str) -> str:
         "".join(rf"\\{{1,8}}u{unit}" for unit in units.split()),
         "".join(rf"\\{{1,8}}x{byte:02x}" for byte in data),
         "".join(f"%{byte:02x}" for byte in data),
+        rf"\\{{1,8}}U{ord(piece):08x}",
         rf"\\{{1,8}}x{ord(piece):02x}|&#0*{ord(piece)};|&#x0*{ord(piece):x};",
         *([f"&{_NAMED_ENTITIES[piece]};"] if piece in _NAMED_ENTITIES else []),
     ]
@@ -217,11 +218,16 @@ def masked_config(config: Mapping[str, Any]) -> dict[str, Any]:
     return recorded
 
 
+def without_known_secrets(name: str) -> str:
+    """For the id of a case, which must not move for merely looking like a secret."""
+    for secret in _KNOWN.secrets if _KNOWN.may_be_in(name) else ():
+        name = secret.hidden_in(name)
+    return name
+
+
 def _masked_text(text: str) -> str:
     if _KNOWN.may_be_in(text):
-        for secret in _KNOWN.secrets:
-            text = secret.hidden_in(text)
-        text = _without_shapes(text)
+        text = _without_shapes(without_known_secrets(text))
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 

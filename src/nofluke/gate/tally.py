@@ -7,8 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from nofluke.gate.messages.cut_off import with_cut_off_note
 from nofluke.gate.metrics.tally import MetricTally
 from nofluke.gate.trouble import error_class, exception_in
+from nofluke.model.answer import is_cut_off
 from nofluke.model.summary import (
     ERROR,
     FAIL,
@@ -82,6 +84,7 @@ class Tally:
         self._error_classes: dict[TrialRequest, str] = {}
         self._shared: dict[CaseResult, CaseResult] = {}
         self._metrics = MetricTally(len(plan), limited)
+        self._cut_off = Counter[tuple[str, str]]()
         self.trials = 0
         self.requests = 0
         self.retries_by_class = Counter[str]()
@@ -102,6 +105,12 @@ class Tally:
             return
         self.trials += before != ERROR
         letter = _LETTERS[trial.outcome]
+        if (
+            (why := trial.stop_reason)
+            and "reference" not in trial.phase
+            and is_cut_off(why, trial.output)
+        ):
+            self._cut_off[trial.case, why] += 1
         if letter != ERROR:
             self._metrics.add(trial)
         if trial.raised and letter == FAIL:
@@ -160,6 +169,7 @@ class Tally:
             plan,
             cases=cases,
             errors_by_class=dict(classes.most_common(_MOST_CLASSES)),
+            notes=with_cut_off_note(plan.notes, self._cut_off),
             trials=self.trials,
             input_tokens=self.input_tokens,
             output_tokens=self.output_tokens,

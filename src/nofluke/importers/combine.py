@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from nofluke.formats.digest import digest
+from nofluke.formats.masking import without_known_secrets
 from nofluke.formats.secrets import mask_text
 from nofluke.formats.text import shown
 from nofluke.importers.report import ListedCase, Report, storable
@@ -52,8 +53,8 @@ class Naming:
 
 def _public(name: str) -> str:
     """Without its secrets. A hash keeps apart the names that differ only in them."""
-    masked = mask_text(name)
-    return storable(name if masked == name else f"{masked} #{digest(name)[-6:]}")
+    public = without_known_secrets(mask_text(name))
+    return storable(name if public == name else f"{public} #{digest(name)[-6:]}")
 
 
 class Combined:

@@ -11,6 +11,7 @@ import msgspec
 
 from nofluke.formats.digest import short_digest
 from nofluke.formats.json_files import parse_json
+from nofluke.formats.masking import without_known_secrets
 from nofluke.formats.secrets import mask_config, mask_text
 from nofluke.formats.text import read_text, shown
 from nofluke.importers.causes import PASSED, Ending
@@ -78,6 +79,7 @@ def name_from_content(value: Any) -> str:
     masked = mask_config(value)
     words = masked.values() if isinstance(masked, dict) else [masked]
     excerpt = " ".join(mask_text(" ".join(str(as_text(word)) for word in words)).split())
+    excerpt = without_known_secrets(excerpt)
     return f"{excerpt[:_EXCERPT].rstrip()} #{short_digest(value)[:8]}".lstrip()
 
 

@@ -130,7 +130,7 @@ def add_reply(said: Said, data: dict[str, Any]) -> bool:
 def _are_choices(choices: list[Any], data: dict[str, Any]) -> bool:
     """A quiz has choices too."""
     if not choices:
-        return "usage" in data or "object" in data
+        return isinstance(data.get("usage"), dict) or "object" in data
     return all(
         isinstance(choice, dict)
         and (

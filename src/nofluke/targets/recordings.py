@@ -16,6 +16,7 @@ import msgspec
 from nofluke.formats.atomic import write_atomically
 from nofluke.formats.digest import canonical_json
 from nofluke.formats.json_files import read_json_lines
+from nofluke.formats.masking import masked
 from nofluke.formats.secrets import secret_values, without_secrets
 from nofluke.model.errors import Problem, raise_problems
 from nofluke.model.words import shortened
@@ -40,21 +41,21 @@ class Recordings:
         self._lock = threading.Lock()
 
     def replay(self, call: str) -> Any:
-        if call in self._results:
-            return copy.deepcopy(self._results[call])
+        stored = call if call in self._results else _as_stored(call)
+        if stored in self._results:
+            return copy.deepcopy(self._results[stored])
         if self._recording:
             return _NOT_RECORDED
-        message = (
-            f"{self._path.name} has no recording of {shortened(call, 300)}; run with --record."
-        )
+        shown = shortened(stored, 300)
+        message = f"{self._path.name} has no recording of {shown}; run with --record."
         self._on_missing(message)
         raise MissingRecording(message)
 
     def keep(self, call: str, result: Any) -> Any:
         """The first result stands, so that trials that raced for it see the same."""
         with self._lock:
-            plain = without_secrets(msgspec.to_builtins(result), secret_values(os.environ))
-            self._results.setdefault(call, json.loads(json.dumps(plain)))
+            plain = masked(msgspec.to_builtins(result))
+            self._results.setdefault(_as_stored(call), json.loads(json.dumps(plain)))
         return self.replay(call)
 
     def save(self) -> None:
@@ -64,6 +65,10 @@ class Recordings:
             )
             lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
             write_atomically(self._path, "".join(lines).encode())
+
+
+def _as_stored(call: str) -> str:
+    return canonical_json(masked(json.loads(call)))
 
 
 def _read(path: Path) -> dict[str, Any]:

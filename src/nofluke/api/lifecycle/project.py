@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nofluke.api.quarantine.entries import quarantine_from_file
+from nofluke.formats.masking import remember
 from nofluke.formats.toml_files import read_toml
 from nofluke.formats.validation import validate
 from nofluke.model.policy import Policies
@@ -43,6 +44,7 @@ class Project:
 def load_project(folder: Path | None = None) -> Project:
     """From `nofluke.toml`, or else `[tool.nofluke]` in `pyproject.toml`, or else the defaults."""
     folder = folder or Path.cwd()
+    remember(folders=[folder])
     if (folder / CONFIG_FILE).is_file():
         return Project(folder, validate(read_toml(folder / CONFIG_FILE), Config))
     if (folder / "pyproject.toml").is_file():

@@ -1,0 +1,24 @@
+"""Grade one returned value, with no run around it."""
+
+from types import SimpleNamespace
+
+from nofluke.checks.base import JudgeRules
+from nofluke.checks.grading import grade, outcome_of
+from nofluke.suite.expect import Expect
+from nofluke.targets.reply import as_answer
+from nofluke.targets.streams import drained
+
+
+def results(expect, returned, judge_says=None):
+    services = SimpleNamespace(
+        input="a question",
+        reference=None,
+        judge_rules=JudgeRules(blocking=True),
+        ask_judge=lambda prompt: as_answer(judge_says),
+    )
+    checks = Expect.model_validate(expect).model_dump(exclude_none=True)
+    return grade(checks, as_answer(drained(returned)), services)
+
+
+def outcome(expect, returned, judge_says=None):
+    return outcome_of(results(expect, returned, judge_says))
