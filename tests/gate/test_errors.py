@@ -59,7 +59,7 @@ def test_a_case_that_the_baseline_could_not_grade_is_a_warning():
     for criteria in (run_criteria(now, baseline), criteria_of(now, [baseline])):
         judged = judge(now, criteria)
         assert judged.verdict == "pass"
-        assert "only errored in the baseline" in judged.warnings[0]
+        assert any("only errored in the baseline" in text for text in judged.warnings)
 
 
 def test_too_many_errors_name_the_setting_that_would_allow_them():
