@@ -125,7 +125,7 @@ def test_the_report_says_what_could_be_seen():
 @pytest.mark.parametrize("origin", ["run", "pytest", "exec", "import"])
 def test_against_is_offered_only_where_it_exists(origin, entries):
     message = gated(suite("PPP", origin=origin), entries=entries).baseline.message
-    assert ("--against" in message) == (origin == "run")
+    assert ("against = " in message) == (origin != "import")
 
 
 def test_a_deterministic_case_needs_no_test():

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from nofluke.analysis.sensitivity_prices import Price, prices
 from nofluke.gate.regression.power import POWER
 from nofluke.gate.samples import graded, same_definition, summed
 from nofluke.model.summary import Summary
@@ -54,6 +55,7 @@ class Advice(Struct, frozen=True, kw_only=True):
     drop: float
     to_see_drop: Sizing | None
     noisiest: tuple[NoisyCase, ...]
+    against: tuple[Price, ...]
     notes: tuple[str, ...]
 
 
@@ -105,6 +107,7 @@ def advise(
         drop=drop,
         to_see_drop=_plan(model, drop, alpha, runs),
         noisiest=_noisiest(samples),
+        against=prices(samples.values(), repeats, latest.policies.gate, cost_of_a_trial(runs)),
         notes=_notes(samples, model.variance),
     )
 

@@ -11,6 +11,7 @@ from nofluke.report.lines import sentence, table
 def advice_lines(advice: Advice) -> Iterator[str]:
     for text in (_noise(advice), *_bars(advice), _plan(advice)):
         yield from sentence(text)
+    yield from _prices(advice)
     if advice.noisiest:
         share = percent(round(sum(case.share for case in advice.noisiest), 6))
         yield from ("", f"{share} of the noise comes from {counted(len(advice.noisiest), 'case')}:")
@@ -19,6 +20,21 @@ def advice_lines(advice: Advice) -> Iterator[str]:
     yield from [""] if advice.notes else []
     for note in advice.notes:
         yield from sentence(note)
+
+
+def _prices(advice: Advice) -> Iterator[str]:
+    yield from ("", 'With against = "auto", a run with no change takes about:')
+    rows = [
+        (
+            f"{price.catch_drop:g}",
+            f"{price.catch_chance:g}",
+            f"{price.trials:,}"
+            + ("" if price.cost_usd is None else f" ({dollars(price.cost_usd)})"),
+            "as set" if price.in_use else "",
+        )
+        for price in advice.against
+    ]
+    yield from table(("catch_drop", "catch_chance", "Trials", ""), rows)
 
 
 def _noise(advice: Advice) -> str:

@@ -17,10 +17,10 @@ from nofluke.model.asked import Asked
 from nofluke.model.case import Case
 from nofluke.model.errors import UsageError, suggest
 from nofluke.model.summary import CaseResult, Score, Shard, Summary, planned_case
+from nofluke.model.witness import AUTO, NO_BASE
 from nofluke.model.words import counted, listed
 from nofluke.runner.workload import Workload
 from nofluke.store.git import in_project, project_root
-from nofluke.store.worktree import resolve_commit
 from nofluke.suite.config import CONFIG_FILE, ChatConfig
 from nofluke.suite.fingerprint import code_digests, code_files, fingerprint
 from nofluke.suite.loading import Suite
@@ -42,7 +42,8 @@ class Plan:
 def plan_suite(suite: Suite, options: RunOptions) -> Plan:
     root = project_root()
     search = list(dict.fromkeys([suite.folder, Path.cwd(), root]))
-    usual_repeats = 1 if options.oracle else _REPEATS_AGAINST if options.against else None
+    names_commit = options.against not in (None, AUTO, NO_BASE)
+    usual_repeats = 1 if options.oracle else _REPEATS_AGAINST if names_commit else None
     suite = suite.with_repeats(options.repeats or usual_repeats)
     selected = _selected(suite, options)
     mine = [name for name in selected if _in_shard(name, options.shard)]
@@ -67,7 +68,6 @@ def plan_suite(suite: Suite, options: RunOptions) -> Plan:
         run,
         shard=options.shard,
         code_files=code_digests(suite, code),
-        against=resolve_commit(root, options.against) if options.against else None,
         notes=tuple(_notes(suite, options, selected)),
     )
     if len(selected) < len(suite.cases) and not options.oracle:

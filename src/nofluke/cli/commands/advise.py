@@ -30,7 +30,7 @@ def command(
     drop: float,
     as_json: bool,
 ) -> None:
-    """Say what to set the bar and the repeats to, from recent runs or from one RUN."""
+    """Say what each sensitivity costs, and what min_pass_rate fits, from recent runs or one RUN."""
     from nofluke.api.history.advise import advise_on
     from nofluke.report.advise import advice_lines
 

@@ -31,9 +31,8 @@ class FellOnBothAgain(Cause, frozen=True):
 
 
 class BudgetCutShort(Cause, frozen=True):
-    """With no cases, it is the suite as a whole that is undecided."""
-
     rule = "incomplete"
+    whole_suite: bool = False
 
 
 class FellOnBoth(Caution, frozen=True):

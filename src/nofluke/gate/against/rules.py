@@ -54,7 +54,7 @@ def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
     if undecided := tuple(name for name in waiting if name not in found.set_aside):
         found_causes.append(causes.BudgetCutShort(undecided))
     elif in_rounds_open:
-        found_causes.append(causes.BudgetCutShort(()))
+        found_causes.append(causes.BudgetCutShort(inquiry.roles.paired, whole_suite=True))
     regressions = {fall.case: fall for fall in (*stored.regressions, *again, *unwitnessed, *falls)}
     suite_fell |= stored.baseline.suite_regressed
     return RegressionResult(

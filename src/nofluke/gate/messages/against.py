@@ -126,7 +126,7 @@ def _fell_on_both_again(cause: causes.FellOnBothAgain) -> Words:
 
 @words.register
 def _budget_cut_short(cause: causes.BudgetCutShort) -> Words:
-    what = listed(cause.cases, _IN_A_MESSAGE) or "the suite as a whole"
+    what = "the suite as a whole" if cause.whole_suite else listed(cause.cases, _IN_A_MESSAGE)
     return Words(
         f"Sampling stopped before {what} could be decided.",
         "Mend any errors, or raise what stopped it: confirm_budget under [gate] (unset, it is "
