@@ -51,6 +51,12 @@ class Judging:
             names = self._uncollected if report.failed else self._skipped_files
             names.append(report.nodeid or "the session")
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logstart(self) -> None:
+        forecast, self._run.forecast = self._run.forecast, ""
+        if forecast and (reporter := self._config.pluginmanager.get_plugin("terminalreporter")):
+            reporter.write_line(f"nofluke: {forecast}")
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._failures_heard += report.failed
 

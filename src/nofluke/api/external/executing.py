@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from nofluke.api.base_commit.opening import open_base
 from nofluke.api.external.extra_goes import ExtraGoes
 from nofluke.api.external.importing import plan_of, settings_of
 from nofluke.api.external.naming import executed_suite, likely_suite
@@ -47,14 +48,16 @@ def execute(command: Sequence[str], options: ExecOptions, say: Say) -> StoredRun
         timeout=options.timeout,
         keep_stdout=options.keep_stdout,
     )
-    with closing(runner):
-        return _Execution(runner, options, say).run()
+    with closing(runner), ExitStack() as stack:
+        return _Execution(runner, options, say, stack).run()
 
 
 class _Execution:
     """The run is stored before the first go, and its plan is filled in from the reports."""
 
-    def __init__(self, runner: OtherRunner, options: ExecOptions, say: Say) -> None:
+    def __init__(
+        self, runner: OtherRunner, options: ExecOptions, say: Say, stack: ExitStack
+    ) -> None:
         self._runner, self._options, self._say = runner, options, say
         self._project = project = load_project()
         self._selection = None if options.select is None else Selection(options.select)
@@ -63,9 +66,13 @@ class _Execution:
         project.with_quarantine({})  # a mistake in that file must not wait for a go's cost
         suite = options.suite or likely_suite(project, self._command)
         plan = plan_of(Combined([]), project, suite, "exec", options.label, command=self._command)
-        self._owner = RunOwner(plan, options)
+        self._owner = owner = RunOwner(plan, options)
+        self._base = open_base(owner, stack)
+        if self._base:
+            owner.plan = owner.plan.with_asked(whole_goes=True)
+        self._can_confirm = bool(self._selection or self._base)
         self._repeats = Repeats(
-            options.repeats or project.repeats, runner.blank, confirm=self._selection is not None
+            options.repeats or project.repeats, runner.blank, confirm=self._can_confirm
         )
 
     def run(self) -> StoredRun:
@@ -76,10 +83,10 @@ class _Execution:
                 self._record(is_renamed=repeats.add(self._runner.go()))
         repeats.give_up()
         self._record(is_renamed=False)
-        if self._selection and not (self._has_failed or owner.stopped):
-            goes = ExtraGoes(owner, repeats, self._runner, self._selection, self._say)
+        if self._can_confirm and not (self._has_failed or owner.stopped):
+            goes = ExtraGoes(owner, repeats, self._runner, self._selection, self._base, self._say)
             with self._stopping_on_trouble():
-                owner.sample(goes.take, parallel=1, planned=False)
+                owner.sample(goes.take, parallel=1, planned=self._base is not None)
         owner.flag(*gaps(repeats.reports), *self._unreached(owner, repeats.listed))
         owner.remark(*repeats.combined.notes())
         return owner.finish()
@@ -145,7 +152,8 @@ class _Execution:
 
 
 def _masked(command: Sequence[str]) -> list[str]:
-    """The shell may have put a key from the environment anywhere in it."""
+    """The shell may have put a key from the environment anywhere in it. The result is part of the
+    settings' fingerprint, so the way it is masked must stay."""
     words = [storable(word) for word in command]
     for secret in secret_values(os.environ):
         words = [word.replace(secret, MASK) for word in words]

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from nofluke.api.base_commit.arguments import own_argument
+from nofluke.api.base_commit.checkout import Checkout
 from nofluke.formats.secrets import mask_text
 from nofluke.formats.text import shown
 from nofluke.importers.files import close, read_files
@@ -50,7 +53,9 @@ class OtherRunner:
         format: str | None,
         timeout: float | None,
         keep_stdout: bool,
+        base: Checkout | None = None,
     ) -> None:
+        self._base = base
         self.command, self._path, self._format = command, report, format
         self._timeout, self._keep_stdout = timeout, keep_stdout
         self._identities: set[str] = set()
@@ -64,6 +69,8 @@ class OtherRunner:
             timeout=self._timeout,
             keep_stdout=self._keep_stdout,
             spare_children=False,
+            folder=self._base and self._base.folder,
+            environment=self._base and self._base.environment,
         )
         if not ended.started:
             advice = "Check that it is installed and on the PATH."
@@ -82,12 +89,29 @@ class OtherRunner:
         self.has_succeeded |= ended.code == 0 and not arguments
         return reports
 
+    def on_base(self, base: Checkout) -> "OtherRunner":
+        """The same command, as it was at that commit."""
+        report = base.folder / own_argument(base, str(self._path))
+        if self._path.parent.is_dir():  # git holds no empty or ignored folder
+            with suppress(OSError):
+                report.parent.mkdir(parents=True, exist_ok=True)
+        command = [own_argument(base, word) for word in self.command]
+        return OtherRunner(
+            command,
+            report,
+            format=self._format,
+            timeout=self._timeout,
+            keep_stdout=self._keep_stdout,
+            base=base,
+        )
+
     def blank(self) -> Report:
         self._open.append(report := Report(self._path))
         return report
 
     def close(self) -> None:
         close(self._open)
+        self._open.clear()
 
     def _read(self, before: Before, ended: Ended) -> list[Report]:
         try:

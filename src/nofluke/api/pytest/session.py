@@ -1,18 +1,20 @@
 """The one record of a pytest session, whichever processes take its trials.
 
 A suspect is confirmed straight after its planned trials, while its fixtures are alive. What only
-the whole run can show to be a suspect is confirmed after the last test.
+the whole run can show to be a suspect is confirmed after the last test. With a base commit, a test
+is screened straight away, and the fresh pairs come after the last test.
 """
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, chdir
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from nofluke.api.base_commit.checkout import Checkout
+from nofluke.api.base_commit.opening import open_base
 from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.api.pytest.homes import file_of, home_of
 from nofluke.api.pytest.left_out import LeftOut
@@ -21,6 +23,7 @@ from nofluke.model.errors import Problem, UsageError
 from nofluke.model.step import CaseEvidence
 from nofluke.model.summary import CaseResult, Counts, Reason
 from nofluke.model.trial import Trial, TrialRequest
+from nofluke.store.git import project_root
 from nofluke.store.runs import StoredRun
 
 
@@ -51,10 +54,11 @@ class PytestRun:
         self._left_out = LeftOut()
         self._broken_teardowns: set[str] = set()
         self._base: Checkout | None = None
+        self._opening: dict[str, TrialRequest] = {}
         self._open = ExitStack()
         self._stopped = False
         self.problems: list[Problem] = []
-        self.base_output = ""
+        self.base_output = self.forecast = ""
 
     @property
     def owner(self) -> RunOwner:
@@ -196,7 +200,17 @@ class PytestRun:
         known = {file_of(name, home.root) for name in owner.criteria.cases}
         if given and any(f.exists() and not any(map(f.is_relative_to, given)) for f in known):
             owner.plan = replace(owner.plan, partial=True)
+        if owner.plan.against:
+            self._open_base(owner)
         self._owner, self._untested = owner.begin(), set(owner.plan.cases)
+
+    def _open_base(self, owner: RunOwner) -> None:
+        if not self._options.start.rootdir.resolve().is_relative_to(project_root().resolve()):
+            owner.without_base("pytest's rootdir is outside the git repository")
+        with _under(self._environment):
+            self._base = open_base(owner, self._open)
+        self._opening = {r.case: r for r in owner.untaken() if r.phase == "reference"}
+        self.forecast = owner.forecast()
 
     def _closed(self, name: str, case: CaseResult) -> CaseResult:
         """A case that gets no trials now. Those that another process is taking are spent."""
@@ -204,7 +218,9 @@ class PytestRun:
         return replace(case, confirm=False, confirmation=case.confirmation + Counts(errors=owed))
 
     def _screening(self, name: str) -> list[TrialRequest]:
-        return []
+        if opening := self._opening.pop(name, None):
+            return [opening]
+        return self.owner.next_trials(parallel=1, only=name)
 
     def _wanted(self) -> dict[str, list[TrialRequest]]:
         """What is left of the gate's last batch, or its next, in the order of the tests."""
@@ -231,3 +247,15 @@ class PytestRun:
                 owner.replan(replace(owner.plan, cases=cases, fingerprint=fingerprint))
             except UsageError as error:
                 self.refuse(error.problems)
+
+
+@contextmanager
+def _under(environment: Mapping[str, str]) -> Iterator[None]:
+    now, wanted = dict(os.environ), dict(environment)
+    os.environ.clear()
+    os.environ.update(wanted)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(now)

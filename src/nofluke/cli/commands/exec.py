@@ -5,7 +5,14 @@ from typing import Any
 
 import click
 
-from nofluke.cli.options import FiniteRange, baseline_option, echo_json, json_option, pool_option
+from nofluke.cli.options import (
+    FiniteRange,
+    baseline_option,
+    echo_json,
+    json_option,
+    not_blank,
+    pool_option,
+)
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -28,6 +35,12 @@ from nofluke.cli.options import FiniteRange, baseline_option, echo_json, json_op
 @click.option("--out", type=Path, metavar="DIR", help="Write the run to this folder.")
 @click.option("--label", metavar="NAME", help="A name for the run, which other commands accept.")
 @click.option("--suite", metavar="NAME", help="The suite whose history the run belongs to.")
+@click.option(
+    "--against",
+    metavar="auto|none|REF",
+    callback=not_blank,
+    help="Judge against a base commit, in whose checkout the command also runs.",
+)
 @baseline_option
 @pool_option
 @click.option(
