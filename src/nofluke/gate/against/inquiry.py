@@ -98,10 +98,10 @@ class Inquiry:
         found, promoted = Readings(own, cases), {}
         for name in self.roles.witnessed:
             case, known = cases[name], self._read.get(name)
-            if case.missing:
-                found.is_early = True
-                continue
             if known is None or known[0] is not case:
+                if case.missing:
+                    found.is_early = True
+                    continue
                 known = self._read[name] = (case, *self._screened(name, case))
             if known[2] is not None:
                 found.each[name] = known[2]

@@ -39,7 +39,10 @@ def next_orders(
     orders = [*_screening(found), *_for_stored_counts(inquiry, cases)]
     if inquiry.criteria.policies.deterministic:  # one more trial of the base is its whole test
         return orders or _probe(inquiry, found)
-    if in_outage := too_many_errors(cases.values(), gate):
+    in_outage = any(case.errors for case in cases.values()) and too_many_errors(
+        cases.values(), gate
+    )
+    if in_outage:
         # The run is untrusted already, and more trials would only add to its errors.
         orders = [order for order in orders if cases[order.case].failures]
     # The pairs wait for the screen, since their level depends on how many cases it promotes.
