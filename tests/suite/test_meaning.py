@@ -102,6 +102,12 @@ def test_a_cell_that_may_be_a_list_is_refused(project):
     assert problems(project).count("could also be one phrase") == len(cells)
 
 
+def test_a_list_of_digits_that_may_be_the_wanted_output_is_refused(project):
+    suite_of(project, "c.csv", table(must_contain="[1, 2, 3]"))
+
+    assert "c.csv:2: the list [1, 2, 3] could also be one phrase" in problems(project)
+
+
 def test_inputs_keep_their_spaces_and_columns_their_names(project):
     content = 'id,input.userName,input.code,INPUT.LOCALE,regex\na,Kim,    x = 1," en ",x\n'
 

@@ -51,7 +51,13 @@ def phrases_in(name: str, cell: str) -> list[str]:
     if name != "regex":
         is_a_pair = text[0] != "[" and not re.search(_QUOTE, text)  # such as the point (3, 4)
         items = None if is_a_pair else _literal_items(text)
-        if (items and "," in text) or (items and text.startswith("c(")):
+        # Wanting "1", "2" and "3" anywhere is far less than wanting the output [1, 2, 3].
+        is_vacuous = items and name not in _FOR_ABSENCE and all(len(item) == 1 for item in items)
+        if (
+            items
+            and ("," in text or text[0] == "c")
+            and not (is_vacuous and "".join(items).isdigit())
+        ):
             return items
         is_quoted = _QUOTED_ITEMS.fullmatch(text) and not _JSON_FIELD.search(text)
         may_mislead = name in _FOR_ABSENCE and _LIST_IF_ABSENT.fullmatch(text)
@@ -65,7 +71,9 @@ def names_in(name: str, text: str) -> list[str]:
     inside = re.fullmatch(r"(?:\[|c?\(|\{)(.*)[\])}]", text, re.DOTALL)
     separator = _NAME_SEPARATOR + ("|-?>|\u2192" if name == "tool_order" else "")
     names = pieces(inside[1] if inside else text, separator)
-    return [re.sub(rf"^(?:- +)?{_QUOTE}?|{_QUOTE}$", "", name) for name in names]
+    if name == "tags" and len(names) < 2:
+        return pieces(text)
+    return [re.sub(rf"\A- +|\A{_QUOTE}(.*){_QUOTE}\Z", r"\1", one) for one in names]
 
 
 def pieces(text: str, separator: str = _NAME_SEPARATOR) -> list[str]:

@@ -108,6 +108,7 @@ class _RowReader:
         if name in cells.PHRASE_LISTS:
             # An unquoted space at the end is a slip, and would let a forbidden phrase through.
             is_meant = name != "python" and (cell[0] == " " or self._column(name) in row.quoted)
+            is_meant = is_meant and cell.strip(" ") == text
             return cells.phrases_in(name, cell if is_meant else text), cells.pieces(text, "\n")
         if _JSON.match(text):
             data = parse_json(text, self._path, row.line)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Container, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from nofluke.store.git import in_project, project_root
 from nofluke.suite.config import CONFIG_FILE, ChatConfig
 from nofluke.suite.fingerprint import code_digests, code_files, fingerprint
 from nofluke.suite.loading import Suite
+from nofluke.targets.prompts import Prompts
 
 _REPEATS_AGAINST = 5
 
@@ -168,6 +170,13 @@ def _misdirected(suite: Suite, options: RunOptions) -> Iterator[str]:
             yield f"--set {key} is only handed to the target. {instead} to change the suite's."
 
 
+def _unsent(suite: Suite, selected: list[str]) -> Iterator[str]:
+    if (chat := suite.target.chat) and chat.prompt:
+        with suppress(UsageError):  # loading the target says so
+            prompts = Prompts(chat.system, chat.prompt, suite.folder, suite.path.name)
+            yield from prompts.cautions([suite.cases[name] for name in selected])
+
+
 def _notes(suite: Suite, options: RunOptions, selected: list[str]) -> Iterator[str]:
     config, cases = suite.config, suite.cases.values()
     tags = {tag for case in cases for tag in case.tags}
@@ -178,6 +187,7 @@ def _notes(suite: Suite, options: RunOptions, selected: list[str]) -> Iterator[s
             yield f"Not graded, having no reference or solution: {listed(bare)}."
         return
     yield from _misdirected(suite, options)
+    yield from _unsent(suite, selected)
     if config.deterministic and config.repeats == 1:
         yield "With one repeat, no outputs were compared, so determinism was not checked."
     if config.judge is None:
