@@ -8,7 +8,9 @@ import sys
 from statistics import mean, quantiles
 from typing import NamedTuple
 
-from nofluke.stats.culprit import DEFAULT_TRIALS, SURE, Search
+from nofluke.analysis.bisect import Commit, Hunt, Range
+from nofluke.model.probe import Probe
+from nofluke.stats.culprit import DEFAULT_TRIALS
 from nofluke.stats.exact import Sample
 
 # About what the gate holds when it reports a regression.
@@ -37,9 +39,10 @@ SCENARIOS = {
     "99% to 60%, 256 commits": Scenario(256),
     "99% to 60%, 32 commits, no history": Scenario(32, has_history=False),
     "90% to 50%, 32 commits": Scenario(32, 0.9, 0.5),
-    "No change: all 32 at 99%": Scenario(32, everywhere=0.99),
-    "No change: all 32 at 80%": Scenario(32, everywhere=0.8),
-    "No change: all 32 at 60%": Scenario(32, everywhere=0.6),
+    "All 32 at 99%: the red was chance": Scenario(32, everywhere=0.99),
+    "All 32 at 60%: the provider changed": Scenario(32, everywhere=0.6),
+    "All 32 at 80%, no history": Scenario(32, everywhere=0.8, has_history=False),
+    "All 32 at 80%, where history says 99% and 60%": Scenario(32, everywhere=0.8),
 }
 
 
@@ -52,15 +55,15 @@ def search_once(scenario, draw):
 
     culprit = None if scenario.everywhere else draw.randint(1, scenario.commits)
     good = stored(scenario.before, STORED_GOOD_TRIALS)
-    search = Search(scenario.commits, good, stored(scenario.after, STORED_BAD_TRIALS))
-    calls = 0
-    while not (belief := search.belief()).is_sure and calls < DEFAULT_TRIALS:
-        commit, calls = belief.next_commit, calls + 1
-        rate = scenario.everywhere or (scenario.before if commit < culprit else scenario.after)
-        search.add(commit, passed=draw.random() < rate)
-    if belief.blame >= SURE:
-        return culprit, belief.suspects[0], calls
-    return culprit, None if belief.is_sure else "unsure", calls
+    commits = [Commit(str(number), "") for number in range(scenario.commits + 1)]
+    span, probes = Range(commits, good, stored(scenario.after, STORED_BAD_TRIALS)), []
+    while not (hunt := Hunt(span, probes, {})).belief.is_sure and len(probes) < DEFAULT_TRIALS:
+        commit = hunt.next_commit().id
+        rate = scenario.everywhere or (scenario.before if int(commit) < culprit else scenario.after)
+        probes.append(Probe(commit, "pass" if draw.random() < rate else "fail"))
+    found = hunt.result("case", probes)
+    answer = int(found.culprit) if found.culprit else None
+    return culprit, "unsure" if found.finding == "undecided" else answer, found.trials
 
 
 def simulate(scenario, runs):

@@ -7,10 +7,12 @@ from typing import Any
 
 import pytest
 
+from nofluke.api.lifecycle.project import load_project
 from nofluke.api.pytest.old_tests import CONNECTION_VARIABLE, Opening, Result, RetryWanted
 from nofluke.pytest_plugin.collecting import node_ids
 from nofluke.pytest_plugin.definition import definition_hash
 from nofluke.pytest_plugin.exiting import VERDICT_CODE
+from nofluke.pytest_plugin.marker import planned_test
 from nofluke.pytest_plugin.trials import TrialTaker
 from nofluke.retry.ledger import RemoteLedger
 from nofluke.store.git import project_root
@@ -66,6 +68,10 @@ class Serving:
             except (EOFError, OSError):
                 return True
             item = self._items[name]
+            if not self._asked:
+                hashed, settings = definition_hash(item, self._root), load_project().settings
+                self._connection.send(planned_test(item, hashed, settings, self._root))
+                continue
             if last is not None and last is not item:
                 self._taker.goes.release(last, item)
             # Through the hook, around which other plugins set their timers and filters.

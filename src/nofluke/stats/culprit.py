@@ -15,9 +15,10 @@ from typing import NamedTuple
 from nofluke.stats.exact import Sample
 from nofluke.stats.sequential import log_likelihood
 
-SURE = 0.95
+# A little past 95%, since the true rates are not those of the grid.
+SURE = 0.96
 # A wrong "no commit did it" ends the hunt, and the trials that rule it out are cheap.
-SURE_OF_NONE = 0.98
+SURE_OF_NONE = 0.99
 DEFAULT_TRIALS = 300
 
 _FAILURE_RATES = (0.005, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.62, 0.75, 0.88, 0.99)
@@ -28,18 +29,20 @@ _MOST_STORED_TRIALS = 60
 # With no culprit, every commit has the old rate, or the new one, or one that history never saw.
 _NO_CULPRIT = (0.05, 0.25, 0.2)
 _SOME_CULPRIT = 0.5
-_NOTHING = Sample(0, 0)
+NO_SAMPLE = Sample(0, 0)
 
 
 class Belief(NamedTuple):
     """`suspects` are the likeliest culprit and those that cannot be told from it, since the commits
-    between do not run. `chances` has each commit's chance of being the first bad one.
+    between do not run. `chances` has each commit's chance of being the first bad one, and `unseen`
+    is that of a fall outside the commits that run, which no trial can tell from no fall.
     """
 
     chances: list[float]
     no_culprit: float
+    unseen: float
     suspects: range
-    next_commit: int | None
+    next_commit: int
 
     @property
     def blame(self) -> float:
@@ -47,7 +50,7 @@ class Belief(NamedTuple):
 
     @property
     def is_sure(self) -> bool:
-        return self.blame >= SURE or self.no_culprit >= SURE_OF_NONE
+        return self.blame >= SURE or self.no_culprit + self.unseen >= SURE_OF_NONE
 
 
 class _Story(NamedTuple):
@@ -59,14 +62,14 @@ class _Story(NamedTuple):
 
 
 class Search:
-    def __init__(self, last: int, good: Sample = _NOTHING, bad: Sample = _NOTHING) -> None:
+    def __init__(self, last: int, good: Sample = NO_SAMPLE, bad: Sample = NO_SAMPLE) -> None:
         self.last = last
         self.samples: dict[int, Sample] = {}
         self.skipped: set[int] = set()
         self._stored = (_capped(good), _capped(bad))
 
     def add(self, commit: int, *, passed: bool) -> None:
-        failures, trials = self.samples.get(commit, _NOTHING)
+        failures, trials = self.samples.get(commit, NO_SAMPLE)
         self.samples[commit] = Sample(failures + (not passed), trials + 1)
 
     def split(self, commit: int) -> tuple[Sample, Sample]:
@@ -88,11 +91,15 @@ class Search:
         for (start, end), weight, story in zip(stretches, each, stories, strict=True):
             chances += [weight / total] * (end - start)
             told += [story] * (end - start)
+        runnable = [commit for commit in range(self.last + 1) if commit not in self.skipped]
+        seen = chances[runnable[0] + 1 : runnable[-1] + 1] if runnable else []
+        gains = _information([none / total, *chances[1:]], told)
         return Belief(
             chances,
             none / total,
+            max(0.0, sum(chances) - sum(seen)),
             max(self._groups(), key=lambda group: sum(chances[group.start : group.stop])),
-            self._most_telling([none / total, *chances[1:]], told),
+            max(runnable, key=gains.__getitem__, default=0),
         )
 
     def _groups(self) -> Iterator[range]:
@@ -102,19 +109,18 @@ class Search:
                 yield range(start, commit + 1)
                 start = commit + 1
 
-    def _most_telling(self, weights: list[float], stories: list[_Story]) -> int | None:
-        """The commit whose next result says most about the answer: their mutual information."""
-        pairs = list(zip(weights, stories, strict=True))
-        fails = accumulate(
-            (w * (story.after - story.before) for w, story in pairs),
-            initial=sum(w * story.before for w, story in pairs),
-        )
-        noise = accumulate(
-            (w * (_entropy(story.after) - _entropy(story.before)) for w, story in pairs), initial=0
-        )
-        gains = [_entropy(p) - lost for p, lost in zip(fails, noise, strict=True)][1:]
-        runnable = (commit for commit in range(self.last + 1) if commit not in self.skipped)
-        return max(runnable, key=gains.__getitem__, default=None)
+
+def _information(weights: list[float], stories: list[_Story]) -> list[float]:
+    """How much each commit's next result says about the answer, less a constant."""
+    pairs = list(zip(weights, stories, strict=True))
+    fails = accumulate(
+        (w * (story.after - story.before) for w, story in pairs),
+        initial=sum(w * story.before for w, story in pairs),
+    )
+    noise = accumulate(
+        (w * (_entropy(story.after) - _entropy(story.before)) for w, story in pairs), initial=0
+    )
+    return [_entropy(chance) - lost for chance, lost in zip(fails, noise, strict=True)][1:]
 
 
 def _summed(samples: list[Sample]) -> Sample:

@@ -88,6 +88,11 @@ class OldTests:
             opening._replace(files=[str(file) for file in files if file.exists()])
         )
 
+    def case(self, node_id: str) -> CaseResult:
+        """The test as its markers define it."""
+        found: CaseResult = self._ask((node_id,))
+        return found
+
     def take(self, node_id: str, case: CaseResult, request: TrialRequest) -> Trial | None:
         reply = self._ask((node_id, case, request))
         while isinstance(reply, RetryWanted):

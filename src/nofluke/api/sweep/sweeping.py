@@ -104,8 +104,8 @@ def _files_tried(lanes: Sequence[Lane]) -> dict[str, str]:
 
 def _executors(lanes: Sequence[Lane], stack: ExitStack) -> list[Executor]:
     return [
-        stack.enter_context(executor_for(lane.plan, None, lane.owner.ledger, lane.owner.note_write))
-        for lane in lanes
+        stack.enter_context(executor_for(plan, None, own.ledger, own.note_write, remark=own.remark))
+        for plan, own in ((lane.plan, lane.owner) for lane in lanes)
     ]
 
 
