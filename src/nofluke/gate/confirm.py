@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from nofluke.gate.against.forecast import likely_trials
 from nofluke.gate.against.inquiry import Inquiry
-from nofluke.gate.against.orders import Order, next_orders, opening_on_base
+from nofluke.gate.against.orders import Order, next_orders, opening_on_base, orders_for_one
 from nofluke.gate.outage import too_many_errors
 from nofluke.gate.regression.case_test import Finding
 from nofluke.gate.regression.findings import examine
@@ -48,6 +48,10 @@ class Sampler:
             return [Order(request.case, request.phase) for request in wanted]
         scored = scored_cases(cases, self.criteria.policies.gate)
         return next_orders(self._inquiry, scored, wants_round)
+
+    def screening(self, name: str, case: CaseResult) -> list[Order]:
+        """For a way in that takes a case's trials together, before it starts on the next."""
+        return orders_for_one(self._inquiry, name, case) if self._inquiry else []
 
     def forecast(self) -> int | None:
         """The trials that a run with a base commit is likely to take, if nothing has changed."""

@@ -13,7 +13,7 @@ from nofluke.api.external.extra_goes import ExtraGoes
 from nofluke.api.external.importing import plan_of, settings_of
 from nofluke.api.external.naming import executed_suite, likely_suite
 from nofluke.api.external.other_runner import OtherRunner, RunnerError
-from nofluke.api.external.repeats import Repeats
+from nofluke.api.external.repeats import Repeats, noting_exception
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.api.lifecycle.project import load_project
@@ -109,7 +109,7 @@ class _Execution:
             owner.replan(plan, forget_trials=is_renamed)
         owner.keep_evidence(combined.evidence())
         for trial in combined.trials():
-            owner.add(trial)
+            owner.add(noting_exception(trial))
 
     def _suite(self, cases: Collection[str]) -> str:
         if self._options.suite or not cases:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from nofluke.api.base_commit.checkout import Checkout
 from nofluke.api.external.other_runner import CutShort, OtherRunner, RunnerError
-from nofluke.api.external.repeats import Repeats
+from nofluke.api.external.repeats import Repeats, noting_exception
 from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.gate.samples import same_definition
 from nofluke.importers.combine import gaps
@@ -33,7 +33,7 @@ class ExtraGoes:
     ) -> None:
         self._owner, self._repeats, self._runner = owner, repeats, runner
         self._selection, self._base, self._say = selection, base, say
-        self._old_runner = base and runner.on_base(base)
+        self._old_runner = runner.on_base(base) if base else None
         self._lacking: set[str] = set()
         self._planned = owner.tally.trials
         self._opening = 0
@@ -133,7 +133,7 @@ class ExtraGoes:
             is_counted = name in owner.plan.cases if self._base else name == only
             if is_counted and (phase == "confirmation" or name not in self._lacking):
                 repeat = owner.tally.last_repeat(name, phase) + 1
-                owner.add(replace(trial, case=name, repeat=repeat, phase=phase))
+                owner.add(replace(noting_exception(trial), case=name, repeat=repeat, phase=phase))
                 sampled.add(name)
         return sampled
 

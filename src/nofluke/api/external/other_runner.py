@@ -69,8 +69,8 @@ class OtherRunner:
             timeout=self._timeout,
             keep_stdout=self._keep_stdout,
             spare_children=False,
-            folder=self._base and self._base.folder,
-            environment=self._base and self._base.environment,
+            folder=self._base.folder if self._base else None,
+            environment=self._base.environment if self._base else None,
         )
         if not ended.started:
             advice = "Check that it is installed and on the PATH."

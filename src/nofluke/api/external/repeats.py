@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from nofluke.gate.trouble import exception_in
 from nofluke.importers.combine import Combined
 from nofluke.importers.report import CaseKey, ListedCase, Report
 from nofluke.model.summary import MISSING, CaseResult
+from nofluke.model.trial import Trial
 
 
 class Repeats:
@@ -83,3 +85,8 @@ class Repeats:
 
 def _like(case: ListedCase, blank: Report) -> ListedCase:
     return blank.case(case.name, case.variant, group=case.group, title=case.title, file=case.file)
+
+
+def noting_exception(trial: Trial) -> Trial:
+    """A base commit that raises where today's version answers may be broken by its move."""
+    return replace(trial, raised=True) if trial.outcome == "fail" and exception_in(trial) else trial

@@ -217,14 +217,23 @@ class RunOwner:
                 yield request
 
     def next_trials(
-        self, *, parallel: int, cases: Mapping[str, CaseResult] | None = None
+        self,
+        *,
+        parallel: int,
+        cases: Mapping[str, CaseResult] | None = None,
+        only: str | None = None,
     ) -> list[TrialRequest]:
-        """The next trials beyond the plan. `cases` stand in for the counts so far."""
+        """The next trials beyond the plan. `cases` stand in for the counts so far. With `only`,
+        they are those that screen that case against the base commit."""
         in_outage = self.tally.retry_refused and self.taken["error"] > self.taken["pass"]
         if self.stopped or in_outage:
             return []
         counts = self.tally.cases() if cases is None else cases
-        orders = self._asking().further(counts, parallel=parallel, wants_round=self._wants_round)
+        sampler = self._asking()
+        if only is None:
+            orders = sampler.further(counts, parallel=parallel, wants_round=self._wants_round)
+        else:
+            orders = sampler.screening(only, counts[only])
         requests, numbers = [], Counter[tuple[str, str]]()
         for name, phase, purpose in orders:
             numbers[name, phase] += 1

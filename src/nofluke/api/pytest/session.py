@@ -227,8 +227,9 @@ class PytestRun:
         if not self._queue:
             self._bring_plan_up_to_date()
             cases = self.owner.tally.cases()
-            refused = self._left_out.sometimes_skipped
-            cases = cases | {name: replace(cases[name], confirm=False) for name in refused}
+            if not self.owner.plan.against:
+                refused = self._left_out.sometimes_skipped
+                cases = cases | {name: replace(cases[name], confirm=False) for name in refused}
             batch: dict[str, list[TrialRequest]] = {}
             for request in self.owner.next_trials(parallel=1, cases=cases):
                 batch.setdefault(request.case, []).append(request)

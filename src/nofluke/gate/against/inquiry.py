@@ -80,6 +80,7 @@ class Inquiry:
         self.budget = extra_budget(criteria.policies.gate, cases, whole_goes=run.asked.whole_goes)
         self.history = {name: weighted(counts) for name, counts in criteria.expected.items()}
         self._unchanged = frozenset(self.roles.unchanged)
+        self._paired_cases = frozenset(self.roles.paired)
         self._before = _under_old_definitions(run.witness or Witness(), cases, criteria)
         self._carried = {
             name
@@ -112,6 +113,13 @@ class Inquiry:
                 found.each[name] = reading
         self._set_aside(found)
         return found
+
+    def screening(self, name: str, case: CaseResult) -> Reading | None:
+        """One case's screen, which needs no other case. None where it is not plainly open."""
+        if name not in self._paired_cases or name in self._carried or case.missing:
+            return None
+        reading = self._screened(name, case)[1]
+        return reading if reading and reading.state == "screening" else None
 
     def _screened(self, name: str, case: CaseResult) -> tuple[Screened, Reading | None]:
         old, new = sides(case)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from nofluke.gate.against.inquiry import Inquiry, Readings
+from nofluke.gate.against.inquiry import Inquiry, Reading, Readings
 from nofluke.gate.against.sensitivity import CONFIRMED_AT_ONCE
 from nofluke.gate.against.suite import SuiteReading, read_suite, rounds_taken
 from nofluke.gate.outage import too_many_errors
@@ -59,6 +59,21 @@ def next_orders(
     return whole_round if len(whole_round) <= left else []
 
 
+def orders_for_one(inquiry: Inquiry, name: str, case: CaseResult) -> list[Order]:
+    """What can be taken before the other cases have run. Errors and exceptions may be an outage,
+    and a budget that the user set is for all the cases, so those wait for `next_orders`."""
+    is_capped = inquiry.criteria.policies.gate.confirm_budget is not None
+    if is_capped or every_trial(case).errors or case.raised:
+        return []
+    reading = inquiry.screening(name, case)
+    return [] if reading is None else _wanted_by(name, reading)
+
+
+def _wanted_by(name: str, reading: Reading) -> list[Order]:
+    new, old = Order(name, "confirmation"), Order(name, "reference_confirmation")
+    return [new] * reading.new + [old] * reading.old
+
+
 def in_rounds(inquiry: Inquiry, cases: Mapping[str, CaseResult]) -> dict[str, CaseResult]:
     return {name: cases[name] for name in inquiry.roles.paired}
 
@@ -106,9 +121,7 @@ def base_passed_nothing(inquiry: Inquiry, found: Readings) -> tuple[str, ...]:
 def _screening(found: Readings) -> Iterator[Order]:
     checking = found.named("checking")[:CONFIRMED_AT_ONCE]
     for name in (*found.named("screening"), *(n for n in checking if n not in found.set_aside)):
-        reading = found.each[name]
-        yield from [Order(name, "confirmation")] * reading.new
-        yield from [Order(name, "reference_confirmation")] * reading.old
+        yield from _wanted_by(name, found.each[name])
 
 
 def _for_stored_counts(inquiry: Inquiry, cases: Mapping[str, CaseResult]) -> Iterator[Order]:
