@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support.clock import start_at_noon
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+start_at_noon()
 
 REPOSITORY = Path(__file__).parent.parent
 CLOSED_PORT = "http://127.0.0.1:9"

@@ -3,12 +3,12 @@
 import inspect
 import json
 import shutil
-from datetime import UTC, datetime
 from pathlib import Path
 
 import click
 import msgspec
 import pytest
+from support.clock import TODAY
 from support.suites import run
 
 import nofluke
@@ -74,7 +74,7 @@ def json_keys(value, path="", name=""):
 
 def printed_keys(project):
     rows = (project.path / "cases.jsonl").read_text()
-    project.write("cases.jsonl", rows.replace("2026-12-20", str(datetime.now(UTC).date())))
+    project.write("cases.jsonl", rows.replace("2026-12-20", str(TODAY)))
     project.write("counts.csv", "workflow,job,successes,failures,recoveries\nci,test,42,8,5\n")
     project.write("pytest.ini", "[pytest]\naddopts = --reruns 2\n")
     project.write("results.csv", "case,trial,passed\na,1,1\n")

@@ -1,10 +1,10 @@
 import random
 import subprocess
 import sys
-from datetime import UTC, datetime
 
 import pytest
 from importers.helpers import case, junit, noted, outcomes, rules
+from support.clock import TODAY
 
 from nofluke.importers.causes import ending_of
 from nofluke.model.errors import UsageError
@@ -169,7 +169,7 @@ def test_an_import_that_finds_nothing_says_why_and_stores_nothing(project, impor
 def test_quarantine_excuses_a_failure_and_not_a_collection_error(project, imported):
     project.write("nofluke.toml", "[quarantine]\nmax_share = 0.5\n")
     entry = 'owner = "billing-team"\nkind = "wrong_label"\n'
-    entry += f'reason = "the label predates the policy"\nsince = {datetime.now(UTC).date()}\n'
+    entry += f'reason = "the label predates the policy"\nsince = {TODAY}\n'
     project.write("quarantine.toml", f"[b]\n{entry}")
     tests = [case("a"), case("b", FAILURE)]
 

@@ -5,13 +5,14 @@ import os
 import signal
 import subprocess
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
 
 from nofluke.api.lifecycle.project import Project
 from nofluke.api.pytest.homes import Start, home_of
+from nofluke.formats import clock
 from nofluke.suite.config import Config
 
 SWITCH = "import os\ndef test_a(): assert 'BROKEN' not in os.environ\n"
@@ -84,7 +85,7 @@ def test_frozen(n): assert datetime.date.today().year == 2001
     ],
 )
 def test_a_clock_that_the_tests_freeze_is_not_ours(project, run_pytest, freeze):
-    before = datetime.now(UTC)
+    before = clock.now()
     since, until = (before.date() + timedelta(days) for days in (-2, 2))
     project.write("conftest.py", freeze)
     project.write("test_x.py", FROZEN.format(since=since, until=until))

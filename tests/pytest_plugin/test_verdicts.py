@@ -1,9 +1,9 @@
 """Regressions, quarantine, and every way in which a run could be green without having earned it."""
 
 from collections import Counter
-from datetime import UTC, datetime
 
 import pytest
+from support.clock import TODAY
 
 XDIST = ("-n", "2", "-p", "xdist")
 
@@ -110,7 +110,7 @@ def write_quarantined(project):
         "owner": "billing-team",
         "kind": "wrong_label",
         "reason": "the label predates the policy",
-        "since": str(datetime.now(UTC).date()),
+        "since": str(TODAY),
     }
     project.write(
         "test_x.py",

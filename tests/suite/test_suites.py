@@ -1,11 +1,11 @@
 import json
 import shutil
-from datetime import UTC, datetime
 
 import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from support.clock import TODAY
 from support.suites import ECHO, case, problems, run, write_suite
 
 from nofluke import UsageError
@@ -204,7 +204,7 @@ def test_fingerprints_ignore_order_line_endings_location_and_quarantine(project,
     write_suite(project, [case("a"), case("b")])
     before = run(project).summary
     entry = {"owner": "qa-team", "kind": "wrong_label", "reason": "the label predates the policy"}
-    entry["since"] = str(datetime.now(UTC).date())
+    entry["since"] = str(TODAY)
     project.write("cases.jsonl", [case("b", quarantine=entry), case("a")])
     project.write("agent.py", ECHO.replace("\n", "\r\n"))
     project.path = shutil.copytree(project.path, tmp_path / "elsewhere")

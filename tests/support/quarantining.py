@@ -1,4 +1,4 @@
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -6,6 +6,7 @@ import pytest
 from nofluke.api.quarantine.changes import Request, add_entry, release_entry
 from nofluke.api.quarantine.entries import today
 from nofluke.api.quarantine.review import review_quarantine
+from nofluke.formats import clock
 from nofluke.gate.measure import measure
 from nofluke.model.case import Quarantine
 from nofluke.model.errors import UsageError
@@ -79,7 +80,7 @@ def result(outcomes, quarantine=None, **fields):
 
 
 def summary(cases, days_ago=0, **fields):
-    started = datetime.now(UTC) - timedelta(days_ago)
+    started = clock.now() - timedelta(days_ago)
     cases = {name: result(c) if isinstance(c, str) else c for name, c in cases.items()}
     usual = {"suite": "demo", "branch": "main", "default_branch": "main", "suite_dir": "."}
     usual["trials"] = sum(case.planned for case in cases.values())

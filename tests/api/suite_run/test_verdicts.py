@@ -1,6 +1,6 @@
-from datetime import UTC, datetime
 
 import pytest
+from support.clock import TODAY
 from support.suites import case, run, write_suite
 
 SCRIPTED = """
@@ -17,7 +17,7 @@ def quarantine():
         "owner": "billing-team",
         "kind": "wrong_label",
         "reason": "the label predates the new refund policy",
-        "since": str(datetime.now(UTC).date()),
+        "since": str(TODAY),
     }
 
 
