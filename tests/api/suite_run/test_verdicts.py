@@ -1,4 +1,3 @@
-
 import pytest
 from support.clock import TODAY
 from support.suites import case, run, write_suite

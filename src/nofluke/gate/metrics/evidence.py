@@ -1,28 +1,30 @@
 """Everything that one run knows about one metric, and whether it needs more fresh pairs."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
 
+from nofluke.gate.against.roles import roles_of
 from nofluke.gate.metrics.change import is_reported, only, planned_figures
 from nofluke.gate.metrics.limits import alpha_of, crosses, is_past, limits_of
 from nofluke.gate.metrics.tally import in_order
 from nofluke.model.criteria import Criteria
-from nofluke.model.metrics import ByCase, CaseMetrics, Limit, MetricBaseline
+from nofluke.model.metrics import ByCase, CaseMetrics, Limit, MetricBaseline, Moments
 from nofluke.model.summary import Summary
 from nofluke.model.witness import Witness
 from nofluke.stats.means import Shift, shift
+from nofluke.stats.paired_rounds import MOST_ROUNDS
 
-MOST_ROUNDS = 6
 _SCREEN_ALPHA = 0.2
 _STANDARD_ERRORS_TO_STOP = 1.65
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """`base` and the pairs leave out cases whose new figures the team has accepted.
+    """Fresh pairs judge the `paired` cases, and the stored figures the `unpaired` ones. Both may
+    judge a case whose base is in doubt, and neither does where both versions send one request.
 
-    `paired` says that the run has a base commit to pair with, and `stored_decides` that the stored
-    figures may fail it all the same, or instead. `alpha` is for each of those two.
+    `alpha` is for each of the two.
     """
 
     metric: str
@@ -32,8 +34,8 @@ class Evidence:
     base: ByCase
     pairs_now: ByCase
     pairs_base: ByCase
-    paired: bool
-    stored_decides: bool
+    paired: Set[str]
+    unpaired: Set[str]
     alpha: float
 
     @property
@@ -43,7 +45,7 @@ class Evidence:
     @property
     def before(self) -> ByCase:
         """The reported baseline: today's trials of the base commit, unless few cases have any."""
-        covers = self._covers(self.base) and (self.is_time or not self.stored_decides)
+        covers = self._covers(self.base) and (self.is_time or not self.unpaired)
         return self.base if covers else self.stored.expected or self.base
 
     @cached_property
@@ -57,7 +59,20 @@ class Evidence:
 
     @cached_property
     def in_pairs(self) -> Shift | None:
-        return shift(self.pairs_base, self.pairs_now)
+        return shift(*self.over_the_suite(self.pairs_base, self.pairs_now, self.paired))
+
+    def over_the_suite(
+        self, before: ByCase, after: ByCase, judged: Set[str]
+    ) -> tuple[ByCase, ByCase]:
+        """The other cases count as they are now on both sides: a limit is on the suite's mean."""
+        if not (judged & before.keys() & after.keys()):
+            return {}, {}
+        others = {
+            name: Moments(2, moments.mean, log_mean=moments.log_mean)
+            for name, moments in self.now.items()
+            if name not in judged
+        }
+        return only(before, judged) | others, only(after, judged) | others
 
     def pairs_cross(self, limit: Limit, pairs: Shift | None) -> bool:
         """The pairs are looked at after every round."""
@@ -107,25 +122,26 @@ def evidence_of(run: Summary, criteria: Criteria) -> list[Evidence]:
     gate, kept = criteria.policies.gate, run.case_metrics or CaseMetrics()
     planned, witness = planned_figures(run), run.witness or Witness()
     limits = {} if run.origin == "oracle" else limits_of(gate)
+    roles = roles_of(run, run.cases, criteria) if run.against else None
     found = []
     for metric in in_order({*planned, *limits, *criteria.metrics}):
         now, stored = planned.get(metric, {}), criteria.metrics.get(metric, MetricBaseline({}))
-        excused = stored.accepted_since.union(witness.accepted)
-        judged = now.keys() - excused - {*witness.lacking} if run.against else set()
-        has_pairs = bool(judged)
-        stored_decides = not has_pairs or bool(witness.doubts or excused)
+        # The base commit knows nothing of a rise that the team has accepted since.
+        accepted = stored.accepted_since.union(witness.accepted)
+        paired = (now.keys() & roles.paired) - accepted if roles else set()
+        unpaired = now.keys() & accepted.union(roles.stored) if roles else now.keys()
         found.append(
             Evidence(
                 metric,
                 limits.get(metric),
                 now,
                 stored,
-                base=only(kept.base.get(metric, {}), judged),
-                pairs_now=only(kept.pairs_now.get(metric, {}), judged),
-                pairs_base=only(kept.pairs_base.get(metric, {}), judged),
-                paired=has_pairs,
-                stored_decides=stored_decides,
-                alpha=alpha_of(gate) / (has_pairs + stored_decides),
+                base=only(kept.base.get(metric, {}), paired),
+                pairs_now=only(kept.pairs_now.get(metric, {}), paired),
+                pairs_base=only(kept.pairs_base.get(metric, {}), paired),
+                paired=paired,
+                unpaired=unpaired,
+                alpha=alpha_of(gate) / (2 if paired and unpaired else 1),
             )
         )
     return found

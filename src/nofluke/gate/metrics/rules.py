@@ -1,6 +1,7 @@
 """A clear move is a warning, and only a limit can fail a run."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -67,26 +68,36 @@ def _comparisons_that_cross(
 ) -> Iterator[tuple[causes.ShownBy, ByCase, ByCase]]:
     """Only fresh pairs can show it for time, which depends on the machine and the hour."""
     stored, attempted = each.stored, each.stored.attempted
+    in_pairs = partial(each.over_the_suite, judged=attempted.pairs_now.keys() | each.paired)
     if each.pairs_cross(limit, each.in_pairs):
-        yield "pairs", each.pairs_base, each.pairs_now
-    pairs = shift(attempted.pairs_base, attempted.pairs_now)
-    if pairs and (attempted.crossed or each.pairs_cross(limit, pairs)):
-        before = added_up([attempted.pairs_base, each.pairs_base])
-        after = added_up([attempted.pairs_now, each.pairs_now])
-        if not is_cleared(limit, shift(before, after)):
-            yield "earlier_attempt", before, after
+        yield "pairs", *in_pairs(each.pairs_base, each.pairs_now)
+    earlier_pairs = shift(*in_pairs(attempted.pairs_base, attempted.pairs_now))
+    red_in_pairs = each.pairs_cross(limit, earlier_pairs)
+    if red_in_pairs or (attempted.crossed and each.is_time):
+        sides = in_pairs(
+            added_up([attempted.pairs_base, each.pairs_base]),
+            added_up([attempted.pairs_now, each.pairs_now]),
+        )
+        if not is_cleared(limit, shift(*sides)):
+            yield "earlier_attempt", *sides
     if each.is_time:
         return
     # What both commits show is not the change's doing, until the branch has shown it before.
-    if (each.stored_decides or stored.risen_here) and crosses(limit, each.from_stored, each.alpha):
-        yield "this_run", stored.expected, each.now
+    judged = each.now.keys() if stored.risen_here else each.unpaired
+    from_stored = partial(each.over_the_suite, stored.expected, judged=judged)
+    if crosses(limit, shift(*from_stored(each.now)), each.alpha):
+        yield "this_run", *from_stored(each.now)
     if stored.held and each.from_stored and not is_cleared(limit, each.from_stored):
         yield "earlier_run", stored.expected, each.now
-    earlier = shift(stored.expected, attempted.planned) if each.stored_decides else None
-    if (attempted.crossed and not pairs) or crosses(limit, earlier, each.alpha):
+    # An attempt that was killed has its trials, but no verdict.
+    was_red = attempted.crossed or crosses(
+        limit, shift(*from_stored(attempted.planned)), each.alpha
+    )
+    if was_red and not red_in_pairs:
+        before = attempted.pairs_base | stored.expected
         after = added_up([attempted.planned, each.now])
-        if not is_cleared(limit, shift(stored.expected, after)):
-            yield "earlier_attempt", stored.expected, after
+        if not is_cleared(limit, shift(before, after)):
+            yield "earlier_attempt", before, after
 
 
 def _change(each: Evidence, crossed: causes.LimitCrossed | None) -> MetricChange:
@@ -127,14 +138,17 @@ def _cautions(each: Evidence, change: MetricChange, run: Summary) -> Iterator[Ca
 
 
 def _past_limit(each: Evidence, limit: Limit, change: MetricChange) -> causes.PastLimit | None:
-    if each.paired and not each.is_time and crosses(limit, each.from_stored, each.alpha):
+    has_base = each.now.keys() != each.unpaired
+    if has_base and not each.is_time and crosses(limit, each.from_stored, each.alpha):
         stored = described(each.from_stored, each.stored.expected, each.now)
         return causes.PastLimit(each.metric, limit, stored, "not_in_pairs")
     if not is_past(limit, each.reported):
         return None
     if not crosses(limit, each.reported, each.alpha):
         return causes.PastLimit(each.metric, limit, change, "within_noise")
-    return causes.PastLimit(each.metric, limit, change, "not_in_pairs" if each.paired else "time")
+    return causes.PastLimit(
+        each.metric, limit, change, "not_in_pairs" if has_base or not each.is_time else "time"
+    )
 
 
 def _gone(each: Evidence, run: Summary) -> tuple[str, ...]:
