@@ -1,0 +1,157 @@
+"""pytest and `exec` judge a change by its base commit, with nothing accepted and no bar."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from support.base_projects import AGENT, Team
+
+TESTS = """
+import pytest
+from agent import answer
+
+@pytest.fixture(scope="module")
+def client():
+    return answer
+
+@pytest.mark.parametrize(("name", "want"), [("a", "ok"), ("b", "{label}"), ("c", "ok")], ids="abc")
+def test_answer(client, name, want):
+    assert client(name) == want
+"""
+# Quicker to start than a test runner. It takes the cases to run as arguments.
+TOOL = """
+read broken < broken
+echo case,passed > results.$$
+for name in ${{*:-a b c}}; do
+  echo $name >> $CALLS
+  case "$broken$PROVIDER_BREAKS" in *$name*) got=no;; *) got=ok;; esac
+  want=ok; [ $name = b ] && want={label}
+  [ $got = $want ] && echo $name,true || echo $name,false
+done >> results.$$
+mv results.$$ results.csv
+"""
+PYTEST = [sys.executable, "-m", "pytest", "-p", "nofluke", "-p", "no:cacheprovider", "--nofluke"]
+EXEC = [sys.executable, "-m", "nofluke", "exec", "--report", "results.csv"]
+
+
+class Repository(Team):
+    def write(self, broken="", label="ok", gate=""):
+        self.project.write(".gitignore", "__pycache__\nresults.csv\n")
+        self.project.write("nofluke.toml", f'[gate]\nagainst = "auto"\n{gate}')
+        self.project.write("agent.py", AGENT.format(broken=broken))
+        self.project.write("test_agent.py", TESTS.format(label=label))
+        self.project.write("broken", broken)
+        self.project.write("tool.sh", TOOL.format(label=label))
+
+    def judged(self, way, *arguments, project=None):
+        """Also checks that the run counts just the calls that were made."""
+        project = project or self.project
+        self.calls.write_text("")
+        command = PYTEST if way == "pytest" else EXEC
+        tool = [] if way == "pytest" else ["--", "sh", str(project.path / "tool.sh")]
+        done = subprocess.run(
+            [*command, *arguments, *tool],
+            cwd=project.path,
+            env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+            capture_output=True,
+            text=True,
+        )
+        done.text = " ".join((done.stdout + done.stderr).split())
+        [stored] = project.path.glob(".nofluke/runs/*/summary.json")
+        done.summary = json.loads(stored.read_text())
+        done.blamed = [found["case"].strip("]")[-1] for found in done.summary["regressions"]]
+        assert done.summary["trials"] == len(self.calls.read_text().split()), done.text
+        assert len(project.git("worktree", "list").splitlines()) == 1
+        return done
+
+
+@pytest.fixture
+def team(project, monkeypatch):
+    team = Repository(project, monkeypatch)
+    team.base = team.commit()
+    team.branch()
+    return team
+
+
+@pytest.mark.parametrize(
+    ("way", "arguments"),
+    [("pytest", ["-p", "xdist", "-n2"]), ("exec", []), ("exec", ["--select={id}"])],
+)
+def test_a_broken_case_is_red(team, way, arguments):
+    team.commit("b")
+
+    done = team.judged(way, *arguments)
+
+    assert (done.returncode, done.blamed, done.summary["against"]) == (1, ["b"], team.base)
+
+
+@pytest.mark.parametrize("way", ["pytest", "exec"])
+def test_a_harmless_change_is_green_in_a_shallow_clone(team, way):
+    team.project.write("notes.md", "harmless")
+    clone = team.shallow_clone(head := team.commit())
+    if way == "pytest":
+        pull = {"number": 1, "head": {"sha": head, "ref": "change"}}
+        pull["base"] = {"sha": team.base, "ref": "main"}
+        team.job(
+            {"pull_request": pull},
+            GITHUB_EVENT_NAME="pull_request",
+            GITHUB_SHA=head,
+            GITHUB_BASE_REF="main",
+            GITHUB_HEAD_REF="change",
+        )
+    else:
+        team.job(
+            GITLAB_CI="true",
+            CI_COMMIT_SHA=head,
+            CI_DEFAULT_BRANCH="main",
+            CI_MERGE_REQUEST_IID=1,
+            CI_MERGE_REQUEST_TARGET_BRANCH_NAME="main",
+            CI_MERGE_REQUEST_DIFF_BASE_SHA=team.base,
+        )
+
+    done = team.judged(way, project=clone)
+
+    assert (done.returncode, done.summary["against"]) == (0, team.base), done.text
+    assert done.summary["trials"] <= 3 * 11
+
+
+@pytest.mark.parametrize("way", ["pytest", "exec"])
+def test_a_dependency_bump_that_breaks_both_versions_is_not_green(team, way):
+    team.project.write("requirements.txt", "agentkit==2\n")
+    team.commit()
+    team.provider_breaks("b")
+
+    done = team.judged(way)
+
+    assert (done.returncode, done.summary["reasons"][0]["rule"]) == (3, "no_baseline")
+    assert "requirements.txt" in done.text
+
+
+@pytest.mark.parametrize(("way", "code"), [("pytest", 3), ("exec", 1)])
+def test_a_mistyped_label_is_not_green(team, way, code):
+    team.commit(label="ko")
+
+    assert team.judged(way).returncode == code
+
+
+def test_a_base_whose_pytest_cannot_start_excuses_nothing(team):
+    team.project.write("conftest.py", "raise RuntimeError('no database')")
+    broken_base = team.commit()
+    team.project.write("conftest.py", "")
+    team.commit("b")
+
+    done = team.judged("pytest", f"--nofluke-against={broken_base}")
+
+    assert (done.returncode, done.summary["against"]) == (3, None)
+    assert "pytest could not start there" in done.text and "no database" in done.text
+
+
+def test_whole_goes_stay_within_a_budget_that_the_user_set(team):
+    team.commit("b", gate="confirm_budget = 10")
+
+    done = team.judged("exec")
+
+    assert done.returncode == 3 and done.summary["trials"] <= 9 + 3 + 10
+    assert "Give --select" in done.text
