@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from nofluke.formats import limits
-from nofluke.targets.reaper import end_with_us, has_ended
+from nofluke.targets.reaper import end_with_us, get_ready, has_ended
 
 _POLL_SECONDS = 0.05
 _KEPT_STDERR_BYTES = 8000
@@ -29,6 +29,7 @@ class Finished(NamedTuple):
 
 def start_group(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
     """A process in a session of its own, which does not outlive us. End it with `end_group`."""
+    get_ready()
     process = subprocess.Popen(command, start_new_session=True, **options)
     end_with_us(process.pid)
     return process

@@ -55,6 +55,11 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_REAPER.start_afresh)
 
 
+def get_ready() -> None:
+    """Before a group is started, so that listing it afterwards takes no time."""
+    has_ended(0)
+
+
 def end_with_us(group: int) -> None:
     if sys.platform != "win32":
         _REAPER.tell("+", group)

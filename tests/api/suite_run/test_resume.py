@@ -18,7 +18,7 @@ from nofluke.api.suite_run.resuming import resume_run
 
 MEASURE = "[gate]\nmin_pass_rate = 0"
 
-# Signals its own process at the call that the environment names, while other trials are under way.
+# Signals nofluke at the call that the environment names, while other trials are under way.
 SELF_KILLING = """
     import itertools, os, random, time
     calls = itertools.count(1)

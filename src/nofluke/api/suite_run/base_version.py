@@ -1,6 +1,7 @@
 """An earlier commit's own target and settings, on today's cases and checks."""
 
 import shlex
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -49,7 +50,8 @@ def old_version(job: Workload, base: Checkout) -> Version:
         config, document = read_config(file, suite.overrides)
     else:
         search[0].mkdir(parents=True, exist_ok=True)
-        config, document = suite.config, replace(suite.document, path=search[0] / suite.path.name)
+        copy = Path(shutil.copy(suite.path, search[0]))
+        config, document = suite.config, replace(suite.document, path=copy)
     if config.target is None:
         fix = "Name a commit whose suite has one."
         raise UsageError(f"commit {base.commit[:7]} has no [target]", fix=fix)
