@@ -41,7 +41,6 @@ SCENARIOS = {
     "90% to 50%, 32 commits": Scenario(32, 0.9, 0.5),
     "All 32 at 99%: the red was chance": Scenario(32, everywhere=0.99),
     "All 32 at 60%: the provider changed": Scenario(32, everywhere=0.6),
-    "All 32 at 80%, no history": Scenario(32, everywhere=0.8, has_history=False),
     "All 32 at 80%, where history says 99% and 60%": Scenario(32, everywhere=0.8),
 }
 

@@ -15,8 +15,9 @@ from typing import NamedTuple
 from nofluke.stats.exact import Sample
 from nofluke.stats.sequential import log_likelihood
 
-# A little past 95%, since the true rates are not those of the grid.
-SURE = 0.96
+SURE = 0.95
+# Blaming the wrong commit is the worst answer, so the others together must be less likely still.
+_MOST_FOR_OTHERS = 0.03
 # A wrong "no commit did it" ends the hunt, and the trials that rule it out are cheap.
 SURE_OF_NONE = 0.99
 DEFAULT_TRIALS = 300
@@ -50,7 +51,8 @@ class Belief(NamedTuple):
 
     @property
     def is_sure(self) -> bool:
-        return self.blame >= SURE or self.no_culprit + self.unseen >= SURE_OF_NONE
+        is_alone = self.blame >= SURE and 1 - self.blame - self.no_culprit <= _MOST_FOR_OTHERS
+        return is_alone or self.no_culprit + self.unseen >= SURE_OF_NONE
 
 
 class _Story(NamedTuple):

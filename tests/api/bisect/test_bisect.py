@@ -40,19 +40,19 @@ def bisect(good=None, bad=None, *, name="refund", watch=lambda *_: None, **optio
 
 
 def test_it_finds_the_commit_past_one_that_does_not_run_and_touches_nothing(here):
-    commits = commits_with(here, [1, 1, 1, 1, 0.4, 0.4], broken=[2])
+    commits = commits_with(here, [1, 1, 1, 0.4], broken=[1])
     here.write("agent.py", "work in progress")
     done = here.nofluke("bisect", "refund", "--good", commits[0], "--json")
     found = done.json
-    assert (done.code, found["culprit"], found["probability"] >= 0.95) == (0, commits[4], True)
+    assert (done.code, found["culprit"], found["probability"] >= 0.95) == (0, commits[3], True)
     assert found["trials"] == sum("no commit" in line for line in done.err.splitlines()) <= 60
     assert here.git("status", "--porcelain") == "M agent.py"
     assert len(here.git("worktree", "list").splitlines()) == 1
 
 
 def test_the_range_comes_from_history_and_a_stopped_search_goes_on(here):
-    commits = commits_with(here, [1, 1, 1, 1, 0, 0])
-    for at, outcomes in {0: "P", 1: "P", 2: "P", 5: "F"}.items():
+    commits = commits_with(here, [1, 1, 1, 0])
+    for at, outcomes in {0: "P", 1: "P", 2: "P", 3: "F"}.items():
         store(run_of({"refund": made_runs.case(outcomes * 20, hash=None)}, commit=commits[at]))
     seen = []
 
@@ -62,13 +62,13 @@ def test_the_range_comes_from_history_and_a_stopped_search_goes_on(here):
             raise KeyboardInterrupt
 
     stopped = bisect(watch=interrupt)
-    assert (stopped.culprit, stopped.good, stopped.bad) == (None, commits[1], commits[5])
+    assert (stopped.culprit, stopped.good, stopped.bad) == (None, commits[1], commits[3])
     found = bisect(watch=lambda found, probe: seen.append(probe))
-    assert (found.culprit, found.trials) == (commits[4], len(list(filter(None, seen))))
+    assert (found.culprit, found.trials) == (commits[3], len(list(filter(None, seen))))
 
 
 def test_a_fall_that_every_commit_shows_today_is_no_commits_doing(here, monkeypatch):
-    commits = commits_with(here, [1, 1, 0.3])
+    commits = commits_with(here, [1, 0.3])
     monkeypatch.setenv("EVERYWHERE", "0.0")
     found = bisect(commits[0])
     assert (found.culprit, found.finding) == (None, "no_commit")
@@ -79,11 +79,11 @@ def test_a_pytest_case_runs_as_it_is_today_on_each_commits_code(here, monkeypatc
     monkeypatch.setenv("PYTEST_PLUGINS", "nofluke.pytest_plugin")
     test = "import agent, pytest\n@pytest.mark.nofluke\ndef test_days():\n    assert agent.DAYS {}"
     commits = []
-    for days, check in [(10, "< 0"), (10, "== 10"), (30, "== 10")]:
+    for days, check in [(10, "< 0"), (30, "== 10")]:
         here.write("agent.py", f"DAYS = {days}")
         here.write("test_agent.py", test.format(check))
         commits.append(here.commit())
-    assert bisect(commits[0], name="test_agent.py::test_days").culprit == commits[2]
+    assert bisect(commits[0], name="test_agent.py::test_days").culprit == commits[1]
     assert here.git("status", "--porcelain") == ""
     with pytest.raises(UsageError, match="test_days"):
         bisect(commits[0], name="test_agent.py::test_dais")

@@ -13,6 +13,7 @@ from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.api.lifecycle.stopping import INTERRUPTED, Stop
 from nofluke.api.suite_run.executors import executor_for
+from nofluke.api.suite_run.planning import Plan
 from nofluke.api.suite_run.resuming import reopen_run
 from nofluke.api.suite_run.sampling import evidence_of
 from nofluke.api.sweep.forecast import cost_of_a_trial, latest_with_usage
@@ -103,10 +104,14 @@ def _files_tried(lanes: Sequence[Lane]) -> dict[str, str]:
 
 
 def _executors(lanes: Sequence[Lane], stack: ExitStack) -> list[Executor]:
-    return [
-        stack.enter_context(executor_for(plan, None, own.ledger, own.note_write, remark=own.remark))
-        for plan, own in ((lane.plan, lane.owner) for lane in lanes)
-    ]
+    return [stack.enter_context(_executor(lane.plan, lane.owner)) for lane in lanes]
+
+
+def _executor(plan: Plan, owner: RunOwner) -> AbstractContextManager[Executor]:
+    supervised = owner.options.supervised
+    return executor_for(
+        plan, None, owner.ledger, owner.note_write, remark=owner.remark, supervised=supervised
+    )
 
 
 def _take_rounds(

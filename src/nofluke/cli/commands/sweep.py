@@ -62,7 +62,7 @@ def command(
         raise click.UsageError("--resume keeps the grid. Leave out --try, --case and --tag.")
     if not (resume or tries):
         raise click.UsageError("Say what to try, as in --try model=small,large.")
-    options = RunOptions(overrides=parse_overrides(assignments), **asked)
+    options = RunOptions(overrides=parse_overrides(assignments), supervised=True, **asked)
     stdout = reserve_stdout()
     if resume:
         sweep, interrupted = resume_sweep(resume, options, sweep_on_stderr, html)
