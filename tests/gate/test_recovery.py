@@ -117,7 +117,7 @@ def test_a_fix_on_the_default_branch_is_listed(red_main):
 @pytest.mark.parametrize(
     ("fields", "command"),
     [
-        ({"origin": "pytest"}, "`pytest a`"),
+        ({"origin": "pytest"}, "`pytest --nofluke a`"),
         ({"suite_dir": "my evals"}, "`nofluke run 'my evals' --case a`"),
         ({"config": {"run": {"file": "big.toml"}}}, "`nofluke run big.toml --case a`"),
     ],

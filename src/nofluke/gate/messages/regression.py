@@ -69,7 +69,7 @@ def _advice(
 def recheck_command(recheck: causes.Recheck, names: causes.Names) -> str:
     ids = [shlex.quote(name) for name in names] if len(names) <= _IN_A_MESSAGE else ["ID"]
     if recheck.by_pytest:
-        return " ".join(["pytest", *ids])
+        return " ".join(["pytest --nofluke", *ids])
     path = [shlex.quote(recheck.path)] if recheck.path else []
     return " ".join(["nofluke run", *path, *(f"--case {name}" for name in ids)])
 
