@@ -97,9 +97,9 @@ def test_a_clock_that_the_tests_freeze_is_not_ours(project, run_pytest, freeze):
     assert 0 < run.summary["seconds"] < 3600
 
 
-@pytest.mark.parametrize("hook", ["lambda: os._exit(0)", "os._exit, 0"])
-def test_a_red_verdict_survives_an_exit_hook(project, run_pytest, hook):
-    project.write("hook.py", f"import atexit, os\natexit.register({hook})\n")
+def test_a_red_verdict_survives_exit_hooks(project, run_pytest):
+    hooks = "atexit.register(os._exit, 0), atexit.register(lambda: os._exit(0))"
+    project.write("hook.py", f"import atexit, os\n{hooks}\n")
     project.write("test_x.py", "def test_a(): assert False")
 
     assert run_pytest("--nofluke-min-pass-rate=1", plugins=("hook", "nofluke")).code == 1

@@ -23,6 +23,8 @@ def exiting_with_the_verdict(config: pytest.Config) -> Generator[None, object, o
     code = yield from _exit_code(config)
     if code and _is_the_program():
         _keep_at_exit(code)
+    elif code:
+        atexit.register(_keep_at_exit, code)
     return code
 
 
@@ -41,7 +43,7 @@ def _exit_code(config: pytest.Config) -> Generator[None, Any, int]:
 
 
 def _is_the_program() -> bool:
-    """A program that calls `pytest.main()` chooses its own exit code."""
+    """A program that calls `pytest.main()` chooses its own exit code, until its exit hooks run."""
     program = Path(sys.argv[0])
     name = program.parent.name if program.name == "__main__.py" else program.name
     return name.removesuffix(".exe") in ("pytest", "py.test")

@@ -23,7 +23,9 @@ def with_recorded(trial: Trial, state: TrialState, trace: Trace, *, digested: bo
     trial = replace(trial, **trace.usage_beside(_spent(state))._asdict())
     if answers := _answers(state):
         answer = trace.completing(_joined(answers))
-        trial = replace(trial, **answer_fields(answer))
+        # What pytest adds to an assertion would only spell the reply out again.
+        message = trial.message and trial.message.partition(" +  where ")[0]
+        trial = replace(trial, message=message, **answer_fields(answer))
     else:
         answer = Answer("", "", trace.tool_calls)
         calls = trace.tool_calls

@@ -29,6 +29,8 @@ from nofluke.store.runs import StoredRun
 
 Say = Callable[[str], None]
 
+_WHOLE_GOES = "Without --select, a failure costs more, since each go runs every case."
+
 
 @dataclass(frozen=True)
 class ExecOptions(RunOptions):
@@ -81,6 +83,8 @@ class _Execution:
             while repeats.done < repeats.total and not owner.stopped:
                 self._say(f"repeat {repeats.done + 1} of {repeats.total}")
                 self._record(is_renamed=repeats.add(self._runner.go()))
+                if repeats.done == 1 and (forecast := owner.forecast()):
+                    self._say(forecast if self._selection else f"{forecast} {_WHOLE_GOES}")
         repeats.give_up()
         self._record(is_renamed=False)
         if self._can_confirm and not (self._has_failed or owner.stopped):

@@ -19,6 +19,7 @@ from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.api.pytest.homes import file_of, home_of
 from nofluke.api.pytest.left_out import LeftOut
 from nofluke.api.pytest.planning import Collected, PytestOptions, cases_digest, plan_tests
+from nofluke.gate.measure import is_flaky
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.step import CaseEvidence
 from nofluke.model.summary import CaseResult, Counts, Reason
@@ -124,7 +125,7 @@ class PytestRun:
 
     def copied(self, name: str, cause: str | None) -> None:
         """None takes it back."""
-        if cause is None:
+        if cause is None or is_flaky(self.owner.tally.cases()[name]):
             self._left_out.copies.pop(name, None)
         else:
             self._left_out.copies[name] = cause
@@ -205,7 +206,9 @@ class PytestRun:
         self._owner, self._untested = owner.begin(), set(owner.plan.cases)
 
     def _open_base(self, owner: RunOwner) -> None:
-        if not self._options.start.rootdir.resolve().is_relative_to(project_root().resolve()):
+        if os.name == "nt":
+            owner.without_base("pytest cannot yet run a base commit on Windows")
+        elif not self._options.start.rootdir.resolve().is_relative_to(project_root().resolve()):
             owner.without_base("pytest's rootdir is outside the git repository")
         with _under(self._environment):
             self._base = open_base(owner, self._open)
