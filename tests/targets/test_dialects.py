@@ -213,3 +213,14 @@ def test_max_cost_works_at_list_price_and_refuses_a_model_with_none(project):
         write_suite(project, [case("a")], target=target, top="repeats = 9\nconcurrency = 1")
 
         assert run(project, max_cost=0.001).summary["trials"] == 3
+
+
+def test_a_providers_reply_that_a_function_returns_is_priced_too(project):
+    reply = answer("/chat/completions", "ok") | {"model": "gpt-4o"}
+    write_suite(
+        project, [case("a")], f"def answer(text):\n    return {reply!r}\n", top="repeats = 1"
+    )
+
+    summary = run(project).summary
+
+    assert (summary["input_tokens"], summary["cost_usd"]) == (100, pytest.approx(0.00035))

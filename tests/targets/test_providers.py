@@ -16,15 +16,16 @@ from nofluke.retry.faults import ResponseError, classify
 WITH_SDK = """
 import openai
 
+client = openai.OpenAI(base_url="{url}/v1", api_key="k", max_retries=0)
+
 def answer(text):
-    client = openai.OpenAI(base_url="{url}/v1", api_key="k", max_retries=0)
     reply = client.chat.completions.create(model="m", messages=[dict(role="user", content=text)])
     return reply.choices[0].message.content
 """
 WITH_ASYNC_SDK = (
     WITH_SDK.replace("def ", "async def ")
     .replace(".OpenAI", ".AsyncOpenAI")
-    .replace("= client", "= await client")
+    .replace("reply = ", "reply = await ")
 )
 
 

@@ -17,7 +17,7 @@ class Tokens(NamedTuple):
 
 def tokens_in(usage: Any) -> Tokens | None:
     """None where the reply has no counts that can be used."""
-    if not isinstance(usage, Mapping):
+    if not isinstance(usage, dict):
         return None
     given = _count(usage, "prompt_tokens", "input_tokens")
     if given is None:
@@ -50,9 +50,11 @@ def _reasoning_left_out(usage: Mapping[str, Any], given: int, output: int) -> in
 
 def _count(holder: Any, *names: str) -> int | None:
     """Some gateways send a count as text."""
-    for name in names if isinstance(holder, Mapping) else ():
+    for name in names if isinstance(holder, dict) else ():
         try:
-            if 0 <= (number := int(float(holder.get(name)))) <= _MOST:
+            if (given := holder.get(name)) is not None and 0 <= (
+                number := int(float(given))
+            ) <= _MOST:
                 return number
         except (TypeError, ValueError, OverflowError):
             continue

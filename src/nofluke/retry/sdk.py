@@ -5,6 +5,7 @@ exception being handled, or from the response in the frame that logged it.
 """
 
 import logging
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -20,6 +21,9 @@ from nofluke.retry.retrier import Retrier
 
 _SDK_LOGGERS = ("openai._base_client", "anthropic._base_client", "groq._base_client")
 _HTTP_LOGGERS = ("httpcore.http11", "httpcore2.http11", "httpcore.http2", "httpcore2.http2")
+_ENDED_BY_THE_NETWORK = re.compile(
+    r"\w+\.(complete|failed exception=(ReadTimeout|ReadError|WriteError|\w+ProtocolError))"
+)
 
 _current: ContextVar[Retrier | None] = ContextVar("nofluke_retrier", default=None)
 _running: dict[Retrier, None] = {}
@@ -64,13 +68,13 @@ def _count_retry(record: logging.LogRecord) -> None:
 
 
 def _follow_request(line: str, retrier: Retrier) -> None:
-    """A request is known by the SDK's frame that waits for it. One that we cancel stays open."""
+    """A request is known by the SDK's frame that waits for it. One that we end stays open."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     if (sender := next(filter(is_in_client, frames), None)) is None:
         return
     if ".started" in line:
         retrier.sent(id(sender))
-    elif "CancelledError" not in line:
+    elif _ENDED_BY_THE_NETWORK.match(line):
         retrier.answered(id(sender))
 
 

@@ -100,6 +100,8 @@ class Trace(NamedTuple):
     def usage_beside(self, reported: Usage) -> Usage:
         if self.usage == NO_TRACE.usage:
             return reported
+        if reported.list_priced or reported.unpriced:
+            return self.usage  # a returned reply tells only of the last request
         tokens = (
             seen if said is None else said
             for said, seen in zip(reported[:2], self.usage[:2], strict=True)

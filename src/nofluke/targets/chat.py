@@ -21,6 +21,7 @@ from nofluke.formats.secrets import mask_for_digest
 from nofluke.formats.steps import read_steps
 from nofluke.model.answer import Usage
 from nofluke.model.errors import UsageError
+from nofluke.model.step import Step
 from nofluke.model.words import shortened
 from nofluke.retry.allowance import allowance_in
 from nofluke.retry.faults import BrokenHttpError, ResponseError, UnusableAddressError, describe
@@ -34,6 +35,7 @@ from nofluke.targets.reply import Played, Reply, check_size
 from nofluke.targets.turn import Turn
 
 _LEAST_SECONDS = 0.001
+_ROLES = ("system", "user", "assistant")
 
 
 @dataclass(frozen=True)
@@ -159,16 +161,21 @@ class ChatTarget:
 
 
 def _reply(turn: Turn, sent: list[Message]) -> Reply:
-    # A tool call in the prompt is an example, and must not count as one that the model made.
-    steps = [replace(s, kind="note") if s.kind == "tool" else s for s in read_steps(sent)]
     return Reply(
         turn.text,
         tool_calls=turn.tool_calls,
         refusal=turn.refusal,
         stop_reason=turn.stop_reason,
         reasoning=turn.reasoning,
-        steps=steps,
+        steps=_steps(sent),
     )
+
+
+def _steps(sent: list[Message]) -> tuple[Step, ...]:
+    if all(len(m) == 2 and m["role"] in _ROLES and isinstance(m.get("content"), str) for m in sent):
+        return tuple(Step(message["role"], message["content"]) for message in sent)
+    # A tool call in the prompt is an example, and must not count as one that the model made.
+    return tuple(replace(s, kind="note") if s.kind == "tool" else s for s in read_steps(sent))
 
 
 def _checked(turn: Turn) -> Turn:

@@ -10,8 +10,10 @@ from typing import Any
 import msgspec
 
 from nofluke.formats import limits
+from nofluke.formats.prices import priced
 from nofluke.formats.reasoning import split_reasoning
 from nofluke.formats.steps import calls_in, read_steps
+from nofluke.formats.tokens import tokens_in
 from nofluke.model.answer import INCOMPLETE, Answer, Usage, is_cut_off
 from nofluke.model.metrics import BadMetric, checked_metrics
 from nofluke.model.step import Step
@@ -113,7 +115,7 @@ def _from_data(data: Any) -> Answer:
     with misshapen("a model's reply"):
         if turns := [as_answer(as_reply(said)) for said in messages_in(data)]:
             steps = read_steps(data.get("messages") if isinstance(data, dict) else data)
-            return _last_turn(turns)._replace(data=data, steps=steps)
+            return _last_turn(turns)._replace(data=data, steps=steps, usage=_usage_in(data))
     if not isinstance(data, dict):
         return Answer(text, data)
     calls = data.get("tool_calls")
@@ -122,6 +124,13 @@ def _from_data(data: Any) -> Answer:
         steps = read_steps(data["messages"]) if isinstance(data.get("messages"), list) else ()
         return Answer(text, data, calls_in(steps) or None, stop_reason=stop_reason_in(data))
     return Answer(text, data, _calls(calls), stop_reason=stop_reason_in(data))
+
+
+def _usage_in(reply: Any) -> Usage:
+    """Of a provider's reply that names its model."""
+    if not (isinstance(reply, dict) and reply.get("model")):
+        return Usage()
+    return priced(tokens_in(reply.get("usage")), [reply["model"]])
 
 
 def _with_fields(answer: Answer, reply: Reply) -> Answer:
@@ -145,7 +154,7 @@ def _with_fields(answer: Answer, reply: Reply) -> Answer:
     return answer._replace(
         tool_calls=calls or calls_in(steps),
         refusal=str(reply.refusal) if reply.refusal else answer.refusal,
-        usage=usage,
+        usage=answer.usage if usage == Usage() else usage,
         stop_reason=stop_reason if is_own_word else answer.stop_reason,
         reasoning="\n\n".join(dict.fromkeys(reasoning)) or None,
         steps=steps,
