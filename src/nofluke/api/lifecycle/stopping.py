@@ -33,7 +33,7 @@ _REFUSALS = {
     QUOTA: ("the quota is spent", "Top it up"),
     MISSING_KEY: (
         "the API key is missing or empty",
-        "Set it (in CI, a secret is empty if it is misspelt, or in a fork's pull request)",
+        "Set the key (a CI secret is empty if its name is misspelt, and in a fork's pull request)",
     ),
     MISSING_MODEL: (
         "the provider does not know the model",
