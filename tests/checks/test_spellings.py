@@ -151,3 +151,9 @@ A1 = {"name": "a", "arguments": {"n": "1"}}
 )
 def test_tool_calls_are_counted_and_ordered(expect, output, right):
     assert outcome(expect, output) == right
+
+
+def test_json_that_breaks_off_inside_a_long_string_is_still_searched():
+    text = '{"a": "' + '\\"' * 100_000 + "caf\\u00e9"
+
+    assert outcome({"must_not_contain": "caf\u00e9"}, text) == "fail"

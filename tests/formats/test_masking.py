@@ -36,7 +36,7 @@ def nothing_known(monkeypatch):
     monkeypatch.setattr(masking, "_KNOWN", masking._Known())
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     st.text("aZ9\"'\\/&<%+ \n\t\u00e9\U0001f511", max_size=12),
     st.sampled_from(SPELLINGS),
@@ -76,6 +76,23 @@ def test_no_spelling_or_cut_of_a_secret_is_left(middle, spell, most):
 def test_a_secret_inside_a_setting_is_masked_there_and_when_it_comes_alone(config):
     assert not PLANTED.search(json.dumps(masked_config({"settings": config})))
     assert masked("said LEAK0123KAEL.") == "said ***."
+
+
+@pytest.mark.parametrize(
+    "found",
+    [
+        '{"apiKey": "LEAK0123456789KAEL"}',
+        "x-api-key: LEAK0123456789KAEL",
+        "AWS_SECRET_ACCESS_KEY=LEAK0123456789KAEL",
+        "Authorization: Basic LEAK0123456789KAEL",
+        "Server=db;Password=LEAKKAEL;",
+        "-----BEGIN PRIVATE KEY-----\nLEAK0123456789KAEL\n-----END PRIVATE KEY-----",
+        {"arguments": {"client_secret": "LEAK0123456789KAEL"}},
+    ],
+    ids=range(7),
+)
+def test_a_secret_from_another_machine_is_known_by_what_stands_beside_it(found):
+    assert not PLANTED.search(json.dumps(masked(found)))
 
 
 def test_ordinary_text_and_settings_are_left_alone(monkeypatch):

@@ -26,7 +26,7 @@ _MARK = re.compile(f"[{''.join(_PLAIN)}]")
 # NFKC would make 102 of ten squared, and 11/2 of one and a half.
 _EXPONENT = re.compile(r"(?<=[0-9])(?=[\u00b2\u00b3\u00b9\u2070\u2074-\u207b])")
 _FRACTION = re.compile(r"(?<=[0-9])(?=[\u00bc-\u00be\u2150-\u215e])")
-_GAP = r"(?:[ \t]+\n?|\n)[ \t]*"
+_GAP = r"(?:[ \t]++\n?|\n)[ \t]*+"
 
 
 def folded(text: str) -> str:

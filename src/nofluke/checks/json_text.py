@@ -5,11 +5,13 @@ import re
 from collections.abc import Collection
 from typing import Any, NoReturn
 
+from nofluke.checks.base import quoted
 from nofluke.model.answer import Answer
 
 _INFO = r'(?:[^\n`{\["]|(?<==)"[^"\n]*"|\{\.\w+\})*\n'
 _OPENING_FENCE = re.compile(rf"(`+|~{{3,}})(?:{_INFO}|[ \t]*json\w*)?", re.IGNORECASE)
-_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
+# Also one that never ends, which would otherwise be scanned again from each quote inside it.
+_STRING = re.compile(r'"((?:[^"\\\n]|\\.)*+)("?)')
 _IN_JSON = re.compile(r'[{\[]\s*"|\A\s*"')
 _MOST_ENCODINGS = 3
 
@@ -69,25 +71,25 @@ def readings(text: str, *, as_written: bool = False) -> list[str]:
 
 def with_fewest_escapes(text: str) -> str:
     def respelled(string: re.Match[str]) -> str:
-        value = _value(string[0])
-        return string[0] if value is None else json.dumps(value, ensure_ascii=False)
+        value = _value(string[1])
+        return string[0] if value is None else quoted(value)[:-1] + string[2]
 
     return _STRING.sub(respelled, text) if "\\" in text else text
 
 
 def _decoded(text: str, encodings: int) -> str:
     def decoded(string: re.Match[str]) -> str:
-        if (value := _value(string[0])) is None:
+        if (value := _value(string[1])) is None:
             return string[0]
         is_encoded_again = encodings > 1 and "\\" in value and _is_json(value)
-        return f'"{_decoded(value, encodings - 1) if is_encoded_again else value}"'
+        return f'"{_decoded(value, encodings - 1) if is_encoded_again else value}{string[2]}'
 
     return _STRING.sub(decoded, text)
 
 
 def _value(string: str) -> str | None:
     try:
-        return json.loads(string, strict=False) if "\\" in string else None
+        return json.loads(f'"{string}"', strict=False) if "\\" in string else None
     except ValueError:
         return None
 

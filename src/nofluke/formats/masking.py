@@ -46,6 +46,12 @@ _SHAPED = re.compile(
     r"sk-[\w-]{16}|gh[pousr]_|github_pat_|AKIA|AIza|Bearer [\w.~+/=-]*\d|://\S{0,2000}[@=]"
 )
 _PRIVATE_KEY = re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?:[\w+/=\s]|\\+[nr/]){16,}")
+_NAME_HINTS = ("api_key", "api-key", "apikey", "secret", "password", "ss_token", "authorization")
+_NAMED = re.compile(
+    r"""((?:api[_-]?key|secret(?:_access)?(?:_key)?|password|access_token|authorization)
+        \\*["']?[ ]?[:=][ ]?\\*["']?(?:(?:basic|token)[ ])?)([\w.~+/=-]{16,})""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _CONNECTION = re.compile(r"(?i:server|host|source|endpoint|dbname|database|user|uid|name) ?=")
 
 # Fields that hold our own words or a case's id, which a secret such as "confirmation" would break.
@@ -144,7 +150,11 @@ class _Known:
 
     def may_be_in(self, text: str) -> bool:
         self.look_at_environment()
-        return "=" in text or any(map(text.__contains__, self.hints))
+        return "=" in text or any(map(text.__contains__, self.hints)) or _may_name_one(text)
+
+
+def _may_name_one(text: str) -> bool:
+    return any(map(text.lower().__contains__, _NAME_HINTS))
 
 
 def _base64(value: str) -> str:
@@ -181,13 +191,17 @@ def masked(value: Any) -> Any:
     if isinstance(value, str):
         return _masked_text(value)
     if isinstance(value, dict):
-        return {masked(key): masked(item) for key, item in value.items()}
+        return {masked(k): MASK if _is_named_secret(k, v) else masked(v) for k, v in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(masked, value))
     if isinstance(value, msgspec.Struct):
         free = (name for name in value.__struct_fields__ if name not in _NOT_FREE_TEXT)
         return replace(value, **{name: masked(getattr(value, name)) for name in free})
     return value
+
+
+def _is_named_secret(name: Any, value: Any) -> bool:
+    return isinstance(value, str) and looks_issued(value) and bool(_NAMED.search(f"{name}={value}"))
 
 
 def masked_trial(trial: Trial) -> Trial:
@@ -234,6 +248,8 @@ def _masked_text(text: str) -> str:
 def _without_shapes(text: str) -> str:
     if "PRIVATE KEY" in text:
         text = _PRIVATE_KEY.sub(rf"\1{MASK}", text)
+    if _may_name_one(text):
+        text = _NAMED.sub(lambda pair: pair[1] + MASK if looks_issued(pair[2]) else pair[0], text)
     if "=" in text and _CONNECTION.search(text):
         text = CONNECTION_PASSWORD.sub(rf"\g<name>{MASK}", text)
     return mask_text(text) if _SHAPED.search(text) else text

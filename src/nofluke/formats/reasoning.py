@@ -1,6 +1,7 @@
 """Take a model's inline reasoning out of its answer, and leave a mere mention of the tags alone."""
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
 _NAME = r"(?:seed:)?think|thinking|thought|reasoning"
@@ -9,7 +10,7 @@ TAG = re.compile(
     re.IGNORECASE,
 )
 _BLANK = re.compile(r"[\s\ufeff]*")
-_CODE = re.compile(r"(```|~~~).*?(?:\1|\Z)|`[^`\n]+`", re.DOTALL)
+_MOST_MENTIONS = 50
 _STARTS_A_SENTENCE = re.compile(r"(?:\n[ \t]*|[.!?] *|\w)\Z")
 _IN_A_SENTENCE = re.compile(r"(?:[\w,:] |[\"'`(])\Z")
 _JSON = re.compile(r'\s*(?:\[\s*)?[{\[]\s*"')
@@ -66,19 +67,24 @@ def _name(tag: re.Match[str]) -> str:
     return re.sub(r"\W", "", tag[0].lower())
 
 
+def _ends_in_code(text: str) -> bool:
+    last_line = text.rpartition("\n")[2].replace("```", "")
+    return any(count % 2 for count in (text.count("```"), text.count("~~~"), last_line.count("`")))
+
+
 def _next_tag(text: str, start: int, *, is_first: bool) -> re.Match[str] | None:
-    code = _CODE.finditer(text, start)
-    span, has_seen_opening = (0, 0), False
-    for tag in TAG.finditer(text, start):
+    has_seen_opening = False
+    for tag in islice(TAG.finditer(text, start), _MOST_MENTIONS):
         if not _closes(tag) and _BLANK.fullmatch(text, start, tag.start()):
             return tag
-        while span[1] <= tag.start():
-            found = next(code, None)
-            span = found.span() if found else (len(text), len(text) + 1)
         before = text[max(start, tag.start() - 20) : tag.start()]
         is_mention = _IN_A_SENTENCE.search(before) and not text.startswith(("\n", "\r"), tag.end())
         # "reasoning" is also an ordinary element of the XML that people ask for.
-        is_markup = span[0] <= tag.start() or _name(tag) == "reasoning" or _JSON.match(text, start)
+        is_markup = (
+            _ends_in_code(text[start : tag.start()])
+            or _name(tag) == "reasoning"
+            or _JSON.match(text, start)
+        )
         if not _closes(tag):
             if not is_markup and _STARTS_A_SENTENCE.search(before):
                 return tag
