@@ -14,7 +14,7 @@ from nofluke.stats.paired_rounds import (
     weight,
 )
 
-_WORTH_ROUNDS = 1.5
+_WORTH_ROUNDS = 1.35
 _CLEARED_UNDER = 1.5
 _STEPS = {(FAIL, PASS): 1, (PASS, FAIL): -1}
 
