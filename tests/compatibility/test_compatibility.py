@@ -25,7 +25,7 @@ STORED = HERE / "format-1"
 PROMISED = json.loads((HERE / "surface.json").read_text())
 
 # Objects whose keys are the user's names, or data.
-KEYED_BY_NAME = {"cases", "groups", "by_class", "pass_hat_k", "pass_at_k"}
+KEYED_BY_NAME = {"cases", "metrics", "groups", "by_class", "pass_hat_k", "pass_at_k"}
 FREE_FORM = {"config", "arguments"}
 
 
