@@ -95,11 +95,15 @@ Measurements = dict[str, ByCase]
 
 
 class Limit(NamedTuple):
-    """An entry of `[gate.limits]`. `size` is a share of the baseline if `relative`."""
+    """An entry of `[gate.limits]`. `size` is a share of the baseline if `relative`.
+
+    A move of `always_allowed` does not cross it, however small the baseline.
+    """
 
     direction: Direction
     size: float
     relative: bool
+    always_allowed: float = 0.0
 
     @classmethod
     def parse(cls, written: str | float) -> "Limit":

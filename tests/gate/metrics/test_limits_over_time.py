@@ -175,3 +175,11 @@ def test_a_rise_that_the_base_commit_shares_is_not_blamed_on_the_change():
 
 def test_no_pairs_are_paid_for_where_nothing_shows():
     assert team_with_history().against(costing(), costing()) == ([], 0)
+
+
+def test_a_few_milliseconds_cross_no_limit():
+    team = team_with_history({"seconds": "+25%"}, runs=0)
+
+    causes, _ = team.against(costing(slowdown=0.0003), costing(slowdown=0.0001))
+
+    assert causes == []

@@ -4,12 +4,17 @@ from nofluke.model.metrics import Limit
 from nofluke.model.policy import GatePolicy
 from nofluke.stats.means import Shift
 
+# The two versions run in different processes, and so a smaller gap could be our own doing.
+_OUR_OWN_SECONDS = 0.005
 _ROUNDING = 1e-5
 _STANDARD_ERRORS_TO_CLEAR = 0.8
 
 
 def limits_of(gate: GatePolicy) -> dict[str, Limit]:
-    return {metric: Limit.parse(written) for metric, written in gate.limits.items()}
+    limits = {metric: Limit.parse(written) for metric, written in gate.limits.items()}
+    if "seconds" in limits:
+        limits["seconds"] = limits["seconds"]._replace(always_allowed=_OUR_OWN_SECONDS)
+    return limits
 
 
 def alpha_of(gate: GatePolicy) -> float:
@@ -24,7 +29,7 @@ def is_past(limit: Limit, moved: Shift | None, *, errors: float = 0.0, share: fl
     worse = moved.difference if limit.direction == "higher" else -moved.difference
     worse += errors * moved.means.error if moved.means else 0
     allowed = limit.size * (abs(moved.before) if limit.relative else 1)
-    return worse > share * allowed * (1 + _ROUNDING)
+    return worse > share * max(allowed, limit.always_allowed) * (1 + _ROUNDING)
 
 
 def crosses(limit: Limit, moved: Shift | None, alpha: float) -> bool:
