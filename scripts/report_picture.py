@@ -13,7 +13,6 @@ from scripts.simulated_runs import DAMAGED, Simulation
 
 PICTURE = Path(__file__).resolve().parent.parent / "docs" / "report.png"
 OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
-CASES_SHOWN = 7
 
 
 def simulated_report(folder):
@@ -33,8 +32,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
         page = browser.new_page(viewport={"width": 1200, "height": 900})
-        page.goto(simulated_report(Path(folder)).as_uri())
-        bottom = page.locator("tr.case").nth(CASES_SHOWN).bounding_box()["y"]
+        page.goto(f"{simulated_report(Path(folder)).as_uri()}#case={DAMAGED}")
+        page.evaluate("document.activeElement.blur(), scrollTo(0, 0)")
+        bottom = page.locator(".detail > td > h3").bounding_box()["y"]
         clip = {"x": 0, "y": 0, "width": 1200, "height": bottom}
         page.screenshot(path=PICTURE, full_page=True, clip=clip)
 

@@ -222,3 +222,16 @@ def test_a_model_with_no_price_leaves_the_cost_unknown():
     known, unknown = (CHAT | {"gen_ai.request.model": name} for name in ("gpt-4o", "home-made"))
     assert trace_of([span(1, known)]).usage.cost_usd > 0
     assert trace_of([span(1, known), span(2, unknown)]).usage.cost_usd is None
+
+
+def test_a_request_that_two_libraries_tell_of_keeps_its_reasoning_and_its_price():
+    parts = [{"type": "thinking", "content": "hm"}, {"type": "text", "content": "yes"}]
+    outer = CHAT | {"gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": parts}])}
+    inner = LLM | {
+        "llm.output_messages.0.message.role": "assistant",
+        "llm.output_messages.0.message.content": "yes",
+    }
+    inner |= {"llm.model_name": "my-deployment", "llm.invocation_parameters": '{"model": "gpt-4o"}'}
+    trace = trace_of([span(1, outer, scope="framework"), span(2, inner, parent=1)])
+    assert [step.text for step in trace.steps] == ["hm", "yes"]
+    assert (trace.usage.input_tokens, trace.usage.list_priced) == (10, ("gpt-4o",))

@@ -4,7 +4,7 @@ The names are those of OpenTelemetry's GenAI conventions, old and new, and of Op
 Several spans may tell of one request: an agent's, a framework's and a client's. It counts once.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ _ROLES = {
 }
 _ROLE = ("openinference.span.kind", "gen_ai.operation.name", "llm.request.type")
 _MODEL = ("gen_ai.response.model", "llm.model_name", "embedding.model_name", "gen_ai.request.model")
+_PARAMETERS = "llm.invocation_parameters"
 _PROVIDER = ("gen_ai.provider.name", "llm.provider", "gen_ai.system", "llm.system")
 _TOKENS = (
     ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
@@ -119,7 +120,7 @@ def trace_of(spans: Sequence[Span], abandoned: Sequence[Span] = ()) -> Trace:
     by_role = defaultdict(list)
     for span in spans:
         by_role[span.role].append(span)
-    requests = _once([s for s in by_role["model"] if _has(s, _SENT + _RECEIVED)], parents)
+    requests = _fullest([s for s in by_role["model"] if _has(s, _SENT + _RECEIVED)], parents)
     tools = _outermost_of_each_name(by_role["tool"], parents)
     told = {span.id for span in (*requests, *tools, *by_role["retrieval"])}
     transcript = Transcript()
@@ -147,7 +148,7 @@ def _usage(requests: Sequence[Span]) -> Usage:
     each = [
         priced(
             span.tokens,
-            [span.attributes.get(name) for name in _MODEL],
+            [*map(span.attributes.get, _MODEL), _inside(span.first(_PARAMETERS), "model")],
             provider=as_text(span.first(*_PROVIDER)) or None,
         )
         for span in requests
@@ -185,6 +186,19 @@ def _once(spans: Sequence[Span], parents: Mapping[int, int | None]) -> list[Span
     return kept
 
 
+def _fullest(requests: Sequence[Span], parents: Mapping[int, int | None]) -> list[Span]:
+    """A framework's span around one request knows more than the client's, such as the reasoning."""
+    innermost, by_id = _once(requests, parents), {span.id: span for span in requests}
+    inside = Counter(span.parent for span in innermost)
+    outers = (
+        by_id.get(span.parent or 0) if inside[span.parent] == 1 else None for span in innermost
+    )
+    return [
+        outer if outer and _has(outer, _RECEIVED) else span
+        for span, outer in zip(innermost, outers, strict=True)
+    ]
+
+
 def _wraps(outer: Span, inner: Span) -> bool:
     return outer.scope != inner.scope and (outer.end or 0) >= (inner.end or 0) > 0
 
@@ -215,7 +229,10 @@ def _tell_request(span: Span, transcript: Transcript) -> None:
 
 
 def _tell_tool(span: Span, transcript: Transcript) -> None:
-    result = as_text(span.first(*_ANSWERED, "output.value")) or span.trouble or ""
+    given = span.first(*_ANSWERED, "output.value")
+    # LangChain gives its whole message, whose ids differ in every trial.
+    message = _inside(given, "data") if _inside(given, "type") == "tool" else None
+    result = as_text(_inside(message, "content") or given) or span.trouble or ""
     arguments = parsed(span.first(*_ASKED, "input.value"))
     transcript.ran(Step("tool", result, _tool_name(span), arguments, bool(span.trouble)))
 
@@ -231,6 +248,10 @@ _TELLERS: dict[str | None, Any] = {
     "tool": _tell_tool,
     "retrieval": _tell_retrieval,
 }
+
+
+def _inside(value: Any, key: str) -> Any:
+    return data.get(key) if isinstance(data := parsed(value), dict) else None
 
 
 def _has(span: Span, names: tuple[str, ...]) -> bool:
