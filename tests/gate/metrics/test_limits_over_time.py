@@ -66,6 +66,14 @@ def test_a_lasting_saving_becomes_the_standard_and_a_single_cheap_run_does_not()
     assert verdicts(team, [0.5, 0.5, 0.5, 1]) == ["pass"] * 3 + ["fail"]
 
 
+def test_an_accepted_saving_is_the_standard_at_once():
+    team = team_with_history()
+    verdicts(team, [0.5])
+    accept_latest(team)
+
+    assert verdicts(team, [1]) == ["fail"]
+
+
 def test_a_lucky_rerun_stays_red():
     team = team_with_history()
     first = team.run(costing(1.6), 3, pull_request=1)

@@ -146,6 +146,8 @@ def _standard(metric: str, limit: Limit, accepted: ByCase, earlier: Sequence[_Pa
     carriers = [n for n, past in enumerate(earlier) if metric in past.kept.expected]
     since = earlier[carriers[-1] if carriers else 0 :]
     standard = accepted | (since[0].usable(since[0].kept.expected, metric) if since else {})
+    if carriers and _is_better(metric, limit, standard, accepted):
+        standard |= accepted
     for past in since:
         sample = past.sample(metric)
         moved = shift(standard, sample)
@@ -162,11 +164,13 @@ def _improvement(metric: str, limit: Limit, standard: ByCase, latest: Sequence[_
     if len(latest) < _RUNS_TO_IMPROVE or any(p.past.summary.verdict != "pass" for p in latest):
         return {}
     samples = [past.sample(metric) for past in latest]
-    moves = (new_level(metric, standard, sample) for sample in samples)
-    is_better = all(
-        moved and (moved.difference > 0) != (limit.direction == "higher") for moved in moves
-    )
-    return added_up(samples) if is_better else {}
+    has_lasted = all(_is_better(metric, limit, standard, sample) for sample in samples)
+    return added_up(samples) if has_lasted else {}
+
+
+def _is_better(metric: str, limit: Limit, standard: ByCase, figures: ByCase) -> bool:
+    moved = new_level(metric, standard, figures)
+    return moved is not None and (moved.difference > 0) != (limit.direction == "higher")
 
 
 def _attempted(
