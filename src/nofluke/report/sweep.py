@@ -22,7 +22,7 @@ def forecast_text(costs: Sequence[float | None], cases: int, rounds: int) -> str
     price = "Its cost is not known until trials report one"
     if known:
         part = "" if len(known) == len(costs) else f" for the {len(known):,} with a known price"
-        price = f"That is about {dollars(sum(known) * cases * rounds)}{part}"
+        price = f"That is roughly {dollars(sum(known) * cases * rounds)}{part}"
     return (
         f"The whole grid is {counted(len(costs) * cases * rounds, 'trial')}: "
         f"{len(costs)} variants, {counted(cases, 'case')}, {counted(rounds, 'round')}. {price}. "
@@ -111,7 +111,7 @@ def remarks(sweep: Sweep) -> Iterator[tuple[str, str]]:
             "the suite and run `nofluke run --measure`.",
         )
     elif not sweep.stopped and 0 < (sweep.rounds_to_settle or 0) <= _MOST_ROUNDS_TO_SUGGEST:
-        yield "Next", f"Take them with `{resume} --repeats {sweep.rounds_to_settle}`."
+        yield "Next", f"To take more rounds: `{resume} --repeats {sweep.rounds_to_settle}`."
 
 
 def _weak_text(spot: WeakSpot) -> str:
@@ -155,7 +155,7 @@ def variant_table(sweep: Sweep) -> tuple[list[str], list[list[str]]]:
 
 
 def spent_text(sweep: Sweep) -> str:
-    share = percent(round(sweep.trials / sweep.grid_trials, 2))
+    share = percent(sweep.trials / sweep.grid_trials)
     cost = "" if sweep.cost_usd is None else f", for {dollars(sweep.cost_usd)}"
     return f"{sweep.trials:,} of the grid's {counted(sweep.grid_trials, 'trial')} ({share}){cost}"
 

@@ -67,9 +67,9 @@ def fingerprint(suite: Suite, code: list[Path]) -> Fingerprint:
     return Fingerprint(digest(hashes), digest(mask_for_digest(settings)), digest(cases))
 
 
-def code_digests(suite: Suite, code: list[Path]) -> dict[str, str]:
+def code_digests(folder: Path, code: list[Path]) -> dict[str, str]:
     """The code fingerprint file by file. Every summary carries it, so a long list is cut short."""
-    named = [(_stable_name(file, suite.folder), file_digest(file)) for file in code]
+    named = [(_stable_name(file, folder), file_digest(file)) for file in code]
     named.sort(key=lambda pair: (not holds_prompt(pair[0]), pair))
     digests: dict[str, list[str]] = {}
     for index, (name, hashed) in enumerate(named):

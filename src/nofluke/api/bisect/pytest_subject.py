@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,6 +14,7 @@ from nofluke.api.lifecycle.known import PYTEST_SUITE
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.project import load_project
 from nofluke.api.pytest.old_tests import OldTests, Opening, PytestEnded
+from nofluke.formats import clock
 from nofluke.model.errors import UsageError, suggest
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import Trial, TrialRequest
@@ -47,7 +47,7 @@ class _Test:
         self.file = self.rootdir / name
         project = load_project()
         self.folder, self._policies = project.folder, project.policies
-        self._opening = Opening([name], new_run_id(datetime.now(UTC)), self._policies.retry)
+        self._opening = Opening([name], new_run_id(clock.now()), self._policies.retry)
         self._ledger = MemoryLedger(self._policies.retry, DEFAULT_TRIALS)
         self.case = self._todays_case(root)
         refuse_side_effects(node_id, self.case)

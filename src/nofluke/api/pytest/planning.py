@@ -17,6 +17,7 @@ from nofluke.gate.samples import without_values
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import NO_TRIALS, CaseResult, Fingerprint, Summary
 from nofluke.suite.case_files import matching
+from nofluke.suite.fingerprint import code_digests
 from nofluke.suite.sources import files_under
 
 _COUNTS = [field.name for field in fields(CaseResult) if field.default is NO_TRIALS]
@@ -69,6 +70,7 @@ def plan_tests(collected: Collected, options: PytestOptions, home: Home) -> Summ
         ),
         inputs=[*code, *tests],
     )
+    run = replace(run, code_files=code_digests(project.folder, code))
     if collected.named:
         run = run.with_asked(cases=tuple(ids[node_id] for node_id in collected.named))
     if collected.deselected and not collected.narrowed:

@@ -69,7 +69,7 @@ def plan_suite(suite: Suite, options: RunOptions) -> Plan:
     run = replace(
         run,
         shard=options.shard,
-        code_files=code_digests(suite, code),
+        code_files=code_digests(suite.folder, code),
         notes=tuple(_notes(suite, options, selected)),
     )
     if len(selected) < len(suite.cases) and not options.oracle:
