@@ -191,9 +191,14 @@ def _as_fault(error: Exception) -> Exception:
         kind = UnusableAddressError if error.status in (401, 403, 407) else ConnectionError
         return kind(f"the proxy answered HTTP {error.status}")
     if isinstance(
-        error, aiohttp.ClientSSLError | aiohttp.InvalidURL | aiohttp.NonHttpUrlClientError
+        error,
+        aiohttp.ClientConnectorCertificateError
+        | aiohttp.InvalidURL
+        | aiohttp.NonHttpUrlClientError,
     ):
         return UnusableAddressError(describe(error))
+    if isinstance(error, aiohttp.ClientSSLError):  # a handshake that broke off may work next time
+        return ConnectionError(describe(error))
     if isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError):
         return error
     return BrokenHttpError(" ".join(str(getattr(error, "message", error)).split()))
