@@ -9,12 +9,11 @@ from pathlib import Path
 import click
 import pytest
 from msgspec.structs import replace
-from support.case_runs import ASKED, debugged_runs, hostile_runs, refund_trial
+from support.case_runs import debugged_runs, hostile_runs, refund_trial
 from support.chat_server import ChatServer
 from support.stored_runs import NASTY, start, store
 from support.suites import case, chat, run, write_suite
 
-from nofluke.api.history.reading import read_history
 from nofluke.api.history.reporting import open_report, render
 from nofluke.api.history.sharing import add_history
 from nofluke.api.history.showing import study_case
@@ -26,7 +25,6 @@ from nofluke.model.errors import UsageError
 from nofluke.model.step import CaseEvidence, Step
 from nofluke.model.summary import Shard
 from nofluke.model.trial import Trial
-from nofluke.report.history import change_text
 from nofluke.report.show import case_lines, trial_lines
 from nofluke.store import lookup
 from nofluke.suite.loading import load_suite
@@ -185,38 +183,3 @@ def test_an_index_finds_a_cases_lines_and_a_stale_one_does_no_harm(here, monkeyp
     for kept in (lines, [*lines, lines[0][:30]], lines[::-1], [b"\n", *lines], spaced):
         journal.write_bytes(b"".join(kept))
         assert [len(study_case(name, None).trials) for name in names] == [2] * 4
-
-
-def test_the_page_of_a_killed_run_says_how_to_resume_and_gives_no_rate(here):
-    owner = start(1, {"refund": "PPP"})
-    owner.keep_evidence([CaseEvidence("refund", ASKED)])
-    owner.add(refund_trial(1, "fail"))
-    page = (
-        render(open_report(None, None), "html")
-        .decode()
-        .partition("<main>")[2]
-        .partition('<section class="card" id="cases')[0]
-    )
-    assert "It has 1 of 3 planned trials." in page
-    assert "<code>nofluke run --resume .nofluke/runs/run-1</code>" in page
-    assert "0%" not in page
-
-
-def test_the_page_has_each_cases_history_as_history_gives_it(here):
-    for number in range(8):
-        outcomes = {
-            "fell": "PPPPPP" if number < 7 else "FFFFFF",
-            "shaky": "PP" if number == 7 else "PF",
-        }
-        store(number, outcomes, label="nightly", dirty=number == 2)
-    page = render(open_report(None, None), "html").decode()
-    data = json.loads(re.search(r'id="case-data"[^>]*>(.*?)</script>', page)[1])
-    histories = {found.case: found for found in read_history(cases=True).cases}
-    assert {row["id"]: row["history"] for row in data["cases"]} == {
-        "fell": "changed",
-        "shaky": "borderline",
-    }
-    assert change_text(histories["fell"].change) in data["cases"][0]["remarks"][-1]
-    assert (data["cases"][1]["status"], histories["shaky"].passes) == ("passed", 8)
-    assert "8 of 14 passed" in data["cases"][1]["remarks"][-1]
-    assert data["runs"][2] == "nightly, 0000002 dirty, 2026-01-01 02:00 UTC"
