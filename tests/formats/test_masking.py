@@ -102,6 +102,8 @@ def test_ordinary_text_and_settings_are_left_alone(monkeypatch):
 
     assert masked_config({"settings": config}) == {"settings": config}
     assert masked(text) == text
+    masked_config({"sort_key": "created_at"})
+    assert masking.without_known_secrets("test_sort[created_at]") == "test_sort[created_at]"
 
 
 AGENT = """

@@ -29,6 +29,7 @@ from nofluke.model.trial import Trial
 
 _FRAGMENT = 6
 _LINE_BREAK = r"(?:[ \t]*(?:\r?\n|\\+n)[ \t]*)?"
+_WORDS = re.compile(r"[a-z_ -]{1,19}")
 _ELLIPSIS = re.compile(r"\.\.\.|\u2026")
 _NAMED_ENTITIES = {"&": "amp", "<": "lt", ">": "gt", '"': "quot", "'": "apos"}
 
@@ -233,15 +234,18 @@ def masked_config(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def without_known_secrets(name: str) -> str:
-    """For the id of a case, which must not move for merely looking like a secret."""
+    """For a case's id, which must not move for a secret's shape, or for an ordinary word."""
     for secret in _KNOWN.secrets if _KNOWN.may_be_in(name) else ():
-        name = secret.hidden_in(name)
+        if not _WORDS.fullmatch(secret.value):
+            name = secret.hidden_in(name)
     return name
 
 
 def _masked_text(text: str) -> str:
     if _KNOWN.may_be_in(text):
-        text = _without_shapes(without_known_secrets(text))
+        for secret in _KNOWN.secrets:
+            text = secret.hidden_in(text)
+        text = _without_shapes(text)
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 

@@ -1,4 +1,7 @@
-"""Keep keys, tokens and URL passwords out of everything that is stored or printed."""
+"""Keep keys, tokens and URL passwords out of ids, fingerprints and the keys of recordings.
+
+Stored runs depend on those, so these rules must not change. `masking` builds on them for all else.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -70,25 +73,11 @@ def mask_for_digest(config: Any) -> Any:
     return masked
 
 
-def secret_values(environment: Mapping[str, str], also: Iterable[str] = ()) -> list[str]:
-    """The values of the variables that are named like secrets, and of those named in `also`."""
-    names = [*filter(is_secret_name, environment.keys() - {"PWD"}), *also]
+def secret_values(environment: Mapping[str, str]) -> list[str]:
+    """The values of the variables that are named like secrets."""
+    names = filter(is_secret_name, environment.keys() - {"PWD"})
     values = {environment.get(name, "").strip() for name in names}
     return sorted((value for value in values if len(value) >= _SHORTEST_SECRET), key=len)[::-1]
-
-
-def secrets_in(config: Any) -> list[str]:
-    """The values in a configuration that `mask_config` hides."""
-    pairs, found = [(config, mask_config(config))], []
-    while pairs:
-        value, masked = pairs.pop()
-        if isinstance(value, Mapping):
-            pairs += zip(value.values(), masked.values(), strict=True)
-        elif isinstance(value, list | tuple):
-            pairs += zip(value, masked, strict=True)
-        elif masked == MASK and len(value) >= _SHORTEST_SECRET:
-            found.append(value)
-    return found
 
 
 def without_secrets(value: Any, secrets: Iterable[str]) -> Any:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from nofluke.api.pytest.planning import Collected
+from nofluke.formats.masking import without_known_secrets
 from nofluke.formats.secrets import mask_text, secret_values, without_secrets
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.summary import CaseResult
@@ -23,7 +24,8 @@ _OUR_PACKAGE = Path(__file__).parent.parent
 def node_ids(items: Sequence[pytest.Item]) -> dict[pytest.Item, str]:
     """A parameter may be a key or a URL with a password."""
     secrets = secret_values(os.environ)
-    return {item: mask_text(without_secrets(item.nodeid, secrets)) for item in items}
+    ids = (mask_text(without_secrets(item.nodeid, secrets)) for item in items)
+    return dict(zip(items, map(without_known_secrets, ids), strict=True))
 
 
 def collected_in(
