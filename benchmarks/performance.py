@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -35,15 +36,46 @@ class Cost(NamedTuple):
     megabytes: float
 
 
+def _kilobytes_with_children(pid: int) -> int:
+    """On Linux. A page that several share is counted once."""
+    try:
+        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+        lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
+    except OSError:
+        return 0
+    own = sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+    return own + sum(_kilobytes_with_children(int(child)) for child in " ".join(lists).split())
+
+
+@contextmanager
+def _memory_samples(pid: int) -> Iterator[list[int]]:
+    samples, done = [0], threading.Event()
+
+    def sample() -> None:
+        while not done.wait(0.5):
+            samples.append(_kilobytes_with_children(pid))
+
+    threading.Thread(target=sample, daemon=True).start()
+    try:
+        yield samples
+    finally:
+        done.set()
+
+
 def measure(command: Sequence[object], folder: Path, times: int = 1) -> Cost:
-    """The whole process, start-up included; the median of `times` runs."""
+    """The whole process, start-up included; the median of `times` runs.
+
+    `wait4` adds up the CPU of the children that the process waited for, as nofluke does for its
+    own. Of their memory it gives only the largest, so the sum is sampled.
+    """
     costs = []
     for _ in range(times):
         with tempfile.TemporaryFile() as log:
             started = time.monotonic()
             words = list(map(str, command))
             process = subprocess.Popen(words, cwd=folder, env=ENVIRONMENT, stdout=log, stderr=log)
-            _, status, used = os.wait4(process.pid, 0)
+            with _memory_samples(process.pid) as samples:
+                _, status, used = os.wait4(process.pid, 0)
             process.returncode = os.waitstatus_to_exitcode(status)
             if process.returncode:
                 log.seek(0)
@@ -51,6 +83,7 @@ def measure(command: Sequence[object], folder: Path, times: int = 1) -> Cost:
                     f"{words} exited with {process.returncode}:\n{log.read().decode()[-3000:]}"
                 )
         megabytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+        megabytes = max(megabytes, max(samples) * 1024 / 1e6)
         costs.append(Cost(used.ru_utime + used.ru_stime, time.monotonic() - started, megabytes))
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
 

@@ -1,5 +1,6 @@
 """The command line: find the command, and turn what it raises into an exit code."""
 
+import gc
 import importlib
 import os
 import sys
@@ -14,6 +15,8 @@ from nofluke.model.errors import UsageError
 
 BAD_USAGE, OUR_BUG, INTERRUPTED = 2, 4, 130
 _SECONDS_TO_LEAVE = 5
+# Modules, cases and counts stay to the end, and the default of 700 searches them again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Commands(click.Group):
@@ -46,11 +49,13 @@ def nofluke() -> None:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _open_closed_streams()
     with forgiving_lost_output():
         code = _exit_code()
     if "threading" in sys.modules:
         _leave_despite_threads(code)
+    gc.freeze()  # or Python would search every object for cycles, only to exit
     sys.exit(code)
 
 

@@ -28,6 +28,7 @@ from nofluke.targets.reaper import end_with_us
 
 _SECONDS_FOR_EXIT_HOOKS = 5.0
 _SECONDS_TO_STOP = 0.5
+_TARGETS_COLLECTION_THRESHOLD = 2000
 
 
 def lost_trial(request: TrialRequest, message: str) -> Trial:
@@ -175,6 +176,7 @@ def _as_fork(job: Workload | ChildSpec, incoming: int, outgoing: int) -> NoRetur
     try:
         os.setsid()
         gc.freeze()  # a collection would copy every page that it looked at
+        gc.set_threshold(_TARGETS_COLLECTION_THRESHOLD)
         atexit._clear()
         atexit.register(logging.shutdown)
         for name, fresh in (("_registry", {}), ("_registered_with_atexit", False)):

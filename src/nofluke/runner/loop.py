@@ -94,10 +94,7 @@ class Loop:
         self._posted.append(callback)
         if not self._is_woken:
             self._is_woken = True
-            if self._unstarted.acquire(blocking=False):
-                self._thread.start()
-            with suppress(RuntimeError):  # the run has ended
-                self._loop.call_soon_threadsafe(self._call_posted)
+            self._wake()
 
     def start(self, call: Call, awaitable: Awaitable[Any]) -> None:
         self.post(partial(self._create_task, call, awaitable))
@@ -143,6 +140,12 @@ class Loop:
         self._closing = True
         self.post(self._loop.stop)
         self._thread.join(0 if self.is_blocked else _PATIENCE_SECONDS / 10)
+
+    def _wake(self) -> None:
+        if self._unstarted.acquire(blocking=False):
+            self._thread.start()
+        with suppress(RuntimeError):  # the run has ended
+            self._loop.call_soon_threadsafe(self._call_posted)
 
     def _call_posted(self) -> None:
         self._is_woken = False

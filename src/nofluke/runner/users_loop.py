@@ -35,6 +35,13 @@ class UsersLoop(Loop):
             return None
         return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
 
+    def _wake(self) -> None:
+        """Once our own loop has posted all that it has, or the threads would swap for each."""
+        try:
+            asyncio.get_running_loop().call_soon(super()._wake)
+        except RuntimeError:
+            super()._wake()
+
     def _answer(self) -> None:
         self._has_answered = True
 

@@ -6,8 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
-
 from nofluke.store.git import ask_git
 
 _MOST_COMMITS = 2000
@@ -65,6 +63,8 @@ def deepened(root: Path, tip: str, known: Ancestry) -> Ancestry:
 
 def fetch(root: Path, *wanted: str, depth: int) -> bool:
     """Commits or refspecs. `depth` is for a shallow clone: it would make a whole one shallow."""
+    from filelock import FileLock
+
     remotes = (ask_git(root, "remote") or "").split()
     git_folder = ask_git(root, "rev-parse", "--git-common-dir")
     if not (remotes and git_folder):

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
-
 from nofluke.formats.atomic import writing
 from nofluke.formats.digest import short_digest
 
@@ -17,6 +15,8 @@ def alone_with(path: Path) -> Iterator[None]:
 
     The lock is kept out of the project, where git would see it.
     """
+    from filelock import FileLock
+
     name = short_digest([str(path.resolve()), str(Path.home())])
     lock = Path(tempfile.gettempdir(), f"nofluke-{name}.lock")
     with writing(lock):
