@@ -165,3 +165,24 @@ def test_sampling_ends_within_its_budget_and_judging_is_idempotent(cases, then):
     assert run.pass_rate == plan.pass_rate
     assert not (run.verdict == "pass" and (run.unsettled or run.regressions))
     assert judge(run, criteria_of(run, entries=entries)) == run
+
+
+@pytest.mark.parametrize(
+    ("so_far", "budget", "verdict"),
+    [(Counts(12), None, "pass"), (Counts(6), None, "untrusted"), (Counts(12), 200, "untrusted")],
+)
+def test_the_default_budget_running_out_spoils_a_run_only_for_a_likely_drop(
+    so_far, budget, verdict
+):
+    costly = case("PPP", confirmation=Counts(200))
+    cases = STEADY | {"steady-0": costly, "a": case("PFP", confirmation=so_far)}
+    run = run_of(cases, config={"gate": {"confirm_budget": budget}})
+    assert gated(run, entries=DEEP).verdict == verdict
+
+
+def test_a_case_that_mostly_fails_gets_only_the_trials_that_are_left():
+    cases = dict.fromkeys(STEADY, "P") | {"a": "F", "hard": "F"}
+    entries = DEEP | {"a": accepted(54, 6), "hard": accepted(27, 33)}
+    tight = gated(run_of(cases, config={"gate": {"confirm_budget": 9}}), entries=entries)
+    assert (tight.verdict, tight.cases["hard"].confirmation.total) == ("pass", 0)
+    assert "hard" in named(gated(run_of(cases), entries=entries, then="F"))

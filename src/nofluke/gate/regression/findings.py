@@ -16,7 +16,7 @@ from nofluke.gate.regression.case_test import (
     sampled_test,
 )
 from nofluke.gate.reruns import pooled_cases
-from nofluke.gate.samples import View, errors_as_failures, graded
+from nofluke.gate.samples import View, errors_as_failures, every_trial, graded
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import CaseResult, Counts
 from nofluke.stats.exact import fisher
@@ -117,6 +117,10 @@ def examine(
     for name, case in suspects.items():
         if (finding := _test(exam, name, case, closed)).state != "cleared":
             exam.findings[name] = finding
+    if exam.findings and policies.gate.confirm_budget is None:
+        spent = sum(case.confirmation.total for case in cases.values())
+        if spent >= policies.gate.confirmation_trials(planned):
+            _clear_the_likely_sound(exam, suspects)
     exam.set_aside = _set_aside(exam, suspects)
     return exam
 
@@ -165,6 +169,15 @@ def _test(exam: Examination, name: str, case: CaseResult, closed: bool) -> Findi
         stands_out = not case.must_pass and _stands_out(case, baseline, exam.active)
         return Finding("unconfirmed", weight=finding.weight) if stands_out else CLEARED
     return Finding(finding.state)
+
+
+def _clear_the_likely_sound(exam: Examination, suspects: Mapping[str, CaseResult]) -> None:
+    """Our own default budget ran out. That is no reason to distrust a run over a case whose
+    trials already speak against a drop."""
+    for name in exam.named("open"):
+        is_plain = name not in exam.criteria.holds and not every_trial(suspects[name]).errors
+        if is_plain and exam.findings[name].weight < 0:
+            del exam.findings[name]
 
 
 def _stands_out(case: CaseResult, baseline: Counts, cases: int) -> bool:
