@@ -207,3 +207,17 @@ def test_a_killed_runs_worktree_is_removed_and_a_live_one_is_not(here):
         assert (len(before), len(here.git("worktree", "list").splitlines())) == (3, 2)
         assert [os.path.lexists(line.split()[0]) for line in before].count(False) == 1
         assert live.root.is_dir()
+
+
+def test_a_file_that_is_not_yet_added_is_lent_only_if_the_base_names_it(here):
+    here.write("agent.sh", "cat fetched.csv")
+    commit = here.commit()
+    here.write("fetched.csv", "rows")
+    here.write("test_new.py", "")
+
+    with base_checkout(commit) as base:
+        assert not (base.root / "test_new.py").exists()
+        assert (said(base, "sh agent.sh"), doubts(base)) == (
+            "rows",
+            [("todays_code", "fetched.csv")],
+        )

@@ -13,6 +13,7 @@ from nofluke.targets import old_code
 
 # The base's counterpart of a path, or the same text where it has none.
 Own = Callable[[str], str]
+_THE_MACHINES = ("NOFLUKE_", "HOME", "TMPDIR")
 
 
 def write_import_hook(today: Path, tree: Worktree, changed: Iterable[str]) -> Path:
@@ -28,7 +29,7 @@ def write_import_hook(today: Path, tree: Worktree, changed: Iterable[str]) -> Pa
 def base_environment(own: Own, hook: Path, programs: Path) -> dict[str, str]:
     """`programs` is a folder to make, for what is linked onto PATH from today's checkout."""
     variables = {
-        name: value if name.startswith("NOFLUKE_") else _each(own, value)
+        name: value if name.startswith(_THE_MACHINES) else _each(own, value)
         for name, value in without_repository_variables(os.environ).items()
     }
     variables["PYTHONPATH"] = _joined(str(hook), variables.get("PYTHONPATH"))

@@ -22,13 +22,15 @@ _Kind = Literal["litter", "libraries", "product", "input"]
 
 _LITTER = re.compile(
     r"(.*[._-])?(py)?cache[sd]?([._-].*)?|\.(git|nofluke|idea|vscode|DS_Store|tox|nox|hypothesis"
-    r"|coverage.*|turbo|vite.*)|htmlcov|coverage|.*\.(egg-info|py[co]|log|tsbuildinfo|swp)"
+    r"|coverage.*|turbo|vite.*)|htmlcov|coverage|nofluke-against-.*"
+    r"|.*\.(egg-info|py[co]|log|tsbuildinfo|swp)"
 )
 _PRODUCT = re.compile(
     r"_?build|dist|target|out|bin|obj|gen|_*generated_*|\.(next|nuxt|output|build)"
     r"|.*\.(py|pyd|so|dylib|dll|exe|o|a|jar|class|wasm|[cm]?js|[cm]?ts|sh|rb|whl)"
 )
 _SETTINGS = re.compile(r"\.env(rc|\..*)?|.*\.env")
+_WORDS_PER_SEARCH = 500
 _MOST_FILES_COPIED = 2000
 _MOST_BYTES_COPIED = 64 << 20
 # Older than any source, so that `make` rebuilds what it knows how to. A read moves it on.
@@ -83,13 +85,14 @@ class Untracked:
         for name in sorted(ignored - new):
             if ignored.isdisjoint(map(Path.as_posix, Path(name).parents)):
                 self._kinds.update(self._sorted_out(name))
+        mentioned = self._mentioned([self._today / name for name in new])
         for name in sorted(new):
             path = self._today / name
             if (kind := _kind_of(path)) == "libraries" or _SETTINGS.fullmatch(path.name):
                 self._kinds[name] = kind
             elif kind != "litter":
                 self.new_files.append(name)
-                if (kind == "product" and path.is_dir()) or self._is_mentioned(path):
+                if (kind == "product" and path.is_dir()) or path in mentioned:
                     self._kinds[name] = "product"
 
     def _sorted_out(self, name: str) -> Iterator[tuple[str, _Kind]]:
@@ -103,12 +106,16 @@ class Untracked:
         if not children:
             yield name, kind
 
-    def _is_mentioned(self, path: Path) -> bool:
+    def _mentioned(self, paths: list[Path]) -> set[Path]:
         """A file that is neither tracked nor ignored is the change's, unless the base names it."""
-        if str(path) in os.get_exec_path():
-            return True
-        word = path.stem if path.suffix == ".py" else path.name
-        return ask_git(self._tree.root, "grep", "-qIFw", "-e", word) is not None
+        words = {path: path.stem if path.suffix == ".py" else path.name for path in paths}
+        patterns, found = [f"-e{word}" for word in set(words.values())], set[str]()
+        for start in range(0, len(patterns), _WORDS_PER_SEARCH):
+            some = patterns[start : start + _WORDS_PER_SEARCH]
+            grep = ("grep", "-IFwoh", "--no-color", "--no-line-number", "--no-column", *some)
+            found.update((ask_git(self._tree.root, *grep) or "").splitlines())
+        on_path = os.get_exec_path()
+        return {path for path, word in words.items() if word in found or str(path) in on_path}
 
     def _supply(self, name: str, kind: _Kind) -> None:
         source, copy = self._today / name, self._tree.root / name
