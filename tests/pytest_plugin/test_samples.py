@@ -50,6 +50,7 @@ def pytest_runtest_call(item):
 KINDS = """
 import json, os, random, urllib.request
 import pytest, vcr
+from nofluke import Reply
 
 def ask():
     request = urllib.request.Request(os.environ["MODEL"], b'{"messages": [{"content": "q"}]}')
@@ -66,8 +67,8 @@ def answer():
 def client():
     return local("warm up") and local
 
-def test_wide_answer(answer):
-    assert answer != os.environ.get("WRONG")
+def test_wide_answer(answer, nofluke_context):
+    assert nofluke_context.record(Reply(answer, input_tokens=7)).output != os.environ.get("WRONG")
 
 def test_wide_answer_tidied(answer):
     assert local(answer)
@@ -77,6 +78,14 @@ def test_wide_client(client):
 
 def test_wide_answer_and_a_fresh_one(answer):
     assert ask() == answer
+
+class TestShared:
+    @classmethod
+    def setup_class(cls):
+        cls.answer = ask()
+
+    def test_it(self):
+        assert self.answer
 
 def test_cassette():
     with vcr.use_cassette("cassette.yaml"):
@@ -106,11 +115,17 @@ def test_copies_are_named_and_neither_accepted_nor_confirmed(here, run_pytest, m
     changes = accept_run(str(run.folder)).changes
 
     copies = [name for name, case in run.cases.items() if case.get("copies")]
-    assert copies == ["test_wide_answer", "test_wide_answer_tidied", "test_cassette"]
+    assert copies == [
+        "test_wide_answer",
+        "test_wide_answer_tidied",
+        "TestShared::test_it",
+        "test_cassette",
+    ]
+    assert run.summary["input_tokens"] == 7
     assert set(run.outcomes["test_randomly"]) == {"P", "F"}
     assert "since the fixture answer (module scope) answers once for all repeats" in run.text
     assert "since a recorded HTTP cassette answers every request" in run.text
-    assert (len(changes.copies), len(changes.added)) == (3, 4)
+    assert (len(changes.copies), len(changes.added)) == (4, 4)
     with pytest.raises(UsageError, match="copies of one answer"):
         accept_run(str(run.folder), cases=["test_x.py::test_cassette"])
 

@@ -59,6 +59,7 @@ def pytest_load_initial_conftests(
 ) -> Generator[None, object, object]:
     if not getattr(early_config.known_args_namespace, "nofluke", False):
         return (yield)
+    _import_without_rewriting(early_config)
     from nofluke.pytest_plugin.exiting import no_early_success
     from nofluke.pytest_plugin.reruns import take_rerun_options
     from nofluke.pytest_plugin.session import before_conftests
@@ -103,6 +104,14 @@ def nofluke_context(request: pytest.FixtureRequest) -> Iterator[Context]:
 
     with context_of(request.node) as context:
         yield context
+
+
+def _import_without_rewriting(config: pytest.Config) -> None:
+    """pytest would parse every module of a plugin's package again, to rewrite its assertions."""
+    rewriter = config.pluginmanager.rewrite_hook
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rewriter, "find_spec", lambda *_: None, raising=False)
+        import nofluke.pytest_plugin.session  # noqa: F401
 
 
 def _is_active(config: pytest.Config) -> bool:

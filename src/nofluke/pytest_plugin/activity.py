@@ -12,6 +12,8 @@ from nofluke.pytest_plugin.parameters import is_library
 
 _MOST_CALLS = 2000
 _TEST_TOOLS = {"pytest", "_pytest", "pluggy", "nofluke"}
+# These call into a reply's library only to show it.
+_DESCRIBERS = {"record", "_saferepr", "_call_reprcompare"}
 _WAYS_OUT = {
     *("socket", "_socket", "ssl", "_ssl", "http", "urllib", "subprocess", "sqlite3", "_sqlite3"),
     *("asyncio", "threading", "concurrent", "multiprocessing", "queue", "secrets", "uuid", "time"),
@@ -49,9 +51,13 @@ class _Watcher:
     def __init__(self, own: Container[CodeType]) -> None:
         self.activity, self._own, self._calls = Activity(), own, 0
         self._entered: FrameType | None = None
+        self._describing: FrameType | None = None
 
     def __call__(self, frame: FrameType, event: str, called: Any) -> None:
-        if self._entered is None:
+        if self._describing is not None:
+            if event == "return" and frame is self._describing:
+                self._describing = None
+        elif self._entered is None:
             if event == "call" and frame.f_code in self._own:
                 self._entered = frame
         elif event == "return":
@@ -65,7 +71,9 @@ class _Watcher:
 
     def _see_function(self, frame: FrameType) -> None:
         code, package = frame.f_code, _package(frame)
-        if not _is_machinery(frame):
+        if package in _TEST_TOOLS and code.co_name in _DESCRIBERS:
+            self._describing = frame
+        elif not _is_machinery(frame):
             self._calls += 1
             self.activity.ran_code |= code not in self._own and not code.co_name.startswith("<")
             self.activity.went_out |= self._calls > _MOST_CALLS

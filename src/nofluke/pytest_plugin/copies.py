@@ -17,9 +17,12 @@ import pytest
 from nofluke.pytest_plugin.activity import Activity, watching
 from nofluke.pytest_plugin.parameters import is_library
 
+SAME_SEED = "a fixture or a plugin gives every repeat the same random seed"
+
 # Far apart, since pytest-randomly adds one for the teardown and a checksum for each test.
 _SEED_STEP = 2_654_435_761
-_ANSWER_FIELDS = ("choices", "content", "output")
+_ANSWER_FIELDS = ("answer", "choices", "content", "output", "text")
+_CLASS_SET_UPS = ("setUpClass", "setup_class")
 
 
 class Copies:
@@ -49,19 +52,24 @@ class Copies:
         if replays and all(replays):
             self.cause = "a recorded HTTP cassette answers every request"
         elif activity and (name := self._answering_fixture(item, wider, activity)):
-            self.cause = f"the fixture {name} answers once for all repeats"
+            self.cause = f"{name} answers once for all repeats"
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_fixture_setup(
-        self, fixturedef: pytest.FixtureDef[Any]
+        self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
     ) -> Generator[None, object, object]:
         __tracebackhide__ = True
-        if fixturedef.scope == "function" or not (code := _users_code(fixturedef.func)):
+        if fixturedef.scope == "function":
             return (yield)
-        with watching({code}) as activity:
+        is_for_class = fixturedef.scope == "class"
+        set_ups = [getattr(request.cls, name, None) for name in _CLASS_SET_UPS if is_for_class]
+        if not (own := _users_code([fixturedef.func, *set_ups])):
+            return (yield)
+        with watching(own) as activity:
             value = yield
         self._askers.pop(fixturedef, None)
-        if value is not None and activity != Activity():
+        # A class's set-up leaves its answer on the class.
+        if (value is not None or is_for_class) and activity != Activity():
             self._askers[fixturedef] = _is_an_answer(value, activity)
         return value
 
@@ -81,7 +89,7 @@ class Copies:
                 return (yield)
         finally:
             if not (is_first or activity.went_out):
-                self.cause = "a fixture or a plugin gives every repeat the same random seed"
+                self.cause = SAME_SEED
 
     def _answering_fixture(
         self, item: pytest.Item, wider: list[pytest.FixtureDef[Any]], test: Activity
@@ -91,15 +99,17 @@ class Copies:
             return None
         used = _asked_for(item)
         for fixture in wider:
-            has_asked = fixture.argname in used and fixture in self._askers
-            if has_asked and (self._askers[fixture] or not test.ran_code):
-                return f"{fixture.argname} ({fixture.scope} scope)"
+            if fixture in self._askers and (self._askers[fixture] or not test.ran_code):
+                if fixture.argname in used:
+                    return f"the fixture {fixture.argname} ({fixture.scope} scope)"
+                if fixture.scope == "class":
+                    return "the set-up of the class"
         return None
 
 
 def _is_an_answer(value: object, activity: Activity) -> bool:
-    is_reply = isinstance(value, str) or any(hasattr(type(value), f) for f in _ANSWER_FIELDS)
-    is_reply |= any(field in getattr(value, "__dict__", ()) for field in _ANSWER_FIELDS)
+    fields = value if isinstance(value, dict) else getattr(value, "__dict__", ())
+    is_reply = isinstance(value, str) or any(name in fields for name in _ANSWER_FIELDS)
     is_address = isinstance(value, str) and "://" in value and not any(map(str.isspace, value))
     return is_reply and not is_address and (activity.went_out or activity.drew_random)
 
@@ -127,7 +137,8 @@ def _definitions(item: pytest.Item) -> dict[str, Any]:
 
 
 def _fixtures_of(item: pytest.Item) -> list[pytest.FixtureDef[Any]]:
-    return [each[-1] for each in _definitions(item).values() if _users_code(each[-1].func)]
+    fixtures = [each[-1] for each in _definitions(item).values()]
+    return [each for each in fixtures if each.scope == "class" or _users_code([each.func])]
 
 
 def _asked_for(item: Any) -> set[str]:
@@ -141,10 +152,9 @@ def _asked_for(item: Any) -> set[str]:
 
 
 def _own_code(item: pytest.Item, fixtures: list[pytest.FixtureDef[Any]]) -> set[CodeType]:
-    functions = [getattr(item, "function", None), *(fixture.func for fixture in fixtures)]
-    return {code for code in map(_users_code, functions) if code}
+    return _users_code([getattr(item, "function", None), *(each.func for each in fixtures)])
 
 
-def _users_code(function: Any) -> CodeType | None:
-    code = getattr(inspect.unwrap(function), "__code__", None) if function else None
-    return code if code and not is_library(code.co_filename) else None
+def _users_code(functions: list[Any]) -> set[CodeType]:
+    found = (getattr(inspect.unwrap(each), "__code__", None) for each in functions if each)
+    return {code for code in found if code and not is_library(code.co_filename)}

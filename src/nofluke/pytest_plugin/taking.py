@@ -4,15 +4,18 @@ from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import pytest
+from msgspec.structs import replace
 
 from nofluke.api.lifecycle.owner import confirm
 from nofluke.formats.abridging import plain_data
+from nofluke.model.answer import Usage
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import TrialRequest
 from nofluke.model.words import counted, listed
 from nofluke.pytest_plugin.base_side import BaseSide
 from nofluke.pytest_plugin.collecting import collected_in, node_ids
+from nofluke.pytest_plugin.copies import SAME_SEED
 from nofluke.pytest_plugin.parameters import described, parameters_of
 from nofluke.pytest_plugin.showing import Shown
 from nofluke.pytest_plugin.trials import TrialTaker
@@ -126,8 +129,9 @@ class Taking:
         self._run.note(*self._ledger.drain())
         if taken.go.teardown_broke and not self._cases[request.case].quarantined:
             self._run.teardown_broke(request.case)
-        if taken.trial:
-            self._run.add(taken.trial)
+        if trial := taken.trial:
+            is_paid_for = bool(copied and shown.copied) and copied != SAME_SEED
+            self._run.add(replace(trial, **Usage()._asdict()) if is_paid_for else trial)
         if shown.copied != copied:
             self._run.copied(request.case, shown.copied)
         return taken.trial is not None

@@ -155,3 +155,45 @@ def test_whole_goes_stay_within_a_budget_that_the_user_set(team):
 
     assert done.returncode == 3 and done.summary["trials"] <= 9 + 3 + 10
     assert "Give --select" in done.text
+
+
+ROUGH = """
+import os, pathlib, pytest
+from agent import answer
+
+def first_time(what):
+    path = pathlib.Path(os.environ["CALLS"] + what)
+    is_first = os.environ["VERSION"] == "old" and not path.exists()
+    return is_first and not path.touch()
+
+def test_a():
+    if first_time("reset"):
+        raise ConnectionResetError("reset")
+    answer("a")
+
+def test_b():
+    answer("b")
+    if first_time("death"):
+        os.kill(os.getpid(), 9)
+
+def test_c():
+    if os.environ["VERSION"] == "old":
+        pytest.skip()
+    answer("c")
+"""
+
+
+def test_the_base_has_its_own_variables_and_its_retries_deaths_and_skips_are_counted(team):
+    team.project.write("test_agent.py", ROUGH)
+    team.project.write("nofluke.toml", "[retry]\ndelay = 0\n")
+    for version in ("old", "new"):
+        team.project.write(
+            "conftest.py", f"import os; os.environ.setdefault('VERSION', '{version}')"
+        )
+        team.project.commit()
+
+    done = team.judged("pytest", "--nofluke-against=HEAD~")
+
+    assert (done.returncode, done.summary["retries"]["total"]) == (0, 1), done.text
+    assert done.summary["cases"]["test_agent.py::test_b"]["reference"]["errors"] == 1
+    assert done.summary["witness"]["lacking"] == ["test_agent.py::test_c"]
