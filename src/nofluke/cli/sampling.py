@@ -22,6 +22,12 @@ set_option = click.option(
 )
 
 
+def filter_options(command: F) -> F:
+    cases = click.option("--case", "cases", multiple=True, metavar="ID", help="Only this case.")
+    tags = click.option("--tag", "tags", multiple=True, help="Only cases with this tag.")
+    return cases(tags(command))
+
+
 def cap_options(command: F) -> F:
     trials = click.option(
         "--max-trials", type=click.IntRange(0), help="Stop after this many trials."

@@ -16,9 +16,9 @@ from nofluke.model.probe import Probe
 from nofluke.stats.exact import Sample
 
 AGENT = """
-import os, random
+import random
 def answer(text, context):
-    rate = float(os.environ.get("EVERYWHERE") or context.settings["rate"])
+    rate = context.settings["rate"]
     return "ok" if random.Random(context.repeat).random() < rate else "no"
 """
 
@@ -65,13 +65,6 @@ def test_the_range_comes_from_history_and_a_stopped_search_goes_on(here):
     assert (stopped.culprit, stopped.good, stopped.bad) == (None, commits[1], commits[3])
     found = bisect(watch=lambda found, probe: seen.append(probe))
     assert (found.culprit, found.trials) == (commits[3], len(list(filter(None, seen))))
-
-
-def test_a_fall_that_every_commit_shows_today_is_no_commits_doing(here, monkeypatch):
-    commits = commits_with(here, [1, 0.3])
-    monkeypatch.setenv("EVERYWHERE", "0.0")
-    found = bisect(commits[0])
-    assert (found.culprit, found.finding) == (None, "no_commit")
 
 
 def test_a_pytest_case_runs_as_it_is_today_on_each_commits_code(here, monkeypatch):
@@ -125,6 +118,10 @@ def test_a_crash_is_skipped_unless_it_is_the_failure_being_looked_for():
     assert (hidden.culprit, [each.commit for each in hidden.candidates]) == (None, ["2", "3", "4"])
     assert hunted(*"EFFF").finding == "unseen"
     assert hunted(*"EEEEEEEE").finding == "undecided"
+
+
+def test_a_rate_that_every_commit_shows_is_no_commits_doing():
+    assert hunted(*"FFFF").finding == hunted(*"PPPP").finding == "no_commit"
 
 
 def test_the_seeded_search_is_right_and_seldom_blames_an_innocent_commit():

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from nofluke.cli.options import not_blank
-from nofluke.cli.sampling import reserve_stdout, sampling_options
+from nofluke.cli.sampling import filter_options, reserve_stdout, sampling_options
 
 _NOT_WITH_RESUME = (
     "repeats",
@@ -36,8 +36,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> obje
 @click.command("run")
 @click.argument("path", type=click.Path(path_type=Path), default=".")
 @click.option("--repeats", type=click.IntRange(1, 1_000_000), help="Trials for each case.")
-@click.option("--case", "cases", multiple=True, metavar="ID", help="Only this case.")
-@click.option("--tag", "tags", multiple=True, help="Only cases with this tag.")
+@filter_options
 @click.option(
     "--against",
     metavar="auto|none|REF",

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from nofluke.cli.options import echo_json, json_option, not_blank
-from nofluke.cli.sampling import cap_options, reserve_stdout, set_option
+from nofluke.cli.sampling import cap_options, filter_options, reserve_stdout, set_option
 
 
 @click.command("sweep")
@@ -20,8 +20,7 @@ from nofluke.cli.sampling import cap_options, reserve_stdout, set_option
 @click.option(
     "--repeats", type=click.IntRange(1, 1_000_000), help="The most rounds of one trial a case."
 )
-@click.option("--case", "cases", multiple=True, metavar="ID", help="Only this case.")
-@click.option("--tag", "tags", multiple=True, help="Only cases with this tag.")
+@filter_options
 @click.option(
     "--resume",
     metavar="[SWEEP]",
