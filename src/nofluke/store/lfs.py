@@ -6,10 +6,10 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from nofluke.formats.lfs import is_pointer_file
 from nofluke.store.git import ask_git, git_names
 
-_POINTER = re.compile(rb"version https://git-lfs\S+\s.*?oid sha256:([0-9a-f]{64})\s", re.DOTALL)
-_LONGEST_POINTER = 1024
+_DIGEST = re.compile(rb"oid sha256:([0-9a-f]+)")
 
 
 def fill_pointers(folder: Path, today: Path) -> list[str]:
@@ -34,8 +34,8 @@ def fill_pointers(folder: Path, today: Path) -> list[str]:
 
 
 def _pointed_to(path: Path) -> str | None:
-    with suppress(OSError), path.open("rb") as file:
-        if found := _POINTER.match(file.read(_LONGEST_POINTER)):
+    with suppress(OSError):
+        if is_pointer_file(path) and (found := _DIGEST.search(path.read_bytes())):
             return found[1].decode()
     return None
 

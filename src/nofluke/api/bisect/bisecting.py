@@ -19,7 +19,6 @@ from nofluke.api.lifecycle.stopping import (
     Stop,
     cap_reached,
     refusal_in,
-    terminate_as_interrupt,
 )
 from nofluke.gate.trouble import exception_in
 from nofluke.model.errors import UsageError
@@ -28,6 +27,7 @@ from nofluke.model.trial import Trial
 from nofluke.model.words import counted, shortened
 from nofluke.report.bisect import answer_text
 from nofluke.report.troubles import what_went_wrong
+from nofluke.runner.signals import terminate_as_interrupt
 from nofluke.store.bisects import bisect_file, read_probes, write_probes
 from nofluke.store.git import ask_git, project_root
 

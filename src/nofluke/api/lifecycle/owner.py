@@ -22,7 +22,6 @@ from nofluke.api.lifecycle.stopping import (
     Stop,
     cap_reached,
     refusal_in,
-    terminate_as_interrupt,
 )
 from nofluke.api.quarantine.history import refuse_hidden_regressions
 from nofluke.formats.clock import steady
@@ -52,6 +51,7 @@ from nofluke.model.witness import Doubt, Witness
 from nofluke.report.progress import Status, forecast_line, stage_of
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.runner.child import lost_trial
+from nofluke.runner.signals import terminate_as_interrupt
 from nofluke.store.evidence import EvidenceFile, keeps_evidence, read_evidence
 from nofluke.store.journal import Journal, note_side_effect, read_side_effects, read_trials
 from nofluke.store.one_case import index_cases

@@ -7,7 +7,6 @@ from nofluke.model.summary import Reason
 from nofluke.model.trial import Trial
 from nofluke.report.figures import dollars
 from nofluke.retry.kinds import AUTHENTICATION, CLIENT_SETUP, MISSING_KEY, MISSING_MODEL, QUOTA
-from nofluke.runner.signals import terminate_as_interrupt as terminate_as_interrupt
 
 
 class Stop(NamedTuple):
