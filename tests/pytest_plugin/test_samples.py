@@ -31,12 +31,6 @@ def test_fresh(messages, agent, row, nofluke_context):
 """
 
 
-def test_mutable_parameters_are_fresh_for_each_repeat(project, run_pytest):
-    project.write("test_x.py", PARAMETERS)
-
-    assert list(run_pytest().outcomes.values()) == ["PPP"]
-
-
 # Reseeds as pytest-randomly does.
 RANDOMLY = """
 import random
@@ -153,10 +147,12 @@ def test_does_not():
 """
 
 
-def test_a_fixed_seed_makes_copies_of_a_test_that_draws(project, run_pytest):
+def test_parameters_are_fresh_for_each_repeat_and_a_fixed_seed_makes_copies(project, run_pytest):
+    project.write("test_parameters.py", PARAMETERS)
     project.write("test_x.py", SEEDED)
 
     run = run_pytest()
 
     assert [name for name, case in run.cases.items() if case.get("copies")] == ["test_draws"]
+    assert set(run.outcomes.values()) == {"PPP"}
     assert "gives every repeat the same random seed" in run.text

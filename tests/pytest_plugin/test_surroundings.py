@@ -77,17 +77,17 @@ def test_frozen(n): assert datetime.date.today().year == 2001
 """
 
 
-@pytest.mark.parametrize(
-    "freeze",
-    [
-        "import freezegun; freezegun.freeze_time('2001-01-01').start()",
-        "import time_machine; time_machine.travel(978350400, tick=False).start()",
-    ],
-)
-def test_a_clock_that_the_tests_freeze_is_not_ours(project, run_pytest, freeze):
+FREEZES = """
+import freezegun, time_machine
+time_machine.travel(978350400, tick=False).start()
+freezegun.freeze_time("2001-01-01").start()
+"""
+
+
+def test_a_clock_that_the_tests_freeze_is_not_ours(project, run_pytest):
     before = clock.now()
     since, until = (before.date() + timedelta(days) for days in (-2, 2))
-    project.write("conftest.py", freeze)
+    project.write("conftest.py", FREEZES)
     project.write("test_x.py", FROZEN.format(since=since, until=until))
 
     run = run_pytest()
