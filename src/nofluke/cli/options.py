@@ -6,6 +6,20 @@ import click
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON alone on stdout.")
 
+_VERBOSE = "nofluke.verbose"
+verbose_option = click.option(
+    "--verbose",
+    "-v",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda ctx, param, value: ctx.meta.update({_VERBOSE: value}),
+    help="Print every reason and figure: intervals, pass^k, groups, what could have been caught.",
+)
+
+
+def is_verbose() -> bool:
+    return bool(click.get_current_context().meta.get(_VERBOSE))
+
 
 def echo_json(value: object, file: TextIO | None = None) -> None:
     """Prints plain data, dataclasses and structs."""
@@ -18,7 +32,7 @@ def echo_json(value: object, file: TextIO | None = None) -> None:
 
 
 class FiniteRange(click.FloatRange):
-    """click's own range lets `nan` through, and no rate is under a bar of nan."""
+    """click's own range lets `nan` through, and no rate is under a minimum of nan."""
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None

@@ -7,7 +7,7 @@ import click
 
 from nofluke.ci.publish import publish
 from nofluke.cli import INTERRUPTED
-from nofluke.cli.options import echo_json
+from nofluke.cli.options import echo_json, is_verbose
 from nofluke.formats.text import shown
 from nofluke.model.summary import EXIT_CODES
 from nofluke.report.terminal import Line, summary_lines
@@ -28,7 +28,11 @@ def show_run(
     else:
         echo_lines(
             summary_lines(
-                run.summary, read_trials(run.folder), shown(run.folder), with_verdict=with_verdict
+                run.summary,
+                read_trials(run.folder),
+                shown(run.folder),
+                with_verdict=with_verdict,
+                verbose=is_verbose(),
             ),
             file,
         )

@@ -8,7 +8,13 @@ from typing import Any, TextIO, TypeVar
 
 import click
 
-from nofluke.cli.options import FiniteRange, baseline_option, json_option, pool_option
+from nofluke.cli.options import (
+    FiniteRange,
+    baseline_option,
+    json_option,
+    pool_option,
+    verbose_option,
+)
 from nofluke.formats.lost_output import forgiving_copy
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -44,6 +50,7 @@ _SHARED: tuple[Callable[[Any], Any], ...] = (
     pool_option,
     cap_options,
     click.option("--executor", metavar="WHERE", help="local, dask, or tcp://HOST:PORT for Dask."),
+    verbose_option,
     json_option,
 )
 

@@ -5,6 +5,7 @@ passes. The same run and criteria always give the same verdict.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -12,10 +13,11 @@ from nofluke.gate import causes
 from nofluke.gate.against.causes import NoBase
 from nofluke.gate.against.rules import find_against_base
 from nofluke.gate.causes import Cause
+from nofluke.gate.consequences import consequences
 from nofluke.gate.errors import error_causes, error_cautions
 from nofluke.gate.gain import gain_cautions
 from nofluke.gate.measure import measure
-from nofluke.gate.messages import reason_for, warning_for
+from nofluke.gate.messages import reason_for, warning_for, warnings_for
 from nofluke.gate.metrics.rules import judge_metrics
 from nofluke.gate.noise import bar_cautions
 from nofluke.gate.quarantine.rules import quarantine_causes, quarantine_cautions
@@ -104,19 +106,17 @@ def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summar
     if broke:
         # That errors could decide each rule goes without saying.
         failing, others = (_not_about_errors(each) for each in (failing, others))
-    reasons = [*map(reason_for, failing), *run.flags, *map(reason_for, others)]
+    worded = partial(_reason, following=consequences(run, [*failing, *others]))
+    reasons = [*map(worded, failing), *run.flags, *map(worded, others)]
     reasons = reasons_for_shard(run, reasons)
     reasons.sort(key=lambda reason: reason.rule not in FAILING_RULES)
     absent = run.witness and run.witness.absent
     warnings = (
-        *([warning_for(NoBase(absent))] if absent else []),
-        *map(warning_for, (*attempt_cautions(run, criteria), *found.cautions)),
-        *map(warning_for, metrics.cautions),
+        *warnings_for([NoBase(absent)] if absent else []),
+        *warnings_for((*attempt_cautions(run, criteria), *found.cautions, *metrics.cautions)),
         *criteria.warnings,
-        *map(
-            warning_for, (*error_cautions(run, criteria.policies.gate), *_uncompared(run, criteria))
-        ),
-        *map(warning_for, (*bar_cautions(run, criteria), *quarantine_cautions(run, criteria))),
+        *warnings_for((*error_cautions(run, criteria.policies.gate), *_uncompared(run, criteria))),
+        *warnings_for((*bar_cautions(run, criteria), *quarantine_cautions(run, criteria))),
     )
     return replace(
         run,
@@ -132,6 +132,10 @@ def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summar
         case_metrics=metrics.case_metrics,
         attempts=earlier_attempts(criteria),
     )
+
+
+def _reason(cause: Cause, following: tuple[type[Cause], ...]) -> Reason:
+    return replace(reason_for(cause), follows=isinstance(cause, following))
 
 
 def verdict_of(reasons: list[Reason]) -> Verdict:

@@ -27,6 +27,7 @@ class Regression(Struct, frozen=True, omit_defaults=True):
 class BaselineReport(Struct, frozen=True, omit_defaults=True):
     """`message` says what the run was judged against, and what drop it could have detected.
 
+    `brief` is the part of it that a short report cannot do without.
     `acceptances` are the accepted drops that were in force. `tested_trials` is how many trials
     the run had when it was tested. `detectable_rate` is the rate to which a typical case, and
     `detectable_drop` the amount by which the suite, must fall to be caught four times in five.
@@ -46,6 +47,7 @@ class BaselineReport(Struct, frozen=True, omit_defaults=True):
     unconfirmed: tuple[str, ...] = ()
     deleted: tuple[str, ...] = ()
     redefined: tuple[str, ...] = ()
+    brief: str | None = None
 
 
 class EarlierAttempt(Struct, frozen=True):

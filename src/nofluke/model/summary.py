@@ -150,12 +150,16 @@ def planned_case(repeats: int, *, hash: str | None = None, **definition: Any) ->
 
 
 class Reason(Struct, frozen=True, omit_defaults=True):
-    """A rule that applied. `advice` says what to do next."""
+    """A rule that applied. `advice` says what to do next.
+
+    One that `follows` is only a consequence of another, so a short report leaves it out.
+    """
 
     rule: Rule
     message: str
     cases: tuple[str, ...]
     advice: str | None = None
+    follows: bool = False
 
 
 # The flag of a run that is under way or was killed. Stored runs are known by these very words.

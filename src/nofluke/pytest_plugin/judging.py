@@ -126,7 +126,8 @@ class Judging:
                 writer.sep("=", "pytest on the base commit")
                 writer.line("\n".join(map(plain, self._run.base_output.splitlines())))
             writer.sep("=", "nofluke")
-            for line in summary_lines(run.summary, read_trials(run.folder), shown(run.folder)):
+            trials, verbose = read_trials(run.folder), self._config.getoption("verbose", 0) > 0
+            for line in summary_lines(run.summary, trials, shown(run.folder), verbose=verbose):
                 writer.write(line.lead, bold=True, **({line.colour: True} if line.colour else {}))
                 writer.line(line.text)
             writer.flush()

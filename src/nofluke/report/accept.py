@@ -40,12 +40,12 @@ def _sentences(accepted: Accepted) -> Iterator[str]:
     if accepted.trials < THIN_UNDER and not accepted.deterministic:
         yield (
             f"With {counted(accepted.trials, 'trial')} a case, only a large drop can be seen. "
-            f"Default-branch runs will deepen that, or accept a run of --repeats {THIN_UNDER}."
+            f"Default-branch runs will add more, or accept a run of --repeats {THIN_UNDER}."
         )
     if accepted.written:
         yield f"Commit {accepted.file}."
     else:
-        yield f"{accepted.file} is unchanged: it held these counts, or deeper ones, already."
+        yield f"{accepted.file} is unchanged: it held these counts, or larger ones, already."
 
 
 def _made(source: Source) -> str:

@@ -49,13 +49,13 @@ def _noise(advice: Advice) -> str:
 
 def _bars(advice: Advice) -> Iterator[str]:
     if advice.min_pass_rate is None or advice.red_by_chance is None:
-        yield "No bar is set; --min-pass-rate tries one."
+        yield "No minimum pass rate is set; --min-pass-rate tries one."
     else:
         under = (
             " The suite is under it on average." if advice.pass_rate < advice.min_pass_rate else ""
         )
         yield (
-            f"With nothing changed, the bar of {percent(advice.min_pass_rate)} goes red in "
+            f"With nothing changed, the minimum of {percent(advice.min_pass_rate)} goes red in "
             f"{percent(advice.red_by_chance)} of runs.{under}"
         )
     yield (
@@ -67,7 +67,7 @@ def _bars(advice: Advice) -> Iterator[str]:
 def _plan(advice: Advice) -> str:
     drop, plan = f"a drop of {advice.drop * 100:g} points", advice.to_see_drop
     if plan is None:
-        return f"No bar catches {drop} four times in five, even at {MOST_REPEATS:,} repeats."
+        return f"No minimum catches {drop} four times in five, even at {MOST_REPEATS:,} repeats."
     cost = "" if plan.cost_usd is None else f" and {dollars(plan.cost_usd)}"
     return (
         f"To catch {drop} four times in five, set repeats = {plan.repeats} and min_pass_rate = "

@@ -54,7 +54,7 @@ def _blamed_cases(run: Summary) -> Iterator[str]:
         case = run.cases.get(name)
         if case is None or name not in rules or case.source is None:
             continue
-        message = f"{name}: {case_text(case)}."
+        message = f"{name}: {case_text(case, run.origin)}."
         if fall := falls.get(name):
             message += f" It fell from {percent(fall.baseline_rate)} to {percent(fall.rate)}."
         file, line = source_line(case.source)

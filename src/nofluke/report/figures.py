@@ -3,29 +3,36 @@
 from nofluke.gate.messages.errors import by_class
 from nofluke.gate.samples import every_trial
 from nofluke.gate.scoring import scores_errors, was_stopped
-from nofluke.model.summary import CaseResult, Counts, Rate, Summary
+from nofluke.model.summary import CaseResult, Counts, Origin, Rate, Summary
 from nofluke.model.words import counted, listed, percent
 from nofluke.report.metrics import per_trial_text
 
 _MOST_K_SHOWN = 5
 
 
+def spread_text(rate: Rate) -> str:
+    """Starts with a space. Empty where every trial of each case went the same way."""
+    points = f"{(rate.sd or 0) * 100:.2f}"
+    return "" if points == "0.00" else f" ± {points}"
+
+
 def rate_text(rate: Rate) -> str:
     if rate.mean is None:
         return "unknown"
-    spread = "" if rate.sd is None else f" ± {rate.sd * 100:.2f}"
     if rate.low is None or rate.high is None:
         return percent(rate.mean)
     interval = f"{rate.level:.0%} interval {percent(rate.low)} to {percent(rate.high)}"
-    return f"{percent(rate.mean)}{spread} ({interval})"
+    return f"{percent(rate.mean)}{spread_text(rate)} ({interval})"
 
 
-def case_text(case: CaseResult) -> str:
-    parts = [f"{case.passes}/{case.counts.graded} passed"] if case.counts.graded else []
-    parts += [counted(case.errors, "error")] if case.errors else []
+def case_text(case: CaseResult, origin: Origin = "run") -> str:
+    trials = case.counts + case.confirmation
+    parts = [f"passed {trials.passes:,} of {trials.graded:,}"] if trials.graded else []
+    if extra := case.confirmation.graded:
+        why = "retried by the tool" if origin == "import" else "extra to check it"
+        parts[0] += f" ({case.counts.graded:,} planned, {extra:,} {why})"
+    parts += [counted(trials.errors, "error")] if trials.errors else []
     parts += [f"{case.missing} not run"] if case.missing else []
-    if more := case.confirmation.graded:
-        parts.append(f"then {case.confirmation.passes}/{more}")
     return ", ".join(parts) or "no trial"
 
 
@@ -37,7 +44,7 @@ def figures(run: Summary) -> dict[str, str]:
     """Label and text of each figure that the run has."""
     lines = {
         "Recovered": _recovered(run),
-        "Pass rate": _pass_rate(run),
+        "Pass rate": _pass_rate(run, with_interval=True),
         "Trials": _trials(run),
         "Retries": _retries(run),
         "Quarantine": _quarantine(run),
@@ -50,6 +57,21 @@ def figures(run: Summary) -> dict[str, str]:
     return {label: text for label, text in lines.items() if text}
 
 
+def main_figures(run: Summary) -> dict[str, str]:
+    """Those that a short report needs: the rate, the bill, and all that a green could hide."""
+    has_gaps = any(case.errors or case.missing for case in run.active.values())
+    has_retries = run.retries.total or any(run.retries.by_class.values())
+    lines = {
+        "Recovered": _recovered(run),
+        "Pass rate": _pass_rate(run, with_interval=False),
+        "Trials": _planned_trials(run) if has_gaps else "",
+        "Retries": _retries(run) if has_retries else "",
+        "Quarantine": _quarantine(run) if run.quarantine.count else "",
+        "Spent": "; ".join(_cost(run)) if run.cost_usd else "",
+    }
+    return {label: text for label, text in lines.items() if text}
+
+
 def _recovered(run: Summary) -> str:
     each = []
     for name in run.recovered:
@@ -58,33 +80,54 @@ def _recovered(run: Summary) -> str:
     return listed(each)
 
 
-def _pass_rate(run: Summary) -> str:
-    cases = counted(len(run.cases) - run.quarantine.count, "active case")
-    bar = run.policies.bar
-    return f"{rate_text(run.pass_rate)} over {cases}" + (f"; bar {percent(bar)}" if bar else "")
+def _scores_errors(run: Summary) -> bool:
+    return scores_errors(run.cases, run.policies.gate) and not was_stopped(run)
 
 
-def _trials(run: Summary) -> str:
+def _pass_rate(run: Summary, *, with_interval: bool) -> str:
+    active, mean, least = run.active.values(), run.pass_rate.mean, run.policies.bar
+    counts = sum((case.counts for case in active), Counts())
+    trials = counts.total if _scores_errors(run) else counts.graded
+    if mean is None or not trials:
+        return "unknown: no trial was graded"
+    cases, tally = counted(len(active), "case"), f"{counts.passes:,} of {counted(trials, 'trial')}"
+    if with_interval and sum(bool(case.counts.graded) for case in active) > 1:
+        text = f"{rate_text(run.pass_rate)} over {counted(len(active), 'active case')}"
+    elif percent(mean) == percent(counts.passes / trials):
+        text = f"{percent(mean)} ({tally}, {cases})"
+    else:
+        text = f"{percent(mean)}, the mean of {cases} ({tally})"
+    return text + (f"; minimum {percent(least)}" if least else "")
+
+
+def _planned_trials(run: Summary) -> str:
     active = run.active.values()
     counts = sum((case.counts for case in active), Counts())
     text = f"{counts.passes:,} passed, {counts.failures:,} failed, {counts.errors:,} errored"
     if counts.errors:
         about = [by_class(run.errors_by_class)] if run.errors_by_class else []
-        if scores_errors(run.cases, run.policies.gate) and not was_stopped(run):
+        if _scores_errors(run):
             about.append("scored as failures")
         text += f" ({'; '.join(about)})" if about else ""
     if missing := sum(case.missing for case in active):
         text += f", {missing:,} not run"
+    return text
+
+
+def _trials(run: Summary) -> str:
+    active = run.active.values()
     others = {
         "in quarantine": sum(run.cases[name].counts.total for name in run.quarantine.ids),
-        "retried by the tool" if run.origin == "import" else "in confirmation": sum(
+        "retried by the tool" if run.origin == "import" else "to check cases": sum(
             case.confirmation.total for case in active
         ),
-        "of the old version": sum(
+        "on the base commit": sum(
             case.reference.total + case.reference_confirmation.total for case in active
         ),
     }
-    return "; ".join([text, *(f"{n:,} more {why}" for why, n in others.items() if n)])
+    return "; ".join(
+        [_planned_trials(run), *(f"{n:,} more {why}" for why, n in others.items() if n)]
+    )
 
 
 def _retries(run: Summary) -> str:
@@ -121,6 +164,11 @@ def _spent(run: Summary) -> str:
     sides = {"in": run.input_tokens, "out": run.output_tokens}
     if tokens := [f"{count:,} {side}" for side, count in sides.items() if count is not None]:
         parts.append(", ".join(tokens).replace(" ", " tokens ", 1))
+    return "; ".join([*parts, *_cost(run)])
+
+
+def _cost(run: Summary) -> list[str]:
+    parts = []
     if run.cost_usd is not None:
         parts.append(cost_of(run.cost_usd, is_list_price=bool(run.list_priced)))
         if run.judge_cost_usd:
@@ -129,7 +177,7 @@ def _spent(run: Summary) -> str:
         what = "cost unknown" if run.cost_usd is None else "more cost unknown"
         fix = "set `prices`, or report `cost_usd`"
         parts.append(f"{what}: no list price for {listed(run.unpriced, 3)} ({fix})")
-    return "; ".join(parts)
+    return parts
 
 
 def cost_of(amount: float, *, is_list_price: bool) -> str:

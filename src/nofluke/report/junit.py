@@ -94,13 +94,15 @@ def _cases(view: RunView) -> Iterable[Element]:
                 test.set(key, _text(str(value)))
         if case.must_pass and not case.quarantined:
             mark_must_pass(test)
-        details = [f"{case_text(case)}.", *_example(examples.get(name))]
+        details = [f"{case_text(case, run.origin)}.", *_example(examples.get(name))]
         if case.quarantined:
             SubElement(test, "skipped", message=_text(f"In quarantine: {quarantined.get(name)}"))
         elif name in reasons:
             _add_problem(test, reasons[name], falls.get(name), details)
         elif not case.passes:
-            SubElement(test, "skipped", message=f"{details[0]} No rule of the gate names it.")
+            SubElement(
+                test, "skipped", message=f"{details[0]} That is not what decided the verdict."
+            )
         if case.passes < case.planned and name not in reasons:
             SubElement(test, "system-out").text = _lines(details)
         yield test

@@ -7,7 +7,7 @@ from nofluke.formats.escape import markdown
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.words import counted, percent, shortened
 from nofluke.report.differences import case_differences, comparison_remarks, group_differences
-from nofluke.report.figures import case_text, figures
+from nofluke.report.figures import case_text, figures, main_figures
 from nofluke.report.metrics import METRIC_HEADER, metric_rows
 from nofluke.report.quarantine_lines import quarantine_lines
 from nofluke.report.troubles import (
@@ -21,6 +21,7 @@ from nofluke.report.view import (
     VERDICT_MEANINGS,
     RunView,
     attempt_rows,
+    baseline_text,
     reason_texts,
     run_facts,
     split_commands,
@@ -60,9 +61,10 @@ def markdown_report(view: RunView, most_bytes: int | None = None) -> str:
         if most_bytes is None or len(text.encode()) <= most_bytes:
             return text
         most = most * 3 // 4
-    rates = figures(view.run)
+    rates = figures(view.run) | main_figures(view.run)
+    base = f"Base commit {_text(view.run.against[:8])}. " if view.run.against else ""
     text = (
-        f"{title}Pass rate {_text(rates['Pass rate'])}; quarantine {rates['Quarantine']}. "
+        f"{title}Pass rate {_text(rates['Pass rate'])}; quarantine {rates['Quarantine']}. {base}"
         "The rest was cut to fit: see the log.\n\n"
     )
     return text if len(text.encode()) <= (most_bytes or 0) else ""
@@ -100,8 +102,8 @@ def _blocks(view: RunView) -> Iterator[_Block]:
     why = [f"- **{markdown(rule)}:** {_sentence(text)}" for rule, text in reason_texts(run)]
     why += [f"- **Next:** {_with_commands(advice)}" for advice in next_steps(run)]
     yield _Block((), why or [VERDICT_MEANINGS[run.verdict]])
-    yield _table("", ("Figure", "Value"), figures(run).items())
-    remarks = [f"- **Baseline:** {_with_commands(run.baseline.message)}"] if run.baseline else []
+    yield _table("", ("Figure", "Value"), main_figures(run).items())
+    remarks = [f"- **Baseline:** {_with_commands(baseline_text(run))}"] if run.baseline else []
     remarks += [f"- **Warning:** {_with_commands(text)}" for text in run.warnings]
     yield _Block((), remarks + [f"- **Note:** {_sentence(text)}" for text in run.notes])
     yield _regressions(run)
@@ -113,7 +115,15 @@ def _blocks(view: RunView) -> Iterator[_Block]:
     header = ("Case", "Owner, age, result and reason")
     yield _table(f"Quarantine: {share}", header, quarantine_lines(run).items())
     yield from _comparison(view)
+    yield from _details(run)
     yield _Block((), [f"<sub>{_text(', '.join(run_facts(run)), 600)}</sub>"])
+
+
+def _details(run: Summary) -> Iterator[_Block]:
+    rows = [f"- **{label}:** {_sentence(text)}" for label, text in figures(run).items()]
+    if (in_full := baseline_text(run, in_full=True)) != baseline_text(run):
+        rows.append(f"- **Baseline:** {_with_commands(in_full)}")
+    yield _Block((), rows, folded="All figures")
 
 
 def _counted_rate(passes: int, trials: int) -> str:
@@ -130,14 +140,19 @@ def _regressions(run: Summary) -> _Block:
         )
         for found in run.regressions
     ]
-    return _table("Regressed", ("Case", "Before", "After", "First named"), rows)
+    return _table("Regressed", ("Case", "Before", "After", "First seen"), rows)
 
 
 def _troubles(view: RunView) -> Iterator[_Block]:
     run, names = view.run, troubled_cases(view.run)
     header = ("Case", "Status", "This run", *([view.recent_label, "By run"] if view.recent else []))
     rows = [
-        (name, trouble_word(run, name), case_text(run.cases[name]), *_lately(view, name))
+        (
+            name,
+            trouble_word(run, name),
+            case_text(run.cases[name], run.origin),
+            *_lately(view, name),
+        )
         for name in names[:_MOST_TROUBLED]
     ]
     yield _table("Cases with a failure or an error", header, rows[:_MOST_IN_THE_OPEN])

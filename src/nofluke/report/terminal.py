@@ -1,9 +1,10 @@
-"""One screen about a run: the verdict and its reasons, then the figures and the worst cases."""
+"""A run in the terminal: the verdict, why, and one next step. The rest is for `verbose`."""
 
 import re
 import shlex
 import shutil
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -14,9 +15,11 @@ from nofluke.formats.escape import plain
 from nofluke.model.summary import Summary, Verdict
 from nofluke.model.trial import Trial
 from nofluke.model.words import counted, listed, percent
-from nofluke.report.figures import case_text, figures
+from nofluke.report.figures import case_text, figures, main_figures, spread_text
 from nofluke.report.quarantine_lines import quarantine_lines
 from nofluke.report.troubles import (
+    blamed_cases,
+    every_step,
     example_trials,
     next_steps,
     output_differences,
@@ -24,13 +27,13 @@ from nofluke.report.troubles import (
     troubled_cases,
     what_went_wrong,
 )
+from nofluke.report.view import baseline_text, reason_texts
 
 _MOST_CASES = 6
 _MOST_EXAMPLES = 3
 _MOST_GROUPS = 6
 _LABEL_WIDTH = 12
-_COUNTING_RULES = ("min_pass_rate", "must_pass", "no_baseline", "impure")
-_COMMAND = re.compile(r"`nofluke [^`]*`")
+_COMMAND = re.compile(r"`(nofluke|pytest) [^`]*`")
 _COLOURS = {"pass": "green", "fail": "red", "untrusted": "yellow"}
 
 
@@ -43,36 +46,47 @@ class Line(NamedTuple):
 
 
 def summary_lines(
-    run: Summary, trials: Iterable[Trial], location: str, *, with_verdict: bool = True
+    run: Summary,
+    trials: Iterable[Trial],
+    location: str,
+    *,
+    with_verdict: bool = True,
+    verbose: bool = False,
 ) -> Iterator[Line]:
     title = _title(run)
+    with_verdict = with_verdict and run.origin != "measure"
     if run.origin == "measure":
         yield from labelled("MEASURED", title)
-        yield from _reasons(replace(run, reasons=run.reasons[:-1]))  # the last says only that
+        yield from _reasons(replace(run, reasons=run.reasons[:-1]), verbose)  # the last says that
     elif with_verdict:
         yield from labelled(run.verdict.upper(), title, _COLOURS[run.verdict])
-        yield from _reasons(run)
+        yield from _reasons(run, verbose)
     else:
         yield from labelled("STORED", title)
     yield Line()
-    for label, text in figures(run).items():
+    for label, text in (figures if verbose else main_figures)(run).items():
         yield from labelled(label, text)
         if label == "Quarantine":
             yield from _quarantined(run)
-    yield from _groups(run)
-    if run.flaky:
-        yield from labelled("Flaky", f"{len(run.flaky):,}: {listed(run.flaky, _MOST_CASES)}")
-    if with_verdict and run.baseline and run.origin != "oracle":
-        yield from labelled("Baseline", run.baseline.message)
+    if verbose:
+        yield from _groups(run)
+        yield from _by_name("Flaky", run.flaky)
+    if with_verdict and run.origin != "oracle":
+        yield from labelled("Baseline", baseline_text(run, in_full=verbose))
     if impure := {name for r in run.reasons if r.rule == "impure" for name in r.cases}:
         trials = [trial for trial in trials if trial.outcome != "pass" or trial.case in impure]
         yield from _differences(trials, impure)
-    yield from _troubles(run, trials)
+    if verbose:
+        yield from _all_troubles(run, trials)
+    else:
+        yield from _main_troubles(run, trials, blamed_cases(run) if with_verdict else [])
     yield Line()
     for warning in run.warnings if with_verdict else ():
         yield from labelled("Warning", warning, "yellow")
     for note in run.notes:
         yield from labelled("Note", note)
+    if not (with_verdict or verbose):
+        yield from labelled("More", "--verbose adds intervals, groups and other figures.")
     yield Line("Run".ljust(_LABEL_WIDTH), plain(location))
 
 
@@ -111,17 +125,16 @@ def labelled(label: str, text: str, colour: str | None = None, margin: str = "")
         lead = " " * len(lead)
 
 
-def _reasons(run: Summary) -> Iterator[Line]:
-    for reason in run.reasons:
-        # An id such as "1" or "a" stands in many a message by chance.
-        named = reason.rule not in _COUNTING_RULES and all(
-            re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", reason.message)
-            for name in reason.cases[:5]
-        )
-        cases = "" if named else f" Cases: {listed(reason.cases)}."
-        yield from labelled(f"{reason.rule}:", reason.message + cases, margin="  ")
-    for advice in next_steps(run):
-        yield from labelled("Next:", advice, margin="  ")
+def _reasons(run: Summary, verbose: bool) -> Iterator[Line]:
+    for rule, text in reason_texts(run, every=verbose):
+        yield from labelled(f"{rule}:", text, margin="  ")
+    for number, advice in enumerate(every_step(run) if verbose else next_steps(run)):
+        yield from labelled("Also:" if number else "Next:", advice, margin="  ")
+
+
+def _by_name(label: str, names: Sequence[str]) -> Iterator[Line]:
+    if names:
+        yield from labelled(label, f"{len(names):,}: {listed(names, _MOST_CASES)}")
 
 
 def _quarantined(run: Summary) -> Iterator[Line]:
@@ -131,10 +144,7 @@ def _quarantined(run: Summary) -> Iterator[Line]:
 
 def _groups(run: Summary) -> Iterator[Line]:
     rates = sorted((rate.mean, name) for name, rate in run.groups.items() if rate.mean is not None)
-    texts = []
-    for mean, name in rates:
-        sd = run.groups[name].sd
-        texts.append(f"{name} {percent(mean)}" + ("" if sd is None else f" ± {sd * 100:.2f}"))
+    texts = [f"{name} {percent(mean)}{spread_text(run.groups[name])}" for mean, name in rates]
     yield from labelled("Groups", listed(texts, _MOST_GROUPS))
 
 
@@ -145,25 +155,59 @@ def _differences(trials: Iterable[Trial], impure: set[str]) -> Iterator[Line]:
         yield from (Line(" " * _LABEL_WIDTH, f"  {plain(line)}") for line in lines)
 
 
-def _troubles(run: Summary, trials: Iterable[Trial]) -> Iterator[Line]:
+def _all_troubles(run: Summary, trials: Iterable[Trial]) -> Iterator[Line]:
     names = troubled_cases(run)
     shown = names[: max(_MOST_CASES, min(len(run.regressions), 20))]
     examples = example_trials(trials, shown[: max(_MOST_EXAMPLES, len(run.regressions))])
     if names:
         yield Line()
     for name in shown:
-        word = trouble_word(run, name)
-        colour = "yellow" if word in ("flaky", "errored") else "red"
-        yield from labelled(word, f"{name}: {case_text(run.cases[name])}", colour)
-        for label, text in (what_went_wrong(examples[name]) if name in examples else {}).items():
-            whole = f"{label}: {plain(text)}"
-            room = 2 * (_width() - _LABEL_WIDTH) - 20
-            cut = whole if len(whole) <= room else f"{whole[:room]}..."
-            yield from labelled("", cut, margin=" " * (_LABEL_WIDTH + 1))
+        yield from _case(run, name, examples.get(name))
     if len(names) > len(shown):
         yield from labelled("", f"and {len(names) - len(shown):,} more in summary.json")
-    if examples:
-        command = shlex.join(
-            ["nofluke", "show", next(n for n in shown if n in examples), run.run_id]
-        )
+    yield from _see_why(run, [name for name in shown if name in examples])
+
+
+def _main_troubles(run: Summary, trials: Iterable[Trial], blamed: list[str]) -> Iterator[Line]:
+    """The blamed cases and any error, each different trouble once. The others share a line."""
+    names = troubled_cases(run)
+    errored = [name for name in names if not run.cases[name].failures and run.cases[name].errors]
+    wanted = list(dict.fromkeys([*blamed[:_MOST_EXAMPLES], *errored[:1]]))
+    examples = example_trials(trials, wanted or names[:1])
+    shown: dict[object, str] = {}
+    for name in wanted:
+        is_error = name in examples and examples[name].outcome == "error"
+        shown.setdefault((*what_went_wrong(examples[name]).values(),) if is_error else name, name)
+    if names:
+        yield Line()
+    for name in shown.values():
+        yield from _case(run, name, examples.get(name))
+    others = defaultdict[str, list[str]](list)
+    for name in names:
+        if name not in shown.values():
+            others[trouble_word(run, name)].append(name)
+    for word, alike in others.items():
+        also = "also " if any(trouble_word(run, name) == word for name in shown.values()) else ""
+        yield from labelled(word, also + listed(alike, _MOST_EXAMPLES), _colour_of(word))
+    yield from _see_why(run, [name for name in wanted or names[:1] if name in examples])
+
+
+def _colour_of(word: str) -> str:
+    return "yellow" if word in ("flaky", "errored") else "red"
+
+
+def _case(run: Summary, name: str, example: Trial | None) -> Iterator[Line]:
+    word = trouble_word(run, name)
+    yield from labelled(word, f"{name}: {case_text(run.cases[name], run.origin)}", _colour_of(word))
+    for label, text in (what_went_wrong(example) if example else {}).items():
+        whole = f"{label}: {plain(text)}"
+        room = 2 * (_width() - _LABEL_WIDTH) - 20
+        cut = whole if len(whole) <= room else f"{whole[:room]}..."
+        yield from labelled("", cut, margin=" " * (_LABEL_WIDTH + 1))
+
+
+def _see_why(run: Summary, names: Sequence[str]) -> Iterator[Line]:
+    if names:
+        options_end = ["--"] if names[0].startswith("-") else []
+        command = shlex.join(["nofluke", "show", *options_end, names[0], run.run_id])
         yield Line("See why".ljust(_LABEL_WIDTH), plain(command))

@@ -5,10 +5,20 @@ from itertools import takewhile
 
 from nofluke.gate.impurity import varying_outputs
 from nofluke.gate.measure import is_flaky
-from nofluke.model.summary import CaseResult, Summary
+from nofluke.model.summary import CaseResult, Reason, Summary
 from nofluke.model.trial import Trial
 
 _BEFORE_DIFFERENCE, _AFTER_DIFFERENCE = 30, 50
+# Failures come first. Of the rest, nobody should accept the rates of a run that is not whole.
+_FIRST_TO_ACT_ON = (
+    "must_pass",
+    "regression",
+    "limit",
+    "min_pass_rate",
+    "empty_suite",
+    "retry_budget",
+    "incomplete",
+)
 
 
 def troubled_cases(run: Summary) -> list[str]:
@@ -38,8 +48,29 @@ def trouble_word(run: Summary, name: str) -> str:
     return "failing" if case.failures else "errored"
 
 
+def blamed_cases(run: Summary) -> list[str]:
+    """The troubled cases that the verdict is about. A regression outranks a low pass rate."""
+    pointed = {found.case for found in run.regressions}
+    pointed.update(name for r in run.reasons if r.rule == "must_pass" for name in r.cases)
+    pointed = pointed or {name for r in run.reasons if r.rule != "limit" for name in r.cases}
+    return [name for name in troubled_cases(run) if name in pointed]
+
+
+def main_reasons(run: Summary) -> list[Reason]:
+    return [reason for reason in run.reasons if not reason.follows] or list(run.reasons)
+
+
 def next_steps(run: Summary) -> list[str]:
-    return list(dict.fromkeys(reason.advice for reason in run.reasons if reason.advice))
+    """The one step that matters most, if there is any."""
+    return every_step(run)[:1]
+
+
+def every_step(run: Summary) -> list[str]:
+    def rank(reason: Reason) -> tuple[bool, int, bool]:
+        place = _FIRST_TO_ACT_ON.index(reason.rule) if reason.rule in _FIRST_TO_ACT_ON else 99
+        return reason.follows, place, reason not in run.flags
+
+    return list(dict.fromkeys(r.advice for r in sorted(run.reasons, key=rank) if r.advice))
 
 
 def example_trials(trials: Iterable[Trial], cases: Collection[str]) -> dict[str, Trial]:

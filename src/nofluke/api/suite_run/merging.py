@@ -46,7 +46,7 @@ def merge_runs(run_names: Sequence[str], options: RunOptions) -> StoredRun:
         try:
             sample(_plan_of_whole(shards[0], owner), owner, planned=False)
         except UsageError as error:
-            owner.remark(f"Suspects could not be sampled here: {error.problems[0].cause}.")
+            owner.remark(f"No extra trials could be taken here: {error.problems[0].cause}.")
     owner.flag(*_must_pass_in_replaced_shards(shards, owner))
     return owner.finish()
 

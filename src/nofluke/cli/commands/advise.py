@@ -6,12 +6,12 @@ from nofluke.cli.options import FiniteRange, echo_json, json_option
 @click.command("advise")
 @click.argument("run", required=False)
 @click.option("--suite", help="By default, the suite of the latest run.")
-@click.option("--min-pass-rate", type=FiniteRange(0, 1), help="Try this bar.")
+@click.option("--min-pass-rate", type=FiniteRange(0, 1), help="Try this minimum pass rate.")
 @click.option("--repeats", type=click.IntRange(1, 10_000), help="Try this many repeats.")
 @click.option(
     "--false-alarm-rate",
     type=FiniteRange(1e-9, 0.5),
-    help="How often the suggested bar may go red by chance.",
+    help="How often the suggested minimum may go red by chance.",
 )
 @click.option(
     "--drop",

@@ -12,6 +12,7 @@ from nofluke.cli.options import (
     json_option,
     not_blank,
     pool_option,
+    verbose_option,
 )
 
 
@@ -23,7 +24,7 @@ from nofluke.cli.options import (
     "--select",
     metavar="TEMPLATE",
     help="Arguments that make it run one case, with {id}, {name}, {pattern} or {file}. "
-    "Lets nofluke take more samples of suspects.",
+    "Lets nofluke run a case again when it looks worse.",
 )
 @click.option("--format", metavar="NAME", help="Read only this format: junit, table, inspect, ...")
 @click.option(
@@ -46,6 +47,7 @@ from nofluke.cli.options import (
 @click.option(
     "--setup", is_flag=True, help="COMMAND is an install step: retry it, as [retry] says."
 )
+@verbose_option
 @json_option
 def command(arguments: tuple[str, ...], setup: bool, as_json: bool, **options: Any) -> int:
     """Repeat another runner, and gate its reports.

@@ -1,12 +1,20 @@
 import click
 
-from nofluke.cli.options import FiniteRange, baseline_option, json_option, pool_option
+from nofluke.cli.options import (
+    FiniteRange,
+    baseline_option,
+    json_option,
+    pool_option,
+    verbose_option,
+)
 
 
 @click.command("gate")
 @click.argument("run", required=False)
 @baseline_option
-@click.option("--min-pass-rate", type=FiniteRange(0, 1), help="The bar; 0 only measures.")
+@click.option(
+    "--min-pass-rate", type=FiniteRange(0, 1), help="Fail under this pass rate; 0 only measures."
+)
 @click.option(
     "--max-error-share", type=FiniteRange(0, 1), help="The share of trials that may error."
 )
@@ -16,6 +24,7 @@ from nofluke.cli.options import FiniteRange, baseline_option, json_option, pool_
     help="fail scores errors as failures, as leaderboards do.",
 )
 @pool_option
+@verbose_option
 @json_option
 def command(
     run: str | None,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from nofluke.cli.options import json_option
+from nofluke.cli.options import json_option, verbose_option
 
 
 @click.command("import")
@@ -13,6 +13,7 @@ from nofluke.cli.options import json_option
 @click.option("--label", metavar="NAME", help="A name for the run, which other commands accept.")
 @click.option("--suite", metavar="NAME", help="The suite whose history the run belongs to.")
 @click.option("--format", metavar="NAME", help="Read only this format: junit, table, inspect, ...")
+@verbose_option
 @json_option
 def command(
     files: tuple[Path, ...],

@@ -13,8 +13,8 @@ def command(
 ) -> int:
     """Join shards, and give the whole run's verdict.
 
-    Each RUN is a shard, or a folder that holds shards. Suspects are confirmed by sampling, so run
-    this where the suite itself can run.
+    Each RUN is a shard, or a folder that holds shards. Cases that look worse get extra trials, so
+    run this where the suite itself can run.
     """
     from nofluke.api.lifecycle.options import RunOptions
     from nofluke.api.lifecycle.owner import Interrupted

@@ -217,9 +217,11 @@ def _report(
     policies = inquiry.criteria.policies
     rates = sorted(case.counts.rate or 0.0 for case in inquiry.run.active.values())
     typical = rates[len(rates) // 2] if rates and not policies.deterministic else None
+    message, brief = what_the_base_tested(inquiry.run, inquiry.roles)
     return replace(
         whole,
-        message=what_the_base_tested(inquiry.run, inquiry.roles),
+        message=message,
+        brief=brief,
         source="against",
         runs=inquiry.criteria.runs,
         suite_regressed=suite_fell,

@@ -6,10 +6,11 @@ in any module of this package.
 
 import importlib
 import pkgutil
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from nofluke.gate.causes import Cause, Caution
-from nofluke.gate.messages.wording import sentence, words
+from nofluke.gate.messages.wording import aside, sentence, words
 from nofluke.model.summary import Reason
 
 
@@ -20,8 +21,17 @@ def reason_for(cause: Cause) -> Reason:
 
 
 def warning_for(caution: Caution) -> str:
+    return next(warnings_for([caution]))
+
+
+def warnings_for(cautions: Iterable[Caution]) -> Iterator[str]:
+    """A remark that several share is made once."""
     _register_all()
-    return sentence(caution)
+    said = {""}
+    for caution in cautions:
+        remark = aside(caution)
+        yield sentence(caution) if remark in said else f"{sentence(caution)} {remark}"
+        said.add(remark)
 
 
 @cache

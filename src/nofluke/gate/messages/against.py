@@ -2,7 +2,8 @@
 
 from nofluke.gate.against import causes
 from nofluke.gate.against.roles import Roles
-from nofluke.gate.messages.wording import Words, sentence, words
+from nofluke.gate.messages.commands import accept_command
+from nofluke.gate.messages.wording import Words, aside, sentence, words
 from nofluke.model.findings import Regression
 from nofluke.model.summary import Summary
 from nofluke.model.witness import Choice, Doubt, Witness
@@ -27,10 +28,9 @@ _DOUBTS = {
     "lacks)",
 }
 _SHARED_STATE = (
-    "If the target is a deployed service, or both versions share an index or a cache, the base "
-    'cannot show whose doing that is: set against = "none".'
+    "If both versions share a deployed service, an index or a cache, this change could still be "
+    'the cause: set against = "none" for such a suite.'
 )
-_ACCEPT = "If the new rate is right, run `nofluke accept --case ID` and commit the file."
 _IN_A_MESSAGE = 3
 
 
@@ -39,24 +39,31 @@ def base_named(run: Summary) -> str:
     return f"commit {(run.against or '')[:8]}{_CHOICES.get(choice, '')}"
 
 
-def what_the_base_tested(run: Summary, roles: Roles) -> str:
-    policies, sentences = roles.criteria.policies, [f"Judged against {base_named(run)}."]
+def what_the_base_tested(run: Summary, roles: Roles) -> tuple[str, str]:
+    """In full and in brief."""
+    policies, power, limits = roles.criteria.policies, [], []
     if policies.deterministic:
-        sentences.append("Any case that passes there and fails now is a regression.")
+        power.append("Any case that passes there and fails now is a regression.")
     elif roles.paired:
         gate = policies.gate
-        sentences.append(
+        power.append(
             f"A case that loses {gate.catch_drop * 100:g} points is caught about "
             f"{percent(gate.catch_chance)} of the time."
         )
     if roles.unchanged:
-        sentences.append(
-            f"It was not run for {counted(len(roles.unchanged), 'case')} whose request is the same "
-            "on both versions."
+        limits.append(
+            f"The base was not run for {counted(len(roles.unchanged), 'case')} whose request is "
+            "the same on both versions."
         )
     if alone := len(set(roles.stored).difference(roles.witnessed)):
-        sentences.append(f"Stored counts stood in for it in {counted(alone, 'case')}.")
-    return " ".join(sentences)
+        limits.append(f"Earlier runs stood in for the base in {counted(alone, 'case')}.")
+    base = f"Judged against {base_named(run)}."
+    return " ".join([base, *power, *limits]), " ".join([base, *limits])
+
+
+def _or_accept(names: tuple[str, ...]) -> str:
+    command = accept_command(names, with_reason=False)
+    return f"If the new rate is right, run {command} and commit the file."
 
 
 def _because(doubt: Doubt) -> str:
@@ -99,9 +106,9 @@ def _most_fell_on_both(cause: causes.MostFellOnBoth) -> Words:
 @words.register
 def _no_fair_witness(cause: causes.NoFairWitness) -> Words:
     return Words(
-        f"{_fail(cause.cases)} on the base commit too, but that excuses nothing: "
+        f"{_fail(cause.cases)} on the base commit too, but this change could still be the cause: "
         f"{_because(cause.doubt)}. There is too little history to judge by instead.",
-        f"Check that this change is not the cause. {_ACCEPT}",
+        f"Check that this change is not the cause. {_or_accept(cause.cases)}",
     )
 
 
@@ -110,7 +117,7 @@ def _fails_as_redefined(cause: causes.FailsAsRedefined) -> Words:
     return Words(
         f"{_fail(cause.cases)} on both versions since being edited or renamed, so the edit may be "
         "the mistake.",
-        f"Check the input and the expected answer. {_ACCEPT}",
+        f"Check the input and the expected answer. {_or_accept(cause.cases)}",
     )
 
 
@@ -119,8 +126,8 @@ def _fell_on_both_again(cause: causes.FellOnBothAgain) -> Words:
     return Words(
         f"{_falls(cause.falls)}, in a second run of this branch. The base commit fails too, so the "
         "cause is the provider, the data or a slow slide, and not this commit.",
-        "Find the cause and fix it. To live with it, run `nofluke accept --case ID --reason WHY` "
-        "and commit the file.",
+        f"Find the cause and fix it. To live with it, run {accept_command(cause.cases)} and commit "
+        "the file.",
     )
 
 
@@ -128,18 +135,18 @@ def _fell_on_both_again(cause: causes.FellOnBothAgain) -> Words:
 def _budget_cut_short(cause: causes.BudgetCutShort) -> Words:
     what = "the suite as a whole" if cause.whole_suite else listed(cause.cases, _IN_A_MESSAGE)
     return Words(
-        f"Sampling stopped before {what} could be decided.",
-        "Mend any errors, or raise what stopped it: confirm_budget under [gate] (unset, it is "
+        f"The run stopped before {what} could be decided.",
+        "Fix any errors, or raise what stopped it: confirm_budget under [gate] (unset, it is "
         "sized to fit), --max-trials or --max-cost.",
     )
 
 
 @sentence.register
 def _fell_on_both(caution: causes.FellOnBoth) -> str:
-    later = "The next run that shows it will be red. " if caution.blocks_next else ""
+    later = " The next run that shows it will be red." if caution.blocks_next else ""
     return (
         f"Not this change's doing: {_falls(caution.falls)}, and fails on the base commit "
-        f"{caution.commit[:8]} too. {later}{_SHARED_STATE}"
+        f"{caution.commit[:8]} too.{later}"
     )
 
 
@@ -148,18 +155,21 @@ def _fails_on_both(caution: causes.FailsOnBoth) -> str:
     if caution.are_new:
         return (
             f"New, and failing on both versions: {listed(caution.cases)}. Check the expected "
-            f"answer. {_SHARED_STATE}"
+            "answer."
         )
-    return (
-        f"Not this change's doing: {_fail(caution.cases)} on the base commit too. {_SHARED_STATE}"
-    )
+    return f"Not this change's doing: {_fail(caution.cases)} on the base commit too."
+
+
+@aside.register
+def _unless_shared(caution: causes.FellOnBoth | causes.FailsOnBoth) -> str:
+    return _SHARED_STATE
 
 
 @sentence.register
 def _base_in_doubt(caution: causes.BaseInDoubt) -> str:
     return (
-        f"A failure on the base commit excused nothing here, since {_because(caution.doubt)}. The "
-        "stored counts judged such cases."
+        f"Cases that fail on the base commit too were judged by earlier runs instead, since "
+        f"{_because(caution.doubt)}."
     )
 
 
@@ -170,6 +180,4 @@ def _gate_loosened(caution: causes.GateLoosened) -> str:
 
 @sentence.register
 def _no_base(caution: causes.NoBase) -> str:
-    return (
-        f"There is no base commit to run: {caution.why.rstrip('.')}. Stored counts judged this run."
-    )
+    return f"There is no base commit to run: {caution.why.rstrip('.')}."

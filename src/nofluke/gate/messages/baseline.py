@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from nofluke.gate import causes
-from nofluke.gate.messages.regression import recheck_command
+from nofluke.gate.messages.commands import recheck_command
 from nofluke.gate.messages.wording import sentence
 from nofluke.gate.regression.findings import Examination
 from nofluke.gate.regression.power import Reach
@@ -29,8 +29,14 @@ def run_baseline(baseline: Summary) -> str:
     return f"run {baseline.label or baseline.run_id}"
 
 
-def what_was_tested(run: Summary, exam: Examination, seen: Reach | None) -> str:
-    return " ".join(_sentences(run, exam, seen))
+class _Detail(str):
+    """A sentence that a short report can do without."""
+
+
+def what_was_tested(run: Summary, exam: Examination, seen: Reach | None) -> tuple[str, str]:
+    """In full and in brief."""
+    sentences = list(_sentences(run, exam, seen))
+    return " ".join(sentences), " ".join(s for s in sentences if not isinstance(s, _Detail))
 
 
 def _sentences(run: Summary, exam: Examination, seen: Reach | None) -> Iterator[str]:
@@ -47,14 +53,20 @@ def _sentences(run: Summary, exam: Examination, seen: Reach | None) -> Iterator[
     if without := exam.active - len(exam.cases):
         yield f"There is no baseline for {counted(without, 'case')} of {exam.active:,}."
     if seen is None:
-        yield "Any case that passed there and fails now is a regression."
+        yield _Detail("Any case that passed there and fails now is a regression.")
         return
-    yield from _reach_sentences(run, seen, exam)
+    yield from _power(seen)
+    yield from _too_little_history(run, seen)
+    if failing := seen.mostly_failing:
+        yield _Detail(
+            f"{counted(len(failing), 'case')} mostly failed already, with little room to fall: "
+            f"{listed(failing, 3)}."
+        )
     if criteria.runs < 2:
-        yield "A baseline of one run cannot show day-to-day drift."
+        yield _Detail("A baseline of one run cannot show day-to-day drift.")
 
 
-def _reach_sentences(run: Summary, seen: Reach, exam: Examination) -> Iterator[str]:
+def _power(seen: Reach) -> Iterator[str]:
     caught = []
     if seen.typical and seen.rate is not None:
         usual = percent(1 - seen.typical.failure_rate)
@@ -62,24 +74,28 @@ def _reach_sentences(run: Summary, seen: Reach, exam: Examination) -> Iterator[s
     if seen.drop is not None:
         caught.append(f"every case losing about {seen.drop * 100:.1f} points")
     if caught:
-        yield f"Four times in five, this run would catch {', or '.join(caught)}."
+        yield _Detail(f"Four times in five, this run would catch {', or '.join(caught)}.")
     else:
         yield "There are too few trials to catch a drop reliably."
     if seen.typical and not seen.sampled:
-        yield "No further trials could be taken, so only the planned ones were tested."
-    if seen.typical and seen.typical.trials < THIN_UNDER:
-        or_else = "" if run.origin == "import" else ', or set against = "auto" under [gate]'
-        yield (
-            f"The baseline is thin ({counted(seen.typical.trials, 'trial')} a case): deepen it to "
-            f"{THIN_UNDER} or more{or_else}."
-        )
+        yield _Detail("No further trials could be taken, so only the planned ones were tested.")
+
+
+def _too_little_history(run: Summary, seen: Reach) -> Iterator[str]:
+    is_thin = seen.typical is not None and seen.typical.trials < THIN_UNDER
     if seen.blind:
-        yield f"{counted(len(seen.blind), 'case')} could not be named even at 0%."
-    if failing := seen.mostly_failing:
-        yield (
-            f"{counted(len(failing), 'case')} mostly failed already, with little room to fall: "
-            f"{listed(failing, 3)}."
+        cases = counted(len(seen.blind), "case has", "cases have")
+        yield f"{cases} too little history to show a regression."
+    if seen.typical and is_thin:
+        thin = (
+            f"The baseline is thin ({counted(seen.typical.trials, 'trial')} a case), so only a "
+            "large drop can be seen."
         )
+        yield _Detail(thin) if seen.blind else thin
+    if run.origin != "import" and run.witness is None and (is_thin or seen.blind):
+        yield 'Set against = "auto" under [gate] to check every case now.'
+    elif is_thin:
+        yield f"It takes about {THIN_UNDER} trials a case."
 
 
 @sentence.register
@@ -89,7 +105,7 @@ def _other_settings(caution: causes.OtherSettings) -> str:
 
 @sentence.register
 def _accepted_from_this_run(caution: causes.AcceptedFromThisRun) -> str:
-    return "Counts were accepted from this very run, so they are no evidence about it."
+    return "The baseline was accepted from this very run, so it is no evidence about it."
 
 
 @sentence.register
@@ -97,7 +113,7 @@ def _fell_on_default_branch(caution: causes.FellOnDefaultBranch) -> str:
     what = "The suite" if caution.whole_suite else listed(caution.cases)
     ask = ""
     if caution.recheck and not caution.whole_suite:
-        ask = f" `{recheck_command(caution.recheck, caution.cases)}` says whether it is fixed here."
+        ask = f" {recheck_command(caution.recheck, caution.cases)} says whether it is fixed here."
     return (
         f"{what} already fell on the default branch. This run is not blamed for that, and is "
         f"judged against that branch's runs since the drop.{ask}"
@@ -132,8 +148,8 @@ def _redefined(caution: causes.Redefined) -> str:
 @sentence.register
 def _left_quarantine(caution: causes.LeftQuarantine) -> str:
     return (
-        f"{counted(len(caution.cases), 'case')} left quarantine, and trials taken there are no "
-        f"baseline: {listed(caution.cases)}."
+        f"{counted(len(caution.cases), 'case')} left quarantine, and cannot show a regression yet, "
+        f"since trials in quarantine are no baseline: {listed(caution.cases)}."
     )
 
 

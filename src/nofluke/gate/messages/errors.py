@@ -8,9 +8,8 @@ from nofluke.gate.messages.wording import Words, sentence, words
 from nofluke.gate.scoring import MOST_ERRORS_TO_SCORE
 from nofluke.model.words import counted, listed, percent
 
-_MAY_HIDE_FAILURES = (
-    "The trials that would fail may be the ones that error. Mend the errors' cause."
-)
+_MAY_HIDE_FAILURES = "The trials that would fail may be the ones that error. Fix the errors' cause."
+_FIX_ERRORS = "Errors are not wrong answers: fix their cause."
 
 
 def by_class(errors: Mapping[str, int]) -> str:
@@ -25,7 +24,7 @@ def _errored(errors: int, planned: int, classes: Mapping[str, int]) -> str:
 
 @words.register
 def _too_many_errors(cause: causes.TooManyErrors) -> Words:
-    share, advice = cause.errors / cause.planned, "Errors are not wrong answers: mend their cause."
+    share, advice = cause.errors / cause.planned, _FIX_ERRORS
     if share <= MOST_ERRORS_TO_SCORE and not cause.stopped:
         enough = math.ceil(share * 100 - 1e-9) / 100
         advice += (
@@ -45,7 +44,7 @@ def _one_exception(cause: causes.OneException) -> Words:
     return Words(
         f"{cause.trials:,} of {counted(cause.planned, 'trial')} ended in {cause.exception} before "
         "giving an answer, so this run measured nothing and will be no baseline.",
-        f"Mend what causes {cause.exception}: often a key, a setting or a package that this job "
+        f"Fix what causes {cause.exception}: often a key, a setting or a package that this job "
         "lacks, or else a bug that every case meets.",
     )
 
@@ -71,14 +70,14 @@ def _baseline_ungraded(caution: causes.BaselineUngraded) -> str:
 
 @words.register
 def _never_graded(cause: causes.NeverGraded) -> Words:
-    return Words(f"{counted(len(cause.cases), 'case')} had no graded trial.")
+    return Words(f"{counted(len(cause.cases), 'case')} had no graded trial.", _FIX_ERRORS)
 
 
 @words.register
 def _errors_mask_cases(cause: causes.ErrorsMaskCases) -> Words:
     return Words(
-        f"Errors could hide a regression in {counted(len(cause.cases), 'case')}: counted as "
-        "failures, they are beyond chance.",
+        f"Errors could hide a regression in {counted(len(cause.cases), 'case')}: if they are "
+        "failures, that is more than chance explains.",
         _MAY_HIDE_FAILURES,
     )
 
@@ -86,6 +85,7 @@ def _errors_mask_cases(cause: causes.ErrorsMaskCases) -> Words:
 @words.register
 def _errors_mask_suite(cause: causes.ErrorsMaskSuite) -> Words:
     return Words(
-        "Errors could hide a fall of the suite: counted as failures, it is beyond chance.",
+        "Errors could hide a fall of the suite: if they are failures, that is more than chance "
+        "explains.",
         _MAY_HIDE_FAILURES,
     )

@@ -102,7 +102,7 @@ def _limit_crossed(cause: causes.LimitCrossed) -> Words:
         f"and this one is not clearly back inside it: {moved}.",
     }[cause.shown_by]
     step = (
-        "name a later run for --baseline"
+        "give --baseline a later run"
         if cause.named_baseline
         else "run `nofluke accept --reason WHY` and commit the file"
     )
@@ -132,9 +132,9 @@ def _limit_mostly_unmeasured(cause: causes.LimitMostlyUnmeasured) -> Words:
 @words.register
 def _limit_undecided(cause: causes.LimitUndecided) -> Words:
     return Words(
-        f"Sampling stopped before runs beside the base commit could show whether {cause.metric} "
-        f"is inside its limit of {cause.limit}.",
-        "Mend any errors, or raise confirm_budget under [gate], --max-trials or --max-cost.",
+        f"The run stopped before trials beside the base commit could show whether "
+        f"{cause.metric} is inside its limit of {cause.limit}.",
+        "Fix any errors, or raise confirm_budget under [gate], --max-trials or --max-cost.",
     )
 
 
@@ -151,7 +151,7 @@ def _metric_moved(caution: causes.MetricMoved) -> str:
 def _past_limit(caution: causes.PastLimit) -> str:
     change = replace(caution.change, limit=str(caution.limit))
     why = {
-        "within_noise": "these trials cannot tell it from chance. More repeats would settle it",
+        "within_noise": "these trials cannot tell it from chance. More repeats would show",
         "time": "time depends on the machine and the hour, so it fails a run only beside the base "
         'commit. Set against = "auto" under [gate] to check it',
         "not_in_pairs": "runs side by side with the base commit did not show this change to be "

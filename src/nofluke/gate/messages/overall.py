@@ -15,7 +15,9 @@ def _only_measured(cause: causes.OnlyMeasured) -> Words:
 
 @sentence.register
 def _suite_gained(caution: causes.SuiteGained) -> str:
-    chance = "which is beyond chance" if caution.is_clear else "though that could be chance"
+    chance = (
+        "which is more than chance explains" if caution.is_clear else "though that could be chance"
+    )
     return (
         f"The suite gained overall: from {percent(caution.before)} to {percent(caution.now)} on "
         f"the {counted(caution.compared, 'case')} with a baseline, {chance}. A gain on some cases "

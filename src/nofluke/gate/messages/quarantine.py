@@ -1,7 +1,7 @@
 """Quarantine's caps, tags left without a case, and single entries."""
 
 from nofluke.gate import causes
-from nofluke.gate.messages.wording import Words, sentence, words
+from nofluke.gate.messages.wording import Words, aside, sentence, words
 from nofluke.model.words import counted, listed, percent
 
 
@@ -33,9 +33,13 @@ def _ended(caution: causes.QuarantineEnded) -> str:
     entry = caution.entry
     return (
         f'The quarantine of "{caution.case}" ended on {entry.until}, so the case counts again. '
-        f"It belonged to {entry.owner} ({entry.reason}). Repair the case and release it, "
-        "or renew it with `nofluke quarantine add`."
+        f"It belonged to {entry.owner} ({entry.reason})."
     )
+
+
+@aside.register
+def _after_the_end(caution: causes.QuarantineEnded) -> str:
+    return "Repair such a case and release it, or renew it with `nofluke quarantine add`."
 
 
 @sentence.register

@@ -1,8 +1,7 @@
 """Cases and suites that did worse than their baseline."""
 
-import shlex
-
 from nofluke.gate import causes
+from nofluke.gate.messages.commands import accept_command, recheck_command
 from nofluke.gate.messages.wording import Words, sentence, words
 from nofluke.model.findings import Regression
 from nofluke.model.words import counted, listed, percent
@@ -19,7 +18,7 @@ _WHERE: dict[causes.Where, str] = {
 def _cases_fell(cause: causes.CasesFell) -> Words:
     message = f"{listed([_fall(found) for found in cause.falls], _IN_A_MESSAGE)}."
     commits = sorted({found.since[:8] for found in cause.falls if found.since})
-    message += f" First named at commit {listed(commits)}." if commits else ""
+    message += f" First seen at commit {listed(commits)}." if commits else ""
     return Words(message, _advice(cause.way_out, cause.cases, cause.recheck))
 
 
@@ -48,7 +47,7 @@ def _suite_fell(cause: causes.SuiteFell) -> Words:
         f"{now} now, against a baseline of {before}."
         if cause.earlier
         else f"The suite fell from {before} to {now} on the "
-        f"{counted(cause.compared, 'case')} with a baseline, which is beyond chance.",
+        f"{counted(cause.compared, 'case')} with a baseline, which is more than chance explains.",
         _advice(cause.way_out),
     )
 
@@ -57,43 +56,35 @@ def _advice(
     way_out: causes.WayOut, names: causes.Names = (), recheck: causes.Recheck | None = None
 ) -> str:
     """With no `names` it is about the suite."""
-    which = "--case ID " if names else ""
     step = {
-        "baseline": "name a later run for --baseline",
-        "accept": f"run `nofluke accept {which}--reason WHY` and commit the file",
+        "baseline": "give --baseline a later run",
+        "accept": f"run {accept_command(names)} and commit the file",
     }[way_out]
-    check = f", and check the fix with `{recheck_command(recheck, names)}`" if recheck else ""
+    check = f", and check the fix with {recheck_command(recheck, names)}" if recheck else ""
     return f"Fix {'them' if names[1:] else 'it'}{check}. If the drop is intended, {step}."
-
-
-def recheck_command(recheck: causes.Recheck, names: causes.Names) -> str:
-    ids = [shlex.quote(name) for name in names] if len(names) <= _IN_A_MESSAGE else ["ID"]
-    if recheck.by_pytest:
-        return " ".join(["pytest --nofluke", *ids])
-    path = [shlex.quote(recheck.path)] if recheck.path else []
-    return " ".join(["nofluke run", *path, *(f"--case {name}" for name in ids)])
 
 
 @words.register
 def _left_undecided(cause: causes.LeftUndecided) -> Words:
     return Words(
-        f"{counted(len(cause.cases), 'case')} did worse than the baseline, and sampling stopped "
-        "before that was settled.",
-        "Mend any errors, or raise confirm_budget under [gate], --max-trials or --max-cost.",
+        f"{listed(cause.cases, _IN_A_MESSAGE)} did worse than before, and the run stopped before "
+        "it could tell that from chance.",
+        "Fix any errors, or raise confirm_budget under [gate], --max-trials or --max-cost.",
     )
 
 
 @sentence.register
 def _set_aside(caution: causes.SetAside) -> str:
     return (
-        f"{counted(len(caution.cases), 'other case')} did worse too, and stayed unsettled because "
-        f"the run was red already: {listed(caution.cases)}."
+        f"{counted(len(caution.cases), 'other case')} did worse too, which may be chance. The "
+        f"run was red already, so no more trials were spent on: {listed(caution.cases)}."
     )
 
 
 @sentence.register
 def _worth_another_run(caution: causes.WorthAnotherRun) -> str:
     return (
-        f"{counted(len(caution.cases), 'case')} did worse than the baseline but could not be "
-        f"sampled further. Worth running again with more repeats: {listed(caution.cases)}."
+        f"{counted(len(caution.cases), 'case')} did worse than the baseline, which may be "
+        f"chance: {listed(caution.cases)}. No extra trials could be taken to check. Worth running "
+        "again with more repeats."
     )

@@ -9,7 +9,9 @@ from nofluke.model.words import counted, listed, percent
 @sentence.register
 def _ran_before(caution: causes.RanBefore) -> str:
     each = [_described(attempt) for attempt in reversed(caution.attempts)]
-    counts = " A red one counts until the pooled evidence clears it." if caution.any_counts else ""
+    counts = (
+        " A red one counts until all the attempts together clear it." if caution.any_counts else ""
+    )
     return f"The same code ran {counted(len(each), 'time')} before: {listed(each)}.{counts}"
 
 
@@ -33,5 +35,5 @@ def _attempts_missing(caution: causes.AttemptsMissing) -> str:
 def _stored_findings_stand(caution: causes.StoredFindingsStand) -> str:
     return (
         "The baseline that first judged this run is not in use here, and what it showed still "
-        "stands. --baseline RUN judges it afresh."
+        "stands. To judge it afresh, give --baseline a run."
     )

@@ -1,6 +1,7 @@
 """Runs that lack the cases, trials or baseline to be judged."""
 
 from nofluke.gate import causes
+from nofluke.gate.messages.commands import accept_command
 from nofluke.gate.messages.wording import Words, words
 from nofluke.model.words import counted
 
@@ -18,18 +19,20 @@ def _all_quarantined(cause: causes.AllQuarantined) -> Words:
 @words.register
 def _no_baseline(cause: causes.NoBaseline) -> Words:
     # Accepting the whole run would swap the other cases' counts for its own few.
-    accept = "nofluke accept --case ID" if cause.others_have_one else "nofluke accept"
+    accept = accept_command(cause.cases if cause.others_have_one else (), with_reason=False)
     return Words(
-        f"{counted(len(cause.cases), 'case')} failed, with no baseline or bar to be judged by.",
-        f"If these rates are what you expect, run `{accept}` and commit the file. "
-        "Or set a bar: min_pass_rate under [gate] (0 only measures).",
+        f"{counted(len(cause.cases), 'case')} failed, and there is no earlier result or minimum "
+        "pass rate to say whether that is usual.",
+        f"If these rates are what you expect, run {accept} and commit the file. "
+        "Or set min_pass_rate under [gate] (0 only measures).",
     )
 
 
 @words.register
 def _retry_budget_crossed(cause: causes.RetryBudgetCrossed) -> Words:
     return Words(
-        f"The run needed more retries than its budget of {cause.budget}.",
+        f"So many requests failed to get an answer that the run needed more retries than its "
+        f"budget of {cause.budget}. Those are not wrong answers.",
         "Check the provider's status and your rate limits, or send fewer requests at once.",
     )
 

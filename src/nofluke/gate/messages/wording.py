@@ -1,4 +1,4 @@
-"""The two tables in which each cause finds its sentence."""
+"""The tables in which each cause finds its sentence."""
 
 from functools import singledispatch
 from typing import NamedTuple
@@ -21,3 +21,9 @@ def words(cause: Cause) -> Words:
 @singledispatch
 def sentence(caution: Caution) -> str:
     raise TypeError(f"{type(caution).__name__} has no sentence in nofluke.gate.messages")
+
+
+@singledispatch
+def aside(caution: Caution) -> str:
+    """What holds for every warning of its kind, and follows only the first."""
+    return ""

@@ -17,8 +17,10 @@ _FEW_ENOUGH_TO_LIST = 5
 def baseline_report(run: Summary, exam: Examination, *, suite_regressed: bool) -> BaselineReport:
     criteria = exam.criteria
     seen = reach(exam) if exam.cases and not criteria.policies.deterministic else None
+    message, brief = what_was_tested(run, exam, seen)
     return BaselineReport(
-        what_was_tested(run, exam, seen),
+        message,
+        brief=brief,
         source=criteria.source,
         runs=criteria.runs,
         acceptances=criteria.acceptances,
