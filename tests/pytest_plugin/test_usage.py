@@ -86,6 +86,8 @@ def test_the_manuals_first_steps_work(project):
     manual = MANUAL.read_text()
     project.write("agent.py", "def answer(question):\n    return 'It takes 10 days.'\n")
     project.write("test_support.py", re.search(r"```python\n(.*?)```", manual, re.S)[1])
+    project.commit()
+    project.write("agent.py", "def answer(question):\n    return 'Within 10 days.'\n")
 
     for line in re.search(r"```sh\n(.*?)```", manual, re.S)[1].splitlines():
         command = shlex.split(line, comments=True)
