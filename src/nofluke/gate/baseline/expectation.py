@@ -43,10 +43,12 @@ class PastRun(NamedTuple):
 
     def taught(self, name: str, seen: CaseResult) -> Counts:
         """Every trial of a default-branch commit, its own or its base's."""
-        own = NO_TRIALS if self.is_lesson else every_trial(seen)
+        return (NO_TRIALS if self.is_lesson else every_trial(seen)) + self.of_base(name, seen)
+
+    def of_base(self, name: str, seen: CaseResult) -> Counts:
         if self.mute is None or name in self.mute or seen.reference_raised > seen.raised:
-            return own
-        return own + base_trials(seen)
+            return NO_TRIALS
+        return base_trials(seen)
 
     def predates(self, accepted: AcceptedCase | None) -> bool:
         """Whether the team has since accepted a drop of this case."""
@@ -137,6 +139,10 @@ def expectation(
         if name in past.unjudged and not accepted.graded:
             continue
         counts = past.taught(name, seen) if with_base else seen.counts
+        is_first_seen = not (by_run or accepted.graded or lately or name in past.outside)
+        # Where history opens with a fall of the suite, only that run's base says from where.
+        if is_first_seen and past.suite_regressed and (before := past.of_base(name, seen)).graded:
+            by_run[position] = before
         if past.is_lesson:
             if counts.graded and lately is None and name not in past.outside:
                 by_run[position] = counts

@@ -1,0 +1,12 @@
+"""Runs with a base commit, one after another."""
+
+from benchmarks.simulation import Project, suite_of
+
+
+def test_a_collapse_in_the_first_stored_run_excuses_no_pull_request():
+    project, working = Project("collapse"), suite_of([1.0] * 32)
+    collapsed = suite_of([0.0] * 28 + [1.0] * 4)
+    assert project.run(collapsed, 3, old=working).verdict == "fail"
+
+    assert project.run(collapsed, 3, old=collapsed, pull_request=1).verdict != "pass"
+    assert project.run(working, 3, old=collapsed, pull_request=2).verdict == "pass"
