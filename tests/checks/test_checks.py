@@ -100,7 +100,9 @@ def test_a_failure_shows_what_was_expected_and_what_came(project):
 
     done = project.nofluke("run")
 
-    assert 'refund-window: 0/3 passed expected: to contain "10 days" got: "5-7 days"' in done.text
+    assert (
+        'refund-window: passed 0 of 3 expected: to contain "10 days" got: "5-7 days"' in done.text
+    )
     assert "1 case that must always pass failed. Cases: 1." in done.text
     assert len(done.out.splitlines()) <= 24
 

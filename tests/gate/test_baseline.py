@@ -188,7 +188,7 @@ def test_running_again_does_not_accept_a_renamed_failing_case(runs, entries):
     past, renamed = history(runs), {"new-name": "FPF"} | OTHERS
     again = in_turn(past, entries, renamed, renamed, renamed)
     assert [rules(run) for run in again] == [["no_baseline"]] * 3
-    assert "`nofluke accept --case ID`" in again[0].reasons[0].advice
+    assert "`nofluke accept --case new-name`" in again[0].reasons[0].advice
     taken = entries | {"new-name": accepted(1, 2)}
     assert gated(run_of(renamed), past + again, taken).verdict == "pass"
 

@@ -66,7 +66,7 @@ def test_a_finished_run_under_a_new_baseline_is_tested_as_it_stands():
 def test_without_sampling_the_case_to_run_again_is_named(run):
     run = gated(run, entries=DEEP)
     assert (run.verdict, run.trials) == ("pass", 60)
-    assert "Worth running again with more repeats: a." in run.warnings[0]
+    assert "may be chance: a." in run.warnings[0] and "Worth running again" in run.warnings[0]
 
 
 def test_without_sampling_a_clear_drop_still_fails():

@@ -48,4 +48,4 @@ def test_a_named_baseline_judges_afresh(here, outcomes, verdict):
     run = run_of({"a": "PF" * 10, "b": "PPP"}, config=config)
     again = gate_run(store(gated(run, entries=DEEP)).run_id, baseline=other.run_id).summary
     assert again.verdict == verdict
-    assert all("for --baseline" in reason.advice for reason in again.reasons)
+    assert all("give --baseline a later run" in reason.advice for reason in again.reasons)

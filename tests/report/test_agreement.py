@@ -5,7 +5,7 @@ from support.stored_runs import finish, start, store
 from nofluke.api.external.importing import import_results
 from nofluke.api.history.reporting import open_report, render
 from nofluke.model.trial import Trial
-from nofluke.report.html_data import case_data
+from nofluke.report.html_data import case_data, statuses_of
 from nofluke.report.terminal import summary_lines
 
 
@@ -16,9 +16,13 @@ def test_a_case_that_passed_only_an_extra_trial_is_flaky_everywhere(here):
     run = finish(owner, outcomes).summary
     view = open_report(None, None)
 
-    terminal = " ".join(" ".join(line[:2]) for line in summary_lines(run, (), "")).split()
+    terminal = " ".join(
+        " ".join(line[:2]) for line in summary_lines(run, (), "", verbose=True)
+    ).split()
     rows = render(view, "markdown").decode().splitlines()
-    page = {row["id"]: row["status"] for row in case_data(view, [run])["cases"]}
+    page = {
+        row["id"]: row["status"] for row in case_data(view, statuses_of(run), [run], [run])["cases"]
+    }
 
     assert page == {"rescued": "flaky", "never": "failing", "mixed": "flaky"}
     assert run.flaky == ("rescued", "mixed")

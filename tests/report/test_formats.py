@@ -93,7 +93,7 @@ def test_markdown_has_before_and_after_and_each_troubled_cases_history(regressed
     rows = Rendered(latest("markdown")).rows
     assert ["refund", "100% (60 of 60)", "20% (2 of 10)", "this run"] in rows
     assert ["Case", "Status", "This run", "Last 6 runs on main", "By run"] in rows
-    assert ["tone", "flaky", "5/10 passed", "50% (30 of 60)", "▄" * 6] in rows
+    assert ["tone", "flaky", "passed 5 of 10", "50% (30 of 60)", "▄" * 6] in rows
     assert ["refund", "got", "5-7 days"] in rows
 
 
@@ -107,7 +107,9 @@ def test_a_recent_rate_never_mixes_settings_definitions_or_other_branches(here):
     stored(3, "PPPF")
     stored(4, "FFFF", branch="change")
     stored(5, "PF", branch="change")
-    assert ["a", "flaky", "1/2 passed", "75% (3 of 4)", "·▆"] in Rendered(latest("markdown")).rows
+    assert ["a", "flaky", "passed 1 of 2", "75% (3 of 4)", "·▆"] in Rendered(
+        latest("markdown")
+    ).rows
 
 
 def test_a_matrix_job_is_shown_its_own_past_and_not_its_neighbours(here):

@@ -11,7 +11,6 @@ from nofluke.model.summary import Summary
 
 _GAPS = (causes.TrialsMissing, causes.TooManyErrors, causes.OneException, causes.NeverGraded)
 _LEFT_OPEN = (
-    causes.UngradedDecideBar,
     causes.MustPassUngraded,
     causes.ErrorsMaskCases,
     causes.ErrorsMaskSuite,
@@ -19,7 +18,12 @@ _LEFT_OPEN = (
     BudgetCutShort,
     LimitUndecided,
 )
-_NEED_AN_ANSWER = (BasePassedNothing, LimitUnmeasured, LimitMostlyUnmeasured)
+_NEED_AN_ANSWER = (
+    causes.UngradedDecideBar,
+    BasePassedNothing,
+    LimitUnmeasured,
+    LimitMostlyUnmeasured,
+)
 
 
 def consequences(run: Summary, found: Sequence[Cause]) -> tuple[type[Cause], ...]:
@@ -29,7 +33,12 @@ def consequences(run: Summary, found: Sequence[Cause]) -> tuple[type[Cause], ...
         return ()
     kinds: tuple[type[Cause], ...] = _LEFT_OPEN
     if has_one_cause:
-        kinds += (causes.TrialsMissing, causes.TooManyErrors, causes.NeverGraded)
+        kinds += (
+            causes.UngradedDecideBar,
+            causes.TrialsMissing,
+            causes.TooManyErrors,
+            causes.NeverGraded,
+        )
     if not any(case.counts.graded for case in run.active.values()):
         kinds += _NEED_AN_ANSWER
     return kinds

@@ -167,7 +167,7 @@ def gaps(reports: Sequence[Report]) -> list[Reason]:
     for report in reports:
         for gap in report.gaps:
             files[gap][report.path.name] = None
-    advice = "Mend the cause, and run the tool again."
+    advice = "Fix the cause, and run the tool again."
     return [
         Reason("incomplete", _public(f"{listed(list(names), 3)}: {gap}"), (), advice)
         for gap, names in files.items()

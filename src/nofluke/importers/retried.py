@@ -15,7 +15,7 @@ AFTER_FAILURE, UNEXPLAINED = "failure", "unknown"
 
 _RETRIED_AWAY = (
     "Failed attempts that the tool retried away count as failures ({n}). Rates come from first "
-    "attempts, and the later ones are kept as confirmation trials."
+    "attempts, and the later ones are kept as extra trials."
 )
 _NO_CAUSE = (
     "The report does not say why some attempts were retried ({n}). "
@@ -38,7 +38,7 @@ def add_attempts(
     """Every ending but the last was retried, and is a trial unless it was a transport fault.
 
     Only the first is a planned trial. The rest were taken because it failed, so they are
-    confirmation trials: in the rate they would lift it, since a case stops at its first pass.
+    extra trials: in the rate they would lift it, since a case stops at its first pass.
     Where no attempt was ever graded they are all errors, so an outage puts no zeros in a baseline.
     `inner_retries` and `measures` belong to the last attempt.
     """

@@ -7,8 +7,9 @@ from nofluke.formats.escape import plain
 from nofluke.model.summary import Summary
 from nofluke.model.words import percent, shortened
 from nofluke.report.figures import case_text
+from nofluke.report.reasons import reason_texts
 from nofluke.report.troubles import troubled_cases
-from nofluke.report.view import reason_texts, source_line
+from nofluke.report.view import source_line
 
 # GitHub shows no more than this many of each level for a step.
 _MOST_OF_A_LEVEL = 10
@@ -18,7 +19,7 @@ _MOST_CHARACTERS = 1500
 def annotations(runs: Sequence[Summary]) -> list[str]:
     """Every reason, and then as many of the cases to blame as there is room for."""
     reasons = [
-        annotation("error", text, title=f"{run.suite}: {run.verdict} ({rule})")
+        annotation("error", text + _base(run), title=f"{run.suite}: {run.verdict} ({rule})")
         for run in runs
         for rule, text in reason_texts(run)
     ]
@@ -26,6 +27,10 @@ def annotations(runs: Sequence[Summary]) -> list[str]:
     errors = [*reasons, *islice(cases, _MOST_OF_A_LEVEL)]
     warnings = [annotation("warning", text, title=r.suite) for r in runs for text in r.warnings]
     return errors[:_MOST_OF_A_LEVEL] + warnings[:_MOST_OF_A_LEVEL]
+
+
+def _base(run: Summary) -> str:
+    return f" The base commit is {run.against[:8]}." if run.against else ""
 
 
 def annotation(level: str, message: str, **properties: object) -> str:

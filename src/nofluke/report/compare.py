@@ -48,7 +48,7 @@ def _groups(found: Comparison) -> Iterator[str]:
         (name, f"{g.cases:,}", percent(g.a), percent(g.b), points(g.delta), _error(g.paired_se))
         for name, g in found.groups.items()
     ]
-    return table(("Group", "Cases", "A", "B", "Points", "Paired se"), rows)
+    return table(("Group", "Cases", "A", "B", "Points", "Standard error"), rows)
 
 
 def _cases(found: Comparison) -> Iterator[str]:

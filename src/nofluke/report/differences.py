@@ -90,6 +90,6 @@ def comparison_remarks(found: Comparison, run: Summary) -> list[str]:
     if run.regressions:
         remarks.append(
             "This has the planned trials of two runs alone. The verdict also had the whole "
-            "baseline and the confirmation trials, and so can name a case that this cannot."
+            "baseline and the extra trials, and so can find a regression that this cannot."
         )
     return remarks

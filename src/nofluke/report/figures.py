@@ -37,7 +37,7 @@ def case_text(case: CaseResult, origin: Origin = "run") -> str:
 
 
 def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 1 or amount == 0 else f"${amount:.2g}"
+    return f"${amount:,.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.2g}"
 
 
 def figures(run: Summary) -> dict[str, str]:

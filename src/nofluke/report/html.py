@@ -32,13 +32,13 @@ from nofluke.report.html_data import PASSED, case_data, history_label, statuses_
 from nofluke.report.html_evidence import page_evidence
 from nofluke.report.metric_charts import metric_charts
 from nofluke.report.metrics import metric_rows
+from nofluke.report.reasons import reason_texts
 from nofluke.report.troubles import next_steps
 from nofluke.report.view import (
     VERDICT_MEANINGS,
     RunView,
     attempt_rows,
     commit_name,
-    reason_texts,
     run_date,
     run_facts,
     run_name,

@@ -54,7 +54,7 @@ def case_data(
             "status": status,
             "group": visible(case.group or ""),
             "tags": [*map(visible, case.tags), *(["must pass"] if case.must_pass else [])],
-            "now": case_text(case),
+            "now": case_text(case, run.origin),
             "source": visible(case.source or ""),
             "remarks": list(map(visible, dict.fromkeys(remarks.pop(name, ())))),
             "cells": [cells.setdefault(c, len(cells)) for c in view.series(name, runs)],

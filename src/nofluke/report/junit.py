@@ -16,8 +16,9 @@ from nofluke.model.trial import Trial
 from nofluke.model.words import percent, shortened
 from nofluke.report.figures import case_text, figures
 from nofluke.report.quarantine_lines import quarantine_lines
+from nofluke.report.reasons import reason_texts
 from nofluke.report.troubles import example_trials, next_steps, troubled_cases, what_went_wrong
-from nofluke.report.view import RunView, reason_texts, run_facts, source_line
+from nofluke.report.view import RunView, run_facts, source_line
 
 _MOST_CHARACTERS = 2000
 

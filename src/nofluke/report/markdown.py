@@ -10,6 +10,7 @@ from nofluke.report.differences import case_differences, comparison_remarks, gro
 from nofluke.report.figures import case_text, figures, main_figures
 from nofluke.report.metrics import METRIC_HEADER, metric_rows
 from nofluke.report.quarantine_lines import quarantine_lines
+from nofluke.report.reasons import baseline_text, reason_texts
 from nofluke.report.troubles import (
     example_trials,
     next_steps,
@@ -21,8 +22,6 @@ from nofluke.report.view import (
     VERDICT_MEANINGS,
     RunView,
     attempt_rows,
-    baseline_text,
-    reason_texts,
     run_facts,
     split_commands,
 )

@@ -102,7 +102,7 @@ def remarks(sweep: Sweep) -> Iterator[tuple[str, str]]:
     elif sweep.with_standing("not_measured"):
         yield (
             "Next",
-            f"After an outage, catch up with `{resume}`. Otherwise mend it and start anew.",
+            f"After an outage, catch up with `{resume}`. Otherwise fix it and start anew.",
         )
     if sweep.winner is not None:
         yield (

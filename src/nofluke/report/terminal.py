@@ -12,11 +12,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nofluke.formats.escape import plain
+from nofluke.gate.samples import every_trial
 from nofluke.model.summary import Summary, Verdict
 from nofluke.model.trial import Trial
 from nofluke.model.words import counted, listed, percent
 from nofluke.report.figures import case_text, figures, main_figures, spread_text
 from nofluke.report.quarantine_lines import quarantine_lines
+from nofluke.report.reasons import baseline_text, reason_texts
 from nofluke.report.troubles import (
     blamed_cases,
     every_step,
@@ -27,13 +29,13 @@ from nofluke.report.troubles import (
     troubled_cases,
     what_went_wrong,
 )
-from nofluke.report.view import baseline_text, reason_texts
 
 _MOST_CASES = 6
 _MOST_EXAMPLES = 3
 _MOST_GROUPS = 6
 _LABEL_WIDTH = 12
 _COMMAND = re.compile(r"`(nofluke|pytest) [^`]*`")
+_PYTEST_WORKINGS = re.compile(r"\s\+  where .*", re.DOTALL)
 _COLOURS = {"pass": "green", "fail": "red", "untrusted": "yellow"}
 
 
@@ -185,7 +187,9 @@ def _main_troubles(run: Summary, trials: Iterable[Trial], blamed: list[str]) -> 
     others = defaultdict[str, list[str]](list)
     for name in names:
         if name not in shown.values():
-            others[trouble_word(run, name)].append(name)
+            taken = every_trial(run.cases[name])
+            tally = f" (passed {taken.passes:,} of {taken.graded:,})"
+            others[trouble_word(run, name)].append(name + (tally if taken.failures else ""))
     for word, alike in others.items():
         also = "also " if any(trouble_word(run, name) == word for name in shown.values()) else ""
         yield from labelled(word, also + listed(alike, _MOST_EXAMPLES), _colour_of(word))
@@ -200,7 +204,7 @@ def _case(run: Summary, name: str, example: Trial | None) -> Iterator[Line]:
     word = trouble_word(run, name)
     yield from labelled(word, f"{name}: {case_text(run.cases[name], run.origin)}", _colour_of(word))
     for label, text in (what_went_wrong(example) if example else {}).items():
-        whole = f"{label}: {plain(text)}"
+        whole = f"{label}: {plain(_PYTEST_WORKINGS.sub('', text))}"
         room = 2 * (_width() - _LABEL_WIDTH) - 20
         cut = whole if len(whole) <= room else f"{whole[:room]}..."
         yield from labelled("", cut, margin=" " * (_LABEL_WIDTH + 1))

@@ -51,8 +51,9 @@ def trouble_word(run: Summary, name: str) -> str:
 def blamed_cases(run: Summary) -> list[str]:
     """The troubled cases that the verdict is about. A regression outranks a low pass rate."""
     pointed = {found.case for found in run.regressions}
-    pointed.update(name for r in run.reasons if r.rule == "must_pass" for name in r.cases)
-    pointed = pointed or {name for r in run.reasons if r.rule != "limit" for name in r.cases}
+    for reason in run.reasons:
+        if reason.rule == "must_pass" or not (run.regressions or reason.rule == "limit"):
+            pointed.update(reason.cases)
     return [name for name in troubled_cases(run) if name in pointed]
 
 

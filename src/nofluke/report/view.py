@@ -9,17 +9,15 @@ from typing import TYPE_CHECKING
 
 from nofluke.gate.baseline.eligible import deepens_baseline
 from nofluke.gate.samples import same_definition, summed
-from nofluke.model.summary import Counts, Reason, Summary
+from nofluke.model.summary import Counts, Summary
 from nofluke.model.trial import Trial
-from nofluke.model.words import counted, listed, percent
-from nofluke.report.troubles import main_reasons
+from nofluke.model.words import counted, percent
 from nofluke.store.runs import StoredRun
 
 if TYPE_CHECKING:
     from nofluke.analysis.compare import Comparison
 
 _GREEN_ATTEMPTS_SHOWN = 5
-_COUNTING_RULES = ("min_pass_rate", "must_pass", "no_baseline", "impure")
 VERDICT_MEANINGS = {
     "pass": "Nothing in this run is a reason to fail it.",
     "fail": "The trials show a failure.",
@@ -93,29 +91,6 @@ def run_name(run: Summary) -> str:
 
 def run_date(run: Summary) -> str:
     return f"{run.started_at:%Y-%m-%d %H:%M %Z}".strip()
-
-
-def reason_texts(run: Summary, *, every: bool = False) -> list[tuple[str, str]]:
-    """Each rule and its message, but for those that only follow from another."""
-    reasons = run.reasons if every else main_reasons(run)
-    return [(reason.rule, reason.message + _which_cases(run, reason)) for reason in reasons]
-
-
-def _which_cases(run: Summary, reason: Reason) -> str:
-    # An id such as "1" or "a" stands in many a message by chance.
-    are_given = reason.rule not in _COUNTING_RULES and all(
-        re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", reason.message)
-        for name in reason.cases[:3]
-    )
-    are_all = reason.rule == "incomplete" and len(reason.cases) == len(run.cases) > 1
-    return "" if are_given or are_all or not reason.cases else f" Cases: {listed(reason.cases)}."
-
-
-def baseline_text(run: Summary, *, in_full: bool = False) -> str:
-    """What the run was judged against, or that there was nothing."""
-    if run.baseline is None:
-        return ""
-    return (None if in_full else run.baseline.brief) or run.baseline.message
 
 
 def split_commands(sentence: str) -> list[str]:

@@ -70,7 +70,7 @@ class Child:
             self.close()
             raise UsageError(
                 f"the process {self.ending} while it imported the suite's code",
-                fix="See what it printed above, and mend what that code does on import.",
+                fix="See what it printed above, and fix what that code does on import.",
             ) from None
         if isinstance(loaded, RuntimeError):
             raise loaded

@@ -86,7 +86,7 @@ class Imports:
             raise UsageError(
                 f"importing {name} raised {describe(error)}",
                 place=self._raised_at(error) or where,
-                fix="Mend that, and check that what it needs is installed beside nofluke.",
+                fix="Fix that, and check that what it needs is installed beside nofluke.",
             ) from None
 
     def _from_own_folder(self, folder: Path, file: Path) -> ModuleType:

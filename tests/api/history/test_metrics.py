@@ -66,8 +66,13 @@ def test_a_limit_is_red_until_its_rise_is_accepted(here):
     assert gated.code == 1
     assert "cost_usd rose from $0.01 to $0.015 a trial (+50%, 95% interval" in gated.text
     step_summary = markdown_report(RunView(find_run(None).summary))
-    assert "documents" not in step_summary.partition("Metrics that moved")[2]
-    assert "past its limit" in step_summary.partition("Metrics that moved")[2]
+    assert (
+        "documents" not in step_summary.partition("Metrics that moved")[2].partition("<details>")[0]
+    )
+    assert (
+        "past its limit"
+        in step_summary.partition("Metrics that moved")[2].partition("<details>")[0]
+    )
     accept_run(None, reason="a larger model")
     assert (gate_run(None).summary.verdict, ran(here, cost=1.5).code) == ("pass", 0)
 

@@ -40,7 +40,7 @@ def test_the_only_injection_row_in_quarantine_is_untrusted_at_a_pass_rate_of_one
 
     shown = project.nofluke("gate").text
     assert "100% " in shown and "1 case (10%)" in shown
-    assert f"a: billing-team, 3 days old, until {day(11)}; 0/3 passed; wrong label" in shown
+    assert f"a: billing-team, 3 days old, until {day(11)}; passed 0 of 3; wrong label" in shown
     checked = project.nofluke("quarantine", "check")
     assert checked.code == 3 and 'The tag "injection" has 0 active cases' in checked.text
 

@@ -170,7 +170,7 @@ def test_sampling_ends_by_itself_and_judging_is_idempotent(a, new, old, before, 
 
     assert verdict.pass_rate == run.pass_rate
     assert not (verdict.verdict == "pass" and (verdict.unsettled or verdict.regressions))
-    assert not any("Sampling stopped" in r.message for r in verdict.reasons) or "E" in a
+    assert not any("The run stopped before" in r.message for r in verdict.reasons) or "E" in a
     again = judge(verdict, criteria_of(run, earlier))
     assert replace(again, warnings=()) == replace(verdict, warnings=())
 

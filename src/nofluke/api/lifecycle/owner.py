@@ -102,7 +102,7 @@ class RunOwner:
         self._flags: dict[Reason, None] = {}
         self._notes: dict[str, None] = {}
         self._unrepeatable: set[TrialRequest] = set()
-        self._stage, self._asked_for, self._started = "sampling", 0, 0
+        self._stage, self._asked_for, self._started = "running", 0, 0
         self._on_base, self._forecast = 0, ""
         self._is_reopened = False
         self._sampler = Sampler(self.plan, self.criteria)

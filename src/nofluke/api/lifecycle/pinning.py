@@ -37,7 +37,7 @@ def _first_baseline(run: Summary) -> str | None:
             if find_run(name).summary.run_id == asked.baseline_run:
                 return name
     raise UsageError(
-        f"the run that {asked.baseline} named when this one began, {asked.baseline_run}, is gone",
+        f"the run that {asked.baseline} meant when this one began, {asked.baseline_run}, is gone",
         place="--baseline",
         fix="Bring it back with `nofluke history add`, or name another with --baseline.",
     )

@@ -182,7 +182,7 @@ class PytestRun:
         self._bring_plan_up_to_date()
         if names := tuple(sorted(self._broken_teardowns)):
             message = "A fixture broke in its teardown, and may have spoiled later trials."
-            self.flag(message, names, "Mend the fixture.")
+            self.flag(message, names, "Fix the fixture.")
         owner, left_out = self.owner, self._left_out
         cases, has_base = owner.tally.cases(), bool(owner.plan.against)
         owner.flag(*self._flags, *left_out.reasons(cases, owner.criteria, has_base=has_base))

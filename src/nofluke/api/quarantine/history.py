@@ -1,5 +1,6 @@
 """Hold a plan's quarantine entries against the runs that came before it."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from itertools import islice
@@ -93,6 +94,7 @@ def _hidden(name: str, drop: Drop, source: str | None) -> Problem:
         source,
         "Quarantine would hide that. Fix the product, and run the case outside quarantine.\n"
         "If the right answer has changed, the kind is policy_change.\n"
-        f"If the drop has another cause, record it: `nofluke accept {run.run_id} --case ID "
+        f"If the drop has another cause, record it: `nofluke accept {run.run_id} "
+        f"--case {shlex.quote(name)} "
         "--reason WHY`.",
     )

@@ -145,10 +145,10 @@ def _check(run: Summary, only: Sequence[str]) -> None:
         raise UsageError(cause, place=place, fix="Resume it, or run the suite again.")
     if broke := breakdown(run.cases):
         cause = f"nearly every trial ended in {broke.exception}, so it measured nothing"
-        raise UsageError(cause, place=place, fix="Mend the cause, and run the suite again.")
+        raise UsageError(cause, place=place, fix="Fix the cause, and run the suite again.")
     if hit_outage(run):
         cause = "it hit an outage (too many errors or retries), so its counts cannot be accepted"
-        fix = "Mend the cause, or raise max_error_share under [gate], and run the suite again."
+        fix = "Fix the cause, or raise max_error_share under [gate], and run the suite again."
         raise UsageError(cause, place=place, fix=fix)
     if not any(case.counts.graded for case in run.cases.values()):
         raise UsageError("it has no graded trial", place=place, fix="Accept another run.")
@@ -157,7 +157,7 @@ def _check(run: Summary, only: Sequence[str]) -> None:
             raise UsageError(f'it has no case "{name}"', place=place, fix=suggest(name, run.cases))
         if not run.cases[name].counts.graded:
             cause = f'"{name}" has no graded trial in it'
-            raise UsageError(cause, place=place, fix="Mend its errors, and run it again.")
+            raise UsageError(cause, place=place, fix="Fix its errors, and run it again.")
     if all(run.cases[n].copies for n in only or run.cases if run.cases[n].counts.graded):
         cause = "its repeats are copies of one answer, so their counts cannot be accepted"
         fix = "Make the repeats differ, as the run's notes say, and run it again."

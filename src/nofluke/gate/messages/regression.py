@@ -33,7 +33,7 @@ def _fall(found: Regression) -> str:
 @words.register
 def _not_recovered(cause: causes.NotRecovered) -> Words:
     return Words(
-        f"{counted(len(cause.cases), 'case')} regressed {_WHERE[cause.where]}, and the trials "
+        f"{listed(cause.cases, _IN_A_MESSAGE)} regressed {_WHERE[cause.where]}, and the trials "
         "since do not show a recovery.",
         _advice(cause.way_out, cause.cases, cause.recheck),
     )
