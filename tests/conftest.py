@@ -1,5 +1,7 @@
+import compileall
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -16,6 +18,13 @@ start_at_noon()
 REPOSITORY = Path(__file__).parent.parent
 CLOSED_PORT = "http://127.0.0.1:9"
 OUTSIDE_VARIABLES = ("GITHUB_", "GH_", "GITLAB_", "CI_", "NOFLUKE_", "OPENAI_", "ANTHROPIC_")
+
+
+def pytest_configure(config):
+    """An editable install has no bytecode, and under PYTHONDONTWRITEBYTECODE never gets any, so
+    each start of the command line would compile the whole package again."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(REPOSITORY / "src", quiet=2, rx=re.compile("nofluke.templates"))
 
 
 @pytest.fixture(autouse=True)
