@@ -19,6 +19,10 @@ def errors_as_failures(counts: Counts) -> Sample:
     return Sample(counts.failures + counts.errors, counts.total)
 
 
+def mostly_fails(counts: Counts) -> bool:
+    return counts.failures > counts.passes
+
+
 def summed(parts: Iterable[Counts]) -> Counts:
     passes = failures = errors = 0
     for part in parts:

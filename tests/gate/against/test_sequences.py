@@ -1,5 +1,7 @@
 """Runs with a base commit, one after another."""
 
+from support.made_runs import named
+
 from benchmarks.simulation import Project, suite_of
 
 
@@ -10,3 +12,11 @@ def test_a_collapse_in_the_first_stored_run_excuses_no_pull_request():
 
     assert project.run(collapsed, 3, old=collapsed, pull_request=1).verdict != "pass"
     assert project.run(working, 3, old=collapsed, pull_request=2).verdict == "pass"
+
+
+def test_a_case_that_one_commit_fixed_is_red_when_the_next_breaks_it():
+    project, broken, fixed = Project("again"), suite_of([0.0, 1.0, 1.0]), suite_of([1.0] * 3)
+    project.remember(broken, 3, runs=8)
+    project.run(fixed, 3, old=broken)
+
+    assert named(project.run(broken, 3, old=fixed)) == ["case-0"]

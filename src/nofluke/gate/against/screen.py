@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from nofluke.gate.against.sensitivity import PROMOTE, Sensitivity
-from nofluke.gate.samples import base_trials, errors_as_failures, every_trial, graded
+from nofluke.gate.samples import base_trials, errors_as_failures, every_trial, graded, mostly_fails
 from nofluke.model.summary import ERROR, FAIL, NO_TRIALS, PASS, CaseResult, Counts
 from nofluke.stats.exact import fisher
 from nofluke.stats.screen import log_odds_of_drop
@@ -15,6 +15,7 @@ from nofluke.stats.screen import log_odds_of_drop
 _DEEPEST_HISTORY = 60
 # The base is this unlikely to do so well, if history still holds.
 _OUTGROWN = 0.06
+_PASSES_TO_OUTGROW = 5
 
 
 class Screened(NamedTuple):
@@ -82,14 +83,21 @@ def trials_to_settle(old: Counts, new: Counts, drop: float, low: float, high: fl
     return 16
 
 
+def _may_have_been_fixed(history: Counts, base: Counts, new: Counts) -> bool:
+    """And broken again. History leaves such a case no room to fall, so only the base can tell."""
+    if not (mostly_fails(history) and mostly_fails(new)):
+        return False
+    return not base.total or (not new.passes and base.passes == base.total < _PASSES_TO_OUTGROW)
+
+
 @lru_cache(maxsize=1 << 16)
 def screen(history: Counts, base: Counts, new: Counts, limits: Sensitivity) -> Screened:
     if new.failures and is_mute(base, new):
         return Screened("mute")
-    if 2 * history.failures > history.graded and 2 * new.failures > new.graded and not base.total:
-        return Screened("open", old=1)  # it may have been fixed since, and broken again
     if base.passes and fisher(graded(base), graded(history)) <= _OUTGROWN:
         history = NO_TRIALS
+    elif _may_have_been_fixed(history, base, new):
+        return Screened("open", old=1)
     old = history + base
     odds = log_odds(old, new, limits.drop)
     if odds < limits.clear:
