@@ -35,7 +35,7 @@ def source(project, request):
 def shell_with(requirement, folder):
     """Runs scripts in an empty folder, where `nofluke` is a copy installed from `requirement`."""
     installed, fresh = folder / "installed", folder / "fresh"
-    pip("install", "--no-compile", "--target", installed, requirement)
+    pip("install", "--target", installed, requirement)
     assert (installed / "nofluke/py.typed").exists()
     fresh.mkdir()
     # -S leaves out the editable install, so nothing can come from the checkout.
