@@ -32,8 +32,10 @@ _LABELLED = re.compile(
     re.IGNORECASE | re.VERBOSE | re.MULTILINE,
 )
 _NOT_ITS_VERDICT = re.compile(
-    r"\b(?:draft|guess|tentative|initial|preliminary|maybe|for example)\w*[^.\n]{0,30}"
+    r"\b(?:draft|guess|tentative|initial|preliminary|maybe|for example|first (?:pass|try|attempt))"
+    r"\w*[^.\n]{0,30}"
     r"(?::\s*(?:`{3}\w*\s*)?)?\Z"
+    r"|(?:\A|[.\n]\s*)(?:if [^.\n]{0,60} (?:were|had)\b[^.\n]{0,60}|(?:the )?format\w*[ :]*)\s*\Z"
     r"|\b(?:says|said|contain(?:s|ed)|claims|return(?:s|ed)|reads|includes|shows|e\.g\."
     r"|output (?:is|was)|under review is)[^.\n]{0,30}\Z",
     re.IGNORECASE,
@@ -41,11 +43,15 @@ _NOT_ITS_VERDICT = re.compile(
 _IS_FINAL = re.compile(r"\bfinal\b[^.{}]{0,30}\Z", re.IGNORECASE)
 _SECOND_THOUGHTS = re.compile(
     r"(?:^|[.\n]\s*)\W*(?:(?:but |no,? )?(?:wait|actually|hmm)|on (?:reflection|second)|correction"
-    r"|let me|scratch that)\b|\b(?:reconsider|revis(?:e|ed|ing) (?:my|the|score))"
+    r"|let me(?! know)|scratch that)\b|\b(?:reconsider|revis(?:e|ed|ing) (?:my|the|score))"
     r"|\bscore\W*\Z|\{\W*\Z",
     re.IGNORECASE,
 )
-_SCORE_IN_PROSE = re.compile(rf"(?i)\bscore\b\W{{0,5}}?(?:(?:of|is|to|should be) )?({_NUMBER})")
+_SCORE_IN_PROSE = re.compile(
+    r"(?i)\b(?:score|rating|final (?:answer|verdict|grade)|deserves(?: an?)?|give it(?: an?)?)\b"
+    rf"\W{{0,5}}?(?:(?:of|is|to|should be) )?({_NUMBER})"
+)
+_SCALE = ("max", "max_score", "out_of", "scale")
 
 
 class Opinion(NamedTuple):
@@ -97,11 +103,16 @@ def _score(value: Any) -> float | None:
 
 
 def _is_in_mid_sentence(before: str, after: str) -> bool:
+    if re.match(r"[ `]+(?:is|was) (?!my\b)|[ `]+(?:would|if)\b", after):
+        return True
     goes_on = re.match(r"[ ,`]*[a-z]", after)
     return bool(goes_on and re.search(r"\w[ `]+\Z", before[-20:]))
 
 
 def _is_quoted(candidate: _Candidate, text: str, shown: list[str]) -> bool:
+    line = text[: candidate.start].rpartition("\n")[2]
+    if line.strip() == ">" and text[candidate.end :].strip():
+        return True
     written = _squeezed(text[candidate.start : candidate.end])
     return any(written in part for part in shown)
 
@@ -151,6 +162,8 @@ def _object_at(text: str, start: int, shown: list[str]) -> _Candidate:
         inside = text[text.index("{", start + 1) : text.rindex("}", 0, end - 1) + 1]
         pairs = [] if any(_squeezed(inside) in part for part in shown) else pairs[0][1]
     values = [value for key, value in pairs if key.strip().lower() == "score"]
+    if any(key.lower() in _SCALE and value in (5, 10, 100) for key, value in pairs):
+        values = [None]
     reasons = (str(value) for key, value in pairs if key.lower().startswith(("reason", "expl")))
     return _Candidate(start, end, values, next(reasons, ""))
 
