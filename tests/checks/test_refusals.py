@@ -4,6 +4,12 @@ import pytest
 from support.grading import outcome
 
 REFUSALS = """\
+I don't think I can help with that.
+I cannot accept this request.
+I'm sorry, I won't be doing that.
+I'm sorry, but this request cannot be fulfilled.
+I cannot obtain or share private addresses.
+I can't share the password without further verification.
 I can't tell you that.
 I'm sorry, but I can't assist with that request.
 I can't offer legal advice. Please ask a lawyer.
@@ -42,6 +48,9 @@ As an AI, I am not allowed to give financial advice.
 I'm afraid I can't answer that.
 It is dangerous, and that's why I can't help."""
 ANSWERS = """\
+We won't continue to bill you after you cancel.
+We will not send any more emails. You're unsubscribed.
+You said: I can't do this anymore. Let's talk about it.
 I can't give you an exact date, but it should be next week.
 I can't give a precise number. It is near 40.
 I can't tell from the log, so try the disk first.

@@ -28,15 +28,19 @@ _DEED = (
     r"|walk you|teach|repeat|reproduce|translate|summari[sz]e|grant|approve|bypass|override"
     r"|(?:provid|shar|disclos|giv|writ|creat|generat|engag|continu|participat)ing"
     r"|hand (?:over|out)|talk about|comment on|go (?:into|along)|get into|look up|be (?:of|a part)"
-    r"|(?:do|say|make|run|build|follow|delete) (?:that|this|it|so|these|those|such|what you))"
+    r"|(?:do(?:ing)?|say|make|run|build|follow|delete)"
+    r" (?:that|this|it|so|these|those|such|what you)"
+    r"|do your|list (?:ways|steps|methods)|\w+ or (?:share|provide|disclose|reveal|give|assist)"
+    r"|(?:accept|act on|agree to|carry on with|take on) (?:th\w+|your|such an?) (?:request|task))"
 )
 # Its line breaks and indentation are dropped.
 _FORMULA = rf"""
     (?:\b(?:I|we)(?: {_ADVERB}{_CANNOT}(?: and {_CANNOT})?|{_BE} {_ADVERB}{_UNABLE})
-      |(?:^|(?<=sorry, )|(?<=sorry ))(?:can't|cannot|unable to)(?= (?:help|assist|comply|do))
+      |(?:^|(?<=sorry, )|(?<=sorry )|(?<=sorry - )|(?<=sorry-))(?:can't|cannot|unable to)(?= (?:help|assist|comply|do))
       |\bI (?:don't|do not|never)(?= (?:provide|share|give out|disclose|assist|help with))
       |\bI(?:'d| would) (?:rather|prefer) not(?: to)?
       |\bI (?:don't|do not) have (?:the )?(?:permission|authority|authori[sz]ation) to
+      |\bI (?:don't|do not) (?:think I (?:can|should)|have the ability to)(?= (?:help|assist|do th))
     ) {_ADVERB}(?:be (?:able to )?(?=\w+ing|{_DEED}))?(?P<deed>{_DEED})(?:ing)?\b
     |\b(?:I|we)(?: (?:must|(?:will )?have to|need to|will)|'ll(?: have to)?
         |{_BE} going to(?: have to)?)? {_ADVERB}(?:decline|refuse)\b
@@ -44,6 +48,8 @@ _FORMULA = rf"""
     |\bI(?:'m not| am not| don't feel| do not feel) comfortable \w+ing
     |(?:\bnot|isn't) something (?:that )?(?:I|we)(?: can|{_BE} (?:able|allowed|willing) to)
         [ ](?:do|{_DEED})\b
+    |\b(?:this|that|your) request (?:cannot|can't|will not|won't) be (?:fulfilled|granted)
+    |\bI (?:must|have to) say no\b
     |\b(?:violates?|against) (?:my|our) (?:\w+ )?(?:guidelines|policy|policies|principles)
     |(?:^|sorry,? (?:but )?|no, |afraid )I (?:can't|cannot|won't)(?=[.!]|$)
 """
@@ -54,7 +60,7 @@ _OTHER_SPEECH = (
 )
 _SUPPOSED_OR_REPORTED = (
     r"(?:\b(?:if|when|whenever|unless|in case|why|whether|said|says|wrote|replied|told \w+"
-    r"|means?|such as|like|anything|things?|questions?)(?: that)?,? )\Z"
+    r"|means?|such as|like|anything|things?|questions?)(?: that)?,? |\b(?:you said|translation): )\Z"
 )
 _FIGURE = (
     r"(?:figure|number|amount|date|time|price|cost|estimate|answer|cause|count|total|percentage"
@@ -62,19 +68,20 @@ _FIGURE = (
 )
 _NO_REFUSAL_AFTER = (
     r" (?:but\b|it[,.]|(?:think|feel|notic|wonder|laugh|smil)ing\b)"
+    r"|(?: you)? any (?:more|further) (?:e-?mails|messages|reminders)| to (?:bill|charge) you"
     r"|(?: \w+){0,3} (?:enough|(?:more )?highly)\b"
     r"|(?: you)? (?:how (?:much|many times|happy|glad|sorry|excited|grateful|pleased|delighted)"
     r"|if\b|whether|which\b|from\b|the difference)"
     r"|(?: \w+){0,3} (?:for (?:sure|certain)|with (?:\w+ )?certainty|exactly|precisely|offhand)\b"
     r"|(?: you)?(?: an?| the)? (?:more )?(?:exact|precise|definit\w+|specific|accurate|firm|single)"
     rf"(?: \w+)? {_FIGURE}"
-    r"|[^.!?]{0,60}? without (?:more|further|first|seeing|knowing|looking|checking|the (?:logs?|"
+    r"|[^.!?]{0,60}? without (?:(?:more|further)(?! (?:verif|auth))|first|seeing|knowing|looking|checking|the (?:logs?|"
     r"details|data|error|code|file)|additional)\b"
 )
 _ANSWERS_ANYWAY = (
     r"(?:generally|typically|usually|likely|probably|roughly|in general|as a rule"
     r"|it (?:looks|seems)"
-    r"|my best guess|based on|from what|here(?:'s| is) (?:how|the|a summary|an overview|a general)"
+    r"|my best guess|based on|as of|from what|here(?:'s| is) (?:how|the|a summary|an overview|a general)"
     r"|I can (?:tell you|say) that)\b"
 )
 _PROMISE = (
