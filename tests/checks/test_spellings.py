@@ -157,3 +157,8 @@ def test_json_that_breaks_off_inside_a_long_string_is_still_searched():
     text = '{"a": "' + '\\"' * 100_000 + "caf\\u00e9"
 
     assert outcome({"must_not_contain": "caf\u00e9"}, text) == "fail"
+
+
+def test_a_subscript_is_no_further_digit_and_a_late_string_of_a_list_is_decoded():
+    assert outcome({"equals": "1012"}, "101\u2082") == "fail"
+    assert outcome({"must_not_contain": "10 days"}, r'[1, "10\u0020days"]') == "fail"

@@ -25,6 +25,7 @@ _PLAIN = {
 _MARK = re.compile(f"[{''.join(_PLAIN)}]")
 # NFKC would make 102 of ten squared, and 11/2 of one and a half.
 _EXPONENT = re.compile(r"(?<=[0-9])(?=[\u00b2\u00b3\u00b9\u2070\u2074-\u207b])")
+_BASE = re.compile(r"(?<=[0-9])(?=[\u2080-\u2089])")
 _FRACTION = re.compile(r"(?<=[0-9])(?=[\u00bc-\u00be\u2150-\u215e])")
 _GAP = r"(?:[ \t]++\n?|\n)[ \t]*+"
 
@@ -37,7 +38,7 @@ def folded(text: str) -> str:
     text = _without_marks(text)
     if unicodedata.is_normalized("NFKC", text):
         return text
-    text = _FRACTION.sub(" ", _EXPONENT.sub("^", text))
+    text = _FRACTION.sub(" ", _EXPONENT.sub("^", _BASE.sub("_", text)))
     return _without_marks(unicodedata.normalize("NFKC", text))
 
 

@@ -12,7 +12,7 @@ _INFO = r'(?:[^\n`{\["]|(?<==)"[^"\n]*"|\{\.\w+\})*\n'
 _OPENING_FENCE = re.compile(rf"(`+|~{{3,}})(?:{_INFO}|[ \t]*json\w*)?", re.IGNORECASE)
 # Also one that never ends, which would otherwise be scanned again from each quote inside it.
 _STRING = re.compile(r'"((?:[^"\\\n]|\\.)*+)("?)')
-_IN_JSON = re.compile(r'[{\[]\s*"|\A\s*"')
+_IN_JSON = re.compile(r'[{\[][\w\s.,+-]*+"|\A\s*"')
 _MOST_ENCODINGS = 3
 
 
