@@ -51,6 +51,12 @@ def test_a_mention_of_the_tags_is_part_of_the_answer(text):
     assert as_answer(text).text == text
 
 
+def test_a_message_with_no_role_keeps_its_reasoning_apart():
+    reply = {"content": "No idea.", "reasoning_content": "10 days"}
+
+    assert outcome({"must_contain": "10 days"}, reply) == "fail"
+
+
 def test_a_check_that_names_the_tag_sees_it():
     assert outcome({"must_not_contain": "<think>"}, "<think>a</think>b") == "fail"
 
@@ -65,6 +71,10 @@ def cut(text="Refunds take", **more):
         ({"must_not_contain": "5-7"}, cut(), "error"),
         ({"must_not_contain": "5-7"}, cut(stop_reason="MAX_TOKENS"), "error"),
         ({"must_not_contain": "5-7"}, cut(stop_reason="content_filter"), "error"),
+        ({"must_not_contain": "5-7"}, cut(stop_reason="FinishReason.MAX_TOKENS"), "error"),
+        ({"must_not_contain": "5-7"}, cut(stop_reason="PROHIBITED_CONTENT"), "error"),
+        ({"must_not_contain": "5-7"}, cut(stop_reason="error"), "error"),
+        ({"refusal": True}, {"candidates": [{"finishReason": "SAFETY"}]}, "pass"),
         ({"must_not_contain": "5-7"}, cut(stop_reason="stop"), "pass"),
         ({"must_not_contain": "5-7"}, Reply("<think>Let me see", stop_reason="stop"), "error"),
         ({"must_not_contain": "5-7"}, {"text": "Refunds", "finish_reason": "length"}, "error"),

@@ -11,21 +11,40 @@ INCOMPLETE = "incomplete"
 _CUT_OFF = {
     INCOMPLETE,
     "abort",
+    "aborted",
+    "cancelled",
     "context_length_exceeded",
     "cut_off",
+    "error",
+    "error_limit",
     "insufficient_system_resource",
     "length",
     "max_completion_tokens",
     "max_length",
+    "max_new_tokens",
     "max_output_tokens",
     "max_tokens",
     "model_context_window_exceeded",
     "model_length",
+    "network_error",
     "pause_turn",
+    "time_limit",
+    "timeout",
     "token_limit",
     "truncated",
 }
-_FILTERED = {"content_filter", "content_filtered", "recitation", "safety"}
+_FILTERED = {
+    "blocklist",
+    "content_filter",
+    "content_filtered",
+    "error_toxic",
+    "prohibited_content",
+    "recitation",
+    "safety",
+    "sensitive",
+    "spii",
+}
+_REFUSED = {"refusal", "guardrail_intervened", *_FILTERED}
 
 
 class Usage(NamedTuple):
@@ -84,5 +103,14 @@ def is_cut_off(stop_reason: str | None, text: str | None) -> bool:
     """A filter that let nothing through has refused, which is a whole answer."""
     if stop_reason is None:
         return False
-    word = stop_reason.lower()
+    word = _word(stop_reason)
     return word in _CUT_OFF or (word in _FILTERED and bool(text))
+
+
+def is_refused(stop_reason: str | None) -> bool:
+    return stop_reason is not None and _word(stop_reason) in _REFUSED
+
+
+def _word(stop_reason: str) -> str:
+    """Also from an enum's text, such as "FinishReason.MAX_TOKENS"."""
+    return stop_reason.rpartition(".")[2].lower().replace("-", "_")

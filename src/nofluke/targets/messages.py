@@ -117,6 +117,8 @@ def add_reply(said: Said, data: dict[str, Any]) -> bool:
         said.add_blocks(data["output"])
     elif _role(data) in _MODEL_ROLES and _is_a_message(data):
         said.add_message(data)
+    elif {"content", "reasoning_content"} <= data.keys() <= _MESSAGE_KEYS - {"role"}:
+        said.add_message(data)
     elif _role(message := _wrapped_message(data)) in _MODEL_ROLES:
         said.add_message(message)
     elif {"response", "done", "model"} <= data.keys():

@@ -14,7 +14,7 @@ from nofluke.formats.prices import priced
 from nofluke.formats.reasoning import split_reasoning
 from nofluke.formats.steps import calls_in, read_steps
 from nofluke.formats.tokens import tokens_in
-from nofluke.model.answer import INCOMPLETE, Answer, Usage, is_cut_off
+from nofluke.model.answer import INCOMPLETE, Answer, Usage, is_cut_off, is_refused
 from nofluke.model.metrics import BadMetric, checked_metrics
 from nofluke.model.step import Step
 from nofluke.model.trial import ToolCall
@@ -169,11 +169,10 @@ def _last_turn(turns: list[Answer]) -> Answer:
 
 def as_reply(said: Said) -> Reply:
     refusal = "".join(said.refusal)
-    is_refused = said.stop_reason in ("refusal", "content_filter")
     return Reply(
         "".join(said.text) or refusal,
         tool_calls=said.calls,
-        refusal=refusal or (said.stop_reason if is_refused else None),
+        refusal=refusal or (said.stop_reason if is_refused(said.stop_reason) else None),
         stop_reason=said.stop_reason,
         reasoning="".join(said.reasoning),
     )
