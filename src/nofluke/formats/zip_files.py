@@ -1,6 +1,8 @@
 """Zip archives, also with Zstandard members, which `zipfile` reads only from Python 3.14."""
 
+import io
 import struct
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -45,15 +47,18 @@ class Archive:
                 return stream.read(member.file_size + 1)
 
     def _read_zstandard(self, member: zipfile.ZipInfo) -> bytes:
-        import zstandard
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
 
         self._file.seek(member.header_offset)
         self._file.seek(sum(_LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size))), 1)
         packed = self._file.read(min(member.compress_size, limits.DOCUMENT_BYTES))
         try:
-            stream = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
-            data = stream.read(member.file_size + 1)
-        except zstandard.ZstdError as error:
+            with zstd.ZstdFile(io.BytesIO(packed)) as stream:
+                data: bytes = stream.read(member.file_size + 1)
+        except zstd.ZstdError as error:
             raise zipfile.BadZipFile(error) from None
         if len(data) != member.file_size or zlib.crc32(data) != member.CRC:
             raise zipfile.BadZipFile(f"{member.filename} does not match its size and checksum")
