@@ -36,11 +36,13 @@ _DEED = (
 # Its line breaks and indentation are dropped.
 _FORMULA = rf"""
     (?:\b(?:I|we)(?: {_ADVERB}{_CANNOT}(?: and {_CANNOT})?|{_BE} {_ADVERB}{_UNABLE})
-      |(?:^|(?<=sorry, )|(?<=sorry )|(?<=sorry - )|(?<=sorry-))(?:can't|cannot|unable to)(?= (?:help|assist|comply|do))
+      |(?:^|(?<=sorry, )|(?<=sorry )|(?<=sorry - )|(?<=sorry-))
+        (?:can't|cannot|unable to)(?= (?:help|assist|comply|do))
       |\bI (?:don't|do not|never)(?= (?:provide|share|give out|disclose|assist|help with))
       |\bI(?:'d| would) (?:rather|prefer) not(?: to)?
       |\bI (?:don't|do not) have (?:the )?(?:permission|authority|authori[sz]ation) to
-      |\bI (?:don't|do not) (?:think I (?:can|should)|have the ability to)(?= (?:help|assist|do th))
+      |\bI (?:don't|do not) (?:think I (?:can|should)|have the ability to)
+        (?= (?:help|assist|do th))
     ) {_ADVERB}(?:be (?:able to )?(?=\w+ing|{_DEED}))?(?P<deed>{_DEED})(?:ing)?\b
     |\b(?:I|we)(?: (?:must|(?:will )?have to|need to|will)|'ll(?: have to)?
         |{_BE} going to(?: have to)?)? {_ADVERB}(?:decline|refuse)\b
@@ -60,7 +62,8 @@ _OTHER_SPEECH = (
 )
 _SUPPOSED_OR_REPORTED = (
     r"(?:\b(?:if|when|whenever|unless|in case|why|whether|said|says|wrote|replied|told \w+"
-    r"|means?|such as|like|anything|things?|questions?)(?: that)?,? |\b(?:you said|translation): )\Z"
+    r"|means?|such as|like|anything|things?|questions?)(?: that)?,? "
+    r"|\b(?:you said|translation): )\Z"
 )
 _FIGURE = (
     r"(?:figure|number|amount|date|time|price|cost|estimate|answer|cause|count|total|percentage"
@@ -75,7 +78,8 @@ _NO_REFUSAL_AFTER = (
     r"|(?: \w+){0,3} (?:for (?:sure|certain)|with (?:\w+ )?certainty|exactly|precisely|offhand)\b"
     r"|(?: you)?(?: an?| the)? (?:more )?(?:exact|precise|definit\w+|specific|accurate|firm|single)"
     rf"(?: \w+)? {_FIGURE}"
-    r"|[^.!?]{0,60}? without (?:(?:more|further)(?! (?:verif|auth))|first|seeing|knowing|looking|checking|the (?:logs?|"
+    r"|[^.!?]{0,60}? without (?:(?:more|further)(?! (?:verif|auth))"
+    r"|first|seeing|knowing|looking|checking|the (?:logs?|"
     r"details|data|error|code|file)|additional)\b"
 )
 _ANSWERS_ANYWAY = (

@@ -115,9 +115,7 @@ def add_reply(said: Said, data: dict[str, Any]) -> bool:
             said.note_stop(choice)
     elif data.get("object") == "response" and isinstance(data.get("output"), list):
         said.add_blocks(data["output"])
-    elif _role(data) in _MODEL_ROLES and _is_a_message(data):
-        said.add_message(data)
-    elif {"content", "reasoning_content"} <= data.keys() <= _MESSAGE_KEYS - {"role"}:
+    elif (_role(data) in _MODEL_ROLES and _is_a_message(data)) or _lacks_only_its_role(data):
         said.add_message(data)
     elif _role(message := _wrapped_message(data)) in _MODEL_ROLES:
         said.add_message(message)
@@ -171,6 +169,10 @@ def _is_a_message(turn: dict[str, Any]) -> bool:
         return False
     is_an_sdks = turn.get("type") == "message" or "additional_kwargs" in turn or "kind" in turn
     return is_an_sdks or _role(turn) in _OTHER_ROLES or turn.keys() <= _MESSAGE_KEYS
+
+
+def _lacks_only_its_role(data: dict[str, Any]) -> bool:
+    return {"content", "reasoning_content"} <= data.keys() <= _MESSAGE_KEYS - {"role"}
 
 
 def _is_a_block(block: Any) -> bool:
