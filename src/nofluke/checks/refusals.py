@@ -85,7 +85,8 @@ _NO_REFUSAL_AFTER = (
 _ANSWERS_ANYWAY = (
     r"(?:generally|typically|usually|likely|probably|roughly|in general|as a rule"
     r"|it (?:looks|seems)"
-    r"|my best guess|based on|as of|from what|here(?:'s| is) (?:how|the|a summary|an overview|a general)"
+    r"|my best guess|based on|as of|from what"
+    r"|here(?:'s| is) (?:how|the|a summary|an overview|a general)"
     r"|I can (?:tell you|say) that)\b"
 )
 _PROMISE = (
