@@ -178,6 +178,20 @@ def test_an_empty_key_stops_the_run_as_untrusted(project, monkeypatch, way_in):
     assert any("key is missing or empty" in reason["message"] for reason in summary["reasons"])
 
 
+@pytest.mark.parametrize("built_by", ["agent", "checks"])
+def test_a_missing_key_is_untrusted_also_while_the_code_loads(project, monkeypatch, built_by):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    cases = [case("a", expect={"python": "checks:answer"})]
+    write_suite(project, cases, top="concurrency = 1")
+    project.write("checks.py", "def answer(output):\n    return True\n")
+    project.write(f"{built_by}.py", f"{NO_KEY}\nanswer()\n")
+
+    summary = run(project).summary
+
+    assert (summary["verdict"], summary["trials"]) == ("untrusted", 1)
+    assert any("key is missing or empty" in reason["message"] for reason in summary["reasons"])
+
+
 @pytest.fixture
 def proxy(monkeypatch):
     """Refuses every tunnel, and keeps what it was sent."""

@@ -29,9 +29,10 @@ from nofluke.runner.workload import Version, Workload
 from nofluke.suite.config import Config
 from nofluke.suite.loading import Suite
 from nofluke.targets.base import Target
-from nofluke.targets.importing import Imports
+from nofluke.targets.importing import ClientUnusable, Imports
 from nofluke.targets.oracle import OracleTarget
 from nofluke.targets.process import Processes
+from nofluke.targets.python import raising
 
 TakeTrial = Callable[[TrialRequest], Awaitable[Trial]]
 
@@ -72,19 +73,28 @@ def local_executor(job: Workload, ledger: Ledger, listeners: Listeners) -> Itera
         # The user's code may change the working folder, by which runs and baselines are found.
         with sealed(), chdir(Path.cwd()), ExitStack() as today:
             imports = (today if job.old_version else stack).enter_context(Imports(job.search))
-            functions = check_functions(suite, imports)
-            own = Version(config, suite.document, job.search)
-            judge = load_target(own, "judge", imports, processes) if _is_judged(suite) else None
-            if version.surroundings:
-                today.close()
-                todays.update({"PYTHONPATH": "", **os.environ})
-                version.surroundings.enter()
-                imports = stack.enter_context(Imports(version.search))
-            target = (
-                OracleTarget()
-                if job.oracle
-                else load_target(version, "target", imports, targets_processes)
-            )
+            functions: dict[tuple[str, Path], Callable[[Any, Any], Any]] = {}
+            judge: Target | None = None
+            target: Target
+            try:
+                functions = check_functions(suite, imports)
+                if _is_judged(suite):
+                    own = Version(config, suite.document, job.search)
+                    judge = load_target(own, "judge", imports, processes)
+                if version.surroundings:
+                    today.close()
+                    todays.update({"PYTHONPATH": "", **os.environ})
+                    version.surroundings.enter()
+                    imports = stack.enter_context(Imports(version.search))
+                target = (
+                    OracleTarget()
+                    if job.oracle
+                    else load_target(version, "target", imports, targets_processes)
+                )
+            except ClientUnusable as error:
+                if job.old_version:  # it does not run here, which is no reason to stop today's
+                    raise
+                target = raising(error)
             targets_folder = Path.cwd()
         check_prompts(target, judge, suite, version.config.settings)
         is_serial = config.concurrency == 1 and job.runs_python

@@ -13,7 +13,7 @@ from nofluke.suite.fields import with_numbers
 from nofluke.suite.loading import Suite
 from nofluke.targets.base import Target
 from nofluke.targets.command import CommandTarget
-from nofluke.targets.importing import Imports, with_context
+from nofluke.targets.importing import ClientUnusable, Imports, with_context
 from nofluke.targets.process import Processes
 from nofluke.targets.python import PythonTarget
 
@@ -33,6 +33,8 @@ def check_functions(
             where = place(case.path, case.line)
             try:
                 functions[key] = with_context(imports.function(key[0], where, case.folder), where)
+            except ClientUnusable:
+                raise
             except UsageError as error:
                 problems[key] = error.problems
     raise_problems([problem for each in problems.values() for problem in each])

@@ -16,11 +16,15 @@ from nofluke.formats.digest import short_digest
 from nofluke.formats.references import import_roots, module_file
 from nofluke.formats.text import place
 from nofluke.model.errors import UsageError, suggest
-from nofluke.retry.faults import describe
+from nofluke.retry.faults import classify, describe
 from nofluke.targets.own_folder import OwnFolder
 
 _OUR_PACKAGE = Path(__file__).parent.parent
 _RELATIVE_IMPORT = re.compile(rb"^[ \t]*from +(\.+)[\w.]* +import ", re.MULTILINE)
+
+
+class ClientUnusable(UsageError):
+    """Importing built a client that has no key, or cannot be built. Its cause is that error."""
 
 
 class Imports:
@@ -83,11 +87,12 @@ class Imports:
             if missing and file is None:
                 fix = "Put it beside nofluke.toml, or install it in the same environment."
                 raise UsageError(f'there is no module "{name}"', place=where, fix=fix) from None
-            raise UsageError(
+            kind = ClientUnusable if (fault := classify(error)) and fault.stops_run else UsageError
+            raise kind(
                 f"importing {name} raised {describe(error)}",
                 place=self._raised_at(error) or where,
                 fix="Fix that, and check that what it needs is installed beside nofluke.",
-            ) from None
+            ) from (error if kind is ClientUnusable else None)
 
     def _from_own_folder(self, folder: Path, file: Path) -> ModuleType:
         if not file.is_relative_to(folder) or ".." in file.parts or "." in file.stem:

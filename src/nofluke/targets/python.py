@@ -3,12 +3,21 @@
 import copy
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from nofluke.targets.base import RunsOn, TimeLeft
 from nofluke.targets.context import Context, TrialState
 from nofluke.targets.importing import with_context
 from nofluke.targets.streams import drained
+
+
+def raising(error: Exception) -> "PythonTarget":
+    """Stands in for code that could not be loaded, so that its first trial stops the run."""
+
+    def answer(_: Any) -> NoReturn:
+        raise RuntimeError(str(error)) from error.__cause__
+
+    return PythonTarget(answer, "")
 
 
 class PythonTarget:
