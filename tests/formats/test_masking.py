@@ -149,3 +149,17 @@ def test_a_run_an_import_and_their_reports_hold_no_secret(project):
     everything = stored | {done.text[:20]: done.text for done in printed}
     assert [name for name, text in everything.items() if PLANTED.search(text)] == []
     assert stored[str(project.path / "out/run/trials.jsonl")].count("***") >= len(hows)
+
+
+def test_a_secret_in_an_executed_command_or_a_label_is_not_stored(project):
+    secret = "planted0123456789abc"
+    project.write(".env", f"SERVICE_API_KEY={secret}\n")
+    project.write("results.csv", "case,trial,passed\na,1,1\n")
+    command = ("sh", "-c", "cp results.csv out.csv", secret)
+
+    done = project.nofluke(
+        "exec", "--repeats", "1", "--label", secret, "--report", "out.csv", "--json", "--", *command
+    )
+
+    assert (done.json["config"]["settings"]["command"][-1], done.json["label"]) == ("***", "***")
+    assert secret not in done.out + done.err

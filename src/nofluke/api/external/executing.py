@@ -17,6 +17,7 @@ from nofluke.api.external.repeats import Repeats, noting_exception
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.api.lifecycle.project import load_project
+from nofluke.formats.masking import masked_config
 from nofluke.formats.secrets import MASK, secret_values
 from nofluke.importers.combine import Combined, gaps
 from nofluke.importers.files import format_named
@@ -108,7 +109,7 @@ class _Execution:
             or (is_final and cases != plan.cases)
             or any(c.planned > plan.cases[name].planned for name, c in combined.cases.items())
         ):
-            config, suite = plan.config | {"settings": settings}, self._suite(cases)
+            config, suite = plan.config | masked_config({"settings": settings}), self._suite(cases)
             plan = replace(plan, suite=suite, cases=cases, config=config, fingerprint=fingerprint)
             owner.replan(plan, forget_trials=is_renamed)
         owner.keep_evidence(combined.evidence())

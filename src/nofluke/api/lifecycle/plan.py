@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nofluke.api.lifecycle.criteria import criteria_for
 from nofluke.formats import clock
 from nofluke.formats.digest import digest
-from nofluke.formats.masking import masked_config, remember
+from nofluke.formats.masking import masked_config, remember, without_known_secrets
 from nofluke.gate.measure import measure
 from nofluke.gate.quarantine.rules import quarantine_reasons
 from nofluke.model.summary import CaseResult, Fingerprint, Origin, Reason, Summary
@@ -40,7 +40,7 @@ def plan_run(
     return Summary(
         run_id=new_run_id(now),
         suite=suite,
-        label=label,
+        label=label and without_known_secrets(label),
         origin=origin,
         started_at=now,
         suite_dir=in_project(folder, project_root()),
