@@ -105,7 +105,8 @@ class TrialRunner:
             )
 
         if isinstance(answer, Unanswered):
-            return trial(**answer._asdict(), steps=trace.steps, tool_calls=trace.tool_calls or ())
+            steps = trace.steps or state.unanswered
+            return trial(**answer._asdict(), steps=steps, tool_calls=trace.tool_calls or ())
         answer, expect = trace.completing(answer), state.case.expect
         state.tool_calls = answer.tool_calls or ()
         if SLOW_CHECKS.isdisjoint(expect):

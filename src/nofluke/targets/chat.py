@@ -100,7 +100,11 @@ class ChatTarget:
         replies, follow_ups = [], list(follow_ups)
         while True:
             ask = partial(self._ask, messages, trial.retrier, time_left)
-            turn = await trial.retrier.call_async(ask)
+            try:
+                turn = await trial.retrier.call_async(ask)
+            except Exception:
+                trial.unanswered = _steps(messages)
+                raise
             trial.usage = trial.usage.plus(self._usage(turn))
             replies.append(_reply(turn, sent=[] if follow_ups else messages))
             if not follow_ups:

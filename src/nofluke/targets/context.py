@@ -16,6 +16,7 @@ from nofluke.formats.abridging import as_text, plain_data
 from nofluke.formats.masking import excerpt
 from nofluke.model.answer import Answer, Usage
 from nofluke.model.case import Case
+from nofluke.model.step import Step
 from nofluke.model.trial import ToolCall
 from nofluke.retry.retrier import Retrier
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_answer
@@ -40,6 +41,7 @@ class TrialState:
         self.retrier, self.on_write = retrier, on_write
         self.tool_calls: tuple[ToolCall, ...] = ()
         self.usage = Usage()
+        self.unanswered: tuple[Step, ...] = ()  # what a chat target sent and got no reply to
         self.recorded: list[Answer | Ungradable] | None = None  # only a pytest test records
         self._workdirs: list[Path] = []
 

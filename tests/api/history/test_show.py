@@ -10,7 +10,7 @@ import click
 import pytest
 from msgspec.structs import replace
 from support.case_runs import debugged_runs, hostile_runs, refund_trial
-from support.chat_server import ChatServer
+from support.chat_server import ChatServer, Status
 from support.stored_runs import NASTY, start, store
 from support.suites import case, chat, run, write_suite
 
@@ -96,6 +96,15 @@ def test_a_chat_targets_prompt_and_turns_are_its_steps(here):
     kinds = ["system", "user", "reasoning", "assistant", "user", "reasoning"]
     assert [step["kind"] for step in steps] == kinds
     assert [steps[0]["text"], steps[4]["text"]] == ["Be brief.", "two"]
+
+
+def test_a_chat_trial_that_errors_keeps_the_prompt_that_was_sent(here):
+    with ChatServer(lambda request: Status(500)) as server:
+        target = chat(server, more='system = "Be brief."')
+        write_suite(here, [case("a", "one")], target=target, top="repeats = 1")
+        trial = run(here).trial("a")
+    assert trial["outcome"] == "error"
+    assert [step["text"] for step in trial["steps"]] == ["Be brief.", "one"]
 
 
 def test_inputs_last_through_resume_merge_and_history_add(here, monkeypatch, tmp_path):
