@@ -67,6 +67,7 @@ def main_figures(run: Summary) -> dict[str, str]:
         "Trials": _planned_trials(run) if has_gaps else "",
         "Retries": _retries(run) if has_retries else "",
         "Quarantine": _quarantine(run) if run.quarantine.count else "",
+        "Score": _score(run) if has_gaps else "",
         "Spent": "; ".join(_cost(run)) if run.cost_usd else "",
     }
     return {label: text for label, text in lines.items() if text}

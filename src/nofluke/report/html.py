@@ -6,7 +6,6 @@ sets as `textContent`. The page's own policy lets it run that one script and loa
 
 import base64
 import hashlib
-import shlex
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
@@ -33,7 +32,7 @@ from nofluke.report.html_evidence import page_evidence
 from nofluke.report.metric_charts import metric_charts
 from nofluke.report.metrics import metric_rows
 from nofluke.report.reasons import reason_texts
-from nofluke.report.troubles import next_steps
+from nofluke.report.troubles import next_steps, step_after_a_kill
 from nofluke.report.view import (
     VERDICT_MEANINGS,
     RunView,
@@ -47,7 +46,6 @@ from nofluke.stats.rates import wilson
 
 DATA_BYTES = 23_000_000
 _MOST_ROWS = 50
-_RESUMABLE = ("run", "measure")
 _SCRIPTS = ("case.js", "search.js", "report.js")
 
 
@@ -140,14 +138,13 @@ def _of_a_killed_run(view: RunView) -> dict[str, Any]:
     run = view.run
     taken = summed(case.counts for case in run.cases.values()).total
     planned = counted(sum(case.planned for case in run.cases.values()), "planned trial")
-    where = shlex.quote(shown(view.folder) if view.folder else run.run_id)
-    resume = f"If it was stopped, resume it with `nofluke run --resume {where}`."
+    where = shown(view.folder) if view.folder else run.run_id
     text = (
         f"This run is unfinished: it was killed, or is still going. It has {taken:,} of {planned}."
     )
     return {
         "reasons": [(UNFINISHED.rule, text)],
-        "next_steps": [resume if run.origin in _RESUMABLE else "If it was stopped, run it again."],
+        "next_steps": [step_after_a_kill(run, where)],
         "figures": {
             "Pass rate": "unknown until the run is finished",
             "Trials": figures(run)["Trials"],

@@ -1,24 +1,19 @@
 """Which cases a reader should look at first, and what went wrong in them."""
 
+import shlex
 from collections.abc import Collection, Iterable
 from itertools import takewhile
 
 from nofluke.gate.impurity import varying_outputs
 from nofluke.gate.measure import is_flaky
-from nofluke.model.summary import CaseResult, Reason, Summary
+from nofluke.model.summary import UNFINISHED, CaseResult, Reason, Summary
 from nofluke.model.trial import Trial
 
 _BEFORE_DIFFERENCE, _AFTER_DIFFERENCE = 30, 50
+_RESUMABLE = ("run", "measure")
 # Failures come first. Of the rest, nobody should accept the rates of a run that is not whole.
-_FIRST_TO_ACT_ON = (
-    "must_pass",
-    "regression",
-    "limit",
-    "min_pass_rate",
-    "empty_suite",
-    "retry_budget",
-    "incomplete",
-)
+_FAILURES = ("must_pass", "regression", "limit", "min_pass_rate")
+_FIRST_TO_ACT_ON = (*_FAILURES, "stopped", "empty_suite", "retry_budget", "incomplete")
 
 
 def troubled_cases(run: Summary) -> list[str]:
@@ -67,11 +62,19 @@ def next_steps(run: Summary) -> list[str]:
 
 
 def every_step(run: Summary) -> list[str]:
-    def rank(reason: Reason) -> tuple[bool, int, bool]:
-        place = _FIRST_TO_ACT_ON.index(reason.rule) if reason.rule in _FIRST_TO_ACT_ON else 99
-        return reason.follows, place, reason not in run.flags
+    def rank(reason: Reason) -> tuple[bool, int]:
+        kind = "stopped" if reason in run.flags else reason.rule
+        return reason.follows, (*_FIRST_TO_ACT_ON, kind).index(kind)
 
-    return list(dict.fromkeys(r.advice for r in sorted(run.reasons, key=rank) if r.advice))
+    steps = (reason.advice for reason in sorted(run.reasons, key=rank) if reason.advice)
+    resume = [step_after_a_kill(run, run.run_id)] if UNFINISHED in run.flags else []
+    return list(dict.fromkeys((*resume, *steps)))
+
+
+def step_after_a_kill(run: Summary, where: str) -> str:
+    if run.origin not in _RESUMABLE:
+        return "If it was stopped, run it again."
+    return f"If it was stopped, resume it with `nofluke run --resume {shlex.quote(where)}`."
 
 
 def example_trials(trials: Iterable[Trial], cases: Collection[str]) -> dict[str, Trial]:

@@ -62,7 +62,7 @@ def test_the_documented_command_repeats_real_pytest(project):
     done = run_block(project, blocks("exec.md", "sh")[0])
 
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "3 passed, 0 failed" in done.stdout
+    assert "100% (3 of 3 trials, 1 case)" in done.stdout
 
 
 def test_the_exit_code_is_the_verdict_and_json_is_alone_on_stdout(project):
