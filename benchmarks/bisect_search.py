@@ -15,6 +15,8 @@ from nofluke.stats.exact import Sample
 
 # About what the gate holds when it reports a regression.
 STORED_GOOD_TRIALS, STORED_BAD_TRIALS = 60, 30
+# The search's constants were chosen on the seeds from 0, so those would flatter it.
+FIRST_SEED = 1_000_000
 
 
 class Scenario(NamedTuple):
@@ -66,7 +68,7 @@ def search_once(scenario, draw):
 
 
 def simulate(scenario, runs):
-    found = [search_once(scenario, random.Random(seed)) for seed in range(runs)]
+    found = [search_once(scenario, random.Random(FIRST_SEED + n)) for n in range(runs)]
     calls = [calls for _, _, calls in found]
     return Outcome(
         mean(truth == answer for truth, answer, _ in found),
