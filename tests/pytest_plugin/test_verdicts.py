@@ -1,5 +1,6 @@
 """Regressions, quarantine, and every way in which a run could be green without having earned it."""
 
+import platform
 from collections import Counter
 
 import pytest
@@ -205,6 +206,10 @@ def test_ctrl_c_keeps_the_finished_trials(project, run_pytest):
         "def pytest_sessionstart(): pytest.exit('no key', returncode=0)",
         "def pytest_sessionfinish(): pytest.exit('done', returncode=0)",
         "def pytest_runtest_call(): os._exit(0)",
+        pytest.param(
+            "import ctypes\ndef pytest_runtest_call(): ctypes.CDLL(None).exit(0)",
+            marks=pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc"),
+        ),
     ],
 )
 def test_leaving_early_with_code_0_is_not_green(project, run_pytest, conftest):

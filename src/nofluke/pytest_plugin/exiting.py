@@ -13,6 +13,7 @@ import pytest
 from nofluke.formats.escape import plain
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.summary import EXIT_CODES
+from nofluke.runner.native_exit import native_exit_through_python
 
 VERDICT_CODE = pytest.StashKey[int]()
 _BAD_USAGE = 2
@@ -68,7 +69,7 @@ def _exit_with(in_place_of_success: Callable[[], int]) -> Callable[[int], NoRetu
 @contextmanager
 def no_early_success(config: pytest.Config) -> Iterator[None]:
     """A conftest may leave by `sys.exit(0)`, or by `os._exit(0)` to escape a thread that hangs."""
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, native_exit_through_python():
         patch.setattr(os, "_exit", _exit_with(lambda: _in_place_of_success(config)))
         try:
             yield

@@ -151,7 +151,7 @@ def no_exit_with_zero() -> Iterator[None]:
 
     def leave_untrusted(status: int) -> NoReturn:
         if os.getpid() == ours:  # a forked process ends this way as a matter of course
-            os.write(2, b"The suite's code ended the process with os._exit, in mid-run.\n")
+            os.write(2, b"The suite's code ended the process in mid-run.\n")
             status = status or EXIT_CODES["untrusted"]
         leave(status)
 

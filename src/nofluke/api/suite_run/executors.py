@@ -8,6 +8,7 @@ from nofluke.model.trial import TrialRequest
 from nofluke.retry.ledger import Ledger
 from nofluke.runner.assembly import Executor, Listeners, local_executor, no_exit_with_zero
 from nofluke.runner.bundle import ChildSpec
+from nofluke.runner.native_exit import native_exit_through_python
 from nofluke.runner.supervisor import supervised_executor
 from nofluke.store.git import project_root
 from nofluke.store.worktree import remove_abandoned_worktrees
@@ -35,6 +36,8 @@ def executor_for(
             opening = supervised_executor(job, ledger, listeners)
         else:
             stack.enter_context(no_exit_with_zero())
+            if job.runs_python:
+                stack.enter_context(native_exit_through_python())
             opening = local_executor(job, ledger, listeners)
         yield stack.enter_context(opening)
 
