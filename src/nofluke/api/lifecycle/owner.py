@@ -6,7 +6,7 @@ finish. A way in only takes the trials that the owner asks for, and hands them t
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from nofluke.api.base_commit.planning import with_base
 from nofluke.api.lifecycle.criteria import criteria_for, trial_price
+from nofluke.api.lifecycle.numbering import Numbering
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.pinning import pinned
 from nofluke.api.lifecycle.stopping import (
@@ -23,6 +24,7 @@ from nofluke.api.lifecycle.stopping import (
     cap_reached,
     refusal_in,
 )
+from nofluke.api.lifecycle.witnessing import Witnessing
 from nofluke.api.quarantine.history import refuse_hidden_regressions
 from nofluke.formats.clock import steady
 from nofluke.formats.masking import masked, masked_trial
@@ -30,7 +32,6 @@ from nofluke.formats.text import shown
 from nofluke.gate.confirm import Sampler
 from nofluke.gate.impurity import impurity_reasons
 from nofluke.gate.metrics.evidence import limits_want_round
-from nofluke.gate.samples import same_definition
 from nofluke.gate.tally import Tally
 from nofluke.gate.verdict import judge
 from nofluke.model.errors import Problem, UsageError
@@ -46,8 +47,7 @@ from nofluke.model.summary import (
     Retries,
     Summary,
 )
-from nofluke.model.trial import Purpose, Trial, TrialRequest
-from nofluke.model.witness import Doubt, Witness
+from nofluke.model.trial import Trial, TrialRequest
 from nofluke.report.progress import Status, forecast_line, stage_of
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.runner.child import lost_trial
@@ -76,7 +76,7 @@ def confirm(wanted: Callable[[], list[TrialRequest]], take: Take) -> None:
         take(batch, len(batch))
 
 
-class RunOwner:
+class RunOwner(Witnessing):
     """Nothing is written until `begin` or `reopen`. From then until `finish`, the stored summary
     says that the run has not finished, so a killed run is never green.
 
@@ -84,6 +84,7 @@ class RunOwner:
     """
 
     folder: Path
+    _unfinished: Summary | None = None  # as it is stored, of a run with a base commit
 
     def __init__(
         self, plan: Summary, options: RunOptions | None = None, whole_trials: int | None = None
@@ -106,7 +107,7 @@ class RunOwner:
         self._on_base, self._forecast = 0, ""
         self._is_reopened = False
         self._sampler = Sampler(self.plan, self.criteria)
-        self._purposes: dict[TrialRequest, Purpose | None] = {}
+        self._numbering = Numbering()
 
     def begin(self) -> "RunOwner":
         self._open(make_run_folder(self.plan.run_id, self.options.out))
@@ -156,38 +157,6 @@ class RunOwner:
             self.ledger = self._new_ledger(0)
         self._store_unfinished()
 
-    def doubt(self, *doubts: Doubt) -> None:
-        """Why the base commit is no fair witness."""
-        self._witnessed(doubts=tuple(dict.fromkeys((*self._witness.doubts, *doubts))))
-
-    def without_base(self, why: str) -> None:
-        """Judge by the stored counts. `why` reads on from "There is no base commit to run: "."""
-        self.plan = replace(self.plan, against=None, witness=Witness(absent=why))
-
-    def lacks_base(self, names: Iterable[str]) -> None:
-        """Cases that the base commit cannot run. None of its trials is asked for again."""
-        self._witnessed(lacking=tuple(dict.fromkeys((*self._witness.lacking, *names))))
-
-    def unchanged(self, names: Iterable[str]) -> None:
-        """Cases for which both versions would send the very same request."""
-        self._witnessed(unchanged=tuple(names))
-
-    def base_defines(self, hashes: Mapping[str, str | None], known: Container[str]) -> None:
-        """`hashes` are the cases of the base commit's own suite, and `known` all of today's."""
-        ours = self.plan.cases
-        self._witnessed(
-            added=tuple(name for name in ours if name not in hashes),
-            redefined=tuple(n for n in ours if not same_definition(hashes.get(n), ours[n].hash)),
-            removed=tuple(name for name in hashes if name not in known),
-        )
-
-    @property
-    def _witness(self) -> Witness:
-        return self.plan.witness or Witness()
-
-    def _witnessed(self, **changes: object) -> None:
-        self.plan = replace(self.plan, witness=replace(self._witness, **changes))
-
     def sample(self, take: Take, *, parallel: int, planned: bool = True) -> None:
         """Take the planned trials that have no grade, and then those that the gate asks for."""
 
@@ -234,14 +203,8 @@ class RunOwner:
             orders = sampler.further(counts, parallel=parallel, wants_round=self._wants_round)
         else:
             orders = sampler.screening(only, counts[only])
-        requests, numbers = [], Counter[tuple[str, str]]()
-        for name, phase, purpose in orders:
-            numbers[name, phase] += 1
-            repeat = self.tally.last_repeat(name, phase) + numbers[name, phase]
-            requests.append(TrialRequest(name, repeat, phase))
-            self._purposes[requests[-1]] = purpose
         self._stage = stage_of(orders, has_base=self.plan.against is not None) or self._stage
-        return requests
+        return self._numbering.requests(orders, self.tally)
 
     def may_start(self, request: TrialRequest) -> bool:
         """To be asked once for each trial, just before it starts."""
@@ -263,8 +226,7 @@ class RunOwner:
         self._evidence.keep(cases)
 
     def add(self, trial: Trial) -> None:
-        if self._purposes and (purpose := self._purposes.pop(trial.request, None)):
-            trial = replace(trial, purpose=purpose)
+        trial = self._numbering.with_purpose(trial)
         self._on_base += "reference" in trial.phase
         self._journal.append(self._evidence.storable(masked_trial(trial)))
         self.tally.add(trial)
@@ -305,6 +267,7 @@ class RunOwner:
 
     def finish(self) -> StoredRun:
         """Judges and stores the run. Raises Interrupted, with the run, where it was that."""
+        self._unfinished = None
         self._journal.close()
         index_cases(self.folder)
         if self.options.max_cost is not None and self.tally.cost_usd is None:
@@ -335,6 +298,12 @@ class RunOwner:
         so_far = self.tally.counted_into(self.plan)
         plan = replace(so_far, flags=(UNFINISHED, *self.plan.flags), reasons=(UNFINISHED,))
         write_summary(self.folder, plan)
+        self._unfinished = plan if plan.against else None
+
+    def _store_witness(self) -> None:
+        if stored := self._unfinished:
+            stored = replace(stored, against=self.plan.against, witness=self.plan.witness)
+            write_summary(self.folder, stored)
 
     def _so_far(self, *flags: Reason) -> Summary:
         elapsed = (self.plan.seconds or 0) + steady() - self._opened
