@@ -13,7 +13,7 @@ from nofluke.cli import nofluke
 from nofluke.gate.against import causes
 from nofluke.gate.messages import warnings_for
 from nofluke.model.findings import Regression
-from nofluke.model.summary import Reason, Retries
+from nofluke.model.summary import UNFINISHED, Reason, Retries
 from nofluke.report.annotations import annotations
 from nofluke.report.junit import junit_report
 from nofluke.report.markdown import markdown_report
@@ -96,6 +96,19 @@ def test_an_outage_has_one_reason_and_one_next_step():
     assert "1 passed, 0 failed, 4 errored, 4 not run" in short
     assert all(" ".join(reason.message.split()) in whole for reason in stopped.reasons)
     assert markdown_report(RunView(stopped)).count("Next:") == 1
+
+
+def test_a_runner_that_wrote_nothing_is_not_also_an_empty_suite():
+    stopped = gated(run_of({}, flags=(Reason("incomplete", "The runner failed.", ()),)))
+    assert "empty_suite" in said(stopped, verbose=True) and "empty_suite" not in said(stopped)
+
+
+def test_a_killed_run_says_how_to_resume():
+    killed = gated(run_of({"a": "P--"}, flags=(UNFINISHED,), config=MINIMUM))
+    assert (
+        f"Next: If it was stopped, resume it with `nofluke run --resume {killed.run_id}`"
+        in said(killed)
+    )
 
 
 def test_a_failure_beside_an_outage_is_still_told_and_comes_first():

@@ -38,6 +38,7 @@ def consequences(run: Summary, found: Sequence[Cause]) -> tuple[type[Cause], ...
             causes.TrialsMissing,
             causes.TooManyErrors,
             causes.NeverGraded,
+            causes.NoCases,
         )
     if not any(case.counts.graded for case in run.active.values()):
         kinds += _NEED_AN_ANSWER
