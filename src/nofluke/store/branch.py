@@ -5,6 +5,7 @@ push that another job has overtaken is refused, and is then made again on top of
 """
 
 import os
+import shlex
 import subprocess
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -19,7 +20,7 @@ from nofluke.formats.limits import MIB
 from nofluke.formats.secrets import mask_text
 from nofluke.model.errors import UsageError
 from nofluke.model.words import shortened
-from nofluke.store.git import ask_git
+from nofluke.store.git import ask_git, is_refused_for_its_owner
 
 _FETCHED, _OUTGOING = "refs/nofluke/fetched", "refs/nofluke/outgoing"
 _SECONDS_FOR_GIT = 600
@@ -47,6 +48,10 @@ class Branch:
         self.root, self.remote, self.name = root, remote, name
         self._ref = f"refs/heads/{name}"
         git_folder = ask_git(root, "rev-parse", "--git-common-dir")
+        if git_folder is None and is_refused_for_its_owner(root):
+            trust = f"git config --global --add safe.directory {shlex.quote(str(root))}"
+            cause = "git refuses this clone, since another user owns it"
+            raise UsageError(cause, place=root, fix=f"If you trust it, run `{trust}`.")
         if git_folder is None:
             fix = "Run this in a clone of your repository, with git installed."
             raise UsageError("git finds no repository here", place=root, fix=fix)

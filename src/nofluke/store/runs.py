@@ -17,6 +17,7 @@ from nofluke.formats.atomic import write_atomically, writing
 from nofluke.formats.text import reading, shown
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import FORMAT, Summary
+from nofluke.store.git import HOME_NAME, project_root
 from nofluke.store.journal import TRIALS_FILE
 from nofluke.store.recounting import with_journal
 
@@ -35,7 +36,12 @@ class _Versioned(msgspec.Struct):
 
 
 def home() -> Path:
-    return Path(os.environ.get("NOFLUKE_HOME") or ".nofluke").absolute()
+    """At the project's root, unless a folder on the way up to it already has one."""
+    if named := os.environ.get("NOFLUKE_HOME"):
+        return Path(named).absolute()
+    here, root = Path.cwd(), project_root()
+    nearer = (path / HOME_NAME for path in (here, *here.parents) if root in path.parents)
+    return next(filter(Path.is_dir, nearer), root / HOME_NAME)
 
 
 def make_home() -> Path:

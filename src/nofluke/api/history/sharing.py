@@ -12,7 +12,7 @@ from nofluke.store import shared
 from nofluke.store.artifacts import add_runs
 from nofluke.store.branch import Branch, GitRefused
 from nofluke.store.ci_job import ci_job
-from nofluke.store.git import project_root
+from nofluke.store.git import project_root, repository_of
 from nofluke.store.index import entries, summaries
 from nofluke.store.received import Transfer
 
@@ -25,7 +25,7 @@ class Shared(NamedTuple):
 
 def pull_history(folder: Path, remote: str, *, sleep: shared.Sleep = time.sleep) -> Shared:
     """A history that cannot be read is an error: a run without it could be green unearned."""
-    branch = Branch(project_root(), remote, load_project(folder).settings.history.branch)
+    branch = Branch(_clone_for(folder), remote, load_project(folder).settings.history.branch)
     try:
         done = shared.pull(branch, sleep)
     except GitRefused as refusal:
@@ -42,7 +42,7 @@ def pull_history(folder: Path, remote: str, *, sleep: shared.Sleep = time.sleep)
 def push_history(folder: Path, remote: str, *, sleep: shared.Sleep = time.sleep) -> Shared:
     """A pull request is often not allowed to push, so there a refusal is only a warning."""
     settings = load_project(folder).settings.history
-    branch = Branch(project_root(), remote, settings.branch)
+    branch = Branch(_clone_for(folder), remote, settings.branch)
     done = shared.push(branch, settings.keep, sleep)
     if done.refusal is None:
         pruned = f" and pruned {len(done.pruned):,}" if done.pruned else ""
@@ -74,6 +74,11 @@ def add_history(paths: Sequence[Path]) -> Shared:
     known = done.total - len(done.added)
     message = f"Added {counted(len(done.added), 'run')}" + f"; {known:,} known" * bool(known)
     return Shared(done, f"{message}.", _skipped(done))
+
+
+def _clone_for(folder: Path) -> Path:
+    """A job may check the repository out below its working folder."""
+    return repository_of(project_root()) or repository_of(folder) or project_root()
 
 
 def _skipped(done: Transfer) -> list[str]:
