@@ -19,7 +19,7 @@ from nofluke.model.words import counted, shortened
 
 LONGEST_WAIT = 300
 _TRIES = 4
-_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
+TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
 _MOST_PAGES = 200
 _REDIRECTS = (301, 302, 307, 308)
 # GitHub allows 900 requests a minute.
@@ -105,7 +105,7 @@ class Client:
                 if wait is not None:
                     await self._wait_out(wait, waits, is_last_try=tries == _TRIES)
                     continue
-                problem = NotFetched(self._refusal(reply), reply.status)
+                problem = NotFetched(self.refusal(reply.status, reply.body), reply.status)
                 if reply.status < 500:
                     raise problem
             if tries == _TRIES:
@@ -118,12 +118,10 @@ class Client:
         for _ in range(5):
             if not url.absolute or url.user or url.origin() != self.endpoint.url.origin():
                 raise NotFetched(f"the reply pointed to another host ({url.host}), not followed")
-            async with self._session.request("GET", url, _TIMEOUT) as reply:
+            async with self._session.request("GET", url, TIMEOUT) as reply:
                 body = await reply.read()
                 if reply.status not in _REDIRECTS or "location" not in reply.headers:
-                    link = reply.links.get("next")
-                    next_page = URL(link["url"]) if link else None
-                    return _Reply(reply.status, reply.headers, body, next_page)
+                    return _Reply(reply.status, reply.headers, body, _next_page(url, reply))
                 url = url.join(URL(reply.headers["location"]))
         raise NotFetched("too many redirects")
 
@@ -149,12 +147,12 @@ class Client:
                 await self._clock.sleep(seconds)
                 self._waits += 1
 
-    def _refusal(self, reply: _Reply) -> str:
+    def refusal(self, status: int, body: bytes) -> str:
         try:
-            message = self._masked(str(json.loads(reply.body)["message"]))
+            message = self._masked(str(json.loads(body)["message"]))
         except (ValueError, LookupError, TypeError):
-            return f"HTTP {reply.status}"
-        return f"HTTP {reply.status}: {shortened(message, 200)}"
+            return f"HTTP {status}"
+        return f"HTTP {status}: {shortened(message, 200)}"
 
     def _masked(self, text: str) -> str:
         return mask_text(text.replace(self.endpoint.token, MASK) if self.endpoint.token else text)
@@ -169,6 +167,14 @@ async def connect(
         headers["Authorization"] = f"Bearer {endpoint.token}"
     async with Session(endpoint.url, headers) as session:
         yield Client(session, endpoint, clock, say)
+
+
+def _next_page(url: URL, reply: aiohttp.ClientResponse) -> URL | None:
+    """GitLab also gives the page's number, which holds where a proxy has changed the host."""
+    if (number := reply.headers.get("x-next-page", "")).isdecimal():
+        return url.update_query(page=number)
+    link = reply.links.get("next")
+    return URL(link["url"]) if link else None
 
 
 def _parsed(reply: _Reply) -> Any:

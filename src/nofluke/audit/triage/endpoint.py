@@ -32,13 +32,13 @@ class Endpoint:
 
 
 def find_endpoint() -> Endpoint:
-    url = _api_url()
+    url = api_url("GITHUB_API_URL", _PUBLIC_API)
     for name in ("GH_TOKEN", "GITHUB_TOKEN"):
         if token := os.environ.get(name, "").strip():
-            return Endpoint(url, _checked(token, name))
+            return Endpoint(url, checked_token(token, name))
     # Naming the host keeps the token of github.com from going to any other.
     token = _output_of("gh", "auth", "token", "--hostname", _web_host(url))
-    return Endpoint(url, _checked(token, "gh auth token") if token else None)
+    return Endpoint(url, checked_token(token, "gh auth token") if token else None)
 
 
 def remote_repository() -> str | None:
@@ -48,15 +48,17 @@ def remote_repository() -> str | None:
     return match[1] if match else None
 
 
-def _api_url() -> URL:
+def api_url(variable: str, default: str = "") -> URL:
     with suppress(ValueError):
-        url = URL((os.environ.get("GITHUB_API_URL", "").strip() or _PUBLIC_API).rstrip("/"))
+        url = URL((os.environ.get(variable, "").strip() or default).rstrip("/"))
         if url.scheme in ("http", "https") and url.host and not (url.user or url.password):
             return url
     raise UsageError(
         "is not an http or https address without a user name",
-        place="GITHUB_API_URL",
-        fix="Unset it for github.com, or give one such as https://HOST/api/v3.",
+        place=variable,
+        fix="Unset it for github.com, or give one such as https://HOST/api/v3."
+        if default
+        else "Give one such as https://HOST/api/v4.",
     )
 
 
@@ -65,7 +67,7 @@ def _web_host(url: URL) -> str:
     return host.removeprefix("api.") if host.endswith((".github.com", ".ghe.com")) else host
 
 
-def _checked(token: str, source: str) -> str:
+def checked_token(token: str, source: str) -> str:
     if not re.fullmatch(r"[!-~]+", token):
         raise UsageError("holds characters that no token has", place=source, fix="Set it again.")
     return token

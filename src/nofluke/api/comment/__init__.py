@@ -1,0 +1,1 @@
+"""Tell a pull or merge request about its runs."""

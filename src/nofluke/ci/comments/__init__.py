@@ -1,0 +1,1 @@
+"""Keep a comment on a pull or merge request up to date."""

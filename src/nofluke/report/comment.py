@@ -1,0 +1,149 @@
+"""A run as a short comment on a pull request, for a reader who has never heard of nofluke.
+
+It is made from the summary alone, so it holds no input or output. Ids and messages are users' text:
+each is escaped, and none starts a line, where GitLab would take a slash for a quick action.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from nofluke.formats.escape import markdown
+from nofluke.gate.messages.against import base_named
+from nofluke.gate.messages.metrics import move_text
+from nofluke.gate.metrics.change import has_moved
+from nofluke.gate.samples import every_trial
+from nofluke.model.findings import Regression
+from nofluke.model.summary import Summary
+from nofluke.model.words import counted, listed, percent, shortened
+from nofluke.report.figures import cost_of
+from nofluke.report.reasons import reason_texts
+from nofluke.report.troubles import main_reasons, next_steps
+
+# GitHub refuses more than 65,536 characters.
+_MOST_BYTES = 60_000
+_MOST_ROWS, _WARNINGS_IN_THE_OPEN = 10, 3
+_MOST_NAME, _MOST_SENTENCE = 150, 800
+_TITLES = {
+    "pass": "✅ Evals passed",
+    "fail": "❌ Evals failed",
+    "untrusted": "⚠️ Evals could not be judged",
+}
+# Both hosts find references to issues, milestones and epics in text that is already unescaped.
+_REFERENCE = re.compile(r"(?:#|%|&amp;|\bGH-)(?=[\w\"])", re.IGNORECASE)
+_COMMAND = re.compile(r"`((?:nofluke|pytest|git) [\w ./=:,'\[\]-]+)`", re.ASCII)
+
+
+def comment_text(run: Summary, *, job: str | None = None, log_url: str | None = None) -> str:
+    """`job` tells this comment from those of the matrix's other jobs."""
+    for most in (_MOST_ROWS, 3, 1):
+        text = "\n\n".join(filter(None, [*_paragraphs(run, most), _footer(run, job, log_url)]))
+        if len(text.encode()) <= _MOST_BYTES:
+            break
+    return text + "\n"
+
+
+def _text(text: str, most: int = _MOST_NAME) -> str:
+    return _REFERENCE.sub(r"\g<0><!---->", markdown(shortened(text, most)))
+
+
+def _sentence(text: str) -> str:
+    parts = _COMMAND.split(shortened(text, _MOST_SENTENCE))
+    escaped = "".join(
+        f"`{part}`" if n % 2 else _text(part, _MOST_SENTENCE) for n, part in enumerate(parts)
+    )
+    return escaped.replace("`\\.", "`.")  # it was escaped as if it began a line
+
+
+def _bullets(title: str, rows: Sequence[str], most: int) -> str:
+    more = [f"and {len(rows) - most:,} more"] if rows[most:] else []
+    lines = [f"- {row}" for row in (*rows[:most], *more)]
+    return "\n".join([f"**{title}**\n", *lines] if title else lines) if rows else ""
+
+
+def _paragraphs(run: Summary, most: int) -> Iterator[str]:
+    variant = [run.label, *(f"{key}={value}" for key, value in run.asked.set.items())]
+    which = f" ({named})" if (named := ", ".join(filter(None, variant))) else ""
+    yield f"### {_TITLES[run.verdict]}: {_text(run.suite)}{_text(which)}"
+    yield _lead(run)
+    yield _bullets("", [_fall(found) for found in run.regressions], most)
+    yield _bullets("Also" if run.regressions else "", _other_reasons(run), most)
+    yield _bullets("Recovered", [_recovery(run, name) for name in run.recovered], most)
+    yield from _remarks(run, most)
+    yield _cost(run, most)
+    if run.verdict != "pass":
+        step = next(iter(next_steps(run)), "Open the job's log, which shows each failure.")
+        yield f"**Next:** {_sentence(step)}"
+
+
+def _lead(run: Summary) -> str:
+    if run.regressions:
+        verb = "pass" if run.regressions[1:] else "passes"
+        cases = counted(len(run.regressions), "case")
+        return f"{cases} {verb} less often than before, by more than chance explains:"
+    if run.verdict == "untrusted":
+        return "This run shows neither that the change is safe nor that it broke something:"
+    if run.verdict == "fail":
+        return ""
+    cases, rate = counted(len(run.active), "case"), run.pass_rate.mean
+    found = (
+        "No regression was found. " if run.against or (run.baseline and run.baseline.runs) else ""
+    )
+    return found + ("" if rate is None else f"The pass rate is {percent(rate)} over {cases}.")
+
+
+def _fall(found: Regression) -> str:
+    since = f", since commit {_text(found.since[:8])}" if found.since else ""
+    return (
+        f"**{_text(found.case.strip())}** fell from {percent(found.baseline_rate)} "
+        f"({found.baseline_passes:,} of {found.baseline_trials:,} trials) to "
+        f"{percent(found.rate)} ({found.passes:,} of {found.trials:,}){since}"
+    )
+
+
+def _other_reasons(run: Summary) -> list[str]:
+    told = {found.case for found in run.regressions}
+    return [
+        _sentence(text)
+        for reason, (rule, text) in zip(main_reasons(run), reason_texts(run), strict=True)
+        if not (rule == "regression" and reason.cases and told.issuperset(reason.cases))
+    ]
+
+
+def _recovery(run: Summary, name: str) -> str:
+    trials = every_trial(run.cases[name])
+    return f"**{_text(name.strip())}** now passes {trials.passes:,} of {trials.graded:,} trials"
+
+
+def _remarks(run: Summary, most: int) -> Iterator[str]:
+    outside = run.outside_changes
+    about_outside = [text for text in run.warnings if any(name in text for name in outside[:1])]
+    if outside and not all(any(name in text for text in about_outside) for name in outside):
+        names = _sentence(listed(outside, most))
+        yield f"**Not this change's doing:** {names} fell on the base commit too."
+    warnings = [_sentence(text) for text in dict.fromkeys([*about_outside, *run.warnings])]
+    yield _bullets("Worth knowing", warnings[:_WARNINGS_IN_THE_OPEN], most)
+    if rest := warnings[_WARNINGS_IN_THE_OPEN:]:
+        title = counted(len(rest), "more warning")
+        yield f"<details><summary>{title}</summary>\n\n{_bullets('', rest, most)}\n\n</details>"
+
+
+def _cost(run: Summary, most: int) -> str:
+    spent = counted(run.trials, "trial")
+    if run.cost_usd is not None:
+        spent = f"{cost_of(run.cost_usd, is_list_price=bool(run.list_priced))} for {spent}"
+    moved = [
+        f" {_text(move_text(metric, change), 2 * _MOST_NAME)}."
+        for metric, change in run.metrics.items()
+        if has_moved(metric, change) and not change.crossed
+    ]
+    return f"**Cost:** {spent}.{''.join(moved[: min(most, 3)])}"
+
+
+def _footer(run: Summary, job: str | None, log_url: str | None) -> str:
+    facts = ["nofluke repeats each case to tell a real failure from a fluke."]
+    if run.commit:
+        base = f", compared with {base_named(run)}" if run.against else ""
+        facts.append(_text(f"This is commit {run.commit[:8]}{base}."))
+    facts += [f"Job: {_text(job)}."] if job else []
+    facts += [f"[Log and full report]({log_url})"] if log_url else []
+    return f"<sub>{' '.join(facts)}</sub>"
