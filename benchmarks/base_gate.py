@@ -12,8 +12,10 @@ import sys
 from collections import defaultdict
 from functools import partial
 
+from msgspec.structs import replace
+
 from benchmarks.regression_gate import Row, at_least, at_most, missed, worded
-from benchmarks.simulation import REFERENCE, Project, Truth, shifted
+from benchmarks.simulation import REFERENCE, Project, Truth, shifted, suite_of
 from nofluke.model.witness import Witness
 
 DEPTHS = (0, 15, 60)
@@ -123,7 +125,28 @@ def first_commits(seed):
     return {"calls": statistics.fmean(run.trials / len(run.cases) for run in runs)}
 
 
+SMALL = suite_of([0.99] * 12 + [0.9] * 2 + [0.65, 0.3])
+
+
+def day_one(seed, *, runs_the_commit):
+    """The run straight after `init` is of uncommitted files, and so is no history. The commit that
+    adds the suite has no base either, and only CI would run it."""
+    project = Project(seed)
+    project.runs.append(replace(project.planned(SMALL, 3), dirty=True))
+    if runs_the_commit:
+        project.run(SMALL, 3, witness=Witness(absent="this is the first commit"))
+    run = project.run(SMALL, 3, old=SMALL, pull_request=1)
+    return {"red": run.verdict != "pass", "calls": run.trials / len(SMALL)}
+
+
+DAY_ONE = (QUIET, at_most("calls", 250 / len(SMALL)))
 OVER_TIME = [
+    Row("16 cases, the first change", partial(day_one, runs_the_commit=False), DAY_ONE),
+    Row(
+        "16 cases, the first change, after CI ran the suite's commit",
+        partial(day_one, runs_the_commit=True),
+        DAY_ONE,
+    ),
     Row("One case slides from 99% to 40% in six steps", slide, (at_least("red", 0.85),)),
     Row("A team's first 20 commits", first_commits, (at_most("calls", 7.3),)),
 ]

@@ -75,6 +75,7 @@ class AllQuarantined(Cause, frozen=True):
 class NoBaseline(Cause, frozen=True):
     rule = "no_baseline"
     others_have_one: bool
+    awaits_commit: bool = False
 
 
 class RetryBudgetCrossed(Cause, frozen=True):

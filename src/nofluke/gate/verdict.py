@@ -199,7 +199,8 @@ def _no_baseline(run: Summary, criteria: Criteria, witnessed: frozenset[str]) ->
         if name not in criteria.never_graded and name not in witnessed
     )
     if unjudged:
-        yield causes.NoBaseline(unjudged, bool(baselines or witnessed))
+        awaits_commit = run.witness is not None and run.witness.awaits_commit
+        yield causes.NoBaseline(unjudged, bool(baselines or witnessed), awaits_commit)
 
 
 def _retry_budget(run: Summary) -> Iterator[Cause]:

@@ -37,7 +37,8 @@ class Doubt(Struct, frozen=True, omit_defaults=True):
 
 
 class Witness(Struct, frozen=True, omit_defaults=True):
-    """The commit itself is the summary's `against`. Where that is None, `absent` says why.
+    """The commit itself is the summary's `against`. Where that is None, `absent` says why,
+    and `awaits_commit` that committing the suite will give the next change one.
 
     The base cannot run `lacking` cases, and would send the very same request for `unchanged` ones.
     Its own suite has no `added` case and another definition of each `redefined` one, and today's
@@ -47,6 +48,7 @@ class Witness(Struct, frozen=True, omit_defaults=True):
 
     choice: Choice | None = None
     absent: str | None = None
+    awaits_commit: bool = False
     merged: bool = False
     doubts: tuple[Doubt, ...] = ()
     lacking: tuple[str, ...] = ()

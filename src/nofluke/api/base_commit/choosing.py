@@ -9,12 +9,14 @@ from nofluke.model.summary import Summary
 from nofluke.model.witness import Choice
 from nofluke.store.ancestry import ancestry, deepened, fetch, is_shallow, parents_of
 from nofluke.store.ci_job import CiJob, ci_job
-from nofluke.store.git import ask_git
+from nofluke.store.git import ask_git, is_refused_for_its_owner, repository_of
 from nofluke.store.index import Entry, entries, summaries
+from nofluke.suite.config import CONFIG_FILE
 
 _MOST_COMMITS_BACK = 100
 _DEPTHS_TO_FETCH = (100, 2000)
 _TARGET_REF = "refs/nofluke/target"
+_FROM_THEN_ON = "and the next change is judged against that commit"
 
 
 class Base(NamedTuple):
@@ -26,15 +28,31 @@ class NoBase(Exception):
     """The message reads on from "There is no base commit to run: "."""
 
 
+class NotCommitted(NoBase):
+    """The suite is in no commit yet."""
+
+
 def choose_base(run: Summary, root: Path) -> Base:
     head = ask_git(root, "rev-parse", "--verify", "-q", "HEAD")
+    if head is None and is_refused_for_its_owner(root):
+        raise NoBase("git refuses this clone, since another user owns it. Add it to safe.directory")
     if head is None:
-        raise NoBase("this folder has no git commit. Commit the suite, and the next change has one")
+        step = "Commit" if repository_of(root) else "Run `git init`, commit"
+        raise NotCommitted(f"this folder has no git commit. {step} the suite, {_FROM_THEN_ON}")
+    if run.ci is None and _is_untracked(run, root):
+        raise NotCommitted(f"this suite is not committed yet. Commit it, {_FROM_THEN_ON}")
     stored = entries(run.suite)
     base = _of_first_attempt(run, stored) or _for_checkout(run, root, head, stored)
     if not _has_commit(root, base.commit):
         raise NoBase(f"git could not fetch commit {base.commit[:8]} into this clone")
     return base
+
+
+def _is_untracked(run: Summary, root: Path) -> bool:
+    """As straight after `init`, when a base would only double the bill for the same code."""
+    file = f"{run.suite_dir or '.'}/{run.asked.file or CONFIG_FILE}"
+    status = ask_git(root, "--literal-pathspecs", "status", "--porcelain", "-uall", "--", file)
+    return (status or "").startswith(("??", "A"))
 
 
 def _of_first_attempt(run: Summary, stored: list[Entry]) -> Base | None:

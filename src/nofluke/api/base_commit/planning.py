@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from nofluke.api.base_commit.choosing import Base, NoBase, choose_base
+from nofluke.api.base_commit.choosing import Base, NoBase, NotCommitted, choose_base
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.formats.secrets import mask_config
 from nofluke.gate.against.loosening import loosenings
@@ -49,7 +49,8 @@ def _witnessed(plan: Summary, wanted: str) -> Summary:
             else Base(resolve_commit(root, wanted), "given")
         )
     except NoBase as why:
-        return replace(plan, witness=Witness(absent=str(why)))
+        witness = Witness(absent=str(why), awaits_commit=isinstance(why, NotCommitted))
+        return replace(plan, witness=witness)
     config = _config_at(root, base.commit, plan)
     witness = Witness(
         base.choice,

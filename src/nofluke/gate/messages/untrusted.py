@@ -23,7 +23,9 @@ def _no_baseline(cause: causes.NoBaseline) -> Words:
     return Words(
         f"{counted(len(cause.cases), 'case')} failed, and there is no earlier result or minimum "
         "pass rate to say whether that is usual.",
-        f"If these rates are what you expect, run {accept} and commit the file. "
+        "Check those cases, and commit the suite. The next change is judged against that commit."
+        if cause.awaits_commit
+        else f"If these rates are what you expect, run {accept} and commit the file. "
         "Or set min_pass_rate under [gate] (0 only measures).",
     )
 
