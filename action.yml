@@ -3,10 +3,10 @@ description: Run non-deterministic evals against shared history, and tell a real
 
 inputs:
   path:
-    description: The folder of the suite, or of several suites. Its configuration has [history].
+    description: The folder of the suite, or of several suites. With a checkout's `path`, it starts with that.
     default: .
   setup:
-    description: Commands that install what the evals need. They are retried; the evals never are.
+    description: Commands that install what the evals need, run in the repository's root. They are retried.
     default: ""
   command:
     description: What to run instead of `nofluke run PATH`, such as `pytest --nofluke`.
@@ -14,6 +14,12 @@ inputs:
   upload:
     description: Whether to upload the HTML report and the run folders, which hold model outputs.
     default: "true"
+  comment:
+    description: Comment on a pull request once it has been red ("true"), "always" or never ("false").
+    default: "true"
+  token:
+    description: The token for the comment. No other step gets it.
+    default: ${{ github.token }}
 
 outputs:
   verdict:
@@ -35,19 +41,80 @@ runs:
         SOURCE: ${{ github.action_path }}
       run: python -m pip install --quiet --disable-pip-version-check "$SOURCE"
 
+    # Every later step enters it, so all agree on the history wherever a command changes folder to.
+    - name: Find the repository
+      id: find
+      shell: bash
+      env:
+        FOLDER: ${{ inputs.path }}
+      run: |
+        home=${NOFLUKE_HOME:-}
+        case $home in "" | /* | ?:*) ;; *) home=$PWD/$home ;; esac
+        if [ ! -e .git ] && [ -d "$FOLDER" ]; then
+          suite=$(cd -- "$FOLDER" && pwd)
+          root=$suite
+          until [ -e "$root/.git" ] || [ "$root" = / ]; do root=$(dirname "$root"); done
+          if [ "$root" != / ]; then
+            cd "$root"
+            FOLDER=.${suite#"$root"}
+          fi
+        fi
+        enter=$(printf 'cd %q; FOLDER=%q; export NOFLUKE_HOME=%q' "$PWD" "$FOLDER" "${home:-$PWD/.nofluke}")
+        # In a container the checkout is another user's. Older gits take this only from a file.
+        if [[ $(git rev-parse --git-dir 2>&1) == *safe.directory* ]]; then
+          trust=$(mktemp "$RUNNER_TEMP/nofluke-git.XXXXXX")
+          git config --file "$trust" include.path "${GIT_CONFIG_SYSTEM:-/etc/gitconfig}"
+          git config --file "$trust" safe.directory "$(pwd -P)"
+          enter+=$(printf ' GIT_CONFIG_SYSTEM=%q' "$trust")
+        fi
+        echo "enter=$enter" >> "$GITHUB_OUTPUT"
+
     - name: Set up, with retries
       if: inputs.setup != ''
       shell: bash
       env:
+        ENTER: ${{ steps.find.outputs.enter }}
         SETUP: ${{ inputs.setup }}
-      run: nofluke exec --setup -- bash -eo pipefail -c "$SETUP"
+      run: |
+        eval "$ENTER"
+        nofluke exec --setup -- bash -eo pipefail -c "$SETUP"
+
+    # A Python target runs in nofluke's process, so nofluke must be where the project's packages are.
+    - name: Join the environment of uv or Poetry
+      id: join
+      shell: bash
+      env:
+        ENTER: ${{ steps.find.outputs.enter }}
+        FOLDER: ${{ inputs.path }}
+        SOURCE: ${{ github.action_path }}
+      run: |
+        eval "$ENTER"
+        for project in "$FOLDER" .; do
+          environment=
+          if [ -f "$project/uv.lock" ]; then
+            environment=$project/.venv
+          elif [ -f "$project/poetry.lock" ] && command -v poetry > /dev/null; then
+            environment=$(cd -- "$project" && poetry env info --path) || continue
+          fi
+          if [ -f "$environment/pyvenv.cfg" ] && [ -x "$environment/bin/python" ]; then
+            bin=$(cd -- "$environment/bin" && pwd)
+            if [ ! -x "$bin/nofluke" ]; then
+              python -m pip --python "$bin/python" install --quiet --disable-pip-version-check "$SOURCE"
+            fi
+            echo "bin=$bin" >> "$GITHUB_OUTPUT"
+            break
+          fi
+        done
 
     - name: Pull history
       id: pull
       shell: bash
       env:
+        ENTER: ${{ steps.find.outputs.enter }}
         FOLDER: ${{ inputs.path }}
-      run: nofluke history pull "$FOLDER"
+      run: |
+        eval "$ENTER"
+        nofluke history pull "$FOLDER"
 
     - name: Run evals
       id: evals
@@ -55,9 +122,11 @@ runs:
       env:
         FOLDER: ${{ inputs.path }}
         COMMAND: ${{ inputs.command }}
+        ENTER: ${{ steps.find.outputs.enter }}
+        BIN: ${{ steps.join.outputs.bin }}
       run: |
-        # A command that changes folder must still use the history that is pulled and pushed.
-        export NOFLUKE_HOME="${NOFLUKE_HOME:-$PWD/.nofluke}"
+        eval "$ENTER"
+        PATH=${BIN:+$BIN:}$PATH
         # A cancel signals this shell alone. Passed on, it lets the run store its failures.
         set -m
         bash -eo pipefail -c "${COMMAND:-nofluke run \"\$FOLDER\"}" &
@@ -80,16 +149,40 @@ runs:
       if: always() && steps.pull.outcome == 'success'
       shell: bash
       env:
+        ENTER: ${{ steps.find.outputs.enter }}
         FOLDER: ${{ inputs.path }}
-      run: nofluke history push "$FOLDER"
+      run: |
+        eval "$ENTER"
+        nofluke history push "$FOLDER"
+
+    # From here on the steps only tell of the verdict, so none of them may change it.
+    - name: Comment on the pull request
+      if: always() && steps.evals.outputs.verdict != '' && inputs.comment != 'false'
+      continue-on-error: true
+      shell: bash
+      env:
+        ENTER: ${{ steps.find.outputs.enter }}
+        GH_TOKEN: ${{ inputs.token }}
+        WHEN: ${{ inputs.comment }}
+        MATRIX: ${{ toJSON(matrix) }}
+      run: |
+        eval "$ENTER"
+        values=$(tr -d '{}"\n' <<< "${MATRIX#null}" | tr -s ' ')
+        options=(--job "$GITHUB_WORKFLOW / $GITHUB_JOB$values")
+        [ "$WHEN" != always ] || options+=(--always)
+        nofluke comment "${options[@]}"
 
     - name: Write the report
       id: report
       if: always() && steps.pull.outcome == 'success' && inputs.upload == 'true'
+      continue-on-error: true
       shell: bash
+      env:
+        ENTER: ${{ steps.find.outputs.enter }}
       run: |
+        eval "$ENTER"
         out=$(mktemp -d "$RUNNER_TEMP/nofluke.XXXXXX")
-        for summary in "${NOFLUKE_HOME:-.nofluke}"/runs/*/summary.json; do
+        for summary in "$NOFLUKE_HOME"/runs/*/summary.json; do
           folder=${summary%/*}
           if [ -f "$summary" ] && [ ! -e "$folder/pulled" ]; then
             id=${folder##*/}
@@ -112,7 +205,8 @@ runs:
     - name: Upload the report
       id: upload
       if: always() && steps.report.outputs.name != ''
-      uses: actions/upload-artifact@v6
+      continue-on-error: true
+      uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6
       with:
         name: ${{ steps.report.outputs.name }}
         path: ${{ steps.report.outputs.folder }}

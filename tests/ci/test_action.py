@@ -5,7 +5,9 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
+import zipfile
 from contextlib import chdir
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +15,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 from conftest import REPOSITORY, Project
+from support.comment_server import TOKEN, serving
 from support.github_jobs import outputs_in
 from support.suites import case, write_suite
 from support.tools import need
@@ -20,6 +23,7 @@ from support.tools import need
 import nofluke
 from nofluke.api.audit.lint import lint
 from nofluke.api.init.github import write_workflows
+from nofluke.api.init.gitlab import write_pipeline
 from nofluke.ci import install_source
 from nofluke.ci.install_source import Source, installed_source, named_source
 
@@ -46,13 +50,15 @@ def shell(step, folder, env):
     return subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True)
 
 
-def run_action(job, **inputs):
+def run_action(job, workspace=None, **inputs):
     """Every step after the install. The upload is only noted."""
     inputs = {name: about["default"] for name, about in ACTION["inputs"].items()} | inputs
     known, failed = {f"inputs.{name}": value for name, value in inputs.items()}, []
 
     def filled(text):
         return re.sub(r"\$\{\{ (\S+) \}\}", lambda found: known.get(found[1], ""), text)
+
+    known |= {"toJSON(matrix)": '{\n  "os": "linux"\n}', "github.action_path": str(REPOSITORY)}
 
     def holds(term):
         name, operator, value = term.split()
@@ -69,7 +75,8 @@ def run_action(job, **inputs):
         output = job.path.with_name(f"output-{number}")
         output.touch()
         env = job.env | {name: filled(text) for name, text in step.get("env", {}).items()}
-        done = shell(step, job.path, env | {"GITHUB_OUTPUT": str(output)})
+        done = shell(step, workspace or job.path, env | {"GITHUB_OUTPUT": str(output)})
+        print(step["name"], done.stdout, done.stderr)  # shown if the test fails
         failed += [step["name"]] if done.returncode else []
         known[f"steps.{step.get('id')}.outcome"] = "failure" if done.returncode else "success"
         known |= {f"steps.{step.get('id')}.outputs.{k}": v for k, v in outputs_in(output).items()}
@@ -130,6 +137,62 @@ def test_a_command_cannot_lose_its_history_its_trials_or_its_red_verdict(team):
     assert (Path(done.known["uploaded.path"]) / done.outputs["run_id"] / "trials.jsonl").is_file()
 
 
+def test_a_checkout_in_a_folder_and_of_another_owner_is_judged_and_commented_on(team):
+    write_suite(
+        team.laptop, [case("good"), case("other")], at="evals/", top='gate.against = "auto"'
+    )
+    base = team.merge()
+    agent = "def answer(text):\n    return 'no'"
+    job = team.job(team.open_pull_request(7, {"evals/agent.py": agent}))
+    if os.geteuid() == 0:
+        subprocess.run(["chown", "-R", "1001", job.path], check=True)
+        assert "safe.directory" in job.nofluke("history", "pull").err
+
+    with serving("github") as server:
+        job.env |= {"GITHUB_API_URL": server.url, "GITHUB_REPOSITORY": "acme/app"}
+        job.env |= {"GITHUB_WORKFLOW": "Evals", "GITHUB_JOB": "evals"}
+        done = run_action(job, job.path.parent, path="work/evals", token=TOKEN, upload="false")
+
+    assert (done.failed, done.outputs["verdict"]) == (["Run evals"], "fail")
+    assert len(team.shared_files()) == 1
+    (body,) = server.ours
+    assert f"compared with commit {base[:8]}" in body and "Evals / evals os: linux" in body
+    assert "`nofluke run evals --case" in body
+
+
+def test_the_evals_run_in_the_environment_that_uv_made(project):
+    project.write("uv.lock", "")
+    subprocess.run(
+        [sys.executable, "-m", "venv", "--without-pip", project.path / ".venv"], check=True
+    )
+    offline = {"NO_INDEX": "1", "NO_DEPS": "1"}
+    env = {f"PIP_{name}": value for name, value in offline.items()}
+    wheel = project.path / "stand_in-1-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as files:
+        files.writestr("stand_in.py", "import sys\ndef main(): print(sys.prefix)")
+        for name, text in {
+            "METADATA": "Metadata-Version: 2.1\nName: stand-in\nVersion: 1",
+            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true",
+            "entry_points.txt": "[console_scripts]\nnofluke = stand_in:main",
+            "RECORD": "",
+        }.items():
+            files.writestr(f"stand_in-1.dist-info/{name}", text)
+    join, evals = (step for step in STEPS if step.get("id") in ("join", "evals"))
+    env |= {"FOLDER": ".", "SOURCE": str(wheel), "GITHUB_OUTPUT": "output"}
+
+    assert shell(join, project.path, env).returncode == 0
+    done = shell(evals, project.path, {"BIN": outputs_in(project.path / "output")["bin"]})
+    assert done.stdout.strip() == str(project.path / ".venv")
+
+
+def test_other_actions_are_pinned_and_telling_of_a_verdict_cannot_change_it(workflows):
+    steps = [*STEPS, *workflow_steps(workflows, "0-nofluke.yml")]
+    used = [step["uses"] for step in steps if step.get("uses", "").startswith("actions/")]
+    assert [bool(re.search("@[0-9a-f]{40}$", name)) for name in used] == [True] * 3
+    forgiven = [step["name"].split()[0] for step in STEPS if step.get("continue-on-error")]
+    assert forgiven == ["Comment", "Write", "Upload"]
+
+
 def test_a_cancelled_job_stores_the_failures_that_it_saw(project):
     cases = [case("bad", "no", must_pass=True), case("slow")]
     write_suite(project, cases, STUCK, top="concurrency = 1")
@@ -176,7 +239,7 @@ def test_an_empty_project_gets_a_suite_and_a_workflow_that_fetches_the_action(pr
             write_workflows(Path(), source)
 
 
-def test_an_unkninstall_source_is_said_now_and_again_by_the_job(project, monkeypatch):
+def test_an_unknown_source_is_said_now_and_again_by_the_job(project, monkeypatch):
     monkeypatch.setattr("nofluke.api.init.github.installed_source", lambda root: Source())
     project.write("pyproject.toml", "[project]\nname = 'app'\n[tool.nofluke]\nrepeats = 2")
     with chdir(project.path):
@@ -255,17 +318,22 @@ def test_our_own_lint_passes(workflows):
     assert (found.files, list(found.findings)) == (11, [])
 
 
-def test_the_gitlab_example_saves_and_reports_a_red_run(team):
-    example = yaml.safe_load(example_with("after_script"))["evals"]
+def test_the_gitlab_job_saves_comments_on_and_reports_a_red_run(team):
     write_suite(team.laptop, [case("bad", "no", must_pass=True)])
+    mine = team.laptop.write(".gitlab-ci.yml", "mine: {}")
+    with chdir(team.laptop.path):
+        (file,), said = write_pipeline(Path(), "git@git.example:t/n.git@v1")
+    assert mine.read_text() == "mine: {}"
+    assert "local: .gitlab/nofluke.yml" in said and "must not be protected" in said
+    written = yaml.safe_load(file.read_text())["evals"]
+    assert "git+ssh://git@git.example/t/n.git@v1" in written["before_script"][0]
     commit, job = team.merge(), team.job()
-    env = {"GITLAB_CI": "true", "CI_PIPELINE_ID": "1", "CI_COMMIT_SHA": commit}
-    env |= {"CI_COMMIT_BRANCH": "main", "CI_DEFAULT_BRANCH": "main"}
-    env |= {"NOFLUKE_PUSH_URL": team.remote.path.as_uri()}
 
-    ran = shell({"run": "\n".join(example["script"])}, job.path, env)
-    after = shell({"run": "\n".join(example["after_script"])}, job.path, env)
+    with serving("gitlab") as server:
+        env = server.variables(head=commit) | {"NOFLUKE_PUSH_URL": team.remote.path.as_uri()}
+        ran = shell({"run": "\n".join(written["script"])}, job.path, env)
+        after = shell({"run": "\n".join(written["after_script"])}, job.path, env)
 
     assert (ran.returncode, after.returncode) == (1, 0), after.stderr
-    assert len(team.shared_files("baseline")) == 1
-    assert (job.path / example["artifacts"]["reports"]["junit"]).is_file()
+    assert len(team.shared_files()) == len(server.ours) == 1
+    assert (job.path / written["artifacts"]["reports"]["junit"]).is_file()

@@ -59,6 +59,19 @@ def installed_source(root: Path) -> Source:
     return _url_source(url, found["commit_id"]) if found.get("vcs") == "git" else Source()
 
 
+def pip_requirement(source: Source) -> str | None:
+    """The same copy, for a job that cannot use the action."""
+    if source.uses:
+        return (
+            source.uses if source.uses.startswith("./") else f"git+https://github.com/{source.uses}"
+        )
+    if source.url is None:
+        return None
+    # pip does not know git's short form, user@host:path.
+    url = source.url if "://" in source.url else f"ssh://{source.url.replace(':', '/', 1)}"
+    return f"git+{url}" if source.ref == "HEAD" else f"git+{url}@{source.ref}"
+
+
 def _folder_source(folder: Path, root: Path) -> Source:
     if not (folder / "action.yml").is_file():
         return Source()

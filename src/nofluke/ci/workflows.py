@@ -1,4 +1,4 @@
-"""Fill in the workflow templates."""
+"""Fill in the templates of workflows and of a new suite."""
 
 import json
 import re
@@ -7,14 +7,14 @@ from collections.abc import Mapping
 import jinja2
 
 
-def workflow_text(name: str, values: Mapping[str, object]) -> str:
+def template_text(name: str, values: Mapping[str, object]) -> str:
     return _templates().get_template(f"{name}.jinja").render(values)
 
 
 def _templates() -> jinja2.Environment:
     """The usual braces are GitHub's own."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("nofluke", "templates/github"),
+        loader=jinja2.PackageLoader("nofluke", "templates"),
         block_start_string="<%",
         block_end_string="%>",
         variable_start_string="<<",
@@ -24,6 +24,7 @@ def _templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["yaml"] = _scalar
+    environment.filters["toml"] = lambda value: json.dumps(value, ensure_ascii=False)
     return environment
 
 
