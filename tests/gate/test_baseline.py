@@ -233,3 +233,14 @@ def test_every_case_gets_its_depth_whichever_comes_first(order):
     cases = dict([("often", "P" * 10), ("seldom", "P")][::order])
     past = [run_of(cases) for _ in range(70)]
     assert criteria_of(run_of(cases), past).expected["seldom"] == Counts(60)
+
+
+@pytest.mark.parametrize("is_in_history", [True, False])
+def test_failures_from_before_the_accepted_run_are_no_fall_that_excuses_a_branch(is_in_history):
+    broken, fixed = run_of({"a": "FFF", "b": "PPP"}), run_of({"a": "P" * 30, "b": "P" * 30})
+    entries = dict.fromkeys("ab", accepted(30, run=fixed.run_id))
+    history = [broken, fixed] if is_in_history else [broken]
+
+    run = gated(run_of({"a": "FFF", "b": "PPP"}, branch="change"), history, entries, then="F")
+
+    assert named(run) == ["a"]

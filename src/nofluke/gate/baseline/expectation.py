@@ -19,6 +19,7 @@ _EROSION_ALPHA = 0.005
 # Fewer failures, or passes, than this cannot show a change at that level.
 _FEWEST_TO_CHANGE = 3
 _SUSTAINED = 60
+_OUTGROWN_ALPHA = 0.05
 
 
 class PastRun(NamedTuple):
@@ -157,11 +158,27 @@ def expectation(
             hold, lately = None, None
             if counts.passes or counts.failures:
                 by_run[position] = counts
+    if entry and entry.run and accepted.graded:
+        by_run = _without_outgrown(by_run, accepted, _runs_before(entry.run, history))
     settle = _last_word if deterministic else _without_changes
     accepted, by_run, fallen = settle(accepted, by_run)
     counts = accepted + summed(by_run.values())
     found = Expectation(counts, accepted, by_run, lately or fallen, hold)
     return _guarded(found, best) if with_base and not deterministic else found
+
+
+def _runs_before(run_id: str, history: Sequence[PastRun]) -> int:
+    """A run's id starts with its time."""
+    ids = [past.summary.run_id for past in history]
+    return ids.index(run_id) if run_id in ids else sum(earlier < run_id for earlier in ids)
+
+
+def _without_outgrown(by_run: dict[int, Counts], accepted: Counts, first: int) -> dict[int, Counts]:
+    """Worse runs from before the accepted one show a rise, and must not be read as a fall."""
+    earlier = summed(counts for position, counts in by_run.items() if position < first)
+    if not earlier.failures or fisher(graded(accepted), graded(earlier)) > _OUTGROWN_ALPHA:
+        return by_run
+    return {position: counts for position, counts in by_run.items() if position >= first}
 
 
 def _guarded(found: Expectation, best: Counts | None) -> Expectation:
