@@ -163,3 +163,10 @@ def test_a_secret_in_an_executed_command_or_a_label_is_not_stored(project):
 
     assert (done.json["config"]["settings"]["command"][-1], done.json["label"]) == ("***", "***")
     assert secret not in done.out + done.err
+
+
+def test_a_secret_that_is_both_escaped_and_cut_leaves_no_piece(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", secret := 'Qx7\\w"uo<te>\\pa ss9')
+
+    for written in (repr(secret), json.dumps(secret)):
+        assert masked(f"{written[1:12]}...{written[-13:-1]}") == "***...***"

@@ -6,11 +6,12 @@ searches for substrings.
 """
 
 import base64
+import json
 import os
 import re
 import threading
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -77,32 +78,34 @@ class _Secret:
     def __init__(self, value: str) -> None:
         self.value = value
         plain = max(re.findall(r"[A-Za-z0-9]*", value), key=len)
-        self.hints = {text[:_FRAGMENT] for text in (value, plain)}
-        self.hints |= {text[-_FRAGMENT:] for text in (value, plain)}
+        self._written = list(dict.fromkeys([value, repr(value)[1:-1], json.dumps(value)[1:-1]]))
+        self.hints = {text[:_FRAGMENT] for text in (*self._written, plain)}
+        self.hints |= {text[-_FRAGMENT:] for text in (*self._written, plain)}
 
     def hidden_in(self, text: str) -> str:
         text = text.replace(self.value, MASK)
         if not any(hint in text for hint in self.hints):
             return text
-        return self._beside_cuts(self._any_spelling.sub(MASK, text))
+        return reduce(_hidden_beside_cuts, self._written, self._any_spelling.sub(MASK, text))
 
     @cached_property
     def _any_spelling(self) -> re.Pattern[str]:
         return re.compile(_LINE_BREAK.join(map(_spellings, re.findall(r"\s+|.", self.value))))
 
-    def _beside_cuts(self, text: str) -> str:
-        """Another tool's cut, such as pytest's, leaves a secret's start or its end."""
-        pieces, marks = _ELLIPSIS.split(text), _ELLIPSIS.findall(text)
-        head, tail = self.value[:_FRAGMENT], self.value[-_FRAGMENT:]
-        for index in range(len(marks)):
-            before, after = pieces[index : index + 2]
-            start = before.rfind(head)
-            if start >= 0 and self.value.startswith(before[start:]):
-                pieces[index] = before[:start] + MASK
-            end = after.find(tail) + _FRAGMENT
-            if end >= _FRAGMENT and self.value.endswith(after[:end]):
-                pieces[index + 1] = MASK + after[end:]
-        return "".join(piece + mark for piece, mark in zip(pieces, [*marks, ""], strict=True))
+
+def _hidden_beside_cuts(text: str, secret: str) -> str:
+    """Another tool's cut, such as pytest's, leaves a secret's start or its end."""
+    pieces, marks = _ELLIPSIS.split(text), _ELLIPSIS.findall(text)
+    head, tail = secret[:_FRAGMENT], secret[-_FRAGMENT:]
+    for index in range(len(marks)):
+        before, after = pieces[index : index + 2]
+        start = before.rfind(head)
+        if start >= 0 and secret.startswith(before[start:]):
+            pieces[index] = before[:start] + MASK
+        end = after.find(tail) + _FRAGMENT
+        if end >= _FRAGMENT and secret.endswith(after[:end]):
+            pieces[index + 1] = MASK + after[end:]
+    return "".join(piece + mark for piece, mark in zip(pieces, [*marks, ""], strict=True))
 
 
 def _spellings(piece: str) -> str:
