@@ -71,7 +71,8 @@ def commit_rows(runs: Sequence[Summary]) -> list[CommitRow]:
 def metrics_by_commit(runs: Sequence[Summary]) -> dict[str, list[MetricPoint]]:
     """Of the default branch's whole runs, where there are two, so that other work makes no step."""
     sound = [run for run in runs if deepens_baseline(run)]
-    finished = (run for run in runs if not is_unfinished(run))
+    variants = {run.run_id for run in runs if run.origin == "measure" and run.asked.set}
+    finished = (run for run in runs if not (is_unfinished(run) or run.run_id in variants))
     return metric_series(by_commit(sound if sound[1:] else list(finished)))
 
 

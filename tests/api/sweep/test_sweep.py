@@ -9,6 +9,7 @@ from support.suites import case, chat, trials_in, write_suite
 
 from benchmarks.sweep import SIX, Scenario, simulate
 from nofluke.api.history.compare import compare_runs
+from nofluke.api.history.reading import read_history
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.sweep.sweeping import resume_sweep, start_sweep
 from nofluke.model.errors import UsageError
@@ -190,3 +191,10 @@ def test_errors_neither_lose_nor_win_a_race():
     assert len(ranked([True] * 40, [True, None] * 20)) == 2
     assert len(ranked([True] * 20 + [None] * 20, [False] * 20 + [True] * 20)) == 2
     assert ranked([True] * 38 + [None] * 2, [False] * 20 + [True] * 20) == [0]
+
+
+def test_variants_make_no_step_in_the_charts_of_history(here):
+    suite(here, repeats=2)
+    sweep("model=good,twin")
+
+    assert read_history().metrics == {}
