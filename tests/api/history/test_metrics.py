@@ -11,6 +11,8 @@ from nofluke.api.history.compare import compare_runs
 from nofluke.api.history.gating import gate_run
 from nofluke.api.history.reading import read_history
 from nofluke.gate.metrics import tally
+from nofluke.gate.metrics.change import change_between
+from nofluke.gate.metrics.tally import added_up, moments_of
 from nofluke.report.compare import comparison_lines
 from nofluke.report.figures import figures
 from nofluke.report.history import history_lines
@@ -212,3 +214,14 @@ def test_accepted_figures_that_cannot_be_used_are_refused(project, damaged):
     )
 
     assert 'nofluke.baseline.json:1: the accepted counts of "a"' in problems(project)
+
+
+def test_a_cost_cannot_have_fallen_by_more_than_it_was():
+    before, after = (
+        added_up({"a": moments_of("cost_usd", cost)} for cost in costs)
+        for costs in ([1, 1, 1, 1, 60], [1, 2, 1, 2, 1])
+    )
+
+    change = change_between(before, after)
+
+    assert change.low == -change.baseline == -12.8

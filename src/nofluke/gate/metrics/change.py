@@ -93,7 +93,9 @@ def described(moved: Shift | None, before: ByCase, after: ByCase) -> MetricChang
     cases = _moved_most(moved, before, after)
     if moved.means is None:
         return MetricChange(*sides, cases=moved.cases, moved=cases)
-    low, high = map(significant, moved.means.interval())
+    # A figure that has a logarithm is never negative, so it cannot fall by more than it was.
+    floor = -moved.before if moved.logs else -math.inf
+    low, high = (significant(max(end, floor)) for end in moved.means.interval())
     typical = significant(math.expm1(min(moved.logs.difference, 700))) if moved.logs else None
     conclusion = moved.direction(ALPHA)
     return MetricChange(
