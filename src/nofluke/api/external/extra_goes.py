@@ -108,10 +108,12 @@ class ExtraGoes:
             asked = {
                 name: owner.plan.cases[name] for name in ([only] if only else owner.plan.cases)
             }
+            # A cache can answer a case with no trial, and asking again would never end.
+            sampled = {name for name, _ in self._trials(reports)}
             lacking = [
                 name
                 for name, case in asked.items()
-                if name not in hashes or not same_definition(hashes[name], case.hash)
+                if name not in sampled or not same_definition(hashes.get(name), case.hash)
             ]
             if only is None:
                 owner.base_defines(hashes, owner.plan.cases)
