@@ -34,6 +34,7 @@ from nofluke.suite.fingerprint import changed_parts
 
 def merge_runs(run_names: Sequence[str], options: RunOptions) -> StoredRun:
     shards = [shard for run_name in run_names for shard in _shards_at(run_name)]
+    shards = _with_one_base(shards)
     _require_one_whole_run(shards)
     for shard in shards:
         require_whole_journal(*shard)
@@ -56,6 +57,15 @@ def _shards_at(run_name: str) -> list[StoredRun]:
     path = Path(run_name)
     found = sorted(path.rglob(SUMMARY_FILE)) if path.is_dir() else []
     return list(map(open_run, found)) or [find_run(run_name)]
+
+
+def _with_one_base(shards: list[StoredRun]) -> list[StoredRun]:
+    """A shard loads the base only if it needs it. One that found it unusable speaks for all."""
+    witnesses = [shard.summary.witness for shard in shards]
+    lost = next((witness for witness in witnesses if witness and witness.absent), None)
+    if lost is None or not all(witness and witness.choice != "given" for witness in witnesses):
+        return shards
+    return [StoredRun(replace(run, against=None, witness=lost), folder) for run, folder in shards]
 
 
 def _require_one_whole_run(shards: list[StoredRun]) -> None:
