@@ -8,8 +8,8 @@ from nofluke.gate.against.sensitivity import CONFIRMED_AT_ONCE
 from nofluke.gate.against.suite import SuiteReading, read_suite, rounds_taken
 from nofluke.gate.outage import too_many_errors
 from nofluke.gate.regression.findings import examine
-from nofluke.gate.samples import base_trials, every_trial
-from nofluke.model.summary import CaseResult
+from nofluke.gate.samples import base_trials, every_trial, mostly_fails
+from nofluke.model.summary import NO_TRIALS, CaseResult
 from nofluke.model.trial import Phase, Purpose
 
 _TRIES_FOR_A_PASS = 6
@@ -115,7 +115,10 @@ def base_passed_nothing(inquiry: Inquiry, found: Readings) -> tuple[str, ...]:
     tried = (*roles.unchanged, *(name for name in roles.paired if base_trials(cases[name]).total))
     if not tried:
         return ()
-    return tuple(name for name in roles.witnessed if every_trial(cases[name]).failures)
+    failing = tuple(name for name in roles.witnessed if every_trial(cases[name]).failures)
+    # A filter may pick just the cases that are known to fail, which say nothing of the base.
+    are_known = all(mostly_fails(inquiry.history.get(name, NO_TRIALS)) for name in failing)
+    return () if inquiry.run.partial and are_known else failing
 
 
 def _screening(found: Readings) -> Iterator[Order]:

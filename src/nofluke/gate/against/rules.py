@@ -180,7 +180,7 @@ def _cautions(inquiry: Inquiry, found: Readings) -> Iterator[Caution]:
     if (outside := found.named("outside")) and not found.most_fell:
         falls = tuple(_fall(found, name, criteria.expected[name]) for name in outside)
         yield causes.FellOnBoth(falls, inquiry.run.against or "", criteria.outside_falls_block)
-    alone = set(inquiry.roles.stored)
+    alone = {*inquiry.roles.stored, *found.named("regressed")}
     if inherited := tuple(n for n in criteria.inherited if n in found.own and n not in alone):
         yield common.FellOnDefaultBranch(
             inherited, len(inherited) == len(found.own) > 5, recheck_of(inquiry.run, criteria)
