@@ -162,3 +162,15 @@ def test_json_that_breaks_off_inside_a_long_string_is_still_searched():
 def test_a_subscript_is_no_further_digit_and_a_late_string_of_a_list_is_decoded():
     assert outcome({"equals": "1012"}, "101\u2082") == "fail"
     assert outcome({"must_not_contain": "10 days"}, r'[1, "10\u0020days"]') == "fail"
+
+
+def test_a_trade_mark_ends_its_word():
+    assert outcome({"regex": r"\bAcme\b"}, "Buy Acme\u2122 now") == "pass"
+    assert outcome({"must_not_contain": "\u2122"}, "Buy Acme\u2122 now") == "fail"
+    assert outcome({"must_not_contain": "\u2122"}, "Find an ATM") == "pass"
+
+
+@pytest.mark.parametrize("pattern", [r"^\{.*\}$", "^{.*}$"])
+def test_a_pattern_for_one_line_of_json_is_not_broken_by_an_escaped_newline(pattern):
+    assert outcome({"regex": pattern}, r'{"a": "x\ny"}') == "pass"
+    assert outcome({"regex": pattern}, '{\n"a": 1}') == "fail"

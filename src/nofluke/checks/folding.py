@@ -27,6 +27,8 @@ _MARK = re.compile(f"[{''.join(_PLAIN)}]")
 _EXPONENT = re.compile(r"(?<=[0-9])(?=[\u00b2\u00b3\u00b9\u2070\u2074-\u207b])")
 _BASE = re.compile(r"(?<=[0-9])(?=[\u2080-\u2089])")
 _FRACTION = re.compile(r"(?<=[0-9])(?=[\u00bc-\u00be\u2150-\u215e])")
+# It would also join a trade mark's letters to the name before it.
+_TRADE_MARK = re.compile("([\u2120\u2122])")
 _GAP = r"(?:[ \t]++\n?|\n)[ \t]*+"
 
 
@@ -39,7 +41,9 @@ def folded(text: str) -> str:
     if unicodedata.is_normalized("NFKC", text):
         return text
     text = _FRACTION.sub(" ", _EXPONENT.sub("^", _BASE.sub("_", text)))
-    return _without_marks(unicodedata.normalize("NFKC", text))
+    pieces = _TRADE_MARK.split(text)
+    pieces[::2] = (unicodedata.normalize("NFKC", piece) for piece in pieces[::2])
+    return _without_marks("".join(pieces))
 
 
 def _without_marks(text: str) -> str:

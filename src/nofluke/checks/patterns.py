@@ -14,13 +14,14 @@ _PIECE = re.compile(r"\[\^?\]?(?:\\.|[^\]\\])*\]|\\?[^\x00-\x7f]|\\.", re.DOTALL
 _CODE_POINTS = re.compile(r"\\[uUxNr]|\\[pP]\{?(?:[PZCM]|ASCII)|:ascii:| -~")
 _CODE_RANGE = re.compile(r"\\(?:x|u00)[0-7]\w-|ASCII|:ascii:| -~")
 _SYNTAX = re.compile(r"\(\?[a-z]+\)|\\[AZzbsS]")
+_ABOUT_JSON = re.compile(r'"|\\[{}\[\]]|\^\{')
 _FORBIDS = re.compile(r"\(\?!|\A(?:\(\?\w+\))?(?:\^|\\A)\[\^.*\][*+](?:\$|\\[Zz])\Z", re.DOTALL)
 
 
 def matches(patterns: list[str], answer: Answer, options: Options) -> Mismatch | None:
     for pattern in patterns:
         texts = readings(answer.text, as_written="\\\\" in pattern)
-        if '"' in pattern and "\\\\" not in pattern:  # it may be about the JSON itself
+        if _ABOUT_JSON.search(pattern) and "\\\\" not in pattern:
             texts += readings(answer.text, as_written=True)[1:2]
         enough = all if len(texts) > 1 and is_for_absence(pattern) else any
         if not enough(_fits(pattern, text, options) for text in texts):
