@@ -26,7 +26,7 @@ PROMISED = json.loads((HERE / "surface.json").read_text())
 
 # Objects whose keys are the user's names, or data.
 KEYED_BY_NAME = {"cases", "metrics", "groups", "by_class", "pass_hat_k", "pass_at_k"}
-FREE_FORM = {"config", "arguments"}
+FREE_FORM = {"config", "arguments", "settings", "winner", "skipped"}
 
 
 @pytest.fixture
@@ -92,6 +92,13 @@ def printed_keys(project):
     }
     for name, words in commands.items():
         yield from json_keys(project.nofluke(*words, "--json").json, f"{name}: ")
+    tried = project.nofluke("sweep", "--try", "worse=false,true", "--case", "drops", "--json")
+    yield from json_keys(tried.json, "sweep: ")
+    good = project.commit()
+    project.write("notes.txt", "a change")
+    project.commit()
+    hunted = project.nofluke("bisect", "drops", "--good", good, "--max-trials", "2", "--json")
+    yield from json_keys(hunted.json, "bisect: ")
 
 
 def surface(project, pytestconfig):
