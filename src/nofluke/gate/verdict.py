@@ -62,11 +62,17 @@ def _with_best(run: Summary, criteria: Criteria) -> dict[str, CaseResult]:
     return {name: replace(case, best=criteria.best.get(name)) for name, case in run.cases.items()}
 
 
-def _with_redefined(witness: Witness | None, names: tuple[str, ...]) -> Witness | None:
-    """So that they are known as such once the edit is part of the base."""
-    if witness is None or not names:
+def _with_what_history_showed(
+    witness: Witness | None, redefined: tuple[str, ...], criteria: Criteria
+) -> Witness | None:
+    """So that it is known once the edit is part of the base, and in a job with no history."""
+    if witness is None or not (redefined or criteria.doubts):
         return witness
-    return replace(witness, redefined=tuple(dict.fromkeys((*witness.redefined, *names))))
+    return replace(
+        witness,
+        redefined=tuple(dict.fromkeys((*witness.redefined, *redefined))),
+        doubts=tuple(dict.fromkeys((*witness.doubts, *criteria.doubts))),
+    )
 
 
 def _recovered(judged: Summary, criteria: Criteria) -> tuple[str, ...]:
@@ -127,7 +133,7 @@ def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summar
         regressions=found.regressions,
         unsettled=found.unsettled,
         outside_changes=found.outside,
-        witness=_with_redefined(run.witness, found.redefined),
+        witness=_with_what_history_showed(run.witness, found.redefined, criteria),
         metrics=metrics.changes,
         case_metrics=metrics.case_metrics,
         attempts=earlier_attempts(criteria),
