@@ -36,8 +36,25 @@ def with_base(plan: Summary, options: RunOptions) -> Summary:
 def _wanted(plan: Summary, options: RunOptions) -> str | None:
     if plan.origin not in ("run", "pytest", "exec") or options.record:
         return None
-    wanted = options.against or (NO_BASE if options.baseline else plan.policies.gate.against)
+    wanted = options.against or (NO_BASE if options.baseline else _configured(plan))
     return None if wanted == NO_BASE or (wanted == AUTO and options.baseline) else wanted
+
+
+def _configured(plan: Summary) -> str:
+    """`against = "main"` also runs on main, where a commit would excuse its own failures."""
+    wanted = plan.policies.gate.against
+    if wanted in (AUTO, NO_BASE) or (plan.dirty and plan.ci is None):
+        return wanted
+    root = project_root()
+    return AUTO if resolve_commit(root, wanted) == resolve_commit(root, "HEAD") else wanted
+
+
+def with_todays_loosenings(plan: Summary) -> Summary:
+    """For a resumed run, since `[gate]` may have been edited meanwhile."""
+    if plan.against is None or plan.witness is None:
+        return plan
+    loosened = _loosened(_config_at(project_root(), plan.against, plan), plan)
+    return replace(plan, witness=replace(plan.witness, loosened=loosened))
 
 
 def _witnessed(plan: Summary, wanted: str) -> Summary:

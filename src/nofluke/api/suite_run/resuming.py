@@ -4,6 +4,7 @@ import dataclasses
 
 from msgspec.structs import replace
 
+from nofluke.api.base_commit.planning import with_todays_loosenings
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.lifecycle.owner import RunOwner
 from nofluke.api.lifecycle.pinning import as_it_started
@@ -61,7 +62,7 @@ def _as_continuation(plan: Plan, before: Summary) -> Plan:
     kept = ("run_id", "started_at", "seconds", "commit", "tree", "dirty", "branch", "ci")
     run = replace(plan.run, **{name: getattr(before, name) for name in kept})
     witness = before.witness or (Witness("given") if before.against else None)
-    run = replace(run, against=before.against, witness=witness)
+    run = with_todays_loosenings(replace(run, against=before.against, witness=witness))
     if before.dirty is False and (plan.run.dirty or plan.run.tree != before.tree):
         # What no fingerprint covers may have changed, so this is no longer that commit's run.
         run = replace(run, dirty=True)
