@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from nofluke.gate.samples import base_trials, every_trial
 from nofluke.model.policy import GatePolicy
 from nofluke.model.summary import ERROR, FAIL, CaseResult, Counts, Summary
 
@@ -97,5 +98,8 @@ def _failed(case: CaseResult) -> CaseResult:
         outcomes=case.outcomes.replace(ERROR, FAIL),
         rounds=case.rounds.replace(ERROR, FAIL),
         reference_rounds=case.reference_rounds.replace(ERROR, FAIL),
+        # So that a base which errors where the new version answers still excuses nothing.
+        raised=case.raised + every_trial(case).errors,
+        reference_raised=case.reference_raised + base_trials(case).errors,
         **extra,
     )

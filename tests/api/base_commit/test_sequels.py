@@ -10,6 +10,7 @@ from nofluke.api.history.accept import accept_run
 from nofluke.api.history.gating import gate_run
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.suite_run.merging import merge_runs
+from nofluke.api.suite_run.resuming import resume_run
 from nofluke.api.suite_run.running import run_suite
 from nofluke.model.summary import Shard
 from nofluke.suite.loading import load_suite
@@ -83,3 +84,24 @@ def test_exec_does_not_keep_asking_a_base_that_answers_from_its_cache(team):
     )
 
     assert (said.code, len(team.calls.read_text().split())) == (0, 3 + 1), said.text
+
+
+def test_a_configured_branch_is_not_its_own_base(team):
+    for broken in ("", "b"):
+        team.write(broken)
+        suite = team.project.path / "nofluke.toml"
+        suite.write_text(suite.read_text().replace('"auto"', '"main"'))
+        team.project.commit()
+
+    assert team.run().blamed == ["b"]
+
+
+def test_a_resumed_run_names_what_todays_gate_loosens(team):
+    team.commit()
+    team.commit(gate="confirm_budget = 1")
+    stopped = team.run()
+    team.write(gate="catch_drop = 0.9")
+
+    resumed = resume_run(str(stopped.folder), RunOptions()).summary
+
+    assert resumed.witness.loosened == ("catch_drop from 0.4 to 0.9",)

@@ -1,8 +1,8 @@
 """Runs with a base commit, one after another."""
 
-from support.made_runs import named
+from support.made_runs import named, rules
 
-from benchmarks.simulation import Project, suite_of
+from benchmarks.simulation import Project, Truth, suite_of
 
 
 def test_a_collapse_in_the_first_stored_run_excuses_no_pull_request():
@@ -20,3 +20,11 @@ def test_a_case_that_one_commit_fixed_is_red_when_the_next_breaks_it():
     project.run(fixed, 3, old=broken)
 
     assert named(project.run(broken, 3, old=fixed)) == ["case-0"]
+
+
+def test_a_base_that_only_errors_excuses_nothing_where_errors_count_as_failures():
+    new = suite_of([0.0, 1.0, 1.0])
+    erring = new | {"case-0": Truth(1.0, errors=1.0)}
+
+    assert rules(Project("errors", errors="fail").run(new, 3, old=erring)) == ["no_baseline"]
+    assert rules(Project("errors", errors="fail").run(erring, 3, old=erring)) == []
