@@ -16,7 +16,7 @@ from nofluke.model.errors import UsageError
 BAD_USAGE, OUR_BUG, INTERRUPTED = 2, 4, 130
 _SECONDS_TO_LEAVE = 5
 # Modules, cases and counts stay to the end, and the default of 700 searches them again and again.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 class _Commands(click.Group):

@@ -117,3 +117,7 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     @property
     def request(self) -> TrialRequest:
         return TrialRequest(self.case, self.repeat, self.phase)
+
+
+def lost_trial(request: TrialRequest, message: str) -> Trial:
+    return Trial(request.case, request.repeat, "error", request.phase, message=message)

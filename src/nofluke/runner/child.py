@@ -18,7 +18,6 @@ from typing import NoReturn
 from nofluke.formats.document import Document, KeyPath
 from nofluke.formats.toml_files import read_toml
 from nofluke.model.errors import UsageError, raise_problems
-from nofluke.model.trial import Trial, TrialRequest
 from nofluke.runner.bundle import ChildSpec
 from nofluke.runner.channel import Channel, Loaded
 from nofluke.runner.child_main import PULSE_SECONDS, serve
@@ -29,10 +28,6 @@ from nofluke.targets.reaper import end_with_us
 _SECONDS_FOR_EXIT_HOOKS = 5.0
 _SECONDS_TO_STOP = 0.5
 _TARGETS_COLLECTION_THRESHOLD = 2000
-
-
-def lost_trial(request: TrialRequest, message: str) -> Trial:
-    return Trial(request.case, request.repeat, "error", request.phase, message=message)
 
 
 class Child:

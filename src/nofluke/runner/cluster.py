@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from nofluke.model.errors import Problem, UsageError, raise_problems
-from nofluke.model.trial import Trial, TrialRequest
+from nofluke.model.trial import Trial, TrialRequest, lost_trial
 from nofluke.retry.ledger import Ledger
 from nofluke.retry.throttle import Throttle
 from nofluke.runner.assembly import Executor, Listeners, on_threads
 from nofluke.runner.bundle import ChildSpec, pack
-from nofluke.runner.child import lost_trial
 from nofluke.runner.guard import Guard
 from nofluke.runner.losses import limits_of
 from nofluke.runner.workload import Workload

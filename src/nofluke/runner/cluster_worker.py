@@ -10,11 +10,10 @@ from typing import Any
 from distributed import Queue, WorkerPlugin, get_client, get_worker
 
 from nofluke.model.errors import Problem, UsageError
-from nofluke.model.trial import Trial, TrialRequest
+from nofluke.model.trial import Trial, TrialRequest, lost_trial
 from nofluke.retry.ledger import RemoteLedger
 from nofluke.runner.assembly import Listeners
 from nofluke.runner.bundle import Bundle
-from nofluke.runner.child import lost_trial
 from nofluke.runner.cluster import Question
 from nofluke.runner.loop import Loop
 from nofluke.runner.losses import Limits

@@ -69,7 +69,9 @@ class Call:
 
     def _finish(self) -> None:
         self.is_done = True
-        self._on_done()
+        # It leads back to this call, and the cycle would keep each trial's reply in memory.
+        on_done, self._on_done = self._on_done, lambda: None
+        on_done()
 
 
 class Loop:

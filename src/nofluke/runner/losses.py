@@ -12,9 +12,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nofluke.model.case import SideEffects
-from nofluke.model.trial import Attempt, Trial, TrialRequest
+from nofluke.model.trial import Attempt, Trial, TrialRequest, lost_trial
 from nofluke.retry.ledger import Ledger
-from nofluke.runner.child import lost_trial
 from nofluke.suite.loading import Suite
 
 PROCESS_LOST = "process_lost"

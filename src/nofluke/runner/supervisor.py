@@ -15,12 +15,12 @@ import msgspec
 
 from nofluke.formats.masking import remember
 from nofluke.model.errors import UsageError
-from nofluke.model.trial import Trial, TrialRequest
+from nofluke.model.trial import Trial, TrialRequest, lost_trial
 from nofluke.retry.ledger import Ledger
 from nofluke.runner.assembly import Executor, Listeners
 from nofluke.runner.bundle import ChildSpec
 from nofluke.runner.channel import Answered, MayRetry, Permission, Remark, Taken, WillWrite
-from nofluke.runner.child import Child, lost_trial
+from nofluke.runner.child import Child
 from nofluke.runner.guard import Guard
 from nofluke.runner.losses import Incident, Limits, Loss, after_loss, limits_of
 from nofluke.runner.workload import Workload

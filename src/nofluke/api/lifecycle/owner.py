@@ -47,10 +47,9 @@ from nofluke.model.summary import (
     Retries,
     Summary,
 )
-from nofluke.model.trial import Trial, TrialRequest
+from nofluke.model.trial import Trial, TrialRequest, lost_trial
 from nofluke.report.progress import Status, forecast_line, stage_of
 from nofluke.retry.ledger import MemoryLedger
-from nofluke.runner.child import lost_trial
 from nofluke.runner.signals import terminate_as_interrupt
 from nofluke.store.evidence import EvidenceFile, keeps_evidence, read_evidence
 from nofluke.store.journal import Journal, note_side_effect, read_side_effects, read_trials

@@ -9,7 +9,6 @@ from nofluke.retry.ledger import Ledger
 from nofluke.runner.assembly import Executor, Listeners, local_executor, no_exit_with_zero
 from nofluke.runner.bundle import ChildSpec
 from nofluke.runner.native_exit import native_exit_through_python
-from nofluke.runner.supervisor import supervised_executor
 from nofluke.store.git import project_root
 from nofluke.store.worktree import remove_abandoned_worktrees
 
@@ -33,6 +32,8 @@ def executor_for(
 
             opening = cluster_executor(address, job, _spec(plan), plan.code, ledger, listeners)
         elif job.runs_python and supervised:
+            from nofluke.runner.supervisor import supervised_executor
+
             opening = supervised_executor(job, ledger, listeners)
         else:
             stack.enter_context(no_exit_with_zero())
