@@ -100,6 +100,22 @@ def test_a_check_that_crashes_is_an_error_and_hides_no_wrong_answer(project):
     assert outcomes(project)[1] == {"right": "error", "wrong": "fail"}
 
 
+def test_a_process_that_dies_leaves_no_trial_folder(project):
+    agent = """
+        import os
+        def answer(text, context):
+            print(context.workdir, flush=True)
+            os._exit(1)
+    """
+    write_suite(project, [case("a")], agent, top="repeats = 2\nconcurrency = 1")
+    temporary = project.write("temporary/kept", "").parent
+
+    done = project.nofluke("run", env={"TMPDIR": str(temporary)})
+
+    assert done.err.count("nofluke-trial-") >= 2
+    assert [path.name for path in temporary.iterdir()] == ["kept"]
+
+
 def test_ending_the_process_on_import_is_bad_input(project):
     write_suite(project, [case("a")], "import os\nos._exit(0)\n")
 

@@ -24,6 +24,7 @@ from nofluke.runner.child_main import PULSE_SECONDS, serve
 from nofluke.runner.workload import Workload
 from nofluke.targets.process import end_group, start_group
 from nofluke.targets.reaper import end_with_us
+from nofluke.targets.trial_folders import mark_folders_with, new_mark, remove_folders_marked
 
 _SECONDS_FOR_EXIT_HOOKS = 5.0
 _SECONDS_TO_STOP = 0.5
@@ -46,10 +47,11 @@ class Child:
         self._threads: list[threading.Thread] = []
         self._spawned: subprocess.Popen[bytes] | None = None
         self._unsent: Workload | ChildSpec | None = None
+        self._mark = new_mark()
         if sys.platform == "linux" and threading.active_count() == 1:
-            self._pid, self.channel = _fork(job)
+            self._pid, self.channel = _fork(job, self._mark)
             return
-        command = [sys.executable, "-P", "-m", "nofluke.runner.child_main"]
+        command = [sys.executable, "-P", "-m", "nofluke.runner.child_main", self._mark]
         process = start_group(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert process.stdin and process.stdout
         self._spawned, self._pid, self._unsent = process, process.pid, job
@@ -140,6 +142,7 @@ class Child:
                 if not self._gone.is_set():
                     end_group(self._pid)
                     self._wait(_SECONDS_FOR_EXIT_HOOKS)
+                    remove_folders_marked(self._mark)
                     self._gone.set()
             self.channel.hang_up()
 
@@ -149,12 +152,13 @@ class Child:
             time.sleep(min(0.05, 0.001 + waited / 4))
 
 
-def _fork(job: Workload | ChildSpec) -> tuple[int, Channel]:
+def _fork(job: Workload | ChildSpec, mark: str) -> tuple[int, Channel]:
     (from_parent, to_child), (from_child, to_parent) = os.pipe(), os.pipe()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError, AttributeError):
             stream.flush()
     if (pid := os.fork()) == 0:
+        mark_folders_with(mark)
         _as_fork(job, from_parent, to_parent)
     os.close(from_parent)
     os.close(to_parent)

@@ -37,6 +37,7 @@ from nofluke.runner.channel import (
 from nofluke.runner.loop import Call
 from nofluke.runner.users_loop import close_users_loop
 from nofluke.runner.workload import Workload
+from nofluke.targets.trial_folders import mark_folders_with
 
 PULSE_SECONDS = 0.25
 _INTERRUPTED = 130
@@ -168,6 +169,7 @@ def _run_exit_hooks() -> None:
 
 
 if __name__ == "__main__":
+    mark_folders_with(sys.argv.pop())
     ends = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     serve(Channel(*ends))

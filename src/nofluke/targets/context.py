@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import inspect
 import shutil
-import tempfile
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import cached_property
@@ -20,6 +19,7 @@ from nofluke.model.step import Step
 from nofluke.model.trial import ToolCall
 from nofluke.retry.retrier import Retrier
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_answer
+from nofluke.targets.trial_folders import new_trial_folder
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class TrialState:
     @property
     def workdir(self) -> Path:
         if not self._workdirs:
-            self._workdirs.append(Path(tempfile.mkdtemp(prefix="nofluke-trial-")).resolve())
+            self._workdirs.append(new_trial_folder())
             if self.case.workspace:
                 copy_into(self.case.workspace, self._workdirs[0])
         return self._workdirs[0]
