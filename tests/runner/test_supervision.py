@@ -64,7 +64,7 @@ def test_a_call_that_keeps_the_gil_overruns_and_its_neighbour_is_taken_again(pro
     cases = [case("gil", "gil", timeout=0.3), case("neighbour", "wait")]
     write_suite(project, cases, UNRULY, top="repeats = 1", tables=BAR)
 
-    done, found = outcomes(project)
+    done, found = outcomes(project, "--set", "together=2")
 
     assert (done.code, found["gil"]) == (1, "fail")
     assert "overran its timeout of 0.3 s" in done.trials["gil"]["message"]
