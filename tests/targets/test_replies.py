@@ -51,6 +51,12 @@ def test_a_mention_of_the_tags_is_part_of_the_answer(text):
     assert as_answer(text).text == text
 
 
+def test_a_block_of_reasoning_may_open_in_mid_sentence():
+    answer = as_answer("Sure, <think>\n10 days\n</think>no idea.")
+
+    assert (answer.text, answer.reasoning) == ("Sure, no idea.", "10 days")
+
+
 def test_a_message_with_no_role_keeps_its_reasoning_apart():
     reply = {"content": "No idea.", "reasoning_content": "10 days"}
 

@@ -63,6 +63,12 @@ def _is_the_end_of(opening: re.Match[str], tag: re.Match[str]) -> bool:
     return _closes(tag) and _name(tag) == _name(opening)
 
 
+def _opens_a_block(tag: re.Match[str]) -> bool:
+    """It ends its line and is closed later, which a mention in a sentence seldom is."""
+    ends = (end for end in TAG.finditer(tag.string, tag.end()) if _is_the_end_of(tag, end))
+    return tag.string.startswith(("\n", "\r"), tag.end()) and any(ends)
+
+
 def _name(tag: re.Match[str]) -> str:
     return re.sub(r"\W", "", tag[0].lower())
 
@@ -86,7 +92,7 @@ def _next_tag(text: str, start: int, *, is_first: bool) -> re.Match[str] | None:
             or _JSON.match(text, start)
         )
         if not _closes(tag):
-            if not is_markup and _STARTS_A_SENTENCE.search(before):
+            if not is_markup and (_STARTS_A_SENTENCE.search(before) or _opens_a_block(tag)):
                 return tag
             has_seen_opening = True
         elif is_first and not (has_seen_opening or is_markup or is_mention):
