@@ -181,7 +181,7 @@ def naming(model):
     ("model", "more", "cost", "words"),
     [
         ("gpt-4o-2024-08-06", "", 0.00035, "at list price"),
-        ("gpt-4o-2024-08-06", "prices = { input = 1, output = 1 }", 0.00011, "10 out; $"),
+        ("gpt-4o-2024-08-06", "prices = { input = 1, output = 1 }", 0.00011, "Spent $0.0001"),
         ("my-own", "", None, "no list price for my-own (set `prices`"),
     ],
 )

@@ -68,7 +68,7 @@ def main_figures(run: Summary) -> dict[str, str]:
         "Retries": _retries(run) if has_retries else "",
         "Quarantine": _quarantine(run) if run.quarantine.count else "",
         "Score": _score(run) if has_gaps else "",
-        "Spent": "; ".join(_cost(run)) if run.cost_usd else "",
+        "Spent": "; ".join(_cost(run)) if run.cost_usd or run.unpriced else "",
     }
     return {label: text for label, text in lines.items() if text}
 
