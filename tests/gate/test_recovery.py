@@ -105,6 +105,11 @@ def test_the_suites_bar_does_not_overrule_a_recovery(red_main, bar, verdict):
     assert ask("PFP", red_main, config=config).verdict == verdict
 
 
+def test_a_bar_that_does_not_apply_is_not_warned_of(red_main):
+    config = {"run": {"cases": ["a"]}, "gate": {"min_pass_rate": 0.9}}
+    assert not any("min_pass_rate" in each for each in ask("PFP", red_main, config=config).warnings)
+
+
 def test_asking_does_not_make_the_default_branchs_red_this_branchs(red_main):
     asked = ask("PPP", red_main, then="PF")
     assert push("PFP", [asked], then="FP", history=red_main).verdict == "pass"

@@ -122,7 +122,8 @@ def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summar
         *warnings_for((*attempt_cautions(run, criteria), *found.cautions, *metrics.cautions)),
         *criteria.warnings,
         *warnings_for((*error_cautions(run, criteria.policies.gate), *_uncompared(run, criteria))),
-        *warnings_for((*bar_cautions(run, criteria), *quarantine_cautions(run, criteria))),
+        *warnings_for(bar_cautions(run, under_bar, criteria)),
+        *warnings_for(quarantine_cautions(run, criteria)),
     )
     return replace(
         run,
