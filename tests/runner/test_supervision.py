@@ -61,7 +61,7 @@ def test_ending_the_process_fails_that_trial_alone(project):
 
 
 def test_a_call_that_keeps_the_gil_overruns_and_its_neighbour_is_taken_again(project):
-    cases = [case("gil", "gil", timeout=0.3), case("neighbour", "wait")]
+    cases = [case("gil", "gil", timeout=0.3), case("neighbour", "wait", timeout=10)]
     write_suite(project, cases, UNRULY, top="repeats = 1", tables=BAR)
 
     done, found = outcomes(project, "--set", "together=2")
