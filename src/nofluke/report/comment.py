@@ -143,7 +143,8 @@ def _footer(run: Summary, job: str | None, log_url: str | None) -> str:
     facts = ["nofluke repeats each case to tell a real failure from a fluke."]
     if run.commit:
         base = f", compared with {base_named(run)}" if run.against else ""
-        facts.append(_text(f"This is commit {run.commit[:8]}{base}."))
+        edits = " with uncommitted changes" if run.dirty else ""
+        facts.append(_text(f"This is commit {run.commit[:8]}{edits}{base}."))
     facts += [f"Job: {_text(job)}."] if job else []
     facts += [f"[Log and full report]({log_url})"] if log_url else []
     return f"<sub>{' '.join(facts)}</sub>"

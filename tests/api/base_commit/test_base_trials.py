@@ -81,6 +81,7 @@ def test_a_change_to_what_a_check_loads_is_doubted_for_its_cases_alone(here, edi
 )
 def test_an_unusable_base_is_done_without_unless_it_was_named(here, old_agent, setup, why):
     here.write("agent.py" if old_agent else "README", old_agent or "")
+    here.write("nofluke.toml", 'cases = "cases.jsonl"\ntarget.python = "agent:answer"')
     here.commit()
     write_suite(here, [case("a", "wrong")], tables=AUTO + setup)
 
