@@ -28,3 +28,12 @@ def test_a_base_that_only_errors_excuses_nothing_where_errors_count_as_failures(
 
     assert rules(Project("errors", errors="fail").run(new, 3, old=erring)) == ["no_baseline"]
     assert rules(Project("errors", errors="fail").run(erring, 3, old=erring)) == []
+
+
+def test_a_collapse_that_the_pairs_and_the_stored_counts_both_show_is_reported_once():
+    project, working = Project("once"), suite_of([1.0] * 32)
+    project.remember(working, 3)
+    collapsed = suite_of([0.0] * 28 + [1.0] * 4)
+    _, again = (project.run(collapsed, 3, old=working) for _ in range(2))
+
+    assert sum(reason.message.startswith("The suite") for reason in again.reasons) == 1

@@ -43,11 +43,12 @@ def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
     )
     waiting = () if is_closed else found.named(*OPEN)
     in_rounds_open = suite == "open" and not (is_closed or waiting or found.is_early)
+    is_news = suite_fell and not stored.baseline.suite_regressed
     found_causes = [
         *_blame(run, criteria, [*falls, *unwitnessed]),
-        *([_suite_cause(inquiry, found, suite == "held")] if suite_fell else []),
+        *([_suite_cause(inquiry, found, suite == "held")] if is_news else []),
         *([causes.FellOnBothAgain(_names(again), tuple(again))] if again else []),
-        *(c for c in stored.causes if not (blamed and _repeats(c, blamed))),
+        *(c for c in stored.causes if not _repeats(c, (*blamed, *_names(again)))),
         *([] if blamed or by_stored else _no_witness_at_all(inquiry, found)),
         *_not_judged(inquiry, found, by_stored),
     ]
@@ -107,8 +108,9 @@ def _names(falls: list[Regression]) -> tuple[str, ...]:
 
 
 def _repeats(cause: Cause, blamed: tuple[str, ...]) -> bool:
-    """Whether the stored counts only say again what the pairs have shown."""
-    return bool(cause.cases) and set(cause.cases) <= set(blamed)
+    """Whether the stored counts only say again what the base has shown."""
+    is_of_cases = bool(cause.cases) and not isinstance(cause, common.SuiteFell)
+    return is_of_cases and set(cause.cases) <= set(blamed)
 
 
 def _blame(run: Summary, criteria: Criteria, falls: list[Regression]) -> Iterator[Cause]:
