@@ -81,9 +81,9 @@ def test_a_change_to_what_a_check_loads_is_doubted_for_its_cases_alone(here, edi
 )
 def test_an_unusable_base_is_done_without_unless_it_was_named(here, old_agent, setup, why):
     here.write("agent.py" if old_agent else "README", old_agent or "")
-    here.write("nofluke.toml", 'cases = "cases.jsonl"\ntarget.python = "agent:answer"')
     here.commit()
     write_suite(here, [case("a", "wrong")], tables=AUTO + setup)
+    here.commit()
 
     ran = run(here)
 
@@ -91,7 +91,7 @@ def test_an_unusable_base_is_done_without_unless_it_was_named(here, old_agent, s
     assert why in ran.summary["witness"]["absent"]
     assert "nofluke-against" not in str(ran.summary)
     with pytest.raises(UsageError, match=why):
-        run_suite(load_suite(here.path / "nofluke.toml"), RunOptions(against="HEAD"))
+        run_suite(load_suite(here.path / "nofluke.toml"), RunOptions(against="HEAD~"))
 
 
 def test_a_base_that_runs_todays_build_excuses_nothing(here):
