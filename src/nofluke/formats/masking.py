@@ -209,13 +209,18 @@ def _is_named_secret(name: Any, value: Any) -> bool:
 
 
 def masked_trial(trial: Trial) -> Trial:
+    safe: Trial = masked_data(trial)
+    return safe
+
+
+def masked_data(value: Any) -> Any:
+    """As `masked`, for what JSON can hold. One look at the whole clears most values."""
     try:
-        if not _KNOWN.may_be_in(msgspec.json.encode(trial).decode()):
-            return trial
+        if not _KNOWN.may_be_in(msgspec.json.encode(value).decode()):
+            return value
     except UnicodeError:
         pass
-    safe: Trial = masked(trial)
-    return safe
+    return masked(value)
 
 
 def excerpt(text: str, most: int) -> str:

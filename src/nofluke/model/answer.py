@@ -57,7 +57,12 @@ class Usage(NamedTuple):
     unpriced: tuple[str, ...] = ()
 
     def plus(self, other: "Usage") -> "Usage":
-        return Usage(*map(_added, self, other))
+        if other == NO_USAGE:
+            return self
+        return other if self == NO_USAGE else Usage(*map(_added, self, other))
+
+
+NO_USAGE = Usage()
 
 
 def _added(ours: Any, theirs: Any) -> Any:

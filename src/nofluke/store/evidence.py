@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nofluke.formats import limits
 from nofluke.formats.abridging import abridged_data, abridged_steps, plain_data
 from nofluke.formats.atomic import writing
-from nofluke.formats.masking import masked
+from nofluke.formats.masking import masked_data
 from nofluke.formats.text import reading
 from nofluke.model.step import CaseEvidence
 from nofluke.model.summary import Summary
@@ -60,7 +60,7 @@ class EvidenceFile:
 
 def _line(found: CaseEvidence) -> bytes:
     def storable(value: Any) -> Any:
-        return abridged_data(masked(plain_data(value)), limits.STORED_OUTPUT_CHARACTERS)
+        return abridged_data(masked_data(plain_data(value)), limits.STORED_OUTPUT_CHARACTERS)
 
     stored = CaseEvidence(found.case, storable(found.input), storable(found.expect))
     return _ENCODER.encode(stored) + b"\n"

@@ -14,7 +14,7 @@ from nofluke.formats.prices import priced
 from nofluke.formats.reasoning import split_reasoning
 from nofluke.formats.steps import calls_in, read_steps
 from nofluke.formats.tokens import tokens_in
-from nofluke.model.answer import INCOMPLETE, Answer, Usage, is_cut_off, is_refused
+from nofluke.model.answer import INCOMPLETE, NO_USAGE, Answer, Usage, is_cut_off, is_refused
 from nofluke.model.metrics import BadMetric, checked_metrics
 from nofluke.model.step import Step
 from nofluke.model.trial import ToolCall
@@ -61,6 +61,8 @@ def as_answer(returned: Any) -> Answer:
     """The one reading of a reply, which every check and the judge share."""
     if returned is None:
         raise TargetFailed("The target returned None.")
+    if type(returned) is str:
+        return _from_text(returned)
     if isinstance(returned, Played):
         # Its steps are the messages that were sent, whose tool calls are not the model's.
         turns = [as_answer(replace(reply, steps=())) for reply in returned.replies]
@@ -154,7 +156,7 @@ def _with_fields(answer: Answer, reply: Reply) -> Answer:
     return answer._replace(
         tool_calls=calls or calls_in(steps),
         refusal=str(reply.refusal) if reply.refusal else answer.refusal,
-        usage=answer.usage if usage == Usage() else usage,
+        usage=answer.usage if usage == NO_USAGE else usage,
         stop_reason=stop_reason if is_own_word else answer.stop_reason,
         reasoning="\n\n".join(dict.fromkeys(reasoning)) or None,
         steps=steps,
