@@ -1,6 +1,6 @@
 """How often the gate is right with `against`, and for how many calls on both versions.
 
-python -m benchmarks.base_gate [--runs 1000] [--only TEXT]
+python -m benchmarks.base_gate [--runs 1000] [--teams 200] [--only TEXT]
 
 Any verdict but `pass` is red. Each run has its own seed. The rows of one depth share each seed's
 history, which takes longer to read than a run takes to play.
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from benchmarks.regression_gate import Row, at_least, at_most, missed, worded
 from benchmarks.simulation import REFERENCE, Project, Truth, shifted, suite_of
-from nofluke.model.witness import Witness
+from nofluke.model.witness import Doubt, Witness
 
 DEPTHS = (0, 15, 60)
 STEADY, USUAL, SHAKY = "case-0", "case-150", "case-180"
@@ -30,8 +30,8 @@ def history(seed, depth):
     return project.criteria(run)
 
 
-def played(seed, criteria, new=REFERENCE, old=REFERENCE, repeats=3, case=STEADY):
-    run = Project(seed).run(new, repeats, old=old, criteria=criteria, pull_request=1)
+def played(seed, criteria, new=REFERENCE, old=REFERENCE, repeats=3, case=STEADY, **fields):
+    run = Project(seed).run(new, repeats, old=old, criteria=criteria, pull_request=1, **fields)
     return {
         "red": run.verdict != "pass",
         "found": any(found.case == case for found in run.regressions),
@@ -69,6 +69,7 @@ def each_depth(title, simulate, *targets, depths=DEPTHS):
 
 ERRING = {name: truth._replace(errors=0.01) for name, truth in REFERENCE.items()}
 FALLEN = REFERENCE | {STEADY: Truth(0.3)}
+BUMPED = Witness("parent", doubts=(Doubt("dependencies"),))
 QUIET = at_most("red", 0.03)
 ROWS = [
     each_depth("No change", played, QUIET, at_most("calls", {0: 11.2, 15: 8.1, 60: 7.0})),
@@ -84,6 +85,7 @@ ROWS = [
         at_most("calls", 10.62),
         depths=(0,),
     ),
+    each_depth("No change, with a dependency bump", partial(played, witness=BUMPED)),
     each_depth("One case 99% to 60%", one_falls(STEADY, 0.6), at_least("found", 0.88)),
     each_depth("One case 90% to 51%", one_falls(USUAL, 0.51), at_least("found", 0.86)),
     each_depth("One case 65% to 26%", one_falls(SHAKY, 0.26), at_least("found", 0.85)),
@@ -154,7 +156,7 @@ OVER_TIME = [
 
 def cell(row, results):
     found = {name: statistics.fmean(result[name] for result in results) for name in results[0]}
-    shown = {name for name, *_ in row.targets} | ({"calls"} & found.keys())
+    shown = ({name for name, *_ in row.targets} or {"red"}) | ({"calls"} & found.keys())
     return ", ".join(
         worded(name, value).removesuffix(" per case") + " (MISSED)" * (name in missed(row, found))
         for name, value in found.items()
@@ -165,6 +167,7 @@ def cell(row, results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000, help="simulated runs a cell")
+    parser.add_argument("--teams", type=int, default=200, help="for the rows of many commits")
     parser.add_argument("--only", default="", help="only the rows whose title has this text")
     options = parser.parse_args()
     rows = [row for row in ROWS if options.only in next(iter(row.values())).title]
@@ -184,7 +187,8 @@ def main():
         lines.append(f"| {title} | {' | '.join(cells)} |")
         print(lines[-1], flush=True)
     for row in (row for row in OVER_TIME if options.only in row.title):
-        teams = [row.simulate(f"{row.title} {seed}") for seed in range(options.runs)]
+        number = options.teams if row.simulate in (slide, first_commits) else options.runs
+        teams = [row.simulate(f"{row.title} {seed}") for seed in range(number)]
         lines.append(f"| {row.title} | {cell(row, teams)} | | |")
         print(lines[-1], flush=True)
     return int(any("MISSED" in line for line in lines))

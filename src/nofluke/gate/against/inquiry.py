@@ -1,5 +1,6 @@
 """Read a run that has a base commit. The sampler and the verdict use the same reading."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -25,7 +26,8 @@ from nofluke.stats.screen import log_odds_of_drop
 # A warning needs less than a red does, but few runs should carry one by chance.
 _MOST_FOR_A_WARNING, _WARNINGS_A_RUN = 0.005, 0.2
 
-_FEWEST_TO_DECIDE = 3
+_FEWEST_TO_DECIDE, _ENOUGH_FOR_A_COLLAPSE = 3, 10
+_STRONG_SIGN = math.log(50)
 
 State = Literal[
     "screening",
@@ -187,7 +189,10 @@ class Inquiry:
         if self.criteria.policies.deterministic:
             return False
         fall = fall_from(usual, new, self.roles.stored_case_alpha, self.limits)
-        return usual.graded < _FEWEST_TO_DECIDE or fall.state == "likely"
+        # Luck in a short history often suggests a fall, so only a strong sign counts.
+        has_collapsed = not new.passes and usual.graded < _ENOUGH_FOR_A_COLLAPSE
+        is_strong = has_collapsed or log_odds(usual, new, self.limits.drop) > _STRONG_SIGN
+        return usual.graded < _FEWEST_TO_DECIDE or (fall.state == "likely" and is_strong)
 
     def _without_grades(self, name: str, new: Counts) -> Reading | None:
         """The base raises or errors where the new version answers, so the stored counts decide."""

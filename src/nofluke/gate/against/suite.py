@@ -14,7 +14,9 @@ from nofluke.stats.paired_rounds import (
     weight,
 )
 
-_WORTH_ROUNDS = 1.35
+_WORTH_ROUNDS = 1.5
+# One trial of the base a case shows less than history does.
+_WORTH_ROUNDS_WITHOUT_HISTORY = 1.35
 _CLEARED_UNDER = 1.5
 _STEPS = {(FAIL, PASS): 1, (PASS, FAIL): -1}
 
@@ -44,7 +46,8 @@ def read_suite(
         name: (graded(history.get(name, NO_TRIALS) + case.reference), graded(case.counts))
         for name, case in cases.items()
     }
-    is_wanted = is_suspect or screening_score(strata.values()).z >= _WORTH_ROUNDS
+    worth = _WORTH_ROUNDS if history else _WORTH_ROUNDS_WITHOUT_HISTORY
+    is_wanted = is_suspect or screening_score(strata.values()).z >= worth
     taken = min(rounds_taken(cases), MOST_ROUNDS)
     if not (cases and (is_wanted or taken)):
         return SuiteReading("cleared")
