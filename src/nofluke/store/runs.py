@@ -5,7 +5,9 @@ the summary and the other folder's location, so that history is whole.
 """
 
 import os
+import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -76,6 +78,15 @@ def make_run_folder(run_id: str, out: Path | None) -> Path:
                 "already holds a run", place=shown(folder), fix="Name a new folder with --out."
             ) from None
     return folder
+
+
+def remove_unstarted_run(folder: Path, run_id: str) -> None:
+    """Whatever else the user keeps in the folder stays."""
+    with suppress(OSError):
+        for name in (TRIALS_FILE, SUMMARY_FILE):
+            (folder / name).unlink()
+        folder.rmdir()
+    shutil.rmtree(runs_folder() / run_id, ignore_errors=True)
 
 
 def encode_summary(summary: Summary) -> bytes:

@@ -155,6 +155,19 @@ def test_a_killed_attempts_failure_reaches_the_next_machine(here, tmp_path):
     assert job.ends_with("well") == 1
 
 
+def test_a_run_killed_while_its_code_loads_is_the_latest_and_a_mistake_is_no_run(here):
+    write_suite(here, [case("a")], "def answer(text):\n    return 'ok'\n")
+    green = here.nofluke("run", "--json").json["run_id"]
+
+    here.write("agent.py", "import nothing_of_that_name\n")
+    assert here.nofluke("run", "--out", "out").code == 2
+    assert find_run(None).summary.run_id == green and not (here.path / "out").exists()
+
+    here.write("agent.py", "import os\nos.kill(os.getppid(), 9)\n")
+    assert here.nofluke("run").code == -9
+    assert gate_run(None).summary.verdict == "untrusted"
+
+
 def test_a_resume_keeps_its_baseline_and_its_pooling(here):
     Job(here, "run")
     here.write("mood", "well")

@@ -55,7 +55,7 @@ from nofluke.store.evidence import EvidenceFile, keeps_evidence, read_evidence
 from nofluke.store.journal import Journal, note_side_effect, read_side_effects, read_trials
 from nofluke.store.one_case import index_cases
 from nofluke.store.recounting import require_whole_journal
-from nofluke.store.runs import StoredRun, make_run_folder, write_summary
+from nofluke.store.runs import StoredRun, make_run_folder, remove_unstarted_run, write_summary
 
 # Takes the trials and adds them. There are as many as the number says.
 Take = Callable[[Iterable[TrialRequest], int], None]
@@ -112,6 +112,19 @@ class RunOwner(Witnessing):
         self._open(make_run_folder(self.plan.run_id, self.options.out))
         self._store_unfinished()
         return self
+
+    @contextmanager
+    def begun(self) -> Iterator[None]:
+        """For a way in that still has code to load. A kill in that time leaves the run as the
+        latest. A mistake that shows before any trial was asked for leaves no run."""
+        self.begin()
+        try:
+            yield
+        except UsageError:
+            if not self._asked_for:
+                self._journal.close()
+                remove_unstarted_run(self.folder, self.plan.run_id)
+            raise
 
     def reopen(self, stored: StoredRun) -> "RunOwner":
         """Go on from the journal. A trial that may have written something is not taken again."""

@@ -35,7 +35,7 @@ def run_suite(suite: Suite, options: RunOptions) -> StoredRun:
     check_options(suite, options)
     plan = plan_suite(suite, options)
     owner = RunOwner(plan.run, options, plan.whole_trials)
-    sample(plan, owner, when_ready=owner.begin)
+    sample(plan, owner, is_new=True)
     if options.oracle:
         owner.remark(*oracle_notes(suite, owner.tally.cases(), options.write_pin))
     return owner.finish()

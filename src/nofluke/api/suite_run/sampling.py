@@ -1,6 +1,6 @@
 """Take the trials that a run's owner asks for, many at once."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -17,14 +17,8 @@ if TYPE_CHECKING:
     from nofluke.api.suite_run.base_trials import BaseTrials
 
 
-def sample(
-    plan: Plan,
-    owner: RunOwner,
-    *,
-    planned: bool = True,
-    when_ready: Callable[[], object] = lambda: None,
-) -> None:
-    """`when_ready` is called once the suite's code has loaded, and before any trial."""
+def sample(plan: Plan, owner: RunOwner, *, planned: bool = True, is_new: bool = False) -> None:
+    """A run that `is_new` is begun here, before any of the suite's code loads."""
     suite = plan.job.suite
     options, concurrency = owner.options, suite.config.concurrency
 
@@ -43,7 +37,12 @@ def sample(
 
     with ExitStack() as stack:
         stack.enter_context(terminate_as_interrupt())
+        if is_new and options.out is None:
+            stack.enter_context(owner.begun())
         base = _base_trials(plan, owner, stack) if owner.plan.against else None
+        if is_new and options.out is not None:
+            # Any earlier, and the base commit's checkout would take the folder for a new file.
+            stack.enter_context(owner.begun())
         executor = stack.enter_context(
             executor_for(
                 plan,
@@ -55,7 +54,6 @@ def sample(
             )
         )
         executor = base.beside(executor) if base else executor
-        when_ready()
         owner.keep_evidence(map(evidence_of, suite.cases.values()))
         with options.progress(plan.run.suite) as show, owner.interruptible():
             pool = Pool(
