@@ -2,6 +2,7 @@ import compileall
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ OUTSIDE_VARIABLES = ("GITHUB_", "GH_", "GITLAB_", "CI_", "NOFLUKE_", "OPENAI_", 
 def pytest_configure(config):
     """An editable install has no bytecode, and under PYTHONDONTWRITEBYTECODE never gets any, so
     each start of the command line would compile the whole package again."""
+    # A shell ignores Ctrl-C for a job in the background, and our commands would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if not hasattr(config, "workerinput"):
         compileall.compile_dir(REPOSITORY / "src", quiet=2, rx=re.compile("nofluke.templates"))
 

@@ -8,7 +8,8 @@ from scipy import stats
 from benchmarks.regression_gate import POLICIES, ROWS
 from benchmarks.simulation import REFERENCE, Project
 
-RUNS = 15
+# The exact error rates are in test_error_rates.py. This only shows that every row still plays.
+RUNS = 5
 
 
 @pytest.mark.parametrize("row", [row for row in ROWS if row.targets], ids=lambda row: row.title)

@@ -253,7 +253,7 @@ def test_a_target_that_ends_its_callers_process_does_not_exit_0(project):
 
     done = subprocess.run(program, cwd=project.path, capture_output=True, text=True)
 
-    assert (done.returncode, "os._exit" in done.stderr) == (3, True)
+    assert (done.returncode, "ended the process" in done.stderr) == (3, True)
 
 
 def test_a_target_may_change_the_working_folder(project):

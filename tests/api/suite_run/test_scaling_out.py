@@ -210,7 +210,7 @@ def test_the_old_version_does_not_import_todays_code_through_an_install(
         if __name__ == "__main__":
             print(reply.TEXT)
     """
-    write_suite(project, [case("a", confirm=False)], agent, target=target)
+    write_suite(project, [case("a")], agent, target=target)
     project.write("lib/core/__init__.py", "")
     project.write("lib/core/reply.py", "TEXT = 'ok'")
     project.commit()

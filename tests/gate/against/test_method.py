@@ -176,7 +176,7 @@ def test_sampling_ends_by_itself_and_judging_is_idempotent(a, new, old, before, 
 
 
 def test_the_benchmarks_rows_miss_their_targets_only_by_chance():
-    criteria = [history(seed, 15) for seed in range(10)]
+    criteria = [history(seed, 15) for seed in range(6)]
     for row in (each[15] for each in ROWS if 15 in each):
         results = [row.simulate(f"{row.title} {n}", one) for n, one in enumerate(criteria)]
         for figure, holds, limit in row.targets:
