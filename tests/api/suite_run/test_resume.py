@@ -9,12 +9,16 @@ from collections import Counter
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from support.chat_server import ChatServer, Status
 from support.suites import case, chat, run, trials_in, write_suite
 
 from nofluke import UsageError
 from nofluke.api.lifecycle.options import RunOptions
 from nofluke.api.suite_run.resuming import resume_run
+from nofluke.gate.tally import untried
+from nofluke.model.summary import UNFINISHED
+from nofluke.store.runs import open_run, write_summary
 
 MEASURE = "[gate]\nmin_pass_rate = 0"
 
@@ -69,10 +73,15 @@ def test_killed_at_twenty_random_points_every_planned_trial_stands_exactly_once(
 @given(st.floats(0, 1))
 def test_a_journal_cut_at_any_byte_resumes_whole(project, monkeypatch, share):
     write_suite(project, [case(f"é{n}") for n in range(4)], SELF_KILLING, tables=MEASURE)
+    monkeypatch.chdir(project.path)
     whole = run(project)
     journal = whole.folder / "trials.jsonl"
     kept = journal.read_bytes()[: int(share * journal.stat().st_size)]
     journal.write_bytes(kept)
+    # A kill leaves the summary that the run began with. A finished one would refuse this journal.
+    stored = open_run(whole.folder).summary
+    cases = {name: untried(each) for name, each in stored.cases.items()}
+    write_summary(whole.folder, replace(stored, cases=cases, flags=(UNFINISHED,)))
 
     resume(project, monkeypatch, whole.folder)
 
