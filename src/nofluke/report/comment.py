@@ -16,12 +16,13 @@ from nofluke.model.findings import Regression
 from nofluke.model.summary import Summary
 from nofluke.model.words import counted, listed, percent, shortened
 from nofluke.report.figures import cost_of
-from nofluke.report.reasons import reason_texts
+from nofluke.report.reasons import plain_moves, reason_texts
 from nofluke.report.troubles import main_reasons, next_steps
 
 # GitHub refuses more than 65,536 characters.
 _MOST_BYTES = 60_000
 _MOST_ROWS, _WARNINGS_IN_THE_OPEN = 10, 3
+_MOVES_BESIDE_THE_COST = 3
 _MOST_NAME, _MOST_SENTENCE = 150, 800
 _TITLES = {
     "pass": "✅ Evals passed",
@@ -120,7 +121,9 @@ def _remarks(run: Summary, most: int) -> Iterator[str]:
     if outside and not all(any(name in text for text in about_outside) for name in outside):
         names = _sentence(listed(outside, most))
         yield f"**Not this change's doing:** {names} fell on the base commit too."
-    warnings = [_sentence(text) for text in dict.fromkeys([*about_outside, *run.warnings])]
+    beside_the_cost = list(plain_moves(run))[:_MOVES_BESIDE_THE_COST]
+    every = dict.fromkeys([*about_outside, *run.warnings])
+    warnings = [_sentence(text) for text in every if text not in beside_the_cost]
     yield _bullets("Worth knowing", warnings[:_WARNINGS_IN_THE_OPEN], most)
     if rest := warnings[_WARNINGS_IN_THE_OPEN:]:
         title = counted(len(rest), "more warning")
@@ -136,7 +139,7 @@ def _cost(run: Summary, most: int) -> str:
         for metric, change in run.metrics.items()
         if has_moved(metric, change) and not change.crossed
     ]
-    return f"**Cost:** {spent}.{''.join(moved[: min(most, 3)])}"
+    return f"**Cost:** {spent}.{''.join(moved[: min(most, _MOVES_BESIDE_THE_COST)])}"
 
 
 def _footer(run: Summary, job: str | None, log_url: str | None) -> str:

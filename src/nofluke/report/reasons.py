@@ -2,6 +2,8 @@
 
 import re
 
+from nofluke.gate.messages.metrics import move_text, size_text
+from nofluke.gate.metrics.change import has_moved
 from nofluke.model.summary import Reason, Summary
 from nofluke.model.words import listed
 from nofluke.report.troubles import main_reasons
@@ -30,3 +32,21 @@ def baseline_text(run: Summary, *, in_full: bool = False) -> str:
     if run.baseline is None:
         return ""
     return (None if in_full else run.baseline.brief) or run.baseline.message
+
+
+def plain_moves(run: Summary) -> dict[str, str]:
+    """The warnings that say only that a metric with no limit moved, each with its gist."""
+    return {
+        warning: f"{metric} {size_text(metric, change).partition(',')[0]}"
+        for metric, change in run.metrics.items()
+        if not change.limit and has_moved(metric, change)
+        for warning in run.warnings
+        if warning.startswith(move_text(metric, change))
+    }
+
+
+def short_warnings(run: Summary) -> list[str]:
+    """A change that breaks a case tends to move every figure too, which then takes one line."""
+    moves = plain_moves(run) if run.regressions else {}
+    others = [warning for warning in run.warnings if warning not in moves]
+    return [*others, f"Also moved: {', '.join(moves.values())}."] if moves else others

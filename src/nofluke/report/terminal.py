@@ -18,7 +18,7 @@ from nofluke.model.trial import Trial
 from nofluke.model.words import counted, listed, percent
 from nofluke.report.figures import case_text, figures, main_figures, spread_text
 from nofluke.report.quarantine_lines import quarantine_lines
-from nofluke.report.reasons import baseline_text, reason_texts
+from nofluke.report.reasons import baseline_text, reason_texts, short_warnings
 from nofluke.report.troubles import (
     blamed_cases,
     every_step,
@@ -83,7 +83,8 @@ def summary_lines(
     else:
         yield from _main_troubles(run, trials, blamed_cases(run) if with_verdict else [])
     yield Line()
-    for warning in run.warnings if with_verdict else ():
+    warnings = run.warnings if verbose else short_warnings(run)
+    for warning in warnings if with_verdict else ():
         yield from labelled("Warning", warning, "yellow")
     for note in run.notes:
         yield from labelled("Note", note)

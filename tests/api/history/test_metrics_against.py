@@ -63,3 +63,19 @@ def test_the_default_branch_stays_red_once_its_base_has_the_rise_too(here):
         codes.append(run(here).code)
 
     assert codes == [1, 1, 0]
+
+
+def test_beside_a_regression_the_figures_that_moved_are_said_once_and_briefly(here):
+    agent = """
+        from nofluke import Reply
+        def answer(name):
+            return Reply("no" if name == {broken!r} else "ok", output_tokens={tokens})
+    """
+    for broken, tokens in (("", 10), ("a", 30)):
+        cases = [case(name, name) for name in "abcd"]
+        code = agent.format(broken=broken, tokens=tokens)
+        write_suite(here, cases, code, tables='[gate]\nagainst = "auto"')
+        here.commit()
+
+    assert "Also moved: output_tokens +200%." in here.nofluke("run").text
+    assert here.nofluke("comment", "--print").text.count("tokens rose") == 1
