@@ -12,6 +12,7 @@ from support.clock import TODAY
 from support.suites import run
 
 import nofluke
+from nofluke.api.history.gating import gate_run
 from nofluke.cli import nofluke as command_line
 from nofluke.model.policy import QuarantinePolicy
 from nofluke.store.journal import read_trials
@@ -22,6 +23,8 @@ from nofluke.suite.quarantine_file import read_quarantine_file
 
 HERE = Path(__file__).parent
 STORED = HERE / "format-1"
+# One was judged by its pairs alone, and one was screened first.
+WITH_A_BASE = sorted(HERE.glob("with-a-base/*"))
 PROMISED = json.loads((HERE / "surface.json").read_text())
 
 # Objects whose keys are the user's names, or data.
@@ -129,9 +132,10 @@ def holds_all_of(now, before):
     return now == before
 
 
-@pytest.mark.parametrize("name", ["passing", "regressed"])
-def test_a_format_1_run_opens_whole(name):
-    folder = STORED / "runs" / name
+@pytest.mark.parametrize(
+    "folder", [*sorted(STORED.glob("runs/*")), *WITH_A_BASE], ids=lambda f: f.name
+)
+def test_a_format_1_run_opens_whole(folder):
     opened = [open_run(folder).summary, *read_trials(folder)]
 
     lines = [
@@ -147,6 +151,14 @@ def test_a_format_1_run_can_be_judged_and_reported(stored):
 
     assert (gated.code, [each["case"] for each in gated.json["regressions"]]) == (1, ["drops"])
     assert (reported.code, "drops" in (stored.path / "r.html").read_text()) == (0, True)
+
+
+@pytest.mark.parametrize("folder", WITH_A_BASE, ids=lambda folder: folder.name)
+def test_a_run_with_a_base_commit_is_judged_as_it_was(here, folder):
+    # Without pooling, the verdict is made afresh and not taken from the stored one.
+    judged = gate_run(str(shutil.copytree(folder, here.path / "run")), pool=False).summary
+
+    assert (judged.verdict, [each.case for each in judged.regressions]) == ("fail", ["drops"])
 
 
 def test_a_format_1_suite_keeps_its_hashes_and_so_its_baseline(stored):
