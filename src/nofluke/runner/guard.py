@@ -45,6 +45,8 @@ class Guard:
 
     async def call(self, function: Callable[[], Any], time_left: TimeLeft, runs_on: RunsOn) -> Any:
         """What `function` returns or raises, awaited if need be. Raises Overrun."""
+        if runs_on == "our_loop":  # ours keeps its own deadline, and needs no task to watch it
+            return await function()
         if runs_on == "users_thread" and self.main and not self.main.is_stuck:
             result = await self._on_main(self.main, function, time_left)
         elif runs_on in ("thread", "users_thread"):
@@ -54,10 +56,9 @@ class Guard:
         if not inspect.isawaitable(result):
             return result
         while True:
-            theirs = None if runs_on == "our_loop" else users_loop()
-            loop, awaited, began = theirs or self.loop, Awaited(self.loop), time.monotonic()
+            loop, awaited, began = users_loop(), Awaited(self.loop), time.monotonic()
             loop.start(awaited.call, result)
-            self._hold_ups.watch(awaited, theirs)
+            self._hold_ups.watch(awaited, loop)
             try:
                 if await awaited.ends_in_time(time_left):
                     return awaited.call.result()

@@ -8,7 +8,8 @@ from nofluke.targets.context import TrialState
 # Seconds left until the trial's timeout. It grows while the trial waits between requests.
 TimeLeft = Callable[[], float]
 
-# For either loop, `answer` only makes a coroutine. Only nofluke's own code may run on our loop.
+# For either loop, `answer` only makes a coroutine. Only nofluke's own code may run on our loop,
+# and it must end by `time_left` itself.
 RunsOn = Literal["thread", "users_thread", "users_loop", "our_loop"]
 
 

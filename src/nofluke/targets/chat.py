@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import aiohttp
+import msgspec
 from aiohttp.http import HttpProcessingError
 from msgspec.structs import replace
 
@@ -34,6 +35,7 @@ from nofluke.targets.prompts import Message, Prompts
 from nofluke.targets.reply import Played, Reply, check_size
 from nofluke.targets.turn import Turn
 
+_JSON = "application/json"
 _LEAST_SECONDS = 0.001
 _ROLES = ("system", "user", "assistant")
 
@@ -133,7 +135,8 @@ class ChatTarget:
             self._session = Session(self._url, self._headers, proxy_may_read=True)
         data, timeout = bytearray(), aiohttp.ClientTimeout(total=seconds)
         try:
-            sending = self._session.request("POST", self._url, timeout, json=self._fixed | body)
+            payload = aiohttp.BytesPayload(_encoded(self._fixed | body), content_type=_JSON)
+            sending = self._session.request("POST", self._url, timeout, data=payload)
             async with sending as reply:
                 while len(data) <= limits.OUTPUT_BYTES and (chunk := await reply.content.readany()):
                     data += chunk
@@ -147,7 +150,7 @@ class ChatTarget:
     def _read(self, status: int, headers: Mapping[str, str], data: bytearray) -> Turn:
         parsed = None
         try:
-            parsed = json.loads(data)
+            parsed = _decoded(data)
             if status < 300 and not parsed.get("error"):
                 return _checked(self._dialect.read(parsed))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -162,6 +165,21 @@ class ChatTarget:
     def _usage(self, turn: Turn) -> Usage:
         names, prices = (turn.model, self._model.model), self._model.prices
         return priced(turn.tokens, names, provider=self._public_url, own_prices=prices)
+
+
+def _encoded(body: dict[str, Any]) -> bytes:
+    """msgspec is several times as fast as `json`, but refuses half of a surrogate pair."""
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeError:
+        return json.dumps(body).encode()
+
+
+def _decoded(data: bytearray) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except ValueError:  # also for a byte-order mark or NaN
+        return json.loads(data)
 
 
 def _reply(turn: Turn, sent: list[Message]) -> Reply:
