@@ -48,14 +48,14 @@ class HoldUps:
     """Looks, on our loop, for a blocking call on the user's loop or one that keeps the GIL."""
 
     def __init__(self, remark: Callable[[str], None]) -> None:
-        self.watched: dict[Awaited, UsersLoop] = {}
+        self.watched: dict[Awaited, UsersLoop | None] = {}
         self._remark = remark
         self._looked_at: float | None = None
         self._line: str | None = None
         self._looks_at_line = 0
         self._has_remarked = False
 
-    def watch(self, awaited: Awaited, on: UsersLoop) -> None:
+    def watch(self, awaited: Awaited, on: UsersLoop | None) -> None:
         self.watched[awaited] = on
         if self._looked_at is None:
             self._look_later()
@@ -66,7 +66,7 @@ class HoldUps:
 
     def _look(self, since: float) -> None:
         passed = time.monotonic() - since
-        loop = next((on for on in self.watched.values() if not on.is_blocked), None)
+        loop = next((on for on in self.watched.values() if on and not on.is_blocked), None)
         if passed > _STALL_SECONDS:
             for awaited in self.watched:
                 awaited.other_credit += passed
