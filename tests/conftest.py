@@ -44,6 +44,8 @@ def sealed_environment(monkeypatch):
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("COLUMNS", "200")
+    # LangChain brings this plugin, which would add two seconds to every pytest that a test starts.
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:langsmith_plugin")
 
 
 @pytest.fixture
