@@ -30,6 +30,12 @@ def pytest_configure(config):
         compileall.compile_dir(REPOSITORY / "src", quiet=2, rx=re.compile("nofluke.templates"))
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for a timeout or another process."""
+    return (os.cpu_count() or 1) + 1
+
+
 @pytest.fixture(autouse=True)
 def sealed_environment(monkeypatch):
     """No test sees the machine's CI, keys or git settings, or can reach a real API."""
