@@ -13,8 +13,9 @@ from msgspec import Struct
 
 from nofluke.analysis.code_changes import CodeChanges, code_changes
 from nofluke.analysis.compare_metrics import compare_metrics, metric_notes, with_metrics
-from nofluke.gate.baseline.eligible import hit_outage, is_unfinished
+from nofluke.gate.baseline.eligible import is_unfinished
 from nofluke.gate.baseline.settings import setting_differences
+from nofluke.gate.outage import hit_outage
 from nofluke.gate.samples import graded, same_definition
 from nofluke.model.findings import Regression
 from nofluke.model.metrics import MetricChange

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from nofluke.store.git import ask_git
+from nofluke.store.git import ask_git, is_shallow
 
 _MOST_COMMITS = 2000
 _DEPTH_TO_FETCH = 100
@@ -88,7 +88,3 @@ def fetch(root: Path, *wanted: str, depth: int) -> bool:
         )
         return done.returncode == 0
     return False
-
-
-def is_shallow(root: Path) -> bool:
-    return ask_git(root, "rev-parse", "--is-shallow-repository") == "true"

@@ -20,7 +20,7 @@ from nofluke.formats.limits import MIB
 from nofluke.formats.secrets import mask_text
 from nofluke.model.errors import UsageError
 from nofluke.model.words import shortened
-from nofluke.store.git import ask_git, is_refused_for_its_owner
+from nofluke.store.git import ask_git, is_refused_for_its_owner, is_shallow
 
 _FETCHED, _OUTGOING = "refs/nofluke/fetched", "refs/nofluke/outgoing"
 _SECONDS_FOR_GIT = 600
@@ -76,9 +76,9 @@ class Branch:
         if self._ref not in listed.split():
             return Snapshot(None, {})
         # A depth would make a whole clone shallow.
-        is_shallow = ask_git(self.root, "rev-parse", "--is-shallow-repository") == "true"
+        depth = ["--depth=1"] if is_shallow(self.root) else []
         options = ["--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--no-filter"]
-        options += ["--no-auto-gc", "--refmap=", *(["--depth=1"] if is_shallow else [])]
+        options += ["--no-auto-gc", "--refmap=", *depth]
         self._git("fetch", "--quiet", *options, "--", self.remote, f"+{self._ref}:{_FETCHED}")
         commit = self._git("rev-parse", _FETCHED).decode().strip()
         files = {}

@@ -76,3 +76,7 @@ def project_root() -> Path:
 def in_project(path: Path, root: Path) -> str:
     """A path as a summary holds it: from the project's root, wherever that is checked out."""
     return Path(os.path.relpath(path, root)).as_posix()
+
+
+def is_shallow(root: Path) -> bool:
+    return ask_git(root, "rev-parse", "--is-shallow-repository") == "true"

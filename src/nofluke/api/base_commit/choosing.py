@@ -7,9 +7,9 @@ from typing import NamedTuple
 from nofluke.api.lifecycle.lineage import target_branches
 from nofluke.model.summary import Summary
 from nofluke.model.witness import Choice
-from nofluke.store.ancestry import ancestry, deepened, fetch, is_shallow, parents_of
+from nofluke.store.ancestry import ancestry, deepened, fetch, parents_of
 from nofluke.store.ci_job import CiJob, ci_job
-from nofluke.store.git import ask_git, is_refused_for_its_owner, repository_of
+from nofluke.store.git import ask_git, is_refused_for_its_owner, is_shallow, repository_of
 from nofluke.store.index import Entry, entries, summaries
 from nofluke.suite.config import CONFIG_FILE
 

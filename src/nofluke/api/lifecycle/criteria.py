@@ -13,9 +13,10 @@ from nofluke.api.lifecycle.lineage import (
 )
 from nofluke.api.quarantine.history import earlier_passes
 from nofluke.gate.baseline.choosing import project_criteria, run_criteria
-from nofluke.gate.baseline.eligible import hit_outage, is_earlier_attempt, is_merged, is_unfinished
+from nofluke.gate.baseline.eligible import is_earlier_attempt, is_merged, is_unfinished
 from nofluke.gate.causes import AncestorsUnknown
 from nofluke.gate.messages import warning_for
+from nofluke.gate.outage import hit_outage
 from nofluke.gate.verdict import judge
 from nofluke.model.criteria import Criteria
 from nofluke.model.errors import UsageError

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nofluke.gate.baseline.eligible import hit_outage, is_unfinished
+from nofluke.gate.baseline.eligible import is_unfinished
 from nofluke.gate.metrics.accepting import figures_to_accept
+from nofluke.gate.outage import hit_outage
 from nofluke.gate.samples import every_trial, graded, same_definition
 from nofluke.gate.scoring import breakdown, scored
 from nofluke.model.criteria import AcceptedCase

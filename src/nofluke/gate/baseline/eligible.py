@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from nofluke.gate.outage import hit_outage as hit_outage
+from nofluke.gate.outage import hit_outage
 from nofluke.gate.samples import same_definition
 from nofluke.gate.scoring import was_stopped
 from nofluke.model.summary import Summary

@@ -147,7 +147,7 @@ def evidence_of(run: Summary, criteria: Criteria) -> list[Evidence]:
     return found
 
 
-def rounds_taken(run: Summary) -> int:
+def rounds_begun(run: Summary) -> int:
     return max((len(case.rounds) for case in run.cases.values()), default=0)
 
 
@@ -155,6 +155,6 @@ def limits_want_round(run: Summary, criteria: Criteria) -> bool:
     """Whether a limit needs one more round of fresh pairs. `run` has the trials so far."""
     if not criteria.policies.gate.limits:
         return False
-    found, rounds = evidence_of(run, criteria), rounds_taken(run)
+    found, rounds = evidence_of(run, criteria), rounds_begun(run)
     is_red = any(each.limit and each.pairs_cross(each.limit, each.in_pairs) for each in found)
     return not is_red and any(each.wants_round(rounds) for each in found)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nofluke.gate.causes import Cause, Caution
 from nofluke.gate.metrics import causes
 from nofluke.gate.metrics.change import change_between, clear_move, described, is_reported
-from nofluke.gate.metrics.evidence import Evidence, evidence_of, rounds_taken
+from nofluke.gate.metrics.evidence import Evidence, evidence_of, rounds_begun
 from nofluke.gate.metrics.limits import crosses, is_cleared, is_past
 from nofluke.gate.metrics.tally import added_up
 from nofluke.model.criteria import Criteria
@@ -41,7 +41,7 @@ def judge_metrics(run: Summary, criteria: Criteria, *, is_red: bool = False) -> 
         found.cautions.append(causes.LimitWithoutBaseline(unlimited))
     found.causes.extend(_unmeasured(run, evidence))
     if not (is_red or crossed):
-        rounds = rounds_taken(run)
+        rounds = rounds_begun(run)
         found.causes.extend(
             causes.LimitUndecided((), each.metric, each.limit)
             for each in evidence
