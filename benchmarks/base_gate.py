@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from benchmarks.regression_gate import Row, at_least, at_most, missed, worded
 from benchmarks.simulation import REFERENCE, Project, Truth, shifted, suite_of
-from nofluke.model.witness import Doubt, Witness
+from nofluke.model.base_commit import BaseCommit, Doubt
 
 DEPTHS = (0, 15, 60)
 STEADY, USUAL, SHAKY = "case-0", "case-150", "case-180"
@@ -26,7 +26,7 @@ def history(seed, depth):
     """The criteria of a pull request, after runs of three trials a case on the default branch."""
     project = Project(f"history {depth} {seed}")
     project.remember(REFERENCE, 3, runs=depth // 3)
-    run = project.planned(REFERENCE, 3, pull_request=1, against="base", witness=Witness("parent"))
+    run = project.planned(REFERENCE, 3, pull_request=1, against="base", base=BaseCommit("parent"))
     return project.criteria(run)
 
 
@@ -69,7 +69,7 @@ def each_depth(title, simulate, *targets, depths=DEPTHS):
 
 ERRING = {name: truth._replace(errors=0.01) for name, truth in REFERENCE.items()}
 FALLEN = REFERENCE | {STEADY: Truth(0.3)}
-BUMPED = Witness("parent", doubts=(Doubt("dependencies"),))
+BUMPED = BaseCommit("parent", doubts=(Doubt("dependencies"),))
 QUIET = at_most("red", 0.03)
 ROWS = [
     each_depth("No change", played, QUIET, at_most("calls", {0: 11.2, 15: 8.1, 60: 7.0})),
@@ -85,7 +85,7 @@ ROWS = [
         at_most("calls", 10.62),
         depths=(0,),
     ),
-    each_depth("No change, with a dependency bump", partial(played, witness=BUMPED)),
+    each_depth("No change, with a dependency bump", partial(played, base=BUMPED)),
     each_depth("One case 99% to 60%", one_falls(STEADY, 0.6), at_least("found", 0.88)),
     each_depth("One case 90% to 51%", one_falls(USUAL, 0.51), at_least("found", 0.86)),
     each_depth("One case 65% to 26%", one_falls(SHAKY, 0.26), at_least("found", 0.85)),
@@ -136,7 +136,7 @@ def day_one(seed, *, runs_the_commit):
     project = Project(seed)
     project.runs.append(replace(project.planned(SMALL, 3), dirty=True))
     if runs_the_commit:
-        project.run(SMALL, 3, witness=Witness(absent="this is the first commit"))
+        project.run(SMALL, 3, base=BaseCommit(absent="this is the first commit"))
     run = project.run(SMALL, 3, old=SMALL, pull_request=1)
     return {"red": run.verdict != "pass", "calls": run.trials / len(SMALL)}
 

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from nofluke.api.lifecycle.owner import RunOwner
+from nofluke.lifecycle.owner import RunOwner
 from nofluke.model.step import CaseEvidence, Step
 from nofluke.model.summary import Summary, planned_case
 from nofluke.model.trial import Trial

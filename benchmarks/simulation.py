@@ -14,8 +14,9 @@ from nofluke.gate.baseline.choosing import project_criteria
 from nofluke.gate.baseline.eligible import is_earlier_attempt
 from nofluke.gate.confirm import Sampler
 from nofluke.gate.verdict import judge
+from nofluke.model.base_commit import BaseCommit
 from nofluke.model.summary import NO_TRIALS, CaseResult, Ci, Counts, Summary
-from nofluke.model.witness import Witness
+from nofluke.model.trial import BASE_PHASES, COUNTED_IN
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 ONE_TRIAL = {"P": Counts(1, 0, 0), "F": Counts(0, 1, 0), "E": Counts(0, 0, 1)}
@@ -117,7 +118,7 @@ class Project:
     def run(self, suite, repeats, *, old=None, criteria=None, most_batches=math.inf, **fields):
         """Judges one run. `old` is the suite at its base commit."""
         if old:
-            fields = {"against": "base", "witness": Witness("parent", merged=True)} | fields
+            fields = {"against": "base", "base": BaseCommit("parent", merged=True)} | fields
         run = self.planned(suite, repeats, **fields)
 
         def trial(name, phase):
@@ -134,7 +135,7 @@ def judged(run, criteria, trial, most_batches=math.inf, parallel=16):
     batch = [
         Order(name, phase)
         for name, _, phase in opening
-        if phase == "reference" and not cases[name].reference.total
+        if phase == "reference" and not cases[name].base.total
     ]
     batch = batch or sampler.further(cases, parallel=parallel)
     while batch and batches < most_batches:
@@ -146,8 +147,8 @@ def judged(run, criteria, trial, most_batches=math.inf, parallel=16):
 
 
 def with_trial(case, phase, purpose, letter):
-    changes = {phase: getattr(case, phase) + ONE_TRIAL[letter]}
+    changes = {COUNTED_IN[phase]: getattr(case, COUNTED_IN[phase]) + ONE_TRIAL[letter]}
     if purpose:
-        field = f"{'reference_' if 'reference' in phase else ''}{purpose}s"
+        field = f"{'base_' if phase in BASE_PHASES else ''}{purpose}s"
         changes[field] = getattr(case, field) + (ONE_TRIAL[letter] if purpose == "pair" else letter)
     return replace(case, **changes)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nofluke.api.lifecycle.owner import RunOwner
+from nofluke.lifecycle.owner import RunOwner
 from nofluke.model.case import Quarantine
 from nofluke.model.step import CaseEvidence, Step
 from nofluke.model.summary import Ci, Fingerprint, Summary, planned_case

@@ -5,7 +5,7 @@ The names in `__all__` are the whole public API. Every submodule is private.
 
 TYPE_CHECKING = False  # importing `typing` would slow every pytest start, through the plugin
 if TYPE_CHECKING:
-    from nofluke.api.public import Result, run
+    from nofluke.commands.public import Result, run
     from nofluke.model.errors import UsageError
     from nofluke.model.trial import ToolCall
     from nofluke.retry.faults import TransportError
@@ -28,12 +28,12 @@ __all__ = [
 _HOMES = {
     "Context": "targets.context",
     "Reply": "targets.reply",
-    "Result": "api.public",
+    "Result": "commands.public",
     "ToolCall": "model.trial",
     "TransportError": "retry.faults",
     "UsageError": "model.errors",
     "recorded": "targets.recordings",
-    "run": "api.public",
+    "run": "commands.public",
 }
 
 

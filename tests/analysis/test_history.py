@@ -10,10 +10,10 @@ from benchmarks.simulation import REFERENCE, Project
 from nofluke.analysis.advice import advise
 from nofluke.analysis.timeline import commit_rows, retry_warnings
 from nofluke.analysis.trend import case_histories, classify, every_series
-from nofluke.api.history.advise import advise_on
-from nofluke.api.history.reading import read_history
 from nofluke.cli import nofluke
 from nofluke.cli.commands.history import command as history_command
+from nofluke.commands.history.advise import advise_on
+from nofluke.commands.history.reading import read_history
 from nofluke.gate.measure import measure
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import NO_TRIALS, Counts, Fingerprint, Retries, Score

@@ -12,8 +12,8 @@ from support.clock import TODAY
 from support.suites import run
 
 import nofluke
-from nofluke.api.history.gating import gate_run
 from nofluke.cli import nofluke as command_line
+from nofluke.commands.history.gating import gate_run
 from nofluke.model.policy import QuarantinePolicy
 from nofluke.store.journal import read_trials
 from nofluke.store.runs import open_run

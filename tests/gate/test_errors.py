@@ -9,8 +9,8 @@ from support.made_runs import accepted, case, criteria_of, gated, named, rules, 
 from support.suites import case as row
 from support.suites import run, write_suite
 
-from nofluke.api.external.importing import import_results
-from nofluke.api.history.gating import gate_run
+from nofluke.commands.external.importing import import_results
+from nofluke.commands.history.gating import gate_run
 from nofluke.gate.baseline.choosing import run_criteria
 from nofluke.gate.trouble import error_class, exception_in
 from nofluke.gate.verdict import judge

@@ -1,8 +1,8 @@
 import pytest
 from support.made_runs import accepted, gated, named, rules, run_of, store
 
-from nofluke.api.history.accept import accept_run
-from nofluke.api.history.gating import gate_run
+from nofluke.commands.history.accept import accept_run
+from nofluke.commands.history.gating import gate_run
 from nofluke.gate.baseline.choosing import run_criteria
 from nofluke.gate.verdict import judge
 

@@ -1,8 +1,8 @@
 import pytest
 from support.made_runs import accepted, case, gated, named, rules, run_of, store
 
-from nofluke.api.lifecycle.criteria import criteria_for
 from nofluke.gate.verdict import judge
+from nofluke.lifecycle.criteria import criteria_for
 from nofluke.model.summary import Ci, Fingerprint
 
 DEEP = {"a": accepted(60), "b": accepted(60)}

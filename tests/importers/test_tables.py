@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from importers.helpers import blocks, noted, outcomes, rules, run_block
 
-from nofluke.api.external.importing import import_results
+from nofluke.commands.external.importing import import_results
 from nofluke.importers.combine import Combined
 from nofluke.importers.detect import read_report
 from nofluke.model.errors import UsageError

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from nofluke.api.lifecycle.project import Project
-from nofluke.api.pytest.homes import Start, home_of
+from nofluke.commands.pytest.homes import Start, home_of
 from nofluke.formats import clock
+from nofluke.lifecycle.project import Project
 from nofluke.suite.config import Config
 
 SWITCH = "import os\ndef test_a(): assert 'BROKEN' not in os.environ\n"

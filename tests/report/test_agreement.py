@@ -2,8 +2,8 @@
 
 from support.stored_runs import finish, start, store
 
-from nofluke.api.external.importing import import_results
-from nofluke.api.history.reporting import open_report, render
+from nofluke.commands.external.importing import import_results
+from nofluke.commands.history.reporting import open_report, render
 from nofluke.model.trial import Trial
 from nofluke.report.html_data import case_data, statuses_of
 from nofluke.report.terminal import summary_lines

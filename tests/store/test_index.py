@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 from support.made_runs import run_of, store
 
-from nofluke.api.lifecycle.criteria import criteria_for
+from nofluke.lifecycle.criteria import criteria_for
 from nofluke.model.errors import UsageError
 from nofluke.store import index
 from nofluke.store.find import find_run

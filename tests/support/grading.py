@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
-from nofluke.checks.base import JudgeRules
-from nofluke.checks.grading import grade, outcome_of
+from nofluke.grading.base import JudgeRules
+from nofluke.grading.grading import grade, outcome_of
 from nofluke.suite.expect import Expect
 from nofluke.targets.reply import as_answer
 from nofluke.targets.streams import drained

@@ -12,6 +12,7 @@ from nofluke.gate.measure import measure
 from nofluke.gate.verdict import judge
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.summary import Summary
+from nofluke.model.trial import COUNTED_IN
 from nofluke.store.runs import runs_folder, write_summary
 
 _numbers = count(1)
@@ -54,12 +55,14 @@ def gated(run, history=(), entries=None, attempts=(), *, pushes=(), then="P", ol
     cases, letters = dict(run.cases), {}
     while batch := next_trials(run, cases, criteria, parallel=4):
         for name, repeat, phase in batch:
-            so_far = getattr(cases[name], phase)
+            so_far = getattr(cases[name], COUNTED_IN[phase])
             assert repeat == so_far.total + 1
             script = letters.setdefault(
                 (name, phase), cycle(then if phase == "confirmation" else old)
             )
-            cases[name] = replace(cases[name], **{phase: so_far + ONE_TRIAL[next(script)]})
+            cases[name] = replace(
+                cases[name], **{COUNTED_IN[phase]: so_far + ONE_TRIAL[next(script)]}
+            )
             run = replace(run, trials=run.trials + 1)
     return judge(replace(run, cases=cases), criteria)
 

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from nofluke.api.quarantine.changes import Request, add_entry, release_entry
-from nofluke.api.quarantine.entries import today
-from nofluke.api.quarantine.review import review_quarantine
+from nofluke.commands.quarantine.changes import Request, add_entry, release_entry
+from nofluke.commands.quarantine.review import review_quarantine
 from nofluke.formats import clock
 from nofluke.gate.measure import measure
+from nofluke.lifecycle.quarantine_entries import today
 from nofluke.model.case import Quarantine
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import NO_TRIALS, CaseResult, Summary

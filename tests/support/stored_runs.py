@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
-from nofluke.api.lifecycle.owner import RunOwner
+from nofluke.lifecycle.owner import RunOwner
 from nofluke.model.summary import Summary, planned_case
 from nofluke.model.trial import CheckResult, Trial
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from importers.helpers import blocks, outcomes, run_block
 
-from nofluke.api.external.importing import import_results
-from nofluke.api.init.vitest import write_vitest_reporter
+from nofluke.commands.external.importing import import_results
+from nofluke.commands.init.vitest import write_vitest_reporter
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Counts
 

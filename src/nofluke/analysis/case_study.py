@@ -94,7 +94,7 @@ class CaseStudy:
 
 
 def is_base(trial: Trial) -> bool:
-    return "reference" in trial.phase
+    return trial.on_base
 
 
 def todays(trials: Iterable[Trial]) -> list[Trial]:

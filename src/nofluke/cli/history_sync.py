@@ -8,7 +8,7 @@ import click
 from nofluke.cli.options import echo_json, json_option
 
 if TYPE_CHECKING:
-    from nofluke.api.history.sharing import Shared
+    from nofluke.commands.history.sharing import Shared
 
 _folder_argument = click.argument(
     "folder", type=click.Path(path_type=Path, exists=True, file_okay=False), default="."
@@ -27,7 +27,7 @@ def pull(folder: Path, remote: str, as_json: bool) -> None:
 
     FOLDER has the configuration with [history]; by default, the working folder.
     """
-    from nofluke.api.history.sharing import pull_history
+    from nofluke.commands.history.sharing import pull_history
 
     _show(pull_history(folder, remote), as_json)
 
@@ -41,7 +41,7 @@ def push(folder: Path, remote: str, as_json: bool) -> None:
 
     FOLDER has the configuration with [history]; by default, the working folder.
     """
-    from nofluke.api.history.sharing import push_history
+    from nofluke.commands.history.sharing import push_history
 
     _show(push_history(folder, remote), as_json)
 
@@ -51,14 +51,14 @@ def push(folder: Path, remote: str, as_json: bool) -> None:
 @json_option
 def add(paths: tuple[Path, ...], as_json: bool) -> None:
     """Add runs from elsewhere: run folders, folders of them, or artifacts' zip files."""
-    from nofluke.api.history.sharing import add_history
+    from nofluke.commands.history.sharing import add_history
 
     _show(add_history(paths), as_json)
 
 
 def _show(shared: "Shared", as_json: bool) -> None:
-    from nofluke.ci.publish import publish_warnings
     from nofluke.formats.escape import plain
+    from nofluke.hosts.publish import publish_warnings
 
     if as_json:
         echo_json(shared.transfer)

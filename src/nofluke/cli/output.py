@@ -5,10 +5,10 @@ from typing import TextIO
 
 import click
 
-from nofluke.ci.publish import publish
 from nofluke.cli import INTERRUPTED
 from nofluke.cli.options import echo_json, is_verbose
 from nofluke.formats.text import shown
+from nofluke.hosts.publish import publish
 from nofluke.model.summary import EXIT_CODES
 from nofluke.report.terminal import Line, summary_lines
 from nofluke.store.journal import read_trials

@@ -5,9 +5,9 @@ from typing import TextIO
 
 import click
 
-from nofluke.api.public import collection_summary, worst_verdict
 from nofluke.cli.options import echo_json
 from nofluke.cli.output import echo_lines, show_run, show_verdict, tell_ci
+from nofluke.commands.public import collection_summary, worst_verdict
 from nofluke.gate.shards import shard_exit_code
 from nofluke.model.summary import EXIT_CODES
 from nofluke.report.terminal import collection_lines

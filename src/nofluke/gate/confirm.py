@@ -86,9 +86,7 @@ def next_trials(
     if not waiting:
         return []
     budget = criteria.policies.gate.confirmation_trials(sum(c.planned for c in cases.values()))
-    left = budget - sum(
-        c.confirmation.total + c.reference_confirmation.total for c in cases.values()
-    )
+    left = budget - sum(c.confirmation.total + c.base_confirmation.total for c in cases.values())
     batch: list[TrialRequest] = []
     for name in sorted(waiting, key=lambda name: -exam.findings[name].weight):
         if len(batch) >= min(left, max(_LEAST_BATCH, 4 * parallel, len(cases) // 4)):

@@ -15,7 +15,7 @@ _WORTH_SAYING = 0.01
 def gain_cautions(run: Summary, criteria: Criteria) -> Iterator[Caution]:
     strata = []
     for name, case in run.active.items():
-        before = criteria.expected.get(name, case.reference)
+        before = criteria.expected.get(name, case.base)
         if before.graded and case.counts.graded:
             strata.append((graded(case.counts), graded(before)))
     if not strata:

@@ -55,7 +55,7 @@ def varying_outputs(trials: Iterable[Trial], cases: Collection[str]) -> dict[str
     first: dict[str, tuple[str, str]] = {}
     varying: dict[str, tuple[str, str]] = {}
     for trial in trials:
-        if trial.digest and trial.case in cases and "reference" not in trial.phase:
+        if trial.digest and trial.case in cases and not trial.on_base:
             text = canonical_output(trial.output or "", trial.tool_calls)
             digest, earlier = first.setdefault(trial.case, (trial.digest, text))
             if digest != trial.digest:
@@ -79,7 +79,7 @@ def _impurities(
         varied.setdefault(fitting[0] if fitting else "unknown", []).append(name)
     for by, names in varied.items():
         yield causes.OutputsVaried(tuple(sorted(names)), by)
-    live = {t.case: t.live_hosts for t in trials() if t.live_hosts and "reference" not in t.phase}
+    live = {t.case: t.live_hosts for t in trials() if t.live_hosts and not t.on_base}
     if live:
         hosts = sorted({host for each in live.values() for host in each})
         yield causes.ReachedLiveHosts(tuple(sorted(live)), tuple(hosts))

@@ -64,8 +64,8 @@ def _added(parts: list[CaseResult]) -> CaseResult:
         errors=planned.errors,
         outcomes="".join(part.outcomes for part in parts),
         confirmation=summed(part.confirmation for part in parts),
-        reference=summed(part.reference for part in parts),
-        reference_confirmation=summed(part.reference_confirmation for part in parts),
+        base=summed(part.base for part in parts),
+        base_confirmation=summed(part.base_confirmation for part in parts),
     )
 
 

@@ -38,7 +38,7 @@ def every_trial(case: CaseResult) -> Counts:
 
 
 def base_trials(case: CaseResult) -> Counts:
-    return case.reference + case.reference_confirmation
+    return case.base + case.base_confirmation
 
 
 def same_definition(one: str | None, other: str | None) -> bool:

@@ -97,9 +97,9 @@ def _failed(case: CaseResult) -> CaseResult:
         errors=0,
         outcomes=case.outcomes.replace(ERROR, FAIL),
         rounds=case.rounds.replace(ERROR, FAIL),
-        reference_rounds=case.reference_rounds.replace(ERROR, FAIL),
+        base_rounds=case.base_rounds.replace(ERROR, FAIL),
         # So that a base which errors where the new version answers still excuses nothing.
         raised=case.raised + every_trial(case).errors,
-        reference_raised=case.reference_raised + base_trials(case).errors,
+        base_raised=case.base_raised + base_trials(case).errors,
         **extra,
     )

@@ -23,16 +23,24 @@ from nofluke.model.summary import (
     Score,
     Summary,
 )
-from nofluke.model.trial import RETRIED, Phase, Purpose, Trial, TrialRequest
+from nofluke.model.trial import (
+    BASE_PHASES,
+    COUNTED_IN,
+    RETRIED,
+    Phase,
+    Purpose,
+    Trial,
+    TrialRequest,
+)
 
 _LETTERS = {"pass": PASS, "fail": FAIL, "error": ERROR}
 _MOST_SHARED = 4096
 _MOST_CLASSES = 20
 _UNTRIED: dict[str, Any] = {
-    **dict.fromkeys(("passes", "failures", "errors", "raised", "reference_raised"), 0),
-    **dict.fromkeys(("confirmation", "reference", "reference_confirmation"), NO_TRIALS),
-    **dict.fromkeys(("pairs", "reference_pairs"), NO_TRIALS),
-    **dict.fromkeys(("rounds", "reference_rounds"), ""),
+    **dict.fromkeys(("passes", "failures", "errors", "raised", "base_raised"), 0),
+    **dict.fromkeys(COUNTED_IN.values(), NO_TRIALS),
+    **dict.fromkeys(("pairs", "base_pairs"), NO_TRIALS),
+    **dict.fromkeys(("rounds", "base_rounds"), ""),
     "crash": None,
 }
 
@@ -105,16 +113,12 @@ class Tally:
             return
         self.trials += before != ERROR
         letter = _LETTERS[trial.outcome]
-        if (
-            (why := trial.stop_reason)
-            and "reference" not in trial.phase
-            and is_cut_off(why, trial.output)
-        ):
+        if (why := trial.stop_reason) and not trial.on_base and is_cut_off(why, trial.output):
             self._cut_off[trial.case, why] += 1
         if letter != ERROR:
             self._metrics.add(trial)
         if trial.raised and letter == FAIL:
-            self._raised[trial.case, "reference" in trial.phase] += 1
+            self._raised[trial.case, trial.on_base] += 1
         if trial.phase != "planned":
             self._extra[trial.case].setdefault(trial.phase, {})[trial.repeat] = letter
             if trial.purpose:
@@ -205,16 +209,16 @@ class Tally:
     def _close(self, name: str, counted: _OpenCase) -> None:
         case, outcomes = self._cases[name], counted.outcomes.decode()
         extra: dict[str, Any] = {
-            phase: _counts("".join(letters.values()))
+            COUNTED_IN[phase]: _counts("".join(letters.values()))
             for phase, letters in self._extra.get(name, {}).items()
         }
         for (phase, purpose), repeats in self._purposes.get(name, {}).items():
             letters = "".join(self._extra[name][phase][repeat] for repeat in sorted(repeats))
-            side = "reference_" if "reference" in phase else ""
+            side = "base_" if phase in BASE_PHASES else ""
             extra[f"{side}{purpose}s"] = _counts(letters) if purpose == "pair" else letters
         if self._raised:
             extra["raised"] = self._raised[name, False]
-            extra["reference_raised"] = self._raised[name, True]
+            extra["base_raised"] = self._raised[name, True]
         counts = _counts(outcomes)
         case = replace(
             case,

@@ -34,9 +34,9 @@ from nofluke.gate.samples import every_trial
 from nofluke.gate.scoring import Breakdown, breakdown, scored
 from nofluke.gate.shards import reasons_for_shard
 from nofluke.gate.unjudged import as_far_as_taken, without_verdict
+from nofluke.model.base_commit import BaseCommit
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import FAILING_RULES, CaseResult, Reason, Summary, Verdict
-from nofluke.model.witness import Witness
 from nofluke.stats.rates import mean
 
 _ROUNDING = 1e-9
@@ -63,8 +63,8 @@ def _with_best(run: Summary, criteria: Criteria) -> dict[str, CaseResult]:
 
 
 def _with_what_history_showed(
-    witness: Witness | None, redefined: tuple[str, ...], criteria: Criteria
-) -> Witness | None:
+    witness: BaseCommit | None, redefined: tuple[str, ...], criteria: Criteria
+) -> BaseCommit | None:
     """So that it is known once the edit is part of the base, and in a job with no history."""
     if witness is None or not (redefined or criteria.doubts):
         return witness
@@ -116,7 +116,7 @@ def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summar
     reasons = [*map(worded, failing), *run.flags, *map(worded, others)]
     reasons = reasons_for_shard(run, reasons)
     reasons.sort(key=lambda reason: reason.rule not in FAILING_RULES)
-    absent = run.witness and run.witness.absent
+    absent = run.base and run.base.absent
     warnings = (
         *warnings_for([NoBase(absent)] if absent else []),
         *warnings_for((*attempt_cautions(run, criteria), *found.cautions, *metrics.cautions)),
@@ -134,7 +134,7 @@ def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summar
         regressions=found.regressions,
         unsettled=found.unsettled,
         outside_changes=found.outside,
-        witness=_with_what_history_showed(run.witness, found.redefined, criteria),
+        base=_with_what_history_showed(run.base, found.redefined, criteria),
         metrics=metrics.changes,
         case_metrics=metrics.case_metrics,
         attempts=earlier_attempts(criteria),
@@ -206,7 +206,7 @@ def _no_baseline(run: Summary, criteria: Criteria, witnessed: frozenset[str]) ->
         if name not in criteria.never_graded and name not in witnessed
     )
     if unjudged:
-        awaits_commit = run.witness is not None and run.witness.awaits_commit
+        awaits_commit = run.base is not None and run.base.awaits_commit
         yield causes.NoBaseline(unjudged, bool(baselines or witnessed), awaits_commit)
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from nofluke.model.base_commit import Doubt
 from nofluke.model.findings import BaselineSource
 from nofluke.model.metrics import MetricBaseline, Moments
 from nofluke.model.policy import Policies
 from nofluke.model.summary import NO_TRIALS, Counts, Summary
-from nofluke.model.witness import Doubt
 
 
 class AcceptedCase(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

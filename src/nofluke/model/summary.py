@@ -9,14 +9,14 @@ from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from nofluke.model.asked import Asked
+from nofluke.model.base_commit import BaseCommit
 from nofluke.model.case import Quarantine, SideEffects
 from nofluke.model.findings import BaselineReport, EarlierAttempt, Regression
 from nofluke.model.metrics import CaseMetrics, MetricChange
 from nofluke.model.policy import Policies
-from nofluke.model.witness import Witness
 
 FORMAT = 1
 
@@ -97,7 +97,7 @@ class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
     `confirm` is False where the case may not be sampled beyond the plan. `source` is
     `path:line`, relative to the project. With `copies`, its trials repeat one answer.
 
-    The `reference` fields are the base commit's. Of the trials beyond the plan, `pairs` were fresh
+    The `base` fields are the base commit's. Of the trials beyond the plan, `pairs` were fresh
     pairs for this case, and `rounds` has the letters of those for the suite. `raised` counts the
     failures in which the target raised. `best` is the best that the case has sustained.
     """
@@ -118,14 +118,14 @@ class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
     quarantined: bool = False
     source: str | None = None
     score: Score | None = None
-    reference: Counts = NO_TRIALS
-    reference_confirmation: Counts = NO_TRIALS
+    base: Counts = field(default=NO_TRIALS, name="reference")
+    base_confirmation: Counts = field(default=NO_TRIALS, name="reference_confirmation")
     pairs: Counts = NO_TRIALS
-    reference_pairs: Counts = NO_TRIALS
+    base_pairs: Counts = field(default=NO_TRIALS, name="reference_pairs")
     rounds: str = ""
-    reference_rounds: str = ""
+    base_rounds: str = field(default="", name="reference_rounds")
     raised: int = 0
-    reference_raised: int = 0
+    base_raised: int = field(default=0, name="reference_raised")
     crash: Crash | None = None
     best: Counts | None = None
     copies: bool = False
@@ -237,7 +237,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     partial: bool = False
     shard: Shard | None = None
     against: str | None = None
-    witness: Witness | None = None
+    base: BaseCommit | None = field(default=None, name="witness")
     fingerprint: Fingerprint = Fingerprint()
     code_files: dict[str, str] | None = None
     config: dict[str, Any] = {}

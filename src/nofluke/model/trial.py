@@ -8,8 +8,15 @@ from nofluke.model.step import Step
 
 Outcome = Literal["pass", "fail", "error"]
 
-# The two reference phases sample the old version under `--against`.
+# Stored trials call the base commit "reference": the last two phases are its trials.
 Phase = Literal["planned", "confirmation", "reference", "reference_confirmation"]
+BASE_PHASES: frozenset[Phase] = frozenset({"reference", "reference_confirmation"})
+# The field of a case's result that counts the trials of each phase beyond the plan.
+COUNTED_IN: dict[Phase, str] = {
+    "confirmation": "confirmation",
+    "reference": "base",
+    "reference_confirmation": "base_confirmation",
+}
 # What a trial beyond the plan is for, with a base commit: a fresh pair for one case, or a round
 # of pairs over the whole suite. Any other only screens.
 Purpose = Literal["pair", "round"]
@@ -34,6 +41,10 @@ class TrialRequest(NamedTuple):
     case: str
     repeat: int
     phase: Phase = "planned"
+
+    @property
+    def on_base(self) -> bool:
+        return self.phase in BASE_PHASES
 
 
 class Attempt(Struct, frozen=True):
@@ -117,6 +128,10 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     @property
     def request(self) -> TrialRequest:
         return TrialRequest(self.case, self.repeat, self.phase)
+
+    @property
+    def on_base(self) -> bool:
+        return self.phase in BASE_PHASES
 
 
 def lost_trial(request: TrialRequest, message: str) -> Trial:

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from nofluke.api.pytest.old_tests import OldTests, Opening, PytestEnded
-from nofluke.api.pytest.session import Started
+from nofluke.commands.pytest.old_tests import OldTests, Opening, PytestEnded
+from nofluke.commands.pytest.session import Started
 from nofluke.model.policy import RetryPolicy
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.retry.ledger import Ledger
 
 if TYPE_CHECKING:
-    from nofluke.api.pytest.session import PytestRun
+    from nofluke.commands.pytest.session import PytestRun
 
 _MOST_DEATHS = 3
 

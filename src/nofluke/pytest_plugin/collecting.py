@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nofluke.api.pytest.planning import Collected
+from nofluke.commands.pytest.planning import Collected
 from nofluke.formats.masking import without_known_secrets
 from nofluke.formats.secrets import mask_text, secret_values, without_secrets
 from nofluke.model.errors import Problem, UsageError, raise_problems

@@ -13,7 +13,7 @@ import pytest
 from nofluke.formats.escape import plain
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.summary import EXIT_CODES
-from nofluke.runner.native_exit import native_exit_through_python
+from nofluke.workers.native_exit import native_exit_through_python
 
 VERDICT_CODE = pytest.StashKey[int]()
 _BAD_USAGE = 2

@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
-from nofluke.api.pytest.session import PytestRun
-from nofluke.ci.publish import publish
+from nofluke.commands.pytest.session import PytestRun
 from nofluke.formats.escape import plain
 from nofluke.formats.text import shown
+from nofluke.hosts.publish import publish
 from nofluke.model.errors import raise_problems
 from nofluke.model.summary import EXIT_CODES
 from nofluke.model.words import counted, listed

@@ -7,11 +7,11 @@ import pytest
 from msgspec.structs import replace
 from pydantic import Field, ValidationError, create_model
 
-from nofluke.api.quarantine.entries import with_entry
 from nofluke.formats.clock import real_date
 from nofluke.formats.document import at_line
 from nofluke.formats.text import place
 from nofluke.formats.validation import Schema, problems_in
+from nofluke.lifecycle.quarantine_entries import with_entry
 from nofluke.model.errors import UsageError, raise_problems
 from nofluke.model.summary import CaseResult, planned_case
 from nofluke.store.git import in_project

@@ -7,11 +7,11 @@ from typing import Any
 
 import pytest
 
-from nofluke.api.lifecycle.project import Project, load_project
-from nofluke.api.pytest.homes import Start
-from nofluke.api.pytest.planning import PytestOptions
+from nofluke.commands.pytest.homes import Start
+from nofluke.commands.pytest.planning import PytestOptions
 from nofluke.formats.document import at_line
 from nofluke.formats.validation import validate
+from nofluke.lifecycle.project import Project, load_project
 from nofluke.model.errors import UsageError, raise_problems
 from nofluke.pytest_plugin.numbers import number_for
 from nofluke.pytest_plugin.reruns import retry_changes

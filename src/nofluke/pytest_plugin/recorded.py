@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from nofluke.gate.impurity import output_digest
 from nofluke.model.answer import Answer, Usage
 from nofluke.model.trial import Trial
-from nofluke.runner.trace import Trace
-from nofluke.runner.trial import answer_fields
 from nofluke.targets.context import TrialState
 from nofluke.targets.reply import Ungradable
+from nofluke.trial.pipeline import answer_fields
+from nofluke.trial.trace import Trace
 
 
 def abandon_recorded(state: TrialState) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from nofluke.api.lifecycle.project import load_project
-from nofluke.api.pytest.old_tests import CONNECTION_VARIABLE, Opening, Result, RetryWanted
+from nofluke.commands.pytest.old_tests import CONNECTION_VARIABLE, Opening, Result, RetryWanted
+from nofluke.lifecycle.project import load_project
 from nofluke.pytest_plugin.collecting import node_ids
 from nofluke.pytest_plugin.definition import definition_hash
 from nofluke.pytest_plugin.exiting import VERDICT_CODE

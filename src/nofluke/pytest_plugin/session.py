@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from nofluke.api.pytest.session import PytestRun
+from nofluke.commands.pytest.session import PytestRun
 from nofluke.formats.clock import keep_time
 from nofluke.formats.lost_output import forgiving_lost_output
 from nofluke.model.errors import UsageError

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import pytest
 from msgspec.structs import replace
 
-from nofluke.api.lifecycle.owner import confirm
 from nofluke.formats.abridging import plain_data
+from nofluke.lifecycle.owner import confirm
 from nofluke.model.answer import Usage
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import CaseResult
@@ -23,7 +23,7 @@ from nofluke.retry.ledger import RemoteLedger
 from nofluke.suite.config import Config
 
 if TYPE_CHECKING:
-    from nofluke.api.pytest.session import PytestRun
+    from nofluke.commands.pytest.session import PytestRun
 
 
 class Taking:
@@ -112,7 +112,7 @@ class Taking:
             for request in requests:
                 if self._run.is_stopped():
                     return
-                if "reference" in request.phase:
+                if request.on_base:
                     has_more = self._take_on_base(item, request)
                 elif not (has_more := self._take(item, request, shown)):
                     self._run.skipped(name, always=False)

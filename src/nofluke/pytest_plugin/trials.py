@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 from msgspec.structs import replace
 
-from nofluke.api.pytest.planning import PytestOptions
+from nofluke.commands.pytest.planning import PytestOptions
 from nofluke.formats.clock import timestamp
 from nofluke.formats.masking import excerpt, masked_trial, remember
 from nofluke.model.policy import RetryPolicy
@@ -20,10 +20,10 @@ from nofluke.pytest_plugin.state import STATE, trial_state
 from nofluke.retry.ledger import Ledger
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.retry.sdk import charging, counting_sdk_retries
-from nofluke.runner.purity import Purity
-from nofluke.runner.spans import begin_attempt, collecting_spans
-from nofluke.runner.trial import overall_repeat, with_breaches
 from nofluke.targets.context import TrialState
+from nofluke.trial.pipeline import overall_repeat, with_breaches
+from nofluke.trial.purity import Purity
+from nofluke.trial.spans import begin_attempt, collecting_spans
 
 _LONGEST_MESSAGE = 2000
 _RAN_AGAIN = "Another plugin ran the test again, hiding how it ended. Switch its retries off."

@@ -123,7 +123,7 @@ def _trials(run: Summary) -> str:
             case.confirmation.total for case in active
         ),
         "on the base commit": sum(
-            case.reference.total + case.reference_confirmation.total for case in active
+            case.base.total + case.base_confirmation.total for case in active
         ),
     }
     return "; ".join(

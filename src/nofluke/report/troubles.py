@@ -82,7 +82,7 @@ def example_trials(trials: Iterable[Trial], cases: Collection[str]) -> dict[str,
     examples: dict[str, Trial] = {}
     failures = 0
     for trial in trials if cases else ():
-        if trial.outcome == "pass" or trial.case not in cases or "reference" in trial.phase:
+        if trial.outcome == "pass" or trial.case not in cases or trial.on_base:
             continue
         before = examples.get(trial.case)
         if before is None or (before.outcome, trial.outcome) == ("error", "fail"):

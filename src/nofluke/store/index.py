@@ -187,7 +187,7 @@ def _read(name: str, stamp: str) -> Entry:
         run.fingerprint.settings,
         deepens_baseline(run),
         unfinished=UNFINISHED in run.flags,
-        merged_base=run.against if run.witness and run.witness.merged and not run.shard else None,
+        merged_base=run.against if run.base and run.base.merged and not run.shard else None,
         commit=run.commit,
         is_sound=is_sound(run),
         verdict=run.verdict,

@@ -73,7 +73,7 @@ def _flaw(run: Summary) -> str | None:
 def _adds_up(case: CaseResult) -> bool:
     return case.missing >= 0 and all(
         0 <= number <= _MOST_TRIALS
-        for counts in (case.counts, case.confirmation, case.reference, case.reference_confirmation)
+        for counts in (case.counts, case.confirmation, case.base, case.base_confirmation)
         for number in (counts.passes, counts.failures, counts.errors)
     )
 

@@ -14,11 +14,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from nofluke.formats.atomic import write_atomically, writing
 from nofluke.formats.text import reading, shown
 from nofluke.model.errors import UsageError
-from nofluke.model.summary import FORMAT, Summary
+from nofluke.model.summary import FORMAT, NO_TRIALS, CaseResult, Counts, Summary
 from nofluke.store.git import HOME_NAME, project_root
 from nofluke.store.journal import TRIALS_FILE
 from nofluke.store.recounting import with_journal
@@ -95,14 +96,21 @@ def encode_summary(summary: Summary) -> bytes:
 
 def _in_pieces(summary: Summary) -> Iterator[bytes]:
     """So that a summary of a million cases is never in memory twice."""
-    fields = msgspec.structs.asdict(summary)
-    cases = iter(fields.pop("cases").items())
-    yield msgspec.json.encode(fields).removesuffix(b"}") + b',"cases":{'
+    yield msgspec.json.encode(replace(summary, cases={})).removesuffix(b"}}")
+    cases = iter(summary.cases.items())
+    if summary.against:
+        cases = ((name, _with_base_counts(case)) for name, case in cases)
     separator = b""
     while batch := dict(islice(cases, _CASES_IN_A_PIECE)):
         yield separator + msgspec.json.encode(batch)[1:-1]
         separator = b","
     yield b"}}\n"
+
+
+def _with_base_counts(case: CaseResult) -> CaseResult:
+    """Programs read every case's `reference` in a run with a base commit. msgspec leaves out a
+    field that holds its default object, and writes one that is only equal to it."""
+    return replace(case, base=Counts()) if case.base is NO_TRIALS else case
 
 
 def write_summary(folder: Path, summary: Summary) -> None:

@@ -1,7 +1,7 @@
 import pytest
 
-from nofluke.api.audit.lint import lint
 from nofluke.audit.lint.render import lint_text
+from nofluke.commands.audit.lint import lint
 from nofluke.model.errors import UsageError
 
 WORKFLOW = ".github/workflows/ci.yml"

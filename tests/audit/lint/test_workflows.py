@@ -5,7 +5,7 @@ from textwrap import dedent, indent
 
 import pytest
 
-from nofluke.api.audit.lint import lint
+from nofluke.commands.audit.lint import lint
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ from benchmarks.simulation import START, Project, Truth, judged, suite_of
 from nofluke.analysis.advice import advise
 from nofluke.gate.confirm import Sampler
 from nofluke.gate.verdict import judge
+from nofluke.model.base_commit import BaseCommit, Doubt
 from nofluke.model.summary import Ci, Counts
-from nofluke.model.witness import Doubt, Witness
 from nofluke.stats.paired_rounds import MOST_ROUNDS, bound
 
 STEADY = "stuvw"
@@ -27,8 +27,8 @@ PULL = {"ci": Ci(pull_request=1), "branch": "change"}
 
 def planned(a, witness=None, **fields):
     cases = dict.fromkeys(STEADY, "PPP") | {"a": a}
-    witness = witness or Witness("parent", merged=True)
-    return run_of(cases, against="abc", witness=witness, started_at=START, **fields)
+    witness = witness or BaseCommit("parent", merged=True)
+    return run_of(cases, against="abc", base=witness, started_at=START, **fields)
 
 
 def decided(run, past=(), attempts=(), *, new="P", old="P", others="P"):
@@ -54,7 +54,7 @@ def test_a_steady_case_clears_after_five_passes_and_with_history_needs_no_base_t
 def test_only_fresh_pairs_blame_the_change():
     run = decided(planned("FFF"), past("P"), new="F")
     blamed = run.cases["a"]
-    assert named(run) == ["a"] and blamed.pairs.total == blamed.reference_pairs.total > 3
+    assert named(run) == ["a"] and blamed.pairs.total == blamed.base_pairs.total > 3
 
     assert decided(planned("FFF"), past("P"), new="P").verdict == "pass"
 
@@ -62,7 +62,7 @@ def test_only_fresh_pairs_blame_the_change():
 def test_a_case_that_was_fixed_since_its_history_cannot_quietly_break_again():
     assert named(decided(planned("FFF"), past("F"), new="F", old="P")) == ["a"]
     always = decided(planned("FFF"), past("F"), new="F", old="F")
-    assert (always.verdict, always.cases["a"].reference_confirmation.total) == ("pass", 1)
+    assert (always.verdict, always.cases["a"].base_confirmation.total) == ("pass", 1)
 
 
 def test_a_base_that_only_errors_or_passes_nothing_excuses_nothing():
@@ -75,25 +75,23 @@ def test_a_base_that_only_errors_or_passes_nothing_excuses_nothing():
 @pytest.mark.parametrize("kind", ["dependencies", "checks", "settings", "todays_code", "moved"])
 @pytest.mark.parametrize(("runs", "rule"), [(0, "no_baseline"), (4, "regression")])
 def test_a_base_in_doubt_leaves_it_to_the_stored_counts(kind, runs, rule):
-    run = planned("FFF", Witness("parent", doubts=(Doubt(kind, "x"),)))
+    run = planned("FFF", BaseCommit("parent", doubts=(Doubt(kind, "x"),)))
     assert rules(decided(run, past("P", runs), new="F", old="F")) == [rule]
 
 
 def test_history_too_thin_to_decide_is_no_baseline():
-    run = planned("FFF", Witness("parent", doubts=(Doubt("dependencies", "x"),)))
+    run = planned("FFF", BaseCommit("parent", doubts=(Doubt("dependencies", "x"),)))
     thin = [run_of(dict.fromkeys([*STEADY, "a"], "P"))]
     assert rules(decided(run, thin, new="F", old="F")) == ["no_baseline"]
 
 
 def test_an_unchanged_request_gets_no_base_trial_and_no_blame():
-    witness = Witness("parent", unchanged=(*STEADY, "a"))
+    witness = BaseCommit("parent", unchanged=(*STEADY, "a"))
     assert decided(planned("PPP", witness)).trials == 18
 
     fallen = decided(planned("FFF", witness, **PULL), past("P"), new="F")
     assert (fallen.verdict, fallen.outside_changes) == ("pass", ("a",))
-    assert not any(
-        c.reference.total + c.reference_confirmation.total for c in fallen.cases.values()
-    )
+    assert not any(c.base.total + c.base_confirmation.total for c in fallen.cases.values())
 
 
 def test_a_pair_cut_in_half_is_completed():
@@ -111,8 +109,8 @@ def test_a_re_run_does_not_draw_a_red_again():
 
 
 def test_a_run_stored_before_it_had_a_witness_is_judged_by_its_pairs():
-    old = {"reference": Counts(2), "reference_confirmation": Counts(12)}
-    cases = {"s": case("PPPPP", reference=Counts(2))}
+    old = {"base": Counts(2), "base_confirmation": Counts(12)}
+    cases = {"s": case("PPPPP", base=Counts(2))}
     run = run_of(cases | {"a": case("FFFFF", confirmation=Counts(0, 12), **old)}, against="abc")
     assert named(judge(run, criteria_of(run))) == ["a"]
 
@@ -164,7 +162,7 @@ letters = st.text("PFE", min_size=1, max_size=5)
 @settings(max_examples=60)
 @given(letters, letters, letters, st.sampled_from(["", "P", "F", "PF"]), st.booleans())
 def test_sampling_ends_by_itself_and_judging_is_idempotent(a, new, old, before, doubted):
-    run = planned(a, Witness("parent", doubts=(Doubt("moved"),) * doubted))
+    run = planned(a, BaseCommit("parent", doubts=(Doubt("moved"),) * doubted))
     earlier = past(before) if before else []
     verdict = decided(run, earlier, new=new, old=old)
 

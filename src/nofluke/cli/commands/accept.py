@@ -13,7 +13,7 @@ def command(run: str | None, cases: tuple[str, ...], reason: str | None, as_json
 
     RUN is a run folder, an id or a label; by default, the latest run of this commit or branch.
     """
-    from nofluke.api.history.accept import accept_run
+    from nofluke.commands.history.accept import accept_run
     from nofluke.report.accept import accepted_lines
 
     accepted = accept_run(run, cases=cases, reason=reason)

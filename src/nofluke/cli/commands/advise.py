@@ -31,7 +31,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Say what each sensitivity costs, and what min_pass_rate fits, from recent runs or one RUN."""
-    from nofluke.api.history.advise import advise_on
+    from nofluke.commands.history.advise import advise_on
     from nofluke.report.advise import advice_lines
 
     advice = advise_on(

@@ -31,10 +31,10 @@ def command(
     knows, and --max-trials is 300. Run it again to go on after a stop. Exits 0 with a culprit,
     and 3 without.
     """
-    from nofluke.api.bisect.bisecting import bisect_case
-    from nofluke.api.lifecycle.options import RunOptions
     from nofluke.cli import INTERRUPTED
     from nofluke.cli.output import echo_lines
+    from nofluke.commands.bisect.bisecting import bisect_case
+    from nofluke.lifecycle.options import RunOptions
     from nofluke.model.summary import EXIT_CODES
     from nofluke.report.bisect import bisect_lines, progress_lines
     from nofluke.stats.culprit import DEFAULT_TRIALS

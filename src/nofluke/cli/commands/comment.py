@@ -29,7 +29,7 @@ def command(
     By default RUN is this job's latest run of each suite. The token is GH_TOKEN or GITHUB_TOKEN,
     and on GitLab NOFLUKE_GITLAB_TOKEN or GITLAB_TOKEN. It exits 0 even where it cannot post.
     """
-    from nofluke.api.comment.commenting import CommentOptions, comment, runs_to_tell
+    from nofluke.commands.comment.commenting import CommentOptions, comment, runs_to_tell
     from nofluke.formats.escape import plain
     from nofluke.report.comment import comment_text
 

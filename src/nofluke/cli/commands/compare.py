@@ -13,7 +13,7 @@ def command(a: str, b: str, vary: str | None, as_json: bool) -> None:
 
     A and B are each a run folder, an id or a label.
     """
-    from nofluke.api.history.compare import compare_runs
+    from nofluke.commands.history.compare import compare_runs
     from nofluke.report.compare import comparison_lines
 
     comparison = compare_runs(a, b, vary_code=vary == "code")

@@ -62,9 +62,9 @@ def command(arguments: tuple[str, ...], setup: bool, as_json: bool, **options: A
         return _set_up(arguments, options, as_json)
     if options["report"] is None:
         raise click.UsageError("Say with --report PATH where the command writes its results.")
-    from nofluke.api.external.executing import ExecOptions, execute
-    from nofluke.api.lifecycle.owner import Interrupted
     from nofluke.cli.output import show_interrupted, show_verdict
+    from nofluke.commands.external.executing import ExecOptions, execute
+    from nofluke.lifecycle.owner import Interrupted
 
     try:
         run = execute(arguments, ExecOptions(keep_stdout=as_json, **options), _say)
@@ -74,8 +74,8 @@ def command(arguments: tuple[str, ...], setup: bool, as_json: bool, **options: A
 
 
 def _set_up(arguments: tuple[str, ...], options: dict[str, Any], as_json: bool) -> int:
-    from nofluke.api.lifecycle.project import load_project
-    from nofluke.ci.setup_step import run_setup
+    from nofluke.hosts.setup_step import run_setup
+    from nofluke.lifecycle.project import load_project
     from nofluke.model.summary import EXIT_CODES
     from nofluke.model.words import counted
 

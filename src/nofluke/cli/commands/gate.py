@@ -39,8 +39,8 @@ def command(
 
     RUN is a run folder, an id or a label; by default, the latest run.
     """
-    from nofluke.api.history.gating import gate_run
     from nofluke.cli.output import show_verdict
+    from nofluke.commands.history.gating import gate_run
 
     judged = gate_run(
         run,

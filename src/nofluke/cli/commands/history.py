@@ -17,7 +17,7 @@ def _show(
     case: str | None, cases: bool, suite: str | None, branch: str | None, last: int, as_json: bool
 ) -> None:
     """Show rates over the last runs: for each commit, each case, or one CASE."""
-    from nofluke.api.history.reading import read_history
+    from nofluke.commands.history.reading import read_history
     from nofluke.report.history import history_lines
 
     history = read_history(suite=suite, last=last, branch=branch, case=case, cases=cases)

@@ -31,8 +31,8 @@ def command(
 
     Exits 0 once the run is stored. `nofluke gate` gives the verdict.
     """
-    from nofluke.api.external.importing import import_results
     from nofluke.cli.output import show_run
+    from nofluke.commands.external.importing import import_results
 
     run = import_results(files, out=out, label=label, suite=suite, format=format)
     show_run(run, as_json=as_json)

@@ -54,7 +54,7 @@ def command(
     folder: Path, vitest: bool, github: bool, gitlab: bool, source: str | None, **given: Any
 ) -> None:
     """Write a suite that runs: a starter, or one for code and cases that you have."""
-    from nofluke.api.init.starter import Existing, write_starter
+    from nofluke.commands.init.starter import Existing, write_starter
     from nofluke.formats.escape import plain, visible_lines
     from nofluke.formats.text import shown
 
@@ -64,15 +64,15 @@ def command(
         raise click.UsageError("--source goes only with --github or --gitlab.")
     _refuse_mixtures([name for name, value in given.items() if value], folder, vitest)
     if github:
-        from nofluke.api.init.github import write_workflows
+        from nofluke.commands.init.github import write_workflows
 
         written, next_steps = write_workflows(folder, source, Existing(**given))
     elif gitlab:
-        from nofluke.api.init.gitlab import write_pipeline
+        from nofluke.commands.init.gitlab import write_pipeline
 
         written, next_steps = write_pipeline(folder, source, Existing(**given))
     elif vitest:
-        from nofluke.api.init.vitest import write_vitest_reporter
+        from nofluke.commands.init.vitest import write_vitest_reporter
 
         written, next_steps = write_vitest_reporter(folder)
     else:

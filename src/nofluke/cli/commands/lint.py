@@ -14,8 +14,8 @@ def command(paths: tuple[Path, ...], as_json: bool) -> int:
     Reads workflows, composite actions, pytest configuration and markers, and Vitest configuration
     under PATHS, or under the working folder. Exits 1 on findings.
     """
-    from nofluke.api.audit.lint import lint
     from nofluke.audit.lint.render import lint_text
+    from nofluke.commands.audit.lint import lint
 
     report = lint(paths)
     if as_json:

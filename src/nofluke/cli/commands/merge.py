@@ -16,10 +16,10 @@ def command(
     Each RUN is a shard, or a folder that holds shards. Cases that look worse get extra trials, so
     run this where the suite itself can run.
     """
-    from nofluke.api.lifecycle.options import RunOptions
-    from nofluke.api.lifecycle.owner import Interrupted
-    from nofluke.api.suite_run.merging import merge_runs
     from nofluke.cli.output import show_interrupted, show_verdict
+    from nofluke.commands.suite_run.merging import merge_runs
+    from nofluke.lifecycle.options import RunOptions
+    from nofluke.lifecycle.owner import Interrupted
     from nofluke.report.progress import progress_on_stderr
     from nofluke.suite.loading import parse_overrides
 

@@ -28,7 +28,7 @@ def command() -> None:
 @json_option
 def add(case: str, path: Path, as_json: bool, **given: str | None) -> None:
     """Quarantine a case, or renew its entry."""
-    from nofluke.api.quarantine.changes import Request, add_entry
+    from nofluke.commands.quarantine.changes import Request, add_entry
     from nofluke.report.quarantine import change_lines
 
     change = add_entry(case, path, Request(**given))
@@ -44,7 +44,7 @@ def add(case: str, path: Path, as_json: bool, **given: str | None) -> None:
 @json_option
 def release(case: str, path: Path, as_json: bool) -> None:
     """Remove a case's entry, so that it counts again."""
-    from nofluke.api.quarantine.changes import release_entry
+    from nofluke.commands.quarantine.changes import release_entry
     from nofluke.report.quarantine import change_lines
 
     change = release_entry(case, path)
@@ -74,7 +74,7 @@ def check(path: Path, as_json: bool) -> int:
 
 
 def _review(path: Path, as_json: bool, *, is_check: bool) -> int:
-    from nofluke.api.quarantine.review import review_quarantine
+    from nofluke.commands.quarantine.review import review_quarantine
     from nofluke.model.summary import EXIT_CODES
     from nofluke.report.quarantine import review_lines
 

@@ -6,7 +6,7 @@ import click
 from nofluke.cli.options import echo_json, json_option
 
 if TYPE_CHECKING:
-    from nofluke.api.history.reporting import Kind
+    from nofluke.commands.history.reporting import Kind
 
 _STDOUT = Path("-")
 _FILE = click.Path(path_type=Path, dir_okay=False, allow_dash=True)
@@ -50,7 +50,7 @@ def command(
 def _one_run(
     run_name: str | None, baseline: str | None, files: "dict[Kind, Path]", as_json: bool
 ) -> None:
-    from nofluke.api.history.reporting import check_destinations, open_report, render
+    from nofluke.commands.history.reporting import check_destinations, open_report, render
 
     check_destinations(files)
     view = open_report(run_name, baseline)
@@ -62,7 +62,7 @@ def _one_run(
 
 
 def _weekly(folder: str | None, file: Path | None, as_json: bool) -> None:
-    from nofluke.api.history.weekly import weekly_report
+    from nofluke.commands.history.weekly import weekly_report
     from nofluke.report.weekly import weekly_markdown
 
     digest = weekly_report(Path(folder) if folder else None)

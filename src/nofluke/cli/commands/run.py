@@ -67,12 +67,12 @@ def command(
     path: Path, resume: str | None, assignments: tuple[str, ...], as_json: bool, **asked: Any
 ) -> int:
     """Run a suite, every suite under a folder, or one case folder."""
-    from nofluke.api.lifecycle.options import RunOptions
-    from nofluke.api.lifecycle.owner import Interrupted
-    from nofluke.api.suite_run.resuming import resume_run
-    from nofluke.api.suite_run.running import run_suites
     from nofluke.cli.output import show_interrupted
     from nofluke.cli.run_output import show_collection, show_finished
+    from nofluke.commands.suite_run.resuming import resume_run
+    from nofluke.commands.suite_run.running import run_suites
+    from nofluke.lifecycle.options import RunOptions
+    from nofluke.lifecycle.owner import Interrupted
     from nofluke.report.progress import progress_on_stderr
     from nofluke.suite.discovery import find_suites
     from nofluke.suite.loading import parse_overrides

@@ -17,7 +17,7 @@ def command(
 
     RUN is a run folder, an id or a label; by default, the latest run that has the case.
     """
-    from nofluke.api.history.showing import chosen_trial, study_case
+    from nofluke.commands.history.showing import chosen_trial, study_case
     from nofluke.report.show import case_json, case_lines, trial_lines
 
     study = study_case(case, run, baseline)

@@ -48,10 +48,10 @@ def command(
 
     Exits 0 with an answer, which may be that there is no winner, and 3 where it stopped short.
     """
-    from nofluke.api.lifecycle.options import RunOptions
-    from nofluke.api.sweep.sweeping import resume_sweep, start_sweep
     from nofluke.cli import INTERRUPTED
     from nofluke.cli.output import echo_lines
+    from nofluke.commands.sweep.sweeping import resume_sweep, start_sweep
+    from nofluke.lifecycle.options import RunOptions
     from nofluke.model.summary import EXIT_CODES
     from nofluke.report.sweep import sweep_lines
     from nofluke.report.sweep_progress import sweep_on_stderr

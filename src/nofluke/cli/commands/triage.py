@@ -49,10 +49,10 @@ def command(
 
     Exits 0 whatever it finds, and 3 if the history was empty or could not all be read.
     """
-    from nofluke.api.audit.triage import require_repository, resolve_scope, triage
     from nofluke.audit.triage.render import as_markdown, print_blocks
     from nofluke.audit.triage.scope import Flags
     from nofluke.audit.triage.wording import audit_blocks, scope_blocks
+    from nofluke.commands.audit.triage import require_repository, resolve_scope, triage
     from nofluke.formats.atomic import write_atomically
 
     prints_markdown = markdown == Path("-")

@@ -1,8 +1,8 @@
 """What only a run with a base commit can find."""
 
 from nofluke.gate.causes import Cause, Caution, Names
+from nofluke.model.base_commit import Doubt
 from nofluke.model.findings import Regression
-from nofluke.model.witness import Doubt
 
 
 class BasePassedNothing(Cause, frozen=True):

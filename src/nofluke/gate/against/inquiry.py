@@ -18,9 +18,9 @@ from nofluke.gate.against.screen import CLEARED, Screened, log_odds, screen, sid
 from nofluke.gate.against.sensitivity import CONFIRMED_AT_ONCE, extra_budget, sensitivity
 from nofluke.gate.reruns import pooled_cases
 from nofluke.gate.samples import graded
+from nofluke.model.base_commit import BaseCommit
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import NO_TRIALS, CaseResult, Counts, Summary
-from nofluke.model.witness import Witness
 from nofluke.stats.screen import log_odds_of_drop
 
 # A warning needs less than a red does, but few runs should carry one by chance.
@@ -83,7 +83,7 @@ class Inquiry:
         self.history = {name: weighted(counts) for name, counts in criteria.expected.items()}
         self._unchanged = frozenset(self.roles.unchanged)
         self._paired_cases = frozenset(self.roles.paired)
-        self._before = _under_old_definitions(run.witness or Witness(), cases, criteria)
+        self._before = _under_old_definitions(run.base or BaseCommit(), cases, criteria)
         self._carried = {
             name
             for past in criteria.pooled
@@ -131,7 +131,7 @@ class Inquiry:
             return CLEARED, self._deterministic(name, old, new)
         if name in self._unchanged:
             return CLEARED, self._on_both(name, NO_TRIALS, new)
-        if case.pairs.total or case.reference_pairs.total:
+        if case.pairs.total or case.base_pairs.total:
             weight = log_odds_of_drop(graded(old), graded(case.counts), self.limits.drop)
             return Screened("promoted", weight=weight), None
         result = screen(self.history.get(name, NO_TRIALS), old, new, self.limits)
@@ -237,7 +237,7 @@ def _reading(fall: Fall, fell: State) -> Reading | None:
 
 
 def _under_old_definitions(
-    witness: Witness, cases: Mapping[str, CaseResult], criteria: Criteria
+    witness: BaseCommit, cases: Mapping[str, CaseResult], criteria: Criteria
 ) -> dict[str, Counts]:
     """How each case that was redefined or renamed used to do, until it is accepted.
 

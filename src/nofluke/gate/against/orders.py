@@ -49,7 +49,7 @@ def next_orders(
     screening = set(found.named("screening"))
     if not (found.is_early or any(order.case in screening for order in orders)):
         orders += _pairs(found, in_outage)
-    spent = sum([c.confirmation.total + c.reference_confirmation.total for c in cases.values()])
+    spent = sum([c.confirmation.total + c.base_confirmation.total for c in cases.values()])
     left = inquiry.budget - spent
     if (orders := orders or _probe(inquiry, found)) or found.is_early:
         return orders[: max(left, 0)]
@@ -82,7 +82,7 @@ def suite_reading(inquiry: Inquiry, found: Readings) -> SuiteReading:
     """No round is taken for a run that its cases have decided, or whose fall is accepted."""
     criteria = inquiry.criteria
     is_decided = found.most_fell or found.named("regressed", "masked", "redefined")
-    accepted = inquiry.run.witness.accepted if inquiry.run.witness else ()
+    accepted = inquiry.run.base.accepted if inquiry.run.base else ()
     if is_decided or criteria.policies.deterministic or 2 * len(accepted) > len(found.own):
         return SuiteReading("cleared")
     cases = in_rounds(inquiry, found.own)
@@ -100,7 +100,7 @@ def next_round(inquiry: Inquiry, cases: Mapping[str, CaseResult]) -> list[Order]
     for name, case in paired.items():
         if len(case.rounds) <= taken:
             orders.append(Order(name, "confirmation", "round"))
-        if len(case.reference_rounds) <= taken:
+        if len(case.base_rounds) <= taken:
             orders.append(Order(name, "reference_confirmation", "round"))
     return orders
 
@@ -146,7 +146,7 @@ def _pairs(found: Readings, in_outage: bool) -> Iterator[Order]:
     ]
     waiting.sort(key=lambda name: (not found.cases[name].pairs.total, -found.each[name].weight))
     for name in waiting[:CONFIRMED_AT_ONCE]:
-        new, old = found.cases[name].pairs.total, found.cases[name].reference_pairs.total
+        new, old = found.cases[name].pairs.total, found.cases[name].base_pairs.total
         for pair in range(min(new, old), max(new, old) + found.each[name].pairs * (new == old)):
             if pair >= new:
                 yield Order(name, "confirmation", "pair")

@@ -23,9 +23,9 @@ class Confirmed(NamedTuple):
 
 def confirm_in_pairs(case: CaseResult, alpha: float, limits: Sensitivity) -> Confirmed:
     old, new = sides(case)
-    pairs = max(case.pairs.total, case.reference_pairs.total)
+    pairs = max(case.pairs.total, case.base_pairs.total)
     # Whatever the base did not pass is read in the new version's favour.
-    old_failures = pairs - case.reference_pairs.passes
+    old_failures = pairs - case.base_pairs.passes
     to_blame = _pairs_to_blame(old_failures, case.pairs.failures, pairs, alpha, limits)
     if to_blame == 0:
         return Confirmed("regressed")

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from nofluke.model.base_commit import BaseCommit, Doubt
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import NO_TRIALS, CaseResult, Summary
-from nofluke.model.witness import Doubt, Witness
 
 # The part of the false-alarm rate for a fall on both versions that the default branch shows twice.
 _FOR_OUTSIDE_FALLS = 0.1
@@ -63,7 +63,7 @@ class Roles:
 
 
 def roles_of(run: Summary, cases: Mapping[str, CaseResult], criteria: Criteria) -> Roles:
-    witness = run.witness or Witness()
+    witness = run.base or BaseCommit()
     # An acceptance that records no failure accepts no drop.
     lowered = (n for n in witness.accepted if criteria.expected.get(n, NO_TRIALS).failures)
     apart = {*witness.lacking, *lowered, *criteria.holds}

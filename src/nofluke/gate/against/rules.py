@@ -15,10 +15,10 @@ from nofluke.gate.messages.against import what_the_base_tested
 from nofluke.gate.regression.recheck import recheck_of
 from nofluke.gate.regression.rules import RegressionResult, find_regressions
 from nofluke.gate.samples import base_trials, every_trial, summed
+from nofluke.model.base_commit import BaseCommit, Doubt
 from nofluke.model.criteria import Criteria
 from nofluke.model.findings import BaselineReport, Regression
 from nofluke.model.summary import NO_TRIALS, Counts, Summary
-from nofluke.model.witness import Doubt, Witness
 
 
 def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
@@ -77,10 +77,10 @@ def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
 
 def _with_its_pairs(run: Summary) -> Summary:
     """Before runs had a witness, every trial beyond the plan was half of a fresh pair."""
-    if run.witness is not None:
+    if run.base is not None:
         return run
     cases = {
-        name: replace(case, pairs=case.confirmation, reference_pairs=case.reference_confirmation)
+        name: replace(case, pairs=case.confirmation, base_pairs=case.base_confirmation)
         for name, case in run.cases.items()
     }
     return replace(run, cases=cases)
@@ -176,7 +176,7 @@ def _still_outside(inquiry: Inquiry, found: Readings) -> tuple[str, ...]:
 
 
 def _cautions(inquiry: Inquiry, found: Readings) -> Iterator[Caution]:
-    criteria, witness = inquiry.criteria, inquiry.run.witness or Witness()
+    criteria, witness = inquiry.criteria, inquiry.run.base or BaseCommit()
     if witness.loosened:
         yield causes.GateLoosened(witness.loosened)
     if (outside := found.named("outside")) and not found.most_fell:
@@ -198,7 +198,7 @@ def _cautions(inquiry: Inquiry, found: Readings) -> Iterator[Caution]:
 
 def _excused(inquiry: Inquiry, found: Readings) -> Iterator[Caution]:
     """Cases that mostly fail on both versions, and that no history vouches for."""
-    criteria, added = inquiry.criteria, (inquiry.run.witness or Witness()).added
+    criteria, added = inquiry.criteria, (inquiry.run.base or BaseCommit()).added
     new: list[str] = []
     old = list(found.named("likely_outside"))
     for name in inquiry.roles.witnessed:

@@ -45,8 +45,8 @@ def sides(case: CaseResult) -> tuple[Counts, Counts]:
 
     A base that raises where the new version answers gave no grade: it may be broken by its move.
     """
-    old = _without(base_trials(case), case.reference_rounds)
-    if (raised := min(case.reference_raised, old.failures)) and not case.raised:
+    old = _without(base_trials(case), case.base_rounds)
+    if (raised := min(case.base_raised, old.failures)) and not case.raised:
         old = Counts(old.passes, old.failures - raised, old.errors + raised)
     return old, _without(every_trial(case), case.rounds)
 

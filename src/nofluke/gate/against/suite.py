@@ -29,7 +29,7 @@ class SuiteReading(NamedTuple):
 
 def rounds_taken(cases: Mapping[str, CaseResult]) -> int:
     """Those that every case has finished on both versions."""
-    lengths = (min(len(case.rounds), len(case.reference_rounds)) for case in cases.values())
+    lengths = (min(len(case.rounds), len(case.base_rounds)) for case in cases.values())
     return min(lengths, default=0)
 
 
@@ -43,7 +43,7 @@ def read_suite(
 ) -> SuiteReading:
     """`is_suspect` asks for rounds whatever the planned trials show."""
     strata = {
-        name: (graded(history.get(name, NO_TRIALS) + case.reference), graded(case.counts))
+        name: (graded(history.get(name, NO_TRIALS) + case.base), graded(case.counts))
         for name, case in cases.items()
     }
     worth = _WORTH_ROUNDS if history else _WORTH_ROUNDS_WITHOUT_HISTORY
@@ -52,7 +52,7 @@ def read_suite(
     if not (cases and (is_wanted or taken)):
         return SuiteReading("cleared")
     weights = {
-        name: weight(graded(history.get(name, NO_TRIALS) + case.reference + case.counts))
+        name: weight(graded(history.get(name, NO_TRIALS) + case.base + case.counts))
         for name, case in cases.items()
     }
     earlier = Score()
@@ -75,8 +75,8 @@ def _score(cases: Mapping[str, CaseResult], weights: Mapping[str, float], rounds
     """A pair with an error says nothing."""
     total = variance = 0.0
     for name, each in weights.items():
-        if (case := cases.get(name)) and case.rounds != case.reference_rounds:
-            for pair in zip(case.rounds[rounds], case.reference_rounds[rounds], strict=False):
+        if (case := cases.get(name)) and case.rounds != case.base_rounds:
+            for pair in zip(case.rounds[rounds], case.base_rounds[rounds], strict=False):
                 step = each * _STEPS.get(pair, 0)
                 total, variance = total + step, variance + step**2
     return Score(total, variance)

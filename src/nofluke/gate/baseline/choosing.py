@@ -28,10 +28,10 @@ from nofluke.gate.outage import hit_outage, real_failures_of
 from nofluke.gate.reruns import since_last_green
 from nofluke.gate.samples import every_trial, graded, same_definition, summed
 from nofluke.gate.scoring import scored
+from nofluke.model.base_commit import NO_BASE
 from nofluke.model.criteria import AcceptedCase, BaselineCase, Criteria, Hold
 from nofluke.model.policy import GatePolicy
 from nofluke.model.summary import CaseResult, Summary
-from nofluke.model.witness import NO_BASE
 from nofluke.stats.exact import Sample
 from nofluke.stats.stratified import Stratum, excess_variance, shift, worsening
 
@@ -149,7 +149,7 @@ def _teaching(past: PastRun, run: Summary, *, ever_accepted: bool) -> PastRun:
         return past._replace(unjudged=frozenset(then.cases.keys() - past.named.keys()))
     is_first = not (ever_accepted or (then.baseline and then.baseline.runs))
     if is_first and any(case.passes for case in then.active.values()):
-        redefined = then.witness.redefined if then.witness else ()
+        redefined = then.base.redefined if then.base else ()
         return past._replace(unjudged=past.unjudged.intersection(redefined))
     return past
 
@@ -260,7 +260,7 @@ def _description(
 def _cautions(run: Summary, accepted: Accepted, history: list[PastRun]) -> Iterable[causes.Caution]:
     if history and history[0].summary.fingerprint.settings != run.fingerprint.settings:
         yield from _other_settings(history[0].summary, run)
-    if history and history[-1].summary.against and run.witness is None:
+    if history and history[-1].summary.against and run.base is None:
         before, now = (each.policies.gate.against for each in (history[-1].summary, run))
         if before != now == NO_BASE:
             yield GateLoosened((f"against from {before} to {now}",))

@@ -47,7 +47,7 @@ class PastRun(NamedTuple):
         return (NO_TRIALS if self.is_lesson else every_trial(seen)) + self.of_base(name, seen)
 
     def of_base(self, name: str, seen: CaseResult) -> Counts:
-        if self.mute is None or name in self.mute or seen.reference_raised > seen.raised:
+        if self.mute is None or name in self.mute or seen.base_raised > seen.raised:
             return NO_TRIALS
         return base_trials(seen)
 
@@ -73,11 +73,11 @@ def past_run(run: Summary) -> PastRun:
 
 
 def _chose_its_base(run: Summary) -> bool:
-    return run.witness is not None and run.witness.choice != "given"
+    return run.base is not None and run.base.choice != "given"
 
 
 def _mute_cases(run: Summary) -> frozenset[str] | None:
-    witness = run.witness
+    witness = run.base
     if witness is None or not witness.merged or run.verdict == "untrusted":
         return None
     if any(not doubt.cases for doubt in witness.doubts):

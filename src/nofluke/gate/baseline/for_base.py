@@ -7,9 +7,9 @@ from itertools import islice
 from nofluke.gate.baseline.expectation import Expectation, PastRun, past_run
 from nofluke.gate.samples import same_definition, summed
 from nofluke.gate.scoring import scored
+from nofluke.model.base_commit import Doubt
 from nofluke.model.criteria import AcceptedCase, Criteria
 from nofluke.model.summary import Counts, Summary
-from nofluke.model.witness import Doubt
 
 _MOST_LESSONS = 20
 
@@ -86,7 +86,7 @@ def _formerly(
     accepted: Mapping[str, AcceptedCase],
 ) -> Iterator[tuple[str, Counts]]:
     latest = history[-1] if history else None
-    witness = latest and latest.summary.witness
+    witness = latest and latest.summary.base
     waiting = latest.unjudged.intersection(witness.redefined) if latest and witness else ()
     for name, known in criteria.cases.items():
         today = run.cases.get(name)

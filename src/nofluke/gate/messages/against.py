@@ -4,9 +4,9 @@ from nofluke.gate.against import causes
 from nofluke.gate.against.roles import Roles
 from nofluke.gate.messages.commands import accept_command
 from nofluke.gate.messages.wording import Words, aside, sentence, words
+from nofluke.model.base_commit import BaseCommit, Choice, Doubt
 from nofluke.model.findings import Regression
 from nofluke.model.summary import Summary
-from nofluke.model.witness import Choice, Doubt, Witness
 from nofluke.model.words import counted, listed, percent
 
 _CHOICES: dict[Choice | None, str] = {
@@ -35,7 +35,7 @@ _IN_A_MESSAGE = 3
 
 
 def base_named(run: Summary) -> str:
-    choice = (run.witness or Witness()).choice
+    choice = (run.base or BaseCommit()).choice
     return f"commit {(run.against or '')[:8]}{_CHOICES.get(choice, '')}"
 
 

@@ -43,7 +43,7 @@ def _sentences(run: Summary, exam: Examination, seen: Reach | None) -> Iterator[
     criteria = exam.criteria
     if not exam.cases:
         yield "There is no baseline, so no regression could have been detected."
-        if run.origin != "import" and run.witness is None:
+        if run.origin != "import" and run.base is None:
             yield 'Set against = "auto" under [gate] to judge each change by its base commit.'
         elif run.origin == "import":
             yield "`nofluke accept` records one."
@@ -92,7 +92,7 @@ def _too_little_history(run: Summary, seen: Reach) -> Iterator[str]:
             "large drop can be seen."
         )
         yield _Detail(thin) if seen.blind else thin
-    if run.origin != "import" and run.witness is None and (is_thin or seen.blind):
+    if run.origin != "import" and run.base is None and (is_thin or seen.blind):
         yield 'Set against = "auto" under [gate] to check every case now.'
     elif is_thin:
         yield f"It takes about {THIN_UNDER} trials a case."

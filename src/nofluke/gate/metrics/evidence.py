@@ -8,10 +8,10 @@ from nofluke.gate.against.roles import roles_of
 from nofluke.gate.metrics.change import is_reported, only, planned_figures
 from nofluke.gate.metrics.limits import alpha_of, crosses, is_past, limits_of
 from nofluke.gate.metrics.tally import in_order
+from nofluke.model.base_commit import BaseCommit
 from nofluke.model.criteria import Criteria
 from nofluke.model.metrics import ByCase, CaseMetrics, Limit, MetricBaseline, Moments
 from nofluke.model.summary import Summary
-from nofluke.model.witness import Witness
 from nofluke.stats.means import Shift, shift
 from nofluke.stats.paired_rounds import MOST_ROUNDS
 
@@ -120,7 +120,7 @@ def _looks_past(limit: Limit, moved: Shift | None) -> bool:
 
 def evidence_of(run: Summary, criteria: Criteria) -> list[Evidence]:
     gate, kept = criteria.policies.gate, run.case_metrics or CaseMetrics()
-    planned, witness = planned_figures(run), run.witness or Witness()
+    planned, witness = planned_figures(run), run.base or BaseCommit()
     limits = {} if run.origin == "oracle" else limits_of(gate)
     roles = roles_of(run, run.cases, criteria) if run.against else None
     found = []

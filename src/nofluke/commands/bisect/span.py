@@ -1,0 +1,146 @@
+"""The commits to search, and the counts that history already has of the rate before and after."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from nofluke.analysis.bisect import Commit, Range
+from nofluke.commands.bisect.subject import Subject
+from nofluke.gate.samples import every_trial, graded, same_definition
+from nofluke.model.errors import UsageError
+from nofluke.model.summary import Counts, Summary
+from nofluke.stats.change import Change, change_point
+from nofluke.stats.culprit import NO_SAMPLE
+from nofluke.stats.exact import Sample
+from nofluke.store.accepted import ACCEPTED_FILE, read_accepted
+from nofluke.store.ancestry import ancestry
+from nofluke.store.git import ask_git
+from nofluke.store.index import entries, summaries
+from nofluke.store.worktree import resolve_commit
+
+_RUNS_READ = 200
+_CHANGE_ALPHA = 0.05
+
+
+class _Point(NamedTuple):
+    commit: str
+    sample: Sample
+
+
+def find_range(root: Path, subject: Subject, good: str | None, bad: str | None) -> Range:
+    tip = _resolved(root, "--bad", bad or "HEAD")
+    start = None if good is None else _resolved(root, "--good", good)
+    runs = list(_runs_of(subject))
+    points = _points(root, tip, subject, runs)
+    fall = _latest_fall([point.sample for point in points])
+    if start is None and fall:
+        # A few trials can pass by luck, so the range reaches one run further each way.
+        start = points[max(0, fall.earliest - 2)].commit
+        tip = tip if bad else points[min(fall.latest + 1, len(points) - 1)].commit
+    start = start or next(
+        (c for c in _known_good(root, tip, subject, runs, points) if c != tip), None
+    )
+    if start is None:
+        raise UsageError(
+            f'history has no earlier commit at which "{subject.case}" was good',
+            fix="Name one with --good REF, or fetch your CI's runs with `nofluke history pull`.",
+        )
+    counts = (fall.before, fall.after) if fall else _gates_counts(subject, runs)
+    return Range(_commits(root, start, tip), *counts)
+
+
+def _resolved(root: Path, flag: str, ref: str) -> str:
+    try:
+        return resolve_commit(root, ref)
+    except UsageError:
+        fix = "Check the name. A shallow clone needs `git fetch --unshallow` first."
+        raise UsageError(f'git knows no commit "{ref}" here', place=flag, fix=fix) from None
+
+
+def _runs_of(subject: Subject) -> Iterator[Summary]:
+    """Newest first. A commit's own settings may be the culprit, so runs with any of them count."""
+    for run in summaries(entries(subject.suite)[:_RUNS_READ]):
+        case = run.cases.get(subject.case)
+        is_alike = case and same_definition(case.hash, subject.hash) and not run.dirty
+        if is_alike and run.asked.set == subject.overrides:
+            yield run
+
+
+def _points(root: Path, tip: str, subject: Subject, runs: Sequence[Summary]) -> list[_Point]:
+    """The stored trials of each commit behind `tip`, oldest first."""
+    behind = ancestry(root, tip)
+    # Each place is first given to its commit, and then to that commit's tree.
+    commits = {place: name for name, place in reversed(behind.places.items())}
+    counts: dict[int, Counts] = defaultdict(Counts)
+    for run in runs:
+        case = run.cases[subject.case]
+        for place, seen in (
+            (behind.place(run.commit, run.tree), every_trial(case)),
+            (behind.place(run.against, None), case.base + case.base_confirmation),
+        ):
+            if place is not None and seen.graded:
+                counts[place] += seen
+    return [_Point(commits[at], graded(counts[at])) for at in sorted(counts, reverse=True)]
+
+
+def _latest_fall(series: Sequence[Sample]) -> Change | None:
+    """Where the clearest change is a rise, the fall is looked for after it, and then before."""
+    change = change_point(series, _CHANGE_ALPHA)
+    if change is None or change.after.fails_more_than(change.before):
+        return change
+    if later := _latest_fall(series[change.at :]):
+        at, earliest, latest = (change.at + index for index in later[:3])
+        return later._replace(at=at, earliest=earliest, latest=latest)
+    earlier = _latest_fall(series[: change.at])
+    # The commit after the last bad one is good again, so the range must not reach it.
+    return earlier and earlier._replace(latest=min(earlier.latest, change.at - 2))
+
+
+def _known_good(
+    root: Path, tip: str, subject: Subject, runs: Sequence[Summary], points: Sequence[_Point]
+) -> Iterator[str]:
+    """Where history shows no clear fall: the commit that was accepted, or the first sound one."""
+    file = subject.folder / ACCEPTED_FILE
+    accepted = read_accepted(file).get(subject.suite, {}).get(subject.case)
+    if accepted and accepted.run:
+        for run in runs:
+            if run.run_id == accepted.run and run.commit:
+                with suppress(UsageError):
+                    yield resolve_commit(root, run.commit)
+        log = ask_git(root, "log", "--format=%H", f"-S{accepted.run}", tip, "--", str(file))
+        yield from (log or "").split()[-1:]
+    if points and points[0].sample.failure_rate <= points[-1].sample.failure_rate:
+        yield points[0].commit
+
+
+def _gates_counts(subject: Subject, runs: Sequence[Summary]) -> tuple[Sample, Sample]:
+    for run in runs:
+        for fell in run.regressions:
+            if fell.case == subject.case:
+                before = Sample(fell.baseline_trials - fell.baseline_passes, fell.baseline_trials)
+                return before, Sample(fell.trials - fell.passes, fell.trials)
+    return NO_SAMPLE, NO_SAMPLE
+
+
+def _commits(root: Path, good: str, bad: str) -> list[Commit]:
+    """One line of descent, along first parents where it can. A good commit on another branch
+    stands for the commit at which the two parted."""
+    start = ask_git(root, "merge-base", good, bad)
+    if start is None or start == bad:
+        raise UsageError(
+            f"the good commit, {good[:7]}, does not come before the bad one, {bad[:7]}",
+            fix="Give the older commit to --good. A shallow clone needs `git fetch --unshallow`.",
+        )
+    options = ("--no-show-signature", "--format=%H %P%x00%s")
+    log = ask_git(root, "log", *options, "--ancestry-path", f"{start}..{bad}", "--") or ""
+    between = {start: Commit(start, "")}
+    for line in log.split("\n"):
+        ids, _, subject = line.partition("\0")
+        commit, *parents = ids.split()
+        between[commit] = Commit(commit, subject, tuple(parents))
+    line_of_descent = [between[bad]]
+    while parents := [p for p in line_of_descent[-1].parents if p in between]:
+        line_of_descent.append(between[parents[0]])
+    return line_of_descent[::-1]

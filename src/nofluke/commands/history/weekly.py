@@ -1,0 +1,67 @@
+"""The weekly digest of every suite in history. It reads summaries, and no trial or case file."""
+
+from collections import defaultdict
+from datetime import date, timedelta
+from pathlib import Path
+
+from nofluke.analysis.weekly import WEEKS, SuiteWeek, day_of, is_whole, suite_week
+from nofluke.analysis.weekly import Weekly as Weekly
+from nofluke.formats.text import shown
+from nofluke.gate.baseline.eligible import on_default_branch
+from nofluke.lifecycle.quarantine_entries import today
+from nofluke.model.errors import UsageError
+from nofluke.model.summary import Summary
+from nofluke.model.words import counted
+from nofluke.store.git import project_root
+from nofluke.store.index import Entry, all_entries, readable, summaries, unreadable_warnings
+from nofluke.store.runs import runs_folder
+
+_MOST_RUNS = 1000
+_MOST_CASES_HELD = 1_000_000
+_NO_RUN_FIX = "Run a suite first. In a scheduled job, pull the history first."
+
+
+def weekly_report(path: Path | None = None) -> Weekly:
+    """`path` narrows it to the suites in or under a folder."""
+    stored, day = all_entries(), today()
+    by_suite: dict[str | None, list[Entry]] = defaultdict(list)
+    for entry in readable(stored):
+        by_suite[entry.suite].append(entry)
+    if not by_suite:
+        raise UsageError("holds no run to report on", place=shown(runs_folder()), fix=_NO_RUN_FIX)
+    weeks = [
+        week
+        for entries in by_suite.values()
+        if _is_under(entries, path) and (week := _suite_week(entries, day))
+    ]
+    if path and not weeks:
+        raise UsageError("no stored run is of a suite there", place=shown(path), fix=_NO_RUN_FIX)
+    weeks.sort(key=lambda week: week.suite)
+    return Weekly(day - timedelta(6), day, weeks, unreadable_warnings(stored))
+
+
+def _is_under(entries: list[Entry], path: Path | None) -> bool:
+    if path is None:
+        return True
+    top = (path.parent if path.is_file() else path).resolve()
+    folders = (project_root() / (run.suite_dir or ".") for run in summaries(entries[:1]))
+    return any(folder.resolve().is_relative_to(top) for folder in folders)
+
+
+def _suite_week(entries: list[Entry], day: date) -> SuiteWeek | None:
+    """Work in progress would blur the figures, so the default branch's runs stand alone."""
+    default_branches = {entry.branch for entry in entries if entry.deepens_baseline}
+    runs: list[Summary] = []
+    warnings = []
+    if not default_branches:
+        warnings.append("No sound run is of the default branch, so runs of any branch are shown.")
+    for run in summaries(e for e in entries if e.branch in (default_branches or {e.branch})):
+        if default_branches and (run.dirty or not on_default_branch(run)):
+            continue
+        if (day - day_of(run)).days >= 7 * WEEKS and any(map(is_whole, runs)):
+            break
+        if runs and len(runs) >= min(_MOST_RUNS, _MOST_CASES_HELD / max(len(run.cases), 1)):
+            warnings.append(f"Only the latest {counted(len(runs), 'run')} went into this.")
+            break
+        runs.append(run)
+    return suite_week(runs, day, warnings) if runs else None

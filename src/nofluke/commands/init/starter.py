@@ -1,0 +1,186 @@
+"""Write a suite: the starter, or one around what the project already has."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+from shutil import which
+from typing import NamedTuple
+
+from nofluke.formats.atomic import write_atomically
+from nofluke.formats.providers import PROVIDERS, base_url_of
+from nofluke.formats.references import module_file
+from nofluke.formats.text import shown
+from nofluke.hosts.workflows import template_text
+from nofluke.model.errors import Problem, UsageError, raise_problems
+from nofluke.store.git import in_project, project_root
+from nofluke.suite.config import CONFIG_FILE
+from nofluke.suite.loading import load_suite
+
+_CASES, _AGENT, _PROMPT = "cases.jsonl", "agent.py", "prompt.md"
+_MAX_TOKENS = 1024
+
+
+class Existing(NamedTuple):
+    """What `init` was pointed at. Paths start from the working folder."""
+
+    function: str | None = None
+    command: str | None = None
+    model: str | None = None
+    base_url: str | None = None
+    system: Path | None = None
+    cases: Path | None = None
+    pytest: Path | None = None
+
+    @property
+    def has_target(self) -> bool:
+        return bool(self.function or self.command or self.model)
+
+
+NOTHING = Existing()
+
+
+def write_starter(folder: Path, existing: Existing = NOTHING) -> tuple[list[Path], str]:
+    """The files written, and what to do next. Writes nothing if it would overwrite anything."""
+    folder = existing.pytest or folder
+    texts = _texts(folder, existing)
+    raise_problems(
+        [
+            Problem("already exists", shown(path), _way_round(path, existing))
+            for path in (folder / name for name in texts)
+            if path.exists()
+        ]
+    )
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    for name, text in texts.items():
+        write_atomically(folder / name, text.encode(errors="surrogateescape"))
+    try:
+        if existing != NOTHING and not existing.pytest:
+            load_suite(folder / CONFIG_FILE)
+    except UsageError as error:
+        for name in texts:
+            (folder / name).unlink()
+        for path in made:
+            path.rmdir()
+        placed = [p._replace(place=p.place and os.path.normpath(p.place)) for p in error.problems]
+        raise_problems([*placed, Problem("nothing was written")])
+    return [folder / name for name in texts], _next_steps(folder, existing)
+
+
+def _way_round(path: Path, existing: Existing) -> str:
+    if existing.pytest:
+        return 'Nothing was written. Give it `against = "auto"` under [gate].'
+    own = {_CASES: "--cases", _PROMPT: "--system"}.get(path.name)
+    use = f"To use it, add `{own} {shown(path)}`. Or name" if own else "Name"
+    return f"Nothing was written. {use} another folder, as in `nofluke init evals`."
+
+
+def _texts(folder: Path, existing: Existing) -> dict[str, str]:
+    def starter(name: str) -> str:
+        return (files("nofluke") / "templates/starter" / name).read_text("utf-8")
+
+    if existing.pytest:
+        return {CONFIG_FILE: template_text(f"starter/{CONFIG_FILE}", {"name": None})}
+    values = {
+        "name": "starter" if existing == NOTHING else _name_for(folder),
+        "cases": _from(folder, existing.cases) if existing.cases else _CASES,
+        "is_starter": not existing.has_target,
+        **_target(folder, existing),
+    }
+    texts = {CONFIG_FILE: template_text(f"starter/{CONFIG_FILE}", values)}
+    if existing.cases is None:
+        texts[_CASES] = starter("first-case.jsonl" if existing.has_target else _CASES)
+    if not existing.has_target:
+        texts[_AGENT] = starter(_AGENT)
+    if existing.model and existing.system is None:
+        texts[_PROMPT] = starter(_PROMPT)
+    return texts
+
+
+def _name_for(folder: Path) -> str:
+    """Written down, since history goes by the name and a clone's folder may have any."""
+    root, folder = project_root(), folder.resolve()
+    is_below = root in folder.parents
+    return in_project(folder, root).replace("/", "-") if is_below else folder.name or "evals"
+
+
+def _from(folder: Path, path: Path) -> str:
+    return in_project(path.resolve(), folder.resolve())
+
+
+def _target(folder: Path, existing: Existing) -> Mapping[str, object]:
+    if existing.model:
+        return _model_target(folder, existing, existing.model)
+    if existing.command:
+        return {"table": "target", "target": {"command": _command(folder, existing.command)}}
+    function = _function(folder, existing.function) if existing.function else "agent:answer"
+    return {"table": "target", "target": {"python": function}}
+
+
+def _function(folder: Path, reference: str) -> str:
+    module, _, name = reference.rpartition(":")
+    if not (module and name):
+        fix = "Write it like app.agent:answer, or app/agent.py:answer."
+        raise UsageError(f'"{reference}" names no function', place="--function", fix=fix)
+    if module_file(module, [folder, project_root()]):
+        return reference
+    # A run that starts in another folder would not find it by its name.
+    if file := module_file(module, [Path.cwd()]):
+        return f"{_from(folder, file)}:{name}"
+    top = module.partition(".")[0]
+    if module.endswith(".py") or not top.isidentifier() or find_spec(top) is None:
+        fix = "Check its path from this folder, or install it beside nofluke."
+        raise UsageError(f'there is no module "{module}"', place="--function", fix=fix)
+    return reference
+
+
+def _command(folder: Path, text: str) -> list[str]:
+    """It will run in the suite's folder, so the files that it names must be found from there."""
+    try:
+        program, *arguments = shlex.split(text)
+    except ValueError:
+        fix = 'Write it like --command "python agent.py", with every quote closed.'
+        raise UsageError("is not a command line", place="--command", fix=fix) from None
+    if which(program) is None:
+        fix = "Check its path from this folder, and that it is executable."
+        raise UsageError(f'"{program}" cannot be run', place="--command", fix=fix)
+
+    def moved(word: str) -> str:
+        is_file = not Path(word).is_absolute() and os.path.isfile(word)  # noqa: PTH113
+        return os.path.relpath(word, folder) if is_file else word
+
+    if "/" in program and "/" not in (program := moved(program)):
+        program = f"./{program}"
+    return [program, *map(moved, arguments)]
+
+
+def _model_target(folder: Path, existing: Existing, named: str) -> Mapping[str, object]:
+    provider, _, model = named.partition(":")
+    if provider not in PROVIDERS:
+        is_claude = named.startswith("claude") and existing.base_url is None
+        provider, model = "anthropic" if is_claude else "openai", named
+    if not model.strip():
+        raise UsageError("names no model", place="--model", fix=f"Write {provider}:MODEL.")
+    target = {
+        "model": model,
+        "base_url": existing.base_url and base_url_of(provider, existing.base_url),
+        "system": _from(folder, existing.system) if existing.system else _PROMPT,
+        "max_tokens": _MAX_TOKENS if PROVIDERS[provider].needs_max_tokens else None,
+    }
+    return {"table": f"target.{provider}", "target": {k: v for k, v in target.items() if v}}
+
+
+def _next_steps(folder: Path, existing: Existing) -> str:
+    where = "" if folder.resolve() == Path.cwd() else f" {shlex.quote(shown(folder))}"
+    run = f"`{'pytest --nofluke' if existing.pytest else 'nofluke run'}{where}`"
+    commit = "commit: each later change is judged against the commit before it."
+    if not (existing.has_target or existing.pytest):
+        agent = shown(folder / _AGENT)
+        return f"Next: {run}. Then call your own agent from {agent}, and {commit}"
+    fill = f"put your own cases in {shown(folder / _CASES)}, run "
+    return (
+        f"Next: {'' if existing.cases or existing.pytest else fill}{run}, and {commit}\n"
+        f'If the evals call a deployed service, set against = "none": {CONFIG_FILE} says why.'
+    )

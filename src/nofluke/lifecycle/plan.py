@@ -1,0 +1,63 @@
+"""A run that has not started."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from nofluke.formats import clock
+from nofluke.formats.digest import digest
+from nofluke.formats.masking import masked_config, remember, without_known_secrets
+from nofluke.gate.measure import measure
+from nofluke.gate.quarantine.rules import quarantine_reasons
+from nofluke.lifecycle.criteria import criteria_for
+from nofluke.model.summary import CaseResult, Fingerprint, Origin, Reason, Summary
+from nofluke.store.git import in_project, project_root
+from nofluke.store.provenance import provenance
+from nofluke.store.runs import new_run_id
+
+
+def plan_run(
+    suite: str,
+    cases: dict[str, CaseResult],
+    *,
+    origin: Origin,
+    folder: Path,
+    config: Mapping[str, Any],
+    label: str | None = None,
+    partial: bool = False,
+    fingerprint: Fingerprint | None = None,
+    inputs: Collection[Path] = (),
+) -> Summary:
+    """A run before its first trial.
+
+    `cases` come from `planned_case`. `folder` holds the suite's configuration and baseline, and
+    `inputs` are the files that the run reads.
+    """
+    remember(folders=[folder, Path()])
+    now = clock.now()
+    return Summary(
+        run_id=new_run_id(now),
+        suite=suite,
+        label=label and without_known_secrets(label),
+        origin=origin,
+        started_at=now,
+        suite_dir=in_project(folder, project_root()),
+        partial=partial,
+        fingerprint=fingerprint or Fingerprint(cases=digest(sorted(cases))),
+        config=masked_config(config),
+        cases=cases,
+        **provenance(folder, inputs)._asdict(),
+    )
+
+
+def whole_suite_reasons(run: Summary, everything: dict[str, CaseResult]) -> tuple[Reason, ...]:
+    """A filter must not be a way around the quarantine caps and the coverage floors."""
+    whole = measure(replace(run, cases=everything, partial=False, shard=None))
+    reasons = quarantine_reasons(whole, criteria_for(whole, pool=False))
+    return tuple(
+        replace(reason, cases=tuple(name for name in reason.cases if name in run.cases))
+        for reason in reasons
+        if reason.rule in ("quarantine_cap", "coverage")
+    )

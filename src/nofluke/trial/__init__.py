@@ -1,0 +1,1 @@
+"""One trial: set up, call, capture, grade, tear down."""

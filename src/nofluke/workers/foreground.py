@@ -1,0 +1,78 @@
+"""Run a command of the user's in the foreground, and leave none of it behind when stopped."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from shutil import which
+from typing import NamedTuple
+
+from nofluke.targets.process import end_group, start_group
+from nofluke.targets.reaper import has_ended
+from nofluke.workers.signals import terminate_as_interrupt
+
+_GRACE_SECONDS = 5
+
+
+class Ended(NamedTuple):
+    """`code` is None for a command that did not exit by itself. `how` reads on from its name."""
+
+    code: int | None
+    how: str
+    started: bool = True
+
+
+def run_child(
+    command: Sequence[str],
+    *,
+    timeout: float | None,
+    keep_stdout: bool,
+    folder: Path | None = None,
+    environment: Mapping[str, str] | None = None,
+    spare_children: bool = True,
+) -> Ended:
+    """With `keep_stdout`, the command's own goes to stderr.
+
+    It gets no stdin, which also keeps a runner out of its watch mode. A set-up step may leave a
+    server running, which is what `spare_children` is for.
+    """
+    sys.stdout.flush()
+    try:
+        process = start_group(
+            # Windows finds `npx.cmd` only by its full name.
+            [which(command[0]) or command[0], *command[1:]] if os.name == "nt" else command,
+            stdin=subprocess.DEVNULL,
+            stdout=2 if keep_stdout else None,
+            cwd=folder,
+            env=environment,
+        )
+    except (OSError, ValueError) as error:
+        return Ended(None, f"could not start ({getattr(error, 'strerror', error)})", started=False)
+    try:
+        with terminate_as_interrupt():
+            code = process.wait(timeout)
+    except subprocess.TimeoutExpired:
+        _end(process)
+        return Ended(None, f"was stopped after {timeout:g} seconds")
+    except BaseException:
+        _end(process)
+        raise
+    (has_ended if spare_children else end_group)(process.pid)
+    if code < 0:
+        return Ended(None, f"was killed by signal {-code}")
+    return Ended(code, f"exited with code {code}")
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """Asks first, so that a runner can stop the containers and servers that it started."""
+    try:
+        if sys.platform != "win32":
+            with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, signal.SIGTERM)
+                process.wait(_GRACE_SECONDS)
+    finally:
+        end_group(process.pid)
+        process.wait()

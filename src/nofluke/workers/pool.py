@@ -1,0 +1,101 @@
+"""Take many trials at once, and stop cleanly."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from typing import Generic, Protocol, TypeVar
+
+from nofluke.workers.guard import Guard
+from nofluke.workers.loop import Call
+
+_TICK_SECONDS = 0.1
+_GRACE_SECONDS = 2.0
+
+
+# A request for a trial, and the trial. A sweep adds to each which variant it is of.
+Request = TypeVar("Request", contravariant=True)
+Done = TypeVar("Done", covariant=True)
+
+
+class Taker(Protocol[Request, Done]):
+    @property
+    def take(self) -> Callable[[Request], Awaitable[Done]]: ...
+
+    @property
+    def guard(self) -> Guard: ...
+
+
+class Pool(Generic[Request, Done]):
+    """`may_start` and `record` are called one at a time, and never after `close`.
+
+    Once `may_start` has refused a trial, no other starts. Trials under way are waited for.
+    """
+
+    def __init__(
+        self,
+        executor: Taker[Request, Done],
+        *,
+        concurrency: int,
+        may_start: Callable[[Request], bool],
+        record: Callable[[Done], None],
+        tick: Callable[[], None],
+    ) -> None:
+        self._executor, self._concurrency = executor, concurrency
+        self._may_start, self._record, self._tick = may_start, record, tick
+        self._lock = threading.Lock()
+        self._refused = self._closed = False
+        self._give_up_at: float | None = None
+        self._error: BaseException | None = None
+
+    @property
+    def stopped(self) -> bool:
+        return self._refused or self._closed or self._give_up_at is not None
+
+    def run(self, requests: Iterable[Request], most: int) -> None:
+        """`most` bounds how many `requests` there are, so that no idle worker is started."""
+        done = threading.Event()
+        workers = self._work_together(iter(requests), min(self._concurrency, most))
+        guard = self._executor.guard
+        guard.loop.start(Call(lambda: guard.release(done)), workers)
+        while not guard.wait(done, _TICK_SECONDS) and not self._has_given_up():
+            self._tick()
+        if self._error is not None:
+            raise self._error
+
+    def stop_soon(self, grace: float = _GRACE_SECONDS) -> None:
+        """Start nothing more, and wait only a moment for the trials under way."""
+        self._give_up_at = self._give_up_at or time.monotonic() + grace
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+
+    def _has_given_up(self) -> bool:
+        return self._give_up_at is not None and time.monotonic() >= self._give_up_at
+
+    async def _work_together(self, queue: Iterator[Request], workers: int) -> None:
+        await asyncio.gather(*(self._work(queue) for _ in range(workers)))
+
+    async def _work(self, queue: Iterator[Request]) -> None:
+        try:
+            request = self._exchange(None, queue)
+            while request is not None:
+                request = self._exchange(await self._executor.take(request), queue)
+        except BaseException as error:
+            self._error = self._error or error
+            self.close()
+            self.stop_soon(0)
+
+    def _exchange(self, done: Done | None, queue: Iterator[Request]) -> Request | None:
+        with self._lock:
+            if done is not None and not self._closed:
+                try:
+                    self._record(done)
+                except BaseException:
+                    self._closed = True  # a later line must not follow a torn one
+                    raise
+            if self.stopped or (request := next(queue, None)) is None:
+                return None
+            self._refused = not self._may_start(request)
+            return None if self._refused else request

@@ -1,0 +1,81 @@
+"""Limits beside the base commit, in a real repository."""
+
+import pytest
+from support.suites import case, run, write_suite
+
+from nofluke.commands.history.accept import accept_run
+from nofluke.commands.history.gating import gate_run
+
+AGENT = """
+    import os
+    from nofluke import Reply
+
+    def answer(name):
+        return Reply("ok", cost_usd={cost} * float(os.environ.get("PRICE", 1)))
+"""
+GATE = '[gate]\nagainst = "auto"\n[gate.limits]\ncost_usd = "+25%"'
+
+
+def commit(project, cost, **fields):
+    cases = [case(name, name, **fields) for name in "abcd"]
+    write_suite(project, cases, AGENT.format(cost=cost), tables=GATE)
+    project.write(".gitignore", "__pycache__\n")
+    project.commit()
+
+
+def test_a_rise_is_found_with_no_history_and_can_be_accepted(here):
+    commit(here, 1)
+    here.git("checkout", "-qb", "change")
+    commit(here, 2)
+
+    red = run(here)
+
+    assert (red.code, red.rules) == (1, ["limit"])
+    assert "side by side with the base commit" in red.summary["reasons"][0]["message"]
+    assert gate_run(None).summary.verdict == "fail"
+    accept_run(None, reason="a larger model")
+    assert gate_run(None).summary.verdict == "pass"
+    here.commit()
+    assert run(here).code == 0
+    commit(here, 4)
+    assert run(here).rules == ["limit"]
+
+
+@pytest.mark.parametrize(("can_pair", "code"), [(True, 0), (False, 1)])
+def test_a_new_price_is_excused_only_by_pairs(here, monkeypatch, can_pair, code):
+    commit(here, 1, confirm=can_pair)
+    run(here)
+    here.git("checkout", "-qb", "change")
+    commit(here, 1.01, confirm=can_pair)
+    monkeypatch.setenv("PRICE", "2")
+
+    done = run(here)
+
+    assert done.code == code
+    assert any("past its limit" in warning for warning in done.summary["warnings"]) == can_pair
+
+
+def test_the_default_branch_stays_red_once_its_base_has_the_rise_too(here):
+    commit(here, 1)
+    codes = []
+    for cost in (2, 2.01, 1):
+        commit(here, cost)
+        codes.append(run(here).code)
+
+    assert codes == [1, 1, 0]
+
+
+def test_beside_a_regression_the_figures_that_moved_are_said_once_and_briefly(here):
+    agent = """
+        from nofluke import Reply
+        def answer(name):
+            return Reply("no" if name == {broken!r} else "ok", output_tokens={tokens})
+    """
+    for broken, tokens in (("", 10), ("a", 30)):
+        cases = [case(name, name) for name in "abcd"]
+        code = agent.format(broken=broken, tokens=tokens)
+        write_suite(here, cases, code, tables='[gate]\nagainst = "auto"')
+        here.commit()
+
+    assert "Also moved: output_tokens +200%." in here.nofluke("run").text
+    assert here.nofluke("comment", "--print").text.count("tokens rose") == 1
