@@ -20,3 +20,7 @@ class Target(Protocol):
         """A `Reply`, text or data; or an awaitable of one."""
 
     async def close(self) -> None: ...
+
+
+class Overrun(Exception):
+    """The deadline passed. The code may still be running. Any message says what it was doing."""
