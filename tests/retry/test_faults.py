@@ -8,8 +8,8 @@ import pytest
 from support.chat_server import RESET, STALL, ChatServer, Status
 
 from nofluke.model.policy import RetryPolicy
-from nofluke.retry.decide import wait_before_retry
 from nofluke.retry.faults import Fault, TransportError, classify
+from nofluke.retry.retrier import wait_before_retry
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": "hello"}]}
 

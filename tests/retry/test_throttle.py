@@ -6,8 +6,7 @@ from itertools import count
 
 import pytest
 
-from nofluke.retry.allowance import allowance_in
-from nofluke.retry.throttle import Throttle
+from nofluke.retry.throttle import Throttle, allowance_in
 
 
 def token_bucket(per_second, burst):

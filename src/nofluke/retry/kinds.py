@@ -1,4 +1,4 @@
-"""The classes of fault, as they are stored in a trial's attempts."""
+"""The kinds of fault, as they are stored in a trial's attempts."""
 
 RATE_LIMIT = "rate_limit"
 SERVER_ERROR = "server_error"

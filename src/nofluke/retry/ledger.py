@@ -10,14 +10,17 @@ from nofluke.model.summary import Retries
 
 class Ledger(Protocol):
     def note(self, requests: int = 0, retries: int = 0) -> None:
-        """Count first tries, which grow the budget, and retries that were made without asking."""
+        """Count first attempts, which grow the budget, and retries made without asking."""
 
     def take(self) -> bool:
-        """Ask for one retry. After one refusal there are no more."""
+        """Ask for one retry. Once one is refused, all later ones are."""
 
 
 class MemoryLedger:
-    """For the threads of one process. `forgiven` retries were made under an earlier budget."""
+    """The ledger that the threads of one process share.
+
+    `forgiven` counts the retries made under an earlier budget, as before a resume.
+    """
 
     def __init__(self, policy: RetryPolicy, planned: int, *, forgiven: int = 0) -> None:
         self._policy, self._planned, self.forgiven = policy, planned, forgiven
@@ -53,15 +56,16 @@ class MemoryLedger:
         self._budget_when_refused = self.budget
 
     def catch_up(self, requests: int, retries: int) -> None:
-        """Count what the trials show and this ledger was not asked for, as another tool's."""
+        """Raise the counts to those seen in the trials, such as another tool's own retries."""
         with self._lock:
             self.requests = max(self.requests, requests)
             self.retries = max(self.retries, retries - self.forgiven)
 
     def total(self, seen: Mapping[str, int], *, all_seen: bool, budgeted: bool) -> Retries:
-        """`seen` are the retries that the trials show, by class. A lost trial's have no class.
+        """The run's retries, for its summary.
 
-        Without `all_seen` the total is unknown, though what is seen can cross the budget.
+        `seen` counts the retries in the trials by kind; those of a lost trial become "unknown".
+        Unless `all_seen`, the total is unknown, though the retries seen can still cross the budget.
         """
         by_class = dict(sorted(seen.items()))
         if (unseen := self.retries + self.forgiven - sum(by_class.values())) > 0:
@@ -74,7 +78,7 @@ class MemoryLedger:
 
 
 class RemoteLedger:
-    """For a process whose ledger is elsewhere. Counts travel with the next question."""
+    """Stands in for a ledger in another process. Counts are sent with the next `take`."""
 
     def __init__(self, ask: Callable[[int, int], bool]) -> None:
         self._ask = ask

@@ -1,4 +1,4 @@
-"""What a server's refusal means, by its body as well as its status, whichever client got it.
+"""Read a server's error reply, by its body as well as its status, whichever client got it.
 
 Messages are matched from their start, since a provider may quote the input further on.
 """
@@ -52,7 +52,7 @@ _DECISIVE_MESSAGES = {
         re.I,
     ),
 }
-# For an error that came with no status of its own: in a 200, or in a stream.
+# Codes that classify an error with no status of its own, as in a 200 reply or a stream.
 _BY_CODE = {
     "rate_limit_error": RATE_LIMIT,
     "rate_limit_exceeded": RATE_LIMIT,
@@ -96,7 +96,7 @@ _WAIT_IN_WORDS = re.compile(
 
 
 class Response(NamedTuple):
-    """`status` is None for an error inside a stream. `body` is parsed, where it is JSON."""
+    """An error reply. `status` is None inside a stream, and a JSON `body` is already parsed."""
 
     status: int | None
     body: Any
@@ -105,7 +105,7 @@ class Response(NamedTuple):
 
     @property
     def errors(self) -> list[dict[str, Any]]:
-        """The error object, then that of the provider behind a router, if it is quoted."""
+        """The body's error object, then the upstream provider's if a router quotes one."""
         error = _error_in(self.body)
         metadata = error.get("metadata")
         raw = metadata.get("raw") if isinstance(metadata, dict) else None
@@ -128,7 +128,7 @@ def parsed(body: Any) -> Any:
 
 
 def kind_of_status(status: int, *, model_api: bool = True) -> str | None:
-    """403 and 409 are about the key and the provider's locks only where a model API sent them."""
+    """The kind of fault for a status. 403 and 409 are faults only if a model API sent them."""
     if model_api and status in (403, 409):
         return AUTHENTICATION if status == 403 else SERVER_ERROR
     return SERVER_ERROR if 500 <= status <= 599 else _BY_STATUS.get(status)
@@ -145,7 +145,7 @@ def is_filtered(response: Response) -> bool:
 
 
 def kind_by_body(response: Response) -> str | None:
-    """Only what overrules the status."""
+    """The kind of fault, if the body has a code or message that overrules the status."""
     if kind := next((_DECISIVE_CODES[c] for c in response.codes if c in _DECISIVE_CODES), None):
         return kind
     violations = (v for d in _details(response.errors[0]) for v in _objects(d.get("violations")))
@@ -172,7 +172,7 @@ def kind_of_response(response: Response) -> str | None:
 
 
 def wait_asked_for(response: Response, now: float) -> float | None:
-    """Seconds, from the headers or else from the body."""
+    """The seconds that the server asks us to wait, from the headers or else from the body."""
     headers: Any = response.headers
     for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
         with suppress(TypeError, ValueError):
@@ -186,7 +186,7 @@ def wait_asked_for(response: Response, now: float) -> float | None:
 
 
 def seconds_in(given: Any) -> float | None:
-    """From a number, or from text such as "6s", "1m2.5s", "250ms" or "6 seconds"."""
+    """Read seconds from a number, or from text such as "6s", "1m2.5s", "250ms" or "6 seconds"."""
     with suppress(TypeError, ValueError, OverflowError):
         return max(0.0, float(given))
     amounts = _AMOUNT.findall(given.lower()) if isinstance(given, str) else []
@@ -202,7 +202,7 @@ def _waits(error: dict[str, Any]) -> Iterator[Any]:
 
 
 def _error_in(body: Any) -> dict[str, Any]:
-    """Google wraps its body in a list, and some servers give the error as bare text."""
+    """The error object of a body. Google wraps it in a list, and some servers send bare text."""
     if isinstance(body, list) and body:
         body = body[0]
     if isinstance(body, str):

@@ -1,27 +1,29 @@
-"""One trial's requests: make them, retry those that the network broke, and keep the record."""
+"""Make one trial's requests, retry those that hit a transport fault, and record each attempt."""
 
 import random as random_module
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
-from typing import Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from nofluke.model.case import SideEffects
 from nofluke.model.policy import RetryPolicy
-from nofluke.model.trial import Attempt
-from nofluke.retry.allowance import Allowance
-from nofluke.retry.decide import decide_retry, wait_before_retry
+from nofluke.model.trial import Attempt, Decision
 from nofluke.retry.faults import Fault, classify
 from nofluke.retry.kinds import RATE_LIMIT, TIMEOUT
 from nofluke.retry.ledger import Ledger
-from nofluke.retry.throttle import Throttle
+from nofluke.retry.throttle import Allowance, Throttle
 
 T = TypeVar("T")
+# What a retry repeats: the whole call of the target, or one request that it makes.
 Scope = Literal["trial", "request"]
 
 _GRACE_SECONDS = 5
+_JITTER = 0.25
 
 
 class TrialOver(BaseException):
@@ -30,7 +32,7 @@ class TrialOver(BaseException):
 
 @dataclass(frozen=True)
 class RetryRules:
-    """What all of a run's trials share."""
+    """The retry policy, budget and throttle that all of a run's trials share."""
 
     policy: RetryPolicy
     ledger: Ledger
@@ -40,8 +42,35 @@ class RetryRules:
     now: Callable[[], float] = time.time
 
 
+class Attempted(NamedTuple):
+    """What one attempt returned or raised. The error is a value, since pytest catches a test's.
+
+    `is_request` is False for an attempt that asked nothing, such as a test that skipped. It is
+    neither recorded nor retried.
+    """
+
+    value: Any = None
+    error: BaseException | None = None
+    is_request: bool = True
+
+    def result(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+async def attempted(request: Callable[[], Awaitable[Any]]) -> Attempted:
+    try:
+        return Attempted(await request())
+    except Exception as error:
+        return Attempted(error=error)
+
+
 class Retrier:
-    """`waited` is the time spent between requests, which a trial's timeout leaves aside."""
+    """Retries the requests of one trial.
+
+    `waited` is the time spent between requests, which does not count toward the trial's timeout.
+    """
 
     def __init__(self, rules: RetryRules, side_effects: SideEffects = False) -> None:
         self.attempts: list[Attempt] = []
@@ -53,7 +82,10 @@ class Retrier:
         self._holds_slot = self._start_unused = self._closed = False
 
     def call(self, request: Callable[[], T], defer: Callable[[T], bool]) -> T:
-        """A result that `defer` accepts is a request not yet made, so it is not recorded."""
+        """Make a request, with retries.
+
+        If `defer(result)` is true, the request has not been sent yet, so no attempt is recorded.
+        """
         for retries in count():
             for wait in self._waits_to_start("request", retries):
                 self._rules.sleep(wait)
@@ -76,25 +108,36 @@ class Retrier:
     async def call_async(self, request: Callable[[], Awaitable[T]], scope: Scope = "request") -> T:
         import asyncio
 
+        last = await self.retry(partial(attempted, request), scope, asyncio.sleep)
+        result: T = last.result()
+        return result
+
+    async def retry(
+        self,
+        attempt: Callable[[], Awaitable[Attempted]],
+        scope: Scope,
+        sleep: Callable[[float], Awaitable[None]],
+    ) -> Attempted:
+        """Make attempts until one is not to be retried, and return that last one."""
         for retries in count():
             for wait in self._waits_to_start(scope, retries):
-                await asyncio.sleep(wait)
+                await sleep(wait)
             sent_at, recorded, began = self._now(), len(self.attempts), self._own_time()
-            try:
-                result = await request()
-            except Exception as error:
-                if (pause := self.after_error(error, retries, scope, sent_at)) is None:
-                    raise
-                await asyncio.sleep(pause)
-                self._redone += self._own_time() - began
-            else:
+            last = await attempt()
+            if not last.is_request:
+                return last
+            if last.error is None:
                 self.after_result(recorded if scope == "trial" else None)
-                return result
+                return last
+            if (pause := self.after_error(last.error, retries, scope, sent_at)) is None:
+                return last
+            await sleep(pause)
+            self._redone += self._own_time() - began
         raise AssertionError
 
     @property
     def left_out(self) -> float:
-        """The time that is not the target's: our waits, and the attempts that we made again."""
+        """The seconds that the target is not charged for: waits, and attempts that were retried."""
         return self.waited + max(0.0, self._redone)
 
     def _own_time(self) -> float:
@@ -133,7 +176,11 @@ class Retrier:
         return wait
 
     def after_result(self, since: int | None = None) -> None:
-        """A trial whose own requests were recorded `since` it began is no further request."""
+        """Record a successful attempt.
+
+        A whole call of the target passes `since`, the number of attempts before it began. It adds
+        no attempt if it recorded requests of its own.
+        """
         if since is None or all(
             attempt.decision == "retried_by_sdk" for attempt in self.attempts[since:]
         ):
@@ -155,9 +202,9 @@ class Retrier:
 
     @contextmanager
     def keeping_its_own_deadline(self, seconds: float) -> Iterator[None]:
-        """Holds the trial's timeout off a request that ends itself within `seconds`.
+        """Suspend the trial's timeout during a request that has its own timeout of `seconds`.
 
-        A request that fails takes none of the trial's time, or none would be left for its retry.
+        A failed request uses none of the trial's time, so that time is left for its retry.
         """
         began, held = time.monotonic(), seconds + _GRACE_SECONDS
         self.waited += held
@@ -177,9 +224,9 @@ class Retrier:
             self._unanswered.pop(request, None)
 
     def stall_behind_overrun(self, timeout: float) -> Fault | None:
-        """Where one request has had no reply for most of `timeout`, the provider has stalled.
+        """Blame an overrun on the provider, if a request went unanswered for most of `timeout`.
 
-        The target may still be running, so the trial is not taken again.
+        The target may still be running, so the trial is not retried.
         """
         now = time.monotonic()
         if now - min(list(self._unanswered.values()), default=now) <= timeout / 2:
@@ -200,7 +247,10 @@ class Retrier:
         return self._rules.throttle.now() if self._rules.throttle else 0.0
 
     def _waits_to_start(self, scope: Scope, retries: int) -> Iterator[float]:
-        """A trial's first request takes the start that the trial itself was given."""
+        """Yield each wait until the throttle admits the request.
+
+        A trial's first request does not wait, because the trial itself was already admitted.
+        """
         throttle = self._rules.throttle
         has_start = scope == "request" and self._start_unused
         self._start_unused = scope == "trial"
@@ -224,7 +274,7 @@ class Retrier:
         self._rules.ledger.note(requests=1)
 
     def _has_given_up_on(self, error: BaseException) -> bool:
-        """So that a request whose retries ran out is not retried again as part of its trial."""
+        """Whether `error` comes from a request that was given up. Its trial is not retried."""
         pending, seen = [error], set()
         while pending and self._given_up:
             link = pending.pop()
@@ -235,3 +285,31 @@ class Retrier:
                 pending += [link.__cause__] if link.__cause__ else []
                 pending += link.exceptions if isinstance(link, BaseExceptionGroup) else []
         return False
+
+
+def decide_retry(fault: Fault, policy: RetryPolicy, *, retries: int, safe: bool) -> Decision:
+    """Decide whether to retry a fault. The caller must still take the retry from the budget."""
+    if fault.stops_run:
+        return "stopped_run"
+    labels = (fault.kind, fault.message)
+    wanted = not policy.only or any(
+        re.search(rule, text) for rule in policy.only for text in labels
+    )
+    if fault.told_not_to_retry or not wanted:
+        return "excluded"
+    if not safe:
+        return "unsafe_to_repeat"
+    if retries >= policy.count:
+        return "limit_reached"
+    if fault.retry_after is not None and fault.retry_after > policy.max_wait:
+        return "wait_too_long"
+    return "retried"
+
+
+def wait_before_retry(
+    fault: Fault, policy: RetryPolicy, *, retries: int, random: Callable[[], float]
+) -> float:
+    if fault.retry_after is not None:
+        return fault.retry_after
+    wait = min(policy.max_wait, policy.delay * policy.backoff ** min(retries, 100))
+    return wait * (1 - _JITTER * random())

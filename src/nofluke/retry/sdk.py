@@ -1,6 +1,6 @@
-"""Watch the model SDKs through their logs: the retries that they make, and a reply that is late.
+"""Watch the model SDKs' logs, to count the retries that they make and to notice a late reply.
 
-They log a line before each retry. The line does not say why, so the cause is read from the
+The SDKs log a line before each retry. The line does not say why, so the cause is read from the
 exception being handled, or from the response in the frame that logged it.
 """
 
@@ -13,8 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
-from nofluke.retry.clients import is_in_client
-from nofluke.retry.faults import Fault, classify
+from nofluke.retry.faults import Fault, classify, is_in_client
 from nofluke.retry.kinds import OTHER
 from nofluke.retry.responses import kind_of_status
 from nofluke.retry.retrier import Retrier
@@ -42,7 +41,7 @@ def charging(retrier: Retrier) -> Iterator[None]:
 
 
 class _Watcher(logging.Filter):
-    """Shows the user no log line that they would not have seen anyway."""
+    """Reads every log line, and lets through only those that the user would have seen anyway."""
 
     def __init__(self, shown_from: int) -> None:
         super().__init__()
@@ -60,7 +59,8 @@ class _Watcher(logging.Filter):
 def _count_retry(record: logging.LogRecord) -> None:
     retrier = _current.get()
     if retrier not in _running:
-        # A thread of the target's own has no context. The run's total must still be right.
+        # A thread that the target started has no context. Charge the newest trial, so that the
+        # run's total is still right.
         retrier = next(reversed(list(_running)), None)
     if retrier is not None:
         waits = (value for value in record.args or () if isinstance(value, float))
@@ -68,7 +68,10 @@ def _count_retry(record: logging.LogRecord) -> None:
 
 
 def _follow_request(line: str, retrier: Retrier) -> None:
-    """A request is known by the SDK's frame that waits for it. One that we end stays open."""
+    """Tell `retrier` that a request was sent or answered, naming it by the SDK's waiting frame.
+
+    A request that we cancel stays unanswered, so that the stall can be seen afterwards.
+    """
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     if (sender := next(filter(is_in_client, frames), None)) is None:
         return

@@ -4,15 +4,29 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+
+from nofluke.retry.responses import seconds_in
+
+# The rate-limit headers of OpenAI (also sent by Azure and Groq) and of Anthropic.
+_HEADERS = ("x-ratelimit-{part}-{unit}", "anthropic-ratelimit-{unit}-{part}")
+_NAMES = [
+    (unit, *(header.format(part=part, unit=unit) for part in ("remaining", "limit", "reset")))
+    for header in _HEADERS
+    for unit in ("requests", "tokens")
+]
 
 _POLL_SECONDS = 0.02
-# Requests sent within one round trip may all be refused before the first refusal is heard. So such
-# a burst starts small, at most doubles each time, and never risks most of the retry budget.
+# All requests sent within one round trip may be refused before the first refusal arrives. So a
+# burst starts small, at most doubles each time, and never risks most of the retry budget.
 _ROUND_TRIP_SECONDS = 0.1
 _FIRST_BURST = 16
 _BURST_SHARE_OF_BUDGET = 0.4
-# Spacing requests out is slow, so it is kept for when refusals threaten a 10% retry budget.
+# Spacing requests out is slow, so it is done only when refusals threaten a 10% retry budget.
 _TOLERATED_SHARE = 0.05
 _TOLERATED_BY_CHANCE = 3
 # Refusals this rare may be chance and not a limit, so concurrency then comes back quickly.
@@ -23,10 +37,11 @@ _LEAST_SUCCESSES_PER_STEP = 20
 
 
 class Throttle:
-    """A rate limit pauses every request and halves the concurrency, which then grows back.
+    """Decides when each request may start.
 
-    Fewer requests at once do not help against a limit per second when replies are quick, so
-    requests are also spaced at the rate that the server last allowed.
+    A rate limit pauses every request and halves the concurrency, which then grows back. When
+    replies are quick, a lower concurrency does not help against a limit per second, so requests are
+    also spaced at the rate that the server last allowed.
     """
 
     def __init__(
@@ -52,7 +67,7 @@ class Throttle:
         self._advised_gap = 0.0
 
     def admit(self, *, holding_slot: bool, retries: int = 0) -> float:
-        """0 where a request may start now and holds a slot; else the seconds until asking again.
+        """Give a request a slot and return 0, or return the seconds to wait before asking again.
 
         The most-retried requests go first, so that none runs out of retries by bad luck.
         """
@@ -89,7 +104,7 @@ class Throttle:
                     self._successes = 0
 
     def advised(self, requests_left: float, seconds_each: float) -> None:
-        """A reply said how many more requests the server allows, and how soon each comes back."""
+        """Slow down if a reply's headers say that few requests are left."""
         with self._lock:
             is_low = requests_left <= self._in_flight
             self._advised_gap = _PACE_MARGIN * seconds_each if is_low else 0.0
@@ -97,7 +112,7 @@ class Throttle:
                 self._next_start = max(self._next_start, self._clock() + self._advised_gap)
 
     def rate_limited(self, pause: float, *, sent_at: float, retries: int = 0) -> None:
-        """Refusals of requests that were in flight together halve the concurrency once."""
+        """Pause after a refusal. Requests that were in flight together halve the limit once."""
         with self._lock:
             now = self._clock()
             self._refused += 1
@@ -119,7 +134,7 @@ class Throttle:
         if wait := self._wait_for_answers(now):
             return wait
         is_full = not holding_slot and self._in_flight >= self.limit
-        # A request that holds a slot never gives way: the other may be waiting for that slot.
+        # A request with a slot never yields to a more-retried one, which may need that slot.
         gives_way = not holding_slot and any(
             level > retries and now < until for level, until in self._reserved_until.items()
         )
@@ -140,7 +155,7 @@ class Throttle:
 
     def _begin_round(self, now: float) -> None:
         served = max(1, self._served_this_round)
-        # The first burst says only that the concurrency was too high, which is mended by now.
+        # Ignore the first burst's refusals: halving the concurrency has dealt with those.
         self._first_burst = self._first_burst or self._refused
         later = self._refused - self._first_burst
         threatened = later > _TOLERATED_SHARE * self._sent + _TOLERATED_BY_CHANCE
@@ -148,3 +163,32 @@ class Throttle:
         self._gap = min(_PACE_MARGIN * self._longest_pause, allowed_gap) if threatened else 0.0
         self._recovery = max(_LEAST_RECOVERY_REQUESTS, 3 * served)
         self._round_began, self._served_this_round, self._was_limited = now, 0, False
+
+
+class Allowance(NamedTuple):
+    """What is left of a rate limit. It gives one request back every `seconds_each`."""
+
+    requests_left: float
+    seconds_each: float
+
+
+def allowance_in(headers: Mapping[str, str], tokens: int) -> Allowance | None:
+    """The tightest limit in a good reply's headers, for requests of `tokens` each.
+
+    A limit is taken to refill evenly until its reset.
+    """
+    found = []
+    for unit, remaining, limit, reset in _NAMES:
+        if remaining in headers:
+            with suppress(LookupError, ValueError, TypeError, ZeroDivisionError):
+                size, left = (1 if unit == "requests" else tokens), float(headers[remaining])
+                each = _seconds_until(headers[reset], headers) / (float(headers[limit]) - left)
+                found.append(Allowance(left / size, each * size))
+    return min((one for one in found if one.seconds_each > 0), default=None)
+
+
+def _seconds_until(reset: str, headers: Mapping[str, str]) -> float:
+    """Read a reset given as a duration, or as a time on the server's own clock."""
+    if "T" not in reset:
+        return seconds_in(reset) or 0.0
+    return (datetime.fromisoformat(reset) - parsedate_to_datetime(headers["date"])).total_seconds()
