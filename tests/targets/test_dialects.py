@@ -4,8 +4,7 @@ import pytest
 from support.chat_server import Body, ChatServer, answer
 from support.suites import case, chat, problems, run, write_suite
 
-from nofluke.formats.prices import priced
-from nofluke.formats.tokens import Tokens, tokens_in
+from nofluke.formats.prices import Tokens, priced, tokens_in
 from nofluke.targets.chat import ChatModel, ChatTarget
 from nofluke.targets.prompts import Prompts
 

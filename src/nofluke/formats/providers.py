@@ -1,5 +1,6 @@
-"""The providers that a suite can name, as in `[target.openai]`. A new one joins in one line."""
+"""Moved to `nofluke.providers.table`, which this layer may not import."""
 
+# transitional
 import os
 from typing import NamedTuple
 

@@ -14,7 +14,7 @@ _MOST_MENTIONS = 50
 _STARTS_A_SENTENCE = re.compile(r"(?:\n[ \t]*|[.!?] *|\w)\Z")
 _IN_A_SENTENCE = re.compile(r"(?:[\w,:] |[\"'`(])\Z")
 _JSON = re.compile(r'\s*(?:\[\s*)?[{\[]\s*"')
-# OpenAI's open models, where a server hands on their raw format.
+# The raw format of OpenAI's open models, which some servers pass on.
 _CHANNELS = re.compile(
     r"\s*(?:<\|start\|>assistant)?<\|channel\|>analysis<\|message\|>(?P<thought>.*?)"
     r"(?:(?:<\|end\|>)?(?:<\|start\|>assistant)?<\|channel\|>final<\|message\|>(?P<answer>.*?))?"
@@ -30,7 +30,7 @@ class Split(NamedTuple):
 
 
 def split_reasoning(text: str) -> Split | None:
-    """None where the text holds no reasoning."""
+    """Split text into answer and reasoning. Returns None if it holds no reasoning."""
     if "<" not in text and "THINK]" not in text and "\u25c1" not in text:
         return None
     if channels := _CHANNELS.fullmatch(text):
@@ -40,7 +40,7 @@ def split_reasoning(text: str) -> Split | None:
     thoughts: list[str] = []
     start, is_unfinished = 0, False
     while tag := _next_tag(text, start, is_first=not thoughts):
-        if _closes(tag):  # the chat template put the opening tag in the prompt
+        if _closes(tag):  # The chat template put the opening tag in the prompt.
             thoughts.append(text[start : tag.start()])
             start = tag.end()
             continue
@@ -64,7 +64,7 @@ def _is_the_end_of(opening: re.Match[str], tag: re.Match[str]) -> bool:
 
 
 def _opens_a_block(tag: re.Match[str]) -> bool:
-    """It ends its line and is closed later, which a mention in a sentence seldom is."""
+    """Whether a tag ends its line and is closed later, which a mere mention seldom does."""
     ends = (end for end in TAG.finditer(tag.string, tag.end()) if _is_the_end_of(tag, end))
     return tag.string.startswith(("\n", "\r"), tag.end()) and any(ends)
 
@@ -79,6 +79,7 @@ def _ends_in_code(text: str) -> bool:
 
 
 def _next_tag(text: str, start: int, *, is_first: bool) -> re.Match[str] | None:
+    """The next tag that marks reasoning, passing over tags in code, JSON or a sentence."""
     has_seen_opening = False
     for tag in islice(TAG.finditer(text, start), _MOST_MENTIONS):
         if not _closes(tag) and _BLANK.fullmatch(text, start, tag.start()):

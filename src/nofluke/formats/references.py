@@ -1,4 +1,4 @@
-"""Names of code in a configuration: `module:function`, `file.py:function`, and command lines."""
+"""Find what a configuration refers to: modules, scripts, prompt files and addresses."""
 
 import os
 import re
@@ -34,11 +34,11 @@ def module_file(module: str, folders: Sequence[Path]) -> Path | None:
 def anchored(
     command: Sequence[str], folders: Sequence[Path], seed: Path | None = None
 ) -> list[str]:
-    """A command line that runs in any folder: its program and script get absolute paths.
+    """Give a command's program and script absolute paths, so that it runs in any folder.
 
-    Other arguments are left alone, since they may name files that a trial makes. So is a script
-    that the working folder's `seed` provides. `{suite}` and `{case}` stand for the last and the
-    first of `folders`.
+    Other arguments are left alone, since they may name files that a trial makes. So is a script in
+    `seed`, the folder that the working folder is copied from. `{suite}` stands for the last of
+    `folders`, and `{case}` for the first.
     """
     words = [
         word.replace("{suite}", str(folders[-1])).replace("{case}", str(folders[0]))
@@ -65,18 +65,18 @@ def names_prompt_file(text: str) -> bool:
 
 
 def prompt_file(text: str, folder: Path) -> Path | None:
-    """The file that a prompt names, whether it is there or not. None where it is the text."""
+    """The file that `text` names, even if it is missing. None if `text` is the prompt itself."""
     name = text.removeprefix("file://").removeprefix("file:").strip()
     if (name != text.strip() and "\n" not in name and " " not in text) or names_prompt_file(text):
         return folder / name
     if len(name) > _LONGEST_PATH or _NO_PATH.search(name):
         return None
     path, words = folder / name.replace("\\", "/"), name.split()
-    if os.path.isfile(path):  # noqa: PTH113  (it does not raise for a name that is too long)
+    if os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises for too long a name)
         return path
     is_in_a_folder = path.parent != folder and os.path.isdir(path.parent)  # noqa: PTH112
     if not name.lower().endswith(PROMPT_SUFFIXES + _OTHER_TEXT_FILES):
         return path if is_in_a_folder and len(words) == 1 and name[0] != "/" else None
-    # A sentence, such as "Summarise docs/intro.md", starts with a capital.
+    # A capital marks a sentence that ends in a file's name, such as "Summarise docs/intro.md".
     is_a_name = len(words) == 1 or (len(words) <= 3 and not name[0].isupper())
     return path if is_a_name or is_in_a_folder else None

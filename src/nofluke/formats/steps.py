@@ -1,8 +1,8 @@
-"""Read steps from the shapes that people already have them in.
+"""Read a trial's steps from the shapes in which users already have them.
 
-Those are ours, plain text, and the messages of OpenAI, Anthropic, Gemini, LangChain, pydantic-ai
-and OpenTelemetry. Steps only explain a trial, so an unknown shape is kept as a note, and is never
-an error.
+Those are nofluke's own, plain text, and the messages of OpenAI, Anthropic, Gemini, LangChain,
+pydantic-ai and OpenTelemetry. Steps only explain a trial, so an unknown shape is kept as a note,
+and is never an error.
 """
 
 import json
@@ -35,7 +35,7 @@ _CALL_ID_KEYS = ("tool_call_id", "tool_use_id", "call_id", "id")
 
 
 def read_steps(given: Any) -> tuple[Step, ...]:
-    """From a list of steps or messages, or from one."""
+    """Read one step or message, or a list of them."""
     if given is None or (isinstance(given, tuple) and all(type(s) is Step for s in given)):
         return given or ()
     reader = _StepReader()
@@ -48,7 +48,7 @@ def calls_in(steps: tuple[Step, ...]) -> tuple[ToolCall, ...]:
 
 
 class _StepReader:
-    """Joins each tool's result to its call."""
+    """Collects steps, and joins each tool's result to its call."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
@@ -59,7 +59,7 @@ class _StepReader:
         self.steps.append(Step("tool", name=name, arguments=parsed(arguments)))
 
     def _answer(self, call_id: Any, name: str | None, result: Any, failed: bool = False) -> bool:
-        """False where no call waits for this result."""
+        """Attach a result to its call. Returns False if no call is waiting for it."""
         for position, (waiting_id, index) in enumerate(self._unanswered):
             call = self.steps[index]
             if waiting_id == call_id if waiting_id and call_id else name in (None, call.name):
@@ -118,7 +118,7 @@ class _StepReader:
 
 
 def parsed(value: Any) -> Any:
-    """Arguments often come as JSON inside a string."""
+    """Parse a string that holds a JSON object or list, as a tool's arguments often do."""
     if isinstance(value, str) and value[:1] in ("{", "["):
         try:
             return plain_data(json.loads(value))
@@ -137,7 +137,7 @@ def _first(given: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
 
 
 def _flattened(result: Any) -> str:
-    """A result may be a list of text blocks."""
+    """A tool's result as text. A list of text blocks is joined."""
     blocks = result if isinstance(result, list) and result else [None]
     if all(isinstance(block, dict) and block.get("type") == "text" for block in blocks):
         return "\n".join(as_text(_first(block or {}, _TEXT_KEYS)) for block in blocks)

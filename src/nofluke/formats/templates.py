@@ -1,4 +1,4 @@
-"""Jinja templates for prompts and rubrics. One is filled in as it was meant, or refused."""
+"""Jinja templates for prompts and rubrics. An ambiguous template is refused, never guessed at."""
 
 import json
 import re
@@ -11,16 +11,16 @@ from nofluke.formats.spelled import Renamed
 if TYPE_CHECKING:
     import jinja2
 
-AS_TEXT = "Put {% raw %} and {% endraw %} around braces that are plain text."
+_AS_TEXT = "Put {% raw %} and {% endraw %} around braces that are plain text."
 
 _RAW = re.compile(r"\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\}", re.DOTALL)
 _JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
-# As str.format, a shell and the % operator write a placeholder.
+# A placeholder as str.format, a shell or the % operator writes it.
 _FOREIGN = re.compile(
     r"\$?\{\s*([^\W\d][\w-]*)(?:[.\[][^{}\s]*)?(?:![rs]|:[<>^.,\d]+[a-z%]?)?\s*\}"
     r"|\$([^\W\d]\w*)|%\((\w+)\)[sdr]"
 )
-# Such as a Markdown heading's {#anchor}, which Jinja would take for the start of a comment.
+# Text such as a Markdown heading's {#anchor}, which Jinja would take for the start of a comment.
 _NO_COMMENT = re.compile(r"\{#(?=[^\s#{}][^#{}\n]*\})")
 _SHIELDED = "{\ue000#"
 
@@ -32,7 +32,11 @@ class TemplateError(ValueError):
 
 
 class Template:
-    """`uses` are the names that it reads, and `looks_into` the parts that it reads of each."""
+    """A prompt or rubric, with what is known of the names in it.
+
+    `uses` are the names that it reads, `prints` those that it prints whole, and `looks_into` the
+    keys that it reads of each. `foreign` are placeholders in another syntax, such as `{name}`.
+    """
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -46,14 +50,14 @@ class Template:
             self._compile(_NO_COMMENT.sub(_SHIELDED, source))
 
     def filled(self, input: Any, **others: Any) -> str:
-        """`others` are further names. A key of the input may not be mistaken for one."""
+        """Render the template with `input`, the input's keys, and `others`."""
         fields = input.with_both_names() if isinstance(input, Renamed) else input
         fields = fields if isinstance(fields, dict) else {}
         ours = {"input": input, **others}
         for name, written in self.foreign.items():
             if (name in fields or ours.get(name)) and name not in self.uses:
                 meant = re.sub(r"^[$%]?[{(]?\s*|(?:[!:].*|\s*)(?:\}|\)[sdr])$", "", written)
-                fix = f"Write {{{{ {meant} }}}}. {AS_TEXT}"
+                fix = f"Write {{{{ {meant} }}}}. {_AS_TEXT}"
                 raise TemplateError(f"{written} would be sent as it stands, and not filled in", fix)
         if self._compiled is None:
             return self._source
@@ -62,10 +66,11 @@ class Template:
             return self._compiled.render(names).replace(_SHIELDED, "{#")
         except Exception as error:
             known = ", ".join(name for name in names if names[name] or name in fields)
-            fix = f"Add it to the case's input, or use one of: {known or 'input'}. {AS_TEXT}"
+            fix = f"Add it to the case's input, or use one of: {known or 'input'}. {_AS_TEXT}"
             raise TemplateError(f"the template cannot be filled in: {error}", fix) from None
 
     def _means_key(self, name: str, ours: Any, fields: Mapping[str, Any]) -> bool:
+        """Whether `name` means the input's key and not our own value. Raises if it is unclear."""
         if name not in fields or name not in self.uses:
             return False
         parts = self.looks_into.get(name, set())
@@ -88,7 +93,7 @@ class Template:
             self._compiled = _environment().from_string(source)
         except TemplateSyntaxError as error:
             cause = f"the template cannot be read: {error.message}"
-            raise TemplateError(cause, f"Correct it. {AS_TEXT}", error.lineno) from None
+            raise TemplateError(cause, f"Correct it. {_AS_TEXT}", error.lineno) from None
         for output in tree.find_all(nodes.Output):
             self.prints |= {node.name for node in output.nodes if isinstance(node, nodes.Name)}
         for name, part in _parts_read(tree):
@@ -130,7 +135,7 @@ def _environment() -> "jinja2.Environment":
 
     class Environment(jinja2.Environment):
         def getattr(self, obj: Any, attribute: str) -> Any:
-            """A key named "items" comes before the method of that name."""
+            """Prefer a key to a method of the same name, such as "items"."""
             if isinstance(obj, Mapping) and attribute in obj:
                 return obj[attribute]
             return super().getattr(obj, attribute)

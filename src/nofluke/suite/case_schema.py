@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from nofluke.formats.fields import Data, Flag, Name, Names, Number
 from nofluke.formats.validation import Schema
 from nofluke.formats.values import parse_bool
 from nofluke.suite.expect import Expect
-from nofluke.suite.fields import Data, Flag, Name, Names, Number
 from nofluke.suite.quarantine_entry import QuarantineEntry
 
 

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from nofluke.formats.digest import short_digest
 from nofluke.formats.document import Document
+from nofluke.formats.fields import as_list, with_numbers
 from nofluke.formats.spelled import Block, Renamed
 from nofluke.formats.templates import TemplateError
 from nofluke.formats.text import place
@@ -19,7 +20,6 @@ from nofluke.suite.case_cells import NAME_LISTS, PHRASE_LISTS, TOOL_LISTS
 from nofluke.suite.case_files import CaseRow, read_document
 from nofluke.suite.case_schema import CaseSchema
 from nofluke.suite.config import Config
-from nofluke.suite.fields import as_list, with_numbers
 from nofluke.suite.rubrics import filled_rubric
 from nofluke.suite.sources import Sources
 

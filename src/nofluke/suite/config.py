@@ -7,81 +7,22 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, create_model, field_validator, model_validator
 
-from nofluke.formats.providers import PROVIDERS, Provider
-from nofluke.formats.references import is_http_address
 from nofluke.formats.validation import Schema
-from nofluke.model.errors import suggest
 from nofluke.model.policy import GatePolicy, Policies, QuarantinePolicy, RetryPolicy, Share
+from nofluke.providers.base import ChatConfig
+from nofluke.providers.table import PROVIDERS
 
 CONFIG_FILE = "nofluke.toml"
 MOST_REPEATS = 1_000_000
 
 Duration = Annotated[float, Field(gt=0, le=1e6)]
-Price = Annotated[float, Field(ge=0)]
 Words = Annotated[str, Field(min_length=1)]
 
 _TARGET_KINDS = ("python", "command", *PROVIDERS)
 _PERCENTAGE = re.compile(r"\d+(\.\d+)? ?%")
 
 
-class Prices(Schema):
-    """US dollars for a million tokens."""
-
-    input: Price
-    output: Price
-    cached_input: Price | None = None
-    cache_write: Price | None = None
-
-
-class ChatConfig(Schema):
-    model: Words
-    api: str | None = None
-    base_url: str | None = None
-    api_key_env: str | None = None
-    system: str | None = None
-    prompt: str | None = None
-    tools: str | tuple[dict[str, Any], ...] | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    seed: int | None = None
-    max_tokens: int | None = None
-    max_completion_tokens: int | None = None
-    params: dict[str, Any] = Field(default_factory=dict)
-    headers: dict[str, str] = Field(default_factory=dict)
-    prices: Prices | None = None
-
-    @field_validator("base_url")
-    @classmethod
-    def _is_an_address(cls, url: str | None) -> str | None:
-        if url and not is_http_address(url):
-            raise ValueError('is not an HTTP address\nWrite it like "http://127.0.0.1:8080/v1".')
-        return url
-
-    @field_validator("params")
-    @classmethod
-    def _leaves_our_fields(cls, params: dict[str, Any]) -> dict[str, Any]:
-        if taken := params.keys() & {"model", "messages", "stream", "n"}:
-            raise ValueError(f'"{min(taken)}" cannot be set here\nRemove it from params.')
-        return params
-
-    @property
-    def parameters(self) -> dict[str, Any]:
-        """What the user set, and nothing more: several models refuse a parameter's default."""
-        named = {"temperature", "top_p", "seed", "max_tokens", "max_completion_tokens"}
-        return self.model_dump(include=named, exclude_none=True) | self.params
-
-    def check_for(self, provider: Provider) -> None:
-        if self.api not in (None, *provider.apis):
-            fix = suggest(self.api or "", provider.apis)
-            raise ValueError(f'api = "{self.api}" is not an API of {provider.title}\n{fix}')
-        if provider.needs_max_tokens and "max_tokens" not in self.parameters:
-            fix = "Add, say, max_tokens = 1024."
-            raise ValueError(f"{provider.title}'s API requires max_tokens\n{fix}")
-        unusable = {"seed", "input", "background"} & self.parameters.keys()
-        if self.api == "responses" and unusable:
-            raise ValueError(f'"{min(unusable)}" cannot be set with api = "responses"\nRemove it.')
-
-
+# One optional table for each provider, such as `[target.openai]`.
 if TYPE_CHECKING:
     _ChatTables = Schema
 else:
@@ -142,7 +83,7 @@ class HistoryConfig(Schema):
 
 
 class Config(Schema):
-    """`cases` and `target` are absent where the trials come from pytest or another tool."""
+    """A suite's settings. `cases` and `target` are absent if pytest or another tool runs it."""
 
     name: Words | None = None
     cases: Words | tuple[Words, ...] | None = None

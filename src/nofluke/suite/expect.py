@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from nofluke.formats.fields import Data, Flag, Name, Number, Text, Texts, as_list, with_numbers
 from nofluke.formats.validation import Schema
-from nofluke.suite.fields import Data, Flag, Name, Number, Text, Texts, as_list, with_numbers
 
 MODIFIERS = frozenset({"ignore_case", "tolerance", "ignore_fields", "exact"})
 

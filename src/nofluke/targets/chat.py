@@ -17,23 +17,22 @@ from nofluke.formats import limits
 from nofluke.formats.http import Session
 from nofluke.formats.masking import masked
 from nofluke.formats.prices import has_list_price, priced
-from nofluke.formats.providers import PROVIDERS, base_url_of
 from nofluke.formats.secrets import mask_for_digest
 from nofluke.formats.steps import read_steps
 from nofluke.model.answer import Usage
 from nofluke.model.errors import UsageError
 from nofluke.model.step import Step
 from nofluke.model.words import shortened
-from nofluke.retry.allowance import allowance_in
+from nofluke.providers.base import Message, Provider, Turn
+from nofluke.providers.table import PROVIDERS, base_url_of
 from nofluke.retry.faults import BrokenHttpError, ResponseError, UnusableAddressError, describe
 from nofluke.retry.responses import Response, is_filtered
 from nofluke.retry.retrier import Retrier
+from nofluke.retry.throttle import allowance_in
 from nofluke.targets.base import RunsOn, TimeLeft
 from nofluke.targets.context import TrialState
-from nofluke.targets.dialects import DIALECTS, Dialect
-from nofluke.targets.prompts import Message, Prompts
-from nofluke.targets.reply import Played, Reply, check_size
-from nofluke.targets.turn import Turn
+from nofluke.targets.prompts import Prompts
+from nofluke.targets.reply import Played, Reply, check_size, tool_call
 
 _JSON = "application/json"
 _LEAST_SECONDS = 0.001
@@ -57,7 +56,7 @@ class ChatModel:
 
 
 class ChatRequest(NamedTuple):
-    """What opens a case's conversation, without any key or password.
+    """The first request of a case, without any key or password.
 
     `follow_ups` are the further user turns, each sent after the model's reply.
     """
@@ -74,28 +73,30 @@ class ChatTarget:
     def __init__(self, model: ChatModel, prompts: Prompts, where: str) -> None:
         self.prompts = prompts
         self._model = model
-        self._dialect = DIALECTS[model.api or PROVIDERS[model.provider].apis[0]]
+        self._provider = PROVIDERS[model.provider]
+        self._api = self._provider.api(model.api)
         base_url = base_url_of(model.provider, model.base_url)
-        self._url = _endpoint(base_url, self._dialect)
-        url = urlsplit(self._url)
+        url = urlsplit(base_url)
+        url = url._replace(path=self._api.endpoint(url.path.rstrip("/")))
+        self._url = url.geturl()
         self._public_url = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
-        key = None if url.username else _key(model, base_url, where)
+        key = None if url.username else _key(self._provider, model.api_key_env, base_url, where)
         self._own_headers = {name.lower(): value for name, value in model.headers.items()}
-        self._headers = self._dialect.headers(key) | self._own_headers
-        self._fixed = {"model": model.model, **self._dialect.parameters(model.parameters)}
+        self._headers = self._provider.headers(key) | self._own_headers
+        self._fixed = {"model": model.model, **self._api.parameters(model.parameters)}
         if model.tools:
-            self._fixed["tools"] = [self._dialect.tool(tool) for tool in model.tools]
+            self._fixed["tools"] = [self._api.tool(tool) for tool in model.tools]
         self._session: Session | None = None
         if model.prices is None:
-            # Loads the price list, which would otherwise hold up the first trials.
+            # Load the price list now, so that it does not hold up the first trials.
             has_list_price(model.model, self._public_url)
 
     def request_for(self, input: Any, settings: Mapping[str, Any]) -> ChatRequest:
-        """Sends nothing. Raises ValueError where a template needs what the input lacks."""
+        """What would be sent for `input`. Raises ValueError if a template needs more."""
         messages, follow_ups = self.prompts.conversation(input, settings)
         shown = mask_for_digest({"url": self._public_url, **self._own_headers})
-        url, body = shown.pop("url"), self._fixed | self._dialect.body(messages)
-        return ChatRequest(url, self._dialect.headers(None) | shown, body, list(follow_ups))
+        url, body = shown.pop("url"), self._fixed | self._api.body(messages)
+        return ChatRequest(url, self._provider.headers(None) | shown, body, list(follow_ups))
 
     async def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Played:
         messages, follow_ups = self.prompts.conversation(input, trial.settings)
@@ -119,10 +120,10 @@ class ChatTarget:
             await self._session.close()
 
     async def _ask(self, messages: list[Message], retrier: Retrier, time_left: TimeLeft) -> Turn:
-        """The request ends by whichever timeout comes first, so that a stall is always a fault."""
+        """Make one request. It ends by the earlier timeout, so that a stall is always a fault."""
         seconds = max(_LEAST_SECONDS, min(self._model.request_timeout, time_left()))
         with retrier.keeping_its_own_deadline(seconds):
-            status, headers, data = await self._post(self._dialect.body(messages), seconds)
+            status, headers, data = await self._post(self._api.body(messages), seconds)
             turn = self._read(status, headers, data)
         if allowance := allowance_in(headers, sum(turn.tokens[:2]) if turn.tokens else 0):
             retrier.advised(allowance)
@@ -152,7 +153,7 @@ class ChatTarget:
         try:
             parsed = _decoded(data)
             if status < 300 and not parsed.get("error"):
-                return _checked(self._dialect.read(parsed))
+                return _checked(self._api.read(parsed))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             pass
         response = Response(status, parsed, headers, from_model_api=True)
@@ -168,7 +169,7 @@ class ChatTarget:
 
 
 def _encoded(body: dict[str, Any]) -> bytes:
-    """msgspec is several times as fast as `json`, but refuses half of a surrogate pair."""
+    """Encode with msgspec for speed, or with `json` if the body holds half a surrogate pair."""
     try:
         return msgspec.json.encode(body)
     except UnicodeError:
@@ -178,7 +179,7 @@ def _encoded(body: dict[str, Any]) -> bytes:
 def _decoded(data: bytearray) -> Any:
     try:
         return msgspec.json.decode(data)
-    except ValueError:  # also for a byte-order mark or NaN
+    except ValueError:  # msgspec also refuses a byte-order mark and NaN, which `json` reads.
         return json.loads(data)
 
 
@@ -201,15 +202,17 @@ def _steps(sent: list[Message]) -> tuple[Step, ...]:
 
 
 def _checked(turn: Turn) -> Turn:
+    """Check the types in a turn, and read its tool calls."""
     if not all(isinstance(text or "", str) for text in (turn.text, turn.refusal, turn.stop_reason)):
         raise TypeError
+    turn.tool_calls[:] = map(tool_call, turn.tool_calls)
     return turn
 
 
 def _as_fault(error: Exception) -> Exception:
-    """Nothing that goes wrong below the reply's body is the model's answer."""
+    """Turn an error of aiohttp's into one that `retry` classifies as a fault."""
     if isinstance(error, aiohttp.ClientHttpProxyError):
-        # Not its own text, which holds the proxy's address with its password.
+        # The error's own text is left out, since it holds the proxy's password.
         kind = UnusableAddressError if error.status in (401, 403, 407) else ConnectionError
         return kind(f"the proxy answered HTTP {error.status}")
     if isinstance(
@@ -219,24 +222,18 @@ def _as_fault(error: Exception) -> Exception:
         | aiohttp.NonHttpUrlClientError,
     ):
         return UnusableAddressError(describe(error))
-    if isinstance(error, aiohttp.ClientSSLError):  # a handshake that broke off may work next time
+    if isinstance(error, aiohttp.ClientSSLError):  # A broken handshake may work next time.
         return ConnectionError(describe(error))
     if isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError):
         return error
     return BrokenHttpError(" ".join(str(getattr(error, "message", error)).split()))
 
 
-def _endpoint(base_url: str, dialect: Dialect) -> str:
-    url = urlsplit(base_url)
-    return url._replace(path=dialect.endpoint(url.path.rstrip("/"))).geturl()
-
-
-def _key(model: ChatModel, base_url: str, where: str) -> str | None:
-    """A server of your own may need no key."""
-    provider = PROVIDERS[model.provider]
-    variable = model.api_key_env or f"{provider.variable_prefix}_API_KEY"
+def _key(provider: Provider, named: str | None, base_url: str, where: str) -> str | None:
+    """The API key. A server of the user's own needs none, unless a variable is `named`."""
+    variable = named or provider.key_variable
     key = os.environ.get(variable, "").strip()
-    if not key and (model.api_key_env or base_url.rstrip("/") == provider.default_url):
+    if not key and (named or base_url.rstrip("/") == provider.default_url):
         fix = "Put the key in that variable, or name another with api_key_env."
         raise UsageError(f"the environment variable {variable} is not set", place=where, fix=fix)
     if not (key.isascii() and key.isprintable()):

@@ -24,7 +24,7 @@ _CALL_KEYS = ("function_call", "functionCall", "toolUse")
 
 @dataclass
 class Said:
-    """One message, in pieces. Each of `calls` is still in its provider's shape."""
+    """The pieces of one message from a model. Each of `calls` is still in its provider's shape."""
 
     text: list[str] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
@@ -40,7 +40,7 @@ class Said:
         calls = [*(message.get("tool_calls") or ()), *(message.get("invalid_tool_calls") or ())]
         before = len(self.calls)
         self.add_blocks(_first(message, "content", "parts"))
-        if calls or message.get("function_call"):  # LangChain lists a call in the content too
+        if calls or message.get("function_call"):  # LangChain repeats each call in the content.
             self.calls[before:] = calls or [message["function_call"]]
         self.note_stop(message.get("response_metadata") or {})
         self.note_stop(message)
@@ -64,7 +64,7 @@ class Said:
             self._add_thought(_first(block, "thinking", "reasoning", "summary", "text", "content"))
         elif kind.endswith(_CALL_BLOCKS):
             self.calls.append({"name": block.get("tool_name"), **block})
-        elif kind.endswith("_call"):  # a tool that the provider runs, such as a web search
+        elif kind.endswith("_call"):  # The provider ran this tool, such as a web search.
             self.calls.append({"name": kind.removesuffix("_call")})
         elif call := _first(block, *_CALL_KEYS):
             self.calls.append(call)
@@ -87,7 +87,7 @@ def stop_reason_in(holder: dict[str, Any]) -> str | None:
 
 
 def messages_in(data: Any) -> list[Said]:
-    """What the model said, in order. Empty where `data` is the target's own data.
+    """The model's messages in `data`, in order. Empty if `data` is the target's own data.
 
     Raises ValueError for a reply that cannot be graded as one answer.
     """
@@ -104,7 +104,7 @@ def messages_in(data: Any) -> list[Said]:
 
 
 def add_reply(said: Said, data: dict[str, Any]) -> bool:
-    """False where `data` is no provider's reply, or chunk of one."""
+    """Add a provider's reply, or a chunk of one, to `said`. Returns False if `data` is neither."""
     choices = _first(data, "choices", "candidates")
     if isinstance(choices, list) and _are_choices(choices, data):
         if len(choices) > 1 or any(choice.get("index") for choice in choices):
@@ -128,7 +128,7 @@ def add_reply(said: Said, data: dict[str, Any]) -> bool:
 
 
 def _are_choices(choices: list[Any], data: dict[str, Any]) -> bool:
-    """A quiz has choices too."""
+    """Whether `choices` are a provider's, and not the target's own data, such as a quiz."""
     if not choices:
         return isinstance(data.get("usage"), dict) or "object" in data
     return all(
@@ -144,8 +144,8 @@ def _are_choices(choices: list[Any], data: dict[str, Any]) -> bool:
 def _wrapped_message(data: dict[str, Any]) -> Any:
     if "stopReason" in data and isinstance(data.get("output"), dict):
         return data["output"].get("message")
-    is_a_providers = not data.keys().isdisjoint((*_STOP_KEYS, "done"))
-    return data.get("message") if is_a_providers else None
+    from_provider = not data.keys().isdisjoint((*_STOP_KEYS, "done"))
+    return data.get("message") if from_provider else None
 
 
 def _message(turn: dict[str, Any]) -> Said:
@@ -164,7 +164,7 @@ def _is_a_turn(turn: Any) -> bool:
 
 
 def _is_a_message(turn: dict[str, Any]) -> bool:
-    """A dict with further keys of the user's own is their data."""
+    """Whether `turn` is an SDK's message. Keys that no SDK uses mark the target's own data."""
     if turn.keys().isdisjoint(("content", "parts", "tool_calls")):
         return False
     is_an_sdks = turn.get("type") == "message" or "additional_kwargs" in turn or "kind" in turn

@@ -10,14 +10,13 @@ from nofluke.formats.text import place, read_text
 from nofluke.model.case import Case
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.words import counted, listed
-
-Message = dict[str, Any]
+from nofluke.providers.base import Message
 
 _A_RUBRIC = "Grade-this-output"
 
 
 class Conversation(NamedTuple):
-    """`follow_ups` are further user turns, each sent after the model's reply."""
+    """The opening messages, and the further user turns to send after each reply of the model."""
 
     messages: list[Message]
     follow_ups: list[str]
@@ -30,7 +29,7 @@ class Prompts:
         self._where = where
 
     def conversation(self, input: Any, settings: Mapping[str, Any]) -> Conversation:
-        """Raises TemplateError where a template needs something that the input lacks."""
+        """The messages for a case's input. Raises TemplateError if a template needs more."""
         opening = []
         if self._system:
             opening = [_message("system", self._system.filled(input, settings=settings))]
@@ -47,7 +46,7 @@ class Prompts:
         return Conversation([*opening, *history, asked], [])
 
     def check(self, cases: Collection[Case], settings: Mapping[str, Any]) -> None:
-        """Refuses, before any call, what would not reach the model as it was meant."""
+        """Before any call, refuse cases whose input would not reach the model as it was meant."""
         problems = []
         for case in cases:
             try:
@@ -75,7 +74,7 @@ class Prompts:
         raise UsageError(cause, place=self._where, fix=fix)
 
     def cautions(self, cases: Collection[Case]) -> Iterator[str]:
-        """What is left unsent, where the suite may mean that."""
+        """Warnings about a prompt or an input that is not sent, though that may be intended."""
         if names := [case.id for case in cases if self._passes_over_prompt(case.input)]:
             yield (
                 f"`prompt` was not sent for {counted(len(names), 'case')} whose input is a list of "
@@ -88,7 +87,7 @@ class Prompts:
             )
 
     def _lays_out(self, input: Any) -> bool:
-        """Whether the prompt itself shows the messages."""
+        """Whether the prompt's template itself prints the input's messages."""
         assert self._prompt is not None
         uses, parts = self._prompt.uses, self._prompt.looks_into.get("input", set())
         if isinstance(input, dict):

@@ -23,7 +23,7 @@ _TEXT_EVENTS = {None, "text", "text_delta", "text-delta", "token", "delta", "con
 
 
 def drained(result: Any) -> Any:
-    """What a target returned, with any stream in it read. Awaitable where that takes waiting."""
+    """Read any stream in a target's result to its end. An async result gives an awaitable."""
     if type(result) is str:
         return result
     stream = result.output if isinstance(result, Reply) else result
@@ -54,13 +54,13 @@ def _in_place_of_stream(result: Any, output: str | Reply) -> Any:
 
 
 class _Pieces:
-    """Text, bytes, and the chunks and events of the usual providers."""
+    """Collects a stream's text, bytes, or chunks and events of the usual providers."""
 
     def __init__(self) -> None:
         self._said, self._size = Said(), 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._calls: dict[Any, dict[str, Any]] = {}
-        self._is_a_providers = self._owes_a_stop = False
+        self._from_provider = self._awaits_stop = False
 
     def add(self, piece: Any) -> None:
         known = len(self._said.text)
@@ -77,14 +77,14 @@ class _Pieces:
     def whole(self) -> str | Reply:
         said = self._said
         said.text.append(self._decoder.decode(b"", final=True))
-        if not self._is_a_providers:
+        if not self._from_provider:
             text = "".join(said.text)
             if _SERVER_SENT.match(text):
                 return _server_sent(text)
             if said.stop_reason is None:
                 return text
         said.calls += self._calls.values()
-        said.stop_reason = said.stop_reason or (INCOMPLETE if self._owes_a_stop else None)
+        said.stop_reason = said.stop_reason or (INCOMPLETE if self._awaits_stop else None)
         return as_reply(said)
 
     def _add_event(self, event: Any, class_name: str) -> None:
@@ -99,10 +99,10 @@ class _Pieces:
             self._add_responses_event(event)
         elif str(kind).startswith(_ANTHROPIC_EVENTS):
             self._add_anthropic_event(event)
-        elif not ((self._is_a_providers and kind in _ANTHROPIC_ECHOES) or self._add_chunk(event)):
+        elif not ((self._from_provider and kind in _ANTHROPIC_ECHOES) or self._add_chunk(event)):
             self._add_own_event(event, class_name)
             return
-        self._is_a_providers = True
+        self._from_provider = True
 
     def _add_chunk(self, chunk: dict[str, Any]) -> bool:
         said, known = self._said, len(self._said.calls)
@@ -117,7 +117,7 @@ class _Pieces:
             else:
                 self._add_to_call(call.get("index"), inner.get("name"), arguments)
         stops = (choice.keys() for choice in chunk.get("choices") or ())
-        self._owes_a_stop |= "done" in chunk or any("finish_reason" in keys for keys in stops)
+        self._awaits_stop |= "done" in chunk or any("finish_reason" in keys for keys in stops)
         said.stop_reason = said.stop_reason or ("stop" if chunk.get("done") else None)
         return True
 
@@ -132,8 +132,8 @@ class _Pieces:
 
     def _add_anthropic_event(self, event: dict[str, Any]) -> None:
         kind, delta = event["type"], event.get("delta") or {}
-        self._owes_a_stop = kind != "message_stop" and (
-            self._owes_a_stop or kind == "message_start"
+        self._awaits_stop = kind != "message_stop" and (
+            self._awaits_stop or kind == "message_start"
         )
         if kind == "content_block_start":
             block = event["content_block"]
@@ -148,14 +148,14 @@ class _Pieces:
         self._said.note_stop(delta)
 
     def _add_responses_event(self, event: dict[str, Any]) -> None:
-        """The last event repeats the whole response."""
+        """Add an event of OpenAI's Responses API, whose last event repeats the whole response."""
         kind = event["type"].removeprefix("response.")
         if kind == "created":
-            self._owes_a_stop = True
+            self._awaits_stop = True
         elif kind == "output_text.delta":
             self._said.text.append(event["delta"])
         elif kind in ("completed", "incomplete"):
-            self._owes_a_stop, response = kind == "incomplete", event.get("response") or {}
+            self._awaits_stop, response = kind == "incomplete", event.get("response") or {}
             if response.get("output"):
                 self._said = Said()
                 self._said.add_blocks(response["output"])
@@ -173,7 +173,7 @@ class _Pieces:
 
 
 def _server_sent(text: str) -> str | Reply:
-    """A response body that was passed on raw, perhaps as lines without their ends."""
+    """Read raw server-sent events, whose line ends may have been stripped."""
     pieces, end = _Pieces(), 0
     while start := _EVENT_DATA.search(text, end):
         try:

@@ -1,35 +1,56 @@
-"""The request and reply shapes of OpenAI's Responses API. A suite is written as for chat."""
+"""OpenAI, with its Chat Completions and Responses APIs. Many other servers speak the first."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nofluke.formats.tokens import tokens_in
-from nofluke.model.trial import ToolCall
-from nofluke.targets.prompts import Message
-from nofluke.targets.reply import tool_call
-from nofluke.targets.turn import Turn, text_of
+from nofluke.formats.prices import tokens_in
+from nofluke.providers.base import Api, Message, Provider, Turn, text_of, thinking_in
 
 _LIMITS = ("max_tokens", "max_completion_tokens")
 
 
-def parameters(given: Mapping[str, Any]) -> dict[str, Any]:
+def _chat_tool(tool: dict[str, Any]) -> dict[str, Any]:
+    return tool if "type" in tool else {"type": "function", "function": tool}
+
+
+def _read_chat(body: Any) -> Turn:
+    choice = body["choices"][0]
+    stop_reason = choice.get("finish_reason")
+    filtered = "content_filter" if stop_reason == "content_filter" else None
+    message = choice.get("message") or {}
+    if stop_reason == "error" or choice.get("error") or not (message or filtered):
+        raise LookupError
+    legacy_call = [message["function_call"]] if message.get("function_call") else []
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    return Turn(
+        text_of(message.get("content")) or message.get("refusal") or "",
+        list(message.get("tool_calls") or legacy_call),
+        message.get("refusal") or filtered,
+        tokens_in(body.get("usage")),
+        stop_reason,
+        reasoning if isinstance(reasoning, str) else thinking_in(message.get("content")),
+        body.get("model"),
+    )
+
+
+def _responses_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
     return {"max_output_tokens" if name in _LIMITS else name: given[name] for name in given}
 
 
-def tool(given: dict[str, Any]) -> dict[str, Any]:
+def _responses_tool(given: dict[str, Any]) -> dict[str, Any]:
     return {"type": "function", **given.get("function", given)}
 
 
-def body(messages: list[Message]) -> dict[str, Any]:
+def _responses_body(messages: list[Message]) -> dict[str, Any]:
     return {"input": [item for message in messages for item in _items(message)]}
 
 
-def read(reply: Any) -> Turn:
+def _read_responses(reply: Any) -> Turn:
     items, status = reply["output"], reply.get("status")
     if status not in (None, "completed", "incomplete") or not (items or status == "incomplete"):
         raise LookupError
     messages = [item for item in items if item["type"] == "message"]
-    # What a model says on the way to its answer is marked, and is no part of the answer.
+    # Commentary is what a model says on the way to its answer, so it counts as reasoning.
     asides = [message for message in messages if message.get("phase") == "commentary"]
     parts = [part for message in messages if message not in asides for part in message["content"]]
     refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
@@ -54,14 +75,15 @@ def _thought(item: dict[str, Any]) -> str:
     return "\n\n".join(part["text"] for part in item.get("content") or item.get("summary") or ())
 
 
-def _call(item: dict[str, Any]) -> ToolCall:
+def _call(item: dict[str, Any]) -> dict[str, Any]:
     """A tool that the provider runs itself, such as `web_search`, is named by its type."""
     if "name" in item:
-        return tool_call(item)
-    return ToolCall(item["type"].removesuffix("_call"), item.get("action"))
+        return item
+    return {"name": item["type"].removesuffix("_call"), "arguments": item.get("action")}
 
 
 def _items(message: Message) -> Iterator[dict[str, Any]]:
+    """Turn a chat message into the Responses API's input items."""
     role, content = message["role"], message.get("content")
     if role == "tool":
         call_id = message.get("tool_call_id")
@@ -84,3 +106,28 @@ def _part(part: Any, role: str) -> Any:
         case {"type": "file", "file": dict(file)}:
             return {"type": "input_file", **file}
     return part
+
+
+CHAT = Api(
+    endpoint=lambda path: f"{path}/chat/completions",
+    tool=_chat_tool,
+    body=lambda messages: {"messages": messages},
+    read=_read_chat,
+)
+RESPONSES = Api(
+    endpoint=lambda path: f"{path}/responses",
+    tool=_responses_tool,
+    body=_responses_body,
+    read=_read_responses,
+    parameters=_responses_parameters,
+    refused_parameters=("seed", "input", "background"),
+)
+PROVIDER = Provider(
+    name="openai",
+    title="OpenAI",
+    key_variable="OPENAI_API_KEY",
+    url_variable="OPENAI_BASE_URL",
+    default_url="https://api.openai.com/v1",
+    headers=lambda key: {"authorization": f"Bearer {key}"} if key else {},
+    apis={"chat": CHAT, "responses": RESPONSES},
+)

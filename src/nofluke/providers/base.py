@@ -1,0 +1,133 @@
+"""What a provider's file defines, and the settings that a suite can give any provider.
+
+Every suite's configuration imports the providers, so they send nothing and import nothing heavy.
+`targets/chat.py` makes the requests.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field, field_validator
+
+from nofluke.formats.prices import Tokens
+from nofluke.formats.references import is_http_address
+from nofluke.formats.validation import Schema
+from nofluke.model.errors import suggest
+
+# A chat message in OpenAI's shape, which is how suites write them for every provider.
+Message = dict[str, Any]
+Price = Annotated[float, Field(ge=0)]
+
+
+class Turn(NamedTuple):
+    """One reply of a chat model. `tool_calls` and `stop_reason` are as the provider wrote them."""
+
+    text: str
+    tool_calls: list[Any]
+    refusal: str | None
+    tokens: Tokens | None
+    stop_reason: str | None = None
+    reasoning: str | None = None
+    model: str | None = None
+
+
+class Api(NamedTuple):
+    """The request and reply shapes of one chat API."""
+
+    # Turns the base URL's path into the endpoint's.
+    endpoint: Callable[[str], str]
+    tool: Callable[[dict[str, Any]], dict[str, Any]]
+    body: Callable[[list[Message]], dict[str, Any]]
+    # Raises LookupError, TypeError or AttributeError if the reply holds no answer.
+    read: Callable[[Any], Turn]
+    parameters: Callable[[Mapping[str, Any]], dict[str, Any]] = dict
+    refused_parameters: tuple[str, ...] = ()
+
+
+class Provider(NamedTuple):
+    """A provider, which a suite names as `[target.NAME]`. The first of `apis` is its default."""
+
+    name: str
+    title: str
+    key_variable: str
+    url_variable: str
+    default_url: str
+    # Makes a request's headers from the key, if there is one.
+    headers: Callable[[str | None], dict[str, str]]
+    apis: Mapping[str, Api]
+    needs_max_tokens: bool = False
+
+    def api(self, name: str | None) -> Api:
+        return self.apis[name or next(iter(self.apis))]
+
+
+class Prices(Schema):
+    """US dollars for a million tokens."""
+
+    input: Price
+    output: Price
+    cached_input: Price | None = None
+    cache_write: Price | None = None
+
+
+class ChatConfig(Schema):
+    model: Annotated[str, Field(min_length=1)]
+    api: str | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    system: str | None = None
+    prompt: str | None = None
+    tools: str | tuple[dict[str, Any], ...] | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+    params: dict[str, Any] = Field(default_factory=dict)
+    headers: dict[str, str] = Field(default_factory=dict)
+    prices: Prices | None = None
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_an_address(cls, url: str | None) -> str | None:
+        if url and not is_http_address(url):
+            raise ValueError('is not an HTTP address\nWrite it like "http://127.0.0.1:8080/v1".')
+        return url
+
+    @field_validator("params")
+    @classmethod
+    def _leaves_our_fields(cls, params: dict[str, Any]) -> dict[str, Any]:
+        if taken := params.keys() & {"model", "messages", "stream", "n"}:
+            raise ValueError(f'"{min(taken)}" cannot be set here\nRemove it from params.')
+        return params
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """Only the parameters that the user set, since several models refuse even a default."""
+        named = {"temperature", "top_p", "seed", "max_tokens", "max_completion_tokens"}
+        return self.model_dump(include=named, exclude_none=True) | self.params
+
+    def check_for(self, provider: Provider) -> None:
+        if self.api not in (None, *provider.apis):
+            fix = suggest(self.api or "", list(provider.apis))
+            raise ValueError(f'api = "{self.api}" is not an API of {provider.title}\n{fix}')
+        if provider.needs_max_tokens and "max_tokens" not in self.parameters:
+            fix = "Add, say, max_tokens = 1024."
+            raise ValueError(f"{provider.title}'s API requires max_tokens\n{fix}")
+        if refused := self.parameters.keys() & provider.api(self.api).refused_parameters:
+            api = self.api or next(iter(provider.apis))
+            raise ValueError(f'"{min(refused)}" cannot be set with api = "{api}"\nRemove it.')
+
+
+def text_of(content: Any) -> str:
+    """The text of a message's content, which is a string or a list of parts."""
+    if isinstance(content, list):
+        kinds = ("text", "output_text")
+        return "".join(part["text"] for part in content if part.get("type") in kinds)
+    return str(content or "")
+
+
+def thinking_in(content: Any) -> str | None:
+    """The reasoning in a message's content: text from Anthropic, or further parts from Mistral."""
+    blocks = content if isinstance(content, list) else ()
+    return "\n\n".join(text_of(b.get("thinking")) for b in blocks if b.get("thinking")) or None
