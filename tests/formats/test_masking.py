@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.suites import case, write_suite
 
-from nofluke.formats import masking
-from nofluke.formats.masking import excerpt, masked, masked_config
+from nofluke.formats import mask
+from nofluke.formats.mask import excerpt, masked, masked_config
 
 PLANTED = re.compile("LEAK|KAEL")
 SPELLINGS = [
@@ -33,7 +33,7 @@ SPELLINGS = [
 
 @pytest.fixture(autouse=True)
 def nothing_known(monkeypatch):
-    monkeypatch.setattr(masking, "_KNOWN", masking._Known())
+    monkeypatch.setattr(mask, "_KNOWN", mask._KnownSecrets())
 
 
 @settings(max_examples=100)
@@ -48,7 +48,7 @@ def test_no_spelling_or_cut_of_a_secret_is_left(middle, spell, most):
 
     with (
         mock.patch.dict(os.environ, DB_PASSWORD=secret),
-        mock.patch.object(masking, "_KNOWN", masking._Known()),
+        mock.patch.object(mask, "_KNOWN", mask._KnownSecrets()),
     ):
         whole, cut = masked(text), masked(excerpt(text, most))
 
@@ -103,7 +103,7 @@ def test_ordinary_text_and_settings_are_left_alone(monkeypatch):
     assert masked_config({"settings": config}) == {"settings": config}
     assert masked(text) == text
     masked_config({"sort_key": "created_at"})
-    assert masking.without_known_secrets("test_sort[created_at]") == "test_sort[created_at]"
+    assert mask.without_known_secrets("test_sort[created_at]") == "test_sort[created_at]"
 
 
 AGENT = """

@@ -11,11 +11,12 @@ import click
 
 from nofluke import __version__
 from nofluke.formats.lost_output import forgiving_lost_output
+from nofluke.formats.writes import needing_space
 from nofluke.model.errors import UsageError
 
 BAD_USAGE, OUR_BUG, INTERRUPTED = 2, 4, 130
 _SECONDS_TO_LEAVE = 5
-# Modules, cases and counts stay to the end, and the default of 700 searches them again and again.
+# Most objects live to the end, so collecting after every 700, as Python does, only wastes time.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
@@ -55,12 +56,12 @@ def main() -> NoReturn:
         code = _exit_code()
     if "threading" in sys.modules:
         _leave_despite_threads(code)
-    gc.freeze()  # or Python would search every object for cycles, only to exit
+    gc.freeze()  # spares a last search for cycles
     sys.exit(code)
 
 
 def _open_closed_streams() -> None:
-    """Else the next file to be opened would take a stream's number, and get what is printed."""
+    """Point closed standard streams at the null device, so that no file takes their descriptors."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
         name = ("stdin", "stdout", "stderr")[descriptor]
@@ -69,7 +70,7 @@ def _open_closed_streams() -> None:
 
 
 def _leave_despite_threads(code: int) -> None:
-    """Python waits at exit for other threads, so one that hung would hold the job."""
+    """Force the exit after a few seconds, since Python would wait for a hung thread for ever."""
     import threading
 
     if threading.active_count() > 1:
@@ -79,18 +80,19 @@ def _leave_despite_threads(code: int) -> None:
 
 
 def _exit_code() -> int:
-    """A command returns its exit code, or None for 0."""
+    """Run the command, which returns its exit code or None for 0, and print any error."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        return int(nofluke.main(prog_name="nofluke", standalone_mode=False) or 0)
+        with needing_space():
+            return int(nofluke.main(prog_name="nofluke", standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
         return BAD_USAGE
     except UsageError as error:
         from nofluke.formats.escape import plain
-        from nofluke.formats.masking import masked
+        from nofluke.formats.mask import masked
 
         for cause, place, fix in (masked(list(problem)) for problem in error.problems):
             click.echo(plain(f"error: {place}: {cause}" if place else f"error: {cause}"), err=True)
@@ -102,7 +104,7 @@ def _exit_code() -> int:
     except Exception:
         import traceback
 
-        from nofluke.formats.masking import masked
+        from nofluke.formats.mask import masked
 
         click.echo(masked(traceback.format_exc()), err=True, nl=False)
         click.echo("This is a bug in nofluke. Please report it with the lines above.", err=True)

@@ -1,74 +1,9 @@
-"""Make evidence small and plain enough to store. Mask first: a cut could halve a secret."""
+"""Moved to `nofluke.formats.storable`."""
 
-import json
-from collections.abc import Sequence
-from typing import Any
-
-import msgspec
-from msgspec.structs import replace
-
-from nofluke.formats import limits
-from nofluke.model.step import Step
-
-
-def abridged(text: str, most: int) -> str:
-    """Keeps the start and the end, where an answer's conclusion is."""
-    if len(text) <= most:
-        return text
-    start, left_out = most // 2, len(text) - most
-    return f"{text[:start]} [... {left_out:,} characters left out ...] {text[start + left_out :]}"
-
-
-def abridged_data(value: Any, most: int) -> Any:
-    """Data that is too long becomes text."""
-    text = as_text(value)
-    return value if len(text) <= most else abridged(text, most)
-
-
-def abridged_steps(steps: Sequence[Step]) -> tuple[Step, ...]:
-    if (left_out := len(steps) - limits.STORED_STEPS) > 1:
-        half = limits.STORED_STEPS // 2
-        gap = Step("note", f"[... {left_out:,} steps left out ...]")
-        steps = [*steps[:half], gap, *steps[-half:]]
-    most = limits.STORED_STEP_CHARACTERS
-    return tuple(
-        replace(step, text=abridged(step.text, most), arguments=abridged_data(step.arguments, most))
-        for step in steps
-    )
-
-
-def as_text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(value, ensure_ascii=False, default=str)
-
-
-def plain_data(value: Any) -> Any:
-    """Whatever `value` is, something that JSON can hold."""
-    if value is None or type(value) is str:
-        return value
-    try:
-        return _listed(msgspec.to_builtins(value, enc_hook=_from_library, str_keys=True), 0)
-    except Exception:  # the user's objects may raise anything
-        return f"<a {type(value).__name__} that cannot be shown>"
-
-
-def _from_library(value: Any) -> Any:
-    for method in ("model_dump", "tolist"):
-        if hasattr(value, method):
-            return getattr(value, method)()
-    for kind in (str, int, float):
-        if isinstance(value, kind):
-            return kind(value)
-    return repr(value)
-
-
-def _listed(value: Any, depth: int) -> Any:
-    """Tuples become lists, and what is nested too deep to read back is dropped."""
-    if depth > limits.NESTING:
-        return "..."
-    if isinstance(value, dict):
-        return {key: _listed(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_listed(item, depth + 1) for item in value]
-    return value
+from nofluke.formats.storable import (
+    abridged,  # noqa: F401
+    abridged_data,  # noqa: F401
+    abridged_steps,  # noqa: F401
+    as_text,  # noqa: F401
+    plain_data,  # noqa: F401
+)

@@ -1,4 +1,4 @@
-"""The time, for a process that may share itself with tests that freeze it.
+"""The real time, even in a process where the user's tests freeze the clock.
 
 freezegun replaces the functions and classes that a module has imported, and time-machine the
 interpreter's own. Neither reaches what is kept here.
@@ -10,12 +10,14 @@ import time
 
 
 class _Real:
+    """Holds the real values as class attributes, where freezegun does not look."""
+
     datetime = dates.datetime
     started: float | None = None
 
 
 def keep_time() -> None:
-    """From now on, the time runs on from this moment whatever is done to the process's clock."""
+    """Note the time now, and from here on add the elapsed time to it instead of asking again."""
     _Real.started = time.time() - steady()
 
 
@@ -35,5 +37,5 @@ def now() -> dates.datetime:
 
 
 def real_date(day: dates.date) -> dates.date:
-    """One of freezegun's dates cannot be stored."""
+    """The same day as a plain `date`, because freezegun's subclass cannot be stored."""
     return _Real.datetime.fromordinal(day.toordinal()).date()

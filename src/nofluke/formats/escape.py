@@ -20,7 +20,7 @@ def visible(text: str) -> str:
 
 
 def visible_lines(text: str) -> str:
-    """The same, but for line breaks and tabs."""
+    """Like `visible`, but line breaks and tabs stay as they are."""
     return _INVISIBLE_IN_LINES.sub(lambda match: visible(match[0]), text.replace("\r\n", "\n"))
 
 

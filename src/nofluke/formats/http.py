@@ -26,7 +26,8 @@ class Session:
         *,
         proxy_may_read: bool = False,
     ) -> None:
-        # Not the session's own headers: aiohttp copies those into a proxy's CONNECT, in clear text.
+        # Sent with each request, since aiohttp copies a session's own headers into a proxy's
+        # CONNECT request, in clear text.
         self._headers = dict(headers)
         self._proxy = _proxy_for(URL(url), proxy_may_read)
         self._session = aiohttp.ClientSession(
@@ -39,7 +40,7 @@ class Session:
     def request(
         self, method: str, url: str | URL, timeout: aiohttp.ClientTimeout, **options: Any
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        """`options` are aiohttp's, such as `json`."""
+        """Send one request. `options`, such as `json`, are passed on to aiohttp."""
         return self._session.request(
             method,
             url,
@@ -61,7 +62,7 @@ class Session:
 
 
 def _proxy_for(url: URL, may_read: bool) -> str | None:
-    """Looked up once: aiohttp's own `trust_env` does it in a thread for every request."""
+    """The environment's proxy. aiohttp's `trust_env` would look it up again for every request."""
     if (url.scheme != "https" and not may_read) or proxy_bypass(url.host or ""):
         return None
     proxy = getproxies().get(url.scheme)

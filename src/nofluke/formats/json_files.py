@@ -69,7 +69,7 @@ def _is_too_deep(value: Any) -> bool:
 
 
 def members(text: str, start: int) -> dict[str | int, Member]:
-    """Where the members of the valid JSON value at offset `start` stand."""
+    """The offsets of each member of the valid JSON value that begins at offset `start`."""
     found: dict[str | int, Member] = {}
     if text[start] not in "[{":
         return found

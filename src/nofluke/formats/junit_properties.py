@@ -1,19 +1,6 @@
-"""What our JUnit reports say of a test beyond its result, so that `import` can read it back."""
+"""Moved to `nofluke.formats.xml_files`."""
 
-from xml.etree.ElementTree import Element, SubElement
-
-_MUST_PASS = "nofluke_must_pass"
-
-
-def mark_must_pass(testcase: Element) -> None:
-    if (properties := testcase.find("properties")) is None:
-        testcase.insert(0, properties := Element("properties"))
-    SubElement(properties, "property", name=_MUST_PASS, value="true")
-
-
-def must_pass(testcase: Element) -> bool:
-    return any(
-        (found.get("name"), found.get("value")) == (_MUST_PASS, "true")
-        for properties in testcase.findall("properties")
-        for found in properties
-    )
+from nofluke.formats.xml_files import (
+    mark_must_pass,  # noqa: F401
+    must_pass,  # noqa: F401
+)

@@ -12,6 +12,8 @@ _LOST = {errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.
 
 
 class _Forgiving(io.FileIO):
+    """Drops output that cannot be written, and warns once unless the reader has just left."""
+
     _has_warned = False
 
     def write(self, data: Any) -> int:
@@ -29,8 +31,10 @@ class _Forgiving(io.FileIO):
 
 @contextmanager
 def forgiving_lost_output() -> Iterator[None]:
-    """A closed pipe or a full disk on stdout or stderr raises nothing. A stream that the program
-    has replaced is left alone."""
+    """Keep a closed pipe or a full disk on stdout or stderr from raising an error.
+
+    A stream that the program has replaced is left alone.
+    """
     with ExitStack() as stack:
         if sys.stdout is sys.__stdout__ and (stream := _forgiving(sys.stdout)):
             stack.enter_context(redirect_stdout(stream))
@@ -42,7 +46,7 @@ def forgiving_lost_output() -> Iterator[None]:
 
 
 def forgiving_copy(stream: TextIO) -> TextIO:
-    """Writes where `stream` does now, wherever that is pointed later."""
+    """A stream to where `stream` leads now, which later redirection does not affect."""
     stream.flush()
     raw = _Forgiving(os.dup(stream.fileno()), "w")
     return io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding, "backslashreplace")

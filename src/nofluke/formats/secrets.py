@@ -1,6 +1,6 @@
 """Keep keys, tokens and URL passwords out of ids, fingerprints and the keys of recordings.
 
-Stored runs depend on those, so these rules must not change. `masking` builds on them for all else.
+Stored runs depend on those, so these rules must not change. `mask` has wider rules for all else.
 """
 
 import re
@@ -14,13 +14,13 @@ _SECRET_NAME = re.compile(
     r"|credentials?|authorization|auth|cookie|sig|signature)$|secret_|password_"
 )
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s]{1,500}(?=@)")
-_URL_PARAMETER = re.compile(r"(?<=[?&])([\w.-]{1,50})=([^&\s\"']+)")
+URL_PARAMETER = re.compile(r"(?<=[?&])([\w.-]{1,50})=([^&\s\"']+)")
 _WELL_KNOWN = re.compile(
     r"\b(?:sk-[\w-]{16,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|AKIA[0-9A-Z]{16}|AIza[\w-]{30,})"
     r"|(?<=Bearer )[\w.~+/=-]{12,}"
 )
 # Shorter values, such as a local server's "none", would be masked inside ordinary words.
-_SHORTEST_SECRET = 8
+SHORTEST_SECRET = 8
 _MAYBE_ORDINARY = re.compile(r"(?<!api)(?<!secret)(?<!access)(?<!auth)_(key|token)$", re.IGNORECASE)
 _SHORTEST_ISSUED_KEY = 20
 
@@ -32,7 +32,7 @@ def is_secret_name(name: str) -> bool:
 def mask_text(text: str) -> str:
     """Mask what has the shape of a secret."""
     text = _WELL_KNOWN.sub(MASK, _URL_PASSWORD.sub(MASK, text))
-    return _URL_PARAMETER.sub(
+    return URL_PARAMETER.sub(
         lambda match: f"{match[1]}={MASK}" if is_secret_name(match[1]) else match[0], text
     )
 
@@ -74,14 +74,14 @@ def mask_for_digest(config: Any) -> Any:
 
 
 def secret_values(environment: Mapping[str, str]) -> list[str]:
-    """The values of the variables that are named like secrets."""
+    """The values of the variables that are named like secrets, longest first."""
     names = filter(is_secret_name, environment.keys() - {"PWD"})
     values = {environment.get(name, "").strip() for name in names}
-    return sorted((value for value in values if len(value) >= _SHORTEST_SECRET), key=len)[::-1]
+    return sorted((value for value in values if len(value) >= SHORTEST_SECRET), key=len)[::-1]
 
 
 def without_secrets(value: Any, secrets: Iterable[str]) -> Any:
-    """Plain data with the known `secrets` masked, and with text that UTF-8 can hold."""
+    """Plain data with the given `secrets` masked, and with lone surrogates replaced."""
     if isinstance(value, dict):
         return {without_secrets(k, secrets): without_secrets(v, secrets) for k, v in value.items()}
     if isinstance(value, list | tuple):

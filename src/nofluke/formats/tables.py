@@ -16,7 +16,7 @@ _DELIMITERS = ",\t;|"
 
 
 class NoHeaderError(UsageError):
-    """`has_some_columns` tells a table with a misnamed column from a file of another kind."""
+    """No row names all the required columns. With `has_some_columns`, one is probably misnamed."""
 
     has_some_columns = False
 
@@ -24,7 +24,8 @@ class NoHeaderError(UsageError):
 class Row(NamedTuple):
     """`cells` is keyed by normalised column name. A row may span lines `line` to `last_line`.
 
-    `quoted` are the columns whose cells have a space at an end, and stood in quotes.
+    `quoted` names the columns whose cells stood in quotes. It is filled in only for a row in which
+    some cell starts or ends with a space.
     """
 
     line: int
@@ -35,7 +36,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` can be read once. It skips a malformed row, and adds it to `problems`."""
+    """An open table. `rows` can be read once; a malformed row goes to `problems` instead."""
 
     columns: list[str]
     header_line: int
@@ -54,7 +55,7 @@ def column_name(header: str) -> str:
 
 
 def read_table(path: Path, required: Collection[str], *, keeps_spaces: bool = False) -> Table:
-    """The header is the first row that has all the `required` columns.
+    """Open a table, whose header is the first row that has all the `required` columns.
 
     With `keeps_spaces`, a cell keeps the spaces around it, unless they only line the table up.
     """
@@ -104,6 +105,7 @@ def _noted(lines: Iterator[str], written: list[str]) -> Iterator[str]:
 def _with_spaces(
     rows: Iterator[Row], written: list[str], header: str, delimiter: str, columns: list[str]
 ) -> Iterator[Row]:
+    """Put back the spaces that the csv module dropped. `written` holds the lines just read."""
     is_lined_up = any(cell != cell.strip() for cell in written_cells(header, delimiter))
     for row in rows:
         text = "".join(written[row.line - row.last_line - 1 :])

@@ -1,53 +1,75 @@
-"""Bytes to text: byte-order marks, UTF-16 and line endings, for every file that we read."""
+"""Read a user's file as text, and name a place in it. Every reader of a format starts here.
 
-import codecs
+`json.detect_encoding` tells UTF-8, UTF-16 and UTF-32 apart by a file's first bytes, whatever its
+format. Nothing is guessed beyond that: a file in any other encoding is refused. So is a Git LFS
+pointer, the stub that a checkout without LFS leaves in place of a large file.
+"""
+
 import io
+import json
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from nofluke.formats import limits
-from nofluke.formats.lfs import is_pointer, pointer_error
 from nofluke.model.errors import UsageError
 
-# UTF-32 comes first: its little-endian mark begins with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+LINE_ENDING = re.compile(r"\r\n|\r|\n")
+
+_POINTER_BYTES = 1024
+_POINTER = re.compile(
+    r"version https?://[\w.-]+/\S+\s+(?:ext-\S+ \S+\s+)*oid sha256:([0-9a-f]+)\s+size \d+\s*"
 )
 
 
-class Encoding(NamedTuple):
-    name: str
-    mark: bytes = b""
-
-    def encode(self, text: str) -> bytes:
-        return self.mark + text.encode(self.name)
+def read_text(path: Path) -> str:
+    """The whole file, with every line ending made a newline."""
+    return text_of(read_bytes(path), path).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def detect_encoding(start: bytes) -> Encoding:
-    for mark, name in _MARKS:
-        if start.startswith(mark):
-            return Encoding(name, mark)
-    if len(start) >= 2 and start[:2].count(0) == 1:
-        return Encoding("utf-16-le" if start[0] else "utf-16-be")
-    return Encoding("utf-8")
+def read_lines(path: Path) -> Iterator[str]:
+    """A file of any size, a line at a time, with every line ending made a newline."""
+    with reading(path), path.open("rb") as raw:
+        start = raw.peek(_POINTER_BYTES)
+        _refuse_pointer(start, path)
+        encoding = json.detect_encoding(start)
+        # The stream decodes ahead of the line that it returns. A bad byte in UTF-8 is therefore
+        # let through, and caught by `line.encode()`, so that the error names the right line.
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "strict"
+        stream = io.TextIOWrapper(raw, encoding, errors)
+        number = 1
+        try:
+            while line := stream.readline(limits.LINE_CHARACTERS + 1):
+                if len(line) > limits.LINE_CHARACTERS:
+                    raise UsageError(
+                        f"the line is over the limit of {limits.LINE_CHARACTERS:,} characters",
+                        place=place(path, number),
+                        fix="Put one record on each line.",
+                    )
+                if not line.isascii():
+                    line.encode()
+                yield line
+                number += 1
+        except (UnicodeDecodeError, UnicodeEncodeError) as error:
+            raise _undecodable(path, number, error.encoding) from None
 
 
-def shown(path: Path) -> str:
-    """A path as a message names it: from the working folder, where it is inside it."""
-    try:
-        return path.relative_to(Path.cwd()).as_posix()
-    except (ValueError, OSError):  # a target may have moved into a folder that is gone
-        return str(path)
-
-
-def place(path: Path, line: int | None = None) -> str:
-    return f"{shown(path)}:{line}" if line else shown(path)
+def read_bytes(path: Path) -> bytes:
+    """The whole file, which must be within the size limit and not a Git LFS pointer."""
+    with reading(path):
+        if path.stat().st_size > limits.DOCUMENT_BYTES:
+            raise UsageError(
+                f"is larger than the limit of {limits.DOCUMENT_BYTES // limits.MIB} MiB",
+                place=shown(path),
+                fix="Split it, or use JSONL or CSV, which are read a line at a time.",
+            )
+        data = path.read_bytes()
+    _refuse_pointer(data, path)
+    return data
 
 
 @contextmanager
@@ -63,66 +85,95 @@ def reading(path: Path) -> Iterator[None]:
         ) from None
 
 
-def read_bytes(path: Path) -> bytes:
-    with reading(path):
-        if path.stat().st_size > limits.DOCUMENT_BYTES:
-            raise UsageError(
-                f"is larger than the limit of {limits.DOCUMENT_BYTES // limits.MIB} MiB",
-                place=shown(path),
-                fix="Split it, or use JSONL or CSV, which are read a line at a time.",
-            )
-        data = path.read_bytes()
-    if is_pointer(data):
-        raise pointer_error(shown(path))
-    return data
+def decoded(data: bytes, errors: str = "strict") -> str:
+    """The text without its byte-order mark, and with its own line endings."""
+    return data.decode(json.detect_encoding(data), errors)
 
 
-def decode(data: bytes, path: Path) -> tuple[str, Encoding]:
-    """The text with its line endings as they are, and how to encode it again."""
-    encoding = detect_encoding(data)
-    body = data[len(encoding.mark) :]
+def text_of(data: bytes, path: Path) -> str:
+    """Like `decoded`, but a byte that is not valid is a usage error that names its line."""
     try:
-        return body.decode(encoding.name), encoding
+        return decoded(data)
     except UnicodeDecodeError as error:
-        line = body[: error.start].decode(encoding.name, "replace").count("\n") + 1
-        raise _undecodable(path, line, encoding) from None
+        line = decoded(error.object[: error.start], "replace").count("\n") + 1
+        raise _undecodable(path, line, error.encoding) from None
 
 
-def read_text(path: Path) -> str:
-    """The whole file, with every line ending made a newline."""
-    text, _ = decode(read_bytes(path), path)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def read_lines(path: Path) -> Iterator[str]:
-    """A file of any size, a line at a time, with every line ending made a newline."""
-    with reading(path), path.open("rb") as raw:
-        if is_pointer(raw.peek(4)):
-            raise pointer_error(shown(path))
-        encoding = detect_encoding(raw.peek(4))
-        raw.read(len(encoding.mark))
-        errors = "surrogateescape" if encoding.name == "utf-8" else "strict"
-        stream = io.TextIOWrapper(raw, encoding.name, errors)
-        number = 1
-        try:
-            while line := stream.readline(limits.LINE_CHARACTERS + 1):
-                if len(line) > limits.LINE_CHARACTERS:
-                    raise UsageError(
-                        f"the line is over the limit of {limits.LINE_CHARACTERS:,} characters",
-                        place=place(path, number),
-                        fix="Put one record on each line.",
-                    )
-                if not line.isascii():
-                    line.encode()
-                yield line
-                number += 1
-        except UnicodeError:
-            raise _undecodable(path, number, encoding) from None
-
-
-def _undecodable(path: Path, line: int, encoding: Encoding) -> UsageError:
+def _undecodable(path: Path, line: int, encoding: str) -> UsageError:
     return UsageError(
-        f"is not valid {encoding.name.upper()} text",
+        f"is not valid {encoding.upper()} text",
         place=place(path, line),
         fix='Save the file as UTF-8 (in Excel: "CSV UTF-8"). Other encodings cannot be told apart.',
     )
+
+
+def encoded_like(original: bytes, text: str) -> bytes:
+    """`text` in the encoding of `original`, with the same byte-order mark if that has one."""
+    encoding = json.detect_encoding(original)
+    if original.startswith("".encode(encoding)):
+        return text.encode(encoding)
+    # Python writes a mark only in this machine's byte order, and the file has the other one.
+    return f"\ufeff{text}".encode(encoding + ("-be" if sys.byteorder == "little" else "-le"))
+
+
+def lines_of(text: str) -> list[str]:
+    """The lines with their endings. Unlike `str.splitlines`, this does not split at U+2028."""
+    return _LINE.findall(text)
+
+
+def ending_of(text: str) -> str:
+    """The first line ending in the text, or a newline if it has none."""
+    match = LINE_ENDING.search(text)
+    return match[0] if match else "\n"
+
+
+def spliced(text: str, start: int, end: int, new: str = "") -> str:
+    return text[:start] + new + text[end:]
+
+
+def lfs_digest(path: Path) -> str | None:
+    """The SHA-256 that a Git LFS pointer names, or None for any other file."""
+    return _lfs_digest(path.read_bytes()) if path.stat().st_size < _POINTER_BYTES else None
+
+
+def _lfs_digest(data: bytes) -> str | None:
+    pointer = len(data) < _POINTER_BYTES and _POINTER.fullmatch(decoded(data, "replace"))
+    return pointer[1] if pointer else None
+
+
+def _refuse_pointer(data: bytes, path: Path) -> None:
+    if _lfs_digest(data):
+        raise pointer_error(shown(path))
+
+
+def pointer_error(place: str) -> UsageError:
+    fix = "Run `git lfs pull`. In GitHub Actions, give actions/checkout `lfs: true`."
+    return UsageError("is a Git LFS pointer, and not the file itself", place=place, fix=fix)
+
+
+def shown(path: Path) -> str:
+    """A path for a message: relative to the working folder, if it is inside that."""
+    try:
+        return path.relative_to(Path.cwd()).as_posix()
+    except (ValueError, OSError):  # a target may have moved into a folder that is gone
+        return str(path)
+
+
+def place(path: Path, line: int | None = None) -> str:
+    return f"{shown(path)}:{line}" if line else shown(path)
+
+
+class Encoding(NamedTuple):  # transitional
+    name: str
+    mark: bytes = b""
+
+
+def detect_encoding(start: bytes) -> Encoding:  # transitional: use decoded(data, "replace")
+    name = json.detect_encoding(start)
+    mark = encoded_like(start, "")
+    order = "-le" if mark.startswith(b"\xff") else "-be"
+    return Encoding("utf-8" if name == "utf-8-sig" else name + order if mark else name, mark)
+
+
+def decode(data: bytes, path: Path) -> tuple[str, None]:  # transitional: use text_of
+    return text_of(data, path), None

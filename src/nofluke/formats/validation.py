@@ -15,7 +15,7 @@ from nofluke.model.words import shortened
 
 
 class Schema(BaseModel):
-    """Refuses unknown keys, also in the dataclasses that it holds."""
+    """The base of what users write. It refuses unknown keys, also in dataclasses that it holds."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
 
@@ -24,7 +24,7 @@ S = TypeVar("S", bound=Schema)
 
 
 def validate(document: Document, schema: type[S]) -> S:
-    """Strict, so that `true` is no number. Going through JSON lets lists fill tuples."""
+    """Validate strictly, so that `true` is not a number, and through JSON, so lists fill tuples."""
     try:
         return schema.model_validate_json(json.dumps(document.value, default=str), strict=True)
     except ValidationError as error:

@@ -1,17 +1,21 @@
-"""XML as test runners write it: any encoding, and raw terminal escapes. Entities are refused."""
+"""XML as test runners write it, with raw terminal escapes, and our own property in a JUnit report.
+
+Entities are refused, since they can expand without bound.
+"""
 
 import codecs
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder
+from xml.etree.ElementTree import Element, ParseError, SubElement, TreeBuilder
 from xml.parsers.expat import ErrorString
 
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
 from nofluke.formats import limits
-from nofluke.formats.text import detect_encoding, place, read_bytes, shown
+from nofluke.formats.text import decoded, place, read_bytes, shown
 from nofluke.model.errors import UsageError
 
 _DECLARATION = re.compile(r"\s*<\?xml[^>]{0,200}>")
@@ -23,13 +27,15 @@ _NOT_XML = re.compile(
     r"|&#0{0,4}(?:[0-8]|1[124-9]|2\d|3[01]);|&#[xX]0{0,4}(?:[0-8bcefBCEF]|1[0-9a-fA-F]);"
 )
 
+_MUST_PASS = "nofluke_must_pass"
+
 
 class _TooDeep(Exception):
     pass
 
 
-class _Builder(TreeBuilder):
-    """Drops namespaces."""
+class _PlainTreeBuilder(TreeBuilder):
+    """Drops namespaces from tags, and bounds the depth."""
 
     depth = 0
 
@@ -45,10 +51,10 @@ class _Builder(TreeBuilder):
 
 
 def read_xml(path: Path) -> Element:
-    text = _NOT_XML.sub("", _decoded(read_bytes(path)))
+    text = _NOT_XML.sub("", _text(read_bytes(path)))
     if declaration := _DECLARATION.match(text):
         text = "\n" * declaration[0].count("\n") + text[declaration.end() :]
-    parser = DefusedXMLParser(target=_Builder())
+    parser = DefusedXMLParser(target=_PlainTreeBuilder())
     try:
         parser.feed(text)
         root: Element = parser.close()
@@ -67,17 +73,32 @@ def read_xml(path: Path) -> Element:
     return root
 
 
-def _decoded(data: bytes) -> str:
-    """The bytes outrank the declaration, which stays as it was when a shell re-encodes a file."""
-    encoding = detect_encoding(data)
-    body = data[len(encoding.mark) :]
-    try:
-        return body.decode(encoding.name)
-    except UnicodeDecodeError:
+def _text(data: bytes) -> str:
+    """The text of an XML file, which alone among our formats may declare a legacy encoding.
+
+    The declaration counts only if the bytes are not valid Unicode, because a shell that re-encodes
+    a file leaves the declaration as it was.
+    """
+    with suppress(UnicodeDecodeError):
+        return decoded(data)
+    # A runner copies whatever bytes a test printed, so stray ones are no reason to refuse a report.
+    with suppress(LookupError):
         declared = _DECLARED_ENCODING.match(data)
-    try:
-        name = codecs.lookup(declared[1].decode()).name if declared else encoding.name
-        # A runner copies whatever bytes a test printed, so stray ones are no reason to refuse.
-        return body.decode(name if name.startswith(_LEGACY) else encoding.name, "backslashreplace")
-    except LookupError:
-        return body.decode(encoding.name, "backslashreplace")
+        if declared and (name := codecs.lookup(declared[1].decode()).name).startswith(_LEGACY):
+            return data.decode(name, "backslashreplace")
+    return decoded(data, "backslashreplace")
+
+
+def mark_must_pass(testcase: Element) -> None:
+    """Record in a JUnit report that the test must pass, so that `import` can read that back."""
+    if (properties := testcase.find("properties")) is None:
+        testcase.insert(0, properties := Element("properties"))
+    SubElement(properties, "property", name=_MUST_PASS, value="true")
+
+
+def must_pass(testcase: Element) -> bool:
+    return any(
+        (found.get("name"), found.get("value")) == (_MUST_PASS, "true")
+        for properties in testcase.findall("properties")
+        for found in properties
+    )

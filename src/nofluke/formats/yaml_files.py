@@ -13,8 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 import yaml
 
 from nofluke.formats import limits
-from nofluke.formats.document import Document, KeyPath
-from nofluke.formats.spelled import Block, Spelled
+from nofluke.formats.document import Block, Document, KeyPath, Spelled
 from nofluke.formats.text import place, read_text
 from nofluke.model.errors import UsageError
 
@@ -24,7 +23,7 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _DECIMAL = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]+)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
 _MERGE, _TEXT = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:str"
 
-# A value's line, counted from 0, and those of its parts.
+# A value's line, counted from 0, and the lines of its parts.
 _Lines = tuple[int, "dict[str | int, _Lines] | None"]
 
 
@@ -34,7 +33,7 @@ def read_yaml(path: Path) -> Document:
 
 def parse_yaml(text: str, path: Path) -> Document:
     with _as_usage_error(path):
-        value, lines = _Builder(path).built(yaml.parse(text, _LOADER))
+        value, lines = _YamlBuilder(path).built(yaml.parse(text, _LOADER))
 
     def line_of(keys: KeyPath) -> int:
         line, parts = lines
@@ -69,8 +68,8 @@ def _as_usage_error(path: Path) -> Iterator[None]:
         ) from None
 
 
-class _Open:
-    """A list or mapping that is being read. `key` waits for its value."""
+class _OpenCollection:
+    """A list or mapping that is being read. `key` is a key whose value has not come yet."""
 
     __slots__ = ("anchor", "depth", "inherited", "key", "line", "lines", "size_before", "value")
 
@@ -90,12 +89,12 @@ class _Anchored(NamedTuple):
     scalar: Any = None
 
 
-class _Builder:
-    """Straight from the parser's events, which is three times as fast as through PyYAML's nodes."""
+class _YamlBuilder:
+    """Builds the data from the parser's events, three times as fast as through PyYAML's nodes."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._open = [_Open([], 0, None, 0)]
+        self._open = [_OpenCollection([], 0, None, 0)]
         self._anchors: dict[str, _Anchored | None] = {}
         self._size = self._growth = 0
 
@@ -136,7 +135,7 @@ class _Builder:
             self._refuse(event, cause, "Flatten the data.")
         if event.anchor:
             self._name(event, None)
-        self._open.append(_Open(empty, event.start_mark.line, event.anchor, self._size))
+        self._open.append(_OpenCollection(empty, event.start_mark.line, event.anchor, self._size))
         self._size += 1
 
     def _end(self) -> None:
@@ -152,7 +151,7 @@ class _Builder:
         if event.anchor not in self._anchors:
             fix = "Quote text that starts with *."
             self._refuse(event, "not valid YAML: found undefined alias", fix)
-        found = self._anchors[event.anchor]  # None inside itself, where it would be endless
+        found = self._anchors[event.anchor]  # None for an alias inside its own anchor
         if found is None or self._growth + found.size > limits.YAML_ALIAS_GROWTH:
             cause = f"aliases expand past the limit of {limits.YAML_ALIAS_GROWTH:,} values"
             self._refuse(event, cause, "Flatten the data.")

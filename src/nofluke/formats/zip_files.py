@@ -1,12 +1,11 @@
-"""Zip archives, also with Zstandard members, which `zipfile` reads only from Python 3.14."""
+"""Read zip archives, also those with Zstandard members, within limits on their unpacked size."""
 
-import io
 import struct
 import sys
-import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,65 +13,57 @@ from nofluke.formats import limits
 from nofluke.formats.text import reading, shown
 from nofluke.model.errors import UsageError
 
-_ZSTANDARD = 93
-_LOCAL_HEADER = struct.Struct("<26xHH")
+if sys.version_info >= (3, 14):
+    import zipfile
+
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError, zipfile
+
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_ZSTANDARD)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, ZstdError, struct.error, EOFError, ValueError)
+# Some versions of zipfile unpack all that one `read` takes in, whatever size the member declares.
+_BYTES_AT_ONCE = 4096
 # An archive that unpacks to no more than this may have any ratio.
 _SMALL_BYTES = 16 * limits.MIB
-MOST_EXPANSION = 1000
+_MOST_EXPANSION = 1000
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, ValueError, RuntimeError)
+
+@contextmanager
+def open_archive(path: Path) -> Iterator["Archive"]:
+    with reading(path), path.open("rb") as file:
+        with _refusing_damage(path):
+            archive = Archive(path, file)
+        yield archive
 
 
 class Archive:
-    """Of several members with one name, the last counts."""
+    """An open zip file. If several members have the same name, the last one counts."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
-        self._path, self._file = path, file
-        self._zip = zipfile.ZipFile(file)
-        self._members = {member.filename: member for member in self._zip.infolist()}
+        self._path, self._zip = path, zipfile.ZipFile(file)
+        self.names: list[str] = list(dict.fromkeys(self._zip.namelist()))
         self._check_sizes()
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._members)
-
     def read(self, name: str) -> bytes:
-        member = self._members[name]
         with _refusing_damage(self._path):
-            if member.compress_type == _ZSTANDARD:
-                return self._read_zstandard(member)
-            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise zipfile.BadZipFile(f"compression method {member.compress_type} is not read")
-            with self._zip.open(member) as stream:
-                return stream.read(member.file_size + 1)
-
-    def _read_zstandard(self, member: zipfile.ZipInfo) -> bytes:
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
-
-        self._file.seek(member.header_offset)
-        self._file.seek(sum(_LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size))), 1)
-        packed = self._file.read(min(member.compress_size, limits.DOCUMENT_BYTES))
-        try:
-            with zstd.ZstdFile(io.BytesIO(packed)) as stream:
-                data: bytes = stream.read(member.file_size + 1)
-        except zstd.ZstdError as error:
-            raise zipfile.BadZipFile(error) from None
-        if len(data) != member.file_size or zlib.crc32(data) != member.CRC:
-            raise zipfile.BadZipFile(f"{member.filename} does not match its size and checksum")
-        return data
+            if (method := self._zip.getinfo(name).compress_type) not in _METHODS:
+                raise ValueError(f"compression method {method} is not read")
+            with self._zip.open(name) as stream:
+                try:
+                    return b"".join(iter(partial(stream.read, _BYTES_AT_ONCE), b""))
+                except zipfile.BadZipFile:
+                    raise ValueError(f"{name} does not match its size and checksum") from None
 
     def _check_sizes(self) -> None:
-        """No more is ever read of a member than the size that it declares."""
-        sizes = [member.file_size for member in self._members.values()]
+        """Check the declared sizes, which is enough because zipfile never returns more."""
+        sizes = [self._zip.getinfo(name).file_size for name in self.names]
         if max(sizes, default=0) > limits.DOCUMENT_BYTES:
             limit = f"{limits.DOCUMENT_BYTES // limits.MIB} MiB for one member"
         elif sum(sizes) > limits.UNZIPPED_BYTES:
             limit = f"{limits.UNZIPPED_BYTES // limits.MIB:,} MiB"
-        elif sum(sizes) > max(_SMALL_BYTES, MOST_EXPANSION * self._path.stat().st_size):
-            limit = f"{MOST_EXPANSION:,} times its own size"
+        elif sum(sizes) > max(_SMALL_BYTES, _MOST_EXPANSION * self._path.stat().st_size):
+            limit = f"{_MOST_EXPANSION:,} times its own size"
         else:
             return
         raise UsageError(
@@ -83,18 +74,10 @@ class Archive:
 
 
 @contextmanager
-def open_archive(path: Path) -> Iterator[Archive]:
-    with reading(path), path.open("rb") as file:
-        with _refusing_damage(path):
-            archive = Archive(path, file)
-        yield archive
-
-
-@contextmanager
 def _refusing_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
+    except (*_DAMAGE, RuntimeError) as error:  # RuntimeError means an encrypted member
         raise UsageError(
             f"is not a whole zip archive ({error})",
             place=shown(path),

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from nofluke.formats.atomic import write_atomically
 from nofluke.formats.document import Document
 from nofluke.formats.json_files import read_json
+from nofluke.formats.writes import write_atomically
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from nofluke.formats.atomic import write_atomically
 from nofluke.formats.digest import short_digest
+from nofluke.formats.writes import write_atomically
 from nofluke.model.probe import Probe
 from nofluke.store.runs import home, make_home
 

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from nofluke.formats.atomic import writing
 from nofluke.formats.limits import MIB
 from nofluke.formats.secrets import mask_text
+from nofluke.formats.writes import writing
 from nofluke.model.errors import UsageError
 from nofluke.model.words import shortened
 from nofluke.store.git import ask_git, is_refused_for_its_owner, is_shallow

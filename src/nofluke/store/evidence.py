@@ -9,10 +9,10 @@ import msgspec
 from msgspec.structs import replace
 
 from nofluke.formats import limits
-from nofluke.formats.abridging import abridged_data, abridged_steps, plain_data
-from nofluke.formats.atomic import writing
-from nofluke.formats.masking import masked_data
+from nofluke.formats.mask import masked_data
+from nofluke.formats.storable import abridged_data, abridged_steps, plain_data
 from nofluke.formats.text import reading
+from nofluke.formats.writes import writing
 from nofluke.model.step import CaseEvidence
 from nofluke.model.summary import Summary
 from nofluke.model.trial import ToolCall, Trial

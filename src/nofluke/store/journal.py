@@ -10,8 +10,8 @@ from weakref import WeakSet
 
 import msgspec
 
-from nofluke.formats.atomic import writing
 from nofluke.formats.text import place, reading
+from nofluke.formats.writes import writing
 from nofluke.model.errors import UsageError
 from nofluke.model.trial import Trial, TrialRequest
 

@@ -6,7 +6,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from nofluke.formats.lfs import is_pointer_file
+from nofluke.formats.text import lfs_digest
 from nofluke.store.git import ask_git, git_names
 
 _DIGEST = re.compile(rb"oid sha256:([0-9a-f]+)")
@@ -35,7 +35,7 @@ def fill_pointers(folder: Path, today: Path) -> list[str]:
 
 def _pointed_to(path: Path) -> str | None:
     with suppress(OSError):
-        if is_pointer_file(path) and (found := _DIGEST.search(path.read_bytes())):
+        if lfs_digest(path) and (found := _DIGEST.search(path.read_bytes())):
             return found[1].decode()
     return None
 

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import msgspec
 
-from nofluke.formats.atomic import write_atomically
 from nofluke.formats.text import reading
+from nofluke.formats.writes import write_atomically
 from nofluke.model.errors import UsageError
 from nofluke.model.step import CaseEvidence
 

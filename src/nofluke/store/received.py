@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from msgspec.structs import replace
 
-from nofluke.formats.atomic import write_atomically
+from nofluke.formats.writes import write_atomically
 from nofluke.gate.baseline.eligible import is_unfinished
 from nofluke.gate.samples import every_trial
 from nofluke.model.errors import UsageError

@@ -16,8 +16,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from nofluke.formats.atomic import write_atomically, writing
 from nofluke.formats.text import reading, shown
+from nofluke.formats.writes import write_atomically, writing
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import FORMAT, NO_TRIALS, CaseResult, Counts, Summary
 from nofluke.store.git import HOME_NAME, project_root

@@ -15,9 +15,9 @@ from datetime import UTC
 from pathlib import Path
 from typing import NamedTuple
 
-from nofluke.formats.atomic import writing
 from nofluke.formats.limits import DOCUMENT_BYTES, MIB
 from nofluke.formats.text import read_bytes, shown
+from nofluke.formats.writes import writing
 from nofluke.gate.baseline.eligible import deepens_baseline
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary

@@ -5,8 +5,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from nofluke.formats.atomic import write_atomically
 from nofluke.formats.text import reading, shown
+from nofluke.formats.writes import write_atomically
 from nofluke.model.errors import UsageError
 from nofluke.store.runs import home, make_home
 

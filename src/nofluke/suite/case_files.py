@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nofluke.formats.document import Document
+from nofluke.formats.document import Block, Document
 from nofluke.formats.json_files import read_json, read_json_lines
-from nofluke.formats.spelled import Block
 from nofluke.formats.text import read_text, reading, shown
 from nofluke.formats.toml_files import read_toml
 from nofluke.model.errors import Problem, UsageError

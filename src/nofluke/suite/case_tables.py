@@ -11,9 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nofluke.formats.document import Document, at_line
+from nofluke.formats.document import Document, Renamed, at_line
 from nofluke.formats.json_files import parse_json
-from nofluke.formats.spelled import Renamed
 from nofluke.formats.tables import Row, Table, read_table
 from nofluke.formats.text import place
 from nofluke.model.errors import Problem, UsageError, raise_problems, suggest

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from nofluke.formats.digest import file_digest
-from nofluke.formats.lfs import is_pointer_file, pointer_error
 from nofluke.formats.references import anchored, module_file
-from nofluke.formats.text import read_text, reading, shown
+from nofluke.formats.text import lfs_digest, pointer_error, read_text, reading, shown
 
 _LITTER = {"__pycache__", ".git", ".DS_Store", ".nofluke", ".pytest_cache", ".venv", "node_modules"}
 
@@ -28,7 +27,7 @@ def files_under(path: Path) -> list[Path]:
 def refuse_pointers(path: Path) -> None:
     for file in files_under(path):
         with reading(file):
-            if is_pointer_file(file):
+            if lfs_digest(file):
                 raise pointer_error(shown(file))
 
 

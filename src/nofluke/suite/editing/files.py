@@ -9,10 +9,10 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from nofluke.formats.atomic import write_atomically, writing
 from nofluke.formats.document import KeyPath
-from nofluke.formats.text import decode, place, read_bytes
+from nofluke.formats.text import encoded_like, place, read_bytes, text_of
 from nofluke.formats.toml_files import read_toml
+from nofluke.formats.writes import write_atomically, writing
 from nofluke.model.case import Quarantine
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.suite.case_files import read_document, read_rows
@@ -65,7 +65,7 @@ def _edited_alone(path: Path, data: bytes, name: str, fields: Fields | None, lin
     from nofluke.formats.yaml_files import parse_yaml
     from nofluke.suite.editing.yaml_rows import edit_yaml, item_at
 
-    text, encoding = decode(data, path)
+    text = text_of(data, path)
     with suppress(UsageError, LookupError, UnicodeError):
         start, end = item_at(text, line)
         rows = parse_yaml(text[start:end], path).value
@@ -73,7 +73,7 @@ def _edited_alone(path: Path, data: bytes, name: str, fields: Fields | None, lin
             edited = edit_yaml(text[start:end], path, (0,), fields, whole=text)
             expected = [rows[0] | {KEY: fields}]
             if _comparable(parse_yaml(edited, path).value) == _comparable(expected):
-                write_atomically(path, encoding.encode(spliced(text, start, end, edited)))
+                write_atomically(path, encoded_like(data, spliced(text, start, end, edited)))
                 return True
     return False
 
@@ -120,11 +120,11 @@ def id_of(row: Any) -> str | None:
 def _checked(
     path: Path, line: int | None, data: bytes, edit: Callable[[str], str], expected: Any
 ) -> bytes:
-    text, encoding = decode(data, path)
+    text = text_of(data, path)
     with tempfile.TemporaryDirectory() as folder, suppress(UsageError, LookupError, UnicodeError):
         draft = Path(folder, path.name)
         with writing(draft):
-            draft.write_bytes(edited := encoding.encode(edit(text)))
+            draft.write_bytes(edited := encoded_like(data, edit(text)))
         if _comparable(_content(draft)) == _comparable(expected):
             return edited
     raise UsageError(
