@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from nofluke.gate.samples import same_definition
-from nofluke.pytest_plugin.definition import definition_hash
+from nofluke.pytest_plugin.cases import definition_hash
 
 TEST = "def test_x(case):\n    assert answer(case) == 'yes'\n"
 

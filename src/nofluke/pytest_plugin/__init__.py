@@ -24,16 +24,13 @@ _OPTIONS = {
 _SWITCHES = {
     "--nofluke-pool": ("nofluke_pool", True, "count earlier runs of the same code (default in CI)"),
     "--nofluke-no-pool": ("nofluke_pool", False, "judge this run alone"),
-    "--nofluke-record": (
-        "nofluke_record",
-        True,
-        "record a deterministic suite's tool calls",
-    ),
+    "--nofluke-record": ("nofluke_record", True, "record a deterministic suite's tool calls"),
 }
 _MARKER = (
     "nofluke(repeats, group, tags, must_pass, side_effects, confirm, quarantine): "
     "how `pytest --nofluke` samples and judges the test"
 )
+# With any of these options of pytest's, no test runs.
 _TAKE_NO_TRIALS = (
     "help version markers cacheshow collectonly setuponly setupplan showfixtures "
     "show_fixtures_per_test"
@@ -61,7 +58,7 @@ def pytest_load_initial_conftests(
         return (yield)
     _import_without_rewriting(early_config)
     from nofluke.pytest_plugin.exiting import no_early_success
-    from nofluke.pytest_plugin.reruns import take_rerun_options
+    from nofluke.pytest_plugin.options import take_rerun_options
     from nofluke.pytest_plugin.session import before_conftests
 
     before_conftests(early_config)
@@ -107,7 +104,7 @@ def nofluke_context(request: pytest.FixtureRequest) -> Iterator[Context]:
 
 
 def _import_without_rewriting(config: pytest.Config) -> None:
-    """pytest would parse every module of a plugin's package again, to rewrite its assertions."""
+    """Import the rest of the plugin quickly. pytest would parse it all to rewrite assertions."""
     rewriter = config.pluginmanager.rewrite_hook
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rewriter, "find_spec", lambda *_: None, raising=False)

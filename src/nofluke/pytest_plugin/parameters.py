@@ -26,7 +26,7 @@ def parameters_of(item: pytest.Item) -> dict[str, Any]:
 
 
 def described(value: object) -> object:
-    """The same for the same value in any process. What is not data stands as its name."""
+    """A value as plain data that is the same in any process. What is no data becomes its name."""
     try:
         return msgspec.to_builtins(value, enc_hook=_as_data, order="deterministic", str_keys=True)
     except Exception:  # keys of mixed types, a cycle, or whatever the user's objects raise
@@ -59,9 +59,10 @@ def _as_data(value: Any) -> object:
 
 @contextmanager
 def restored_afterwards(item: pytest.Item) -> Iterator[None]:
-    """In place, since a copy would fail `is`, and a client or a lock cannot be copied.
+    """Undo what the test does to its parameters, so that the next trial gets the same ones.
 
-    The value given to a wider fixture is that fixture's for as long as it lives.
+    They are restored in place, since a copy would fail `is`, and a client or a lock cannot be
+    copied. A value given to a fixture of wider scope is left alone, as that fixture outlives this.
     """
     values = [v for name, v in parameters_of(item).items() if not _feeds_wider_fixture(item, name)]
     saved = [(each, _contents(each)) for each in _mutable_parts(values)]
@@ -122,7 +123,7 @@ def _refill(container: Any, contents: list[Any]) -> None:
 
 
 def _holds_data(value: object) -> bool:
-    """A library's other objects keep connections and locks, which are not ours to wind back."""
+    """Whether this is a data object or the user's own. A library's may hold live connections."""
     kind: type = type(value)
     return hasattr(value, "__dict__") and not inspect.isclass(value) and _is_data_class(kind)
 

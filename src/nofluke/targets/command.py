@@ -14,17 +14,17 @@ from nofluke.formats.references import anchored
 from nofluke.model.errors import UsageError
 from nofluke.retry.clients import says_no_key
 from nofluke.retry.faults import MissingKeyError, TransportError
-from nofluke.targets.base import RunsOn, TimeLeft
 from nofluke.targets.context import Context, TrialState
 from nofluke.targets.process import Processes
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, check_size
+from nofluke.targets.target import RunsOn, TimeLeft
 
 _TRANSPORT_FAULT = 75
 _ENVELOPE = "nofluke"
 
 
 class CommandExited(TargetFailed):
-    """With an exit code that is neither an answer nor a transport fault."""
+    """The command exited with a code that means neither an answer nor a transport fault."""
 
 
 def trial_variables(trial: TrialState, suite_folder: Path) -> dict[str, str]:
@@ -85,6 +85,7 @@ class CommandTarget:
 
 
 def _unwrapped(stdout: str) -> str | Reply:
+    """A command that has more to say than its output prints `{"nofluke": {...}}`."""
     if f'"{_ENVELOPE}"' not in stdout[:100]:
         return stdout
     try:

@@ -1,11 +1,14 @@
-"""What a target or a Python check is told about its trial."""
+"""A trial in progress: its state, its working folder, and the user's `Context` for it."""
 
 import copy
-import dataclasses
 import inspect
+import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -13,42 +16,53 @@ from typing import Any, ParamSpec, TypeVar
 from nofluke.formats import limits
 from nofluke.formats.abridging import as_text, plain_data
 from nofluke.formats.masking import excerpt
-from nofluke.model.answer import Answer, Usage
+from nofluke.model.answer import NO_USAGE, Answer, Usage
 from nofluke.model.case import Case
+from nofluke.model.policy import RetryPolicy
 from nofluke.model.step import Step
 from nofluke.model.trial import ToolCall
-from nofluke.retry.retrier import Retrier
+from nofluke.retry.ledger import MemoryLedger
+from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_answer
-from nofluke.targets.trial_folders import new_trial_folder
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_FOLDER_PREFIX = "nofluke-trial-"
+_this_process = {"mark": ""}
 
+
+def _never_retrying() -> Retrier:
+    policy = RetryPolicy(count=0)
+    return Retrier(RetryRules(policy, MemoryLedger(policy, 1)))
+
+
+@dataclass(eq=False)
 class TrialState:
-    """The runner's side of a context. `identity` is the same when a trial is retried or resumed."""
+    """What nofluke keeps about a trial in progress. The defaults are for one outside any run."""
 
-    def __init__(
-        self,
-        case: Case,
-        repeat: int,
-        identity: str,
-        settings: Mapping[str, Any],
-        retrier: Retrier,
-        on_write: Callable[[], object],
-    ) -> None:
-        self.case, self.repeat, self.identity, self.settings = case, repeat, identity, settings
-        self.retrier, self.on_write = retrier, on_write
-        self.tool_calls: tuple[ToolCall, ...] = ()
-        self.usage = Usage()
-        self.unanswered: tuple[Step, ...] = ()  # what a chat target sent and got no reply to
-        self.recorded: list[Answer | Ungradable] | None = None  # only a pytest test records
-        self._workdirs: list[Path] = []
+    case: Case
+    repeat: int = 1
+    # The same when the trial is retried or resumed, and different for every other trial.
+    identity: str = field(default_factory=lambda: uuid.uuid4().hex)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    retrier: Retrier = field(default_factory=_never_retrying)
+    on_write: Callable[[], object] = lambda: None
+    usage: Usage = NO_USAGE
+    tool_calls: tuple[ToolCall, ...] = ()
+    # The messages that a chat target sent and got no reply to.
+    unanswered: tuple[Step, ...] = ()
+    # What a pytest test gave to `Context.record`. It is None in a suite's trial.
+    recorded: list[Answer | Ungradable] | None = None
+    # A list of at most one folder, so that copies of this state share it.
+    _workdirs: list[Path] = field(default_factory=list)
 
     @property
     def workdir(self) -> Path:
+        """The working folder, which is made when it is first asked for."""
         if not self._workdirs:
-            self._workdirs.append(new_trial_folder())
+            folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX + _this_process["mark"])
+            self._workdirs.append(Path(folder).resolve())
             if self.case.workspace:
                 copy_into(self.case.workspace, self._workdirs[0])
         return self._workdirs[0]
@@ -58,14 +72,14 @@ class TrialState:
             shutil.rmtree(self._workdirs.pop(), ignore_errors=True)
 
     def sharing_workdir(self, retrier: Retrier) -> "TrialState":
-        """The same trial for a check or a judge, whose requests and usage are its own."""
+        """A copy for a check or a judge, which counts its own requests and usage."""
         other = copy.copy(self)
         other.retrier, other.usage = retrier, Usage()
         return other
 
 
 def copy_into(source: Path, folder: Path) -> None:
-    """Links are followed, so that no trial can write through one into the suite."""
+    """Copy what links point to, so that no trial can write through one into the suite."""
     shutil.copytree(source, folder, dirs_exist_ok=True, ignore_dangling_symlinks=True)
 
 
@@ -145,7 +159,7 @@ class Context:
 
 
 def _as_recorded(output: object) -> Answer:
-    """The test does its own grading, so an output that no check could read is only described."""
+    """Read a test's output. The test grades itself, so any object will do, and is kept as text."""
     shown = output.output if isinstance(output, Reply) else output
     if inspect.isawaitable(shown) or isinstance(shown, Iterator | AsyncIterator):
         raise Ungradable("record() needs the finished output: await it, or read the stream, first.")
@@ -153,13 +167,31 @@ def _as_recorded(output: object) -> Answer:
         as_answer(shown)
     except (TargetFailed, Ungradable):
         shown = excerpt(as_text(plain_data(shown)), limits.STORED_OUTPUT_CHARACTERS)
-        output = dataclasses.replace(output, output=shown) if isinstance(output, Reply) else shown
+        output = replace(output, output=shown) if isinstance(output, Reply) else shown
     return as_answer(output)
 
 
 def _starting_with(
     first: Awaitable[T], send: Callable[[], Awaitable[T]]
 ) -> Callable[[], Awaitable[T]]:
-    """A lambda shows that it is async only once it has been called."""
+    """Reuse the awaitable from the call that showed a plain function, say a lambda, is async."""
     made = [first]
     return lambda: made.pop() if made else send()
+
+
+def new_mark() -> str:
+    """A mark for one process's working folders, by which to remove them if it is killed.
+
+    It is random and not a process id, since containers may share the temporary folder.
+    """
+    return f"{os.urandom(4).hex()}-"
+
+
+def mark_folders_with(mark: str) -> None:
+    _this_process["mark"] = mark
+
+
+def remove_folders_marked(mark: str) -> None:
+    with suppress(OSError):  # there may be no folder for temporary files
+        for folder in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}{mark}*"):
+            shutil.rmtree(folder, ignore_errors=True)

@@ -32,7 +32,10 @@ class MissingRecording(RuntimeError):
 
 
 class Recordings:
-    """Unless `recording`, a call that the file lacks is reported to `on_missing`, never made."""
+    """The file of tool calls and their results.
+
+    A call that it lacks is made only when `recording`. Otherwise it is reported to `on_missing`.
+    """
 
     def __init__(self, path: Path, *, recording: bool, on_missing: Callable[[str], None]) -> None:
         self._path, self._recording, self._on_missing = path, recording, on_missing
@@ -52,7 +55,7 @@ class Recordings:
         raise MissingRecording(message)
 
     def keep(self, call: str, result: Any) -> Any:
-        """The first result stands, so that trials that raced for it see the same."""
+        """Record a result. The first one stands, so that trials that race all see the same."""
         with self._lock:
             plain = masked(msgspec.to_builtins(result))
             self._results.setdefault(_as_stored(call), json.loads(json.dumps(plain)))

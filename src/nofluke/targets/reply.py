@@ -1,4 +1,4 @@
-"""What a target gives back."""
+"""What a target may return, and how each such thing is read into an `Answer`."""
 
 import json
 import math
@@ -50,21 +50,21 @@ class Played:
 
 
 class TargetFailed(Exception):
-    """The target went wrong in a way that is its own fault. The message is whole."""
+    """The target went wrong by its own fault, so the trial fails with this message."""
 
 
 class Ungradable(Exception):
-    """Nothing can be said about the target from this trial. The message is whole."""
+    """The trial says nothing about the target, so it is an error with this message."""
 
 
 def as_answer(returned: Any) -> Answer:
-    """The one reading of a reply, which every check and the judge share."""
+    """Read whatever a target returned. Every check and the judge see only this reading."""
     if returned is None:
         raise TargetFailed("The target returned None.")
     if type(returned) is str:
         return _from_text(returned)
     if isinstance(returned, Played):
-        # Its steps are the messages that were sent, whose tool calls are not the model's.
+        # A reply's steps are the messages that were sent. The model made no tool call in them.
         turns = [as_answer(replace(reply, steps=())) for reply in returned.replies]
         return _last_turn(turns)._replace(steps=read_steps(returned.replies[-1].steps))
     if isinstance(returned, Reply):
@@ -129,14 +129,14 @@ def _from_data(data: Any) -> Answer:
 
 
 def _usage_in(reply: Any) -> Usage:
-    """Of a provider's reply that names its model."""
+    """The tokens and cost in a provider's reply. They count only if it names its model."""
     if not (isinstance(reply, dict) and reply.get("model")):
         return Usage()
     return priced(tokens_in(reply.get("usage")), [reply["model"]])
 
 
 def _with_fields(answer: Answer, reply: Reply) -> Answer:
-    """What a `Reply` leaves out may still be in its output, or in its steps."""
+    """Lay a `Reply`'s fields over what was read from its output, which fills any gaps."""
     steps = read_steps(reply.steps) if reply.steps else answer.steps
     calls = _calls(reply.tool_calls) if reply.tool_calls else ()
     calls += tuple(call for call in answer.tool_calls or () if call not in calls)
@@ -181,7 +181,7 @@ def as_reply(said: Said) -> Reply:
 
 
 def _agents_result(result: Any) -> Reply | None:
-    """The result of a run of pydantic-ai or of OpenAI's Agents SDK, which also holds the prompt."""
+    """Read a result of pydantic-ai or OpenAI's Agents SDK, leaving out the prompt that it holds."""
     if hasattr(result, "new_messages") and hasattr(result, "output"):
         messages = result.new_messages()
         stop_reason = getattr(messages[-1], "finish_reason", None) if messages else None
@@ -196,6 +196,7 @@ def _agents_result(result: Any) -> Reply | None:
 
 @contextmanager
 def misshapen(what: str) -> Iterator[None]:
+    """Make it an error of the trial if `what` does not have the shape that the block expects."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -236,7 +237,7 @@ def _is_one(calls: Any) -> bool:
 
 
 def tool_call(call: Any) -> ToolCall:
-    """From a name, or from our shape, OpenAI's or Anthropic's."""
+    """Read a tool call given as a name, or in our shape, OpenAI's or Anthropic's."""
     if isinstance(call, str):
         return ToolCall(call)
     if isinstance(call, dict):

@@ -10,11 +10,10 @@ from nofluke.suite.case_files import read_document
 from nofluke.suite.config import ChatConfig, TargetConfig
 from nofluke.suite.fields import with_numbers
 from nofluke.suite.loading import Suite
-from nofluke.targets.base import Target
 from nofluke.targets.command import CommandTarget
 from nofluke.targets.importing import ClientUnusable, Imports, with_context
 from nofluke.targets.process import Processes
-from nofluke.targets.python import PythonTarget
+from nofluke.targets.target import PythonTarget, Target
 from nofluke.workers.workload import Version
 
 if TYPE_CHECKING:

@@ -21,10 +21,10 @@ from nofluke.model.trial import CheckResult, Outcome, TargetUsage, Trial, TrialR
 from nofluke.retry.faults import describe
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.stats.rates import mean
-from nofluke.targets.base import Target
 from nofluke.targets.command import CommandExited
 from nofluke.targets.context import TrialState
 from nofluke.targets.reply import TargetFailed, Ungradable, steps_of
+from nofluke.targets.target import Target
 from nofluke.trial.purity import Breaches, Purity
 from nofluke.trial.services import Graders, TrialServices, ask
 from nofluke.trial.spans import collecting_spans

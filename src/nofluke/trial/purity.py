@@ -1,18 +1,25 @@
-"""The surroundings of a Python target in a deterministic suite."""
+"""Keep a deterministic suite's Python code pure: a frozen clock, replayed tools and no network.
 
+A trial that tries to get out is stopped, and the attempt is noted as a breach.
+"""
+
+import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC
 from pathlib import Path
+from typing import Any
 
 from nofluke.suite.config import PureConfig
-from nofluke.targets.network_guard import network_limited_to
 from nofluke.targets.recordings import Recordings, replaying
 
 _STARTED = time.time() - time.monotonic()
+
+_SENDING_METHODS = ("connect", "connect_ex", "sendto")
+_LOOPBACK = ("127.0.0.1", "::1")
 
 
 def real_time() -> float:
@@ -22,7 +29,7 @@ def real_time() -> float:
 
 @dataclass(eq=False)
 class Breaches:
-    """Kept beside the exceptions that tell of them, since an agent may swallow those."""
+    """What one trial was refused. It also got an exception for each, but may have caught that."""
 
     live_hosts: list[str] = field(default_factory=list)
     missing_recordings: list[str] = field(default_factory=list)
@@ -41,7 +48,7 @@ class Purity:
 
     @contextmanager
     def sealed(self) -> Iterator[None]:
-        """For the whole process. Recording leaves the network open."""
+        """Seal the whole process. While tools are being recorded, the network stays open."""
         import time_machine
 
         with ExitStack() as stack:
@@ -51,11 +58,12 @@ class Purity:
             stack.enter_context(replaying(self._recordings))
             if not self._recording:
                 hosts = [*self._config.allow_hosts, *self._also_allowed]
-                stack.enter_context(network_limited_to(hosts, self._note_host))
+                stack.enter_context(_network_limited_to(hosts, self._note_host))
             yield
 
     @contextmanager
     def watching(self) -> Iterator[Breaches]:
+        """Collect the breaches of the one trial that runs inside the block."""
         breaches = Breaches()
         token = self._current.set(breaches)
         self._running.append(breaches)
@@ -66,7 +74,7 @@ class Purity:
             self._current.reset(token)
 
     def _suspects(self) -> list[Breaches]:
-        """A thread of the target's own has no context, so any running trial may be its owner."""
+        """The trials to blame. A thread that a target started could be any running trial's."""
         current = self._current.get()
         return [current] if current else list(self._running)
 
@@ -77,3 +85,58 @@ class Purity:
     def _note_missing(self, message: str) -> None:
         for breaches in self._suspects():
             breaches.missing_recordings.append(message)
+
+
+class NetworkBlocked(RuntimeError):
+    """A connection was refused. It is no OSError, since HTTP clients would retry one."""
+
+
+def _host_and_port(entry: str) -> tuple[str, str | None]:
+    host, colon, port = entry.lower().rpartition(":")
+    if colon and port.isdecimal() and (":" not in host or host.endswith("]")):
+        return host.strip("[]"), port
+    return entry.lower().strip("[]"), None
+
+
+@contextmanager
+def _network_limited_to(hosts: Iterable[str], on_block: Callable[[str], None]) -> Iterator[None]:
+    """Allow only `hosts`, each `host` or `host:port`. Child processes and C code are not held."""
+    allowed = set(map(_host_and_port, hosts))
+    allowed |= {(ip, port) for host, port in allowed if host == "localhost" for ip in _LOOPBACK}
+    look_up = socket.getaddrinfo
+
+    def require(host: Any, port: Any) -> None:
+        name = (host.decode() if isinstance(host, bytes) else str(host)).lower()
+        if not any(
+            name == ours and (not port or at in (None, str(port))) for ours, at in [*allowed]
+        ):
+            address = f"{name}:{port}" if port else name
+            on_block(address)
+            raise NetworkBlocked(f"{address} is not among the suite's allow_hosts")
+
+    def guarded_look_up(host: Any, port: Any, *args: Any, **kwargs: Any) -> Any:
+        if host is None:
+            return look_up(host, port, *args, **kwargs)
+        require(host, port)
+        found = look_up(host, port, *args, **kwargs)
+        allowed.update((str(entry[4][0]), str(port) if port else None) for entry in found)
+        return found
+
+    def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+        def send(self: socket.socket, *args: Any) -> Any:
+            if self.family in (socket.AF_INET, socket.AF_INET6):
+                require(*args[-1][:2])
+            return method(self, *args)
+
+        return send
+
+    socket.getaddrinfo = guarded_look_up
+    own = {name: vars(socket.socket).get(name) for name in _SENDING_METHODS}
+    for name in own:
+        setattr(socket.socket, name, guarded(getattr(socket.socket, name)))
+    try:
+        yield
+    finally:
+        socket.getaddrinfo = look_up
+        for name, method in own.items():
+            delattr(socket.socket, name) if method is None else setattr(socket.socket, name, method)

@@ -14,11 +14,11 @@ from nofluke.model.trial import Attempt
 from nofluke.retry.faults import describe, filter_behind
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.retry.sdk import charging
-from nofluke.targets.base import Target, TimeLeft
 from nofluke.targets.command import trial_variables
 from nofluke.targets.context import Context, TrialState
 from nofluke.targets.process import Processes
 from nofluke.targets.reply import Reply, as_answer
+from nofluke.targets.target import Target, TimeLeft
 from nofluke.trial.spans import begin_attempt
 from nofluke.workers.guard import Guard, Overrun
 

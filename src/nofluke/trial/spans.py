@@ -22,7 +22,7 @@ _MOST_SPANS = 100_000
 
 
 class Spans:
-    """The spans of one trial. Those from before `_attempt_began` were of an attempt that broke."""
+    """The spans of one trial. Those before `_attempt_began` are from attempts that were retried."""
 
     __slots__ = ("_attempt_began", "_started", "is_open")
 
@@ -37,11 +37,8 @@ class Spans:
         try:
             spans = list(map(_copied, self._started))
             return trace_of(spans[self._attempt_began :], abandoned=spans[: self._attempt_began])
-        except Exception as error:  # any library may have written them, and the answer stands
+        except Exception as error:  # a library's odd spans must not cost the trial its answer
             return Trace((Step("note", f"The trial's spans could not be read: {error!r}"),))
-
-    def start_afresh(self) -> None:
-        self._attempt_began = len(self._started)
 
     def _add(self, span: Any) -> None:
         if len(self._started) < _MOST_SPANS:
@@ -61,7 +58,7 @@ _alone: list[Spans] = []
 
 @contextmanager
 def collecting_spans(*, alone: bool = False) -> Iterator[Spans]:
-    """With `alone`, the process takes no other trial meanwhile, so any thread's spans count."""
+    """Collect one trial's spans. If it is `alone` in its process, any thread's spans count."""
     _watch_for_opentelemetry()
     token = _current.set(spans := Spans())
     if alone:
@@ -76,12 +73,13 @@ def collecting_spans(*, alone: bool = False) -> Iterator[Spans]:
 
 
 def begin_attempt() -> None:
-    """What the trial did so far stays paid for, but is no part of the answer that is graded."""
+    """Leave the spans so far out of the trial's answer. Their tokens still count."""
     if (spans := _collector()) is not None:
-        spans.start_afresh()
+        spans._attempt_began = len(spans._started)
 
 
 def _collector(parent_id: int | None = None) -> Spans | None:
+    """Find the trial that a span belongs to: by its context, its parent, or being the only one."""
     for spans in (_current.get(), _owners.get(parent_id or 0), *_alone[-1:]):
         if spans is not None and spans.is_open:
             return spans
@@ -118,7 +116,7 @@ def _hook_sdk(sdk: ModuleType) -> None:
 
 
 def _hook_api(api: ModuleType) -> None:
-    """Instrumented code that set up no provider gets one with no exporter, inside trials only."""
+    """Inside a trial, give code that set up no tracer provider one that exports nothing."""
     _follow_thread_pools()
     if not isinstance(chosen := getattr(api.ProxyTracer, "_tracer", None), property):
         return
@@ -144,7 +142,7 @@ def _stand_in(scope: str) -> Any:
 
 @cache
 def _follow_thread_pools() -> None:
-    """Agents run tools in pools, whose threads do not inherit the context that names the trial."""
+    """Carry the trial into thread pools, where agents run tools and no context is inherited."""
     submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
     @wraps(submit)
@@ -171,7 +169,7 @@ _HOOKS: dict[str, Callable[[ModuleType], None]] = {
 
 
 class _HookOnImport:
-    """For a target that first imports OpenTelemetry in the middle of a trial."""
+    """Hooks OpenTelemetry when it is imported, which may be in the middle of a trial."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

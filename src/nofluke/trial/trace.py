@@ -1,22 +1,24 @@
 """Read a trial's steps, tool calls and tokens from its spans.
 
 The names are those of OpenTelemetry's GenAI conventions, old and new, and of OpenInference.
-Several spans may tell of one request: an agent's, a framework's and a client's. It counts once.
+Several spans may describe one request: an agent's, a framework's and a client's. It counts once.
 """
 
+import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from nofluke.formats.abridging import as_text
 from nofluke.formats.prices import priced
-from nofluke.formats.steps import parsed, read_steps
+from nofluke.formats.steps import calls_in, parsed, read_steps
 from nofluke.formats.tokens import Tokens
 from nofluke.model.answer import Answer, Usage
 from nofluke.model.step import Step
 from nofluke.model.trial import ToolCall
-from nofluke.trial.transcript import Transcript
 
 _ROLES = {
     **dict.fromkeys(("llm", "chat", "text_completion", "completion", "generate_content"), "model"),
@@ -46,9 +48,12 @@ _ANSWERED = ("gen_ai.tool.call.result", "tool_response", "gen_ai.retrieval.docum
 # OpenInference wraps each item of a list in a key that says what it is.
 _WRAPPERS = {"message", "message_content", "tool_call", "document"}
 
+# pydantic-ai has a model give structured output by calling a tool of this name, which is not run.
+_OUTPUT_TOOL = "final_result"
+
 
 class Span(NamedTuple):
-    """`end` is None for a span that was still running. `scope` is the library that made it."""
+    """A copy of a span. `end` is None if it was still running. `scope` is its library."""
 
     id: int
     parent: int | None
@@ -80,14 +85,14 @@ class Span(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """`tool_calls` is None where the spans cannot tell, as when they hold no messages."""
+    """What the spans show. `tool_calls` is None if they cannot tell, as with no messages."""
 
     steps: tuple[Step, ...] = ()
     tool_calls: tuple[ToolCall, ...] | None = None
     usage: Usage = Usage()
 
     def completing(self, answer: Answer) -> Answer:
-        """What the target said itself stands. The spans fill in the rest."""
+        """Fill in from the spans whatever the target did not report itself."""
         if self is NO_TRACE:
             return answer
         own = [step for step in read_steps(answer.steps) if step not in self.steps]
@@ -99,10 +104,11 @@ class Trace(NamedTuple):
         )
 
     def usage_beside(self, reported: Usage) -> Usage:
+        """The usage that the target reported, with its gaps filled from the spans."""
         if self.usage == NO_TRACE.usage:
             return reported
         if reported.list_priced or reported.unpriced:
-            return self.usage  # a returned reply tells only of the last request
+            return self.usage  # a provider's reply, returned as it is, covers only one request
         tokens = (
             seen if said is None else said
             for said, seen in zip(reported[:2], self.usage[:2], strict=True)
@@ -115,33 +121,36 @@ NO_TRACE = Trace()
 
 
 def trace_of(spans: Sequence[Span], abandoned: Sequence[Span] = ()) -> Trace:
-    """Spans are in the order that they started. Of `abandoned` ones, only the tokens count."""
+    """Read spans, given in the order that they started.
+
+    The `abandoned` ones are from attempts that were retried, so only their tokens count.
+    """
     parents = {span.id: span.parent for span in (*abandoned, *spans)}
     by_role = defaultdict(list)
     for span in spans:
         by_role[span.role].append(span)
     requests = _fullest([s for s in by_role["model"] if _has(s, _SENT + _RECEIVED)], parents)
     tools = _outermost_of_each_name(by_role["tool"], parents)
-    told = {span.id for span in (*requests, *tools, *by_role["retrieval"])}
-    transcript = Transcript()
+    shown = {span.id for span in (*requests, *tools, *by_role["retrieval"])}
+    transcript = _SpanSteps()
     for span in spans:
-        if span.id in told:
-            _TELLERS[span.role](span, transcript)
+        if span.id in shown:
+            _READERS[span.role](span, transcript)
     is_known = bool(tools) or any(map(_would_show_a_call, spans))
     usage = _usage([*_billed(abandoned, parents), *_billed(spans, parents)])
     return Trace(transcript.steps(), transcript.calls() if is_known else None, usage)
 
 
 def _would_show_a_call(span: Span) -> bool:
-    """Silence must not pass a check that forbids a tool."""
+    """Whether a tool call would be seen here. If not, seeing none must not pass any check."""
     is_agent = str(span.first(*_ROLE)).lower() in ("agent", "invoke_agent")
     return is_agent or (span.role == "model" and _has(span, _RECEIVED))
 
 
 def _billed(spans: Sequence[Span], parents: Mapping[int, int | None]) -> list[Span]:
-    """An agent's span repeats its requests' tokens, so it counts only where they have none."""
+    """The spans whose tokens count. An agent's span repeats its requests', so it is a fallback."""
     counted = [span for span in spans if span.tokens]
-    return _once([span for span in counted if span.role != "agent"] or counted, parents)
+    return _innermost([span for span in counted if span.role != "agent"] or counted, parents)
 
 
 def _usage(requests: Sequence[Span]) -> Usage:
@@ -166,11 +175,11 @@ def _ancestors(span: Span, parents: Mapping[int, int | None]) -> Iterator[int]:
         parent = parents.get(parent)
 
 
-def _once(spans: Sequence[Span], parents: Mapping[int, int | None]) -> list[Span]:
+def _innermost(spans: Sequence[Span], parents: Mapping[int, int | None]) -> list[Span]:
     """The innermost span of each request.
 
     Libraries that work by callbacks, as LangChain does, wrap a client's span without being its
-    parent. Such a pair is known by its times and its tokens.
+    parent. Such a pair is recognised by its times and its tokens.
     """
     outer = {ancestor for span in spans for ancestor in _ancestors(span, parents)}
     kept: list[Span] = []
@@ -187,8 +196,8 @@ def _once(spans: Sequence[Span], parents: Mapping[int, int | None]) -> list[Span
 
 
 def _fullest(requests: Sequence[Span], parents: Mapping[int, int | None]) -> list[Span]:
-    """A framework's span around one request knows more than the client's, such as the reasoning."""
-    innermost, by_id = _once(requests, parents), {span.id: span for span in requests}
+    """One span for each request. A framework's is preferred, since it has the reasoning too."""
+    innermost, by_id = _innermost(requests, parents), {span.id: span for span in requests}
     inside = Counter(span.parent for span in innermost)
     outers = (
         by_id.get(span.parent or 0) if inside[span.parent] == 1 else None for span in innermost
@@ -204,7 +213,11 @@ def _wraps(outer: Span, inner: Span) -> bool:
 
 
 def _outermost_of_each_name(tools: Sequence[Span], parents: Mapping[int, int | None]) -> list[Span]:
-    """Two libraries may each make a span for one call. A tool that calls itself is one library."""
+    """One span for each tool call.
+
+    Two libraries may each make a span for the same call. Nested spans from one library are a tool
+    that calls itself, and all count.
+    """
     by_id = {span.id: span for span in tools}
     return [
         span
@@ -220,7 +233,7 @@ def _tool_name(span: Span) -> str:
     return as_text(span.first(*_TOOL_NAME)) or span.name
 
 
-def _tell_request(span: Span, transcript: Transcript) -> None:
+def _read_request(span: Span, transcript: "_SpanSteps") -> None:
     system = {"role": "system", "parts": parsed(span.first("gen_ai.system_instructions")) or []}
     transcript.sent(read_steps([system, _listed(span, _SENT)]))
     transcript.received(read_steps(_listed(span, _RECEIVED)))
@@ -228,7 +241,7 @@ def _tell_request(span: Span, transcript: Transcript) -> None:
         transcript.add(Step("assistant", span.trouble, failed=True))
 
 
-def _tell_tool(span: Span, transcript: Transcript) -> None:
+def _read_tool(span: Span, transcript: "_SpanSteps") -> None:
     given = span.first(*_ANSWERED, "output.value")
     # LangChain gives its whole message, whose ids differ in every trial.
     message = _inside(given, "data") if _inside(given, "type") == "tool" else None
@@ -237,16 +250,16 @@ def _tell_tool(span: Span, transcript: Transcript) -> None:
     transcript.ran(Step("tool", result, _tool_name(span), arguments, bool(span.trouble)))
 
 
-def _tell_retrieval(span: Span, transcript: Transcript) -> None:
+def _read_retrieval(span: Span, transcript: "_SpanSteps") -> None:
     found = _listed(span, ("retrieval.documents",)) or span.first(*_ANSWERED, "output.value")
     query, text = parsed(span.first(*_ASKED, "input.value")), as_text(found or span.trouble)
     transcript.add(Step("retrieval", text, span.name, query, bool(span.trouble)))
 
 
-_TELLERS: dict[str | None, Any] = {
-    "model": _tell_request,
-    "tool": _tell_tool,
-    "retrieval": _tell_retrieval,
+_READERS: dict[str | None, Any] = {
+    "model": _read_request,
+    "tool": _read_tool,
+    "retrieval": _read_retrieval,
 }
 
 
@@ -259,20 +272,20 @@ def _has(span: Span, names: tuple[str, ...]) -> bool:
 
 
 def _listed(span: Span, names: tuple[str, ...]) -> Any:
-    """A list that is one attribute of JSON, or many attributes such as `name.0.message.role`."""
+    """Read a list from one attribute of JSON, or from many such as `name.0.message.role`."""
     for name in names:
         if name in span.attributes:
             return parsed(span.attributes[name])
         tree: dict[str, Any] = {}
         for key, value in span.attributes.items():
             if key.startswith(f"{name}."):
-                _plant(tree, key[len(name) + 1 :].split("."), value)
+                _insert(tree, key[len(name) + 1 :].split("."), value)
         if tree:
             return _with_lists(tree)
     return None
 
 
-def _plant(tree: dict[str, Any], path: list[str], value: Any) -> None:
+def _insert(tree: dict[str, Any], path: list[str], value: Any) -> None:
     for part in (part for part in path[:-1] if part not in _WRAPPERS):
         tree = tree.setdefault("parts" if part == "contents" else part, {})
         if not isinstance(tree, dict):
@@ -286,3 +299,70 @@ def _with_lists(tree: Any) -> Any:
     if all(key.isdecimal() for key in tree):
         return [_with_lists(tree[key]) for key in sorted(tree, key=int)]
     return {key: _with_lists(item) for key, item in tree.items()}
+
+
+class _SpanSteps:
+    """Joins a trial's requests into one list of steps, though each sends the earlier ones again.
+
+    A tool call that appears only in the history sent to a model is shown as a step, but does not
+    count as a call that this trial made.
+    """
+
+    def __init__(self) -> None:
+        self._steps: list[Step] = []
+        self._places: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        self._called: list[int] = []
+        self._not_run: list[int] = []
+
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(
+            Step("assistant", as_text(step.arguments)) if self._is_output(place) else step
+            for place, step in enumerate(self._steps)
+        )
+
+    def calls(self) -> tuple[ToolCall, ...]:
+        return calls_in(tuple(self._steps[at] for at in self._called if not self._is_output(at)))
+
+    def add(self, step: Step) -> None:
+        self._places[_identity(step)].append(len(self._steps))
+        self._steps.append(step)
+
+    def sent(self, steps: Iterable[Step]) -> None:
+        seen = Counter[tuple[str, ...]]()
+        for step in steps:
+            places, nth = self._places[identity := _identity(step)], seen[identity]
+            seen[identity] += 1
+            if step.kind == "tool" and step.arguments is None and nth >= len(places):
+                # A server that keeps the conversation is sent a tool's result without its call.
+                places, nth = [at for at in self._not_run if not self._steps[at].text], 0
+            if nth >= len(places):
+                self.add(step)
+            elif not (known := self._steps[places[nth]]).text:
+                self._steps[places[nth]] = replace(known, text=step.text, failed=step.failed)
+
+    def received(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            if step.kind == "tool":
+                self._called.append(len(self._steps))
+                self._not_run.append(len(self._steps))
+            self.add(step)
+
+    def ran(self, tool: Step) -> None:
+        named = [at for at in self._not_run if self._steps[at].name == tool.name]
+        if not named:
+            self._called.append(len(self._steps))
+            self.add(tool)
+            return
+        at = next((at for at in named if self._steps[at].arguments == tool.arguments), named[0])
+        self._not_run.remove(at)
+        asked = self._steps[at].arguments
+        self._steps[at] = replace(tool, arguments=tool.arguments if asked is None else asked)
+
+    def _is_output(self, place: int) -> bool:
+        return (self._steps[place].name or "").startswith(_OUTPUT_TOOL) and place in self._not_run
+
+
+def _identity(step: Step) -> tuple[str, ...]:
+    if step.kind == "tool":
+        return step.kind, step.name or "", json.dumps(step.arguments, sort_keys=True, default=str)
+    return step.kind, step.text

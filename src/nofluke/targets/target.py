@@ -1,0 +1,80 @@
+"""What every kind of target offers, and the two kinds that need no process and no network:
+a Python function, and the oracle.
+"""
+
+import copy
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NoReturn, Protocol
+
+from nofluke.formats.lfs import is_pointer_file, pointer_error
+from nofluke.formats.text import shown
+from nofluke.targets.context import Context, TrialState, copy_into
+from nofluke.targets.importing import with_context
+from nofluke.targets.reply import Reply, Ungradable
+from nofluke.targets.streams import drained
+
+# Seconds left until the trial's timeout. It grows while the trial waits between requests.
+TimeLeft = Callable[[], float]
+
+# Where `answer` is run. For the two loops, calling it only makes a coroutine. "our_loop" is for
+# nofluke's own code, which nothing watches, so it must end by its deadline itself.
+RunsOn = Literal["thread", "users_thread", "users_loop", "our_loop"]
+
+
+class Target(Protocol):
+    runs_on: RunsOn
+
+    def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Any:
+        """Return a `Reply`, text or data, or an awaitable of one."""
+
+    async def close(self) -> None: ...
+
+
+class Overrun(Exception):
+    """A call passed its deadline, and may still be running. A message says what it was doing."""
+
+
+class PythonTarget:
+    def __init__(self, function: Callable[..., Any], where: str) -> None:
+        self._call = with_context(function, where)
+        self.runs_on: RunsOn = (
+            "users_loop" if inspect.iscoroutinefunction(function) else "users_thread"
+        )
+
+    def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Any:
+        # A copy, so that an agent that appends to its messages does not change the next trial.
+        return drained(self._call(copy.deepcopy(input), Context(trial)))
+
+    async def close(self) -> None:
+        pass
+
+
+def raising(error: Exception) -> PythonTarget:
+    """A stand-in for a target that could not be loaded, so that its first trial stops the run."""
+
+    def answer(_: Any) -> NoReturn:
+        raise RuntimeError(str(error)) from error.__cause__
+
+    return PythonTarget(answer, "")
+
+
+class OracleTarget:
+    """Answers with the case's own reference answer or solution, in order to test its checks."""
+
+    runs_on: RunsOn = "thread"
+
+    def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Reply:
+        if trial.case.solution:
+            for file in filter(Path.is_file, trial.case.solution.rglob("*")):
+                if is_pointer_file(file):
+                    raise Ungradable(str(pointer_error(shown(file))))
+            copy_into(trial.case.solution, trial.workdir)
+        reference = trial.case.reference
+        if isinstance(reference, dict) and "tool_calls" in reference:
+            return Reply(reference.get("output", ""), tool_calls=reference["tool_calls"])
+        return Reply(reference)
+
+    async def close(self) -> None:
+        pass
