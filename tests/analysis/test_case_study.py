@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nofluke.analysis.case_study import partings, standing
-from nofluke.analysis.failures import grouped
+from nofluke.analysis.case_study import counted_trials, divergences, grouped
 from nofluke.analysis.word_diff import marked_words
 from nofluke.model.step import Step
 from nofluke.model.trial import Trial
@@ -34,18 +33,21 @@ def test_one_fault_with_many_request_ids_is_one_group_and_two_statuses_are_two()
 
 def test_a_resumed_trial_replaces_an_error_and_never_a_failure():
     outcomes = [(1, "error"), (2, "fail"), (1, "pass"), (2, "pass")]
-    assert [t.outcome for t in standing(Trial("a", *each) for each in outcomes)] == ["pass", "fail"]
+    assert [t.outcome for t in counted_trials(Trial("a", *each) for each in outcomes)] == [
+        "pass",
+        "fail",
+    ]
 
 
 def test_trials_part_at_a_thought_and_then_at_a_tool_call():
     look, pay = Step("tool", name="look"), Step("tool", name="pay")
     ours = Trial("a", 1, "fail", steps=(Step("reasoning", "hm"), look, pay))
     theirs = Trial("a", 2, "pass", steps=(Step("reasoning", "well"), look))
-    assert [(each.number, each.step.kind) for each in partings(ours, theirs)] == [
+    assert [(each.number, each.step.kind) for each in divergences(ours, theirs)] == [
         (1, "reasoning"),
         (3, "tool"),
     ]
-    assert partings(ours, ours) == []
+    assert divergences(ours, ours) == []
 
 
 def marked(a, b):

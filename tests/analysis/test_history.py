@@ -8,8 +8,13 @@ from support.made_runs import case, gated, run_of, store
 
 from benchmarks.simulation import REFERENCE, Project
 from nofluke.analysis.advice import advise
-from nofluke.analysis.timeline import commit_rows, retry_warnings
-from nofluke.analysis.trend import case_histories, classify, every_series
+from nofluke.analysis.history import (
+    case_histories,
+    classify,
+    commit_rows,
+    every_series,
+    retry_warnings,
+)
 from nofluke.cli import nofluke
 from nofluke.cli.commands.history import command as history_command
 from nofluke.commands.history.advise import advise_on

@@ -7,8 +7,7 @@ import pytest
 from scipy import stats
 
 from nofluke.gate.metrics.tally import moments_of
-from nofluke.stats.means import shift
-from nofluke.stats.moments import combined
+from nofluke.stats.means import combined, shift
 
 
 def figures(cases, metric="own"):

@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from nofluke.stats.change import change_point
-from nofluke.stats.exact import Sample, binomial_tail, critical_failures, fisher
+from nofluke.stats.exact import Sample, binomial_tail, change_point, critical_failures, fisher
 from nofluke.stats.noise import RateNoise
 from nofluke.stats.rates import wilson
 from nofluke.stats.sequential import log_e_value

@@ -1,15 +1,18 @@
-"""What to set the bar and the repeats to, from how noisy the cases have been."""
+"""Advice on `min_pass_rate`, `repeats` and sensitivity, from how noisy the cases have been."""
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from msgspec import Struct
 
-from nofluke.analysis.sensitivity_prices import Price, prices
+from nofluke.gate.against.forecast import likely_trials
+from nofluke.gate.against.sensitivity import sensitivity
 from nofluke.gate.regression.power import POWER
 from nofluke.gate.samples import graded, same_definition, summed
-from nofluke.model.summary import Summary
+from nofluke.model.policy import GatePolicy
+from nofluke.model.summary import Counts, Summary
 from nofluke.stats.exact import Sample
 from nofluke.stats.noise import RateNoise, mean_variance, trial_variance
 from nofluke.stats.rates import mean, sample_sd
@@ -19,17 +22,19 @@ MOST_REPEATS = 1000
 _NOISIEST = 10
 _FEWEST_RUNS_FOR_DRIFT = 5
 
+_OFFERED = ((0.6, 0.9), (0.4, 0.8), (0.4, 0.9), (0.4, 0.95), (0.25, 0.9))
+
 
 class NoisyCase(Struct, frozen=True):
-    """`share` is its part of the pass rate's sampling variance."""
+    """A case, with its `share` of the pass rate's sampling variance."""
 
     case: str
     rate: float
     share: float
 
 
-class Sizing(Struct, frozen=True):
-    """What it takes for a bar to catch a drop four times in five."""
+class RunSize(Struct, frozen=True):
+    """The repeats and minimum pass rate that catch a drop four times in five."""
 
     repeats: int
     trials: int
@@ -37,9 +42,22 @@ class Sizing(Struct, frozen=True):
     cost_usd: float | None
 
 
+class Price(Struct, frozen=True):
+    """What a run with no change takes at one sensitivity, on the change and the base together."""
+
+    catch_drop: float
+    catch_chance: float
+    trials: int
+    cost_usd: float | None
+    in_use: bool
+
+
 class Advice(Struct, frozen=True, kw_only=True):
-    """`sd` is that of one run's pass rate, and includes `drift_sd`. `red_by_chance` is how often
-    a run of `repeats` falls under `min_pass_rate` with nothing changed."""
+    """What `advise` found.
+
+    `sd` is the standard deviation of one run's pass rate, and includes `drift_sd`. `red_by_chance`
+    is how often a run of `repeats` falls under `min_pass_rate` with nothing changed.
+    """
 
     suite: str
     runs: int
@@ -53,14 +71,52 @@ class Advice(Struct, frozen=True, kw_only=True):
     false_alarm_rate: float
     suggested_min_pass_rate: float
     drop: float
-    to_see_drop: Sizing | None
+    to_see_drop: RunSize | None
     noisiest: tuple[NoisyCase, ...]
     against: tuple[Price, ...]
     notes: tuple[str, ...]
 
 
+def advise(
+    runs: Sequence[Summary],
+    *,
+    bar: float | None = None,
+    false_alarm_rate: float | None = None,
+    repeats: int | None = None,
+    drop: float = 0.03,
+) -> Advice:
+    """Advise from `runs`, which share their settings and are newest first.
+
+    The newest must have a graded active case. Its settings stand in for any argument that is None.
+    """
+    latest, samples = runs[0], case_samples(runs)
+    bar = latest.policies.bar if bar is None else bar
+    alpha = false_alarm_rate or latest.policies.gate.false_alarm_rate
+    repeats = repeats or max(1, round(mean([latest.cases[name].planned for name in samples])))
+    model = _NoiseModel(runs, samples)
+    noise = model.noise(repeats)
+    return Advice(
+        suite=latest.suite,
+        runs=len(runs),
+        cases=len(samples),
+        repeats=repeats,
+        pass_rate=model.rate,
+        sd=noise.sd,
+        drift_sd=math.sqrt(model.drift),
+        min_pass_rate=bar,
+        red_by_chance=noise.chance_under(bar) if bar else None,
+        false_alarm_rate=alpha,
+        suggested_min_pass_rate=_rounded_down(noise.bar_for(alpha)),
+        drop=drop,
+        to_see_drop=_size_to_catch(model, drop, alpha, runs),
+        noisiest=_noisiest(samples),
+        against=_prices(samples.values(), repeats, latest.policies.gate, cost_of_a_trial(runs)),
+        notes=_notes(samples, model.variance),
+    )
+
+
 def case_samples(runs: Sequence[Summary]) -> dict[str, Sample]:
-    """The first run's active cases, over the runs in which each had that definition."""
+    """The newest run's active cases, each summed over the runs that had the same definition."""
     samples = {
         name: graded(
             summed(
@@ -76,43 +132,7 @@ def case_samples(runs: Sequence[Summary]) -> dict[str, Sample]:
     return {name: sample for name, sample in samples.items() if sample.trials}
 
 
-def advise(
-    runs: Sequence[Summary],
-    *,
-    bar: float | None = None,
-    false_alarm_rate: float | None = None,
-    repeats: int | None = None,
-    drop: float = 0.03,
-) -> Advice:
-    """`runs` share their settings and are newest first. The first, which must have a graded
-    active case, gives whatever is not given here."""
-    latest, samples = runs[0], case_samples(runs)
-    bar = latest.policies.bar if bar is None else bar
-    alpha = false_alarm_rate or latest.policies.gate.false_alarm_rate
-    repeats = repeats or max(1, round(mean([latest.cases[name].planned for name in samples])))
-    model = _Model(runs, samples)
-    noise = model.noise(repeats)
-    return Advice(
-        suite=latest.suite,
-        runs=len(runs),
-        cases=len(samples),
-        repeats=repeats,
-        pass_rate=model.rate,
-        sd=noise.sd,
-        drift_sd=math.sqrt(model.drift),
-        min_pass_rate=bar,
-        red_by_chance=noise.chance_under(bar) if bar else None,
-        false_alarm_rate=alpha,
-        suggested_min_pass_rate=_rounded_down(noise.bar_for(alpha)),
-        drop=drop,
-        to_see_drop=_plan(model, drop, alpha, runs),
-        noisiest=_noisiest(samples),
-        against=prices(samples.values(), repeats, latest.policies.gate, cost_of_a_trial(runs)),
-        notes=_notes(samples, model.variance),
-    )
-
-
-class _Model:
+class _NoiseModel:
     """Each case keeps its own rate, and the whole suite may drift from run to run."""
 
     def __init__(self, runs: Sequence[Summary], samples: Mapping[str, Sample]) -> None:
@@ -122,7 +142,7 @@ class _Model:
         self.drift = self._drift([r for r in runs if r.active.keys() == runs[0].active.keys()])
 
     def _drift(self, runs: Sequence[Summary]) -> float:
-        """Counted only where the runs' spread is clearly more than sampling gives."""
+        """The variance between runs beyond that of sampling, or 0 unless the excess is clear."""
         rated = [run for run in runs if run.trials and run.pass_rate.mean is not None]
         if len(rated) < _FEWEST_RUNS_FOR_DRIFT:
             return 0.0
@@ -133,7 +153,8 @@ class _Model:
         return spread - sampling if is_clear else 0.0
 
     def noise(self, repeats: int, drop: float = 0.0) -> RateNoise:
-        """A drop takes the same share of every case's passes."""
+        """The pass rate's noise after a `drop`, which takes the same share of each case's
+        passes."""
         kept = max(0.0, 1 - drop / self.rate) if self.rate else 0.0
         variance = kept * self.rate - kept**2 * (self.rate - self.variance)
         trials = repeats * self.cases
@@ -144,7 +165,9 @@ def _rounded_down(bar: float) -> float:
     return math.floor(bar * 1000 + 1e-6) / 1000
 
 
-def _plan(model: _Model, drop: float, alpha: float, runs: Sequence[Summary]) -> Sizing | None:
+def _size_to_catch(
+    model: _NoiseModel, drop: float, alpha: float, runs: Sequence[Summary]
+) -> RunSize | None:
     if drop > model.rate:
         return None
 
@@ -158,7 +181,7 @@ def _plan(model: _Model, drop: float, alpha: float, runs: Sequence[Summary]) -> 
         bar = _rounded_down(model.noise(repeats).bar_for(alpha))
         if model.noise(repeats, drop).chance_under(bar) >= POWER:
             trials, price = repeats * model.cases, cost_of_a_trial(runs)
-            return Sizing(repeats, trials, bar, None if price is None else price * trials)
+            return RunSize(repeats, trials, bar, None if price is None else price * trials)
     return None
 
 
@@ -184,3 +207,17 @@ def _notes(samples: Mapping[str, Sample], variance: float) -> tuple[str, ...]:
     if not variance:
         return ("No case has both passed and failed. A rare failure may yet be unseen.",)
     return ()
+
+
+def _prices(
+    history: Iterable[Sample], repeats: int, policy: GatePolicy, trial_cost: float | None
+) -> tuple[Price, ...]:
+    """The prices of the policy's own sensitivity and of a few others, the cheapest first."""
+    cases = [(repeats, Counts(each.trials - each.failures, each.failures)) for each in history]
+    own, found = (policy.catch_drop, policy.catch_chance), []
+    for drop, chance in {own, *_OFFERED}:
+        limits = sensitivity(replace(policy, catch_drop=drop, catch_chance=chance))
+        trials = likely_trials(cases, limits)
+        cost = None if trial_cost is None else trials * trial_cost
+        found.append(Price(drop, chance, trials, cost, (drop, chance) == own))
+    return tuple(sorted(found, key=lambda each: (each.trials, -each.catch_drop, each.catch_chance)))

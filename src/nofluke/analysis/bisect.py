@@ -1,7 +1,7 @@
 """Read a bisect's trials: which commits run, which to sample next, and what the answer is.
 
-A commit whose every trial raises does not run, unless the bad commit raises in the same way: then
-that is the failure being looked for.
+A commit whose every trial raises is skipped as one that does not run. The exception is when the bad
+commit raises the same error, since that is then the failure being looked for.
 """
 
 from collections import defaultdict
@@ -14,14 +14,17 @@ from nofluke.model.probe import Probe
 from nofluke.model.summary import Counts
 from nofluke.stats.culprit import SURE, SURE_OF_NONE, Search
 from nofluke.stats.exact import Sample
+from nofluke.stats.rates import sum_of_known
 
 _TRIES_AT_A_COMMIT = 4
-# After this many errors in a row a commit that ran is tried again, to tell old code from an outage.
+# After this many errors in a row, a commit that ran is tried again. That tells a broken commit from
+# an outage.
 _ERRORS_TO_CHECK, _ERRORS_TO_STOP = 8, 12
 _LEAST_CHANCE_LISTED = 0.01
 _MOST_CANDIDATES = 20
 
-# among: the culprit is one of several that do not run. unseen: it may be beyond those that do.
+# "among": the culprit is one of several adjacent commits that do not run. "unseen": the culprit may
+# lie beyond the commits that do run.
 Finding = Literal["culprit", "among", "no_commit", "unseen", "undecided"]
 
 
@@ -32,7 +35,7 @@ class Commit(NamedTuple):
 
 
 class Range(NamedTuple):
-    """`commits` run from the good one to the bad one. The samples are what history has of each."""
+    """The commits from the good one to the bad one, and the stored counts of those two."""
 
     commits: Sequence[Commit]
     good: Sample
@@ -46,8 +49,8 @@ class Candidate(Struct, frozen=True):
 
 
 class Bisection(Struct, frozen=True, kw_only=True):
-    """`probability` is that of the likeliest commit. `before` and `after` are the fresh trials on
-    either side of it, and `skipped` says why each of those commits did not run."""
+    """A bisect's answer. `probability` is the likeliest commit's, `before` and `after` count the
+    fresh trials on either side of it, and `skipped` says why each skipped commit did not run."""
 
     case: str
     finding: Finding
@@ -69,7 +72,7 @@ class Bisection(Struct, frozen=True, kw_only=True):
 
 
 class Hunt:
-    """The state after `probes`. `unusable` are the commits that could not be loaded, and why."""
+    """The search after `probes`. `unusable` says why each commit in it could not be loaded."""
 
     def __init__(self, span: Range, probes: Sequence[Probe], unusable: Mapping[str, str]) -> None:
         self.span, self._probes = span, probes
@@ -124,13 +127,13 @@ class Hunt:
         return self.span.commits[self._in_doubt[-1] if self._in_doubt else self.belief.next_commit]
 
     def result(self, case: str, spent: Sequence[Probe]) -> Bisection:
-        """`spent` also has the errors from before a resume."""
+        """The answer so far. `spent` is every trial paid for, errors from before a resume
+        included."""
         belief, commits, finding = self.belief, self.span.commits, self._finding()
         ranked = sorted(range(1, len(commits)), key=lambda index: -belief.chances[index])
         listed = [i for i in ranked if belief.chances[i] >= _LEAST_CHANCE_LISTED]
         listed = list(belief.suspects) if finding == "among" else listed[:_MOST_CANDIDATES]
         before, after = (Counts(n - failed, failed) for failed, n in self._search.split(ranked[0]))
-        costs = [probe.cost_usd for probe in spent if probe.cost_usd is not None]
         return Bisection(
             case=case,
             finding=finding,
@@ -145,7 +148,7 @@ class Hunt:
             after=after,
             skipped=self.skipped,
             trials=len(spent),
-            cost_usd=sum(costs) if costs else None,
+            cost_usd=sum_of_known(probe.cost_usd for probe in spent),
         )
 
     def _finding(self) -> Finding:

@@ -1,31 +1,33 @@
-"""B minus A, on the cases that both runs share.
+"""Compare two runs: B minus A, on the cases that both share.
 
-Two questions get two answers. "Did these cases change?" has only the noise of sampling, and is
-`conclusion`. "Would it hold on other cases like them?" also has that of the choice of cases.
+It answers two questions. "Did these cases change?" allows for the noise of sampling, and is
+`conclusion`. "Would it hold on other cases like them?" also allows for the choice of cases.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from nofluke.analysis.code_changes import CodeChanges, code_changes
-from nofluke.analysis.compare_metrics import compare_metrics, metric_notes, with_metrics
+from nofluke.analysis.history import mean_score
 from nofluke.gate.baseline.eligible import is_unfinished
 from nofluke.gate.baseline.settings import setting_differences
+from nofluke.gate.messages.metrics import amount
+from nofluke.gate.metrics.change import change_between, has_moved, is_reported, planned_figures
+from nofluke.gate.metrics.tally import in_order
 from nofluke.gate.outage import hit_outage
 from nofluke.gate.samples import graded, same_definition
 from nofluke.model.findings import Regression
 from nofluke.model.metrics import MetricChange
+from nofluke.model.prompt_files import holds_prompt
 from nofluke.model.summary import CaseResult, Counts, Summary
 from nofluke.model.words import counted
-from nofluke.stats.both_ways import moved_both_ways
 from nofluke.stats.exact import fisher
-from nofluke.stats.rates import Z_95, mean, sample_sd
+from nofluke.stats.rates import Z_95, mean, mean_of_known, sample_sd
 from nofluke.stats.special import stdtrit
-from nofluke.stats.stratified import NORMAL, Stratum, shift, worsening
+from nofluke.stats.stratified import NORMAL, Stratum, moved_both_ways, shift, worsening
 
 Conclusion = Literal["better", "worse", "within_noise"]
 _Pair = tuple[CaseResult, CaseResult]
@@ -33,9 +35,29 @@ _Pair = tuple[CaseResult, CaseResult]
 _ONE_SIDE = 0.025
 _MOST_REPEATS = 1000
 
+_ADJECTIVES = {
+    "cost_usd": ("more expensive", "cheaper"),
+    "seconds": ("slower", "faster"),
+}
+_ACCURACY = {"better": "more accurate", "worse": "less accurate", "within_noise": "as accurate"}
+
+
+class CodeChanges(NamedTuple):
+    """The files that differ between two runs, with prompts apart from code. `known` is False if the
+    code fingerprints differ but the runs do not say in which files."""
+
+    prompts: tuple[str, ...] = ()
+    code: tuple[str, ...] = ()
+    known: bool = True
+
+    @property
+    def beyond_prompts(self) -> bool:
+        return bool(self.code) or not self.known
+
 
 class Side(Struct, frozen=True):
-    """`pass_rate` and `score` are over the paired cases, and the cost is the whole run's."""
+    """One run. `pass_rate` and `score` are over the paired cases, and the cost is the whole
+    run's."""
 
     run_id: str
     label: str | None
@@ -63,9 +85,10 @@ class CaseChange(Struct, frozen=True):
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
-    """`z` is positive where B is better. `left_out` cases are quarantined or ungraded in a run.
+    """What `compare` found. `z` is positive where B is better.
 
-    `prompts` and `code` are the files that differ.
+    `left_out` are the cases that either run quarantined or did not grade. `prompts` and `code` are
+    the files that differ.
     """
 
     a: Side
@@ -94,7 +117,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
 
 def compare(a: Summary, b: Summary, files: CodeChanges | None = None) -> Comparison:
-    """Uses planned trials alone. Whether the two may be compared is for the caller to say."""
+    """Compare the planned trials. The caller decides whether the two runs may be compared."""
     shared = {name: (a.cases[name], case) for name, case in b.cases.items() if name in a.cases}
     alike = {name: p for name, p in shared.items() if same_definition(p[0].hash, p[1].hash)}
     pairs = {
@@ -126,7 +149,7 @@ def compare(a: Summary, b: Summary, files: CodeChanges | None = None) -> Compari
         conclusion_for_similar_cases=similar,
         moved_both_ways=both_ways,
         repeats_to_settle=repeats,
-        message=with_metrics(message, conclusion, metrics),
+        message=_with_metrics(message, conclusion, metrics),
         regressions=regressions,
         improvements=_changed_cases(pairs, worse=False),
         added=tuple(name for name in b.cases if name not in a.cases),
@@ -136,7 +159,7 @@ def compare(a: Summary, b: Summary, files: CodeChanges | None = None) -> Compari
         settings=tuple(setting_differences(a, b)),
         prompts=files.prompts,
         code=files.code,
-        notes=(*_notes(a, b, files), *metric_notes(a, b)),
+        notes=tuple(_notes(a, b, files)),
         metrics=metrics,
         groups=_groups(list(pairs.values())),
         cases=cases,
@@ -147,28 +170,16 @@ def _rate(case: CaseResult) -> float:
     return case.passes / (case.passes + case.failures)
 
 
-def _score(case: CaseResult) -> float | None:
-    return case.score.mean if case.score else None
-
-
 def _side(run: Summary, cases: list[CaseResult]) -> Side:
-    scores = [score for score in map(_score, cases) if score is not None]
-    rate = mean(list(map(_rate, cases))) if cases else None
-    score = mean(scores) if scores else None
+    rate, score = mean_of_known(map(_rate, cases)), mean_of_known(map(mean_score, cases))
+    at_list_price = bool(run.list_priced)
     return Side(
-        run.run_id,
-        run.label,
-        run.commit,
-        rate,
-        score,
-        run.trials,
-        run.cost_usd,
-        bool(run.list_priced),
+        run.run_id, run.label, run.commit, rate, score, run.trials, run.cost_usd, at_list_price
     )
 
 
 def _case_change(old: CaseResult, new: CaseResult) -> CaseChange:
-    before, after = _score(old), _score(new)
+    before, after = mean_score(old), mean_score(new)
     score_delta = None if before is None or after is None else after - before
     return CaseChange(old.counts, new.counts, _rate(new) - _rate(old), score_delta)
 
@@ -190,7 +201,7 @@ def _groups(pairs: Sequence[_Pair]) -> dict[str, GroupChange]:
 
 
 def _conclusion(z: float, whole: GroupChange | None) -> Conclusion:
-    # With uneven repeats the test weighs cases as `delta` does not, and they may point apart.
+    # With uneven repeats the test weighs cases otherwise than `delta`, so their signs may differ.
     if whole is None or abs(z) < Z_95 or z * whole.delta <= 0:
         return "within_noise"
     return "better" if z > 0 else "worse"
@@ -199,12 +210,11 @@ def _conclusion(z: float, whole: GroupChange | None) -> Conclusion:
 def _holds_elsewhere(whole: GroupChange) -> bool:
     if whole.paired_se is None or abs(whole.delta) < Z_95 * whole.paired_se:
         return False
-
     return abs(whole.delta) >= stdtrit(whole.cases - 1, 1 - _ONE_SIDE) * whole.paired_se
 
 
 def _repeats_to_settle(strata: list[Stratum]) -> int | None:
-    """Repeats a side at which a true difference of the size seen shows four times in five."""
+    """The repeats of each run that would show a true difference of this size four times in five."""
     excess, variance, _ = shift(strata)
     if abs(excess) < 1e-9:
         return None
@@ -271,3 +281,82 @@ def _notes(a: Summary, b: Summary, files: CodeChanges) -> Iterator[str]:
         if is_unfinished(run) or hit_outage(run):
             trouble = "did not finish" if is_unfinished(run) else "hit an outage"
             yield f"{name} {trouble}. Only its graded trials count, and the rest could differ."
+    if bare := [name for name, run in (("A", a), ("B", b)) if run.case_metrics is None]:
+        yield (
+            f"{' and '.join(bare)} {'have' if bare[1:] else 'has'} no metrics, being from an older "
+            "nofluke, so cost, time and scores are not tested."
+        )
+
+
+def compare_metrics(a: Summary, b: Summary) -> dict[str, MetricChange]:
+    before, after = planned_figures(a, b.active), planned_figures(b, a.active)
+    sides = {m: (before.get(m, {}), after.get(m, {})) for m in in_order({*before, *after})}
+    return {m: change_between(*both) for m, both in sides.items() if is_reported(m, *both)}
+
+
+def _with_metrics(message: str, conclusion: str, metrics: Mapping[str, MetricChange]) -> str:
+    """Add to `message`, which is about the pass rate, a summary of every metric that moved."""
+    moved = {metric: change for metric, change in metrics.items() if has_moved(metric, change)}
+    if not moved:
+        return message
+    if "cost_usd" in moved:
+        moved = {m: c for m, c in moved.items() if m not in ("input_tokens", "output_tokens")}
+    parts = [
+        _ACCURACY[conclusion],
+        *(_metric_phrase(metric, change) for metric, change in moved.items()),
+    ]
+    return f"{message.replace('B is', 'In pass rate, B is', 1)} In all, B is {', '.join(parts)}."
+
+
+def _metric_phrase(metric: str, change: MetricChange) -> str:
+    before, now = change.baseline or 0.0, change.now or 0.0
+    is_higher, share, where = change.conclusion == "higher", (now / before - 1) if before else 0, ""
+    alone = [move.case for move in change.ran_away]
+    if (now > before) != is_higher:
+        share, where = change.typical or 0, " in the typical case"
+        if alone or (share > 0) != is_higher:
+            return f"far {change.conclusion} in {metric} on {', '.join(alone) or 'some cases'}"
+    elif alone:
+        where = f" (see {', '.join(alone)})"
+    size = f"{abs(share):,.0%}" if abs(share) >= 0.01 else f"{abs(share):.2%}"
+    if metric == "score" or before <= 0:
+        size = amount(metric, abs(now - before))
+    if metric in _ADJECTIVES:
+        return f"{size} {_ADJECTIVES[metric][not is_higher]}{where}"
+    return f"{size} {change.conclusion} in {metric}{where}"
+
+
+def code_changes(a: Summary, b: Summary, in_git: Sequence[str] = ()) -> CodeChanges:
+    """Which files differ. `in_git` is git's diff of the two commits, for runs that list no
+    files."""
+    # An imported run has no fingerprint, so nothing is known to differ.
+    if len({a.fingerprint.code, b.fingerprint.code} - {None}) < 2:
+        return CodeChanges()
+    sent = {name for run in (a, b) for name in _sent_files(run)}
+    if a.code_files is not None and b.code_files is not None:
+        names = sorted({name for name, _ in a.code_files.items() ^ b.code_files.items()})
+    elif _reads_only_prompts(a) and _reads_only_prompts(b):
+        return CodeChanges(prompts=tuple(sorted(sent)))
+    else:
+        names = list(in_git)
+    prompts = tuple(name for name in names if name in sent or holds_prompt(name))
+    return CodeChanges(prompts, tuple(n for n in names if n not in prompts), known=bool(names))
+
+
+def _chat_table(run: Summary) -> dict[str, object] | None:
+    target = run.config.get("target") or {}
+    return next((table for table in target.values() if isinstance(table, dict)), None)
+
+
+def _sent_files(run: Summary) -> list[str]:
+    table = _chat_table(run) or {}
+    named = {key: table.get(key) for key in ("system", "prompt", "tools")}
+    return [
+        name.removeprefix("./")
+        for key, name in named.items()
+        if isinstance(name, str) and (key == "tools" or holds_prompt(name))
+    ]
+
+
+def _reads_only_prompts(run: Summary) -> bool:
+    return _chat_table(run) is not None and not run.config.get("code")

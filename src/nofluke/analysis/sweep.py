@@ -13,16 +13,17 @@ from nofluke.model.summary import Counts, Summary
 from nofluke.model.words import listed, shortened
 from nofluke.stats.exact import fisher
 from nofluke.stats.race import ALPHA, Race
+from nofluke.stats.rates import sum_of_known
 from nofluke.stats.stratified import NORMAL, worsening
 
 Standing = Literal["winner", "level", "behind", "ruled_out", "not_measured"]
 
 
 class Variant(Struct, frozen=True, kw_only=True):
-    """`metrics` are means per trial, and `cost_usd` is all that the variant spent.
+    """One variant's result. `metrics` are means per trial, and `cost_usd` is all that it spent.
 
-    One that is `behind` fell behind that variant after its last round. `trouble` says why one was
-    not measured, which is no loss: it is not `dropped`, and has no `pass_rate`.
+    `behind` names the variant that knocked it out. `trouble` says why it could not be measured.
+    Such a variant has not lost: it is not `dropped`, and has no `pass_rate`.
     """
 
     name: str
@@ -42,9 +43,9 @@ class Variant(Struct, frozen=True, kw_only=True):
 
 
 class WeakSpot(Struct, frozen=True):
-    """A case or group where the winner did worse than `rival`, or with None, than all together.
+    """A case or group where the winner did worse than `rival`. None means all rivals together.
 
-    One that is not `clear` is a case that the winner always failed and the rival always passed.
+    If it is not `clear`, the winner always failed it and the rival always passed, in few trials.
     """
 
     kind: Literal["case", "group"]
@@ -56,8 +57,8 @@ class WeakSpot(Struct, frozen=True):
 
 
 class Sweep(Struct, frozen=True, kw_only=True):
-    """`variants` are in the grid's order. `rounds_to_settle` are the rounds in all that would
-    probably tell the two best apart. `stopped` says why the sweep ended early."""
+    """A sweep's result, with `variants` in the grid's order. `rounds_to_settle` is the total number
+    of rounds that would probably tell the two best apart. `stopped` says why it ended early."""
 
     sweep_id: str
     suite: str
@@ -85,20 +86,6 @@ class Sweep(Struct, frozen=True, kw_only=True):
     @property
     def has_answer(self) -> bool:
         return not self.stopped and len(self.with_standing("not_measured")) < len(self.variants) - 1
-
-
-def tried(run: Summary, keys: Mapping[str, str]) -> dict[str, Any]:
-    """From the summary, where secrets are masked."""
-    return {key: run.asked.set.get(meant) for key, meant in keys.items()}
-
-
-def variant_names(settings: Sequence[Mapping[str, Any]]) -> list[str]:
-    def text(value: Any) -> str:
-        return shortened(value if isinstance(value, str) and value else json.dumps(value), 60)
-
-    names = [" ".join(f"{key}={text(value)}" for key, value in each.items()) for each in settings]
-    is_unique = len(set(names)) == len(names)
-    return names if is_unique else [f"{name} ({number})" for number, name in enumerate(names, 1)]
 
 
 def conclude(
@@ -145,7 +132,6 @@ def conclude(
         )
     best = race.running[0] if has_winner else None
     others = {names[index]: runs[index] for index in rivals if index != best}
-    costs = [run.cost_usd for run in runs if run.cost_usd is not None]
     return Sweep(
         sweep_id=sweep_id,
         suite=runs[0].suite,
@@ -156,10 +142,24 @@ def conclude(
         rounds_to_settle=race.rounds_to_settle(*race.running[:2]) if race.running[1:] else None,
         trials=sum(run.trials for run in runs),
         grid_trials=len(runs) * len(runs[0].cases) * race.most_rounds,
-        cost_usd=sum(costs) if costs else None,
+        cost_usd=sum_of_known(run.cost_usd for run in runs),
         stopped=stopped,
         notes=(*notes, *([] if best is None else _ungraded_must_pass(runs[best]))),
     )
+
+
+def tried(run: Summary, keys: Mapping[str, str]) -> dict[str, Any]:
+    """A variant's settings, read from its summary since secrets are masked there."""
+    return {key: run.asked.set.get(meant) for key, meant in keys.items()}
+
+
+def variant_names(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    def text(value: Any) -> str:
+        return shortened(value if isinstance(value, str) and value else json.dumps(value), 60)
+
+    names = [" ".join(f"{key}={text(value)}" for key, value in each.items()) for each in settings]
+    is_unique = len(set(names)) == len(names)
+    return names if is_unique else [f"{name} ({number})" for number, name in enumerate(names, 1)]
 
 
 def _ungraded_must_pass(winner: Summary) -> Iterator[str]:
@@ -172,7 +172,8 @@ _ByCase = dict[str, Counts]
 
 
 def weak_spots(winner: Summary, others: Mapping[str, Summary]) -> tuple[WeakSpot, ...]:
-    """A dropped variant has few trials, so the winner is also set against all of them together."""
+    """Where the winner did worse than a rival, or than all rivals together. They are also taken
+    together since a variant that was dropped has few trials."""
     ours = {name: case.counts for name, case in winner.active.items() if case.counts.graded}
     rivals: dict[str | None, _ByCase] = {
         rival: {name: run.cases[name].counts for name in ours} for rival, run in others.items()

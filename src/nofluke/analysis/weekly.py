@@ -6,15 +6,14 @@ from datetime import UTC, date, timedelta
 
 from msgspec import Struct
 
-from nofluke.analysis.timeline import retry_warnings
-from nofluke.analysis.trend import case_histories
+from nofluke.analysis.history import case_histories, mean_score, retry_warnings
 from nofluke.gate.baseline.eligible import is_unfinished
 from nofluke.gate.quarantine.rows import Caps, EntryRow, caps_used, entry_rows
 from nofluke.gate.quarantine.rules import passes_in_a_row
 from nofluke.gate.samples import same_definition, summed
 from nofluke.model.summary import Summary, Verdict
 from nofluke.model.words import listed
-from nofluke.stats.rates import mean
+from nofluke.stats.rates import mean_of_known
 
 WEEKS = 4
 SOON_DAYS = 7
@@ -27,7 +26,8 @@ class CaseCounts(Struct, frozen=True):
 
 
 class Owner(Struct, frozen=True):
-    """Only a quarantine entry names an owner. Other failed cases are gathered by `group`."""
+    """One owner's failed and quarantined cases. Only a quarantine entry names an owner, so other
+    failed cases are gathered by `group`."""
 
     owner: str | None
     group: str | None
@@ -46,7 +46,8 @@ class Week(Struct, frozen=True):
 
 
 class SuiteWeek(Struct, frozen=True):
-    """The run, its figures and the entries are the latest whole run's. `weeks` is oldest first."""
+    """One suite's digest. The verdict, pass rate and entries are from its latest whole run, and
+    `weeks` is oldest first."""
 
     suite: str
     run_id: str
@@ -138,16 +139,14 @@ def _owners(latest: Summary, runs: Sequence[Summary], rows: list[EntryRow]) -> l
 
 def _week(runs: Sequence[Summary], last_day: date) -> Week:
     runs = _of_week(runs, last_day)
-    rates = [run.pass_rate.mean for run in runs if run.pass_rate.mean is not None]
-    scores = [run.score.mean for run in runs if run.score and run.score.mean is not None]
     trials = sum(run.trials for run in runs if run.retries.total is not None)
     retries = sum(run.retries.total or 0 for run in runs)
     return Week(
         last_day,
         len(runs),
-        mean(rates) if rates else None,
+        mean_of_known(run.pass_rate.mean for run in runs),
         100 * retries / trials if trials else None,
-        mean(scores) if scores else None,
+        mean_of_known(map(mean_score, runs)),
     )
 
 
@@ -161,7 +160,7 @@ def _warnings(runs: Sequence[Summary], whole: Sequence[Summary], day: date) -> I
         yield f"Did not finish, and left out of the figures: {listed(unfinished)}."
     if len({run.fingerprint.settings for run in whole}) > 1:
         yield "The settings changed during these weeks, which can move every trend."
-    # With the run before the week, so that a deletion on its first day shows too.
+    # Include the last run before this week, so that a deletion on the week's first day shows.
     earlier = whole[1 : len(this_week) + 1]
     gone = {n: c for run in earlier[::-1] for n, c in run.cases.items() if n not in latest.cases}
     if bad := [name for name, case in gone.items() if case.failures or case.quarantined]:

@@ -10,7 +10,7 @@ Marks = list[tuple[int, int]]
 # Scripts that are written with no spaces are compared a character at a time.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _PIECE = re.compile(rf"(?:[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[-'.,/](?=\w))+|\S)\s*|\s+")
-# Aligning takes time with the square of the length.
+# The time to align two texts grows with the square of their length.
 _MOST_ALIGNED = 600
 
 

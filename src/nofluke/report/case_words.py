@@ -4,9 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nofluke.analysis.case_study import CaseStudy, Contrast, Parting, is_base, shown_steps
-from nofluke.analysis.failures import Group
-from nofluke.formats.abridging import as_text
+from nofluke.analysis.case_study import CaseStudy, Contrast, Divergence, Group, shown_steps
+from nofluke.formats.storable import as_text
 from nofluke.model.step import Step
 from nofluke.model.summary import Summary
 from nofluke.model.trial import CheckResult, Trial
@@ -21,7 +20,7 @@ _IN_A_LINE = 160
 
 def trial_name(study: CaseStudy, trial: Trial, run: Summary | None = None) -> str:
     """What `--trial` takes: "7", or "b2" on the base commit. Extra trials follow the planned."""
-    if is_base(trial):
+    if trial.on_base:
         opening = (each.repeat for each in study.trials if each.phase == "reference")
         return f"b{trial.repeat + (0 if trial.phase == 'reference' else max(opening, default=0))}"
     planned = (run or study.run).cases[trial.case].planned
@@ -115,8 +114,8 @@ def step_text(step: Step | None) -> str:
     return f"{call}\n→ {step.text}" if step.text else call
 
 
-def parting_text(parting: Parting, *, is_first: bool) -> str:
-    numbers = " and ".join(map(str, dict.fromkeys((parting.number, parting.other_number))))
+def divergence_text(divergence: Divergence, *, is_first: bool) -> str:
+    numbers = " and ".join(map(str, dict.fromkeys((divergence.number, divergence.other_number))))
     return (
         f"They part at step {numbers}" if is_first else f"Their tool calls part at step {numbers}"
     )
@@ -139,7 +138,7 @@ def base_name(run: Summary) -> str:
 
 
 def answers_title(contrast: Contrast) -> str:
-    is_same_way = not contrast.partings and shown_steps(contrast.trial)
+    is_same_way = not contrast.divergences and shown_steps(contrast.trial)
     return "After the same steps, their answers" if is_same_way else "Their answers"
 
 

@@ -3,8 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from nofluke.analysis.timeline import CommitRow, History, RunRow
-from nofluke.analysis.trend import CaseHistory, Point, RateChange
+from nofluke.analysis.history import (
+    CaseHistory,
+    CasePoint,
+    CommitRow,
+    RateChange,
+    RunRow,
+    SuiteHistory,
+)
 from nofluke.model.words import counted, percent
 from nofluke.report.figures import cost_of
 from nofluke.report.lines import rate_cell, score_cell, sentence, table
@@ -16,7 +22,7 @@ _RUN_HEADER = (
 )
 
 
-def history_lines(history: History, *, one_case: bool = False) -> Iterator[str]:
+def history_lines(history: SuiteHistory, *, one_case: bool = False) -> Iterator[str]:
     if not history.commits:
         yield "There is no run yet. `nofluke run` or `nofluke import` makes one."
     else:
@@ -125,7 +131,7 @@ def _series(series: list[CaseHistory]) -> Iterator[str]:
         yield from table(("Commit", "Run", "Passed", "Errors", "Score"), rows)
 
 
-def _point(point: Point) -> tuple[str, ...]:
+def _point(point: CasePoint) -> tuple[str, ...]:
     return (
         (point.commit or "")[:7],
         point.run_id,

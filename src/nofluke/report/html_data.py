@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from nofluke.analysis.trend import CaseHistory, classify
+from nofluke.analysis.history import CaseHistory, classify
 from nofluke.formats.escape import visible
 from nofluke.gate.baseline.eligible import deepens_baseline
 from nofluke.gate.samples import same_definition

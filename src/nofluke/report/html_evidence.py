@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from nofluke.analysis.case_study import CaseStudy, Contrast, is_base, shown_steps
-from nofluke.analysis.failures import Group
+from nofluke.analysis.case_study import CaseStudy, Contrast, Group, shown_steps
 from nofluke.analysis.word_diff import marked_words
-from nofluke.formats.abridging import abridged
 from nofluke.formats.escape import visible_lines
+from nofluke.formats.storable import abridged
 from nofluke.model.step import Step
 from nofluke.model.summary import Summary
 from nofluke.model.trial import Trial
@@ -197,7 +196,7 @@ class _CaseRecord:
         )
         if steps and not most:
             self.cut.add("steps")
-        facts = ["base commit"] * is_base(trial) + words.trial_facts(trial)
+        facts = ["base commit"] * trial.on_base + words.trial_facts(trial)
         return (
             words.trial_name(self._study, trial),
             trial.outcome,
@@ -211,9 +210,9 @@ class _CaseRecord:
     def _contrast(self, contrast: Contrast) -> dict[str, Any]:
         rows: list[Any] = []
         most = self._detail.example_step
-        for parting in contrast.partings if most else ():
-            title = words.parting_text(parting, is_first=not rows)
-            steps = (parting.step, parting.other_step)
+        for divergence in contrast.divergences if most else ():
+            title = words.divergence_text(divergence, is_first=not rows)
+            steps = (divergence.step, divergence.other_step)
             labels = [words.step_label(step) if step else "" for step in steps]
             rows.append(self._pair(title, labels, [self._step(step, most) for step in steps]))
         answers = [self._cut(words.answer_text(trial)) for trial in contrast[:2]]

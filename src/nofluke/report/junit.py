@@ -10,7 +10,7 @@ from datetime import UTC
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from nofluke.formats.escape import visible
-from nofluke.formats.junit_properties import mark_must_pass
+from nofluke.formats.xml_files import mark_must_pass
 from nofluke.model.summary import FAILING_RULES, Reason, Summary
 from nofluke.model.trial import Trial
 from nofluke.model.words import percent, shortened

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from nofluke.analysis.metric_series import MetricPoint
-from nofluke.analysis.timeline import metrics_by_commit
+from nofluke.analysis.history import MetricPoint, metrics_by_commit
 from nofluke.gate.messages.metrics import amount, move_text
 from nofluke.gate.metrics.change import has_moved
 from nofluke.model.summary import UNFINISHED, Summary

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from nofluke.analysis.metric_series import MetricPoint
+from nofluke.analysis.history import MetricPoint
 from nofluke.gate.messages.metrics import amount, cases_text, move_text, signed
 from nofluke.gate.metrics.change import has_moved
 from nofluke.model.metrics import MetricChange

@@ -7,11 +7,10 @@ from typing import Any
 import click
 import msgspec
 
-from nofluke.analysis.case_study import CaseStudy, Contrast, shown_steps
-from nofluke.analysis.failures import Group
+from nofluke.analysis.case_study import CaseStudy, Contrast, Group, shown_steps
 from nofluke.analysis.word_diff import Marks, marked_words
-from nofluke.formats.abridging import abridged
 from nofluke.formats.escape import plain
+from nofluke.formats.storable import abridged
 from nofluke.model.summary import UNFINISHED, Summary
 from nofluke.model.trial import Trial
 from nofluke.report import case_words as words
@@ -121,9 +120,9 @@ def _groups(
 def _contrast(study: CaseStudy, contrast: Contrast) -> Iterator[str]:
     ours, theirs = words.contrast_titles(study, contrast)
     yield from ("", _bold("Side by side"), plain(f"  - {ours}"), plain(f"  + {theirs}"))
-    for parting in contrast.partings:
-        yield f"  {words.parting_text(parting, is_first=parting is contrast.partings[0])}:"
-        steps = (parting.step, parting.other_step)
+    for number, divergence in enumerate(contrast.divergences):
+        yield f"  {words.divergence_text(divergence, is_first=number == 0)}:"
+        steps = (divergence.step, divergence.other_step)
         labels = (f"{words.step_label(step)}: " if step else "" for step in steps)
         yield from _pair(*(next(labels) + words.step_text(step) for step in steps))
     yield f"  {words.answers_title(contrast)}:"
@@ -133,8 +132,10 @@ def _contrast(study: CaseStudy, contrast: Contrast) -> Iterator[str]:
 def _pair(ours: str, theirs: str) -> Iterator[str]:
     texts = ["\n".join(map(plain, _split(text))) for text in (ours, theirs)]
     marked = marked_words(*texts)
-    parting = min((marks[0][0] for marks in marked if marks), default=0)
-    start = max(0, parting - _BEFORE_DIFFERENCE) if max(map(len, texts)) > _MOST_ANSWER else 0
+    first_difference = min((marks[0][0] for marks in marked if marks), default=0)
+    start = (
+        max(0, first_difference - _BEFORE_DIFFERENCE) if max(map(len, texts)) > _MOST_ANSWER else 0
+    )
     for sign, colour, text, marks in zip("-+", ("red", "green"), texts, marked, strict=True):
         first, *rest = _marked_from(start, text, marks, colour).split("\n")
         yield f"    {click.style(sign, colour, bold=True)} {first}"

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from nofluke.analysis.case_study import CaseStudy, OtherRun, standing, todays
+from nofluke.analysis.case_study import CaseStudy, OtherRun, counted_trials, without_base
 from nofluke.gate.baseline.eligible import came_before
 from nofluke.gate.samples import same_definition
 from nofluke.model.errors import UsageError
@@ -25,9 +25,11 @@ def study_of(
     case: str, run: OpenRun, compared: OpenRun | None, earlier: Iterable[OpenRun]
 ) -> CaseStudy:
     """A case that only failed borrows a right answer from `earlier`, which is newest first."""
-    study = CaseStudy(run.summary, run.records.evidence(case), standing(run.records.trials(case)))
+    study = CaseStudy(
+        run.summary, run.records.evidence(case), counted_trials(run.records.trials(case))
+    )
     if compared and case in compared.summary.cases:
-        other = OtherRun(compared.summary, standing(compared.records.trials(case)))
+        other = OtherRun(compared.summary, counted_trials(compared.records.trials(case)))
         return replace(study, other=other)
     outcomes = {trial.outcome for trial in study.trials}
     is_in_need = "fail" in outcomes and "pass" not in outcomes and keeps_evidence(run.summary)
@@ -36,7 +38,7 @@ def study_of(
         is_alike = then and then.passes and same_definition(then.hash, now.hash)
         if is_alike and came_before(past, run.summary):
             with suppress(UsageError):
-                trials = todays(standing(records.trials(case)))
+                trials = without_base(counted_trials(records.trials(case)))
                 if any(trial.outcome == "pass" and trial.output for trial in trials):
                     return replace(study, other=OtherRun(past, trials, is_asked_for=False))
     return study

@@ -10,8 +10,8 @@ from markupsafe import Markup, escape
 
 from nofluke.analysis.sweep import Sweep, Variant
 from nofluke.analysis.word_diff import marked_words
-from nofluke.formats.abridging import abridged
 from nofluke.formats.escape import visible_lines
+from nofluke.formats.storable import abridged
 from nofluke.gate.messages.metrics import amount
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import Trial

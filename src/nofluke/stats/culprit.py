@@ -1,8 +1,9 @@
-"""Which commit lowered a pass rate? A belief over the first bad commit and the two rates.
+"""Which commit lowered a pass rate? A Bayesian belief over the first bad commit and the two rates.
 
-Commits are numbered from 0, thought good, to `last`, thought bad. Stored counts say only what the
-two rates are like, never which commit has which: the provider may have changed since. So blame
-always rests on fresh trials, and "no commit did it" starts with half the belief.
+Commits are numbered from 0, thought good, to `last`, thought bad. Stored counts only shape the
+prior for the two rates. They never say which commit has which rate, since the provider may have
+changed since. So blame always rests on fresh trials, and "no commit did it" starts with half the
+belief.
 """
 
 import math
@@ -12,13 +13,12 @@ from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple
 
-from nofluke.stats.exact import Sample
-from nofluke.stats.sequential import log_likelihood
+from nofluke.stats.exact import Sample, log_likelihood, pooled
 
 SURE = 0.95
-# Blaming the wrong commit is the worst answer, so the others together must be less likely still.
+# Blaming the wrong commit is the worst answer, so all other commits together must be this unlikely.
 _MOST_FOR_OTHERS = 0.03
-# A wrong "no commit did it" ends the hunt, and the trials that rule it out are cheap.
+# A wrong "no commit did it" ends the search, and the trials that rule it out are cheap.
 SURE_OF_NONE = 0.99
 DEFAULT_TRIALS = 300
 
@@ -27,16 +27,17 @@ _PRIOR_BEFORE = (0.35, 0.2, 0.15, 0.1, 0.07, 0.05, 0.04, 0.02, 0.02, 0.0, 0.0)
 _PRIOR_AFTER = (0.0, 0.0, 0.03, 0.07, 0.1, 0.13, 0.13, 0.12, 0.1, 0.1, 0.22)
 _LEAST_FALL = 0.15
 _MOST_STORED_TRIALS = 60
-# With no culprit, every commit has the old rate, or the new one, or one that history never saw.
+# The prior, with no culprit, that every commit has the good rate, the bad one, or some other.
 _NO_CULPRIT = (0.05, 0.25, 0.2)
 _SOME_CULPRIT = 0.5
 NO_SAMPLE = Sample(0, 0)
 
 
 class Belief(NamedTuple):
-    """`suspects` are the likeliest culprit and those that cannot be told from it, since the commits
-    between do not run. `chances` has each commit's chance of being the first bad one, and `unseen`
-    is that of a fall outside the commits that run, which no trial can tell from no fall.
+    """What the trials so far say. `chances` has each commit's chance of being the first bad one.
+
+    `suspects` are the likeliest culprit and the skipped commits that cannot be told from it.
+    `unseen` is the chance of a fall outside the commits that run, which looks the same as no fall.
     """
 
     chances: list[float]
@@ -55,8 +56,8 @@ class Belief(NamedTuple):
         return is_alone or self.no_culprit + self.unseen >= SURE_OF_NONE
 
 
-class _Story(NamedTuple):
-    """The log weight of one explanation, and the failure rates that it expects on each side."""
+class _Hypothesis(NamedTuple):
+    """One explanation's log weight, and the failure rate that it expects on each side."""
 
     log_weight: float
     before: float
@@ -75,27 +76,30 @@ class Search:
         self.samples[commit] = Sample(failures + (not passed), trials + 1)
 
     def split(self, commit: int) -> tuple[Sample, Sample]:
-        """The fresh trials before a commit, and those from it on."""
+        """The fresh trials before `commit`, and those from `commit` on."""
         before = [sample for at, sample in self.samples.items() if at < commit]
         after = [sample for at, sample in self.samples.items() if at >= commit]
-        return _summed(before), _summed(after)
+        return pooled(before), pooled(after)
 
     def belief(self) -> Belief:
-        # All commits between two sampled ones have the same evidence, so each stretch is one story.
+        # All commits between two sampled ones have the same evidence, and share one hypothesis.
         stretches = list(pairwise(sorted({0, self.last, *self.samples})))
-        stories = [_fall(*self.split(end), self._stored) for _, end in stretches]
-        flat = _no_fall(_summed(list(self.samples.values())), self._stored)
-        top = max(story.log_weight for story in (flat, *stories))
-        each = [math.exp(story.log_weight - top) * _SOME_CULPRIT / self.last for story in stories]
+        hypotheses = [_fall(*self.split(end), self._stored) for _, end in stretches]
+        flat = _no_fall(pooled(list(self.samples.values())), self._stored)
+        top = max(hypothesis.log_weight for hypothesis in (flat, *hypotheses))
+        each = [
+            math.exp(hypothesis.log_weight - top) * _SOME_CULPRIT / self.last
+            for hypothesis in hypotheses
+        ]
         none = math.exp(flat.log_weight - top)
         total = none + sum(w * (end - at) for w, (at, end) in zip(each, stretches, strict=True))
-        chances, told = [0.0], [flat]
-        for (start, end), weight, story in zip(stretches, each, stories, strict=True):
+        chances, by_commit = [0.0], [flat]
+        for (start, end), weight, hypothesis in zip(stretches, each, hypotheses, strict=True):
             chances += [weight / total] * (end - start)
-            told += [story] * (end - start)
+            by_commit += [hypothesis] * (end - start)
         runnable = [commit for commit in range(self.last + 1) if commit not in self.skipped]
         seen = chances[runnable[0] + 1 : runnable[-1] + 1] if runnable else []
-        gains = _information([none / total, *chances[1:]], told)
+        gains = _information([none / total, *chances[1:]], by_commit)
         return Belief(
             chances,
             none / total,
@@ -112,21 +116,18 @@ class Search:
                 start = commit + 1
 
 
-def _information(weights: list[float], stories: list[_Story]) -> list[float]:
+def _information(weights: list[float], hypotheses: list[_Hypothesis]) -> list[float]:
     """How much each commit's next result says about the answer, less a constant."""
-    pairs = list(zip(weights, stories, strict=True))
+    pairs = list(zip(weights, hypotheses, strict=True))
     fails = accumulate(
-        (w * (story.after - story.before) for w, story in pairs),
-        initial=sum(w * story.before for w, story in pairs),
+        (w * (hypothesis.after - hypothesis.before) for w, hypothesis in pairs),
+        initial=sum(w * hypothesis.before for w, hypothesis in pairs),
     )
     noise = accumulate(
-        (w * (_entropy(story.after) - _entropy(story.before)) for w, story in pairs), initial=0
+        (w * (_entropy(hypothesis.after) - _entropy(hypothesis.before)) for w, hypothesis in pairs),
+        initial=0,
     )
     return [_entropy(chance) - lost for chance, lost in zip(fails, noise, strict=True)][1:]
-
-
-def _summed(samples: list[Sample]) -> Sample:
-    return Sample(sum(s.failures for s in samples), sum(s.trials for s in samples))
 
 
 def _capped(stored: Sample) -> Sample:
@@ -162,7 +163,7 @@ def _prior(stored: tuple[Sample, Sample]) -> list[list[float]]:
 
 
 @lru_cache(maxsize=8192)
-def _fall(before: Sample, after: Sample, stored: tuple[Sample, Sample]) -> _Story:
+def _fall(before: Sample, after: Sample, stored: tuple[Sample, Sample]) -> _Hypothesis:
     (old_best, old), (new_best, new) = _fits(before), _fits(after)
     prior, new_failing = _prior(stored), list(map(mul, new, _FAILURE_RATES))
     rows = [fit * sum(map(mul, row, new)) for fit, row in zip(old, prior, strict=True)]
@@ -170,14 +171,14 @@ def _fall(before: Sample, after: Sample, stored: tuple[Sample, Sample]) -> _Stor
         fit * sum(map(mul, row, new_failing)) for fit, row in zip(old, prior, strict=True)
     )
     total = sum(rows)
-    return _Story(
+    return _Hypothesis(
         old_best + new_best + math.log(total),
         sum(map(mul, rows, _FAILURE_RATES)) / total,
         failing / total,
     )
 
 
-def _no_fall(fresh: Sample, stored: tuple[Sample, Sample]) -> _Story:
+def _no_fall(fresh: Sample, stored: tuple[Sample, Sample]) -> _Hypothesis:
     best, fits = _fits(fresh)
     rows, (as_before, as_after, other) = _prior(stored), _NO_CULPRIT
     weights = [
@@ -185,4 +186,4 @@ def _no_fall(fresh: Sample, stored: tuple[Sample, Sample]) -> _Story:
         for fit, row, column in zip(fits, rows, zip(*rows, strict=True), strict=True)
     ]
     rate = sum(map(mul, weights, _FAILURE_RATES)) / sum(weights)
-    return _Story(best + math.log(sum(weights)), rate, rate)
+    return _Hypothesis(best + math.log(sum(weights)), rate, rate)

@@ -1,8 +1,8 @@
-"""Did a figure's mean move, on the same cases?
+"""Whether a metric's mean moved on the same cases, from moments that are stored without values.
 
-Three tests share one error rate. That of logarithms sees a change in most cases, whatever the
-tails. That of plain means sees a change in the few cases that make up the total. That of single
-cases sees one that runs away, whose own spread hides it from the other two.
+Three tests share one error rate. The test of logarithms sees a change in most cases, whatever the
+tails. The test of plain means sees a change in the few cases that make up the total. The test of
+single cases sees one case that runs away, whose own spread hides it from the other two.
 """
 
 import math
@@ -11,21 +11,24 @@ from statistics import median
 from typing import NamedTuple
 
 from nofluke.model.metrics import Direction, Moments
-from nofluke.stats.moments import RESOLUTION
 from nofluke.stats.rates import mean, sample_sd
 from nofluke.stats.special import stdtrit, t_tail
 
 _SHARE_OF_LOGS, _SHARE_OF_MEANS, _SHARE_OF_CASES = 0.7, 0.15, 0.15
 # Values that are often equal, such as scores and counts, can split this few trials by chance.
 _FEWEST_TRIALS = 6
-# How many times its old figure a single case must reach, with and without repeats.
+# How many times its earlier figure a single case must reach, with and without repeats.
 _RUNAWAY, _RUNAWAY_OF_ONE_TRIAL = math.log(3), math.log(10)
 # The mean of few trials keeps their heavy tails, so it is read against a heavy-tailed t.
 _DEGREES_A_TRIAL, _DEGREES_WITHOUT_REPEATS = 8, 4
 
+# A stored figure has this many digits. A difference in the last digit counts as no difference.
+DIGITS = 7
+RESOLUTION = 2e-6
 
-class _Row(NamedTuple):
-    """One case. The variances are of single trials."""
+
+class _CaseMove(NamedTuple):
+    """One case's change in mean, with each side's number of trials and variance of one trial."""
 
     difference: float
     before: int
@@ -47,16 +50,16 @@ class _Row(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """A mean difference. `telling` counts the trials of the cases in which anything varied."""
+    """A mean difference. `informative` counts the trials of the cases in which anything varied."""
 
     difference: float
     error: float
     degrees: float
-    telling: int
+    informative: int
 
     def chance(self, direction: Direction) -> float:
         towards = self.difference if direction == "higher" else -self.difference
-        if self.telling < _FEWEST_TRIALS or towards <= 0:
+        if self.informative < _FEWEST_TRIALS or towards <= 0:
             return 1.0
         return t_tail(self.degrees, towards / self.error) if self.error else 0.0
 
@@ -66,14 +69,15 @@ class Estimate(NamedTuple):
 
 
 class Outlier(NamedTuple):
-    """`chance` allows for the number of cases, and for the other two tests."""
+    """A case that ran away. `chance` is corrected for the number of cases and the other tests."""
 
     direction: Direction
     chance: float
 
 
 class Shift(NamedTuple):
-    """`before` and `after` weigh every case alike. `means` is None with too few trials."""
+    """How a metric moved. `before` and `after` weigh every case alike. `means` is None where there
+    are too few trials, and `logs` also where a value has no logarithm."""
 
     cases: int
     before: float
@@ -100,14 +104,15 @@ class Shift(NamedTuple):
         )
 
     def direction(self, alpha: float) -> Direction | None:
-        """`alpha` is for both directions together. Where both show, the total decides."""
+        """The direction in which the metric clearly moved, if any. `alpha` is for both directions
+        together. If both are significant, the sign of the mean difference decides."""
         first_choice: tuple[Direction, ...] = ("higher", "lower")
         ways = first_choice if self.difference >= 0 else first_choice[::-1]
         return next((way for way in ways if self.chance(way) <= alpha / 2), None)
 
 
 def shift(before: Mapping[str, Moments], after: Mapping[str, Moments]) -> Shift | None:
-    """None where the two have no case in common."""
+    """Compare the cases that both sides have. Returns None if there are none."""
     names = [name for name in after if name in before]
     if not names:
         return None
@@ -124,36 +129,37 @@ def shift(before: Mapping[str, Moments], after: Mapping[str, Moments]) -> Shift 
     )
 
 
-def _plain_rows(pairs: Sequence[tuple[Moments, Moments]]) -> Iterator[_Row]:
+def _plain_rows(pairs: Sequence[tuple[Moments, Moments]]) -> Iterator[_CaseMove]:
     for old, new in pairs:
         gap = new.mean - old.mean
         gap = gap if abs(gap) > RESOLUTION * abs(old.mean) else 0.0
-        yield _Row(gap, old.trials, new.trials, old.sd * old.sd, new.sd * new.sd)
+        yield _CaseMove(gap, old.trials, new.trials, old.sd * old.sd, new.sd * new.sd)
 
 
-def _log_rows(pairs: Sequence[tuple[Moments, Moments]]) -> Iterator[_Row]:
+def _log_rows(pairs: Sequence[tuple[Moments, Moments]]) -> Iterator[_CaseMove]:
     for old, new in pairs:
         if old.log_mean is None or new.log_mean is None:
             return
         gap = new.log_mean - old.log_mean
         gap = gap if abs(gap) > RESOLUTION else 0.0
-        yield _Row(gap, old.trials, new.trials, old.log_sd**2, new.log_sd**2)
+        yield _CaseMove(gap, old.trials, new.trials, old.log_sd**2, new.log_sd**2)
 
 
-def _estimate(rows: Sequence[_Row]) -> Estimate | None:
-    """The noise is that between a case's repeats, or between the cases where there are none.
+def _estimate(rows: Sequence[_CaseMove]) -> Estimate | None:
+    """The mean difference, with its error from the spread of each case's repeats, or from the
+    spread between cases where there are no repeats.
 
-    A few trials of a skewed figure mostly miss its tail, and then look both low and steady.
-    Welch's variance is too small then, and the pooled one when they do catch the tail, so the
-    larger is used.
+    A few trials of a skewed metric mostly miss its tail, and then look both low and steady. Welch's
+    variance is too small then, and the pooled variance is too small when they do catch the tail, so
+    the larger of the two is used.
     """
     count = len(rows)
     if sum(row.before + row.after for row in rows) < _FEWEST_TRIALS:
         return None
     difference = mean([row.difference for row in rows])
-    # Each is a variance, with its degrees of freedom.
+    # Each part is a variance and its degrees of freedom.
     parts: list[tuple[float, int]] = []
-    pooled, telling, unrepeated = 0.0, 0, 0
+    pooled, informative, unrepeated = 0.0, 0, 0
     for row in rows:
         gap, before, after, variance_before, variance_after = row
         own = row.squares / row.degrees * row.scale if row.degrees else None
@@ -163,17 +169,17 @@ def _estimate(rows: Sequence[_Row]) -> Estimate | None:
             unrepeated += 1
             parts.append(((gap - difference) ** 2 * count / (count - 1) if count > 1 else 0, 1))
         pooled += parts[-1][0] if own is None else own
-        telling += before + after if gap or own else 0
+        informative += before + after if gap or own else 0
     welch = math.fsum(variance for variance, _ in parts)
     if welch and unrepeated < count:
         degrees = 1 / math.fsum((variance / welch) ** 2 / free for variance, free in parts)
     else:
         degrees = count - 1 if welch else max(count - 1, sum(row.degrees for row in rows))
-    return Estimate(difference, math.sqrt(max(welch, pooled)) / count, max(degrees, 1), telling)
+    return Estimate(difference, math.sqrt(max(welch, pooled)) / count, max(degrees, 1), informative)
 
 
-def _outliers(names: Sequence[str], rows: Sequence[_Row]) -> Iterator[tuple[str, Outlier]]:
-    """Cases that moved by several times, both from their old figure and from the other cases."""
+def _outliers(names: Sequence[str], rows: Sequence[_CaseMove]) -> Iterator[tuple[str, Outlier]]:
+    """The cases that moved severalfold, both from their earlier figure and from the other cases."""
     count, usual = len(rows), median(row.difference for row in rows)
     far = [(name, row) for name, row in zip(names, rows, strict=True) if _distance(row, usual)]
     if count < 3 or not far:
@@ -193,19 +199,19 @@ def _outliers(names: Sequence[str], rows: Sequence[_Row]) -> Iterator[tuple[str,
         yield name, Outlier(direction, chance * count / _SHARE_OF_CASES)
 
 
-def _distance(row: _Row, usual: float) -> float:
-    """0 for a case that did not run away."""
+def _distance(row: _CaseMove, usual: float) -> float:
+    """How far a case ran away, in logarithms, or 0 if it did not."""
     apart = row.difference - usual
     size = min(abs(row.difference), abs(apart)) if apart * row.difference > 0 else 0.0
     least = _RUNAWAY if min(row.before, row.after) > 1 else _RUNAWAY_OF_ONE_TRIAL
     return size if size >= least else 0.0
 
 
-def _suites_spread(rows: Sequence[_Row]) -> tuple[float | None, float]:
-    """A trial's variance over all cases, and how many degrees of freedom that is worth for one.
+def _suites_spread(rows: Sequence[_CaseMove]) -> tuple[float | None, float]:
+    """One trial's variance over all cases, and its degrees of freedom as a prior for one case.
 
-    It is worth little where the cases' own variances differ by more than chance, as a real
-    agent's do. This is the moderated t test, with a rough trigamma function.
+    It gets few degrees where the cases' own variances differ by more than chance, as a real agent's
+    do. This is the moderated t test, with a rough trigamma function.
     """
     repeated = [row for row in rows if row.degrees]
     if 2 * len(repeated) < len(rows):
@@ -218,3 +224,35 @@ def _suites_spread(rows: Sequence[_Row]) -> tuple[float | None, float]:
     by_chance = mean([2 / row.degrees + 2 / row.degrees**2 for row in repeated])
     excess = (spread or 0.0) ** 2 - by_chance
     return suite, min(degrees, 1 + 2 / excess) if excess > 0 else degrees
+
+
+def combined(one: Moments, other: Moments) -> Moments:
+    mean, sd = _combined(one.trials, one.mean, one.sd, other.trials, other.mean, other.sd)
+    trials = one.trials + other.trials
+    if one.log_mean is None or other.log_mean is None:
+        return Moments(trials, mean, sd)
+    logs = _combined(
+        one.trials, one.log_mean, one.log_sd, other.trials, other.log_mean, other.log_sd
+    )
+    return Moments(trials, mean, sd, *logs)
+
+
+def _combined(
+    n: int, mean: float, sd: float, m: int, other_mean: float, other_sd: float
+) -> tuple[float, float]:
+    gap = other_mean - mean
+    squares = (n - 1) * sd * sd + (m - 1) * other_sd * other_sd + gap * gap * n * m / (n + m)
+    return mean + gap * m / (n + m), math.sqrt(squares / (n + m - 1))
+
+
+def rounded(moments: Moments) -> Moments:
+    """The moments as they are stored. Spreads need fewer digits than means."""
+    mean, sd = significant(moments.mean), significant(moments.sd, 3)
+    if moments.log_mean is None:
+        return Moments(moments.trials, mean, sd)
+    log_sd = significant(moments.log_sd, 3)
+    return Moments(moments.trials, mean, sd, round(moments.log_mean, DIGITS - 1), log_sd)
+
+
+def significant(value: float, digits: int = DIGITS) -> float:
+    return float(f"{value:.{digits}g}") if value else 0.0

@@ -1,7 +1,7 @@
-"""Variants take rounds of one trial a case, and one that falls clearly behind another is dropped.
+"""A race: variants take rounds of one trial a case, and any that falls clearly behind is dropped.
 
-Two equal variants give a winner about 5% of the time, however many rounds are looked at. With
-more, the 5% is shared among the rivals that could each knock the best one out.
+Two equal variants give a winner about 5% of the time, however many rounds are looked at. With more
+variants, the 5% is shared among the rivals that could each knock the best one out.
 """
 
 import math
@@ -17,7 +17,7 @@ ALPHA = 0.05
 _STEPS = 50
 
 
-class Drop(NamedTuple):
+class Elimination(NamedTuple):
     after_round: int
     behind: int
 
@@ -44,7 +44,7 @@ def _overshoot(x: float) -> float:
     return (NORMAL.cdf(half) - 0.5) / half / (half * NORMAL.cdf(half) + NORMAL.pdf(half))
 
 
-class _Record:
+class _VariantCounts:
     """One variant's failures, graded trials and errors, case by case."""
 
     def __init__(self, cases: int) -> None:
@@ -67,8 +67,10 @@ class _Record:
         pairs = zip(self.graded, self.errors, strict=True)
         return [Sample(failures + errors, trials + errors) for (failures, trials), errors in pairs]
 
-    def lead_over(self, other: "_Record") -> float:
-        """An error is never a loss. But errors may hide failures, so they must not make a win."""
+    def lead_over(self, other: "_VariantCounts") -> float:
+        """The z-score of this variant's lead. Errors never make a variant lose, but they may hide
+        failures, so the lead of the variant with more errors must also hold with errors as
+        failures."""
         lead = _z(self.graded, other.graded)
         if sum(self.errors) > sum(other.errors):
             return min(lead, _z(self.with_errors_as_failures(), other.with_errors_as_failures()))
@@ -81,13 +83,13 @@ def _z(ahead: list[Sample], behind: list[Sample]) -> float:
 
 
 class Race:
-    """`running` is best first. The same results always give the same standings."""
+    """The standings, with `running` best first. The same results always give the same standings."""
 
     def __init__(self, variants: Iterable[int], cases: int, most_rounds: int) -> None:
         self.running = list(variants)
-        self.dropped: dict[int, Drop] = {}
+        self.dropped: dict[int, Elimination] = {}
         self.rounds, self.most_rounds = 0, most_rounds
-        self._records = {variant: _Record(cases) for variant in self.running}
+        self._counts = {variant: _VariantCounts(cases) for variant in self.running}
 
     @property
     def is_over(self) -> bool:
@@ -95,22 +97,23 @@ class Race:
         return has_winner or not self.running or self.rounds >= self.most_rounds
 
     def add_round(self, passed: Mapping[int, Iterable[bool | None]]) -> None:
-        """For each running variant, whether each case passed; None where it has no grade."""
+        """Add a round. `passed` has each running variant's result by case, and None for no
+        grade."""
         self.rounds += 1
         for variant in self.running:
-            self._records[variant].add(passed[variant])
-        self.running.sort(key=lambda variant: self._records[variant].failure_rate())
+            self._counts[variant].add(passed[variant])
+        self.running.sort(key=lambda variant: self._counts[variant].failure_rate())
         for variant in self.running[:0:-1]:
             needed = z_to_drop(len(self.running), self.most_rounds)
             for rival in self.running[: self.running.index(variant)]:
-                if self._records[rival].lead_over(self._records[variant]) >= needed:
+                if self._counts[rival].lead_over(self._counts[variant]) >= needed:
                     self.running.remove(variant)
-                    self.dropped[variant] = Drop(self.rounds, rival)
+                    self.dropped[variant] = Elimination(self.rounds, rival)
                     break
 
     def rounds_to_settle(self, one: int, other: int) -> int | None:
-        """The rounds in all at which a true gap of the size seen shows four times in five."""
-        lead = abs(_z(self._records[one].graded, self._records[other].graded))
+        """The total number of rounds that would show a true gap of this size four times in five."""
+        lead = abs(_z(self._counts[one].graded, self._counts[other].graded))
         if lead < 1e-9:
             return None
         rounds = self.most_rounds

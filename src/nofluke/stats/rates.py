@@ -1,9 +1,12 @@
 """Rates and their intervals."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 Z_95 = 1.959963984540054
+
+Number = TypeVar("Number", int, float)
 
 
 def wilson(rate: float, n: float, z: float = Z_95) -> tuple[float, float]:
@@ -16,6 +19,16 @@ def wilson(rate: float, n: float, z: float = Z_95) -> tuple[float, float]:
 
 def mean(values: Sequence[float]) -> float:
     return math.fsum(values) / len(values)
+
+
+def mean_of_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return mean(known) if known else None
+
+
+def sum_of_known(values: Iterable[Number | None]) -> Number | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
 
 
 def sample_sd(values: Sequence[float]) -> float | None:
@@ -31,5 +44,5 @@ def all_pass(passes: int, trials: int, k: int) -> float:
 
 
 def any_pass(passes: int, trials: int, k: int) -> float:
-    """pass@k: the chance that at least one of k did."""
+    """pass@k: the chance that at least one of k trials passed."""
     return 1 - all_pass(trials - passes, trials, k)

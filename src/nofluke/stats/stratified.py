@@ -1,4 +1,8 @@
-"""Did a whole suite fail more often? A test stratified by case (Cochran-Mantel-Haenszel)."""
+"""Tests of a whole suite, stratified by case. A stratum is one case's earlier and later sample.
+
+`worsening` is the Cochran-Mantel-Haenszel test of whether the suite fails more often. A rise in
+some cases cancels a fall in others there, so `moved_both_ways` tests for that.
+"""
 
 import math
 from collections import Counter
@@ -17,26 +21,32 @@ NORMAL = NormalDist()
 _EXACT_UP_TO_VARIANCE = 50
 _NEGLIGIBLE = 1e-16
 
+_MOST_POINTS = 50
+_EXACT_UP_TO_CASES = 300
 
-class Shift(NamedTuple):
-    """`excess` is the later samples' failures beyond their share, and `variance` its variance
-    with no change. `log_odds` is the Mantel-Haenszel estimate of the change."""
+
+class FailureShift(NamedTuple):
+    """How far the later samples' failures moved.
+
+    `excess` is their failures beyond their share, and `variance` is its variance if nothing
+    changed. `log_odds` is the Mantel-Haenszel estimate of the change.
+    """
 
     excess: float
     variance: float
     log_odds: float
 
 
-def shift(strata: Iterable[Stratum]) -> Shift:
+def shift(strata: Iterable[Stratum]) -> FailureShift:
     excess = variance = worse = better = 0.0
-    for (old_failures, old_trials), (failures, trials) in strata:
-        total, failed = old_trials + trials, old_failures + failures
-        if old_trials and trials and 0 < failed < total:
+    for (earlier_failures, earlier_trials), (failures, trials) in strata:
+        total, failed = earlier_trials + trials, earlier_failures + failures
+        if earlier_trials and trials and 0 < failed < total:
             excess += failures - failed * trials / total
-            variance += old_trials * trials * failed * (total - failed) / total**2 / (total - 1)
-            worse += failures * (old_trials - old_failures) / total
-            better += (trials - failures) * old_failures / total
-    return Shift(excess, variance, math.log((worse + 0.5) / (better + 0.5)))
+            variance += earlier_trials * trials * failed * (total - failed) / total**2 / (total - 1)
+            worse += failures * (earlier_trials - earlier_failures) / total
+            better += (trials - failures) * earlier_failures / total
+    return FailureShift(excess, variance, math.log((worse + 0.5) / (better + 0.5)))
 
 
 def worsening(strata: Iterable[Stratum], drift: float = 0.0) -> float:
@@ -44,12 +54,14 @@ def worsening(strata: Iterable[Stratum], drift: float = 0.0) -> float:
 
     `drift` is a variance in log odds that is added to that of sampling.
     """
-    telling = Counter(
-        (old, new)
-        for old, new in strata
-        if old.trials and new.trials and 0 < old.failures + new.failures < old.trials + new.trials
+    informative = Counter(
+        (earlier, later)
+        for earlier, later in strata
+        if earlier.trials
+        and later.trials
+        and 0 < earlier.failures + later.failures < earlier.trials + later.trials
     )
-    return _worsening(frozenset(telling.items()), drift)
+    return _worsening(frozenset(informative.items()), drift)
 
 
 @lru_cache(maxsize=16)
@@ -69,9 +81,11 @@ def _worsening(counted: frozenset[tuple[Stratum, int]], drift: float) -> float:
 
 def exact_tail(strata: Sequence[Stratum]) -> float:
     """The chance of as many later failures or more, given each stratum's total."""
-    needed, chances = sum(new.failures for _, new in strata), [1.0]
-    for old, new in strata:
-        least, terms = hypergeometric(old.failures + new.failures, old.trials, new.trials)
+    needed, chances = sum(later.failures for _, later in strata), [1.0]
+    for earlier, later in strata:
+        least, terms = hypergeometric(
+            earlier.failures + later.failures, earlier.trials, later.trials
+        )
         sums = [0.0] * (len(chances) + len(terms) - 1)
         for start, term in enumerate(terms):
             if term > _NEGLIGIBLE:
@@ -83,7 +97,7 @@ def exact_tail(strata: Sequence[Stratum]) -> float:
     return min(1.0, math.fsum(chances[max(needed, 0) :]))
 
 
-def excess_variance(shifts: Sequence[Shift]) -> float:
+def excess_variance(shifts: Sequence[FailureShift]) -> float:
     """How much more runs differ from one another, in log odds, than sampling explains.
 
     Each shift sets one run against all the others, in the order in which they ran.
@@ -100,3 +114,58 @@ def excess_variance(shifts: Sequence[Shift]) -> float:
     own = (count - 1) / count  # a run's distance from the others overstates that from the mean
     sampling = mean([1 / run.variance for run in usable]) * own
     return max(0.0, min(spread, 1.5 * steps) * own**2 - sampling)
+
+
+def moved_both_ways(strata: Iterable[Stratum], alpha: float = 0.05) -> bool:
+    """Whether some cases rose while others fell. Each direction must show at `alpha`, so a change
+    in one direction alone gives True no more often than that."""
+    informative = [stratum for stratum in strata if shift([stratum]).variance]
+    return _some_fell(informative, alpha) and _some_fell(
+        [(later, earlier) for earlier, later in informative], alpha
+    )
+
+
+def _some_fell(strata: list[Stratum], alpha: float) -> bool:
+    """Whether the points that cases earn for how far they fell add up to more than chance gives."""
+    seen, spreads = 0, []
+    for earlier, later in strata:
+        points, spread = _points(earlier.failures + later.failures, earlier.trials, later.trials)
+        seen += points[later.failures]
+        spreads.append(spread)
+    means = [sum(points * chance for points, chance in spread.items()) for spread in spreads]
+    variance = sum(
+        chance * (points - centre) ** 2
+        for spread, centre in zip(spreads, means, strict=True)
+        for points, chance in spread.items()
+    )
+    z = (seen - sum(means)) / math.sqrt(variance) if variance else 0.0
+    if z <= 0 or 1 / (1 + z * z) <= alpha:  # Cantelli's bound holds for any distribution
+        return z > 0
+    if len(strata) > _EXACT_UP_TO_CASES:
+        return NORMAL.cdf(-z) <= alpha
+    return 1 - _chance_under(seen, spreads) <= alpha
+
+
+@lru_cache(maxsize=4096)
+def _points(failures: int, before: int, after: int) -> tuple[dict[int, int], dict[int, float]]:
+    """Twice the squared z-score of each number of later failures, and the chance of each score."""
+    least, chances = hypergeometric(failures, before, after)
+    total = before + after
+    variance = before * after * failures * (total - failures) / total**2 / (total - 1)
+    points, spread = {}, dict[int, float]()
+    for later, chance in enumerate(chances, least):
+        excess = max(0.0, later - failures * after / total)
+        points[later] = score = min(_MOST_POINTS, round(2 * excess**2 / variance))
+        spread[score] = spread.get(score, 0.0) + chance
+    return points, spread
+
+
+def _chance_under(limit: int, spreads: list[dict[int, float]]) -> float:
+    totals = [1.0] + [0.0] * (limit - 1)
+    for spread in spreads:
+        before, totals = totals, [0.0] * limit
+        for points, chance in spread.items():
+            totals[points:] = [
+                a + chance * b for a, b in zip(totals[points:], before, strict=False)
+            ]
+    return math.fsum(totals)

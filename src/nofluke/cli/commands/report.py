@@ -73,8 +73,8 @@ def _weekly(folder: str | None, file: Path | None, as_json: bool) -> None:
 
 
 def _write(path: Path, data: bytes, *, quietly: bool) -> None:
-    from nofluke.formats.atomic import write_atomically
     from nofluke.formats.escape import plain
+    from nofluke.formats.writes import write_atomically
 
     if path == _STDOUT:
         click.echo(data, nl=False)

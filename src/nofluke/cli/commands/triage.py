@@ -53,7 +53,7 @@ def command(
     from nofluke.audit.triage.scope import Flags
     from nofluke.audit.triage.wording import audit_blocks, scope_blocks
     from nofluke.commands.audit.triage import require_repository, resolve_scope, triage
-    from nofluke.formats.atomic import write_atomically
+    from nofluke.formats.writes import write_atomically
 
     prints_markdown = markdown == Path("-")
     if prints_markdown and as_json:

@@ -6,11 +6,11 @@ from statistics import median_low
 from nofluke.commands.history.own_run import own_latest_run
 from nofluke.formats import clock
 from nofluke.formats.text import shown
+from nofluke.formats.writes import alone_with
 from nofluke.gate.baseline.accept import Accepted, Move, Source, accept
 from nofluke.model.errors import UsageError
 from nofluke.store.accepted import accepted_path, read_accepted, write_accepted
 from nofluke.store.find import find_run
-from nofluke.store.turns import alone_with
 
 
 def accept_run(

@@ -1,7 +1,6 @@
 """Compare two stored runs."""
 
-from nofluke.analysis.code_changes import code_changes
-from nofluke.analysis.compare import Comparison, compare
+from nofluke.analysis.compare import Comparison, code_changes, compare
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.model.words import listed

@@ -3,8 +3,15 @@
 from itertools import islice
 from typing import NamedTuple
 
-from nofluke.analysis.timeline import History, commit_rows, metrics_by_commit, retry_warnings
-from nofluke.analysis.trend import CaseHistory, case_histories, every_series
+from nofluke.analysis.history import (
+    CaseHistory,
+    SuiteHistory,
+    case_histories,
+    commit_rows,
+    every_series,
+    metrics_by_commit,
+    retry_warnings,
+)
 from nofluke.model.errors import UsageError, suggest
 from nofluke.model.summary import Summary
 from nofluke.model.words import counted, listed
@@ -57,7 +64,7 @@ def read_history(
     branch: str | None = None,
     case: str | None = None,
     cases: bool = False,
-) -> History:
+) -> SuiteHistory:
     by_case = cases or case is not None
     suite, runs, warnings, notes = choose_runs(suite, last, branch=branch, for_rates=by_case)
     histories: list[CaseHistory] | None = None
@@ -71,7 +78,7 @@ def read_history(
     if metrics and (older := sum(bool(run.trials) and run.case_metrics is None for run in runs)):
         notes.append(f"{counted(older, 'run')} stored by an older nofluke had no metrics.")
     warnings = [*retry_warnings(runs), *warnings]
-    return History(suite, commit_rows(runs), histories, warnings, notes, metrics)
+    return SuiteHistory(suite, commit_rows(runs), histories, warnings, notes, metrics)
 
 
 def _one_case(case: str, runs: list[Summary], notes: list[str]) -> list[CaseHistory]:

@@ -8,13 +8,13 @@ from nofluke.analysis.weekly import WEEKS, SuiteWeek, day_of, is_whole, suite_we
 from nofluke.analysis.weekly import Weekly as Weekly
 from nofluke.formats.text import shown
 from nofluke.gate.baseline.eligible import on_default_branch
-from nofluke.lifecycle.quarantine_entries import today
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.model.words import counted
 from nofluke.store.git import project_root
 from nofluke.store.index import Entry, all_entries, readable, summaries, unreadable_warnings
 from nofluke.store.runs import runs_folder
+from nofluke.suite.quarantine_entry import today
 
 _MOST_RUNS = 1000
 _MOST_CASES_HELD = 1_000_000

@@ -14,20 +14,20 @@ from nofluke.commands.quarantine.review import plan_reasons, unseen_entries
 from nofluke.commands.quarantine.scopes import Scope, Scopes, folder_of, read_scopes, suite_files
 from nofluke.formats.text import shown
 from nofluke.formats.toml_files import read_toml
+from nofluke.formats.writes import alone_with
 from nofluke.gate.quarantine.past import CasePast
 from nofluke.gate.quarantine.rows import Change
-from nofluke.lifecycle.quarantine_entries import today, with_entry
+from nofluke.lifecycle.quarantine_entries import with_entry
 from nofluke.lifecycle.quarantine_history import history_problems, runs_behind
 from nofluke.model.case import Quarantine
 from nofluke.model.errors import Problem, UsageError, raise_problems, suggest
 from nofluke.model.policy import QuarantinePolicy
 from nofluke.model.summary import Reason, Summary
 from nofluke.store.git import project_root
-from nofluke.store.turns import alone_with
 from nofluke.suite.case_files import matching, read_rows
 from nofluke.suite.editing.files import edit_quarantine_file, edit_row, id_of
 from nofluke.suite.loading import read_config
-from nofluke.suite.quarantine_entry import QuarantineEntry, last_day, too_long
+from nofluke.suite.quarantine_entry import QuarantineEntry, last_day, today, too_long
 from nofluke.suite.quarantine_file import QUARANTINE_FILE, FileEntry
 
 _NAME_THE_SUITE = "Give the path of one suite, or of quarantine.toml, after the id."

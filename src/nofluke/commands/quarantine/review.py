@@ -15,13 +15,13 @@ from nofluke.gate.quarantine.rows import (
 )
 from nofluke.gate.quarantine.rules import quarantine_reasons
 from nofluke.lifecycle.criteria import criteria_for
-from nofluke.lifecycle.quarantine_entries import today
 from nofluke.lifecycle.quarantine_history import history_problems, runs_behind
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.summary import Reason, Summary
 from nofluke.model.words import counted, listed
 from nofluke.store.git import in_project, project_root
 from nofluke.suite.config import CONFIG_FILE
+from nofluke.suite.quarantine_entry import today
 from nofluke.suite.quarantine_file import QUARANTINE_FILE
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from nofluke.formats.references import names_prompt_file
 from nofluke.formats.text import shown
 from nofluke.model.errors import UsageError, suggest
-from nofluke.suite.config import ChatConfig
+from nofluke.providers.base import ChatConfig
 from nofluke.suite.loading import Suite, parse_overrides
 
 MOST_VARIANTS = 32

@@ -19,9 +19,9 @@ from nofluke.commands.sweep.lane import Lane
 from nofluke.commands.sweep.planning import plan_variants
 from nofluke.commands.sweep.rounds import Rounds
 from nofluke.formats import clock
-from nofluke.formats.atomic import write_atomically
 from nofluke.formats.digest import file_digest
 from nofluke.formats.text import shown
+from nofluke.formats.writes import write_atomically
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
 from nofluke.lifecycle.stopping import INTERRUPTED, Stop
