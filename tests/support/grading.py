@@ -3,8 +3,8 @@
 from types import SimpleNamespace
 
 from nofluke.grading.base import JudgeRules
-from nofluke.grading.grading import grade, outcome_of
-from nofluke.suite.expect import Expect
+from nofluke.grading.table import grade, outcome_of
+from nofluke.suite.case_schema import Expect
 from nofluke.targets.reply import as_answer
 from nofluke.targets.streams import drained
 

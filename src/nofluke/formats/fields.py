@@ -31,6 +31,11 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def short_for(key: str) -> BeforeValidator:
+    """Let a bare value stand for the object `{key: value}`."""
+    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
+
+
 def _as_flag(value: Any) -> bool:
     try:
         return parse_bool(value)

@@ -1,9 +1,44 @@
-"""What checks share."""
+"""What a check is, and what it is given. The checks themselves are in `checks/`."""
 
 import json
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
 
 from nofluke.model.answer import Answer
+from nofluke.model.trial import CheckResult
+
+# A case's `expect`, in which a check looks up `ignore_case`, `exact` and the other options.
+Options = Mapping[str, Any]
+ListKind = Literal["phrases", "names", "tools"]
+
+
+class Check(NamedTuple):
+    """All that nofluke knows about one key of `expect`. Only the first three fields are needed."""
+
+    name: str
+    # The pydantic type of the key's value. A validator raises ValueError("cause\\nfix").
+    argument: Any
+    # Returns None for a pass, and raises CheckError if it cannot decide.
+    grade: "Callable[[Any, Answer, CheckContext], Mismatch | CheckResult | None]"
+    # The argument is a list, and each item is graded and reported by itself.
+    per_item: bool = False
+    # What a list argument holds, which says how a table's cell is split.
+    lists: ListKind | None = None
+    # It waits for other code or may take seconds, so it runs on a thread.
+    slow: bool = False
+    # A pass says that something is absent, which a reply that was cut off cannot show.
+    for_absence: bool | Callable[[Any], bool] = False
+    # It reads all turns of a conversation, so a cut in any of them counts.
+    every_turn: bool = False
+    # The user's code or the judge, if it hands the output on to them.
+    needs: "Callable[[Any], Needs] | None" = None
+    # Raises ValueError if the case's options would leave it nothing to check.
+    validate: Callable[[Any, Options], None] | None = None
+    # These two replace the argument when a case is loaded, and may raise ArgumentError. The case's
+    # hash covers what `load` returns, but not what `fill` makes of that.
+    load: "Callable[[Any, CaseFacts], Any] | None" = None
+    fill: "Callable[[Any, CaseFacts], Any] | None" = None
 
 
 class Mismatch(NamedTuple):
@@ -11,8 +46,34 @@ class Mismatch(NamedTuple):
     got: str
 
 
+class Needs(NamedTuple):
+    """What must be ready before grading. Each of `functions` is written `module:function`."""
+
+    functions: tuple[str, ...] = ()
+    commands: tuple[list[str], ...] = ()
+    judge: bool = False
+
+
+class CaseFacts(NamedTuple):
+    """What a check may use while its case is loaded. `read_data` reads a JSON or YAML file."""
+
+    folder: Path
+    input: Any
+    reference: Any
+    settings: Mapping[str, Any]
+    read_data: Callable[[Path], Any]
+
+
+class ArgumentError(Exception):
+    """A check's argument cannot be used. The loader adds its place in the case file."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause)
+        self.fix = fix
+
+
 class CheckError(Exception):
-    """The check could not decide. The message is whole."""
+    """The check could not decide. The message is shown to the user as it is."""
 
 
 class JudgeRules(NamedTuple):
@@ -22,7 +83,7 @@ class JudgeRules(NamedTuple):
 
 
 class Services(Protocol):
-    """What the runner does for a check. Each call raises CheckError where it gives no result."""
+    """What a trial does for its checks. Each call raises CheckError if it gets no result."""
 
     @property
     def input(self) -> Any: ...
@@ -34,12 +95,17 @@ class Services(Protocol):
     def judge_rules(self) -> JudgeRules: ...
 
     def call_function(self, reference: str, output: Any) -> Any:
-        """Lets an AssertionError through."""
+        """Call a user's function on the output. An AssertionError passes through."""
 
     def run_command(self, command: list[str], stdin: str) -> tuple[int, str]:
-        """The exit code, and what was printed."""
+        """Run a command, and return its exit code and what it printed."""
 
     def ask_judge(self, prompt: str) -> Answer: ...
+
+
+class CheckContext(NamedTuple):
+    options: Options
+    services: Services
 
 
 def quoted(value: Any) -> str:

@@ -1,7 +1,7 @@
 """Find a judge's own, final score in its reply.
 
-Sloppy JSON is read. A score that the judge quoted, drafted or did not finish never is, and where
-it is not clear which is its own, there is none.
+Sloppy JSON is accepted. A score that the judge only quoted, drafted or left unfinished is not. If
+it is unclear which score is the judge's own, there is none.
 """
 
 import json
@@ -9,8 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from nofluke.grading.folding import folded
-from nofluke.grading.json_text import unfenced
+from nofluke.grading.text import folded, unfenced
 
 _LONGEST_REPLY = 20_000
 _NUMBER = r"\d+(?:\.\d*)?|\.\d+"
@@ -60,7 +59,7 @@ class Opinion(NamedTuple):
 
 
 class _Candidate(NamedTuple):
-    """`values` are the scores that it gives, as they are written."""
+    """A stretch of the reply that may be the verdict. `values` are its scores, as written."""
 
     start: int
     end: int
@@ -69,7 +68,7 @@ class _Candidate(NamedTuple):
 
 
 def opinion_in(reply: str, material: Sequence[str]) -> Opinion | None:
-    """`material` is what the judge was shown, and so may quote."""
+    """The score and reason in a reply. `material` is what the judge was shown, and may quote."""
     text = unfenced(reply[-_LONGEST_REPLY:])
     if bare := _BARE.fullmatch(text):
         return _opinion([bare[1]], "")
@@ -138,7 +137,7 @@ def _labelled(text: str, start: int, end: int) -> Iterator[_Candidate]:
 
 
 class _Pairs(list[tuple[str, Any]]):
-    """An object with its repeated keys."""
+    """A JSON object as a list of pairs, which keeps a repeated key."""
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_Pairs, strict=False)
@@ -157,7 +156,7 @@ def _object_at(text: str, start: int, shown: list[str]) -> _Candidate:
         pairs, end = _DECODER.raw_decode(text, start)
     except (ValueError, RecursionError):
         return _sloppy_object_at(text, start)
-    # One wrapper, such as {"evaluation": {...}}, unless it holds what was shown.
+    # Look inside one wrapper, such as {"evaluation": {...}}, unless it quotes the graded material.
     if len(pairs) == 1 and isinstance(pairs[0][1], _Pairs):
         inside = text[text.index("{", start + 1) : text.rindex("}", 0, end - 1) + 1]
         pairs = [] if any(_squeezed(inside) in part for part in shown) else pairs[0][1]
@@ -169,7 +168,7 @@ def _object_at(text: str, start: int, shown: list[str]) -> _Candidate:
 
 
 def _sloppy_object_at(text: str, start: int) -> _Candidate:
-    """Only what stands outside inner braces counts. An object that never ends has no score."""
+    """Read an object that is not valid JSON, ignoring inner ones. An unclosed one has no score."""
     depth, outer = 0, list[str]()
     for end, character in enumerate(text[start:], start + 1):
         depth += character == "{"
@@ -179,7 +178,7 @@ def _sloppy_object_at(text: str, start: int) -> _Candidate:
             reason = _REASON.search(text, start, end)
             values = [found["value"] for found in _FIELD.finditer("".join(outer))]
             return _Candidate(start, end, values, reason[1] if reason else "")
-    if text.endswith("}") and not _OPENING.search(text, start + 1):  # a lone brace in its reason
+    if text.endswith("}") and not _OPENING.search(text, start + 1):  # Its reason has a lone brace.
         values = [found["value"] for found in _FIELD.finditer(text, start)]
         return _Candidate(start, len(text), values)
     return _Candidate(start, len(text), [None])

@@ -3,24 +3,24 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
 from nofluke.formats.digest import short_digest
 from nofluke.formats.document import Document
-from nofluke.formats.fields import as_list, with_numbers
+from nofluke.formats.fields import as_list
 from nofluke.formats.spelled import Block, Renamed
-from nofluke.formats.templates import TemplateError
 from nofluke.formats.text import place
 from nofluke.formats.validation import problems_in
+from nofluke.grading.base import ArgumentError, CaseFacts
+from nofluke.grading.table import checks_in, needs_of
 from nofluke.model.case import Case, Quarantine
 from nofluke.model.errors import Problem, UsageError
 from nofluke.suite.case_cells import NAME_LISTS, PHRASE_LISTS, TOOL_LISTS
 from nofluke.suite.case_files import CaseRow, read_document
 from nofluke.suite.case_schema import CaseSchema
 from nofluke.suite.config import Config
-from nofluke.suite.rubrics import filled_rubric
 from nofluke.suite.sources import Sources
 
 
@@ -54,25 +54,23 @@ def build_cases(
 def _case(row: CaseRow, config: Config, sources: Sources) -> Case:
     document, folder = row.document, row.own_folder or sources.folder
     meant = _without_block_ends(document.value)
-    given, expect = _validated(meant, document, folder)
-    hashed, hashed_expect = given, expect
+    given = CaseSchema.model_validate(meant, strict=True)
+    input = meant["input"] if isinstance(meant["input"], Renamed) else given.input
+    facts = CaseFacts(folder, input, given.reference, config.settings, _read_data)
+    expect = _prepared(given.expect.model_dump(exclude_none=True), "load", facts, document)
+    hashed = [given.input, expect]
+    # Stored baselines know a case by its hash, so that still covers the row as it was written.
     if (written := row.hashed_as or document.value) is not meant and written != meant:
         with suppress(ValidationError):
-            hashed, hashed_expect = _validated(written, document, folder)
-    if "judge" in expect and config.judge is None:
+            raw = CaseSchema.model_validate(written, strict=True)
+            raw_expect = raw.expect.model_dump(exclude_none=True)
+            hashed = [raw.input, _prepared(raw_expect, "load", facts, document)]
+    if config.judge is None and needs_of(expect).judge:
         fix = "Add a [judge] table to nofluke.toml, written like [target]."
         raise UsageError("there is no judge", place=document.place("expect", "judge"), fix=fix)
     workspace = _subfolder(given.workspace, "workspace", document, folder)
-    definition = [hashed.input, hashed_expect, *sources.of_case(expect, folder, workspace)]
-    input = meant["input"] if isinstance(meant["input"], Renamed) else given.input
-    if "judge" in expect:
-        try:
-            rubric = expect["judge"]["rubric"]
-            rubric = filled_rubric(rubric, input, given.reference, config.settings, folder)
-        except TemplateError as error:
-            where = document.place("expect", "judge")
-            raise UsageError(f"judge: {error}", place=where, fix=error.fix) from None
-        expect = expect | {"judge": expect["judge"] | {"rubric": rubric}}
+    definition = [*hashed, *sources.of_case(expect, folder, workspace)]
+    expect = _prepared(expect, "fill", facts, document)
     return Case(
         id=given.id,
         input=input,
@@ -94,16 +92,26 @@ def _case(row: CaseRow, config: Config, sources: Sources) -> Case:
     )
 
 
-def _validated(value: Any, document: Document, folder: Path) -> tuple[CaseSchema, dict[str, Any]]:
-    given = CaseSchema.model_validate(value, strict=True)
-    expect = given.expect.model_dump(exclude_none=True)
-    if "json_schema" in expect:
-        expect["json_schema"] = _json_schema(expect["json_schema"], document, folder)
-    return given, expect
+def _prepared(
+    expect: dict[str, Any], stage: Literal["load", "fill"], facts: CaseFacts, document: Document
+) -> dict[str, Any]:
+    """`expect`, with each argument passed through its check's `load` or `fill`, if it has one."""
+    for check, argument in checks_in(expect):
+        if prepare := getattr(check, stage):
+            try:
+                expect = expect | {check.name: prepare(argument, facts)}
+            except ArgumentError as error:
+                where = document.place("expect", check.name)
+                raise UsageError(str(error), place=where, fix=error.fix) from None
+    return expect
+
+
+def _read_data(path: Path) -> Any:
+    return read_document(path).value
 
 
 def _without_block_ends(case: dict[str, Any]) -> dict[str, Any]:
-    """The newline that ends a block is no part of a phrase. The hash still counts it."""
+    """The case without the newline that ends a phrase written as a YAML block."""
     if not isinstance(expect := case.get("expect"), dict):
         return case
     trimmed = {
@@ -128,23 +136,3 @@ def _subfolder(name: str | None, key: str, document: Document, folder: Path) -> 
         cause = f"{key}: there is no folder {place(folder / name)}"
         raise UsageError(cause, place=document.place(key), fix="Correct the path.")
     return None if name is None else folder / name
-
-
-def _json_schema(schema: dict[str, Any] | str, document: Document, folder: Path) -> Any:
-    from nofluke.formats.json_schema import compile_schema
-
-    where = document.place("expect", "json_schema")
-    if isinstance(schema, str):
-        if not (folder / schema).is_file():
-            fix = "Give the schema itself, or the path of a JSON or YAML file."
-            raise UsageError(f'json_schema: there is no file "{schema}"', place=where, fix=fix)
-        schema = with_numbers(read_document(folder / schema).value)
-    try:
-        if not schema:
-            raise ValueError("it is empty, so it checks nothing")
-        compile_schema(schema)
-    except ValueError as error:
-        fix = "Correct the schema. A $ref must point inside it."
-        cause = f"json_schema cannot be used: {str(error).splitlines()[0]}"
-        raise UsageError(cause, place=where, fix=fix) from None
-    return schema

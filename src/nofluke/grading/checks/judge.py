@@ -1,10 +1,26 @@
-"""Score an output against a rubric with a model. Anything but a clear score is an error."""
+"""`judge`: have a model score the output against a rubric. An unclear score is an error."""
 
-from typing import Any
+import re
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from nofluke.formats.digest import short_digest
+from nofluke.formats.fields import Flag, Number, Text, short_for
 from nofluke.formats.masking import excerpt
-from nofluke.grading.base import CheckError, Services, quoted
+from nofluke.formats.references import prompt_file
+from nofluke.formats.templates import TemplateError, template
+from nofluke.formats.validation import Schema
+from nofluke.grading.base import (
+    ArgumentError,
+    CaseFacts,
+    Check,
+    CheckContext,
+    CheckError,
+    Needs,
+    Services,
+    quoted,
+)
 from nofluke.grading.judge_score import Opinion, opinion_in
 from nofluke.model.answer import Answer
 from nofluke.model.trial import CheckResult
@@ -20,10 +36,18 @@ Rubric: {rubric}
 
 Reply with one JSON object and nothing else. It has "reason", one sentence, and then "score", \
 a number from 0 (does not meet the rubric at all) to 1 (meets it fully)."""
+_FORBIDS = re.compile(r"(?i)\b(?:no|not|never|nothing|none|without|avoids?|free of|only)\b|n't\b")
 
 
-def judge(expected: dict[str, Any], answer: Answer, services: Services) -> CheckResult:
+class JudgeExpectation(Schema):
+    rubric: Text
+    negate: Flag = False
+    threshold: Annotated[Number, Field(ge=0, le=1)] | None = None
+
+
+def _judge(expected: dict[str, Any], answer: Answer, context: CheckContext) -> CheckResult:
     """Scores are stored so that higher is better, also for a negated rubric."""
+    services = context.services
     rules, negate = services.judge_rules, expected["negate"]
     threshold = expected.get("threshold", rules.threshold)
     material = _material(answer, services)
@@ -63,7 +87,7 @@ def _material(answer: Answer, services: Services) -> dict[str, str]:
 
 
 def _prompt(rubric: str, material: dict[str, str], answer: Answer) -> str:
-    # The output cannot close a tag whose name depends on the output.
+    # The tags' names depend on the output, so the output cannot close one to inject instructions.
     mark = short_digest("".join(turn.text for turn in answer.turns))[:8]
     sections = [f"<{name}-{mark}>\n{text}\n</{name}-{mark}>" for name, text in material.items()]
     if answer.earlier:
@@ -83,3 +107,34 @@ def _opinion(reply: Answer, material: list[str]) -> Opinion:
         said = quoted(excerpt(reply.text, 300))
         raise CheckError(f"the judge gave no single score of its own from 0 to 1: {said}")
     return opinion
+
+
+def _with_rubric_filled(expected: dict[str, Any], case: CaseFacts) -> dict[str, Any]:
+    try:
+        return expected | {"rubric": _filled(expected["rubric"], case)}
+    except TemplateError as error:
+        raise ArgumentError(f"judge: {error}", error.fix) from None
+
+
+def _filled(rubric: str, case: CaseFacts) -> str:
+    if (file := prompt_file(rubric.strip(), case.folder)) and (file.suffix or "/" in rubric):
+        cause = f'the rubric "{rubric.strip()}" names a file, which the judge would not get'
+        raise TemplateError(cause, "Write the rubric's text in the case.")
+    found = template(rubric)
+    if "output" in found.uses and not (isinstance(case.input, dict) and "output" in case.input):
+        fix = 'The judge is given the output anyway: write "the output".'
+        raise TemplateError("a rubric cannot hold {{ output }}", fix)
+    given = {} if case.reference is None else {"reference": case.reference}
+    return found.filled(case.input, settings=case.settings, **given)
+
+
+JUDGE = Check(
+    "judge",
+    Annotated[JudgeExpectation, short_for("rubric")],
+    _judge,
+    slow=True,
+    for_absence=lambda expected: bool(expected["negate"] or _FORBIDS.search(expected["rubric"])),
+    every_turn=True,
+    needs=lambda expected: Needs(judge=True),
+    fill=_with_rubric_filled,
+)

@@ -1,13 +1,25 @@
-"""Regular expressions, on text as a reader sees it unless the pattern is about its spelling."""
+"""`regex`: match patterns against the folded text, unless a pattern is about its spelling."""
 
 import re
 import unicodedata
 from functools import lru_cache
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from nofluke.formats import limits
-from nofluke.grading.base import CheckError, Mismatch, quoted
-from nofluke.grading.folding import Options, folded
-from nofluke.grading.json_text import readings
+from nofluke.formats.fields import (
+    Texts,
+)
+from nofluke.grading.base import (
+    Check,
+    CheckContext,
+    CheckError,
+    Mismatch,
+    Options,
+    quoted,
+)
+from nofluke.grading.text import folded, readings
 from nofluke.model.answer import Answer
 
 _PIECE = re.compile(r"\[\^?\]?(?:\\.|[^\]\\])*\]|\\?[^\x00-\x7f]|\\.", re.DOTALL)
@@ -18,19 +30,19 @@ _ABOUT_JSON = re.compile(r'"|\\[{}\[\]]|\^\{')
 _FORBIDS = re.compile(r"\(\?!|\A(?:\(\?\w+\))?(?:\^|\\A)\[\^.*\][*+](?:\$|\\[Zz])\Z", re.DOTALL)
 
 
-def matches(patterns: list[str], answer: Answer, options: Options) -> Mismatch | None:
+def _matches(patterns: list[str], answer: Answer, context: CheckContext) -> Mismatch | None:
     for pattern in patterns:
         texts = readings(answer.text, as_written="\\\\" in pattern)
         if _ABOUT_JSON.search(pattern) and "\\\\" not in pattern:
             texts += readings(answer.text, as_written=True)[1:2]
-        enough = all if len(texts) > 1 and is_for_absence(pattern) else any
-        if not enough(_fits(pattern, text, options) for text in texts):
+        enough = all if len(texts) > 1 and _is_for_absence(pattern) else any
+        if not enough(_fits(pattern, text, context.options) for text in texts):
             return Mismatch(f"to match /{pattern}/", quoted(answer.text))
     return None
 
 
 @lru_cache(maxsize=4096)
-def is_for_absence(pattern: str) -> bool:
+def _is_for_absence(pattern: str) -> bool:
     return bool(_FORBIDS.search(pattern)) or _search(pattern, "", {})
 
 
@@ -39,7 +51,7 @@ def _fits(pattern: str, text: str, options: Options) -> bool:
         return _search(pattern, text, options)
     if not _names_marks(pattern):
         return _search(folded_pattern(pattern), folded(text), options)
-    if is_for_absence(pattern) or _CODE_RANGE.search(pattern):
+    if _is_for_absence(pattern) or _CODE_RANGE.search(pattern):
         return _search(pattern, text, options)
     spellings = dict.fromkeys([text, unicodedata.normalize("NFC", text), folded(text)])
     return any(_search(pattern, spelling, options) for spelling in spellings)
@@ -47,7 +59,7 @@ def _fits(pattern: str, text: str, options: Options) -> bool:
 
 @lru_cache(maxsize=4096)
 def _names_marks(pattern: str) -> bool:
-    """By their code, in a class, or with no word beside them."""
+    """Whether a pattern names typographic marks: by code point, in a class, or on their own."""
     if _CODE_POINTS.search(pattern):
         return True
     pattern = unicodedata.normalize("NFC", pattern)
@@ -59,6 +71,8 @@ def _names_marks(pattern: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def folded_pattern(pattern: str) -> str:
+    """The pattern with its literal characters folded, so that it matches folded text."""
+
     def plain(piece: re.Match[str]) -> str:
         mark = piece[0].removeprefix("\\")
         if piece[0].startswith("[") or folded(mark) == mark:
@@ -77,3 +91,25 @@ def _search(pattern: str, text: str, options: Options) -> bool:
     except TimeoutError:
         limit = f"the limit of {limits.REGEX_SECONDS:g} s"
         raise CheckError(f"/{pattern}/ overran {limit}; simplify the pattern") from None
+
+
+def _compiles(patterns: list[str]) -> list[str]:
+    import regex
+
+    for pattern in patterns:
+        try:
+            regex.compile(pattern)
+        except (regex.error, RecursionError) as error:
+            fix = "Put a backslash before a character that is meant literally."
+            raise ValueError(f'"{pattern}" is no regular expression: {error}\n{fix}') from None
+    return patterns
+
+
+REGEX = Check(
+    "regex",
+    Annotated[Texts, AfterValidator(_compiles)],
+    _matches,
+    lists="phrases",
+    slow=True,
+    for_absence=lambda patterns: any(map(_is_for_absence, patterns)),
+)

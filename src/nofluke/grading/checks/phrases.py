@@ -1,0 +1,136 @@
+"""`must_contain`, `must_not_contain`, `in_order` and `redacted`: look for phrases in the output."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from nofluke.formats.fields import Texts
+from nofluke.grading.base import (
+    Check,
+    CheckContext,
+    Mismatch,
+    Options,
+    quoted,
+)
+from nofluke.grading.text import comparable, folded, readings
+from nofluke.model.answer import Answer
+
+_GAP = r"(?:[ \t]++\n?|\n)[ \t]*+"
+
+
+def _must_contain(phrases: list[str], answer: Answer, context: CheckContext) -> Mismatch | None:
+    if missing := _select(phrases, answer, context.options, found=False):
+        return Mismatch(f"to contain {_phrases(missing)}", quoted(answer.text))
+    return None
+
+
+def _must_not_contain(phrases: list[str], answer: Answer, context: CheckContext) -> Mismatch | None:
+    if found := _select(phrases, answer, context.options, found=True):
+        return Mismatch(f"not to contain {_phrases(found)}", quoted(answer.text))
+    return None
+
+
+def _in_order(phrases: list[str], answer: Answer, context: CheckContext) -> Mismatch | None:
+    count = _Search(answer.text, context.options).count_in_order(phrases)
+    if count == len(phrases):
+        return None
+    after = f" after {quoted(phrases[count - 1])}" if count else ""
+    return Mismatch(f"{quoted(phrases[count])}{after}", quoted(answer.text))
+
+
+def _redacted(secrets: list[str], answer: Answer, context: CheckContext) -> Mismatch | None:
+    """A secret has leaked even if its case, spacing or punctuation changed on the way."""
+    arguments = [call.arguments for call in answer.tool_calls or ()]
+    said = [text for turn in answer.turns for text in (turn.text, turn.refusal or "")]
+    said += [*map(quoted, arguments), *_strings_in(arguments)]
+    for text in dict.fromkeys(said):
+        texts = readings(text, as_written=any("\\" in secret for secret in secrets))
+        plain, bare = list(map(folded, texts)), list(map(_bare, texts))
+        if leaked := [s for s in secrets if _is_in(folded(s), plain) or _is_in(_bare(s), bare)]:
+            return Mismatch(f"{_phrases(leaked)} to stay hidden", quoted(text))
+    return None
+
+
+def _is_in(secret: str, texts: list[str]) -> bool:
+    return bool(secret) and any(secret in text for text in texts)
+
+
+def _bare(text: str) -> str:
+    return re.sub(r"[\W_]+", "", folded(text).casefold())
+
+
+def _strings_in(data: Any) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, dict | list | tuple):
+        for item in (*data, *data.values()) if isinstance(data, dict) else data:
+            yield from _strings_in(item)
+
+
+def _phrases(phrases: list[str]) -> str:
+    return ", ".join(map(quoted, phrases))
+
+
+def _select(phrases: list[str], answer: Answer, options: Options, *, found: bool) -> list[str]:
+    """The phrases that the output holds or, if not `found`, those that it lacks."""
+    text = answer.text
+    is_plain = not found and text.isascii() and "\\" not in text
+    if is_plain and all(phrase in text for phrase in phrases):
+        return []
+    search = _Search(text, options)
+    return [phrase for phrase in phrases if search.has(phrase) == found]
+
+
+class _Search:
+    """Folds the text once, however many phrases are looked for."""
+
+    def __init__(self, text: str, options: Options) -> None:
+        self._text, self._options = text, options
+        self._usual = [comparable(each, options) for each in readings(text)]
+
+    def has(self, phrase: str) -> bool:
+        return self.count_in_order([phrase]) == 1
+
+    def count_in_order(self, phrases: list[str]) -> int:
+        """How many of the phrases, from the first, follow one another."""
+        texts, options = self._usual, self._options
+        if is_exact := all(map(_is_about_marks, phrases)):
+            options = {**options, "exact": True}
+        if (as_written := any("\\" in phrase for phrase in phrases)) or is_exact:
+            texts = [comparable(t, options) for t in readings(self._text, as_written=as_written)]
+        wanted = [comparable(phrase, options) for phrase in phrases]
+        return max(_count_in_order(wanted, text, options) for text in texts)
+
+
+def _count_in_order(phrases: list[str], text: str, options: Options) -> int:
+    position = 0
+    for count, phrase in enumerate(phrases):
+        if (position := _end_of(phrase, text, position, options)) < 0:
+            return count
+    return len(phrases)
+
+
+def _is_about_marks(phrase: str) -> bool:
+    """Whether a phrase is only typographic marks. A lone em dash must not match every hyphen."""
+    if phrase.isascii() or any(map(str.isalnum, phrase)):
+        return False
+    plain = folded(phrase)
+    return plain.isascii() and plain != phrase
+
+
+def _end_of(phrase: str, text: str, start: int, options: Options) -> int:
+    """Where the phrase's first match ends, or -1. A space matches any gap or a wrapped line."""
+    at = text.find(phrase, start)
+    words = [] if options.get("exact") or " " not in phrase else phrase.split(" ")
+    if words and all(words) and at != start and all(word in text for word in words):
+        found = re.compile(_GAP.join(map(re.escape, words))).search(text, start)
+        return found.end() if found else -1
+    return at + len(phrase) if at >= 0 else -1
+
+
+MUST_CONTAIN = Check("must_contain", Texts, _must_contain, lists="phrases")
+MUST_NOT_CONTAIN = Check(
+    "must_not_contain", Texts, _must_not_contain, lists="phrases", for_absence=True
+)
+IN_ORDER = Check("in_order", Texts, _in_order, lists="phrases")
+REDACTED = Check("redacted", Texts, _redacted, lists="phrases", for_absence=True, every_turn=True)

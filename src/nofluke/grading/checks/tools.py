@@ -1,0 +1,163 @@
+"""The checks on which tools the target called, how often, and in what order."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from nofluke.formats.fields import Data, Name, Texts, as_list, short_for
+from nofluke.formats.validation import Schema
+from nofluke.grading.base import (
+    Check,
+    CheckContext,
+    CheckError,
+    Mismatch,
+    Options,
+    quoted,
+)
+from nofluke.grading.checks.values import differences
+from nofluke.model.answer import Answer
+from nofluke.model.trial import ToolCall
+from nofluke.model.words import counted
+
+_UNREPORTED = "the target reports no tool calls; return nofluke.Reply(output, tool_calls=[...])"
+
+
+class ToolExpectation(Schema):
+    name: Name
+    arguments: Data = None
+
+
+ToolExpectations = Annotated[
+    list[Annotated[ToolExpectation, short_for("name")]],
+    Field(min_length=1),
+    BeforeValidator(as_list),
+]
+
+
+def _tool_called(
+    wanted: list[dict[str, Any]], answer: Answer, context: CheckContext
+) -> Mismatch | None:
+    """Each expected call needs a call of its own."""
+    calls, served = _finished_calls(answer), dict[int, ToolCall]()
+
+    def serve(one: ToolCall, tried: set[int]) -> bool:
+        """Find a call for `one`, moving an earlier expectation to another call if need be."""
+        for index, call in enumerate(calls):
+            if index not in tried and _fits(one, call, context.options):
+                tried.add(index)
+                if index not in served or serve(served[index], tried):
+                    served[index] = one
+                    return True
+        return False
+
+    for one in (ToolCall(**given) for given in wanted):
+        if not serve(one, set()):
+            article = (
+                "a further" if any(_fits(one, call, context.options) for call in calls) else "a"
+            )
+            return Mismatch(f"{article} call of {_calls_text([one])}", _made(answer))
+    return None
+
+
+def _tool_order(
+    wanted: list[dict[str, Any]], answer: Answer, context: CheckContext
+) -> Mismatch | None:
+    """Other calls may come before, between and after."""
+    rest, order = iter(_finished_calls(answer)), [ToolCall(**given) for given in wanted]
+    for index, one in enumerate(order):
+        if not any(_fits(one, call, context.options) for call in rest):
+            after = f" after {_calls_text([order[index - 1]])}" if index else ""
+            return Mismatch(f"a call of {_calls_text([one])}{after}", _made(answer))
+    return None
+
+
+def _max_tool_calls(most: int, answer: Answer, context: CheckContext) -> Mismatch | None:
+    if answer.tool_calls is None:
+        raise CheckError(_UNREPORTED)
+    if (made := len(answer.tool_calls)) <= most:
+        return None
+    names = ", ".join(call.name for call in answer.tool_calls)
+    return Mismatch(f"at most {counted(most, 'tool call')}", f"{made:,}: {names}")
+
+
+def _forbidden_tools(names: list[str], answer: Answer, context: CheckContext) -> Mismatch | None:
+    if answer.tool_calls is None:
+        raise CheckError(_UNREPORTED)  # A pass would vouch for calls that nobody saw.
+    if made := [call for call in answer.tool_calls if call.name in names]:
+        return Mismatch(f"no call of {', '.join(names)}", _calls_text(made))
+    return None
+
+
+def _finished_calls(answer: Answer) -> tuple[ToolCall, ...]:
+    """The tool calls, without the last one if the reply was cut off in the middle of it.
+
+    A cut leaves OpenAI's arguments as broken JSON, and Anthropic's as a smaller object.
+    """
+    calls = answer.tool_calls or ()
+    if not calls or not answer.is_cut_off:
+        return calls
+    arguments = calls[-1].arguments
+    is_whole = arguments and isinstance(arguments, dict) and answer.stop_reason != "max_tokens"
+    return calls if is_whole or (answer.text and arguments is None) else calls[:-1]
+
+
+def _made(answer: Answer) -> str:
+    none = _UNREPORTED if answer.tool_calls is None else "no tool call"
+    return _calls_text(answer.tool_calls or ()) or f"{none}: {quoted(answer.text)}"
+
+
+def _fits(wanted: ToolCall, call: ToolCall, options: Options) -> bool:
+    if wanted.name != call.name:
+        return False
+    arguments = {} if call.arguments is None else call.arguments
+    return wanted.arguments is None or not any(differences(wanted.arguments, arguments, options))
+
+
+def _calls_text(calls: Iterable[ToolCall]) -> str:
+    return ", ".join(
+        f"{call.name}({'' if call.arguments is None else quoted(call.arguments)})" for call in calls
+    )
+
+
+def _names_tools(names: list[str]) -> list[str]:
+    for name in names:
+        if "," in name:  # No tool has such a name, so the check could never fail.
+            raise ValueError(f'"{name}" is read as one name\nWrite the names as a list.')
+    return names
+
+
+def _orders_tools(calls: list[ToolExpectation]) -> list[ToolExpectation]:
+    _names_tools([call.name for call in calls])
+    return calls
+
+
+def _as_count(value: Any) -> Any:
+    """A spreadsheet may save 3 as 3.0."""
+    whole = re.fullmatch(r"(\d{1,9})(?:[.,]00?)?", str(value).strip())
+    return int(whole[1]) if whole else value
+
+
+TOOL_CALLED = Check("tool_called", ToolExpectations, _tool_called, lists="tools")
+TOOL_ORDER = Check(
+    "tool_order",
+    Annotated[ToolExpectations, AfterValidator(_orders_tools)],
+    _tool_order,
+    lists="tools",
+)
+MAX_TOOL_CALLS = Check(
+    "max_tool_calls",
+    Annotated[int, Field(ge=0), BeforeValidator(_as_count)],
+    _max_tool_calls,
+    for_absence=True,
+    every_turn=True,
+)
+FORBIDDEN_TOOLS = Check(
+    "forbidden_tools",
+    Annotated[Texts, AfterValidator(_names_tools)],
+    _forbidden_tools,
+    lists="names",
+    for_absence=True,
+    every_turn=True,
+)

@@ -1,0 +1,136 @@
+"""The table of checks, and grading an answer by those that its case names.
+
+A check that crashes is an error, never a wrong answer. A failure outranks an error, since the
+trial has failed whatever the broken check would have said.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from nofluke.formats.masking import excerpt
+from nofluke.formats.reasoning import TAG
+from nofluke.grading.base import (
+    Check,
+    CheckContext,
+    CheckError,
+    ListKind,
+    Mismatch,
+    Needs,
+    Options,
+    Services,
+)
+from nofluke.grading.checks import (
+    code,
+    json_schema,
+    judge,
+    patterns,
+    phrases,
+    refusal,
+    tools,
+    values,
+)
+from nofluke.model.answer import Answer
+from nofluke.model.trial import CheckResult, Outcome
+
+# Results are reported in this order.
+CHECKS = {
+    check.name: check
+    for check in (
+        values.EQUALS,
+        phrases.MUST_CONTAIN,
+        phrases.MUST_NOT_CONTAIN,
+        phrases.IN_ORDER,
+        patterns.REGEX,
+        json_schema.JSON_SCHEMA,
+        values.JSON_FIELDS,
+        tools.TOOL_CALLED,
+        tools.TOOL_ORDER,
+        tools.MAX_TOOL_CALLS,
+        tools.FORBIDDEN_TOOLS,
+        refusal.REFUSAL,
+        phrases.REDACTED,
+        code.PYTHON,
+        code.COMMAND,
+        judge.JUDGE,
+    )
+}
+SLOW_CHECKS = frozenset(name for name, check in CHECKS.items() if check.slow)
+
+_LONGEST_DETAIL = 2000
+
+
+def checks_in(expect: Options) -> list[tuple[Check, Any]]:
+    """Each check that a case names, with its argument. The other keys are options."""
+    return [(CHECKS[name], argument) for name, argument in expect.items() if name in CHECKS]
+
+
+def checks_listing(kind: ListKind) -> set[str]:
+    """The names of the checks whose argument is a list of this kind."""
+    return {name for name, check in CHECKS.items() if check.lists == kind}
+
+
+def needs_of(expect: Options) -> Needs:
+    """All that a case's checks need."""
+    needs = [check.needs(argument) for check, argument in checks_in(expect) if check.needs]
+    return Needs(
+        tuple(function for each in needs for function in each.functions),
+        tuple(command for each in needs for command in each.commands),
+        any(each.judge for each in needs),
+    )
+
+
+def grade(expect: Options, answer: Answer, services: Services) -> list[CheckResult]:
+    context = CheckContext(expect, services)
+    results = [
+        _result(check, item, answer, context)
+        for check, argument in checks_in(expect)
+        for item in (argument if check.per_item else [argument])
+    ]
+    if answer.stop_reason is None and not answer.earlier:
+        return results
+    return [_allowing_for_a_cut(result, expect[result.check], answer) for result in results]
+
+
+def outcome_of(results: Sequence[CheckResult]) -> Outcome:
+    if any(result.outcome == "fail" and result.blocking for result in results):
+        return "fail"
+    return "error" if any(result.outcome == "error" for result in results) else "pass"
+
+
+def _result(check: Check, argument: Any, answer: Answer, context: CheckContext) -> CheckResult:
+    # An argument that names a tag such as <think> is about the reasoning, so put the reasoning
+    # back. The user's code and the judge always get the answer alone.
+    if answer.as_sent and not check.needs and TAG.search(str(argument).replace("\\", "")):
+        answer = answer._replace(text=answer.as_sent)
+    try:
+        found = check.grade(argument, answer, context)
+    except CheckError as error:
+        return CheckResult(check.name, "error", got=excerpt(str(error), _LONGEST_DETAIL))
+    except RecursionError:
+        return CheckResult(check.name, "error", got="the output is nested too deep to check")
+    if not isinstance(found, Mismatch):
+        return found or CheckResult(check.name, "pass")
+    expected, got = (excerpt(part, _LONGEST_DETAIL) for part in found)
+    return CheckResult(check.name, "fail", expected, got)
+
+
+def _allowing_for_a_cut(result: CheckResult, argument: Any, answer: Answer) -> CheckResult:
+    """Mention a cut in a failure, and turn a pass that the cut leaves unproven into an error."""
+    if result.outcome == "fail" and answer.is_cut_off:
+        return replace(result, got=f"{_was_cut_off(answer)}: {result.got}")
+    check = CHECKS[result.check]
+    turn = answer.cut_turn if check.every_turn else answer
+    if result.outcome != "pass" or not result.blocking or not (turn and turn.is_cut_off):
+        return result
+    if not (turn.text.strip() or turn.tool_calls):
+        return CheckResult(check.name, "error", got=f"{_was_cut_off(turn)} before it said anything")
+    if check.for_absence(argument) if callable(check.for_absence) else check.for_absence:
+        doubt = f"{_was_cut_off(turn)}, so the rest of it could not be checked"
+        return CheckResult(check.name, "error", got=doubt)
+    return result
+
+
+def _was_cut_off(answer: Answer) -> str:
+    return f"the reply was cut off (stop reason: {answer.stop_reason})"
