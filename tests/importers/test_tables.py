@@ -11,7 +11,7 @@ from importers.helpers import blocks, noted, outcomes, rules, run_block
 
 from nofluke.commands.external.importing import import_results
 from nofluke.importers.combine import Combined
-from nofluke.importers.detect import read_report
+from nofluke.importers.registry import read_report
 from nofluke.model.errors import UsageError
 from nofluke.store.journal import read_trials
 

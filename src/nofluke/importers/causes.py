@@ -1,10 +1,11 @@
-"""Why an attempt did not pass, from what a report kept of its exception.
+"""How an attempt ended, judged from what a report kept of its exception.
 
-Only an exception's type, its status and an error code in the place where libraries put one count.
-What an assertion or a wrong answer happens to say never does.
+Only the exception's type, its HTTP status and its error code mark a transport fault. The text of an
+assertion or of a wrong answer never does, since it may quote anything.
 """
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nofluke.model.trial import Outcome
@@ -63,7 +64,7 @@ _HTTP_STATUS = re.compile(
     r"(?:(?:Client|Server) error '|HTTP Error |status_code: |Request failed with status code )?"
     r"([45]\d\d)\b"
 )
-# The JavaScript SDKs' errors all go by the name Error, so the frame that raised one stands in.
+# The JavaScript SDKs name all their errors Error, so they are recognised by the top stack frame.
 _SDK_FRAME = re.compile(r"node_modules[/\\](?:openai|@anthropic-ai[/\\]sdk)[/\\]")
 _FRAME = re.compile(r"^[ \t]+(?:at|\u276f) .*", re.MULTILINE)
 _SDK_TYPES = {"Connection error.": "APIConnectionError", "Request timed out.": "APITimeoutError"}
@@ -71,9 +72,10 @@ _NODE_CODE = re.compile(r"(?:connect|read|write|getaddrinfo) (E[A-Z_]+)\b")
 
 
 class Ending(NamedTuple):
-    """How one attempt ended. `fault` is the class of a transport fault.
+    """How one attempt ended.
 
-    `outcome` is None where the file shows only that the attempt did not pass.
+    `outcome` is None if the file shows only that the attempt did not pass. `fault` is the kind of
+    transport fault, if it was one.
     """
 
     outcome: Outcome | None
@@ -94,7 +96,11 @@ def ending_of(
     trace: str | None = None,
     otherwise: Outcome = "fail",
 ) -> Ending:
-    """`otherwise` is the tool's own word: whether it calls this a failure or an error."""
+    """Classify an exception from its text, and whatever else the report kept.
+
+    `otherwise` is the outcome for an exception that is neither an assertion nor a provider's error.
+    Pass what the tool itself calls it.
+    """
     text = text.strip()
     name, body = _split(text, type_name)
     message = f"{type_name}: {text}" if type_name and not text.startswith(type_name) else text
@@ -115,7 +121,7 @@ def ending_of(
 
 
 def _split(text: str, type_name: str | None) -> tuple[str, str]:
-    """The class's own name, and the message after it."""
+    """The exception's class name without its module, and the message that follows."""
     leading = _LEADING_TYPE.match(text)
     if leading and (not type_name or leading[1] == type_name):
         type_name, text = leading[1], text[leading.end() :]
@@ -137,3 +143,8 @@ def _status(name: str, body: str) -> int | None:
     if _HTTP_TYPE.search(name) and (found := _HTTP_STATUS.match(body)):
         return int(found[1])
     return None
+
+
+def worst(endings: Sequence[Ending]) -> Ending:
+    """Choose one ending for an attempt that left several. A failure outranks an error."""
+    return min(endings, key=lambda e: (e.outcome != "fail", e.outcome == "pass", bool(e.fault)))

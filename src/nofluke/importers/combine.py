@@ -1,4 +1,4 @@
-"""Several reports as one run. A case that two of them share has the trials of both."""
+"""Combine several reports into one run. A case that is in two of them gets the trials of both."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -18,10 +18,12 @@ from nofluke.model.trial import Trial
 from nofluke.model.words import counted, listed
 
 
-class Naming:
-    """An id names the provider, prompt or model only where the reports have more than one.
+class CaseNames:
+    """Gives each case its id and group.
 
-    So two runs of one model each can be compared, and two models in one run are never mixed.
+    An id names the provider, prompt or model only if the reports have more than one. Two runs of
+    one model each then share their ids and can be compared, and two models in one run are never
+    mixed.
     """
 
     def __init__(self, reports: Sequence[Report]) -> None:
@@ -52,16 +54,16 @@ class Naming:
 
 
 def _public(name: str) -> str:
-    """Without its secrets. A hash keeps apart the names that differ only in them."""
+    """Mask the secrets in a name. A hash keeps apart names that differ only in a secret."""
     public = without_known_secrets(mask_text(name))
     return storable(name if public == name else f"{public} #{digest(name)[-6:]}")
 
 
 class Combined:
-    """The plan of a run, and its trials. Takes over the reports' cases, to save memory."""
+    """A run's planned cases and trials. It empties the reports' `cases`, to save memory."""
 
     def __init__(self, reports: Sequence[Report], *, confirm: bool = False) -> None:
-        self.naming = Naming(reports)
+        self.naming = CaseNames(reports)
         self.cases: dict[str, CaseResult] = {}
         self._reports: list[Report] = []
         self._confirm = confirm
@@ -73,7 +75,7 @@ class Combined:
         self.extend(reports)
 
     def extend(self, reports: Sequence[Report]) -> None:
-        """Later reports, which `naming` must know already."""
+        """Add more reports. Pass them to `naming.add` first."""
         self._reports += reports
         planned = [(report, *self._plan(report)) for report in reports]
         self._unread += planned
@@ -85,7 +87,7 @@ class Combined:
         return Fingerprint(None, digest(settings) if settings else None, digest(hashes))
 
     def trials(self) -> Iterator[Trial]:
-        """Those that have not been read yet."""
+        """Yield the trials that no earlier call has yielded."""
         retaken = self._retaken
         while self._unread:
             report, ids, offsets = self._unread.popleft()
@@ -100,14 +102,14 @@ class Combined:
                 yield replace(trial, case=name, repeat=retaken[name])
 
     def evidence(self) -> Iterator[CaseEvidence]:
-        """The inputs and expectations that have not been read yet."""
+        """Yield the inputs and expectations that no earlier call has yielded."""
         while self._undescribed:
             report, ids = self._undescribed.popleft()
             for index, input, expect in report.descriptions():
                 yield CaseEvidence(ids[index], input, expect)
 
     def notes(self) -> Iterator[str]:
-        """Whole once `trials` has been read."""
+        """Remarks for the summary. They are complete only after `trials` has been read."""
         yield from _remarks(self._reports)
         if self._rescued:
             yield f"Failed, and then passed on a retry: {listed(list(self._rescued))}."
@@ -118,7 +120,7 @@ class Combined:
             yield "The results do not show every retry, so the number of retries is unknown."
 
     def _plan(self, report: Report) -> tuple[list[str], list[int]]:
-        """The id of each of the report's cases, and how many trials come before its own."""
+        """Plan the report's cases. Returns their ids, and how many trials each had before."""
         ids, offsets = [], []
         for case in report.cases.values():
             name = self.naming.id(case)
@@ -133,7 +135,7 @@ class Combined:
     def _extended(self, before: CaseResult | None, case: ListedCase, report: Report) -> CaseResult:
         retries = 0 if report.shows_retries and case.shows_retries else None
         if before is None:
-            # Cases that are planned alike share one object, which matters for a million.
+            # Cases that are planned alike share one object, which saves memory in a large import.
             shape = (case.planned, case.hash, self.naming.group(case), retries, case.must_pass)
             if shape not in self._alike:
                 new = planned_case(shape[0], hash=shape[1], group=shape[2], confirm=self._confirm)
@@ -162,7 +164,7 @@ def _remarks(reports: Sequence[Report]) -> list[str]:
 
 
 def gaps(reports: Sequence[Report]) -> list[Reason]:
-    """One reason for each kind of gap, however many files have it."""
+    """The reasons that the reports are incomplete, one for each kind of gap."""
     files: dict[str, dict[str, None]] = defaultdict(dict)
     for report in reports:
         for gap in report.gaps:
@@ -175,6 +177,7 @@ def gaps(reports: Sequence[Report]) -> list[Reason]:
 
 
 def unevenness(cases: dict[str, CaseResult]) -> list[str]:
+    """A remark, if the cases do not all have the same number of trials."""
     sizes = Counter(case.planned for case in cases.values())
     if len(sizes) < 2:
         return []

@@ -8,18 +8,18 @@ from nofluke.formats.digest import canonical_json, file_digest
 from nofluke.formats.secrets import mask_config
 from nofluke.formats.text import shown
 from nofluke.importers.causes import PASSED, UNKNOWN, Ending, ending_of
-from nofluke.importers.report import ListedCase, Report
-from nofluke.importers.retried import add_attempts
+from nofluke.importers.registry import Importer, Reader
+from nofluke.importers.report import ListedCase, Report, variant_of
 from nofluke.importers.shapes import Times, finite, portable_paths, shaped
 
 
-class _Attempt(Struct, rename="camel"):
+class _CtrfAttempt(Struct, rename="camel"):
     status: Literal["passed", "failed", "skipped", "pending", "other"]
     message: str | None = None
     trace: str | None = None
 
 
-class _Test(_Attempt, kw_only=True):
+class _CtrfTest(_CtrfAttempt, kw_only=True):
     name: str
     duration: float | None = None
     suite: str | list[str] | None = None
@@ -28,32 +28,32 @@ class _Test(_Attempt, kw_only=True):
     device: str | None = None
     parameters: Any = None
     retries: Times | None = None
-    retry_attempts: list[_Attempt] | None = None
+    retry_attempts: list[_CtrfAttempt] | None = None
     flaky: bool | None = None
 
 
-class _Summary(Struct):
+class _CtrfSummary(Struct):
     tests: int = 0
     failed: int = 0
     start: float | None = None
 
 
-class _Results(Struct):
-    tests: list[_Test]
-    summary: _Summary = field(default_factory=_Summary)
+class _CtrfResults(Struct):
+    tests: list[_CtrfTest]
+    summary: _CtrfSummary = field(default_factory=_CtrfSummary)
 
 
-class _File(Struct):
-    results: _Results
+class _CtrfFile(Struct):
+    results: _CtrfResults
 
 
-def recognises(value: dict[str, Any]) -> bool:
+def _recognises(value: dict[str, Any]) -> bool:
     results = value.get("results")
     return value.get("reportFormat") == "CTRF" or (isinstance(results, dict) and "tests" in results)
 
 
-def read(report: Report, value: Any) -> None:
-    results = shaped(value, _File, "a CTRF reporter", shown(report.path)).results
+def _read(report: Report, value: Any) -> None:
+    results = shaped(value, _CtrfFile, "a CTRF reporter", shown(report.path)).results
     tests, summary = results.tests, results.summary
     report.identity = file_digest(report.path) if summary.start else None
     report.shows_retries = any(t.retries is not None or t.retry_attempts for t in tests)
@@ -64,7 +64,7 @@ def read(report: Report, value: Any) -> None:
         if test.status in ("passed", "failed"):
             endings.append(_ending(test))
         if endings:
-            add_attempts(report, case, endings, seconds=finite(test.duration, 0.001))
+            report.add_attempts(case, endings, seconds=finite(test.duration, 0.001))
         else:
             report.skip(case)
     if summary.tests > len(tests):
@@ -73,20 +73,22 @@ def read(report: Report, value: Any) -> None:
         report.gaps.append("it counts failures and lists none.")
 
 
-def _case(report: Report, test: _Test, file: str | None) -> ListedCase:
+def _case(report: Report, test: _CtrfTest, file: str | None) -> ListedCase:
     suites = [test.suite] if isinstance(test.suite, str) else test.suite or []
     name = " > ".join([*filter(None, suites), test.name])
     if test.parameters:
         name += f" {canonical_json(mask_config(test.parameters))}"
     if file and not name.startswith(file):
         name = f"{file}::{name}"
-    parts = (("browser", test.browser), ("device", test.device))
-    variant = tuple((part, value) for part, value in parts if value)
+    variant = variant_of(browser=test.browser, device=test.device)
     return report.case(name, variant, title=test.name, file=file)
 
 
-def _earlier(test: _Test) -> list[Ending]:
-    """Some reporters list the final attempt among the retried ones, and some only count them."""
+def _earlier(test: _CtrfTest) -> list[Ending]:
+    """The endings of the attempts that were retried.
+
+    Some reporters list the final attempt among them, and some give only their number.
+    """
     listed = list(test.retry_attempts or [])
     if listed and (listed[-1].status == "passed" or len(listed) - 1 == test.retries):
         listed.pop()
@@ -95,9 +97,12 @@ def _earlier(test: _Test) -> list[Ending]:
     return endings + [UNKNOWN] * (count - len(endings))
 
 
-def _ending(attempt: _Attempt) -> Ending:
+def _ending(attempt: _CtrfAttempt) -> Ending:
     if attempt.status == "passed":
         return PASSED
     message, trace = attempt.message or "", attempt.trace or ""
     # A JavaScript or Java trace begins with the exception's type, which the message lacks.
     return ending_of(trace if message in trace.partition("\n")[0] else message)
+
+
+IMPORTER = Importer([Reader("object", _recognises, _read)])

@@ -1,4 +1,4 @@
-"""Harbor's `result.json`: one for each trial, and one for the job."""
+"""Harbor's `result.json` files: one for each trial, and one for the job."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
@@ -9,9 +9,8 @@ from msgspec import Struct, field
 
 from nofluke.formats.text import shown
 from nofluke.importers.causes import Ending, ending_of
-from nofluke.importers.harbor_policy import AGENT_FAILURES, VOID_THE_REWARD
-from nofluke.importers.report import Report
-from nofluke.importers.retried import add_attempts
+from nofluke.importers.registry import Importer, Reader
+from nofluke.importers.report import Report, variant_of
 from nofluke.importers.shapes import (
     Tokens,
     finite,
@@ -21,121 +20,187 @@ from nofluke.importers.shapes import (
     total,
 )
 
-# A trial's name is this much of its task's, and then a random part.
+# A trial's name is this many characters of its task's name, and then a random part.
 _TASK_NAME_CHARACTERS = 32
 
+# The exceptions that void a reward in Harbor 0.26, for files that do not say so themselves.
+_VOID_THE_REWARD = {
+    "APIConnectionError",
+    "APIError",
+    "APIResponseValidationError",
+    "AddTestsDirError",
+    "AgentAuthenticationError",
+    "AgentSetupTimeoutError",
+    "ApiConnectionClosedError",
+    "ApiConnectionError",
+    "ApiError",
+    "ApiInternalServerError",
+    "ApiOverloadedError",
+    "ApiProviderResourceNotFoundError",
+    "ApiRateLimitError",
+    "ApiResponseStalledError",
+    "ApiUsageLimitError",
+    "AuthenticationError",
+    "BadRequestError",
+    "BudgetExceededError",
+    "CancelledError",
+    "DownloadVerifierDirError",
+    "DspyImportError",
+    "EnvironmentStartTimeoutError",
+    "GKEExecStreamClosedError",
+    "GKEPodNotFoundError",
+    "HealthcheckError",
+    "InternalServerError",
+    "MemoryLimitExceededError",
+    "MissingExtraError",
+    "ModelNotFoundError",
+    "NetworkConnectionError",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "RateLimitError",
+    "RegradeError",
+    "RewardFileEmptyError",
+    "RewardFileNotFoundError",
+    "RuntimeRequestError",
+    "SSHAccessError",
+    "SandboxBuildFailedError",
+    "SandboxLikelyOutOfMemoryError",
+    "ServiceOperationsUnsupportedError",
+    "ServiceUnavailableError",
+    "Timeout",
+    "UnknownApiError",
+    "UnprocessableEntityError",
+    "UnsupportedModelParametersError",
+    "UnsupportedParamsError",
+    "VercelScopeError",
+    "VerifierOutputParseError",
+    "VerifierTimeoutError",
+}
 
-class _Agent(Struct):
+# These are the agent's own doing, so the trial has failed even if no verifier ran.
+_AGENT_FAILURES = {
+    "AgentSafetyRefusalError",
+    "AgentTimeoutError",
+    "ContentPolicyViolationError",
+    "ContextLengthExceededError",
+    "ContextWindowExceededError",
+    "NonZeroAgentExitCodeError",
+    "OutputLengthExceededError",
+    "OutputTokenExceededError",
+}
+
+
+class _HarborAgent(Struct):
     name: str | None = None
     model_name: str | None = None
 
 
-class _Config(Struct):
-    agent: _Agent = field(default_factory=_Agent)
+class _HarborConfig(Struct):
+    agent: _HarborAgent = field(default_factory=_HarborAgent)
 
 
-class _Usage(Struct):
+class _HarborUsage(Struct):
     n_input_tokens: Tokens | None = None
     n_output_tokens: Tokens | None = None
     cost_usd: float | None = None
 
 
-class _Verdict(Struct):
+class _HarborVerdict(Struct):
     rewards: dict[str, float | None] | None = None
 
 
-class _Policy(Struct):
+class _HarborPolicy(Struct):
     has_valid_reward: bool | None = None
 
 
-class _Exception(Struct):
+class _HarborException(Struct):
     exception_type: str
     exception_message: str = ""
-    policy: _Policy | None = None
-    policy_override: _Policy | None = None
+    policy: _HarborPolicy | None = None
+    policy_override: _HarborPolicy | None = None
 
     @property
     def voids_the_reward(self) -> bool:
         for policy in (self.policy_override, self.policy):
             if policy and policy.has_valid_reward is not None:
                 return not policy.has_valid_reward
-        return self.exception_type in VOID_THE_REWARD
+        return self.exception_type in _VOID_THE_REWARD
 
 
-class _Timing(Struct):
+class _HarborTiming(Struct):
     started_at: str | None = None
     finished_at: str | None = None
 
 
-class _Step(Struct):
-    agent_result: _Usage | None = None
-    agent_execution: _Timing | None = None
-    exception_info: _Exception | None = None
+class _HarborStep(Struct):
+    agent_result: _HarborUsage | None = None
+    agent_execution: _HarborTiming | None = None
+    exception_info: _HarborException | None = None
 
 
-class _Trial(_Step, kw_only=True):
+class _HarborTrial(_HarborStep, kw_only=True):
     task_name: str
     trial_name: str
     id: str | None = None
     source: str | None = None
     task_checksum: str | None = None
-    config: _Config = field(default_factory=_Config)
-    agent_info: _Agent = field(default_factory=_Agent)
-    verifier_result: _Verdict | None = None
-    step_results: list[_Step] | None = None
+    config: _HarborConfig = field(default_factory=_HarborConfig)
+    agent_info: _HarborAgent = field(default_factory=_HarborAgent)
+    verifier_result: _HarborVerdict | None = None
+    step_results: list[_HarborStep] | None = None
     reward_valid: bool | None = None
 
 
-class _Eval(Struct):
-    """Trials' names: by a reward's name and value, and by the type of an exception."""
+class _HarborEval(Struct):
+    """The names of trials, grouped by a reward's name and value, and by type of exception."""
 
     reward_stats: dict[str, dict[str, list[str]]] = {}
     exception_stats: dict[str, list[str]] = {}
 
 
-class _Stats(Struct):
+class _HarborStats(Struct):
     n_retries: int = 0
-    evals: dict[str, _Eval] = {}
+    evals: dict[str, _HarborEval] = {}
 
 
-class _Job(Struct):
+class _HarborJob(Struct):
     n_total_trials: int
-    stats: _Stats
+    stats: _HarborStats
     id: str | None = None
     finished_at: str | None = None
-    trial_results: list[_Trial] = []
+    trial_results: list[_HarborTrial] = []
 
 
-def is_trial(value: dict[str, Any]) -> bool:
-    return {"task_name", "trial_name"} <= value.keys()
+def _recognises(value: dict[str, Any]) -> bool:
+    return {"task_name", "trial_name"} <= value.keys() or {
+        "n_total_trials",
+        "stats",
+    } <= value.keys()
 
 
-def recognises(value: dict[str, Any]) -> bool:
-    return is_trial(value) or {"n_total_trials", "stats"} <= value.keys()
-
-
-def results_in(files: Sequence[str], folders: Sequence[str]) -> list[str] | None:
-    """In a trial's folder, the verifier's own test reports are not results of the eval."""
+def _results_in(files: Sequence[str], folders: Sequence[str]) -> list[str] | None:
+    """Read only `result.json` in a trial's folder: the verifier's test reports are not results."""
     is_trial = "result.json" in files and {"agent", "verifier", "steps"} & set(folders)
     return ["result.json"] if is_trial else None
 
 
-def read(report: Report, value: Any) -> None:
+def _read(report: Report, value: Any) -> None:
     report.shows_retries = False
-    if isinstance(value, dict) and "n_total_trials" in value:
-        _read_job(report, shaped(value, _Job, "Harbor", shown(report.path)))
+    if "n_total_trials" in value:
+        _read_job(report, shaped(value, _HarborJob, "Harbor", shown(report.path)))
         return
-    trial = shaped(value, _Trial, "Harbor", shown(report.path))
+    trial = shaped(value, _HarborTrial, "Harbor", shown(report.path))
     report.identity, report.trial_name = trial.id, trial.trial_name
     _add(report, trial)
 
 
-def _add(report: Report, trial: _Trial) -> None:
+def _add(report: Report, trial: _HarborTrial) -> None:
     report.suite = trial.source
-    parts = (("agent", trial.agent_info.name), ("model", trial.config.agent.model_name))
     case = report.case(
         trial.task_name,
-        tuple((part, name or "none") for part, name in parts),
+        variant_of(
+            agent=trial.agent_info.name or "none", model=trial.config.agent.model_name or "none"
+        ),
         hash=trial.task_checksum[:16] if trial.task_checksum else None,
         title=trial.task_name,
     )
@@ -143,8 +208,7 @@ def _add(report: Report, trial: _Trial) -> None:
     steps = [trial] if trial.agent_result else trial.step_results or [trial]
     used = [step.agent_result for step in steps if step.agent_result]
     timings = [step.agent_execution for step in steps if step.agent_execution]
-    add_attempts(
-        report,
+    report.add_attempts(
         case,
         [ending],
         score=score,
@@ -155,7 +219,7 @@ def _add(report: Report, trial: _Trial) -> None:
     )
 
 
-def _read_job(report: Report, job: _Job) -> None:
+def _read_job(report: Report, job: _HarborJob) -> None:
     report.identity, report.promised_trials = job.id, job.n_total_trials
     report.add_the_rest = partial(_add_from_job, report, job)
     if job.finished_at is None:
@@ -165,8 +229,11 @@ def _read_job(report: Report, job: _Job) -> None:
     )
 
 
-def _add_from_job(report: Report, job: _Job, read_elsewhere: Set[str]) -> None:
-    """The trials' own files say more, and name their cases better, so the two are never mixed."""
+def _add_from_job(report: Report, job: _HarborJob, read_elsewhere: Set[str]) -> None:
+    """Add the trials from the job's file, unless any of them had a file of its own.
+
+    A trial's own file has more detail and the task's full name, so the two are never mixed.
+    """
     trials = job.trial_results or [t for item in job.stats.evals.items() for t in _listed(*item)]
     if any(trial.trial_name in read_elsewhere for trial in trials):
         return
@@ -179,27 +246,27 @@ def _add_from_job(report: Report, job: _Job, read_elsewhere: Set[str]) -> None:
         )
 
 
-def _listed(key: str, stats: _Eval) -> Iterator[_Trial]:
-    """`key` is `agent__model__dataset`, or `agent__dataset`."""
+def _listed(key: str, stats: _HarborEval) -> Iterator[_HarborTrial]:
+    """Rebuild trials from a job's statistics. `key` is `agent__[model__]dataset`."""
     agent, _, rest = key.partition("__")
     model, _, dataset = rest.rpartition("__")
     rewards: dict[str, dict[str, float | None]] = defaultdict(dict)
-    raised: dict[str, list[_Step]] = defaultdict(list)
+    raised: dict[str, list[_HarborStep]] = defaultdict(list)
     for reward, by_value in stats.reward_stats.items():
         for value, names in by_value.items():
             for name in names:
                 rewards[name][reward] = _number(value)
     for kind, names in stats.exception_stats.items():
         for name in names:
-            raised[name].append(_Step(exception_info=_Exception(kind)))
+            raised[name].append(_HarborStep(exception_info=_HarborException(kind)))
     for name in sorted({*rewards, *raised}):
-        yield _Trial(
+        yield _HarborTrial(
             task_name=name.rpartition("__")[0] or name,
             trial_name=name,
             source=None if dataset == "adhoc" else dataset or None,
-            config=_Config(_Agent(model_name=model)),
-            agent_info=_Agent(agent),
-            verifier_result=_Verdict(rewards.get(name)),
+            config=_HarborConfig(_HarborAgent(model_name=model)),
+            agent_info=_HarborAgent(agent),
+            verifier_result=_HarborVerdict(rewards.get(name)),
             step_results=raised.get(name),
         )
 
@@ -211,7 +278,7 @@ def _number(text: str) -> float | None:
         return None
 
 
-def _ending(report: Report, trial: _Trial) -> tuple[Ending, float | None]:
+def _ending(report: Report, trial: _HarborTrial) -> tuple[Ending, float | None]:
     rewards = (trial.verifier_result.rewards if trial.verifier_result else None) or {}
     scores = [rewards["reward"]] if "reward" in rewards else list(rewards.values())
     raised = [s.exception_info for s in (trial, *(trial.step_results or ())) if s.exception_info]
@@ -222,11 +289,14 @@ def _ending(report: Report, trial: _Trial) -> tuple[Ending, float | None]:
     if not raised:
         return graded_by_scores(report, [])
     cause = (voiding or raised)[0]
-    if not (scores or voiding) and cause.exception_type in AGENT_FAILURES:
+    if not (scores or voiding) and cause.exception_type in _AGENT_FAILURES:
         return _failure(cause), None
     ending = ending_of(cause.exception_message, type_name=cause.exception_type)
     return ending._replace(outcome="error"), None
 
 
-def _failure(raised: _Exception) -> Ending:
+def _failure(raised: _HarborException) -> Ending:
     return Ending("fail", f"{raised.exception_type}: {raised.exception_message}")
+
+
+IMPORTER = Importer([Reader("object", _recognises, _read)], results_in=_results_in)

@@ -1,102 +1,180 @@
-"""Inspect's logs: `.eval` archives, also of a run that was killed, and `.json`."""
+"""Inspect's logs: `.json` files, and `.eval` archives, even those of a run that was killed."""
 
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
 from nofluke.formats.digest import short_digest
 from nofluke.formats.json_files import parse_json
 from nofluke.formats.secrets import mask_config
-from nofluke.formats.text import decode, shown
+from nofluke.formats.steps import read_steps
+from nofluke.formats.text import shown, text_of
 from nofluke.formats.zip_files import Archive
-from nofluke.importers.inspect_samples import Sample, Taken, taken_from
-from nofluke.importers.report import Report
-from nofluke.importers.retried import add_attempts
+from nofluke.importers.causes import Ending, ending_of
+from nofluke.importers.registry import Importer, Reader
+from nofluke.importers.report import UNEXPLAINED, Report, retry, storable
 from nofluke.importers.shapes import (
+    CACHED_NOTE,
     Times,
+    Tokens,
+    finite,
+    graded_by_scores,
     name_from_content,
     shaped,
+    total,
 )
 from nofluke.model.errors import UsageError
+from nofluke.model.step import Step
+from nofluke.model.trial import Attempt
 
+_TOOL = "Inspect"
 _HEADERS = ("header.json", "_journal/start.json")
 _MOST_PLANNED = 10_000_000
 
+_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
+_WORDS = {"yes": "1", "true": "1", "no": "0", "false": "0"}
 
-class _Dataset(Struct):
+
+class _InspectDataset(Struct):
     samples: int | None = None
     sample_ids: list[str | int] | None = None
 
 
-class _Config(Struct):
+class _InspectConfig(Struct):
     epochs: Times | None = None
 
 
-class _Eval(Struct):
+class _InspectEval(Struct):
     task: str
     model: str
     task_id: str | None = None
     task_args_passed: dict[str, Any] | None = None
-    dataset: _Dataset = field(default_factory=_Dataset)
-    config: _Config = field(default_factory=_Config)
+    dataset: _InspectDataset = field(default_factory=_InspectDataset)
+    config: _InspectConfig = field(default_factory=_InspectConfig)
 
 
-class _Stop(Struct):
+class _InspectStop(Struct):
     id: str | int
     epoch: int
 
 
-class _EarlyStopping(Struct):
-    early_stops: list[_Stop] = []
+class _InspectEarlyStopping(Struct):
+    early_stops: list[_InspectStop] = []
 
 
-class _Results(Struct):
-    early_stopping: _EarlyStopping | None = None
+class _InspectResults(Struct):
+    early_stopping: _InspectEarlyStopping | None = None
 
 
-class _Header(Struct):
-    eval: _Eval
+class _InspectHeader(Struct):
+    eval: _InspectEval
     status: str = "started"
-    results: _Results | None = None
+    results: _InspectResults | None = None
 
 
-def recognises(value: dict[str, Any]) -> bool:
+class _InspectScore(Struct):
+    value: Any = None
+
+
+class _InspectMessage(Struct):
+    message: str
+
+
+class _InspectUsage(Struct):
+    """`input_tokens` leaves out what was read from or written to the provider's cache."""
+
+    input_tokens: Tokens = 0
+    input_tokens_cache_read: Tokens | None = None
+    input_tokens_cache_write: Tokens | None = None
+    output_tokens: Tokens = 0
+    total_cost: float | None = None
+
+    @property
+    def all_input(self) -> int:
+        cached = (self.input_tokens_cache_read or 0) + (self.input_tokens_cache_write or 0)
+        return self.input_tokens + cached
+
+
+class _InspectChoice(Struct):
+    stop_reason: str | None = None
+
+
+class _InspectOutput(Struct):
+    completion: str | None = None
+    choices: list[_InspectChoice] = []
+
+
+class _InspectEvent(Struct):
+    event: str
+    type: Any = None
+    retries: Times | None = None
+    error: Any = None
+    cache: Any = None
+
+
+class _InspectSample(Struct):
+    id: str | int
+    epoch: Times
+    input: Any = None
+    target: Any = None
+    choices: Any = None
+    messages: list[Any] = []
+    scores: dict[str, _InspectScore] | None = None
+    error: _InspectMessage | None = None
+    error_retries: list[_InspectMessage] | None = None
+    invalidation: Any = None
+    events: list[_InspectEvent] = []
+    output: _InspectOutput | None = None
+    model_usage: dict[str, _InspectUsage] = {}
+    total_time: float | None = None
+
+
+class _SampleResult(NamedTuple):
+    """What is kept of a sample while the rest are read. With no endings, it counts as not run."""
+
+    endings: list[Ending]
+    measures: dict[str, Any]
+
+
+def _recognises(value: dict[str, Any]) -> bool:
     return isinstance(value.get("eval"), dict) and "task" in value["eval"]
 
 
-def recognises_archive(archive: Archive) -> bool:
+def _recognises_archive(archive: Archive) -> bool:
     return any(name in archive.names for name in _HEADERS)
 
 
-def read(report: Report, value: Any) -> None:
-    header = shaped(value, _Header, "Inspect", shown(report.path))
-    _read_log(report, header, shaped(value.get("samples") or [], list[Sample], *_in(report.path)))
+def _read(report: Report, value: Any) -> None:
+    header = shaped(value, _InspectHeader, _TOOL, shown(report.path))
+    _read_log(
+        report,
+        header,
+        shaped(value.get("samples") or [], list[_InspectSample], _TOOL, shown(report.path)),
+    )
 
 
-def read_archive(report: Report, archive: Archive) -> None:
-    def member(name: str) -> Any:
+def _read_archive(report: Report, archive: Archive) -> None:
+    def member(name: str, shape: type) -> Any:
         inside = report.path / name
-        return parse_json(decode(archive.read(name), inside)[0], inside)
+        value = parse_json(text_of(archive.read(name), inside), inside)
+        return shaped(value, shape, _TOOL, shown(inside))
 
     first = next(name for name in _HEADERS if name in archive.names)
     names = [n for n in archive.names if n.startswith("samples/") and n.endswith(".json")]
-    samples = (shaped(member(name), Sample, *_in(report.path / name)) for name in names)
-    _read_log(report, shaped(member(first), _Header, *_in(report.path / first)), samples)
+    samples = (member(name, _InspectSample) for name in names)
+    _read_log(report, member(first, _InspectHeader), samples)
 
 
-def _in(path: Path) -> tuple[str, str]:
-    return "Inspect", shown(path)
-
-
-def _read_log(report: Report, header: _Header, samples: Iterable[Sample]) -> None:
+def _read_log(report: Report, header: _InspectHeader, samples: Iterable[_InspectSample]) -> None:
     spec = header.eval
     # A retried eval keeps its task id, and copies the earlier log's samples.
     report.suite, report.identity = spec.task, spec.task_id
     if header.status != "success":
         report.gaps.append(f'the eval did not finish: its status is "{header.status}".')
-    taken: dict[str, dict[int, Taken]] = {str(id): {} for id in spec.dataset.sample_ids or []}
+    results: dict[str, dict[int, _SampleResult]] = {
+        str(id): {} for id in spec.dataset.sample_ids or []
+    }
     is_numbered = _is_numbered(spec.dataset)
     report.note("The samples are only numbered, so each case is named by its input.", is_numbered)
     identities: dict[str, tuple[str, str]] = {}
@@ -106,47 +184,151 @@ def _read_log(report: Report, header: _Header, samples: Iterable[Sample]) -> Non
         name = name_from_content(question) if is_numbered else id
         identities.setdefault(id, (name, short_digest([question, _wanted(sample)])))
         asked.setdefault(id, (question, sample.target))
-        taken.setdefault(id, {})[sample.epoch] = taken_from(report, sample)
+        results.setdefault(id, {})[sample.epoch] = _result_of(report, sample)
     stopping = header.results.early_stopping if header.results else None
     stops = {(str(stop.id), stop.epoch) for stop in stopping.early_stops} if stopping else set()
     epochs = range(1, (spec.config.epochs or 1) + 1)
-    if len(taken) * len(epochs) > _MOST_PLANNED:
+    if len(results) * len(epochs) > _MOST_PLANNED:
         cause = f"plans more than the limit of {_MOST_PLANNED:,} trials"
         raise UsageError(cause, place=shown(report.path), fix="Split the eval.")
     variant = (("task", _task(spec)), ("model", spec.model))
-    for id, by_epoch in taken.items():
+    for id, by_epoch in results.items():
         name, definition = identities.get(id, (id, None))
         case = report.case(name, variant, hash=definition, title=id)
-        if case.title != id:  # nothing but its number tells it from an earlier sample
+        if case.title != id:  # an earlier sample has the same input, so add the number
             case = report.case(f"{name} ({id})", variant, hash=definition, title=id)
         report.describe(case, *asked.get(id, (None, None)))
         for epoch in sorted({*epochs, *by_epoch}):
             if (result := by_epoch.get(epoch)) and result.endings:
-                add_attempts(report, case, result.endings, **result.measures)
+                report.add_attempts(case, result.endings, **result.measures)
             else:
                 (report.skip if (id, epoch) in stops else report.miss)(case)
 
 
-def _task(spec: _Eval) -> str:
+def _task(spec: _InspectEval) -> str:
     arguments = sorted(mask_config(spec.task_args_passed or {}).items())
     return " ".join([spec.task, *(f"{key}={value}" for key, value in arguments)])
 
 
-def _is_numbered(dataset: _Dataset) -> bool:
-    """Inspect gives whole numbers to samples that have no id, by their position."""
+def _is_numbered(dataset: _InspectDataset) -> bool:
+    """Whether the ids are just positions, which Inspect gives to samples that have no id."""
     ids = dataset.sample_ids or []
     most = dataset.samples or len(ids)
     return bool(ids) and all(isinstance(id, int) and 1 <= id <= most for id in ids)
 
 
 def _question(given: Any) -> Any:
-    """Without the ids that Inspect draws afresh for messages."""
+    """A sample's input without the ids of its messages, which change in every run."""
     if isinstance(given, list):
         contents = [item.get("content") if isinstance(item, dict) else item for item in given]
         return contents[0] if len(contents) == 1 else contents
     return given
 
 
-def _wanted(sample: Sample) -> Any:
-    """A multiple-choice target is a letter, which changes when the choices are shuffled."""
+def _wanted(sample: _InspectSample) -> Any:
+    """What a sample expects. For multiple choice, the choices: shuffling changes the letter."""
     return sorted(map(str, sample.choices)) if isinstance(sample.choices, list) else sample.target
+
+
+def _result_of(report: Report, sample: _InspectSample) -> _SampleResult:
+    """Grade a sample, and keep only what its trial needs."""
+    if sample.invalidation:
+        report.note("Invalidated samples count as trials that did not run ({n}).")
+        return _SampleResult([], {})
+    if _is_cached(sample.events):
+        report.note(CACHED_NOTE)
+        return _SampleResult([], {})
+    calls = [event for event in sample.events if event.event == "model"]
+    if sample.error:
+        ending, score = _raised(sample.error.message), None
+    else:
+        values = [score.value for score in (sample.scores or {}).values()]
+        ending, score = graded_by_scores(report, list(_numbers(values)))
+    earlier = [_raised(error.message) for error in sample.error_retries or []]
+    usage = sample.model_usage.values()
+    measures = {
+        "inner_retries": list(_request_retries(calls)),
+        "output": storable(sample.output.completion or "") if sample.output else None,
+        "steps": _steps(sample.messages),
+        "stop_reason": _stop_reason(sample.output),
+        "score": score,
+        "seconds": finite(sample.total_time),
+        "input_tokens": total(model.all_input for model in usage),
+        "output_tokens": total(model.output_tokens for model in usage),
+        "cost_usd": total(finite(model.total_cost) for model in usage),
+    }
+    return _SampleResult([*earlier, ending], measures)
+
+
+def _steps(messages: list[Any]) -> tuple[Step, ...]:
+    """The conversation as steps, without the last reply, which is stored as the output."""
+    steps = read_steps([_as_chat_message(message) for message in messages])
+    return steps[:-1] if steps and steps[-1].kind == "assistant" else steps
+
+
+def _as_chat_message(message: Any) -> Any:
+    """Rewrite Inspect's tool calls, which name the tool under `function`, for `read_steps`."""
+    match message:
+        case {"tool_calls": [*calls]} if all(isinstance(call, dict) for call in calls):
+            named = [
+                {
+                    "id": call.get("id"),
+                    "name": call.get("function"),
+                    "arguments": call.get("arguments"),
+                }
+                for call in calls
+            ]
+            return message | {"tool_calls": named}
+    return message
+
+
+def _stop_reason(output: _InspectOutput | None) -> str | None:
+    reason = output.choices[0].stop_reason if output and output.choices else None
+    return reason and storable(reason)
+
+
+def _raised(message: str) -> Ending:
+    """Classify a sample's error. Inspect puts a provider's error after a dump of the request."""
+    if message.startswith(("ModelGenerateError(", "RetryError(")):
+        inner = ending_of(message.rpartition("\\n\\n")[2].rpartition(" raised ")[2].strip(">)'\""))
+        return Ending("error", message, inner.fault)
+    return ending_of(message, otherwise="error")
+
+
+def _is_cached(events: list[_InspectEvent]) -> bool:
+    """Whether every answer came from the cache. A scorer's calls are not answers."""
+    reads = []
+    for event in events:
+        if event.event in ("span_begin", "step") and event.type in ("scorers", "scorer"):
+            break
+        if event.event == "model":
+            reads.append(event.cache == "read")
+    return bool(reads) and all(reads)
+
+
+def _request_retries(calls: list[_InspectEvent]) -> Iterator[Attempt]:
+    """The retries of the provider's SDK, and Inspect's own: a failed call that is not the last."""
+    for number, call in enumerate(calls, 1):
+        yield from [retry(UNEXPLAINED)] * (call.retries or 0)
+        if isinstance(call.error, str) and number < len(calls):
+            fault = ending_of(call.error, type_name="APIError").fault
+            yield retry(fault or UNEXPLAINED, call.error)
+
+
+def _numbers(value: Any) -> Iterator[float | None]:
+    """Convert each score to a number as Inspect does, or to None if that cannot be done."""
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _numbers(part)
+        return
+    text = str(value)
+    try:
+        yield _GRADES[text] if text in _GRADES else float(_WORDS.get(text.lower(), text))
+    except ValueError:
+        yield None
+
+
+IMPORTER = Importer(
+    [Reader("object", _recognises, _read), Reader("archive", _recognises_archive, _read_archive)],
+    suffixes=[".eval"],
+)

@@ -1,21 +1,29 @@
-"""JUnit XML, in the dialects of the runners that write it."""
+"""JUnit XML, in the dialects of the runners that write it.
+
+The format has no standard way to show a retry or a repeat, so most of this module works out what
+several entries with one name mean.
+"""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element
 
 from nofluke.formats.digest import file_digest
 from nofluke.formats.junit_properties import must_pass
+from nofluke.formats.text import shown
 from nofluke.formats.values import parse_number
-from nofluke.importers.causes import PASSED, UNKNOWN, Ending, ending_of
-from nofluke.importers.junit_names import Dialect, Test, dialect_of, named_tests
-from nofluke.importers.report import ListedCase, Report
-from nofluke.importers.retried import add_attempts, worst
+from nofluke.importers.causes import PASSED, UNKNOWN, Ending, ending_of, worst
+from nofluke.importers.registry import Importer, Reader
+from nofluke.importers.report import ListedCase, Report, Variant
+from nofluke.model.errors import UsageError
 from nofluke.model.trial import Outcome
 
-ROOTS = ("testsuites", "testsuite")
+_Dialect = Literal["pytest", "vitest", "jest", "playwright", "promptfoo", "go", "other"]
+
+_ROOTS = ("testsuites", "testsuite")
 
 _RETRY_TAGS = ("flakyFailure", "flakyError", "rerunFailure", "rerunError")
 _NOT_RUN = {"disabled", "skipped", "skip", "notrun", "ignored", "pending", "suppressed", "untested"}
@@ -24,7 +32,7 @@ _BY_STATUS: dict[str, Outcome] = {
     **dict.fromkeys(["error", "errored", "aborted", "broken", "cancelled", "interrupted"], "error"),
 }
 _PYTEST_STAGE = re.compile(r'failed on (?:setup|teardown) with "')
-_BLIND_SPOTS: dict[Dialect, str] = {
+_BLIND_SPOTS: dict[_Dialect, str] = {
     "vitest": "Vitest's JUnit report has one result for a test whatever its repeats, and hides "
     "that a pass came on a retry. `nofluke init --vitest` writes a reporter that keeps both.",
     "playwright": "Unless it includes retries, Playwright's JUnit report hides that a pass came on "
@@ -49,19 +57,42 @@ _SKIPPED_THEN_RUN = (
 )
 
 
-class _Entry(NamedTuple):
+_BY_ROOT_NAME: dict[str, _Dialect] = {
+    "pytest": "pytest",
+    "pytest tests": "pytest",
+    "vitest tests": "vitest",
+    "jest tests": "jest",
+    "promptfoo": "promptfoo",
+}
+_SCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
+_PYTEST_REPEAT = re.compile(r"(?:\[|-)(\d{1,6})-(\d{1,6})\]$")
+_PROMPTFOO_NAME = re.compile(r"test \d+(?:: (.*))?", re.DOTALL)
+_PROMPTFOO_SUITE = re.compile(r"\[(.*)\] (prompt \d+.*)", re.DOTALL)
+
+
+class _JunitTest(NamedTuple):
+    """Identifies a result: equal entries are attempts at it. `step` numbers a repeat."""
+
+    name: str
+    title: str
+    file: str | None = None
+    variant: Variant = ()
+    step: str = ""
+
+
+class _Testcase(NamedTuple):
     """One `<testcase>`. It has no endings if it was skipped."""
 
     endings: list[Ending]
     seconds: float | None
 
 
-def recognises(root: Element) -> bool:
-    return root.tag in ROOTS
+def _recognises(root: Element) -> bool:
+    return root.tag in _ROOTS
 
 
-def read_junit(report: Report, root: Element) -> None:
-    dialect = dialect_of(root)
+def _read(report: Report, root: Element) -> None:
+    dialect = _dialect_of(root)
     retried = any(element.tag in _RETRY_TAGS for element in root.iter())
     report.shows_retries = retried or dialect == "pytest"
     if dialect in _BLIND_SPOTS and not retried:
@@ -69,24 +100,38 @@ def read_junit(report: Report, root: Element) -> None:
     if any(element.get("timestamp") for element in root.iter()):
         report.identity = file_digest(report.path)
     for suite in root.iter():
-        if suite.tag in ROOTS:
+        if suite.tag in _ROOTS:
             _read_suite(report, suite, dialect)
             report.gaps += _suite_gaps(suite)
 
 
-def _read_suite(report: Report, suite: Element, dialect: Dialect) -> None:
-    entries: dict[Test, list[_Entry]] = {}
+def _dialect_of(root: Element) -> _Dialect:
+    suites = list(root.iter("testsuite"))
+    if known := _BY_ROOT_NAME.get(root.get("name", "")):
+        return known
+    if any(suite.get("name") == "pytest" for suite in suites):
+        return "pytest"
+    if any(element.get("name") == "go.version" for element in root.iter("property")):
+        return "go"
+    if "id" in root.attrib and suites and all(_SCRIPT.search(s.get("name", "")) for s in suites):
+        return "playwright"
+    return "other"
+
+
+def _read_suite(report: Report, suite: Element, dialect: _Dialect) -> None:
+    entries: dict[_JunitTest, list[_Testcase]] = {}
     elements, required = [], set()
     for element in suite.findall("testcase"):
         if gap := _stands_for_no_test(element, dialect):
             report.gaps.append(gap)
         else:
             elements.append(element)
-    for test, element in named_tests(report, suite, elements, dialect):
-        entries.setdefault(test, []).append(_Entry(_endings(element), _seconds(element)))
+    for test, element in _named_tests(report, suite, elements, dialect):
+        entries.setdefault(test, []).append(_Testcase(_endings(element), _seconds(element)))
         if must_pass(element):
             required.add(test)
-    # pytest's own count leaves superseded attempts out, also under a suite name of the user's.
+    # pytest's count of tests leaves out retried attempts, which gives it away even if the user has
+    # renamed the suite.
     reruns = dialect == "pytest" or (dialect == "other" and _count(suite, "tests") == len(entries))
     repeats = dialect == "promptfoo" or (not reruns and _are_repeats(list(entries.values())))
     report.note(_SHARED_NAME, len(entries) if repeats and dialect != "promptfoo" else 0)
@@ -99,25 +144,29 @@ def _read_suite(report: Report, suite: Element, dialect: Dialect) -> None:
             _add_namesakes(report, case, same_name, dialect, reruns)
 
 
-def _are_repeats(tests: list[list[_Entry]]) -> bool:
-    """As with `go test -count`: all tests ran equally often, and one went on after a pass."""
+def _are_repeats(tests: list[list[_Testcase]]) -> bool:
+    """Whether namesakes are repeats, as with `go test -count`.
+
+    They are if all tests ran equally often, and one ran again after a pass.
+    """
     return len({len(entries) for entries in tests}) == 1 and any(
         entries[-1].endings == [PASSED] and any(e.endings == [PASSED] for e in entries[:-1])
         for entries in tests
     )
 
 
-def _add_each(report: Report, case: ListedCase, entries: list[_Entry]) -> None:
+def _add_each(report: Report, case: ListedCase, entries: list[_Testcase]) -> None:
     for entry in entries:
         if entry.endings:
-            add_attempts(report, case, entry.endings, seconds=entry.seconds)
+            report.add_attempts(case, entry.endings, seconds=entry.seconds)
         else:
             report.skip(case)
 
 
 def _add_namesakes(
-    report: Report, case: ListedCase, entries: list[_Entry], dialect: Dialect, reruns: bool
+    report: Report, case: ListedCase, entries: list[_Testcase], dialect: _Dialect, reruns: bool
 ) -> None:
+    """Add several entries with one name, as attempts at one result if they look like retries."""
     *earlier, last = entries
     if dialect == "pytest":
         # A failure and its teardown's error are two entries for one attempt.
@@ -140,17 +189,17 @@ def _add_namesakes(
         report.note(_SHARED_NAME)
         _add_each(report, case, entries)
         return
-    _add_each(report, case, [_Entry([*hidden, *final], last.seconds)])
+    _add_each(report, case, [_Testcase([*hidden, *final], last.seconds)])
 
 
 def _endings(testcase: Element) -> list[Ending]:
-    """In the order of the attempts: Surefire's flaky ones came first, and its reruns last."""
+    """A testcase's attempts in order: Surefire's flaky ones, its own, then Surefire's reruns."""
     before = [_ending(child) for child in testcase if child.tag.startswith("flaky")]
     after = [_ending(child) for child in testcase if child.tag in _RETRY_TAGS[2:]]
     problems = [child for child in testcase if child.tag in ("failure", "error")]
     status = (testcase.get("status") or testcase.get("result") or "").strip().lower()
     if before and [problem.get("type") for problem in problems] == ["flaky failure"]:
-        own = [PASSED]  # nextest: it passed in the end, and was set to fail for being flaky
+        own = [PASSED]  # it passed in the end, and nextest was set to fail flaky tests
     elif problems:
         own = [worst([_ending(problem) for problem in problems])]
     elif status in _BY_STATUS:
@@ -172,15 +221,15 @@ def _ending(problem: Element) -> Ending:
     return ending_of(text, type_name=problem.get("type"), trace=problem.text, otherwise=otherwise)
 
 
-def _stands_for_no_test(testcase: Element, dialect: Dialect) -> str | None:
-    """Runners report a file that did not load, or their own crash, as if it were a test."""
+def _stands_for_no_test(testcase: Element, dialect: _Dialect) -> str | None:
+    """The gap to report, if the entry is really a file that did not load or a runner's crash."""
     name, owner = testcase.get("name", "").strip(), testcase.get("classname", "").strip()
     problem = next((child for child in testcase if child.tag in ("failure", "error")), None)
     if not name:
         return f"{owner or 'a test'} did not finish, or could not start."
     if problem is None:
         return None
-    if owner == "vitest unhandled errors":  # its name is the error's text, which may be output
+    if owner == "vitest unhandled errors":  # the name is the error's text, so do not quote it
         return "an error was raised outside any test."
     if (
         problem.get("message") in ("collection failure", "internal error")
@@ -216,3 +265,73 @@ def _seconds(testcase: Element) -> float | None:
     with suppress(ValueError):
         return parse_number(testcase.get("time"))
     return None
+
+
+def _named_tests(
+    report: Report, suite: Element, elements: list[Element], dialect: _Dialect
+) -> Iterator[tuple[_JunitTest, Element]]:
+    """Identify each entry, without the suite's name, which nextest changes on each repeat."""
+    names = [(e.get("classname", "").strip(), e.get("name", "").strip()) for e in elements]
+    repeated = _repeated_functions(names) if dialect == "pytest" else set()
+    for (owner, title), element in zip(names, elements, strict=True):
+        if dialect == "pytest":
+            yield _pytest_test(owner, title, (owner, title.partition("[")[0]) in repeated), element
+        elif dialect == "promptfoo":
+            yield _promptfoo_test(report, owner, title), element
+        else:
+            # Playwright runs each test once for each project, and writes that as the host.
+            variant = (("project", suite.get("hostname", "")),) if dialect == "playwright" else ()
+            owner = owner.replace("\\", "/")
+            name = title if owner in ("", title) else f"{owner}::{title}"
+            yield _JunitTest(name, title, owner or None, variant), element
+
+
+def _repeated_functions(names: list[tuple[str, str]]) -> set[tuple[str, str]]:
+    """The class and name of each test function that pytest-repeat repeated.
+
+    It ends an id in `-2-5` for the second of five, but so may ordinary parameters. A function
+    counts as repeated if all its ids end in the same total, and some test has every step up to that
+    total.
+    """
+    totals: dict[tuple[str, str], set[int]] = defaultdict(set)
+    steps: dict[tuple[str, str, int], set[int]] = defaultdict(set)
+    for owner, title in names:
+        found = _PYTEST_REPEAT.search(title)
+        step, total = (int(found[1]), int(found[2])) if found else (0, 0)
+        totals[owner, title.partition("[")[0]].add(total if 1 <= step <= total else 0)
+        if found and 1 <= step <= total:
+            steps[owner, title[: found.start()], total].add(step)
+    whole = {total for (_, _, total), seen in steps.items() if len(seen) == total > 1}
+    return {function for function, seen in totals.items() if len(seen) == 1 and seen <= whole}
+
+
+def _pytest_test(owner: str, title: str, is_repeated: bool) -> _JunitTest:
+    """Rebuild pytest's node id as the name, so that pytest can select the test by it."""
+    step = ""
+    if is_repeated and (found := _PYTEST_REPEAT.search(title)):
+        step, title = found[1], title[: found.start()] + ("" if found[0][0] == "[" else "]")
+    if not owner:
+        return _JunitTest(title, title, step=step)
+    parts = owner.split(".")
+    classes: list[str] = []
+    while len(parts) > 1 and parts[-1][:1].isupper():
+        classes.insert(0, parts.pop())
+    file = "/".join(parts) + ".py"
+    return _JunitTest("::".join([file, *classes, title]), title, file, step=step)
+
+
+def _promptfoo_test(report: Report, owner: str, title: str) -> _JunitTest:
+    numbered = _PROMPTFOO_NAME.fullmatch(title)
+    if numbered and not numbered[1]:
+        raise UsageError(
+            f'"{title}" has only its position for a name, which changes with every repeat',
+            place=shown(report.path),
+            fix="Give each test a description, or import promptfoo's JSON output.",
+        )
+    title = numbered[1] if numbered else title
+    found = _PROMPTFOO_SUITE.fullmatch(owner)
+    variant = (("provider", found[1]), ("prompt", found[2])) if found else (("prompt", owner),)
+    return _JunitTest(title, title, variant=variant)
+
+
+IMPORTER = Importer([Reader("xml", _recognises, _read)])

@@ -9,8 +9,8 @@ from msgspec import Struct, field
 
 from nofluke.formats.json_files import read_json_lines
 from nofluke.formats.text import shown
-from nofluke.importers.report import Report
-from nofluke.importers.retried import add_attempts
+from nofluke.importers.registry import Importer, Reader
+from nofluke.importers.report import Report, variant_of
 from nofluke.importers.shapes import as_text, graded_by_scores, shaped, side_file
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.metrics import BUILT_IN, MOST_METRICS, BadMetric, checked_metrics
@@ -22,7 +22,7 @@ _PREFERRED = ("acc", "exact_match", "em", "pass@1", "pass_at_1", "prompt_level_s
 _LOWER_IS_BETTER = re.compile(r"perplexity|bits_per|brier|likelihood|loss|^(ter|wer|cer)$")
 
 
-class _Sample(Struct):
+class _LmEvalSample(Struct):
     doc_id: int | str
     doc: Any = None
     target: Any = None
@@ -36,52 +36,52 @@ class _Sample(Struct):
     target_hash: Any = None
 
 
-class _Count(Struct):
+class _LmEvalCount(Struct):
     effective: int = 0
 
 
-class _Results(Struct):
+class _LmEvalResults(Struct):
     model_name: str | None = None
-    counts: dict[str, _Count] = field(name="n-samples", default_factory=dict)
+    counts: dict[str, _LmEvalCount] = field(name="n-samples", default_factory=dict)
 
 
-def recognises_row(value: dict[str, Any]) -> bool:
+def _recognises_row(value: dict[str, Any]) -> bool:
     return "doc_id" in value and (
         isinstance(value.get("metrics"), list) or "filtered_resps" in value
     )
 
 
-def read_lines(report: Report) -> None:
+def _read_lines(report: Report, _: object) -> None:
     named = _FILE_NAME.fullmatch(report.path.name)
-    task, about = (named[1] if named else None), _Results()
+    task, about = (named[1] if named else None), _LmEvalResults()
     if named:
         beside = report.path.with_name(f"results_{named[2]}.json")
-        report.identity, about = report.path.name, side_file(beside, _Results, _TOOL) or about
+        report.identity, about = report.path.name, side_file(beside, _LmEvalResults, _TOOL) or about
     report.suite, report.shows_retries = task, False
     problems: list[Problem] = []
     grade_by = None
     for line in read_json_lines(report.path, problems):
-        sample = shaped(line.value, _Sample, _TOOL, line.place())
+        sample = shaped(line.value, _LmEvalSample, _TOOL, line.place())
         figures = _figures(sample, line.value)
         grade_by = grade_by or _deciding_metric(report, sample, figures)
         if problem := _add(report, sample, task, about, figures, grade_by):
             problems.append(Problem(problem, line.place(), "Import the file as lm-eval wrote it."))
     raise_problems(problems)
     found = len({case.name for case in report.cases.values()})
-    if found < (promised := about.counts.get(task or "", _Count()).effective):
+    if found < (promised := about.counts.get(task or "", _LmEvalCount()).effective):
         report.gaps.append(f"the task has {promised:,} documents, and {found:,} are in the file.")
 
 
-def _figures(sample: _Sample, row: dict[str, Any]) -> dict[str, float]:
-    """Before `metrics` was written, they were the keys that were left."""
-    names = sample.metrics or [name for name in row if name not in _Sample.__struct_fields__]
+def _figures(sample: _LmEvalSample, row: dict[str, Any]) -> dict[str, float]:
+    """A sample's metrics. Older files list none, and there every unknown key is one."""
+    names = sample.metrics or [name for name in row if name not in _LmEvalSample.__struct_fields__]
     numbers = {name: row[name] for name in names if isinstance(row.get(name), int | float)}
     return {name: float(v) for name, v in numbers.items() if abs(v) < 1e100 and math.isfinite(v)}
 
 
-def _deciding_metric(report: Report, sample: _Sample, figures: dict[str, float]) -> str:
+def _deciding_metric(report: Report, sample: _LmEvalSample, figures: dict[str, float]) -> str:
     usable = [name for name in figures if not _LOWER_IS_BETTER.search(name)]
-    # The first document may be one that could not be scored.
+    # The first document may have no score, so the metrics that it only names count too.
     usable += [name for name in sample.metrics or () if name in _PREFERRED]
     if not usable:
         raise UsageError(
@@ -96,17 +96,16 @@ def _deciding_metric(report: Report, sample: _Sample, figures: dict[str, float])
 
 def _add(
     report: Report,
-    sample: _Sample,
+    sample: _LmEvalSample,
     task: str | None,
-    about: _Results,
+    about: _LmEvalResults,
     figures: dict[str, float],
     grade_by: str,
 ) -> str | None:
-    """Returns what is wrong with the sample, if anything is."""
-    parts = (("model", about.model_name), ("filter", sample.filter))
+    """Add the sample as a trial, or return what is wrong with it."""
     case = report.case(
         f"{task}/{sample.doc_id}" if task else str(sample.doc_id),
-        tuple((part, name) for part, name in parts if name),
+        variant_of(model=about.model_name, filter=sample.filter),
         hash=sample.doc_hash and sample.doc_hash[:16],
         group=task,
     )
@@ -120,8 +119,7 @@ def _add(
     ending, score = graded_by_scores(report, [figures[grade_by]] if grade_by in figures else [])
     report.describe(case, sample.doc, sample.target)
     prompt = _first(sample.arguments)
-    add_attempts(
-        report,
+    report.add_attempts(
         case,
         [ending],
         output=as_text(_only(sample.resps or sample.filtered_resps)),
@@ -142,3 +140,6 @@ def _only(value: Any) -> Any:
     while isinstance(value, list) and len(value) == 1:
         value = value[0]
     return value
+
+
+IMPORTER = Importer([Reader("lines", _recognises_row, _read_lines)])

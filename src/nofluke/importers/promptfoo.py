@@ -10,8 +10,8 @@ from nofluke.formats.json_files import read_json_lines
 from nofluke.formats.steps import parsed, read_steps
 from nofluke.formats.text import shown
 from nofluke.importers.causes import PASSED, Ending
+from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import Report, Variant, storable
-from nofluke.importers.retried import add_attempts
 from nofluke.importers.shapes import (
     CACHED_NOTE,
     UNGRADED,
@@ -25,55 +25,56 @@ from nofluke.importers.shapes import (
 from nofluke.model.errors import Problem, raise_problems
 from nofluke.model.step import Step
 
-_ERROR = 2  # of `failureReason`; `error` is also set when an assertion fails
+# The `failureReason` of an error. The `error` field cannot tell: a failed assertion sets it too.
+_ERROR = 2
 _LONGEST_LABEL = 40
 # promptfoo adds these to a test's variables as it runs, with new values each time.
 _RUNTIME_VARIABLES = ("_conversation", "sessionId", "sessionIds")
 
 
-class _Grade(Struct, rename="camel"):
+class _PromptfooGrade(Struct, rename="camel"):
     passed: bool = field(name="pass", default=False)
     reason: str | None = None
     metadata: dict[str, Any] | None = None
-    component_results: "list[_Grade | None] | None" = None
+    component_results: "list[_PromptfooGrade | None] | None" = None
 
 
-class _Usage(Struct):
+class _PromptfooUsage(Struct):
     prompt: Tokens | None = None
     completion: Tokens | None = None
 
 
-class _Response(Struct, rename="camel"):
+class _PromptfooResponse(Struct, rename="camel"):
     output: Any = None
     cached: bool | None = None
     finish_reason: str | None = None
-    token_usage: _Usage | None = None
+    token_usage: _PromptfooUsage | None = None
 
 
-class _Labelled(Struct):
+class _PromptfooLabelled(Struct):
     id: str | None = None
     label: str | None = None
     raw: Any = None
 
 
-class _TestCase(Struct):
+class _PromptfooTestCase(Struct):
     description: str | None = None
     vars: dict[str, Any] | None = None
     checks: Any = field(name="assert", default=None)
 
 
-class _Row(Struct, rename="camel"):
+class _PromptfooRow(Struct, rename="camel"):
     success: bool
-    provider: _Labelled
-    prompt: _Labelled
-    test_case: _TestCase = field(default_factory=_TestCase)
+    provider: _PromptfooLabelled
+    prompt: _PromptfooLabelled
+    test_case: _PromptfooTestCase = field(default_factory=_PromptfooTestCase)
     id: str | None = None
     vars: dict[str, Any] | None = None
     prompt_idx: int | None = None
     failure_reason: int | None = None
     error: str | None = None
-    grading_result: _Grade | None = None
-    response: _Response | None = None
+    grading_result: _PromptfooGrade | None = None
+    response: _PromptfooResponse | None = None
     score: float | None = None
     latency_ms: float | None = None
     cost: float | None = None
@@ -85,36 +86,36 @@ class _Row(Struct, rename="camel"):
         return {k: v for k, v in given.items() if k not in hidden and not k.startswith("__")}
 
 
-class _Stats(Struct):
+class _PromptfooStats(Struct):
     successes: int = 0
     failures: int = 0
     errors: int = 0
 
 
-class _Results(Struct):
-    results: list[_Row]
-    stats: _Stats = field(default_factory=_Stats)
+class _PromptfooResults(Struct):
+    results: list[_PromptfooRow]
+    stats: _PromptfooStats = field(default_factory=_PromptfooStats)
 
 
-class _Config(Struct):
+class _PromptfooConfig(Struct):
     description: str | None = None
 
 
-class _File(Struct):
-    results: _Results
-    config: _Config = field(default_factory=_Config)
+class _PromptfooFile(Struct):
+    results: _PromptfooResults
+    config: _PromptfooConfig = field(default_factory=_PromptfooConfig)
 
 
-def recognises(value: dict[str, Any]) -> bool:
+def _recognises(value: dict[str, Any]) -> bool:
     return isinstance(value.get("results"), dict) and "results" in value["results"]
 
 
-def recognises_row(value: dict[str, Any]) -> bool:
+def _recognises_row(value: dict[str, Any]) -> bool:
     return {"success", "provider", "prompt"} <= value.keys()
 
 
-def read(report: Report, value: Any) -> None:
-    file = shaped(value, _File, "promptfoo", shown(report.path))
+def _read(report: Report, value: Any) -> None:
+    file = shaped(value, _PromptfooFile, "promptfoo", shown(report.path))
     report.suite = file.config.description
     rows, stats = file.results.results, file.results.stats
     if (counted := stats.successes + stats.failures + stats.errors) > len(rows):
@@ -122,16 +123,16 @@ def read(report: Report, value: Any) -> None:
     _add_rows(report, rows)
 
 
-def read_lines(report: Report) -> None:
+def _read_lines(report: Report, _: object) -> None:
     problems: list[Problem] = []
     lines = read_json_lines(report.path, problems)
-    rows = [shaped(line.value, _Row, "promptfoo", line.place()) for line in lines]
+    rows = [shaped(line.value, _PromptfooRow, "promptfoo", line.place()) for line in lines]
     raise_problems(problems)
     report.note("promptfoo's JSONL does not show whether the run finished. Its JSON output does.")
     _add_rows(report, rows)
 
 
-def _add_rows(report: Report, rows: list[_Row]) -> None:
+def _add_rows(report: Report, rows: list[_PromptfooRow]) -> None:
     report.shows_retries = False
     report.identity = min((row.id for row in rows if row.id), default=None)
     shared, twins = _shared_descriptions(rows), _twins(rows)
@@ -148,13 +149,12 @@ def _add_rows(report: Report, rows: list[_Row]) -> None:
         if case.hash != definition:  # the same variables, under other assertions
             case = report.case(f"{name} #{definition[:8]}", variant, hash=definition)
         report.describe(case, variables, row.test_case.checks)
-        response = row.response or _Response()
+        response = row.response or _PromptfooResponse()
         if response.cached:
             report.miss(case, CACHED_NOTE)
             continue
-        ending, usage = _ending(report, row), response.token_usage or _Usage()
-        add_attempts(
-            report,
+        ending, usage = _ending(report, row), response.token_usage or _PromptfooUsage()
+        report.add_attempts(
             case,
             [ending],
             output=as_text(response.output),
@@ -164,33 +164,33 @@ def _add_rows(report: Report, rows: list[_Row]) -> None:
             seconds=finite(row.latency_ms, 0.001),
             input_tokens=usage.prompt,
             output_tokens=usage.completion,
-            cost_usd=finite(row.cost) or None,  # it writes 0 for a model whose price it lacks
+            cost_usd=finite(row.cost) or None,  # promptfoo writes 0 if it knows no price
         )
 
 
 def _prompt_sent(raw: Any) -> tuple[Step, ...]:
-    """A chat prompt is kept as the JSON of its messages."""
+    """The prompt as steps. promptfoo stores a chat prompt as the JSON text of its messages."""
     if isinstance(messages := parsed(raw), list):
         return read_steps(messages)
     return (Step("user", raw),) if raw and isinstance(raw, str) else ()
 
 
-def _shared_descriptions(rows: Iterable[_Row]) -> set[str]:
-    """Those of several tests, as when a variable holds a list."""
+def _shared_descriptions(rows: Iterable[_PromptfooRow]) -> set[str]:
+    """The descriptions that several tests share, as happens when a variable holds a list."""
     first: dict[str, dict[str, Any]] = {}
     described = ((row.test_case.description, row.variables) for row in rows)
     return {name for name, given in described if name and first.setdefault(name, given) != given}
 
 
-def _variant(row: _Row) -> Variant:
+def _variant(row: _PromptfooRow) -> Variant:
     label = row.prompt.label or row.prompt.id or ""
     if len(label) > _LONGEST_LABEL or "\n" in label:  # with no label, it is the prompt's text
         label = name_from_content(label)
     return (("provider", row.provider.label or row.provider.id or ""), ("prompt", label))
 
 
-def _twins(rows: Iterable[_Row]) -> dict[tuple[Variant, int | None], int]:
-    """Numbers the columns that have one name, such as one model at two temperatures."""
+def _twins(rows: Iterable[_PromptfooRow]) -> dict[tuple[Variant, int | None], int]:
+    """Number the result columns that share a name, such as one model at two temperatures."""
     columns: dict[Variant, set[int]] = {}
     for row in rows:
         columns.setdefault(_variant(row), set()).add(row.prompt_idx or 0)
@@ -202,7 +202,7 @@ def _twins(rows: Iterable[_Row]) -> dict[tuple[Variant, int | None], int]:
     }
 
 
-def _ending(report: Report, row: _Row) -> Ending:
+def _ending(report: Report, row: _PromptfooRow) -> Ending:
     grade = row.grading_result
     if row.failure_reason == _ERROR or (grade is None and row.error):
         return Ending("error", row.error)
@@ -215,3 +215,8 @@ def _ending(report: Report, row: _Row) -> Ending:
     if crashed and (row.success or not wrong):
         return Ending("error", crashed[0].reason)
     return PASSED if row.success else Ending("fail", grade.reason)
+
+
+IMPORTER = Importer(
+    [Reader("object", _recognises, _read), Reader("lines", _recognises_row, _read_lines)]
+)

@@ -8,8 +8,8 @@ from msgspec import Struct
 from nofluke.formats.digest import file_digest, short_digest
 from nofluke.formats.text import shown
 from nofluke.importers.causes import PASSED, Ending, ending_of
-from nofluke.importers.report import ListedCase, Report
-from nofluke.importers.retried import add_attempts
+from nofluke.importers.registry import Importer, Reader
+from nofluke.importers.report import ListedCase, Report, variant_of
 from nofluke.importers.shapes import (
     UNGRADED,
     UNGRADED_NOTE,
@@ -23,21 +23,21 @@ from nofluke.importers.shapes import (
 _POSITIONAL = re.compile(r"Case \d+")
 
 
-class _Assertion(Struct):
+class _PydanticAssertion(Struct):
     value: bool
 
 
-class _Score(Struct):
+class _PydanticScore(Struct):
     value: float | None = None
 
 
-class _Metrics(Struct):
+class _PydanticMetrics(Struct):
     input_tokens: Tokens | None = None
     output_tokens: Tokens | None = None
     cost: float | None = None
 
 
-class _Named(Struct):
+class _PydanticNamed(Struct):
     name: str
     source_case_name: str | None = None
     inputs: Any = None
@@ -45,38 +45,37 @@ class _Named(Struct):
     error_message: str = ""
 
 
-class _Case(_Named, kw_only=True):
-    assertions: dict[str, _Assertion]
-    scores: dict[str, _Score] = {}
-    evaluator_failures: list[_Named] = []
-    metrics: _Metrics | None = None
+class _PydanticCase(_PydanticNamed, kw_only=True):
+    assertions: dict[str, _PydanticAssertion]
+    scores: dict[str, _PydanticScore] = {}
+    evaluator_failures: list[_PydanticNamed] = []
+    metrics: _PydanticMetrics | None = None
     output: Any = None
     task_duration: float | None = None
 
 
-class _File(Struct):
-    cases: list[_Case]
-    failures: list[_Named] = []
+class _PydanticFile(Struct):
+    cases: list[_PydanticCase]
+    failures: list[_PydanticNamed] = []
     dataset_name: str | None = None
 
 
-def recognises(value: dict[str, Any]) -> bool:
+def _recognises(value: dict[str, Any]) -> bool:
     cases = value.get("cases")
     return isinstance(cases, list) and (
         "failures" in value or any(isinstance(c, dict) and "assertions" in c for c in cases[:1])
     )
 
 
-def read(report: Report, value: Any) -> None:
-    file = shaped(value, _File, "pydantic-evals", shown(report.path))
+def _read(report: Report, value: Any) -> None:
+    file = shaped(value, _PydanticFile, "pydantic-evals", shown(report.path))
     report.suite, report.shows_retries = file.dataset_name, False
     if any(result.task_duration for result in file.cases):
         report.identity = file_digest(report.path)
     for result in file.cases:
-        metrics = result.metrics or _Metrics()
+        metrics = result.metrics or _PydanticMetrics()
         scores = [s for score in result.scores.values() if (s := finite(score.value)) is not None]
-        add_attempts(
-            report,
+        report.add_attempts(
             _case(report, file, result),
             [_ending(report, result)],
             output=as_text(result.output),
@@ -88,20 +87,20 @@ def read(report: Report, value: Any) -> None:
         )
     for failure in file.failures:
         ending = ending_of(failure.error_message, otherwise="error")
-        add_attempts(report, _case(report, file, failure), [ending])
+        report.add_attempts(_case(report, file, failure), [ending])
 
 
-def _case(report: Report, file: _File, result: _Named) -> ListedCase:
+def _case(report: Report, file: _PydanticFile, result: _PydanticNamed) -> ListedCase:
     title = result.source_case_name or result.name
     definition = short_digest([result.inputs, result.expected_output])
     name = name_from_content(result.inputs) if _POSITIONAL.fullmatch(title) else title
-    variant = (("dataset", file.dataset_name),) if file.dataset_name else ()
+    variant = variant_of(dataset=file.dataset_name)
     case = report.case(name, variant, hash=definition, title=title)
     report.describe(case, result.inputs, result.expected_output)
     return case
 
 
-def _ending(report: Report, result: _Case) -> Ending:
+def _ending(report: Report, result: _PydanticCase) -> Ending:
     if failed := [name for name, assertion in result.assertions.items() if not assertion.value]:
         return Ending("fail", f"Failed: {', '.join(failed)}")
     if result.evaluator_failures:
@@ -111,3 +110,6 @@ def _ending(report: Report, result: _Case) -> Ending:
         report.note(UNGRADED_NOTE)
         return UNGRADED
     return PASSED
+
+
+IMPORTER = Importer([Reader("object", _recognises, _read)])

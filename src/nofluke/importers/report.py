@@ -1,7 +1,7 @@
-"""What one file says: its cases, their trials, and what it cannot tell.
+"""What one results file says: its cases, their trials, and what it cannot tell.
 
-Trials wait in a temporary file, so that a large report costs memory only for its cases and
-nothing is stored until every file has been read whole.
+An importer fills a `Report`. Trials wait in a temporary file, so a large report costs memory only
+for its cases, and nothing is stored until every file has been read whole.
 """
 
 from collections import Counter
@@ -18,11 +18,14 @@ from nofluke.formats import limits
 from nofluke.formats.abridging import abridged_data, abridged_steps, plain_data
 from nofluke.formats.atomic import writing
 from nofluke.formats.masking import excerpt, masked
+from nofluke.importers.causes import Ending
 from nofluke.model.step import Step
-from nofluke.model.trial import Outcome, Phase, Trial
+from nofluke.model.trial import Attempt, Outcome, Phase, Trial
 from nofluke.model.words import shortened
+from nofluke.retry.kinds import MISSING_KEY
 
-# Pairs such as ("provider", "openai:gpt-4o"). They enter an id only where an import has several.
+# What a case ran on, as pairs such as ("provider", "openai:gpt-4o"). A part enters the case's id
+# only if the import has several values for it.
 Variant = tuple[tuple[str, str], ...]
 CaseKey = str | tuple[str, Variant]
 
@@ -31,9 +34,26 @@ _BATCH = 1000
 _ENCODER = msgspec.json.Encoder()
 _DECODER = msgspec.json.Decoder(list[tuple[int, Trial]])
 
+MOST_ATTEMPTS = 10_000
+
+# Reasons for a retry, besides the kinds of transport fault.
+AFTER_FAILURE, UNEXPLAINED = "failure", "unknown"
+
+_RETRIED_AWAY = (
+    "Failed attempts that the tool retried away count as failures ({n}). Rates come from first "
+    "attempts, and the later ones are kept as extra trials."
+)
+_NO_CAUSE = (
+    "The report does not say why some attempts were retried ({n}). "
+    "None is taken for a transport fault, so the true rate may be higher."
+)
+
 
 class ListedCase(Struct, gc=False):
-    """`title` and `file` are what the tool that ran the case selects it by."""
+    """A case as one report lists it.
+
+    `title` and `file` are the names by which the tool that ran the case can select it again.
+    """
 
     index: int
     name: str
@@ -48,24 +68,17 @@ class ListedCase(Struct, gc=False):
     is_described: bool = False
 
 
-def storable(text: str) -> str:
-    """JSON can spell half a surrogate pair, which UTF-8 cannot hold."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
-
-
-def safe_message(text: str) -> str:
-    return shortened(storable(masked(text[: 10 * _LONGEST_MESSAGE].strip())), _LONGEST_MESSAGE)
-
-
 class Report:
-    """`suite` is the tool's name for what it ran, and `identity` its id for that one run.
+    """The cases and trials of one file.
 
-    `notes` counts how often each remark applied, and `gaps` are reasons never to be green.
-    `skipped` holds the index of each case that the tool chose not to run.
-    `promised_trials` is how many trials this file says that the others hold.
+    `suite` is the tool's name for what it ran, and `identity` its id for this one run, by which a
+    copy is caught. `notes` counts how often each remark applied. `gaps` say why the results may be
+    incomplete, and keep the verdict from passing. `skipped` holds the indexes of the cases that the
+    tool chose not to run. `not_metrics` names metrics to drop from trials already added.
 
-    Some tools write a file for each trial, which has a `trial_name`, and one for all. That one
-    waits with `add_the_rest` until it can be told the names that were read.
+    Some tools write a file for each trial, and one for the whole job. A trial's file sets
+    `trial_name`. The job's file sets `promised_trials`, and `add_the_rest`, which is called at the
+    end with the names of the trials that had their own file.
     """
 
     def __init__(self, path: Path) -> None:
@@ -89,6 +102,7 @@ class Report:
         self._descriptions = SpooledTemporaryFile(limits.MIB)  # noqa: SIM115
 
     def case(self, name: str, variant: Variant = (), **facts: Any) -> ListedCase:
+        """The case with this name and variant. `facts` are used only if it is new."""
         key = (name, variant) if variant else name
         if (case := self.cases.get(key)) is None:
             case = self.cases[key] = ListedCase(len(self.cases), name, variant, **facts)
@@ -105,10 +119,11 @@ class Report:
         steps: Sequence[Step] = (),
         **measures: Any,
     ) -> None:
+        """Add one trial. `measures` are further fields of `Trial`."""
         case.planned += phase == "planned"
         self.has_failure |= outcome != "pass"
         if message:
-            measures["message"] = safe_message(message)
+            measures["message"] = _safe_message(message)
         if output:
             measures["output"] = storable(excerpt(output, limits.STORED_OUTPUT_CHARACTERS))
         if steps:
@@ -118,8 +133,44 @@ class Report:
         if len(self._batch) == _BATCH:
             self._flush()
 
+    def add_attempts(
+        self,
+        case: ListedCase,
+        endings: Sequence[Ending],
+        *,
+        inner_retries: Sequence[Attempt] = (),
+        **measures: Any,
+    ) -> None:
+        """Add the attempts that a tool made at one result, undoing its retry-until-pass.
+
+        Every ending but the last was retried, and is a trial unless it was a transport fault. Only
+        the first trial counts as planned. The later ones were taken because it failed, and stop at
+        the first pass, so they would lift the rate: they are kept as extra trials. If no attempt
+        was graded, all are errors, so that an outage puts no failures in a baseline.
+        `inner_retries` and `measures` belong to the last attempt.
+        """
+        *earlier, last = endings
+        graded = any(ending.outcome in ("pass", "fail") for ending in endings)
+        phase: Phase = "planned"
+        faults: list[Attempt] = []
+        for ending in earlier:
+            if ending.fault:
+                faults.append(retry(ending.fault, ending.message))
+                continue
+            attempts = (*faults, retry(AFTER_FAILURE if ending.outcome else UNEXPLAINED))
+            outcome: Outcome = "fail" if graded else "error"
+            self.add(case, outcome, phase=phase, message=ending.message, attempts=attempts)
+            self.note(_RETRIED_AWAY, graded)
+            self.note(_NO_CAUSE, ending.outcome is None)
+            phase, faults = "confirmation", []
+        faults += inner_retries
+        if faults or last.fault:
+            stops = last.fault == MISSING_KEY
+            measures["attempts"] = (*faults, Attempt(last.fault, "stopped_run" if stops else None))
+        self.add(case, last.outcome or "fail", phase=phase, message=last.message, **measures)
+
     def describe(self, case: ListedCase, input: Any, expect: Any = None) -> None:
-        """Keep what the case asked and what was expected, the first time that a file says."""
+        """Keep the case's input and expectation. Only the first call for a case counts."""
         if case.is_described or (input is None and expect is None):
             return
         case.is_described, most = True, limits.STORED_OUTPUT_CHARACTERS
@@ -128,7 +179,7 @@ class Report:
             self._descriptions.write(_ENCODER.encode((case.index, *kept)) + b"\n")
 
     def miss(self, case: ListedCase, remark: str | None = None) -> None:
-        """The case's next trial was planned, and no sample was taken."""
+        """Record that the case's next trial was planned, but no sample was taken."""
         case.planned += 1
         if remark:
             self.note(remark)
@@ -138,16 +189,16 @@ class Report:
         self.note("Skipped tests are in no rate ({n}).")
 
     def note(self, remark: str, times: int = 1) -> None:
-        """`{n}` in a remark becomes the number of times that it applied, over all files."""
+        """Add a remark. `{n}` in it becomes the number of times that it applied, in all files."""
         if times:
             self.notes[remark] += times
 
     def renumber(self, repeats: Sequence[int]) -> None:
-        """Give each trial so far, in the order added, its final number."""
+        """Set the final repeat number of each trial so far, in the order that they were added."""
         self._repeats = repeats
 
     def trials(self) -> Iterator[tuple[int, int, Trial]]:
-        """Each trial, after its case's index and its number among the planned."""
+        """Yield the case's index, the repeat number and the trial, for each trial."""
         self._flush()
         self._spool.seek(0)
         repeats = iter(self._repeats or ())
@@ -156,7 +207,7 @@ class Report:
                 yield index, next(repeats, trial.repeat), self._with_true_metrics(trial)
 
     def descriptions(self) -> Iterator[tuple[int, Any, Any]]:
-        """A case's index, its input and its expectation."""
+        """Yield the index, the input and the expectation of each described case."""
         self._descriptions.seek(0)
         return map(msgspec.json.decode, self._descriptions)
 
@@ -174,3 +225,22 @@ class Report:
         with writing(Path(gettempdir())):
             self._spool.write(_ENCODER.encode(self._batch) + b"\n")
         self._batch.clear()
+
+
+def variant_of(**parts: str | None) -> Variant:
+    """A variant of the parts that have a value."""
+    return tuple((part, value) for part, value in parts.items() if value)
+
+
+def storable(text: str) -> str:
+    """Escape any half of a surrogate pair, which JSON can spell but UTF-8 cannot hold."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def _safe_message(text: str) -> str:
+    return shortened(storable(masked(text[: 10 * _LONGEST_MESSAGE].strip())), _LONGEST_MESSAGE)
+
+
+def retry(fault: str, message: str | None = None) -> Attempt:
+    """The record of one retry that the other tool made."""
+    return Attempt(fault, "retried_by_tool", _safe_message(message) if message else None)

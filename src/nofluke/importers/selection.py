@@ -13,7 +13,11 @@ _SPECIAL = re.compile(r"[\\^$.*+?()\[\]{}|]")
 
 
 class Selection:
-    """Split into words before any name goes in, so a name is one argument and meets no shell."""
+    """A parsed template.
+
+    It is split into words before a case's name is filled in, so the name stays one argument and no
+    shell reads it.
+    """
 
     def __init__(self, template: str) -> None:
         try:

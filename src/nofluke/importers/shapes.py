@@ -1,4 +1,4 @@
-"""What the readers of other tools' JSON share: checking its shape, and naming its cases."""
+"""Helpers for importers: check the shape of a tool's JSON, grade scores, and name cases."""
 
 import json
 import math
@@ -15,8 +15,7 @@ from nofluke.formats.masking import without_known_secrets
 from nofluke.formats.secrets import mask_config, mask_text
 from nofluke.formats.text import read_text, shown
 from nofluke.importers.causes import PASSED, Ending
-from nofluke.importers.report import Report
-from nofluke.importers.retried import MOST_ATTEMPTS
+from nofluke.importers.report import MOST_ATTEMPTS, Report
 from nofluke.model.errors import UsageError
 
 T = TypeVar("T")
@@ -34,7 +33,7 @@ _EXCERPT = 40
 
 
 def shaped(value: Any, shape: type[T], tool: str, place: str) -> T:
-    """Keys that `shape` does not name are ignored, since tools keep adding them."""
+    """Convert `value` to `shape`, or refuse the file. Tools add keys, so others are ignored."""
     try:
         return msgspec.convert(value, shape)
     except (msgspec.ValidationError, UnicodeError, OverflowError) as error:
@@ -54,7 +53,7 @@ def finite(number: float | None, scale: float = 1) -> float | None:
 
 
 def total(numbers: Iterable[float | None]) -> Any:
-    """None where none of them is known."""
+    """The sum of the numbers that are known, or None if none is."""
     known = [number for number in numbers if number is not None]
     return sum(known) if known else None
 
@@ -68,14 +67,14 @@ def seconds_between(start: str | None, end: str | None) -> float | None:
 
 
 def side_file(path: Path, shape: type[T], tool: str) -> T | None:
-    """A file that a tool writes beside its results, to say what it ran."""
+    """Read a file that a tool writes beside its results to say what it ran, if it exists."""
     if not _is_file(str(path)):
         return None
     return shaped(parse_json(read_text(path), path), shape, tool, shown(path))
 
 
 def name_from_content(value: Any) -> str:
-    """A name for a case that has none, which stays when cases are added or reordered."""
+    """Name a case by its content, so that the name survives adding or reordering cases."""
     masked = mask_config(value)
     words = masked.values() if isinstance(masked, dict) else [masked]
     excerpt = " ".join(mask_text(" ".join(str(as_text(word)) for word in words)).split())
@@ -84,7 +83,7 @@ def name_from_content(value: Any) -> str:
 
 
 def graded_by_scores(report: Report, scores: Sequence[float | None]) -> tuple[Ending, float | None]:
-    """A pass needs full marks on every score. Also gives the mean of those from 0 to 1."""
+    """The ending that scores from 0 to 1 give, and their mean. A pass needs 1 on every score."""
     usable = [score for score in scores if score is not None and 0 <= score <= 1]
     mean = sum(usable) / len(usable) if usable else None
     if not scores:
@@ -100,9 +99,9 @@ def graded_by_scores(report: Report, scores: Sequence[float | None]) -> tuple[En
 
 
 def portable_paths(paths: Iterable[str]) -> dict[str, str]:
-    """Test files' paths without the checkout's location, which differs between machines.
+    """Map test files' paths to paths without the checkout's location, which varies by machine.
 
-    Takes the longest ending that exists here, or else the shortest that tells the files apart.
+    Each becomes its longest tail that exists here, or else the shortest that tells the files apart.
     """
     parts = {path: tuple(path.replace("\\", "/").split("/")) for path in set(paths)}
     by_name: dict[str, list[tuple[str, ...]]] = {}

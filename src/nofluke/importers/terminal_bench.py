@@ -10,15 +10,15 @@ from msgspec import Struct
 from nofluke.formats.digest import short_digest
 from nofluke.formats.text import shown
 from nofluke.importers.causes import PASSED, Ending
-from nofluke.importers.report import Report
-from nofluke.importers.retried import add_attempts
+from nofluke.importers.registry import Importer, Reader
+from nofluke.importers.report import Report, variant_of
 from nofluke.importers.shapes import Times, Tokens, seconds_between, shaped, side_file
 
 _TOOL = "terminal-bench"
 _METADATA = "run_metadata.json"
 
 
-class _Trial(Struct):
+class _TbenchTrial(Struct):
     task_id: str
     is_resolved: bool | None
     id: str | None = None
@@ -32,12 +32,12 @@ class _Trial(Struct):
     agent_ended_at: str | None = None
 
 
-class _Run(Struct):
-    results: list[_Trial]
+class _TbenchRun(Struct):
+    results: list[_TbenchTrial]
     id: str | None = None
 
 
-class _Metadata(Struct):
+class _TbenchMetadata(Struct):
     agent_name: str | None = None
     model_name: str | None = None
     dataset_name: str | None = None
@@ -45,27 +45,27 @@ class _Metadata(Struct):
     n_attempts: Times = 1
 
 
-def recognises(value: dict[str, Any]) -> bool:
+def _recognises(value: dict[str, Any]) -> bool:
     results = value.get("results")
     if not isinstance(results, list):
         return _is_trial(value)
     return _is_trial(results[0]) if results else "n_resolved" in value
 
 
-def results_in(files: Sequence[str], folders: Sequence[str]) -> list[str] | None:
-    """A run's file repeats those of its trials, and the rest are the agent's own logs."""
+def _results_in(files: Sequence[str], folders: Sequence[str]) -> list[str] | None:
+    """Read only `results.json`: a run's file covers its trials, and the rest are logs."""
     is_ours = {_METADATA, "tb.lock"} & set(files) or {"agent-logs", "panes"} & set(folders)
     return ["results.json"] if is_ours and "results.json" in files else None
 
 
-def read(report: Report, value: Any) -> None:
+def _read(report: Report, value: Any) -> None:
     report.shows_retries = False
     if "results" not in value:
-        trial = shaped(value, _Trial, _TOOL, shown(report.path))
+        trial = shaped(value, _TbenchTrial, _TOOL, shown(report.path))
         report.identity, report.trial_name = trial.id, trial.trial_name
         _add(report, _metadata(report.path.resolve().parent.parent.parent), trial)
         return
-    run, about = shaped(value, _Run, _TOOL, shown(report.path)), _metadata(report.path.parent)
+    run, about = shaped(value, _TbenchRun, _TOOL, shown(report.path)), _metadata(report.path.parent)
     report.identity = run.id
     report.promised_trials = len(about.task_ids or ()) * about.n_attempts
     report.add_the_rest = partial(_add_from_run, report, about, run)
@@ -75,36 +75,36 @@ def _is_trial(value: Any) -> bool:
     return isinstance(value, dict) and {"task_id", "is_resolved"} <= value.keys()
 
 
-def _metadata(folder: Path) -> _Metadata:
-    return side_file(folder / _METADATA, _Metadata, _TOOL) or _Metadata()
+def _metadata(folder: Path) -> _TbenchMetadata:
+    return side_file(folder / _METADATA, _TbenchMetadata, _TOOL) or _TbenchMetadata()
 
 
-def _add_from_run(report: Report, about: _Metadata, run: _Run, read_elsewhere: Set[str]) -> None:
+def _add_from_run(
+    report: Report, about: _TbenchMetadata, run: _TbenchRun, read_elsewhere: Set[str]
+) -> None:
     for trial in run.results:
         if trial.trial_name not in read_elsewhere:
             _add(report, about, trial)
 
 
-def _add(report: Report, about: _Metadata, trial: _Trial) -> None:
+def _add(report: Report, about: _TbenchMetadata, trial: _TbenchTrial) -> None:
     report.suite = about.dataset_name
-    parts = (("agent", about.agent_name), ("model", about.model_name))
-    variant = tuple((part, name) for part, name in parts if name)
+    variant = variant_of(agent=about.agent_name, model=about.model_name)
     case = report.case(trial.task_id, variant, title=trial.task_id)
     if trial.instruction:
         case.hash = case.hash or short_digest(trial.instruction)
         report.describe(case, trial.instruction)
-    add_attempts(
-        report,
+    report.add_attempts(
         case,
         [_ending(trial)],
         seconds=seconds_between(trial.agent_started_at, trial.agent_ended_at),
-        # It writes 0 for an agent whose tokens it cannot see.
+        # terminal-bench writes 0 for an agent whose tokens it cannot see.
         input_tokens=trial.total_input_tokens or None,
         output_tokens=trial.total_output_tokens or None,
     )
 
 
-def _ending(trial: _Trial) -> Ending:
+def _ending(trial: _TbenchTrial) -> Ending:
     if trial.is_resolved:
         return PASSED
     mode = None if trial.failure_mode in ("unset", "none") else trial.failure_mode
@@ -113,3 +113,6 @@ def _ending(trial: _Trial) -> Ending:
     failed = [name for name, status in (trial.parser_results or {}).items() if status != "passed"]
     parts = [mode, f"Failed: {', '.join(failed)}" if failed else None]
     return Ending("fail", ". ".join(filter(None, parts)))
+
+
+IMPORTER = Importer([Reader("object", _recognises, _read)], results_in=_results_in)

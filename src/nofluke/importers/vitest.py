@@ -1,4 +1,4 @@
-"""Vitest's JSON report, which Jest's resembles, and the report of our own Vitest reporter."""
+"""The JSON reports of Vitest and Jest, and the report of nofluke's own Vitest reporter."""
 
 from typing import Any, Literal
 
@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from nofluke.formats.digest import file_digest
 from nofluke.formats.text import shown
-from nofluke.importers.causes import PASSED, UNKNOWN, Ending, ending_of
+from nofluke.importers.causes import PASSED, UNKNOWN, Ending, ending_of, worst
+from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import ListedCase, Report, Variant
-from nofluke.importers.retried import add_attempts, worst
 from nofluke.importers.shapes import Times, finite, portable_paths, shaped
 from nofluke.model.errors import UsageError
 
@@ -20,71 +20,71 @@ _NO_REPEATS = (
 )
 
 
-class _Assertion(Struct, rename="camel"):
+class _VitestResult(Struct, rename="camel"):
     title: str
     status: Literal["passed", "failed", "skipped", "pending", "todo", "disabled", "focused"]
     ancestor_titles: list[str] = []
     failure_messages: list[str] | None = None
     duration: float | None = None
-    invocations: Times | None = None  # this and the next are Jest's
+    invocations: Times | None = None  # only Jest writes this and `retry_reasons`
     retry_reasons: list[Any] | None = None
 
 
-class _Module(Struct, rename="camel"):
+class _VitestModule(Struct, rename="camel"):
     name: str
-    assertion_results: list[_Assertion]
+    assertion_results: list[_VitestResult]
     status: str = ""
 
 
-class _OwnReport(Struct, rename="camel"):
-    test_results: list[_Module]
+class _VitestFile(Struct, rename="camel"):
+    test_results: list[_VitestModule]
     success: bool = True
     was_interrupted: bool = False
     start_time: float | None = None
 
 
-class _Error(Struct):
+class _ReporterError(Struct):
     message: str
     type: str | None = None
     status: int | None = None
     code: str | None = None
 
 
-class _Attempt(Struct):
-    errors: list[_Error]
+class _ReporterAttempt(Struct):
+    errors: list[_ReporterError]
     retried: bool
 
 
-class _Test(Struct):
+class _ReporterTest(Struct):
     file: str
     names: list[str]
     state: Literal["passed", "failed", "skipped", "pending"]
-    attempts: list[_Attempt]
+    attempts: list[_ReporterAttempt]
     project: str = ""
 
 
-class _ReporterReport(Struct):
+class _ReporterFile(Struct):
     finished: bool
-    tests: list[_Test]
+    tests: list[_ReporterTest]
     broken: list[str]
     started: str | None = None
 
 
-def recognises(value: dict[str, Any]) -> bool:
+def _recognises(value: dict[str, Any]) -> bool:
     return "nofluke_vitest" in value or "testResults" in value
 
 
-def read(report: Report, value: Any) -> None:
-    if isinstance(value, dict) and "nofluke_vitest" in value:
+def _read(report: Report, value: Any) -> None:
+    if "nofluke_vitest" in value:
         _read_reporter(report, value)
         return
-    results = shaped(value, _OwnReport, "Vitest", shown(report.path))
+    results = shaped(value, _VitestFile, "Vitest", shown(report.path))
     report.identity = file_digest(report.path) if results.start_time else None
     paths = portable_paths(module.name for module in results.test_results)
     for module in results.test_results:
         file, tests = paths[module.name], module.assertion_results
         for test in tests:
-            _add_assertion(report, _case(report, file, [*test.ancestor_titles, test.title]), test)
+            _add_result(report, _case(report, file, [*test.ancestor_titles, test.title]), test)
         if module.status == "failed" and all(test.status != "failed" for test in tests):
             report.gaps.append(f"{file} broke outside any test, so tests may be missing.")
     if results.was_interrupted:
@@ -98,7 +98,7 @@ def _case(report: Report, file: str, names: list[str], variant: Variant = ()) ->
     return report.case(f"{file}::{' > '.join(names)}", variant, title=title, file=file)
 
 
-def _add_assertion(report: Report, case: ListedCase, test: _Assertion) -> None:
+def _add_result(report: Report, case: ListedCase, test: _VitestResult) -> None:
     is_jest = test.invocations is not None
     if test.status not in ("passed", "failed"):
         # "pending" is Jest's word for skipped, and Vitest's for still running.
@@ -114,14 +114,14 @@ def _add_assertion(report: Report, case: ListedCase, test: _Assertion) -> None:
         earlier = problems if final == PASSED else []
         # Several messages on a failed test may be retries, repeats or soft assertions.
         case.shows_retries &= final == PASSED or len(problems) < 2
-    add_attempts(report, case, [*earlier, final], seconds=finite(test.duration, 0.001))
+    report.add_attempts(case, [*earlier, final], seconds=finite(test.duration, 0.001))
 
 
 def _read_reporter(report: Report, value: dict[str, Any]) -> None:
     if value["nofluke_vitest"] != _REPORTER_FORMAT:
         cause = "was written by a newer nofluke's Vitest reporter"
         raise UsageError(cause, place=shown(report.path), fix="Upgrade nofluke.")
-    results = shaped(value, _ReporterReport, "nofluke's Vitest reporter", shown(report.path))
+    results = shaped(value, _ReporterFile, "nofluke's Vitest reporter", shown(report.path))
     report.identity = file_digest(report.path) if results.started else None
     if not results.finished:
         report.gaps.append("Vitest did not finish.")
@@ -134,11 +134,14 @@ def _read_reporter(report: Report, value: dict[str, Any]) -> None:
         for number, attempt in enumerate(test.attempts, 1):
             endings.append(worst([_ending(error) for error in attempt.errors] or [PASSED]))
             if not attempt.retried or number == len(test.attempts):
-                add_attempts(report, case, endings)
+                report.add_attempts(case, endings)
                 endings = []
         if not test.attempts:
             (report.skip if test.state == "skipped" else report.miss)(case)
 
 
-def _ending(error: _Error) -> Ending:
+def _ending(error: _ReporterError) -> Ending:
     return ending_of(error.message, type_name=error.type, status=error.status, code=error.code)
+
+
+IMPORTER = Importer([Reader("object", _recognises, _read)], aliases=["jest"])
