@@ -10,7 +10,7 @@ from support.made_runs import run_of, store
 from nofluke.lifecycle.criteria import criteria_for
 from nofluke.model.errors import UsageError
 from nofluke.store import index
-from nofluke.store.find import find_run
+from nofluke.store.index import find_run
 from nofluke.store.runs import home, runs_folder
 
 pytestmark = pytest.mark.usefixtures("here")

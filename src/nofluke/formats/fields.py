@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from nofluke.formats.spelled import Block, Spelled
+from nofluke.formats.document import Block, Spelled
 from nofluke.formats.values import parse_bool, parse_date, parse_number
 
 

@@ -29,7 +29,7 @@ class NoSpaceError(UsageError):
         temporary = Path(found or os.environ.get("TMPDIR") or "/tmp")
         if cause == _OVER_SIZE_LIMIT:
             fix = "Raise the limit on the size of a file (`ulimit -f`), or use another disk."
-        elif path is None or str(path).startswith(str(temporary / "nofluke-")):
+        elif path in (None, temporary) or str(path).startswith(str(temporary / "nofluke-")):
             fix = "Free some space there, or set TMPDIR to a folder that has room."
         else:
             fix = "Free some space on that disk."
@@ -123,3 +123,20 @@ def alone_with(path: Path) -> Iterator[None]:
         held = FileLock(lock).acquire()
     with held:
         yield
+
+
+def try_lock(descriptor: int) -> bool | None:
+    """Lock an open file until it is closed or the process ends, so that a kill leaves no lock.
+
+    Returns False if another process holds the lock, and None where there are no locks, as on
+    Windows and some network file systems.
+    """
+    if sys.platform == "win32":
+        return None
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return False if isinstance(error, BlockingIOError) else None
+    return True

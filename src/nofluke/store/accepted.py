@@ -27,7 +27,10 @@ def accepted_path(run: Summary) -> Path:
 
 
 def read_accepted(path: Path) -> AcceptedSuites:
-    """Empty where there is no file. A damaged one is an error: ignoring it would drop the gate."""
+    """The accepted counts, or none if there is no file.
+
+    A damaged file is an error, since ignoring it would let a regression through.
+    """
     if not path.exists():
         return {}
     document = read_json(path)

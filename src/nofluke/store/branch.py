@@ -4,9 +4,7 @@ git runs in the user's clone, where a CI system keeps its credentials. Nothing i
 push that another job has overtaken is refused, and is then made again on top of theirs.
 """
 
-import os
 import shlex
-import subprocess
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -20,7 +18,14 @@ from nofluke.formats.secrets import mask_text
 from nofluke.formats.writes import writing
 from nofluke.model.errors import UsageError
 from nofluke.model.words import shortened
-from nofluke.store.git import ask_git, is_refused_for_its_owner, is_shallow
+from nofluke.store.git import (
+    LOCK_FILE,
+    ask_git,
+    fetch_options,
+    git_folder,
+    is_refused_for_its_owner,
+    run_git,
+)
 
 _FETCHED, _OUTGOING = "refs/nofluke/fetched", "refs/nofluke/outgoing"
 _SECONDS_FOR_GIT = 600
@@ -28,7 +33,7 @@ _BYTES_AT_ONCE = 32 * MIB
 
 
 class GitRefused(Exception):
-    """The message is git's own, on one line and without credentials."""
+    """A git command failed. The message is git's own, on one line and without credentials."""
 
 
 class Blob(NamedTuple):
@@ -37,7 +42,7 @@ class Blob(NamedTuple):
 
 
 class Snapshot(NamedTuple):
-    """`commit` is None where the branch does not exist yet."""
+    """The branch as it was fetched. `commit` is None if it does not exist yet."""
 
     commit: str | None
     files: dict[str, Blob]
@@ -47,12 +52,12 @@ class Branch:
     def __init__(self, root: Path, remote: str, name: str) -> None:
         self.root, self.remote, self.name = root, remote, name
         self._ref = f"refs/heads/{name}"
-        git_folder = ask_git(root, "rev-parse", "--git-common-dir")
-        if git_folder is None and is_refused_for_its_owner(root):
+        folder = git_folder(root)
+        if folder is None and is_refused_for_its_owner(root):
             trust = f"git config --global --add safe.directory {shlex.quote(str(root))}"
             cause = "git refuses this clone, since another user owns it"
             raise UsageError(cause, place=root, fix=f"If you trust it, run `{trust}`.")
-        if git_folder is None:
+        if folder is None:
             fix = "Run this in a clone of your repository, with git installed."
             raise UsageError("git finds no repository here", place=root, fix=fix)
         if ask_git(root, "check-ref-format", self._ref) is None:
@@ -61,13 +66,13 @@ class Branch:
         if remote not in (ask_git(root, "remote") or "").split("\n"):
             fix = "Add it with `git remote add`, or name another with --remote."
             raise UsageError(f'this clone has no remote "{mask_text(remote)}"', fix=fix)
-        self._lock_file = root / git_folder / "nofluke.lock"
+        self._lock_file = folder / LOCK_FILE
 
     def __str__(self) -> str:
         return f"{self.remote}/{self.name}"
 
     def locked(self) -> AbstractContextManager[object]:
-        """Processes that share one clone share its refs, and so take turns."""
+        """A lock on the clone, since processes that share a clone also share our two refs."""
         with writing(self._lock_file):
             return FileLock(self._lock_file).acquire()
 
@@ -75,11 +80,8 @@ class Branch:
         listed = self._git("ls-remote", "--", self.remote, self._ref).decode(errors="replace")
         if self._ref not in listed.split():
             return Snapshot(None, {})
-        # A depth would make a whole clone shallow.
-        depth = ["--depth=1"] if is_shallow(self.root) else []
-        options = ["--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--no-filter"]
-        options += ["--no-auto-gc", "--refmap=", *depth]
-        self._git("fetch", "--quiet", *options, "--", self.remote, f"+{self._ref}:{_FETCHED}")
+        options = [*fetch_options(self.root, depth=1), "--no-filter"]
+        self._git("fetch", *options, "--", self.remote, f"+{self._ref}:{_FETCHED}")
         commit = self._git("rev-parse", _FETCHED).decode().strip()
         files = {}
         for line in self._git("ls-tree", "-r", "-l", "-z", "--full-tree", commit).split(b"\0")[:-1]:
@@ -115,18 +117,7 @@ class Branch:
         self._git("push", "--quiet", *options, "--", self.remote, f"{_OUTGOING}:{self._ref}")
 
     def _git(self, *arguments: str, given: bytes = b"") -> bytes:
-        try:
-            done = subprocess.run(
-                ["git", *arguments],
-                cwd=self.root,
-                env=os.environ | {"GIT_TERMINAL_PROMPT": "0"},
-                input=given,
-                capture_output=True,
-                timeout=_SECONDS_FOR_GIT,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise GitRefused(f"git {arguments[0]} took over {_SECONDS_FOR_GIT} s") from None
+        done = run_git(self.root, *arguments, given=given, timeout=_SECONDS_FOR_GIT)
         if done.returncode != 0:
             said = " ".join(done.stderr.decode(errors="replace").split())
             raise GitRefused(shortened(mask_text(said), 400))

@@ -29,7 +29,7 @@ def keeps_evidence(run: Summary) -> bool:
 
 
 class EvidenceFile:
-    """A case that the folder already has, as on a resume, is not written again."""
+    """Writes each case's evidence once, also across a resume, and trims trials for storing."""
 
     def __init__(self, folder: Path, *, is_on: bool) -> None:
         self._path, self._is_on = folder / EVIDENCE_FILE, is_on
@@ -46,7 +46,7 @@ class EvidenceFile:
         self._may_be_torn = False
 
     def storable(self, trial: Trial) -> Trial:
-        """`trial` is masked already."""
+        """The part of a trial that the journal keeps. The trial must already be masked."""
         if not self._is_on:
             return _without_evidence(trial)
         return replace(trial, steps=abridged_steps(trial.steps)) if trial.steps else trial
@@ -67,7 +67,7 @@ def _line(found: CaseEvidence) -> bytes:
 
 
 def read_evidence(folder: Path) -> Iterator[CaseEvidence]:
-    """No verdict rests on this file, so a torn or damaged line is passed over."""
+    """Every case's evidence. No verdict rests on it, so a torn or damaged line is skipped."""
     path = folder / EVIDENCE_FILE
     if not path.is_file():
         return

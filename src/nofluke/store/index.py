@@ -1,5 +1,7 @@
-"""An index of the stored runs. The run folders are the truth, and the index only saves reading
-them: whatever is wrong with it is mended by building it again.
+"""List the stored runs, and find the one that a folder, an id or a label names.
+
+The run folders are the truth. An sqlite index only saves reading them, and whatever is wrong with
+it is mended by building it again.
 """
 
 import os
@@ -18,19 +20,24 @@ from nofluke.formats.text import shown
 from nofluke.gate.baseline.eligible import deepens_baseline, is_sound
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import FORMAT, UNFINISHED, Summary
+from nofluke.model.words import listed
 from nofluke.store.journal import TRIALS_FILE
-from nofluke.store.runs import SUMMARY_FILE, home, open_run, runs_folder
+from nofluke.store.runs import SUMMARY_FILE, StoredRun, home, open_run, runs_folder
 
 INDEX_FILE = "index.sqlite"
 _WAIT_SECONDS = 10
 # The label of a run whose summary is too damaged to show its own.
-ANY_LABEL = ""
+_ANY_LABEL = ""
 _BYTES_WITH_THE_NAMES = 4096
 _NAMES = re.compile(rb'"(suite|label|started_at)"\s*:\s*(null|"(?:[^"\\]|\\.)*")')
 
 
 class Entry(NamedTuple):
-    """`name` is the run's folder under `runs`. `problem` says why its summary cannot be read."""
+    """What the index knows of one run.
+
+    `name` is the run's folder under `runs`. `stamp` changes whenever its summary file does.
+    `problem` says why the summary cannot be read.
+    """
 
     name: str
     stamp: str
@@ -63,6 +70,55 @@ class Entry(NamedTuple):
 _TABLE = f"runs_3_format_{FORMAT}"
 
 
+def find_run(run_name: str | None) -> StoredRun:
+    return open_run(find_folder(run_name))
+
+
+def find_folder(run_name: str | None) -> Path:
+    """The folder that `RUN` names. None means the latest run, and a label the latest with it."""
+    if run_name:
+        for path in (Path(run_name), runs_folder() / run_name):
+            # os.path answers False for a label that is too long to be a file's name.
+            if os.path.isfile(path) or os.path.isfile(path / SUMMARY_FILE):  # noqa: PTH113
+                return path
+    entries = all_entries()
+    if run_name is not None:
+        entries = _named(run_name, entries)
+    if not entries:
+        raise UsageError(
+            "there is no run yet" if run_name is None else f'no run is called "{run_name}"',
+            place=shown(runs_folder()),
+            fix="Give a run folder, or an id or label that `nofluke history` lists.",
+        )
+    if (latest := entries[0]).problem:
+        raise UsageError(
+            f"the latest run cannot be read, and an earlier one is no answer: it {latest.problem}",
+            place=shown(latest.folder / SUMMARY_FILE),
+            fix="Run the suite again, or name the run that you mean by its id.",
+        )
+    return latest.folder
+
+
+def _named(run_name: str, entries: list[Entry]) -> list[Entry]:
+    if by_id := [entry for entry in entries if entry.run_id == run_name]:
+        return by_id
+    if any(entry.label == run_name for entry in entries):
+        return [
+            entry
+            for entry in entries
+            if entry.label == run_name or (entry.problem and entry.label == _ANY_LABEL)
+        ]
+    begun = [entry for entry in entries if run_name and entry.run_id.startswith(run_name)]
+    ids = list(dict.fromkeys(entry.run_id for entry in begun))
+    if len(ids) > 1:
+        raise UsageError(
+            f'{len(ids):,} run ids start with "{run_name}": {listed(ids, 3)}',
+            place=shown(runs_folder()),
+            fix="Give more of the id.",
+        )
+    return begun
+
+
 def entries(suite: str | None = None) -> list[Entry]:
     """The readable runs, of one suite or of all, newest first. Oracle runs are left out."""
     return readable(all_entries(), suite)
@@ -71,7 +127,7 @@ def entries(suite: str | None = None) -> list[Entry]:
 def readable(
     found: Iterable[Entry], suite: str | None = None, *, measured: bool = False
 ) -> list[Entry]:
-    """Runs that only `measured` are for looking at, and nothing is ever judged by them."""
+    """The runs that can be read. Those of `--measure` judge nothing, and need `measured`."""
     left_out = ("oracle",) if measured else ("oracle", "measure")
     by_id: dict[str, Entry] = {}  # a run that was copied in twice is still one run
     for entry in found:
@@ -81,7 +137,7 @@ def readable(
 
 
 def summaries(chosen: Iterable[Entry]) -> Iterator[Summary]:
-    """Reads each only when asked for it, and passes over one that has just been pruned."""
+    """Read the runs' summaries one at a time, skipping any that has just been pruned."""
     for entry in chosen:
         with suppress(UsageError):
             yield open_run(entry.folder).summary
@@ -120,7 +176,10 @@ def _stamps() -> dict[str, str]:
 
 
 def _stat_of_run(folder: Path) -> os.stat_result | None:
-    """Trials with no summary beside them are a damaged run. An empty journal is one being made."""
+    """The status of a run's summary, or else of its journal, which then marks a damaged run.
+
+    A folder with only an empty journal is a run that is being made, and gives None.
+    """
     for name in (SUMMARY_FILE, TRIALS_FILE):
         with suppress(OSError):
             stat = (folder / name).stat()
@@ -129,6 +188,7 @@ def _stat_of_run(folder: Path) -> os.stat_result | None:
 
 
 def _indexed(stamps: dict[str, str]) -> list[Entry]:
+    """The entries from the index, or from a rebuilt one, or failing that from the folders."""
     path = home() / INDEX_FILE
     try:
         return _refreshed(path, stamps)
@@ -198,7 +258,7 @@ def _read(name: str, stamp: str) -> Entry:
 
 
 def _damaged(name: str, stamp: str) -> Entry:
-    """What can still be told, so that the run keeps its place: it may be the latest."""
+    """An entry from what is left of a summary. The run keeps its place: it may be the latest."""
     start = b""
     with suppress(OSError), (runs_folder() / name / SUMMARY_FILE).open("rb") as file:
         start = file.read(_BYTES_WITH_THE_NAMES)
@@ -206,14 +266,14 @@ def _damaged(name: str, stamp: str) -> Entry:
     for key, value in _NAMES.findall(start):
         with suppress(ValueError):
             found.setdefault(key.decode(), msgspec.json.decode(value))
-    label, started = found.get("label", ANY_LABEL), _started(name, found.get("started_at"))
+    label, started = found.get("label", _ANY_LABEL), _started(name, found.get("started_at"))
     return Entry(name, stamp, name, found.get("suite"), label, started=started)
 
 
 def _started(name: str, stated: str | None) -> float:
     with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(stated or "").timestamp()
-    with suppress(ValueError):  # an id starts with the second in which the run did
+    with suppress(ValueError):  # a run's id begins with its starting time, in whole seconds
         return datetime.strptime(f"{name[:15]}Z", "%Y%m%d-%H%M%S%z").timestamp() + 1
     with suppress(OSError):
         return (runs_folder() / name).stat().st_mtime

@@ -11,7 +11,7 @@ from weakref import WeakSet
 import msgspec
 
 from nofluke.formats.text import place, reading
-from nofluke.formats.writes import writing
+from nofluke.formats.writes import try_lock, writing
 from nofluke.model.errors import UsageError
 from nofluke.model.trial import Trial, TrialRequest
 
@@ -24,7 +24,7 @@ _OPEN: WeakSet[FileIO] = WeakSet()
 
 
 def _close_in_fork() -> None:
-    """A process that a target forks may outlive the run, and must not keep its lock."""
+    """Close the journals in a forked process, which may outlive the run and would keep its lock."""
     for file in list(_OPEN):
         file.close()
 
@@ -34,13 +34,18 @@ if sys.platform != "win32":
 
 
 class Journal:
-    """A line counts once its newline is written, so a kill or a full disk loses one at most."""
+    """Appends a run's trials, and holds the lock that keeps a second process out of the run.
+
+    A line counts once its newline is written, so a kill or a full disk loses one trial at most.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / TRIALS_FILE
         with writing(self._path):
             self._file = self._path.open("ab", buffering=0)
-            _claim(self._file.fileno(), folder)
+            if try_lock(self._file.fileno()) is False:
+                fix = "Wait for it to end, or stop it."
+                raise UsageError("this run is still going", place=place(folder), fix=fix)
             self._file.truncate(_whole_lines_size(self._path))
         _OPEN.add(self._file)
 
@@ -60,28 +65,13 @@ class Journal:
                 os.fsync(self._file.fileno())
 
 
-def _claim(descriptor: int, folder: Path) -> None:
-    """The lock ends with the process, so a killed run leaves none behind."""
-    if sys.platform == "win32":
-        return
-    import fcntl
-
-    # Some network file systems have no locks, and a run must still work there.
-    with suppress(OSError):
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            fix = "Wait for it to end, or stop it."
-            raise UsageError("this run is still going", place=place(folder), fix=fix) from None
-
-
 def _whole_lines_size(path: Path) -> int:
     with path.open("rb") as file:
         return sum(len(line) for line in file if line.endswith(b"\n"))
 
 
 def read_trials(folder: Path) -> Iterator[Trial]:
-    """Every whole line. There is none where only the summary was shared."""
+    """The trial on every whole line. A run whose summary alone was shared has none."""
     path = folder / TRIALS_FILE
     if not path.exists():
         return

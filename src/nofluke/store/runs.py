@@ -1,7 +1,8 @@
 """Run folders: making them, and reading and writing their summaries.
 
 Every run has a folder `runs/RUN_ID` in the home. For a run written elsewhere, it holds a copy of
-the summary and the other folder's location, so that history is whole.
+the summary and the other folder's location, so that history is whole. The summary of a run that
+was killed lags behind its journal, so the journal is counted again when such a run is opened.
 """
 
 import os
@@ -18,15 +19,20 @@ from msgspec.structs import replace
 
 from nofluke.formats.text import reading, shown
 from nofluke.formats.writes import write_atomically, writing
+from nofluke.gate.measure import measure
+from nofluke.gate.samples import base_trials, every_trial
+from nofluke.gate.tally import Tally, untried
 from nofluke.model.errors import UsageError
-from nofluke.model.summary import FORMAT, NO_TRIALS, CaseResult, Counts, Summary
+from nofluke.model.summary import FORMAT, NO_TRIALS, UNFINISHED, CaseResult, Counts, Summary
+from nofluke.model.words import listed
 from nofluke.store.git import HOME_NAME, project_root
-from nofluke.store.journal import TRIALS_FILE
-from nofluke.store.recounting import with_journal
+from nofluke.store.journal import TRIALS_FILE, read_trials
 
 SUMMARY_FILE = "summary.json"
 _LOCATION_FILE = "location"
 _CASES_IN_A_PIECE = 10_000
+
+_RESTORE = "Restore the whole run folder, or start a new run."
 
 
 class StoredRun(NamedTuple):
@@ -39,7 +45,7 @@ class _Versioned(msgspec.Struct):
 
 
 def home() -> Path:
-    """At the project's root, unless a folder on the way up to it already has one."""
+    """The `.nofluke` folder: at the project's root, unless a folder on the way there has one."""
     if named := os.environ.get("NOFLUKE_HOME"):
         return Path(named).absolute()
     here, root = Path.cwd(), project_root()
@@ -65,7 +71,7 @@ def new_run_id(now: datetime) -> str:
 
 
 def make_run_folder(run_id: str, out: Path | None) -> Path:
-    """Never reuses a folder that holds a run: its failures would be lost."""
+    """Make a new run's folder. One that holds a run is refused: its failures would be lost."""
     make_home()
     folder = (out or runs_folder() / run_id).absolute()
     with writing(folder):
@@ -82,7 +88,7 @@ def make_run_folder(run_id: str, out: Path | None) -> Path:
 
 
 def remove_unstarted_run(folder: Path, run_id: str) -> None:
-    """Whatever else the user keeps in the folder stays."""
+    """Remove a run that took no trial. Any other files that the user keeps in its folder stay."""
     with suppress(OSError):
         for name in (TRIALS_FILE, SUMMARY_FILE):
             (folder / name).unlink()
@@ -95,7 +101,7 @@ def encode_summary(summary: Summary) -> bytes:
 
 
 def _in_pieces(summary: Summary) -> Iterator[bytes]:
-    """So that a summary of a million cases is never in memory twice."""
+    """The summary as JSON, in pieces, so that a million cases are never in memory twice."""
     yield msgspec.json.encode(replace(summary, cases={})).removesuffix(b"}}")
     cases = iter(summary.cases.items())
     if summary.against:
@@ -108,8 +114,10 @@ def _in_pieces(summary: Summary) -> Iterator[bytes]:
 
 
 def _with_base_counts(case: CaseResult) -> CaseResult:
-    """Programs read every case's `reference` in a run with a base commit. msgspec leaves out a
-    field that holds its default object, and writes one that is only equal to it."""
+    """Make a case store its base counts even if they are zero, since programs read that key.
+
+    msgspec leaves out a field that holds its default object, but writes one that only equals it.
+    """
     return replace(case, base=Counts()) if case.base is NO_TRIALS else case
 
 
@@ -143,19 +151,77 @@ def decode_summary(data: bytes, place: str) -> Summary:
 
 
 def open_run(path: Path) -> StoredRun:
-    """`path` is a run folder or a summary file."""
-    file = path / SUMMARY_FILE if path.is_dir() else path
+    """Read a run, given its folder or its summary file."""
+    file = summary_file(path)
     with reading(file):
         summary = decode_summary(file.read_bytes(), shown(file))
     folder = whole_folder(file.parent.absolute(), summary.run_id)
-    return StoredRun(with_journal(summary, folder), folder)
+    return StoredRun(_with_journal(summary, folder), folder)
+
+
+def summary_file(path: Path) -> Path:
+    return path / SUMMARY_FILE if path.is_dir() else path
 
 
 def whole_folder(folder: Path, run_id: str) -> Path:
-    """The folder that has the trials too, if it still holds this run."""
+    """The `--out` folder that has this run's trials, if it still does, and otherwise `folder`."""
     try:
         other = Path(os.fsdecode((folder / _LOCATION_FILE).read_bytes()))
         with (other / SUMMARY_FILE).open("rb") as file:
             return other if run_id.encode() in file.read(200) else folder
     except OSError:
         return folder
+
+
+def _with_journal(run: Summary, folder: Path) -> Summary:
+    """Add to an unfinished run every trial that can still be read from its journal."""
+    if UNFINISHED not in run.flags:
+        return run
+    tally = _fresh_tally(run)
+    with suppress(UsageError):
+        _count(folder, run, tally)
+    if not tally.trials or _lost(run, tally):
+        return run
+    return measure(tally.counted_into(run))
+
+
+def require_whole_journal(run: Summary, folder: Path) -> None:
+    """Refuse a journal that does not fit its summary: a resume would redraw the lost failures."""
+    tally = _fresh_tally(run)
+    if unplanned := _count(folder, run, tally):
+        cause = f"has trials that this run never planned, of {listed(sorted(unplanned))}"
+        raise UsageError(cause, place=shown(folder / TRIALS_FILE), fix=_RESTORE)
+    if lost := _lost(run, tally):
+        cause = f"lacks trials that the run's summary counts, of {listed(lost)}"
+        raise UsageError(cause, place=shown(folder / TRIALS_FILE), fix=_RESTORE)
+
+
+def _fresh_tally(run: Summary) -> Tally:
+    cases = {name: untried(case) for name, case in run.cases.items()}
+    return Tally(cases, run.policies.gate.limits)
+
+
+def _count(folder: Path, run: Summary, tally: Tally) -> set[str]:
+    """Add the journal's trials to `tally`, and return the cases of any that were never planned."""
+    unplanned = set()
+    for trial in read_trials(folder):
+        case = run.cases.get(trial.case)
+        if case is None or (trial.phase == "planned" and not 0 < trial.repeat <= case.planned):
+            unplanned.add(trial.case)
+        else:
+            tally.add(trial)
+    return unplanned
+
+
+def _lost(run: Summary, tally: Tally) -> list[str]:
+    """The cases for which the summary counts trials that the journal lacks."""
+    counted = tally.cases()
+    return [name for name, case in run.cases.items() if _has_more(case, counted[name])]
+
+
+def _has_more(one: CaseResult, other: CaseResult) -> bool:
+    # A resume replaces errors with grades, so errors are compared only in the total.
+    return any(
+        ours.passes > theirs.passes or ours.failures > theirs.failures or ours.total > theirs.total
+        for ours, theirs in ((side(one), side(other)) for side in (every_trial, base_trials))
+    )

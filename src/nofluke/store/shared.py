@@ -1,8 +1,9 @@
-"""Run summaries on the history branch, one file a run.
+"""Share run summaries through the history branch, and take in those that other machines wrote.
 
-A file's path says all that pruning needs: `runs/SUITE/KIND/STARTED_RUNID.json`, where KIND is
-`baseline` or `other`. Each folder is pruned by itself, and only by a push that adds to it. So
-neither a flood of pull requests nor one that lowers `keep` costs a baseline run.
+Nothing in a received summary is trusted. On the branch each run is one file, whose path says all
+that pruning needs: `runs/SUITE/KIND/STARTED_RUNID.json`, where KIND is `baseline` or `other`. Each
+folder is pruned by itself, and only by a push that adds to it. So neither a flood of pull requests
+nor one that lowers `keep` costs a baseline run.
 """
 
 import hashlib
@@ -11,40 +12,68 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from nofluke.formats.limits import DOCUMENT_BYTES, MIB
 from nofluke.formats.text import read_bytes, shown
-from nofluke.formats.writes import writing
-from nofluke.gate.baseline.eligible import deepens_baseline
+from nofluke.formats.writes import write_atomically, writing
+from nofluke.gate.baseline.eligible import deepens_baseline, is_unfinished
+from nofluke.gate.samples import every_trial
 from nofluke.model.errors import UsageError
-from nofluke.model.summary import Summary
+from nofluke.model.summary import CaseResult, Summary
 from nofluke.model.words import counted
 from nofluke.store.branch import Blob, Branch, GitRefused, Snapshot
 from nofluke.store.index import entries
-from nofluke.store.received import (
-    RUN_ID,
-    Transfer,
-    decode_received,
-    is_news,
-    store_received,
-    supersedes,
+from nofluke.store.runs import (
+    SUMMARY_FILE,
+    decode_summary,
+    encode_summary,
+    make_home,
+    open_run,
+    runs_folder,
 )
-from nofluke.store.runs import SUMMARY_FILE, encode_summary, open_run, runs_folder
 
 Sleep = Callable[[float], None]
 
-# In a run's folder: the id of the blob that was pulled. action.yml tells a job's own runs by it.
+# This file in a pulled run's folder holds the id of its blob. action.yml takes the runs that lack
+# it for the job's own.
 _PULLED_FILE = "pulled"
 _MARK = "nofluke-history.md"
 _MARK_TEXT = (
     b"Summaries of nofluke runs, one file each. `nofluke history push` writes this branch.\n"
 )
-_RUN_FILE = re.compile(rf"runs/[a-z0-9-]+/(?:baseline|other)/[0-9T.]+Z_({RUN_ID})\.json")
+_RUN_ID = r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}"
+_RUN_FILE = re.compile(rf"runs/[a-z0-9-]+/(?:baseline|other)/[0-9T.]+Z_({_RUN_ID})\.json")
 _TRIES = 3
 _MOST_RACES = 200
+
+_MOST_TRIALS = 10**7
+
+
+@dataclass
+class Transfer:
+    """What a push, a pull or an `add` did.
+
+    The lists hold run ids, except `skipped`, which says what is wrong with each unusable file.
+    `refusal` is git's reason for the `unsaved` runs. `total` counts the runs on the branch, or in
+    the folders that were given.
+    """
+
+    added: list[str] = field(default_factory=list)
+    pruned: list[str] = field(default_factory=list)
+    unsaved: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    refusal: str | None = None
+    total: int = 0
+
+    def skip(self, error: UsageError) -> None:
+        cause, place, fix = error.problems[0]
+        self.skipped.append(f"{place} {cause}. {fix or ''}".strip())
 
 
 class _Outgoing(NamedTuple):
@@ -79,7 +108,7 @@ def pull(branch: Branch, sleep: Sleep) -> Transfer:
 
 
 def push(branch: Branch, keep: int, sleep: Sleep) -> Transfer:
-    """Tries again for as long as other jobs get in first, and a few times when nobody did."""
+    """Push our runs. Try again while other jobs keep getting in first, and else a few times."""
     refusals, refused_at, done = 0, None, Transfer()
     with branch.locked():
         for race in range(_MOST_RACES):
@@ -124,7 +153,7 @@ def _push_onto(snapshot: Snapshot, branch: Branch, keep: int) -> Transfer:
 def _outgoing(
     snapshot: Snapshot, branch: Branch, done: Transfer
 ) -> Iterator[tuple[str, _Outgoing]]:
-    """A pulled run is not sent back, so one that was removed from the branch stays removed."""
+    """The runs to push, by path. A pulled run is not sent back, so a pruned one stays pruned."""
     paths = {run_id: path for path, run_id in _runs_in(snapshot).items()}
     for entry in entries():
         there, file = paths.get(entry.run_id), entry.folder / SUMMARY_FILE
@@ -213,3 +242,72 @@ def _pulled_blob(folder: Path) -> str | None:
         if (folder / SUMMARY_FILE).is_file():
             return (folder / _PULLED_FILE).read_text()
     return None
+
+
+def decode_received(data: bytes, place: str) -> Summary:
+    run = decode_summary(data, place)
+    if flaw := _flaw(run):
+        fix = "Give a run as nofluke wrote it."
+        raise UsageError(f"is not a sound run summary: {flaw}", place=place, fix=fix)
+    return run
+
+
+def _flaw(run: Summary) -> str | None:
+    if not re.fullmatch(_RUN_ID, run.run_id):
+        return "its run_id may hold only letters, digits, - and _"
+    if run.started_at.tzinfo is None or not 1970 < run.started_at.year < 9999:
+        return "its started_at is not a time with a zone"
+    named = {*run.quarantine.ids, *run.recovered, *(found.case for found in run.regressions)}
+    if not named <= run.cases.keys():
+        return "it names a case that it does not list"
+    if not all(k.isdecimal() and len(k) < 10 for k in (*run.pass_hat_k, *run.pass_at_k)):
+        return "a k of its pass^k is not a number"
+    sides = [(found.passes, found.trials) for found in run.regressions]
+    sides += [(found.baseline_passes, found.baseline_trials) for found in run.regressions]
+    if not all(0 <= passes <= trials <= _MOST_TRIALS for passes, trials in sides):
+        return "the counts of a regression do not add up"
+    return None if all(map(_adds_up, run.cases.values())) else "the counts of a case do not add up"
+
+
+def _adds_up(case: CaseResult) -> bool:
+    return case.missing >= 0 and all(
+        0 <= number <= _MOST_TRIALS
+        for counts in (case.counts, case.confirmation, case.base, case.base_confirmation)
+        for number in (counts.passes, counts.failures, counts.errors)
+    )
+
+
+def supersedes(new: Summary, old: Summary) -> bool:
+    """Whether `new` is the same run further on, as after a resume, with no failure lost."""
+    if (new.suite, new.fingerprint) != (old.suite, old.fingerprint):
+        return False
+    for name, case in old.cases.items():
+        failures = every_trial(case).failures
+        if failures and (name not in new.cases or every_trial(new.cases[name]).failures < failures):
+            return False
+    return _progress(new) > _progress(old)
+
+
+def _progress(run: Summary) -> tuple[int, bool, int]:
+    graded = sum(every_trial(case).graded for case in run.cases.values())
+    return graded, not is_unfinished(run), run.trials
+
+
+def is_news(run: Summary) -> bool:
+    """Whether the home lacks this run, or has only an earlier state of it."""
+    with suppress(UsageError):
+        return supersedes(run, open_run(runs_folder() / run.run_id).summary)
+    return True
+
+
+def store_received(run: Summary, data: bytes) -> Path:
+    """Store a received summary's bytes as they came, so that a later version's fields survive."""
+    suite_dir = PureWindowsPath(run.suite_dir or ".")  # knows both kinds of slash
+    if suite_dir.anchor or ".." in suite_dir.parts:
+        # A folder outside the project is dropped: `accept` would write to it, and `--resume` would
+        # run the code in it.
+        data = encode_summary(replace(run, suite_dir=None))
+    make_home()
+    folder = runs_folder() / run.run_id
+    write_atomically(folder / SUMMARY_FILE, data)
+    return folder

@@ -1,32 +1,33 @@
-"""Another commit's files in a temporary folder, with its submodules and LFS files."""
+"""Check out another commit in a temporary folder, with its submodules and Git LFS files."""
 
+import hashlib
 import os
+import re
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nofluke.formats.text import lfs_digest
+from nofluke.formats.writes import NoSpaceError, refuse_if_no_space, try_lock
 from nofluke.model.errors import UsageError
-from nofluke.store.git import ask_git, git_names
-from nofluke.store.lfs import fill_pointers
+from nofluke.store.git import LOCK_FILE, ask_git, git_folder, git_names, run_git
 
 _PREFIX = "nofluke-against-"
-_LOCK = "nofluke.lock"
 _SUBMODULE, _LINK = "160000", "120000"
-# The user's hooks are for the user's checkouts. LFS files are filled in afterwards, so that one
-# which cannot be had does not cost the whole checkout.
-_NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
-_NO_SMUDGE = {"GIT_LFS_SKIP_SMUDGE": "1"}
+# How git says that it ran out of space while it wrote a file. It does not always give the cause.
+_WRITE_FAILED = re.compile(r"unable to write file|write error|died of signal 25")
 
 
 @dataclass
 class Worktree:
-    """Names are from the root, and reach into submodules. `scratch` goes with the worktree.
+    """A temporary checkout. `scratch` is an empty folder that is removed together with it.
 
-    `commits` has the commit of the root, as "", and of each submodule that was checked out.
+    `commits` has the commit of the root, under "", and of each submodule that was checked out.
+    `files` are the tracked files, and `missing` the submodules and LFS files that could not be had.
+    Their names are relative to `root`, also inside submodules.
     """
 
     root: Path
@@ -50,15 +51,15 @@ def resolve_commit(root: Path, ref: str) -> str:
 
 @contextmanager
 def worktree(today: Path, commit: str) -> Iterator[Worktree]:
+    """A checkout of `commit`, for as long as the block lasts. `today` is the user's checkout."""
     remove_abandoned_worktrees(today)
     parent = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
     tree = Worktree(parent / (today.name or "root"), parent / "nofluke.scratch")
-    with (parent / _LOCK).open("w") as lock:
+    with (parent / LOCK_FILE).open("w") as lock:
         try:
-            _lock(lock.fileno())
+            try_lock(lock.fileno())
             tree.scratch.mkdir()
-            add = (*_NO_HOOKS, "worktree", "add", "--detach", str(tree.root), commit)
-            if ask_git(today, *add, variables=_NO_SMUDGE) is None:
+            if not _check_out(today, "worktree", "add", "--detach", str(tree.root), commit):
                 fix = "Check that the repository is writable and that the commit is whole."
                 raise UsageError(f"git could not check out {commit[:7]}", fix=fix)
             _complete(tree, today, "", commit)
@@ -68,7 +69,7 @@ def worktree(today: Path, commit: str) -> Iterator[Worktree]:
 
 
 def remove_abandoned_worktrees(today: Path) -> None:
-    """Ours, from runs that were killed. This starts no process unless it finds one."""
+    """Remove the checkouts that killed runs left behind. git is started only if there is one."""
     with suppress(OSError, ValueError):
         git = today / ".git"
         if git.is_file():
@@ -81,22 +82,27 @@ def remove_abandoned_worktrees(today: Path) -> None:
                 _remove(today, root)
 
 
-def _lock(descriptor: int) -> bool:
-    """False where another process holds it, or there are no locks. It ends with the process."""
-    if sys.platform == "win32":
-        return False
-    import fcntl
+def _check_out(folder: Path, *arguments: str) -> bool:
+    """Run a git command that writes a checkout's files, and return whether it worked.
 
-    with suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
+    The user's hooks are meant for the user's checkouts, and do not run. LFS files are filled in
+    afterwards, so that one which cannot be had does not cost the whole checkout.
+    """
+    variables = {"GIT_LFS_SKIP_SMUDGE": "1", "LANGUAGE": "en"}
+    done = run_git(folder, "-c", f"core.hooksPath={os.devnull}", *arguments, variables=variables)
+    if done.returncode:
+        said, places = done.stderr.decode(errors="replace"), (Path(tempfile.gettempdir()), folder)
+        fullest = min(places, key=lambda place: shutil.disk_usage(place).free)
+        refuse_if_no_space(said, fullest)
+        if _WRITE_FAILED.search(said):
+            raise NoSpaceError("git has no room to check out another commit", fullest)
+    return done.returncode == 0
 
 
 def _is_abandoned(root: Path) -> bool:
     try:
-        with (root.parent / _LOCK).open() as lock:
-            return _lock(lock.fileno())
+        with (root.parent / LOCK_FILE).open() as lock:
+            return try_lock(lock.fileno()) is True
     except FileNotFoundError:
         return True
 
@@ -107,10 +113,13 @@ def _remove(today: Path, root: Path) -> None:
 
 
 def _complete(tree: Worktree, today: Path, prefix: str, commit: str) -> None:
-    """`prefix` is "" or a submodule's name with a slash."""
+    """List a checkout's files, and add its LFS files and submodules.
+
+    `prefix` is "" for the root, or a submodule's name with a slash.
+    """
     folder = tree.root / prefix
     tree.commits[prefix] = commit
-    tree.missing += (prefix + name for name in fill_pointers(folder, today / prefix))
+    tree.missing += (prefix + name for name in _fill_pointers(folder, today / prefix))
     for entry in git_names(folder, "ls-tree", "-r", "-z", commit):
         details, _, name = entry.partition("\t")
         mode, _, target = details.split()
@@ -127,18 +136,18 @@ def _complete(tree: Worktree, today: Path, prefix: str, commit: str) -> None:
 
 
 def _is_unused(submodule: Path) -> bool:
-    """Today's version does without it, so the base must too."""
+    """Whether the user left the submodule empty. The base must then do without it too."""
     return submodule.is_dir() and not any(submodule.iterdir())
 
 
 def _check_out_submodule(folder: Path, today: Path, name: str, commit: str) -> bool:
-    """From the objects of today's submodule where it can, which needs no network."""
+    """Check a submodule out, if possible from the user's copy of it, which needs no network."""
     ours, theirs = folder / name, today / name
     if not (theirs / ".git").exists():
         update = ("-c", f"submodule.active={name}", "submodule", "update", "--checkout", "--", name)
-        ask_git(folder, *_NO_HOOKS, *update, variables=_NO_SMUDGE)
+        _check_out(folder, *update)
         return (ours / ".git").exists() and ask_git(ours, "rev-parse", "HEAD") == commit
-    store = theirs / (ask_git(theirs, "rev-parse", "--git-common-dir") or ".git")
+    store = git_folder(theirs) or theirs / ".git"
     if ask_git(theirs, "cat-file", "-e", commit) is None:
         depth = ["--depth=1"] if (store / "shallow").exists() else []
         ask_git(theirs, "fetch", "--no-tags", *depth, "origin", commit)
@@ -149,13 +158,11 @@ def _check_out_submodule(folder: Path, today: Path, name: str, commit: str) -> b
         shutil.copy(store / "shallow", ours / ".git")
     if url := ask_git(theirs, "remote", "get-url", "origin"):
         ask_git(ours, "remote", "add", "origin", url)
-    return (
-        ask_git(ours, *_NO_HOOKS, "checkout", "--detach", commit, variables=_NO_SMUDGE) is not None
-    )
+    return _check_out(ours, "checkout", "--detach", commit)
 
 
 def _redirect_link(root: Path, today: Path, name: str) -> None:
-    """A link into today's checkout leads into this one, and one that leaves it leads as far."""
+    """Point a link where it points in the user's checkout, or at this checkout's copy of that."""
     link = root / name
     if not link.is_symlink():
         return
@@ -165,3 +172,39 @@ def _redirect_link(root: Path, today: Path, name: str) -> None:
     if meant != Path(os.path.normpath(link.parent / link.readlink())):
         link.unlink()
         link.symlink_to(meant)
+
+
+def _fill_pointers(folder: Path, today: Path) -> list[str]:
+    """Replace Git LFS pointers by their files, and return the names of those that cannot be had.
+
+    A file that is only a pointer in the user's own checkout stays one here.
+    """
+    wanted = {
+        name: digest
+        for name in git_names(folder, "ls-files", "-z", ":(attr:filter=lfs)")
+        if (digest := _pointed_to(folder / name)) and not _pointed_to(today / name)
+    }
+    if not wanted:
+        return []
+    objects = (git_folder(today) or today / ".git") / "lfs/objects"
+    for name, digest in list(wanted.items()):
+        for source in (objects / digest[:2] / digest[2:4] / digest, today / name):
+            if _digest_of(source) == digest:
+                shutil.copyfile(source, folder / name)
+                del wanted[name]
+                break
+    if wanted:
+        ask_git(folder, "lfs", "pull", "--include", ",".join(wanted))
+    return [name for name in wanted if _pointed_to(folder / name)]
+
+
+def _pointed_to(path: Path) -> str | None:
+    with suppress(OSError):
+        return lfs_digest(path)
+    return None
+
+
+def _digest_of(path: Path) -> str | None:
+    with suppress(OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None

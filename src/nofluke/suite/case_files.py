@@ -2,30 +2,17 @@
 
 import glob
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nofluke.formats.by_suffix import DOCUMENT_READERS, read_document
 from nofluke.formats.document import Block, Document
 from nofluke.formats.json_files import read_json, read_json_lines
 from nofluke.formats.text import read_text, reading, shown
-from nofluke.formats.toml_files import read_toml
 from nofluke.model.errors import Problem, UsageError
 from nofluke.suite.case_tables import read_case_table
 
-
-def _read_yaml(path: Path) -> Document:
-    from nofluke.formats.yaml_files import read_yaml
-
-    return read_yaml(path)
-
-
-_DOCUMENTS: dict[str, Callable[[Path], Document]] = {
-    ".json": read_json,
-    ".yaml": _read_yaml,
-    ".yml": _read_yaml,
-    ".toml": read_toml,
-}
 _LISTS = (".jsonl", ".ndjson", ".json", ".yaml", ".yml", ".csv", ".tsv")
 _INPUT_FILES = ("input.md", "input.txt", "input.json")
 
@@ -39,12 +26,8 @@ class CaseRow(NamedTuple):
     hashed_as: Any = None
 
 
-def read_document(path: Path) -> Document:
-    return _DOCUMENTS.get(path.suffix.lower(), read_json)(path)
-
-
 def case_file_in(folder: Path) -> Path | None:
-    found = [path for suffix in _DOCUMENTS if (path := folder / f"case{suffix}").is_file()]
+    found = [path for suffix in DOCUMENT_READERS if (path := folder / f"case{suffix}").is_file()]
     if len(found) > 1:
         names = " and ".join(path.name for path in found)
         raise UsageError(f"holds both {names}", place=shown(folder), fix="Keep one of them.")
@@ -63,7 +46,7 @@ def read_rows(path: Path, problems: list[Problem]) -> Iterator[CaseRow]:
     try:
         if path.is_dir():
             yield from _folder_rows(path, problems)
-        elif path.stem == "case" and path.suffix in _DOCUMENTS:
+        elif path.stem == "case" and path.suffix in DOCUMENT_READERS:
             yield _folder_case(path)
         else:
             yield from _file_rows(path, problems)

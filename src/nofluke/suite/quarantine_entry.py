@@ -7,12 +7,12 @@ from typing import Annotated, Any, get_args
 from pydantic import BeforeValidator, model_validator
 
 from nofluke.formats import clock
+from nofluke.formats.fields import Day, Name
 from nofluke.formats.validation import Schema
 from nofluke.formats.values import is_blank
 from nofluke.model.case import Quarantine, QuarantineKind
 from nofluke.model.policy import QuarantinePolicy
 from nofluke.model.words import counted
-from nofluke.suite.fields import Day, Name
 
 _KINDS: dict[str, QuarantineKind] = {
     **{kind: kind for kind in get_args(QuarantineKind)},

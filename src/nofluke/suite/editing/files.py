@@ -9,13 +9,14 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from nofluke.formats.by_suffix import read_document
 from nofluke.formats.document import KeyPath
 from nofluke.formats.text import encoded_like, place, read_bytes, text_of
 from nofluke.formats.toml_files import read_toml
 from nofluke.formats.writes import write_atomically, writing
 from nofluke.model.case import Quarantine
 from nofluke.model.errors import Problem, UsageError, raise_problems
-from nofluke.suite.case_files import read_document, read_rows
+from nofluke.suite.case_files import read_rows
 from nofluke.suite.editing.json_rows import edit_json, edit_json_line
 from nofluke.suite.editing.pieces import KEY, Fields, spliced
 from nofluke.suite.editing.table_rows import edit_table
