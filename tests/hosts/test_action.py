@@ -21,7 +21,7 @@ from support.suites import case, write_suite
 from support.tools import need
 
 import nofluke
-from nofluke.commands.audit.lint import lint
+from nofluke.audit.lint.project import lint
 from nofluke.commands.init.github import write_workflows
 from nofluke.commands.init.gitlab import write_pipeline
 from nofluke.hosts import install_source

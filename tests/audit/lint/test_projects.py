@@ -1,7 +1,6 @@
 import pytest
 
-from nofluke.audit.lint.render import lint_text
-from nofluke.commands.audit.lint import lint
+from nofluke.audit.lint.project import lint, lint_text
 from nofluke.model.errors import UsageError
 
 WORKFLOW = ".github/workflows/ci.yml"

@@ -5,7 +5,7 @@ from textwrap import dedent, indent
 
 import pytest
 
-from nofluke.commands.audit.lint import lint
+from nofluke.audit.lint.project import lint
 
 
 @pytest.fixture

@@ -1,32 +1,49 @@
-"""Apply every rule to a project's files.
+"""Find a project's files, apply every rule to them, and word the report.
 
 pytest joins options from its configuration, the environment and the command line, so a filter
 given in one place excuses `--reruns` in another.
 """
 
+import os
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from enum import Enum, auto
+from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
 
-from nofluke.audit.lint.files import Kind, find_files
-from nofluke.audit.lint.findings import Fault, LintFinding, is_silenced
-from nofluke.audit.lint.markers import marker_faults
-from nofluke.audit.lint.pytest_config import CONFIG_FILES, read_pytest_config, tox_faults
-from nofluke.audit.lint.reruns import is_narrowed
-from nofluke.audit.lint.scripts import script_faults
-from nofluke.audit.lint.steps import Node
-from nofluke.audit.lint.vitest import vitest_faults
-from nofluke.audit.lint.workflows import pytest_commands, workflow_faults
+from nofluke.audit.lint.findings import LintFinding, Violation, is_narrowed, is_silenced
+from nofluke.audit.lint.pytest_files import (
+    CONFIG_FILES,
+    marker_violations,
+    read_pytest_config,
+    tox_violations,
+)
+from nofluke.audit.lint.scripts import script_violations
+from nofluke.audit.lint.vitest import vitest_violations
+from nofluke.audit.lint.workflows import WorkflowNode, pytest_commands, workflow_violations
+from nofluke.formats.escape import plain
 from nofluke.formats.json_files import read_json
-from nofluke.formats.text import detect_encoding, read_bytes, read_text, shown
+from nofluke.formats.text import decoded, read_bytes, read_text, shown
 from nofluke.formats.yaml_files import read_yaml
 from nofluke.model.errors import Problem, UsageError, raise_problems
+from nofluke.model.words import counted
 
-# A file of these kinds without the word is not parsed, so that its syntax cannot stop the lint.
-_TELLTALES = {Kind.PYTHON: "mark.flaky", Kind.VITEST: "retry", Kind.PACKAGE: '"scripts"'}
+_SKIPPED = {"node_modules", "site-packages", "__pycache__", "vendor", "third_party", "dist"}
+_JAVASCRIPT = r"\.[cm]?[jt]sx?"
+_VITEST_FILE = re.compile(
+    rf"(?:vitest(?:\..+)?|vite\.(?:.+\.)?config(?:\..+)?|.+\.(?:test|spec|eval)){_JAVASCRIPT}"
+    r"|vitest\.(?:workspace|projects)\.json"
+)
+
+
+class _FileKind(Enum):
+    WORKFLOW = auto()
+    PYTEST_CONFIG = auto()
+    PYTHON = auto()
+    VITEST = auto()
+    PACKAGE = auto()
 
 
 class LintReport(Struct, frozen=True):
@@ -35,15 +52,17 @@ class LintReport(Struct, frozen=True):
     silenced: list[LintFinding]
 
 
-def lint_paths(paths: Sequence[Path]) -> LintReport:
-    files = find_files(paths)
+def lint(paths: Sequence[Path] = ()) -> LintReport:
+    """Lint the files and folders that are named, or else the working folder."""
+    paths = paths or [Path.cwd()]
+    files = _find_files(paths)
     if not files:
         raise UsageError(
             "holds no workflow, and no pytest or Vitest file",
             place=", ".join(map(str, paths)),
             fix="Run it in the project's top folder, or name the files.",
         )
-    project, report = _Project(), LintReport(len(files), [], [])
+    project, report = _LintedProject(), LintReport(len(files), [], [])
     problems: list[Problem] = []
     for path, kind in sorted(files.items()):
         try:
@@ -56,27 +75,52 @@ def lint_paths(paths: Sequence[Path]) -> LintReport:
     return report
 
 
-@dataclass
-class _Project:
-    _lines: dict[Path, list[str]] = field(default_factory=dict)
-    _roots: dict[Path, "_Root"] = field(default_factory=dict)
+def lint_text(report: LintReport) -> str:
+    """The report, worded for a terminal or a CI log."""
+    lines = []
+    for finding in report.findings:
+        lines.append(plain(f"{finding.file}:{finding.line}: {finding.rule}: {finding.message}"))
+        lines += [f"  fix: {finding.fix}", ""]
+    found = counted(len(report.findings), "finding") if report.findings else "No findings"
+    silenced = f", {len(report.silenced):,} silenced" if report.silenced else ""
+    lines.append(f"{found} in {counted(report.files, 'file')}{silenced}.")
+    if report.findings:
+        first = report.findings[0]
+        mark = "//" if first.file.endswith(("js", "jsx", "ts", "tsx")) else "#"
+        example = f"{mark} nofluke: ignore[{first.rule}]"
+        lines.append(f"To silence one, put a comment such as `{example}` on its line or above it.")
+    return "\n".join(lines)
 
-    def lines(self, path: Path) -> list[str]:
-        if path not in self._lines:
-            self._lines[path] = read_text(path).split("\n")
-        return self._lines[path]
 
-    def findings(self, path: Path, kind: Kind) -> list[LintFinding]:
-        if kind in _TELLTALES and not _mentions(path, _TELLTALES[kind]):
+# A file of these kinds is parsed only if it holds the word, so that a syntax error in an unrelated
+# file cannot stop the lint.
+_TELLTALES = {
+    _FileKind.PYTHON: "mark.flaky",
+    _FileKind.VITEST: "retry",
+    _FileKind.PACKAGE: '"scripts"',
+}
+
+
+class _LintedProject:
+    """Applies the rules to a file, in the light of the project's other files."""
+
+    def __init__(self) -> None:
+        self.lines = cache(lambda path: read_text(path).split("\n"))
+        self._ci_narrows = cache(self._ci_narrows_reruns)
+
+    def findings(self, path: Path, kind: _FileKind) -> list[LintFinding]:
+        if kind in _TELLTALES and _TELLTALES[kind] not in decoded(read_bytes(path), "replace"):
             return []
-        return sorted({fault.at(shown(path), line) for line, fault in self._faults(path, kind)})
+        return sorted(
+            {violation.at(shown(path), line) for line, violation in self._violations(path, kind)}
+        )
 
-    def workflow(self, path: Path) -> Node:
-        return Node(read_yaml(path), self.lines(path))
+    def workflow(self, path: Path) -> WorkflowNode:
+        return WorkflowNode(read_yaml(path), self.lines(path))
 
     def pytest_options(self, path: Path) -> list[str]:
-        """Those of the nearest configuration file, up to the project's top folder."""
-        top = self._root_of(path).folder
+        """The options in the nearest pytest configuration, up to the project's top folder."""
+        top = _top_folder(path)
         for folder in path.parents:
             for file in filter(Path.is_file, (folder / name for name in CONFIG_FILES)):
                 if config := read_pytest_config(file, self.lines(file)):
@@ -85,56 +129,104 @@ class _Project:
                 break
         return []
 
-    def _faults(self, path: Path, kind: Kind) -> Iterator[tuple[int, Fault]]:
+    def _violations(self, path: Path, kind: _FileKind) -> Iterator[tuple[int, Violation]]:
         lines = self.lines(path)
-        if kind is Kind.WORKFLOW:
-            yield from workflow_faults(self.workflow(path), self.pytest_options(path))
-        elif kind is Kind.VITEST:
-            yield from vitest_faults("\n".join(lines))
-        elif kind is Kind.PACKAGE:
-            scripts = Node(read_json(path), lines).child("scripts")
+        if kind is _FileKind.WORKFLOW:
+            yield from workflow_violations(self.workflow(path), self.pytest_options(path))
+        elif kind is _FileKind.VITEST:
+            yield from vitest_violations("\n".join(lines))
+        elif kind is _FileKind.PACKAGE:
+            scripts = WorkflowNode(read_json(path), lines).child("scripts")
             for name in scripts.document.value if isinstance(scripts.document.value, dict) else ():
-                yield from script_faults(scripts.script(name))
-        elif kind is Kind.PYTHON:
-            is_filtered = is_narrowed(self.pytest_options(path)) or self._root_of(path).ci_narrows
-            yield from marker_faults("\n".join(lines), path, is_filtered=is_filtered)
+                yield from script_violations(scripts.script(name))
+        elif kind is _FileKind.PYTHON:
+            is_filtered = is_narrowed(self.pytest_options(path)) or self._ci_narrows(
+                _top_folder(path)
+            )
+            yield from marker_violations("\n".join(lines), path, is_filtered=is_filtered)
         else:
-            yield from self._configuration_faults(path, lines)
+            yield from self._configuration_violations(path, lines)
 
-    def _configuration_faults(self, path: Path, lines: list[str]) -> Iterator[tuple[int, Fault]]:
+    def _configuration_violations(
+        self, path: Path, lines: list[str]
+    ) -> Iterator[tuple[int, Violation]]:
         if path.name == "tox.ini":
-            yield from tox_faults(lines, self.pytest_options(path))
+            yield from tox_violations(lines, self.pytest_options(path))
         config = read_pytest_config(path, lines)
-        if config and (faults := list(config.faults())) and not self._root_of(path).ci_narrows:
-            yield from faults
+        if (
+            config
+            and (violations := list(config.violations()))
+            and not self._ci_narrows(_top_folder(path))
+        ):
+            yield from violations
 
-    def _root_of(self, path: Path) -> "_Root":
-        tops = (
-            folder
-            for folder in path.parents
-            if folder == Path.cwd() or (folder / ".git").exists() or (folder / ".github").is_dir()
-        )
-        top = next(tops, path.parent)
-        return self._roots.setdefault(top, _Root(top, self))
-
-
-@dataclass
-class _Root:
-    """The top folder of a repository."""
-
-    folder: Path
-    project: _Project
-
-    @cached_property
-    def ci_narrows(self) -> bool:
-        """Whether the workflows run pytest, and always with `--nofluke` or a filter."""
-        workflows = sorted((self.folder / ".github" / "workflows").glob("*.y*ml"))
-        commands = [
-            one for path in workflows for one in pytest_commands(self.project.workflow(path))
-        ]
+    def _ci_narrows_reruns(self, top: Path) -> bool:
+        """Whether the workflows run pytest, and always with `--nofluke` or a filter on reruns."""
+        workflows = sorted((top / ".github" / "workflows").glob("*.y*ml"))
+        commands = [one for path in workflows for one in pytest_commands(self.workflow(path))]
         return bool(commands) and all(map(is_narrowed, commands))
 
 
-def _mentions(path: Path, word: str) -> bool:
-    data = read_bytes(path)
-    return word.encode(detect_encoding(data).name) in data
+def _top_folder(path: Path) -> Path:
+    tops = (
+        folder
+        for folder in path.parents
+        if folder == Path.cwd() or (folder / ".git").exists() or (folder / ".github").is_dir()
+    )
+    return next(tops, path.parent)
+
+
+def _find_files(paths: Sequence[Path]) -> dict[Path, _FileKind]:
+    found: dict[Path, _FileKind] = {}
+    for given in paths:
+        path = Path(os.path.abspath(given))  # noqa: PTH100 (resolving links would rename the file)
+        if path.is_dir():
+            found |= {file: kind for file in _walk(path) if (kind := _kind_in_a_folder(file))}
+        elif not path.is_file():
+            raise UsageError("does not exist", place=shown(path), fix="Name a file or a folder.")
+        elif kind := _kind_when_named(path):
+            found[path] = kind
+        else:
+            raise UsageError(
+                "is not a kind of file that lint reads",
+                place=shown(path),
+                fix="Name a workflow, action.yml, a pytest or Vitest file, or package.json.",
+            )
+    return found
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = sorted(
+            name for name in subfolders if _is_project_folder(Path(folder, name))
+        )
+        yield from filter(Path.is_file, (Path(folder, name) for name in sorted(names)))
+
+
+def _is_project_folder(folder: Path) -> bool:
+    is_hidden = folder.name.startswith(".") and folder.name != ".github"
+    is_environment = any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta"))  # noqa: PTH110
+    return not (is_hidden or is_environment or folder.name in _SKIPPED)
+
+
+def _kind_in_a_folder(path: Path) -> _FileKind | None:
+    if path.suffix in (".yml", ".yaml"):
+        return (
+            _FileKind.WORKFLOW if path.parent.name == "workflows" or path.stem == "action" else None
+        )
+    if path.name in CONFIG_FILES:
+        return _FileKind.PYTEST_CONFIG
+    if path.name == "package.json":
+        return _FileKind.PACKAGE
+    if path.suffix == ".py":
+        return _FileKind.PYTHON
+    return _FileKind.VITEST if _VITEST_FILE.fullmatch(path.name) else None
+
+
+def _kind_when_named(path: Path) -> _FileKind | None:
+    suffix = path.suffix.lower()
+    if suffix in (".yml", ".yaml"):
+        return _FileKind.WORKFLOW
+    if suffix in (".ini", ".cfg", ".toml"):
+        return _FileKind.PYTEST_CONFIG
+    return _FileKind.VITEST if re.fullmatch(_JAVASCRIPT, suffix) else _kind_in_a_folder(path)

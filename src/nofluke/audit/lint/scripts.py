@@ -1,4 +1,4 @@
-"""The rules for a shell script: a workflow step's, or one of package.json."""
+"""The rules for a shell script, in a workflow's step, in tox.ini or in package.json."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,40 +6,41 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nofluke.audit.lint import findings
-from nofluke.audit.lint.findings import Fault
-from nofluke.audit.lint.programs import (
+from nofluke.audit.lint.findings import Violation, bare_rerun_option, option_values, retries_in
+from nofluke.audit.lint.shell import (
     NOFLUKE_GATE,
     PYTEST,
     VITEST,
-    option_values,
+    ShellCommand,
+    ShellLoop,
+    Word,
+    parse,
     retrier_in,
     runner_of,
 )
-from nofluke.audit.lint.reruns import bare_rerun_option, retries_in
-from nofluke.audit.lint.shell import Command, Loop, Word, parse
 
 _HARMLESS = ("true", ":", "/bin/true", "echo", "printf")
 
 
 @dataclass(frozen=True)
 class Script:
-    """`first_line` is that of the key that holds the script, in the file with these `lines`."""
+    """A script, with the `lines` of the file that holds it and the line of its key there."""
 
     text: str
     lines: Sequence[str]
     first_line: int
 
     @cached_property
-    def commands(self) -> list[Command]:
+    def commands(self) -> list[ShellCommand]:
         return parse(self.text)
 
     @cached_property
-    def runners(self) -> list[tuple[Command, str]]:
+    def runners(self) -> list[tuple[ShellCommand, str]]:
         kinds = [(command, _runner(command)) for command in self.commands]
         return [(command, kind) for command, kind in kinds if kind]
 
     def line_of(self, word: Word) -> int:
-        """Finds the word again in the file, which holds however the script was quoted or folded."""
+        """The word's line in the file, found by searching, since YAML may fold or quote it."""
         sought = re.split(r"""["'\\\n]""", word.raw)[0]
         earlier = self.text.count(sought, 0, word.offset)
         lines = [*self.lines[self.first_line - 1 :]] or [""]
@@ -53,18 +54,22 @@ class Script:
         return self.first_line
 
 
-def script_faults(
+def script_violations(
     script: Script, *, pytest_options: Sequence[str] = (), is_gated_later: bool = False
-) -> Iterator[tuple[int, Fault]]:
-    """`pytest_options` come from elsewhere. `is_gated_later`: a later step gives the verdict."""
+) -> Iterator[tuple[int, Violation]]:
+    """Yield each violation in the script, with its line.
+
+    `pytest_options` are those set outside the script. `is_gated_later` says that a later step gives
+    the verdict, so that ignoring an exit code here hides nothing.
+    """
     for command, kind in script.runners:
-        for word, fault in _faults_of(script, command, kind, pytest_options):
-            if not (fault.rule == findings.MASKED_FAILURE and is_gated_later):
-                yield script.line_of(word), fault
+        for word, violation in _violations_of(script, command, kind, pytest_options):
+            if not (violation.rule == findings.MASKED_FAILURE and is_gated_later):
+                yield script.line_of(word), violation
 
 
-def has_verdict(script: Script, after: Command | None = None) -> bool:
-    """Whether `nofluke gate` decides, and is free to fail."""
+def has_verdict(script: Script, after: ShellCommand | None = None) -> bool:
+    """Whether the script runs `nofluke gate` or `merge`, and lets its failure stand."""
     start = script.commands.index(after) + 1 if after else 0
     return any(
         kind == NOFLUKE_GATE and command in script.commands[start:] and not _mask(script, command)
@@ -72,7 +77,7 @@ def has_verdict(script: Script, after: Command | None = None) -> bool:
     )
 
 
-def _runner(command: Command) -> str | None:
+def _runner(command: ShellCommand) -> str | None:
     if "for" in command.keywords:
         return None
     inner = _inner_script(command)
@@ -80,7 +85,7 @@ def _runner(command: Command) -> str | None:
     return runner_of(command.texts) or next(filter(None, nested), None)
 
 
-def _inner_script(command: Command) -> Word | None:
+def _inner_script(command: ShellCommand) -> Word | None:
     """The script of `bash -c SCRIPT`, or the command in `out="$(COMMAND)"`."""
     words = command.words
     for shell, flag, inner in zip(words, words[1:], words[2:], strict=False):
@@ -91,14 +96,16 @@ def _inner_script(command: Command) -> Word | None:
     return None
 
 
-def _faults_of(
-    script: Script, command: Command, kind: str, pytest_options: Sequence[str]
-) -> Iterator[tuple[Word, Fault]]:
+def _violations_of(
+    script: Script, command: ShellCommand, kind: str, pytest_options: Sequence[str]
+) -> Iterator[tuple[Word, Violation]]:
     texts = command.texts
     if inner := _inner_script(command):
-        for _, fault in script_faults(Script(inner.text, (), 1), pytest_options=pytest_options):
-            yield command.words[0], fault
-    # A script or a task runner hands these options on, so they count for any runner.
+        for _, violation in script_violations(
+            Script(inner.text, (), 1), pytest_options=pytest_options
+        ):
+            yield command.words[0], violation
+    # A script or a task runner passes its options on to pytest, so check them for any runner.
     found = bare_rerun_option([*pytest_options, *texts])
     if kind != VITEST and found and found[0] >= len(pytest_options):
         yield command.words[found[0] - len(pytest_options)], found[1]
@@ -114,18 +121,18 @@ def _faults_of(
         yield mask[0], findings.masked_failure(f"`{mask[1]}` on the evals")
 
 
-def _vitest_options(command: Command) -> Iterator[tuple[Word, Fault]]:
+def _vitest_options(command: ShellCommand) -> Iterator[tuple[Word, Violation]]:
     if option_values(command.texts, "--retry.condition"):
         return
     for option in ("--retry", "--retry.count"):
         for index, value in option_values(command.texts, option):
             if retries_in(value) != 0:
-                fault = findings.vitest_retry(f"{option} {value}", retries_in(value))
-                yield command.words[index], fault
+                violation = findings.vitest_retry(f"{option} {value}", retries_in(value))
+                yield command.words[index], violation
 
 
-def _retries(loop: Loop, command: Command) -> bool:
-    """A loop over suites, or one that stops at the first failure, is no retry."""
+def _retries(loop: ShellLoop, command: ShellCommand) -> bool:
+    """Whether the loop repeats the command until it passes. A loop over suites does not."""
     keyword = loop.keyword.text
     if command in loop.head:
         return keyword != "for" and (keyword == "until") != ("!" in command.keywords)
@@ -142,11 +149,11 @@ def _retries(loop: Loop, command: Command) -> bool:
     return bool(stops)
 
 
-def _heeds_status(command: Command) -> bool:
+def _heeds_status(command: ShellCommand) -> bool:
     return command.follows("&&", "||") or _ends_well(command) or "$?" in " ".join(command.texts)
 
 
-def _ends_well(command: Command) -> bool:
+def _ends_well(command: ShellCommand) -> bool:
     return command.texts[0] == "break" or command.texts in (
         ["exit", "0"],
         ["exit"],
@@ -154,8 +161,8 @@ def _ends_well(command: Command) -> bool:
     )
 
 
-def _turns(loop: Loop) -> int | None:
-    """The retries of `for i in 1 2 3`, `{1..3}` or `$(seq 3)`."""
+def _turns(loop: ShellLoop) -> int | None:
+    """The number of retries in `for i in 1 2 3`, `{1..3}` or `$(seq 3)`."""
     head = " ".join(text for command in loop.head for text in command.texts)
     if span := re.search(r"(?:\{1\.\.|seq (?:1 )?)(\d{1,6})\}?$", head):
         return int(span[1]) - 1
@@ -163,8 +170,8 @@ def _turns(loop: Loop) -> int | None:
     return len(listed[1].split()) - 1 if listed else None
 
 
-def _fallback(script: Script, command: Command) -> list[Command]:
-    """The commands from the `||` that catches this command's failure."""
+def _fallback(script: Script, command: ShellCommand) -> list[ShellCommand]:
+    """The commands after the `||` that catches this command's failure."""
     rest = script.commands[script.commands.index(command) + 1 :]
     for index, one in enumerate(rest):
         if one.follows("||"):
@@ -174,8 +181,8 @@ def _fallback(script: Script, command: Command) -> list[Command]:
     return []
 
 
-def _second_try(script: Script, command: Command) -> Word | None:
-    """`evals || evals`, `evals || (sleep 5; evals)`, or `if ! evals; then evals; fi`."""
+def _second_try(script: Script, command: ShellCommand) -> Word | None:
+    """Find the retry in `evals || evals`, `evals || (sleep 5; evals)` or `if ! evals; ...`."""
     rest = _fallback(script, command)
     if command.keywords[-2:] == ["if", "!"]:
         rest = script.commands[script.commands.index(command) + 1 :]
@@ -191,19 +198,19 @@ def _second_try(script: Script, command: Command) -> Word | None:
     return None
 
 
-def _opens_group(script: Script, command: Command) -> bool:
+def _opens_group(script: Script, command: ShellCommand) -> bool:
     before = script.text[: command.words[0].offset].rstrip()
     return before.endswith(("(", "{", "then"))
 
 
-def _mask(script: Script, command: Command) -> tuple[Word, str] | None:
-    """What throws the command's exit code away, and how to call it."""
+def _mask(script: Script, command: ShellCommand) -> tuple[Word, str] | None:
+    """The word that discards the command's exit code, and its name for the message."""
     rest = _fallback(script, command)
     if rest and rest[0].joiner:
         first = rest[0].texts
-        goes_on = _opens_group(script, rest[0]) or any(one.follows("&&") for one in rest[1:2])
+        continues = _opens_group(script, rest[0]) or any(one.follows("&&") for one in rest[1:2])
         tail = script.text[rest[0].joiner.offset :]
-        is_handled = (goes_on and _fails_later(rest)) or re.match(r".*GITHUB_(ENV|OUTPUT)", tail)
+        is_handled = (continues and _fails_later(rest)) or re.match(r".*GITHUB_(ENV|OUTPUT)", tail)
         if first == ["exit", "0"] or (first[0] in _HARMLESS and not is_handled):
             return rest[0].joiner, "|| exit 0" if first[0] == "exit" else f"|| {first[0]}"
         return None
@@ -216,7 +223,7 @@ def _mask(script: Script, command: Command) -> tuple[Word, str] | None:
     return None
 
 
-def _fails_later(commands: Sequence[Command]) -> bool:
+def _fails_later(commands: Sequence[ShellCommand]) -> bool:
     return any(
         (one.texts[0] in ("exit", "false") and one.texts[1:] != ["0"])
         or re.search(r"\$\?|PIPESTATUS", " ".join(one.texts))

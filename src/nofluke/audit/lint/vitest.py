@@ -6,8 +6,7 @@ The JavaScript is scanned, never run: comments and strings are blanked, and brac
 import re
 from collections.abc import Iterator
 
-from nofluke.audit.lint.findings import Fault, vitest_retry
-from nofluke.audit.lint.reruns import retries_in
+from nofluke.audit.lint.findings import Violation, retries_in, vitest_retry
 from nofluke.model.words import shortened
 
 _NOT_CODE = re.compile(
@@ -21,7 +20,7 @@ _NAME = re.compile(r"[A-Za-z_$][\w$]*")
 _TEST_CALL = re.compile(r"(?<![\w.$])(?:test|it|describe|suite)(?:\.\w+)*(?:\([\s\S]*\))?\s*$")
 
 
-def vitest_faults(text: str) -> Iterator[tuple[int, Fault]]:
+def vitest_violations(text: str) -> Iterator[tuple[int, Violation]]:
     code = _NOT_CODE.sub(_blanked, text)
     opened: list[int] = []
     callees: dict[int, int] = {}
@@ -30,12 +29,14 @@ def vitest_faults(text: str) -> Iterator[tuple[int, Fault]]:
             opened.append(mark.start())
         elif mark[0] != "retry":
             callees[mark.end()] = opened.pop() if opened else 0
-        elif _is_vitest_option(code, opened, callees) and (fault := _fault(code, mark.end())):
-            yield code.count("\n", 0, mark.start()) + 1, fault
+        elif _is_vitest_option(code, opened, callees) and (
+            violation := _violation(code, mark.end())
+        ):
+            yield code.count("\n", 0, mark.start()) + 1, violation
 
 
 def _blanked(match: re.Match[str]) -> str:
-    """Keeps every offset and line, and the quoted keys that we look for."""
+    """Blank a comment or string, keeping every offset and line, and any key that we look for."""
     text = match[0]
     if text[1:-1] in ("retry", "test", "count", "condition") and re.match(
         r"\s*:", match.string[match.end() : match.end() + 20]
@@ -45,7 +46,7 @@ def _blanked(match: re.Match[str]) -> str:
 
 
 def _is_vitest_option(code: str, opened: list[int], callees: dict[int, int]) -> bool:
-    """Directly in `test: {...}`, or in an object that is an argument of `test(...)`."""
+    """Whether we are directly in `test: {...}`, or in an object passed to `test(...)`."""
     if not opened or code[opened[-1]] != "{":
         return False
     if _TEST_TABLE.search(code[max(0, opened[-1] - 80) : opened[-1]]):
@@ -58,8 +59,8 @@ def _is_vitest_option(code: str, opened: list[int], callees: dict[int, int]) -> 
     return is_argument and bool(_TEST_CALL.search(code[max(0, call - 80) : call].split(")")[-1]))
 
 
-def _fault(code: str, start: int) -> Fault | None:
-    # A name that this file does not define, such as an import, may well hold a condition.
+def _violation(code: str, start: int) -> Violation | None:
+    # A name that this file does not define, such as an import, may hold a condition, so let it be.
     value = count = _resolved(code, _property(code, start) or "retry") or "0"
     what = f"`retry: {shortened(value, 60)}` with no condition"
     if "{" in value:
@@ -75,13 +76,16 @@ def _fault(code: str, start: int) -> Fault | None:
 
 
 def _property(code: str, start: int) -> str:
-    """Empty for a shorthand, as in `{ retry }`. A method is given as a function."""
+    """The value of the property whose name ends at `start`.
+
+    It is empty for a shorthand, as in `{ retry }`. A method is returned as a function.
+    """
     text = " ".join(_value(code, start).split())
     return f"function {text}" if text.startswith("(") else text.removeprefix(":").strip()
 
 
 def _resolved(code: str, value: str) -> str | None:
-    """What a name stands for, or None if this file does not define it."""
+    """The value, or what it stands for if it is a name. None if this file does not define it."""
     if not _NAME.fullmatch(value):
         return value
     if re.search(rf"\bfunction +{re.escape(value)}\s*[(<]", code):
