@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nofluke.formats.abridging import as_text, plain_data
+from nofluke.formats.storable import as_text, plain_data
 from nofluke.model.step import Step, StepKind
 from nofluke.model.trial import ToolCall
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from nofluke.formats.spelled import Renamed
+from nofluke.formats.document import Renamed
 
 if TYPE_CHECKING:
     import jinja2

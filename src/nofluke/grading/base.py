@@ -17,7 +17,7 @@ class Check(NamedTuple):
     """All that nofluke knows about one key of `expect`. Only the first three fields are needed."""
 
     name: str
-    # The pydantic type of the key's value. A validator raises ValueError("cause\\nfix").
+    # The pydantic type of the key's value. A validator raises ValueError("cause\nfix").
     argument: Any
     # Returns None for a pass, and raises CheckError if it cannot decide.
     grade: "Callable[[Any, Answer, CheckContext], Mismatch | CheckResult | None]"
@@ -31,12 +31,12 @@ class Check(NamedTuple):
     for_absence: bool | Callable[[Any], bool] = False
     # It reads all turns of a conversation, so a cut in any of them counts.
     every_turn: bool = False
-    # The user's code or the judge, if it hands the output on to them.
+    # Names the user's code or the judge, for a check that hands the output on to them.
     needs: "Callable[[Any], Needs] | None" = None
     # Raises ValueError if the case's options would leave it nothing to check.
     validate: Callable[[Any, Options], None] | None = None
-    # These two replace the argument when a case is loaded, and may raise ArgumentError. The case's
-    # hash covers what `load` returns, but not what `fill` makes of that.
+    # These two replace the argument when a case is loaded. The case's hash covers what `load`
+    # returns, but not what `fill` makes of that. The loader adds the place to their UsageError.
     load: "Callable[[Any, CaseFacts], Any] | None" = None
     fill: "Callable[[Any, CaseFacts], Any] | None" = None
 
@@ -55,21 +55,12 @@ class Needs(NamedTuple):
 
 
 class CaseFacts(NamedTuple):
-    """What a check may use while its case is loaded. `read_data` reads a JSON or YAML file."""
+    """What a check may use while its case is loaded."""
 
     folder: Path
     input: Any
     reference: Any
     settings: Mapping[str, Any]
-    read_data: Callable[[Path], Any]
-
-
-class ArgumentError(Exception):
-    """A check's argument cannot be used. The loader adds its place in the case file."""
-
-    def __init__(self, cause: str, fix: str) -> None:
-        super().__init__(cause)
-        self.fix = fix
 
 
 class CheckError(Exception):

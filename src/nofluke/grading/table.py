@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nofluke.formats.masking import excerpt
+from nofluke.formats.mask import excerpt
 from nofluke.formats.reasoning import TAG
 from nofluke.grading.base import (
     Check,

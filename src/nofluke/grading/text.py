@@ -10,10 +10,7 @@ import unicodedata
 from collections.abc import Collection
 from typing import Any, NoReturn
 
-from nofluke.grading.base import (
-    Options,
-    quoted,
-)
+from nofluke.grading.base import Options, quoted
 from nofluke.model.answer import Answer
 
 _UNSEEN = (

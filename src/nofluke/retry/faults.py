@@ -14,7 +14,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any, NamedTuple
 
-from nofluke.formats.masking import masked
+from nofluke.formats.mask import masked
 from nofluke.model.words import shortened
 from nofluke.retry.kinds import (
     AUTHENTICATION,

@@ -8,17 +8,16 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from nofluke.formats.digest import short_digest
-from nofluke.formats.document import Document
+from nofluke.formats.document import Block, Document, Renamed
 from nofluke.formats.fields import as_list
-from nofluke.formats.spelled import Block, Renamed
 from nofluke.formats.text import place
 from nofluke.formats.validation import problems_in
-from nofluke.grading.base import ArgumentError, CaseFacts
+from nofluke.grading.base import CaseFacts
 from nofluke.grading.table import checks_in, needs_of
 from nofluke.model.case import Case, Quarantine
 from nofluke.model.errors import Problem, UsageError
 from nofluke.suite.case_cells import NAME_LISTS, PHRASE_LISTS, TOOL_LISTS
-from nofluke.suite.case_files import CaseRow, read_document
+from nofluke.suite.case_files import CaseRow
 from nofluke.suite.case_schema import CaseSchema
 from nofluke.suite.config import Config
 from nofluke.suite.sources import Sources
@@ -56,7 +55,7 @@ def _case(row: CaseRow, config: Config, sources: Sources) -> Case:
     meant = _without_block_ends(document.value)
     given = CaseSchema.model_validate(meant, strict=True)
     input = meant["input"] if isinstance(meant["input"], Renamed) else given.input
-    facts = CaseFacts(folder, input, given.reference, config.settings, _read_data)
+    facts = CaseFacts(folder, input, given.reference, config.settings)
     expect = _prepared(given.expect.model_dump(exclude_none=True), "load", facts, document)
     hashed = [given.input, expect]
     # Stored baselines know a case by its hash, so that still covers the row as it was written.
@@ -100,14 +99,11 @@ def _prepared(
         if prepare := getattr(check, stage):
             try:
                 expect = expect | {check.name: prepare(argument, facts)}
-            except ArgumentError as error:
+            except UsageError as error:
                 where = document.place("expect", check.name)
-                raise UsageError(str(error), place=where, fix=error.fix) from None
+                error.problems = [p._replace(place=p.place or where) for p in error.problems]
+                raise
     return expect
-
-
-def _read_data(path: Path) -> Any:
-    return read_document(path).value
 
 
 def _without_block_ends(case: dict[str, Any]) -> dict[str, Any]:

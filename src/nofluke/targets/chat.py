@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from nofluke.formats import limits
 from nofluke.formats.http import Session
-from nofluke.formats.masking import masked
+from nofluke.formats.mask import masked
 from nofluke.formats.prices import has_list_price, priced
 from nofluke.formats.secrets import mask_for_digest
 from nofluke.formats.steps import read_steps
@@ -29,10 +29,10 @@ from nofluke.retry.faults import BrokenHttpError, ResponseError, UnusableAddress
 from nofluke.retry.responses import Response, is_filtered
 from nofluke.retry.retrier import Retrier
 from nofluke.retry.throttle import allowance_in
-from nofluke.targets.base import RunsOn, TimeLeft
 from nofluke.targets.context import TrialState
 from nofluke.targets.prompts import Prompts
 from nofluke.targets.reply import Played, Reply, check_size, tool_call
+from nofluke.targets.target import RunsOn, TimeLeft
 
 _JSON = "application/json"
 _LEAST_SECONDS = 0.001

@@ -6,16 +6,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from nofluke.formats.fields import Texts, short_for
-from nofluke.formats.masking import masked
+from nofluke.formats.mask import masked
 from nofluke.formats.validation import Schema
-from nofluke.grading.base import (
-    Check,
-    CheckContext,
-    CheckError,
-    Mismatch,
-    Needs,
-    quoted,
-)
+from nofluke.grading.base import Check, CheckContext, CheckError, Mismatch, Needs, quoted
 from nofluke.model.answer import Answer
 
 # The exit codes with which a shell says that it could not run a program.

@@ -8,26 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 from pydantic import BeforeValidator
 
-from nofluke.formats.fields import (
-    Text,
-    with_numbers,
-)
-from nofluke.grading.base import (
-    ArgumentError,
-    CaseFacts,
-    Check,
-    CheckContext,
-    CheckError,
-    Mismatch,
-    quoted,
-)
+from nofluke.formats.by_suffix import read_document
+from nofluke.formats.fields import Text, with_numbers
+from nofluke.grading.base import CaseFacts, Check, CheckContext, CheckError, Mismatch, quoted
 from nofluke.grading.checks.patterns import folded_pattern
-from nofluke.grading.text import (
-    NotJson,
-    folded,
-    output_data,
-)
+from nofluke.grading.text import NotJson, folded, output_data
 from nofluke.model.answer import Answer
+from nofluke.model.errors import UsageError
 
 if TYPE_CHECKING:
     import jsonschema_rs
@@ -76,8 +63,8 @@ def _loaded(schema: dict[str, Any] | str, case: CaseFacts) -> Any:
     if isinstance(schema, str):
         if not (case.folder / schema).is_file():
             fix = "Give the schema itself, or the path of a JSON or YAML file."
-            raise ArgumentError(f'json_schema: there is no file "{schema}"', fix)
-        schema = with_numbers(case.read_data(case.folder / schema))
+            raise UsageError(f'json_schema: there is no file "{schema}"', fix=fix)
+        schema = with_numbers(read_document(case.folder / schema).value)
     try:
         if not schema:
             raise ValueError("it is empty, so it checks nothing")
@@ -85,7 +72,7 @@ def _loaded(schema: dict[str, Any] | str, case: CaseFacts) -> Any:
     except ValueError as error:
         fix = "Correct the schema. A $ref must point inside it."
         cause = f"json_schema cannot be used: {str(error).splitlines()[0]}"
-        raise ArgumentError(cause, fix) from None
+        raise UsageError(cause, fix=fix) from None
     return schema
 
 

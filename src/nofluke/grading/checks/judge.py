@@ -7,22 +7,14 @@ from pydantic import Field
 
 from nofluke.formats.digest import short_digest
 from nofluke.formats.fields import Flag, Number, Text, short_for
-from nofluke.formats.masking import excerpt
+from nofluke.formats.mask import excerpt
 from nofluke.formats.references import prompt_file
 from nofluke.formats.templates import TemplateError, template
 from nofluke.formats.validation import Schema
-from nofluke.grading.base import (
-    ArgumentError,
-    CaseFacts,
-    Check,
-    CheckContext,
-    CheckError,
-    Needs,
-    Services,
-    quoted,
-)
+from nofluke.grading.base import CaseFacts, Check, CheckContext, CheckError, Needs, Services, quoted
 from nofluke.grading.judge_score import Opinion, opinion_in
 from nofluke.model.answer import Answer
+from nofluke.model.errors import UsageError
 from nofluke.model.trial import CheckResult
 from nofluke.stats.rates import mean
 
@@ -36,6 +28,7 @@ Rubric: {rubric}
 
 Reply with one JSON object and nothing else. It has "reason", one sentence, and then "score", \
 a number from 0 (does not meet the rubric at all) to 1 (meets it fully)."""
+# A rubric with one of these words is taken to ask that something is absent.
 _FORBIDS = re.compile(r"(?i)\b(?:no|not|never|nothing|none|without|avoids?|free of|only)\b|n't\b")
 
 
@@ -113,7 +106,7 @@ def _with_rubric_filled(expected: dict[str, Any], case: CaseFacts) -> dict[str, 
     try:
         return expected | {"rubric": _filled(expected["rubric"], case)}
     except TemplateError as error:
-        raise ArgumentError(f"judge: {error}", error.fix) from None
+        raise UsageError(f"judge: {error}", fix=error.fix) from None
 
 
 def _filled(rubric: str, case: CaseFacts) -> str:

@@ -8,17 +8,8 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from nofluke.formats import limits
-from nofluke.formats.fields import (
-    Texts,
-)
-from nofluke.grading.base import (
-    Check,
-    CheckContext,
-    CheckError,
-    Mismatch,
-    Options,
-    quoted,
-)
+from nofluke.formats.fields import Texts
+from nofluke.grading.base import Check, CheckContext, CheckError, Mismatch, Options, quoted
 from nofluke.grading.text import folded, readings
 from nofluke.model.answer import Answer
 

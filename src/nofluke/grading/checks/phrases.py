@@ -5,13 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nofluke.formats.fields import Texts
-from nofluke.grading.base import (
-    Check,
-    CheckContext,
-    Mismatch,
-    Options,
-    quoted,
-)
+from nofluke.grading.base import Check, CheckContext, Mismatch, Options, quoted
 from nofluke.grading.text import comparable, folded, readings
 from nofluke.model.answer import Answer
 

@@ -6,12 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from nofluke.formats.fields import Flag
-from nofluke.grading.base import (
-    Check,
-    CheckContext,
-    Mismatch,
-    quoted,
-)
+from nofluke.grading.base import Check, CheckContext, Mismatch, quoted
 from nofluke.grading.text import NotJson, folded, json_in
 from nofluke.model.answer import Answer
 

@@ -8,14 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from nofluke.formats.fields import Data, Name, Texts, as_list, short_for
 from nofluke.formats.validation import Schema
-from nofluke.grading.base import (
-    Check,
-    CheckContext,
-    CheckError,
-    Mismatch,
-    Options,
-    quoted,
-)
+from nofluke.grading.base import Check, CheckContext, CheckError, Mismatch, Options, quoted
 from nofluke.grading.checks.values import differences
 from nofluke.model.answer import Answer
 from nofluke.model.trial import ToolCall

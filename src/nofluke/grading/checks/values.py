@@ -9,13 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from nofluke.formats.fields import Data
-from nofluke.grading.base import (
-    Check,
-    CheckContext,
-    Mismatch,
-    Options,
-    quoted,
-)
+from nofluke.grading.base import Check, CheckContext, Mismatch, Options, quoted
 from nofluke.grading.text import (
     NotJson,
     comparable,
