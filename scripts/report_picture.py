@@ -8,7 +8,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from nofluke.commands.history.reporting import open_report, render
+from nofluke.commands.report import open_report, render
 from scripts.simulated_runs import DAMAGED, Simulation
 
 PICTURE = Path(__file__).resolve().parent.parent / "docs" / "report.png"

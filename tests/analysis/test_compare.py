@@ -9,7 +9,7 @@ from support.made_runs import case, gated, run_of, store
 from support.suites import write_suite
 
 from nofluke.analysis.compare import compare
-from nofluke.commands.history.compare import compare_runs
+from nofluke.commands.compare import compare_runs
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Fingerprint, Score
 from nofluke.report.compare import comparison_lines

@@ -16,9 +16,9 @@ from nofluke.analysis.history import (
     retry_warnings,
 )
 from nofluke.cli import nofluke
-from nofluke.cli.commands.history import command as history_command
-from nofluke.commands.history.advise import advise_on
-from nofluke.commands.history.reading import read_history
+from nofluke.cli.commands.stored_runs import history_group
+from nofluke.commands.advise import advise_on
+from nofluke.commands.history import read_history
 from nofluke.gate.measure import measure
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import NO_TRIALS, Counts, Fingerprint, Retries, Score
@@ -150,7 +150,7 @@ def test_advice_needs_a_finished_run(here):
 def test_history_takes_subcommands_and_still_takes_a_case(here, monkeypatch):
     store(run_of({"probe": "PF"}))
     probe = click.Command("probe", callback=lambda: click.echo("the subcommand"))
-    monkeypatch.setitem(history_command.commands, "probe", probe)
+    monkeypatch.setitem(history_group.commands, "probe", probe)
     assert CliRunner().invoke(nofluke, ["history", "probe"]).output == "the subcommand\n"
     assert "1 of 2 passed" in CliRunner().invoke(nofluke, ["history", "--", "probe"]).output
 

@@ -4,7 +4,7 @@ from datetime import date
 import pytest
 from support.stored_runs import NASTY, store
 
-from nofluke.commands.history.reporting import open_report
+from nofluke.commands.report import open_report
 from nofluke.model.case import Quarantine
 from nofluke.model.summary import Ci
 

@@ -11,7 +11,7 @@ from support.case_runs import ARABIC, ASKED, debugged_runs, hostile_runs
 from support.stored_runs import NASTY, start, store
 from support.tools import need
 
-from nofluke.commands.history.reporting import open_report
+from nofluke.commands.report import open_report
 from nofluke.formats.escape import visible, visible_lines
 from nofluke.model.trial import Trial
 from nofluke.report.html import html_report

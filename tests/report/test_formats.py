@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from scipy import stats
 from support.stored_runs import NASTY, start, store
 
-from nofluke.commands.history.reporting import open_report, render
+from nofluke.commands.report import open_report, render
 from nofluke.formats.escape import visible
 from nofluke.model.summary import Ci, Fingerprint
 from nofluke.report.differences import case_differences, group_differences

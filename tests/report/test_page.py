@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from support.case_runs import ASKED, refund_trial
 from support.stored_runs import start, store
 
-from nofluke.commands.history.reading import read_history
-from nofluke.commands.history.reporting import open_report, render
+from nofluke.commands.history import read_history
+from nofluke.commands.report import open_report, render
 from nofluke.model.step import CaseEvidence
 from nofluke.model.trial import Trial
 from nofluke.report.history import change_text

@@ -10,9 +10,6 @@ from support.suites import case as suite_case
 from support.suites import write_suite
 
 from nofluke.cli import nofluke
-from nofluke.gate.against import causes
-from nofluke.gate.messages import warnings_for
-from nofluke.model.findings import Regression
 from nofluke.model.summary import UNFINISHED, Reason, Retries
 from nofluke.report.annotations import annotations
 from nofluke.report.junit import junit_report
@@ -179,16 +176,6 @@ def test_a_short_green_says_what_it_could_not_have_seen():
     assert "no regression could have been detected" in said(gated(run_of(three)))
     thin = said(gated(run_of(three), entries={name: accepted(1) for name in three}))
     assert "3 cases have too little history to show a regression" in thin
-
-
-def test_warnings_of_one_kind_share_their_long_remark():
-    fall = Regression("a", 1.0, 0.0, 9, 9, 0, 9)
-    cautions = [
-        causes.FellOnBoth((fall,), "abc", False),
-        causes.FailsOnBoth(("b",), True),
-        causes.FailsOnBoth(("c",), False),
-    ]
-    assert ['against = "none"' in text for text in warnings_for(cautions)] == [True, False, False]
 
 
 def test_verbose_adds_the_figures_to_every_command_that_prints_a_run(here):

@@ -1,15 +1,14 @@
 """The command line: find the command, and turn what it raises into an exit code."""
 
 import gc
-import importlib
 import os
 import sys
-from pathlib import Path
 from typing import NoReturn
 
 import click
 
 from nofluke import __version__
+from nofluke.cli.commands import project, stored_runs, trials
 from nofluke.formats.lost_output import forgiving_lost_output
 from nofluke.formats.writes import needing_space
 from nofluke.model.errors import UsageError
@@ -20,25 +19,9 @@ _SECONDS_TO_LEAVE = 5
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
-class _Commands(click.Group):
-    """Each module of `commands` is a command; a trailing underscore avoids a Python keyword."""
-
-    def _modules(self) -> dict[str, str]:
-        paths = (Path(__file__).parent / "commands").glob("[a-z]*.py")
-        return {path.stem.rstrip("_"): path.stem for path in paths}
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(self._modules())
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if module := self._modules().get(cmd_name):
-            found: click.Command = importlib.import_module(f"{__name__}.commands.{module}").command
-            return found
-        return None
-
-
 @click.group(
-    cls=_Commands,
+    cls=click.CommandCollection,
+    sources=[trials.commands, stored_runs.commands, project.commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="nofluke")

@@ -1,10 +1,17 @@
-"""Options and output that several commands share."""
+"""The options that commands share, and the output of `--json`."""
 
+from collections.abc import Iterable
 from typing import Any, TextIO
 
 import click
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON alone on stdout.")
+baseline_option = click.option("--baseline", metavar="RUN", help="Judge against this run.")
+pool_option = click.option(
+    "--pool/--no-pool",
+    default=None,
+    help="Count earlier attempts at the same code too. On in CI, off elsewhere.",
+)
 
 _VERBOSE = "nofluke.verbose"
 verbose_option = click.option(
@@ -21,18 +28,8 @@ def is_verbose() -> bool:
     return bool(click.get_current_context().meta.get(_VERBOSE))
 
 
-def echo_json(value: object, file: TextIO | None = None) -> None:
-    """Prints plain data, dataclasses and structs."""
-    import msgspec
-
-    from nofluke.formats.escape import inert_json
-
-    text = msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
-    click.echo(inert_json(text).encode(), file)
-
-
 class FiniteRange(click.FloatRange):
-    """click's own range lets `nan` through, and no rate is under a minimum of nan."""
+    """A range that refuses `nan`, which click's lets through. No rate is under a minimum of nan."""
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
@@ -44,15 +41,26 @@ class FiniteRange(click.FloatRange):
 
 
 def not_blank(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
-    """An unset variable in a CI script must not quietly switch an option off."""
+    """Refuse an empty value, so that an unset variable in CI cannot quietly switch an option
+    off."""
     if text is not None and not text.strip():
         raise click.BadParameter("it is empty. Give a value, or leave the option out.")
     return text
 
 
-baseline_option = click.option("--baseline", metavar="RUN", help="Judge against this run.")
-pool_option = click.option(
-    "--pool/--no-pool",
-    default=None,
-    help="Count earlier attempts at the same code too. On in CI, off elsewhere.",
-)
+def echo_json(value: object, file: TextIO | None = None) -> None:
+    """Print plain data, dataclasses or structs as JSON."""
+    import msgspec
+
+    from nofluke.formats.escape import inert_json
+
+    text = msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
+    click.echo(inert_json(text).encode(), file)
+
+
+def echo_result(result: object, lines: Iterable[str], as_json: bool) -> None:
+    """Print `result` as JSON, or else the `lines` that describe it."""
+    if as_json:
+        echo_json(result)
+    else:
+        click.echo("\n".join(lines))

@@ -3,7 +3,7 @@ import json
 import pytest
 from support.made_runs import case, gated, run_of, store
 
-from nofluke.commands.history.accept import accept_run
+from nofluke.commands.accept import accept_run
 from nofluke.gate.verdict import judge
 from nofluke.lifecycle.criteria import criteria_for
 from nofluke.model.errors import UsageError

@@ -3,8 +3,8 @@
 import pytest
 from support.suites import case, run, write_suite
 
-from nofluke.commands.history.accept import accept_run
-from nofluke.commands.history.gating import gate_run
+from nofluke.commands.accept import accept_run
+from nofluke.commands.gate import gate_run
 
 AGENT = """
     import os

@@ -14,9 +14,9 @@ from support.chat_server import ChatServer, Status
 from support.stored_runs import NASTY, start, store
 from support.suites import case, chat, run, write_suite
 
-from nofluke.commands.history.reporting import open_report, render
-from nofluke.commands.history.sharing import add_history
-from nofluke.commands.history.showing import study_case
+from nofluke.commands.history_sync import add_history
+from nofluke.commands.report import open_report, render
+from nofluke.commands.show import study_case
 from nofluke.commands.suite_run.merging import merge_runs
 from nofluke.commands.suite_run.resuming import resume_run
 from nofluke.commands.suite_run.running import run_suite

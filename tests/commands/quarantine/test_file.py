@@ -22,7 +22,7 @@ from support.quarantining import (
 )
 
 from nofluke.commands.external.importing import import_results
-from nofluke.commands.history.gating import gate_run
+from nofluke.commands.gate import gate_run
 from nofluke.lifecycle.quarantine_entries import quarantine_from_file
 from nofluke.model.policy import QuarantinePolicy
 

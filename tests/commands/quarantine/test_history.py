@@ -16,7 +16,7 @@ from support.quarantining import (
     write_suite,
 )
 
-from nofluke.commands.history.accept import accept_run
+from nofluke.commands.accept import accept_run
 from nofluke.lifecycle.quarantine_history import earlier_passes, refuse_hidden_regressions
 from nofluke.model.errors import UsageError
 from nofluke.model.findings import Regression

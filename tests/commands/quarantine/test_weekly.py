@@ -5,7 +5,7 @@ import msgspec
 from markdown_it import MarkdownIt
 from support.quarantining import day, held, refusal, result, store
 
-from nofluke.commands.history.weekly import weekly_report
+from nofluke.commands.report import weekly_report
 from nofluke.model.summary import Ci, Retries, Score
 from nofluke.report.weekly import weekly_markdown
 

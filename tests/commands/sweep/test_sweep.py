@@ -8,8 +8,8 @@ from support.chat_server import ChatServer, Status
 from support.suites import case, chat, trials_in, write_suite
 
 from benchmarks.sweep import SIX, Scenario, simulate
-from nofluke.commands.history.compare import compare_runs
-from nofluke.commands.history.reading import read_history
+from nofluke.commands.compare import compare_runs
+from nofluke.commands.history import read_history
 from nofluke.commands.sweep.sweeping import resume_sweep, start_sweep
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError

@@ -1,1 +1,2 @@
-"""One module per command, each with a `command`. They import the rest lazily, so help is quick."""
+"""Each command's arguments and help. A command imports its work only when it runs, so that `nofluke
+--help` stays quick."""

@@ -6,9 +6,9 @@ from typing import Any
 from nofluke.commands.sweep.grid import named_file
 from nofluke.formats.digest import canonical_json
 from nofluke.formats.prices import Tokens, has_list_price, priced
-from nofluke.formats.providers import base_url_of
 from nofluke.formats.text import read_text
 from nofluke.model.summary import Summary
+from nofluke.providers.table import base_url_of
 from nofluke.store.index import all_entries, readable, summaries
 from nofluke.suite.loading import Suite
 

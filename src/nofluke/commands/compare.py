@@ -1,4 +1,4 @@
-"""Compare two stored runs."""
+"""`nofluke compare`: compare two stored runs, unless their code differs unasked."""
 
 from nofluke.analysis.compare import Comparison, code_changes, compare
 from nofluke.model.errors import UsageError
@@ -9,10 +9,10 @@ from nofluke.store.git import ask_git, project_root
 
 
 def compare_runs(a: str, b: str, *, vary_code: bool = False) -> Comparison:
-    old, new = find_run(a).summary, find_run(b).summary
-    files = code_changes(old, new)
+    run_a, run_b = find_run(a).summary, find_run(b).summary
+    files = code_changes(run_a, run_b)
     if not files.known:
-        files = code_changes(old, new, _changed_in_git(old, new))
+        files = code_changes(run_a, run_b, _changed_in_git(run_a, run_b))
     if files.beyond_prompts and not vary_code:
         which = f"the code differs ({listed(files.code, 20)})"
         raise UsageError(
@@ -21,7 +21,7 @@ def compare_runs(a: str, b: str, *, vary_code: bool = False) -> Comparison:
             place=f"{a} and {b}",
             fix="Run both on the same code, or pass --vary code if the code is under test.",
         )
-    comparison = compare(old, new, files)
+    comparison = compare(run_a, run_b, files)
     if not comparison.cases:
         raise UsageError(
             "the runs share no active, graded case with the same definition",
@@ -31,8 +31,9 @@ def compare_runs(a: str, b: str, *, vary_code: bool = False) -> Comparison:
     return comparison
 
 
-def _changed_in_git(old: Summary, new: Summary) -> list[str]:
-    if old.dirty or new.dirty or not (old.commit and new.commit):
+def _changed_in_git(run_a: Summary, run_b: Summary) -> list[str]:
+    if run_a.dirty or run_b.dirty or not (run_a.commit and run_b.commit):
         return []
-    diff = ("diff", "--name-only", "--no-renames", "-z", "--end-of-options", old.commit, new.commit)
-    return [name for name in (ask_git(project_root(), *diff, "--") or "").split("\0") if name]
+    diff = ("diff", "--name-only", "--no-renames", "-z", "--end-of-options")
+    names = ask_git(project_root(), *diff, run_a.commit, run_b.commit, "--") or ""
+    return [name for name in names.split("\0") if name]

@@ -1,28 +1,71 @@
-"""The weekly digest of every suite in history. It reads summaries, and no trial or case file."""
+"""`nofluke report`: a stored run's reports, and the weekly digest of every suite in history."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from datetime import date, timedelta
 from pathlib import Path
+from typing import Literal
 
-from nofluke.analysis.weekly import WEEKS, SuiteWeek, day_of, is_whole, suite_week
-from nofluke.analysis.weekly import Weekly as Weekly
+from nofluke.analysis.weekly import WEEKS, SuiteWeek, Weekly, day_of, is_whole, suite_week
+from nofluke.commands.compare import compare_runs
 from nofluke.formats.text import shown
 from nofluke.gate.baseline.eligible import on_default_branch
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.model.words import counted
+from nofluke.report.gathering import view_of
+from nofluke.report.view import RunView
+from nofluke.store.find import find_run
 from nofluke.store.git import project_root
 from nofluke.store.index import Entry, all_entries, readable, summaries, unreadable_warnings
-from nofluke.store.runs import runs_folder
-from nofluke.suite.quarantine_entry import today
+from nofluke.store.journal import TRIALS_FILE
+from nofluke.store.runs import SUMMARY_FILE, runs_folder
+
+Kind = Literal["html", "markdown", "junit"]
 
 _MOST_RUNS = 1000
 _MOST_CASES_HELD = 1_000_000
 _NO_RUN_FIX = "Run a suite first. In a scheduled job, pull the history first."
 
 
+def open_report(run_name: str | None, baseline: str | None) -> RunView:
+    """Gather a run with its stored verdict. `baseline` adds a comparison, whatever code it ran."""
+    run = find_run(run_name)
+    own = run_name or run.summary.run_id
+    if not baseline:
+        return view_of(run)
+    return view_of(run, compare_runs(baseline, own, vary_code=True), find_run(baseline))
+
+
+def render(view: RunView, kind: Kind) -> bytes:
+    if kind == "html":
+        from nofluke.report.html import html_report
+
+        return html_report(view).encode()
+    if kind == "junit":
+        from nofluke.report.junit import junit_report
+
+        return junit_report(view)
+    from nofluke.report.markdown import markdown_report
+
+    return markdown_report(view).encode()
+
+
+def check_destinations(files: Mapping[Kind, Path]) -> None:
+    """Refuse paths at which one report would overwrite another, or a run."""
+    seen: dict[Path, Kind] = {}
+    for kind, path in files.items():
+        if (first := seen.setdefault(path.resolve(), kind)) != kind:
+            cause = f"is given to both --{first} and --{kind}"
+            raise UsageError(cause, place=shown(path), fix="Name a file for each.")
+        if path.name in (SUMMARY_FILE, TRIALS_FILE) and path.exists():
+            raise UsageError("is part of a run", place=shown(path), fix="Name another file.")
+
+
 def weekly_report(path: Path | None = None) -> Weekly:
-    """`path` narrows it to the suites in or under a folder."""
+    """The digest, from summaries alone. `path` narrows it to the suites in or under a folder."""
+    from nofluke.suite.quarantine_entry import today  # imports pydantic, which is slow
+
     stored, day = all_entries(), today()
     by_suite: dict[str | None, list[Entry]] = defaultdict(list)
     for entry in readable(stored):
@@ -49,7 +92,8 @@ def _is_under(entries: list[Entry], path: Path | None) -> bool:
 
 
 def _suite_week(entries: list[Entry], day: date) -> SuiteWeek | None:
-    """Work in progress would blur the figures, so the default branch's runs stand alone."""
+    """One suite's digest, from the default branch if it has runs, since other work would blur
+    it."""
     default_branches = {entry.branch for entry in entries if entry.deepens_baseline}
     runs: list[Summary] = []
     warnings = []

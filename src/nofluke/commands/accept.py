@@ -1,11 +1,17 @@
-"""Which run a bare `accept` means: the latest of this commit or branch, and nobody else's."""
+"""`nofluke accept`: record a run's counts as what is expected."""
 
 from collections.abc import Collection, Sequence
+from statistics import median_low
 from typing import NamedTuple
 
+from nofluke.formats import clock
+from nofluke.formats.text import shown
+from nofluke.formats.writes import alone_with
+from nofluke.gate.baseline.accept import Accepted, Move, Source, accept
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.model.words import listed
+from nofluke.store.accepted import accepted_path, read_accepted, write_accepted
 from nofluke.store.ancestry import ancestry
 from nofluke.store.find import find_run
 from nofluke.store.git import project_root
@@ -17,16 +23,49 @@ _MOST_READ = 20
 _NAME_IT = "name the one that you mean: `nofluke accept RUN`. `nofluke history` lists them."
 
 
-class _Candidate(NamedTuple):
-    """`place` counts commits back from the checkout, and is None for one that was rewritten."""
+def accept_run(
+    run_name: str | None, *, cases: Sequence[str] = (), reason: str | None = None
+) -> Accepted:
+    if reason is not None and not reason.strip():
+        raise UsageError("is empty", place="--reason", fix="Say why the new rates are right.")
+    run = _own_latest_run(cases) if run_name is None else find_run(run_name).summary
+    path = accepted_path(run)
+    if not path.parent.is_dir():
+        cause = "the folder of this run's suite is not here"
+        raise UsageError(cause, place=shown(path.parent), fix="Run this in the suite's project.")
+    with alone_with(path):
+        suites = read_accepted(path)
+        before = suites.get(run.suite, {})
+        after, changes = accept(run, before, only=cases, reason=reason, today=clock.now().date())
+        if after != before:
+            write_accepted(path, suites | {run.suite: after})
+    names = (*changes.added, *changes.updated, *changes.unchanged, *changes.kept)
+    return Accepted(
+        shown(path),
+        run.suite,
+        run.run_id,
+        reason,
+        run.policies.deterministic,
+        median_low(after[name].counts.graded for name in names),
+        changes,
+        Source(run.commit, run.branch, bool(run.dirty), run.ci is not None),
+        {name: Move(before[name].counts, after[name].counts) for name in changes.updated},
+        written=after != before,
+    )
+
+
+class _CandidateRun(NamedTuple):
+    """A run that could be meant. `place` counts the commits back from the checkout to the run's,
+    and is None if that commit was rewritten. `pulled` says that it came from the history branch."""
 
     entry: Entry
     place: int | None
     pulled: bool
 
 
-def own_latest_run(cases: Collection[str]) -> Summary:
-    """Where there are runs of several suites, it is of one that has the `cases`."""
+def _own_latest_run(cases: Collection[str]) -> Summary:
+    """The run that `accept` takes by default: the latest of this commit or branch that has the
+    `cases`, and never one that is somebody else's."""
     stored = all_entries()
     entries = readable(stored)
     if not entries or stored[0].problem:
@@ -48,29 +87,30 @@ def own_latest_run(cases: Collection[str]) -> Summary:
     return run
 
 
-def _candidates(entries: Sequence[Entry], here: Provenance) -> list[_Candidate]:
+def _candidates(entries: Sequence[Entry], here: Provenance) -> list[_CandidateRun]:
     behind = ancestry(project_root(), here.commit) if here.commit else None
     found = []
     for entry in entries:
         place = behind.place(entry.commit, entry.tree) if behind else None
         on_branch = entry.branch is not None and entry.branch == here.branch
         if pulled := was_pulled(entry.folder):
-            # What a colleague ran on their own machine is theirs, whatever its commit.
+            # A pulled run must be CI's. A colleague's local run is theirs, whatever its commit.
             is_other_change = entry.pull_request is not None and entry.commit != here.commit
             is_here = place == 0 and not is_other_change
             is_mine = entry.in_ci and (is_here or (on_branch and place is not None))
         else:
             is_mine = on_branch or place is not None or None in (entry.commit, here.commit)
         if is_mine:
-            found.append(_Candidate(entry, place, pulled))
+            found.append(_CandidateRun(entry, place, pulled))
     return found
 
 
-def _ranked(candidates: list[_Candidate], here: Provenance) -> list[_Candidate]:
-    """By git, so that an old job that ran again is not the latest. The clock places the rest."""
+def _ranked(candidates: list[_CandidateRun], here: Provenance) -> list[_CandidateRun]:
+    """Order runs by git, so that a re-run of an earlier commit is not the latest. Runs of rewritten
+    commits are placed by their start time."""
 
-    def order(each: _Candidate) -> tuple[int, bool, float]:
-        # CI has not seen uncommitted changes, or this branch if it ran for another.
+    def order(each: _CandidateRun) -> tuple[int, bool, float]:
+        # Prefer a local run if CI did not see this code: it is uncommitted, or on another branch.
         is_remote = each.pulled and bool(here.dirty or each.entry.branch != here.branch)
         return each.place or 0, is_remote, -each.entry.started
 
@@ -82,9 +122,9 @@ def _ranked(candidates: list[_Candidate], here: Provenance) -> list[_Candidate]:
 
 
 def _refuse_parallel_jobs(
-    chosen: _Candidate, ranked: list[_Candidate], cases: Collection[str]
+    chosen: _CandidateRun, ranked: list[_CandidateRun], cases: Collection[str]
 ) -> None:
-    """Which of a commit's jobs happened to start last says nothing about which one is meant."""
+    """Refuse to guess among a commit's CI jobs, since which started last is chance."""
     beside = [each.entry for each in ranked if each.pulled and each.place == chosen.place]
     jobs: dict[tuple[str, str | None], str] = {}
     for run in summaries(beside[:_MOST_READ]):

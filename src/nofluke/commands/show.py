@@ -1,4 +1,4 @@
-"""Gather what a stored run knows of one case."""
+"""`nofluke show`: gather what a stored run knows of one case."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -22,7 +22,7 @@ _MOST_SUGGESTED, _MOST_COMPARED = 3, 300
 
 
 def study_case(case: str, run_name: str | None, baseline: str | None = None) -> CaseStudy:
-    """By default the run is the latest that has the case."""
+    """The case in the named run, or else in the latest run that has it."""
     paths = [find_folder(run_name)] if run_name is not None else newest_folders()[:_RUNS_SEARCHED]
     run = _first_with(case, paths or [find_folder(None)])
     compared = None if baseline is None else _first_with(case, [find_folder(baseline)])
@@ -53,7 +53,8 @@ def _first_with(case: str, paths: Sequence[Path]) -> OpenRun:
 
 
 def _nearest(case: str, known: Sequence[str]) -> list[str]:
-    """Ids that hold the text come first, since a test's id is long and only its end is typed."""
+    """Ids to suggest. Those that contain the text come first, since users type part of a long
+    id."""
     sought = case.casefold()
     holding = sorted((name for name in known if sought in name.casefold()), key=len)
     if len(known) > _MOST_COMPARED:
@@ -67,7 +68,7 @@ def _nearest(case: str, known: Sequence[str]) -> list[str]:
 
 
 def _recent_runs(case: str) -> Iterator[OpenRun]:
-    """These only lend a right answer, which is not worth the wait for a large run."""
+    """Recent runs to search for a right answer. That is not worth the wait for very large runs."""
     room = _MOST_BYTES_SEARCHED
     for path in newest_folders()[:EARLIER_RUNS_SEARCHED]:
         with suppress(UsageError, OSError):

@@ -1,0 +1,316 @@
+"""The commands that read stored runs: gate, show, report, compare, accept, advise and history."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nofluke.cli.options import (
+    FiniteRange,
+    baseline_option,
+    echo_json,
+    echo_result,
+    json_option,
+    not_blank,
+    pool_option,
+    verbose_option,
+)
+
+if TYPE_CHECKING:
+    from nofluke.commands.history_sync import SyncResult
+    from nofluke.commands.report import Kind
+
+commands = click.Group()
+
+
+_STDOUT = Path("-")
+_FILE = click.Path(path_type=Path, dir_okay=False, allow_dash=True)
+
+_folder_argument = click.argument(
+    "folder", type=click.Path(path_type=Path, exists=True, file_okay=False), default="."
+)
+_remote_option = click.option(
+    "--remote", default="origin", show_default=True, help="The git remote that has the branch."
+)
+
+
+@commands.command("gate")
+@click.argument("run", required=False)
+@baseline_option
+@click.option(
+    "--min-pass-rate", type=FiniteRange(0, 1), help="Fail under this pass rate; 0 only measures."
+)
+@click.option(
+    "--max-error-share", type=FiniteRange(0, 1), help="The share of trials that may error."
+)
+@click.option(
+    "--errors",
+    type=click.Choice(["ungraded", "fail"]),
+    help="fail scores errors as failures, as leaderboards do.",
+)
+@pool_option
+@verbose_option
+@json_option
+def gate_command(run: str | None, as_json: bool, **asked: Any) -> int:
+    """Give the verdict and exit code for a stored run.
+
+    RUN is a run folder, an id or a label; by default, the latest run.
+    """
+    from nofluke.cli.output import show_verdict
+    from nofluke.commands.gate import gate_run
+
+    return show_verdict(gate_run(run, **asked), as_json=as_json)
+
+
+@commands.command("show")
+@click.argument("case", callback=not_blank)
+@click.argument("run", required=False, callback=not_blank)
+@click.option("--trial", metavar="N", help="One trial in full. b1 is the base commit's first.")
+@click.option("--all", "every", is_flag=True, help="Every trial in full.")
+@click.option("--baseline", metavar="RUN", help="Set this run's answer beside it.")
+@json_option
+def show_command(
+    case: str, run: str | None, trial: str | None, every: bool, baseline: str | None, as_json: bool
+) -> None:
+    """Show why a case failed: its input, answers and steps.
+
+    RUN is a run folder, an id or a label; by default, the latest run that has the case.
+    """
+    from nofluke.commands.show import chosen_trial, study_case
+    from nofluke.report.show import case_json, case_lines, trial_lines
+
+    study = study_case(case, run, baseline)
+    trials = study.trials if trial is None else [chosen_trial(study, trial)]
+    if as_json:
+        echo_json(case_json(study, trials))
+    else:
+        lines = trial_lines(study, trials) if trial or every else case_lines(study, run)
+        click.echo("\n".join(lines).rstrip())
+
+
+@commands.command("report")
+@click.argument("run", required=False)
+@click.option("--html", type=_FILE, help="One page that works offline, with every trial.")
+@click.option("--markdown", type=_FILE, help="What the step summary shows.")
+@click.option("--junit", type=_FILE, help="JUnit XML, for a CI system's test tab.")
+@click.option("--baseline", metavar="RUN", help="Add a comparison with this run.")
+@click.option("--weekly", is_flag=True, help="The weekly digest instead; RUN is then a folder.")
+@json_option
+def report_command(
+    run: str | None,
+    html: Path | None,
+    markdown: Path | None,
+    junit: Path | None,
+    baseline: str | None,
+    weekly: bool,
+    as_json: bool,
+) -> None:
+    """Write reports of a stored run. Exits 0 whatever the verdict.
+
+    RUN is a run folder, an id or a label; by default, the latest run. A FILE of - is stdout.
+    With no FILE, the Markdown is printed.
+    """
+    given: dict[Kind, Path | None] = {"html": html, "markdown": markdown, "junit": junit}
+    files = {kind: path for kind, path in given.items() if path is not None}
+    if as_json and _STDOUT in files.values():
+        raise click.UsageError("--json has stdout to itself. Name a file instead of -.")
+    if weekly and (html or junit or baseline):
+        raise click.UsageError("--weekly goes only with --markdown and --json.")
+    files = files or ({} if as_json else {"markdown": _STDOUT})
+    if weekly:
+        _report_week(run, files.get("markdown"), as_json)
+    else:
+        _report_one_run(run, baseline, files, as_json)
+
+
+def _report_one_run(
+    run_name: str | None, baseline: str | None, files: "dict[Kind, Path]", as_json: bool
+) -> None:
+    from nofluke.commands.report import check_destinations, open_report, render
+
+    check_destinations(files)
+    view = open_report(run_name, baseline)
+    for kind, path in files.items():
+        _write_report(path, render(view, kind), quietly=as_json or _STDOUT in files.values())
+    if as_json:
+        paths = {kind: str(path) for kind, path in files.items()}
+        echo_json({"files": paths, "run": view.run, "comparison": view.comparison})
+
+
+def _report_week(folder: str | None, file: Path | None, as_json: bool) -> None:
+    from nofluke.commands.report import weekly_report
+    from nofluke.report.weekly import weekly_markdown
+
+    digest = weekly_report(Path(folder) if folder else None)
+    if file:
+        _write_report(file, weekly_markdown(digest).encode(), quietly=as_json)
+    if as_json:
+        echo_json(digest)
+
+
+def _write_report(path: Path, data: bytes, *, quietly: bool) -> None:
+    from nofluke.formats.escape import plain
+    from nofluke.formats.writes import write_atomically
+
+    if path == _STDOUT:
+        click.echo(data, nl=False)
+        return
+    write_atomically(path, data)
+    if not quietly:
+        click.echo(plain(f"Wrote {path}"))
+
+
+@commands.command("compare")
+@click.argument("a")
+@click.argument("b")
+@click.option("--vary", type=click.Choice(["code"]), help="The code is the thing under test.")
+@json_option
+def compare_command(a: str, b: str, vary: str | None, as_json: bool) -> None:
+    """Show B minus A, and whether that is more than noise.
+
+    A and B are each a run folder, an id or a label.
+    """
+    from nofluke.commands.compare import compare_runs
+    from nofluke.report.compare import comparison_lines
+
+    comparison = compare_runs(a, b, vary_code=vary == "code")
+    echo_result(comparison, comparison_lines(comparison), as_json)
+
+
+@commands.command("accept")
+@click.argument("run", required=False)
+@click.option("--case", "cases", multiple=True, metavar="ID", help="Only this case. Repeatable.")
+@click.option("--reason", help="Why the new rates are right. Needed to lower one.")
+@json_option
+def accept_command(
+    run: str | None, cases: tuple[str, ...], reason: str | None, as_json: bool
+) -> None:
+    """Record a run's counts as expected, in nofluke.baseline.json.
+
+    RUN is a run folder, an id or a label; by default, the latest run of this commit or branch.
+    """
+    from nofluke.commands.accept import accept_run
+    from nofluke.report.accept import accepted_lines
+
+    accepted = accept_run(run, cases=cases, reason=reason)
+    echo_result(accepted, accepted_lines(accepted), as_json)
+
+
+@commands.command("advise")
+@click.argument("run", required=False)
+@click.option("--suite", help="By default, the suite of the latest run.")
+@click.option("--min-pass-rate", type=FiniteRange(0, 1), help="Try this minimum pass rate.")
+@click.option("--repeats", type=click.IntRange(1, 10_000), help="Try this many repeats.")
+@click.option(
+    "--false-alarm-rate",
+    type=FiniteRange(1e-9, 0.5),
+    help="How often the suggested minimum may go red by chance.",
+)
+@click.option(
+    "--drop",
+    type=FiniteRange(0, 1, min_open=True),
+    default=0.03,
+    show_default=True,
+    help="The fall in pass rate to catch.",
+)
+@json_option
+def advise_command(
+    run: str | None, min_pass_rate: float | None, as_json: bool, **asked: Any
+) -> None:
+    """Say what each sensitivity costs, and what min_pass_rate fits, from recent runs or one RUN."""
+    from nofluke.commands.advise import advise_on
+    from nofluke.report.advise import advice_lines
+
+    advice = advise_on(run, bar=min_pass_rate, **asked)
+    echo_result(advice, advice_lines(advice), as_json)
+
+
+@click.command("history")
+@click.argument("case", required=False)
+@click.option("--cases", is_flag=True, help="Each case's rate, and whether it changed.")
+@click.option("--suite", help="By default, the suite of the latest run.")
+@click.option("--branch", help="Only the runs of this branch.")
+@click.option(
+    "--last", type=click.IntRange(1, 10**6), default=30, show_default=True, help="How many runs."
+)
+@json_option
+def _show_history(as_json: bool, **asked: Any) -> None:
+    """Show rates over the last runs: for each commit, each case, or one CASE."""
+    from nofluke.commands.history import read_history
+    from nofluke.report.history import history_lines
+
+    history = read_history(**asked)
+    echo_result(history, history_lines(history, one_case=asked["case"] is not None), as_json)
+
+
+class _HistoryGroup(click.Group):
+    """Shows history unless the first word is a subcommand. `history -- add` shows the case
+    "add"."""
+
+    def make_context(
+        self,
+        info_name: str | None,
+        args: list[str],
+        parent: click.Context | None = None,
+        **extra: object,
+    ) -> click.Context:
+        if args and args[0] in self.commands:
+            return super().make_context(info_name, args, parent, **extra)
+        names = ", ".join(self.commands)
+        _show_history.epilog = f"Subcommands, each with its own --help: {names}."
+        return _show_history.make_context(info_name, args, parent, **extra)
+
+
+history_group = _HistoryGroup("history", help=_show_history.help)
+commands.add_command(history_group)
+
+
+@history_group.command("pull")
+@_folder_argument
+@_remote_option
+@json_option
+def pull(folder: Path, remote: str, as_json: bool) -> None:
+    """Fetch the run summaries on the history branch.
+
+    FOLDER has the configuration with [history]; by default, the working folder.
+    """
+    from nofluke.commands.history_sync import pull_history
+
+    _show_synced(pull_history(folder, remote), as_json)
+
+
+@history_group.command("push")
+@_folder_argument
+@_remote_option
+@json_option
+def push(folder: Path, remote: str, as_json: bool) -> None:
+    """Add the run summaries stored here to the history branch. Never model outputs.
+
+    FOLDER has the configuration with [history]; by default, the working folder.
+    """
+    from nofluke.commands.history_sync import push_history
+
+    _show_synced(push_history(folder, remote), as_json)
+
+
+@history_group.command("add")
+@click.argument("paths", nargs=-1, required=True, type=Path, metavar="PATH...")
+@json_option
+def add(paths: tuple[Path, ...], as_json: bool) -> None:
+    """Add runs from elsewhere: run folders, folders of them, or artifacts' zip files."""
+    from nofluke.commands.history_sync import add_history
+
+    _show_synced(add_history(paths), as_json)
+
+
+def _show_synced(result: "SyncResult", as_json: bool) -> None:
+    from nofluke.formats.escape import plain
+    from nofluke.hosts.publish import publish_warnings
+
+    if as_json:
+        echo_json(result.transfer)
+    else:
+        click.echo(plain(result.message))
+    plainly = [f"warning: {plain(text)}" for text in result.warnings]
+    for line in publish_warnings(result.warnings) or plainly:
+        click.echo(line, err=True)
