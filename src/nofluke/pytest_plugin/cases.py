@@ -26,7 +26,7 @@ from nofluke.commands.pytest.planning import Collected
 from nofluke.formats.clock import real_date
 from nofluke.formats.digest import short_digest
 from nofluke.formats.document import at_line
-from nofluke.formats.masking import masked, without_known_secrets
+from nofluke.formats.mask import masked, without_known_secrets
 from nofluke.formats.secrets import mask_text, secret_values, without_secrets
 from nofluke.formats.text import place
 from nofluke.formats.validation import Schema, problems_in

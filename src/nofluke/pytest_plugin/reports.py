@@ -14,13 +14,12 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import pytest
 
-from nofluke.formats.atomic import write_atomically
 from nofluke.formats.escape import visible
-from nofluke.formats.junit_properties import mark_must_pass
-from nofluke.formats.xml_files import read_xml
+from nofluke.formats.writes import write_atomically
+from nofluke.formats.xml_files import mark_must_pass, read_xml
 from nofluke.model.summary import CaseResult, Summary
 from nofluke.model.trial import RETRIED, Trial
-from nofluke.pytest_plugin.trials import Taken
+from nofluke.pytest_plugin.trials import TakenTrial
 from nofluke.store.journal import read_trials
 from nofluke.store.runs import StoredRun
 
@@ -38,7 +37,7 @@ class TrialReports:
 
     def __init__(self, item: pytest.Item, name: str, case: CaseResult) -> None:
         self._item, self._name, self._case = item, name, case
-        self._worst: Taken | None = None
+        self._worst: TakenTrial | None = None
         self._seconds: dict[str | None, float] = {}
         self._results: set[tuple[str, str | None]] = set()
         self._copied: str | None = None
@@ -48,23 +47,25 @@ class TrialReports:
         """Why the trials so far are copies of one. Any difference shows that they are not."""
         return self._copied if len(self._results) == 1 else None
 
-    def add(self, taken: Taken) -> None:
+    def add(self, taken: TakenTrial) -> None:
         if taken.trial and taken.trial.outcome != "error":
             self._results.add((taken.trial.outcome, taken.trial.output))
             self._copied = self._copied or taken.copied
         if self._worst is None or _badness(taken) > _badness(self._worst):
             self._worst = taken
-        for report in taken.go.reports:
+        for report in taken.invocation.reports:
             self._seconds[report.when] = self._seconds.get(report.when, 0.0) + report.duration
 
     def log_until_teardown(self) -> None:
         assert self._worst is not None
-        trial, go, _ = self._worst
-        *before, _ = go.reports
+        trial, invocation, _ = self._worst
+        *before, _ = invocation.reports
         if trial and trial.outcome != "pass":
-            if not any(report.failed for report in go.reports):
+            if not any(report.failed for report in invocation.reports):
                 # A failed subtest, or another plugin's retry, leaves the test itself passing.
-                cause = go.troubles[0].report.longrepr if go.troubles else trial.message
+                cause = (
+                    invocation.troubles[0].report.longrepr if invocation.troubles else trial.message
+                )
                 before[-1].outcome, before[-1].longrepr = "failed", cause
             setattr(before[-1], ERRORED, trial.outcome == "error")
         for report in before:
@@ -72,7 +73,7 @@ class TrialReports:
 
     def log_teardown(self, broken: pytest.TestReport | None) -> None:
         assert self._worst is not None
-        self._log(broken or self._excused(self._worst.go.reports[-1]))
+        self._log(broken or self._excused(self._worst.invocation.reports[-1]))
 
     def _excused(self, report: pytest.TestReport) -> pytest.TestReport:
         """Report a quarantined test's failure as xfail, so that it does not trip -x."""
@@ -88,7 +89,7 @@ class TrialReports:
         self._item.ihook.pytest_runtest_logreport(report=report)
 
 
-def _badness(taken: Taken) -> int:
+def _badness(taken: TakenTrial) -> int:
     return _BADNESS[taken.trial.outcome if taken.trial else None]
 
 

@@ -1,50 +1,63 @@
-"""Take one trial of a test: run it, retry what the network broke, and say how it ended."""
+"""Take a test's trials through the trial pipeline, where the "call" step runs the test."""
 
-from contextlib import AbstractContextManager, closing, nullcontext
-from itertools import count
-from typing import NamedTuple
+from collections.abc import Coroutine, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import pytest
 from msgspec.structs import replace
 
 from nofluke.commands.pytest.planning import PytestOptions
 from nofluke.formats.clock import timestamp
-from nofluke.formats.masking import excerpt, masked_trial, remember
+from nofluke.formats.mask import excerpt, remember
+from nofluke.model.answer import Answer, Usage
+from nofluke.model.case import Case, SideEffects
 from nofluke.model.policy import RetryPolicy
 from nofluke.model.summary import CaseResult
-from nofluke.model.trial import Outcome, Trial, TrialRequest
+from nofluke.model.trial import Trial, TrialRequest
 from nofluke.pytest_plugin.copies import Copies
-from nofluke.pytest_plugin.goes import Go, Goes, Trouble
-from nofluke.pytest_plugin.recorded import abandon_recorded, with_recorded
-from nofluke.pytest_plugin.state import STATE, trial_state
+from nofluke.pytest_plugin.invocations import Invocation, Invoker, Trouble
+from nofluke.pytest_plugin.options import nearest_project
+from nofluke.pytest_plugin.parameters import parameters_of
 from nofluke.retry.ledger import Ledger
-from nofluke.retry.retrier import Retrier, RetryRules
-from nofluke.retry.sdk import charging, counting_sdk_retries
-from nofluke.targets.context import TrialState
-from nofluke.trial.pipeline import overall_repeat, with_breaches
+from nofluke.retry.retrier import Attempted, Retrier, RetryRules
+from nofluke.retry.sdk import counting_sdk_retries
+from nofluke.targets.context import Context, TrialState
+from nofluke.targets.reply import Ungradable
+from nofluke.trial.calls import with_retries
+from nofluke.trial.capture import NO_OUTPUT, Ending, Failure
+from nofluke.trial.pipeline import Pipeline
 from nofluke.trial.purity import Purity
-from nofluke.trial.spans import begin_attempt, collecting_spans
 
+_STATE = pytest.StashKey[TrialState]()
 _LONGEST_MESSAGE = 2000
 _RAN_AGAIN = "Another plugin ran the test again, hiding how it ended. Switch its retries off."
 
 
-class Taken(NamedTuple):
-    """`trial` is None where the test skipped. `go` is the last attempt. `copied` says what made
-    the trial a copy of another, if anything did."""
+class TakenTrial(NamedTuple):
+    """A trial, or None if the test skipped, and the test's last invocation.
+
+    `copied` says what made the trial a copy of another, if anything did.
+    """
 
     trial: Trial | None
-    go: Go
+    invocation: Invocation
     copied: str | None = None
+
+    @property
+    def go(self) -> Invocation:  # transitional
+        return self.invocation
 
 
 class TrialTaker:
-    """Takes no trial before `begin`."""
+    """Takes the trials of one pytest process, one at a time. Call `begin` before `take`."""
 
     def __init__(self, config: pytest.Config, options: PytestOptions) -> None:
         self._settings = settings = options.project.settings
-        self.goes, self._copies, self._purity = Goes(), Copies(), None
-        config.pluginmanager.register(self.goes, "nofluke-goes")
+        self.invoker, self._copies, self._purity = Invoker(), Copies(), None
+        self.goes = self.invoker  # transitional
+        config.pluginmanager.register(self.invoker, "nofluke-invoker")
         config.pluginmanager.register(self._copies, "nofluke-copies")
         remember(settings.resolved(), [options.project.folder])
         if settings.deterministic:
@@ -52,75 +65,116 @@ class TrialTaker:
             self._purity = Purity(settings.pure, folder, recording=options.record, also_allowed=())
 
     def begin(self, run_id: str, policy: RetryPolicy, ledger: Ledger) -> None:
-        self._run_id, self._rules = run_id, RetryRules(policy, ledger, now=timestamp)
+        rules, settings = RetryRules(policy, ledger, now=timestamp), self._settings
+        self._pipeline = Pipeline(
+            run_id, settings.settings, rules, settings.deterministic, self._purity, alone=True
+        )
 
     def sealed(self) -> AbstractContextManager[None]:
-        """In a deterministic suite, for whenever the user's code runs."""
+        """Enter this whenever the user's code runs. It does nothing unless it must be pure."""
         return self._purity.sealed() if self._purity else nullcontext()
 
-    def take(self, item: pytest.Item, case: CaseResult, request: TrialRequest) -> Taken:
-        retrier = Retrier(self._rules, case.side_effects)
-        repeat, settings = overall_repeat(request, case.planned), self._settings.settings
-        state = trial_state(item, request.case, repeat, self._run_id, settings, retrier)
-        item.stash[STATE] = state
-        with (
-            closing(retrier),
-            self.sealed(),
-            self._purity.watching() if self._purity else nullcontext() as breaches,
-            counting_sdk_retries(),
-            charging(retrier),
-            collecting_spans(alone=True) as spans,
-            self._copies.around_trial(item, repeat),
-        ):
-            go = self._last_go(item, state)
-        if (ending := _ending(go, retrier)) is None:
-            return Taken(None, go)
-        outcome, message = ending
-        trouble = _deciding(go, retrier)
-        trial = Trial(
-            request.case,
-            request.repeat,
-            outcome,
-            request.phase,
-            tuple(replace(each, message=_cut(each.message)) for each in retrier.attempts),
-            message=_cut(message),
-            seconds=round(max(0.0, go.seconds), 4),
-            raised=outcome == "fail" and bool(trouble and trouble.raised),
-        )
-        trial = with_recorded(trial, state, spans.trace(), digested=bool(self._purity))
-        if breaches is not None:  # the suite is deterministic, and so expects copies
-            return Taken(masked_trial(with_breaches(trial, breaches)), go)
-        return Taken(masked_trial(trial), go, self._copies.cause)
+    def take(self, item: pytest.Item, planned: CaseResult, request: TrialRequest) -> TakenTrial:
+        case = _case_of(item, request.case, planned.side_effects)
+        test = _TestCall(item, self.invoker)
 
-    def _last_go(self, item: pytest.Item, state: TrialState) -> Go:
-        retrier = state.retrier
-        for retries in count():
-            recorded, waited = len(retrier.attempts), retrier.left_out
-            go = self.goes.run(item)
-            go.seconds -= retrier.left_out - waited
-            trouble = _deciding(go, retrier)
-            if trouble is None or trouble.error is None:
-                if not go.skipped:
-                    retrier.after_result(recorded)
-                return go
-            if trouble.report.when == "setup" and not go.broken:
-                return go
-            if (wait := retrier.after_error(trouble.error, retries, "trial")) is None:
-                return go
-            go.forget_broken_fixtures()
-            abandon_recorded(state)
-            begin_attempt()
-            self._rules.sleep(wait)
-        raise AssertionError
+        async def call(state: TrialState) -> Ending:
+            with (
+                self.sealed(),
+                counting_sdk_retries(),
+                self._copies.around_trial(item, state.repeat),
+            ):
+                await with_retries(state, partial(test.attempt, state), self._sleep)
+            return test.ending(state)
+
+        trial = _without_a_loop(self._pipeline.take(request, case, planned.planned, call))
+        if test.skipped:
+            return TakenTrial(None, test.last)
+        # A deterministic suite expects its repeats to be copies.
+        return TakenTrial(trial, test.last, None if self._purity else self._copies.cause)
+
+    async def _sleep(self, seconds: float) -> None:
+        self._pipeline.rules.sleep(seconds)
+
+
+def _without_a_loop(steps: Coroutine[Any, Any, Trial]) -> Trial:
+    """Run the pipeline on pytest's own thread with no event loop, since a test may start one.
+
+    This works because nothing in a test's trial suspends: its steps block instead.
+    """
+    try:
+        steps.send(None)
+    except StopIteration as finished:
+        trial: Trial = finished.value
+        return trial
+    raise AssertionError("a step of a test's trial waited for an event loop")
+
+
+@contextmanager
+def context_of(item: pytest.Item) -> Iterator[Context]:
+    """The value of the `nofluke_context` fixture, which also works without `--nofluke`."""
+    if (state := item.stash.get(_STATE, None)) is None:
+        project = nearest_project(item.config)
+        settings = project.settings.settings if project else {}
+        state = TrialState(_case_of(item, item.nodeid), settings=settings, recorded=[])
+    try:
+        yield Context(state)
+    finally:
+        state.discard_workdir()
+
+
+def _case_of(item: pytest.Item, name: str, side_effects: SideEffects = False) -> Case:
+    """A test as a case. Its input is its parameters, and it has no checks, as it grades itself."""
+    path = item.path
+    return Case(name, parameters_of(item), {}, "", path, 0, path.parent, side_effects=side_effects)
+
+
+class _TestCall:
+    """The attempts of one trial of a test. Each is one invocation, and the last one decides."""
+
+    def __init__(self, item: pytest.Item, invoker: Invoker) -> None:
+        self._item, self._invoker = item, invoker
+        self.last, self.skipped = Invocation(), False
+
+    async def attempt(self, state: TrialState) -> Attempted:
+        self.last.forget_broken_fixtures()
+        self._item.stash[_STATE], state.recorded = state, []
+        left_out = state.retrier.left_out
+        self.last = last = self._invoker.run(self._item)
+        last.seconds -= state.retrier.left_out - left_out
+        # An attempt that is retried loses its answers, but their tokens were paid for.
+        state.usage = reduce(Usage.plus, (each.usage for each in _answers(state)), state.usage)
+        trouble = _deciding(last, state.retrier)
+        if trouble is None or trouble.error is None:
+            return Attempted(is_request=not last.skipped)
+        # A wider fixture that broke earlier only raises its error again, and sends nothing.
+        is_replayed = trouble.report.when == "setup" and not last.broken
+        return Attempted(error=trouble.error, is_request=not is_replayed)
+
+    def ending(self, state: TrialState) -> Ending:
+        retrier, answers = state.retrier, _answers(state)
+        retrier.attempts[:] = [replace(a, message=_cut(a.message)) for a in retrier.attempts]
+        if failure := _failure_of(self.last, retrier):
+            message = _cut(failure.message)
+            if answers and message:
+                # What pytest adds to an assertion would only spell the reply out again.
+                message = message.partition(" +  where ")[0]
+            failure = failure._replace(message=message)
+        else:
+            self.skipped = self.last.skipped
+            # A record that cannot be read turns a pass into an error, but cancels no failure.
+            unread = (each for each in state.recorded or () if isinstance(each, Ungradable))
+            failure = next((Failure("error", str(each)) for each in unread), None)
+        return Ending(_as_conversation(answers), failure, self.last.seconds)
 
 
 def _cut(text: str | None) -> str | None:
     return text and excerpt(text, _LONGEST_MESSAGE)
 
 
-def _deciding(go: Go, retrier: Retrier) -> Trouble | None:
+def _deciding(invocation: Invocation, retrier: Retrier) -> Trouble | None:
     """What went wrong before the teardown. One wrong answer outranks any fault beside it."""
-    troubles = [trouble for trouble in go.troubles if trouble.report.when != "teardown"]
+    troubles = [trouble for trouble in invocation.troubles if trouble.report.when != "teardown"]
     return min(troubles, key=lambda trouble: _is_fault(trouble, retrier), default=None)
 
 
@@ -128,26 +182,39 @@ def _is_fault(trouble: Trouble, retrier: Retrier) -> bool:
     return trouble.error is not None and retrier.fault_in(trouble.error) is not None
 
 
-def _ending(go: Go, retrier: Retrier) -> tuple[Outcome, str | None] | None:
-    trouble = _deciding(go, retrier) or next(iter(go.troubles), None)
+def _failure_of(invocation: Invocation, retrier: Retrier) -> Failure | None:
+    """A test fails in its body or by a teardown's assertion. Any other trouble is an error."""
+    trouble = _deciding(invocation, retrier) or next(iter(invocation.troubles), None)
     if trouble is None:
         if stop := next((a for a in retrier.attempts if a.decision == "stopped_run"), None):
-            return "error", stop.message
-        if go.calls > 1:
-            return "fail", _RAN_AGAIN
-        return None if go.skipped else ("pass", None)
-    when, text = trouble.report.when, _text(trouble)
+            return Failure("error", stop.message)
+        return Failure("fail", _RAN_AGAIN) if invocation.calls > 1 else None
+    when, text = trouble.report.when, trouble.text
     if when == "call" and not _is_fault(trouble, retrier):
-        return "fail", text
+        return Failure("fail", text, raised=trouble.error is not None and not trouble.is_assertion)
     if when == "teardown" and trouble.is_assertion:
-        return "fail", text
+        return Failure("fail", text)
     message = text if when == "call" else f'failed on {when} with "{text}"'
     decision = retrier.attempts[-1].decision if retrier.attempts else None
-    return "error", message + (f" ({decision.replace('_', ' ')})" if decision else "")
+    return Failure("error", message + (f" ({decision.replace('_', ' ')})" if decision else ""))
 
 
-def _text(trouble: Trouble) -> str:
-    report = trouble.report
-    crash = getattr(report.longrepr, "reprcrash", None)
-    text = crash.message if crash else getattr(report.longrepr, "errorstring", None)
-    return " ".join(line.strip() for line in str(text or report.longreprtext).splitlines())
+def _answers(state: TrialState) -> list[Answer]:
+    return [each for each in state.recorded or () if isinstance(each, Answer)]
+
+
+def _as_conversation(answers: list[Answer]) -> Answer:
+    """Join what a test recorded into one answer, with the earlier records as earlier turns."""
+    *before, last = answers or [NO_OUTPUT]
+    if not before:
+        return last
+    reported = [each.tool_calls for each in answers if each.tool_calls is not None]
+    steps = list(before[0].steps)
+    for answer in answers[1:]:  # a later reply may bring the whole conversation again
+        steps += answer.steps[len(steps) if list(answer.steps[: len(steps)]) == steps else 0 :]
+    return last._replace(
+        earlier=(*(turn for each in before for turn in each.turns), *last.earlier),
+        tool_calls=tuple(call for calls in reported for call in calls) if reported else None,
+        steps=tuple(steps),
+        metrics={name: n for each in answers for name, n in (each.metrics or {}).items()},
+    )

@@ -4,16 +4,16 @@ import json
 import os
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from nofluke.formats import limits
-from nofluke.formats.masking import masked
+from nofluke.formats.mask import masked
 from nofluke.formats.references import anchored
+from nofluke.model.case import Case
 from nofluke.model.errors import UsageError
-from nofluke.retry.clients import says_no_key
-from nofluke.retry.faults import MissingKeyError, TransportError
+from nofluke.retry.faults import MissingKeyError, TransportError, says_no_key
 from nofluke.targets.context import Context, TrialState
 from nofluke.targets.process import Processes
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, check_size
@@ -39,6 +39,8 @@ def trial_variables(trial: TrialState, suite_folder: Path) -> dict[str, str]:
 
 
 class CommandTarget:
+    """Runs in the trial's working folder if the case `edits_files`, and else in the suite's."""
+
     runs_on: RunsOn = "thread"
 
     def __init__(
@@ -47,26 +49,27 @@ class CommandTarget:
         folder: Path,
         processes: Processes,
         where: str,
+        edits_files: Callable[[Case], bool],
     ) -> None:
         words = shlex.split(command) if isinstance(command, str) else command
         self._command = anchored(words, [folder])
-        self._folder, self._processes = folder, processes
+        self._folder, self._processes, self._edits_files = folder, processes, edits_files
         program = self._command[0]
         if shutil.which(program) is None or (os.sep in program and not Path(program).is_absolute()):
             fix = "Check its path, which is relative to nofluke.toml, and that it is executable."
             raise UsageError(f'"{words[0]}" cannot be run', place=where, fix=fix)
 
     def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Any:
-        edits_files = trial.case.workspace or "command" in trial.case.expect
         try:
             done = self._processes.run(
                 self._command,
-                folder=trial.workdir if edits_files else self._folder,
+                folder=trial.workdir if self._edits_files(trial.case) else self._folder,
                 stdin=input if isinstance(input, str) else json.dumps(input, ensure_ascii=False),
                 variables=trial_variables(trial, self._folder),
                 time_left=time_left,
             )
         except OSError as error:
+            trial.own_errors.append(error)
             raise Ungradable(f"The command could not be started: {error}") from None
         check_size(limits.OUTPUT_BYTES + 1 if done.flooded else 0)
         said = masked(done.stderr).strip()[-1000:]

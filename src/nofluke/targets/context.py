@@ -7,15 +7,15 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from nofluke.formats import limits
-from nofluke.formats.abridging import as_text, plain_data
-from nofluke.formats.masking import excerpt
+from nofluke.formats.mask import excerpt
+from nofluke.formats.storable import as_text, plain_data
 from nofluke.model.answer import NO_USAGE, Answer, Usage
 from nofluke.model.case import Case
 from nofluke.model.policy import RetryPolicy
@@ -54,6 +54,8 @@ class TrialState:
     unanswered: tuple[Step, ...] = ()
     # What a pytest test gave to `Context.record`. It is None in a suite's trial.
     recorded: list[Answer | Ungradable] | None = None
+    # What went wrong in nofluke's own writes for the trial. The target may have caught it.
+    own_errors: list[OSError] = field(default_factory=list)
     # A list of at most one folder, so that copies of this state share it.
     _workdirs: list[Path] = field(default_factory=list)
 
@@ -61,26 +63,29 @@ class TrialState:
     def workdir(self) -> Path:
         """The working folder, which is made when it is first asked for."""
         if not self._workdirs:
-            folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX + _this_process["mark"])
+            with self._own_writes():
+                folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX + _this_process["mark"])
             self._workdirs.append(Path(folder).resolve())
             if self.case.workspace:
-                copy_into(self.case.workspace, self._workdirs[0])
+                self.copy_to_workdir(self.case.workspace)
         return self._workdirs[0]
+
+    def copy_to_workdir(self, source: Path) -> None:
+        """Links are followed, so that no trial can write through one into the suite."""
+        with self._own_writes():
+            shutil.copytree(source, self.workdir, dirs_exist_ok=True, ignore_dangling_symlinks=True)
 
     def discard_workdir(self) -> None:
         while self._workdirs:
             shutil.rmtree(self._workdirs.pop(), ignore_errors=True)
 
-    def sharing_workdir(self, retrier: Retrier) -> "TrialState":
-        """A copy for a check or a judge, which counts its own requests and usage."""
-        other = copy.copy(self)
-        other.retrier, other.usage = retrier, Usage()
-        return other
-
-
-def copy_into(source: Path, folder: Path) -> None:
-    """Copy what links point to, so that no trial can write through one into the suite."""
-    shutil.copytree(source, folder, dirs_exist_ok=True, ignore_dangling_symlinks=True)
+    @contextmanager
+    def _own_writes(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.own_errors.append(error)
+            raise
 
 
 class Context:

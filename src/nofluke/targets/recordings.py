@@ -13,11 +13,11 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import msgspec
 
-from nofluke.formats.atomic import write_atomically
 from nofluke.formats.digest import canonical_json
 from nofluke.formats.json_files import read_json_lines
-from nofluke.formats.masking import masked
+from nofluke.formats.mask import masked
 from nofluke.formats.secrets import secret_values, without_secrets
+from nofluke.formats.writes import write_atomically
 from nofluke.model.errors import Problem, raise_problems
 from nofluke.model.words import shortened
 

@@ -10,10 +10,9 @@ from typing import Any
 import msgspec
 
 from nofluke.formats import limits
-from nofluke.formats.prices import priced
+from nofluke.formats.prices import priced, tokens_in
 from nofluke.formats.reasoning import split_reasoning
 from nofluke.formats.steps import calls_in, read_steps
-from nofluke.formats.tokens import tokens_in
 from nofluke.model.answer import INCOMPLETE, NO_USAGE, Answer, Usage, is_cut_off, is_refused
 from nofluke.model.metrics import BadMetric, checked_metrics
 from nofluke.model.step import Step

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NoReturn, Protocol
 
-from nofluke.formats.lfs import is_pointer_file, pointer_error
-from nofluke.formats.text import shown
-from nofluke.targets.context import Context, TrialState, copy_into
+from nofluke.formats.text import lfs_digest, pointer_error, shown
+from nofluke.targets.context import Context, TrialState
 from nofluke.targets.importing import with_context
 from nofluke.targets.reply import Reply, Ungradable
 from nofluke.targets.streams import drained
@@ -68,9 +67,9 @@ class OracleTarget:
     def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Reply:
         if trial.case.solution:
             for file in filter(Path.is_file, trial.case.solution.rglob("*")):
-                if is_pointer_file(file):
+                if lfs_digest(file):
                     raise Ungradable(str(pointer_error(shown(file))))
-            copy_into(trial.case.solution, trial.workdir)
+            trial.copy_to_workdir(trial.case.solution)
         reference = trial.case.reference
         if isinstance(reference, dict) and "tool_calls" in reference:
             return Reply(reference.get("output", ""), tool_calls=reference["tool_calls"])

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from nofluke.formats.abridging import as_text
-from nofluke.formats.prices import priced
+from nofluke.formats.prices import Tokens, priced
 from nofluke.formats.steps import calls_in, parsed, read_steps
-from nofluke.formats.tokens import Tokens
+from nofluke.formats.storable import as_text
 from nofluke.model.answer import Answer, Usage
 from nofluke.model.step import Step
 from nofluke.model.trial import ToolCall

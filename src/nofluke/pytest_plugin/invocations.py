@@ -1,4 +1,7 @@
-"""Run a test once more in the same process, telling no reporter. All use of pytest's insides."""
+"""Invoke a test, as often as needed, in the same process and without telling any reporter.
+
+pytest expects to run each test once, so this leans on its private parts.
+"""
 
 import sys
 from collections.abc import Generator, Iterator
@@ -10,11 +13,13 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from nofluke.formats.clock import steady
-from nofluke.formats.masking import remember
+from nofluke.formats.mask import remember
 from nofluke.pytest_plugin.parameters import restored_afterwards
 
 
 class Trouble(NamedTuple):
+    """A phase or a subtest that failed, and what it raised, if anything."""
+
     report: pytest.TestReport
     error: BaseException | None
 
@@ -23,15 +28,19 @@ class Trouble(NamedTuple):
         return isinstance(self.error, AssertionError | pytest.fail.Exception)
 
     @property
-    def raised(self) -> bool:
-        return self.error is not None and not self.is_assertion
+    def text(self) -> str:
+        """What pytest says of it, on one line."""
+        cause = self.report.longrepr
+        crash = getattr(cause, "reprcrash", None)
+        text = crash.message if crash else getattr(cause, "errorstring", None)
+        return " ".join(line.strip() for line in str(text or self.report.longreprtext).splitlines())
 
 
 @dataclass
-class Go:
-    """One set-up, call and teardown. `troubles` are what failed, subtests included, in order.
+class Invocation:
+    """One set-up, call and teardown of a test. `troubles` are what failed, in order.
 
-    `broken` are the fixtures that raised in this go, and did not merely replay an earlier error.
+    `broken` are the fixtures that raised this time, and did not merely replay an earlier error.
     """
 
     reports: list[pytest.TestReport] = field(default_factory=list)
@@ -42,22 +51,22 @@ class Go:
 
     @property
     def skipped(self) -> bool:
-        """A pass under xfail is no trial either: its failures would not be counted."""
+        """A pass under xfail counts as a skip too, since that test's failures are not counted."""
         return any(report.skipped or hasattr(report, "wasxfail") for report in self.reports)
 
     @property
     def teardown_broke(self) -> bool:
-        """An assertion there is a check that failed, and no breakage."""
+        """Whether the teardown raised. An assertion there is only a check that failed."""
         return any(t.report.when == "teardown" and not t.is_assertion for t in self.troubles)
 
     def forget_broken_fixtures(self) -> None:
-        """pytest keeps a wider fixture's exception, and would raise it again without a request."""
+        """Have them set up again. pytest would else only repeat a wider fixture's exception."""
         for fixture, request in self.broken:
             fixture.finish(request)
 
 
 class _Silenced:
-    """A node's hooks, but for the one by which subtests report as they go."""
+    """A node's hooks, without the one through which subtests report straight away."""
 
     def __init__(self, hooks: object) -> None:
         self._hooks = hooks
@@ -69,26 +78,26 @@ class _Silenced:
         pass
 
 
-class Goes:
-    """A plugin that watches the go in progress."""
+class Invoker:
+    """A plugin that invokes tests, and watches the invocation in progress through its hooks."""
 
     def __init__(self) -> None:
-        self._go = Go()
+        self._current = Invocation()
         self._timeout: object = None
 
-    def run(self, item: pytest.Item) -> Go:
-        """Tears down the test's own fixtures, and leaves the wider ones to `release`."""
-        go = self._go = Go()
+    def run(self, item: pytest.Item) -> Invocation:
+        """Invoke the test, and tear down its own fixtures. `release` tears down the wider ones."""
+        this = self._current = Invocation()
         self._restart_timeout(item)
         with _left_as_found(item), restored_afterwards(item), pytest.MonkeyPatch.context() as patch:
             hooks_for = item.session.gethookproxy
             patch.setattr(item.session, "gethookproxy", lambda path: _Silenced(hooks_for(path)))
-            go.reports = runtestprotocol(item, log=False, nextitem=item.parent)  # type: ignore[arg-type]
-        seen = [trouble.report for trouble in go.troubles]
-        go.troubles = [trouble for trouble in go.troubles if trouble.report.failed]
-        go.troubles += [Trouble(r, None) for r in go.reports if r.failed and r not in seen]
-        self._go = Go()
-        return go
+            this.reports = runtestprotocol(item, log=False, nextitem=item.parent)  # type: ignore[arg-type]
+        seen = [trouble.report for trouble in this.troubles]
+        this.troubles = [trouble for trouble in this.troubles if trouble.report.failed]
+        this.troubles += [Trouble(r, None) for r in this.reports if r.failed and r not in seen]
+        self._current = Invocation()
+        return this
 
     def release(self, item: pytest.Item, following: pytest.Item | None) -> pytest.TestReport | None:
         """Tear down what `following` does not need. Returns a report only if that broke."""
@@ -109,7 +118,7 @@ class Goes:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if call.excinfo:
-            self._go.troubles.append(Trouble(report, call.excinfo.value))
+            self._current.troubles.append(Trouble(report, call.excinfo.value))
         if call.when != "teardown":
             # A key that a fixture put in the environment is gone after the teardown.
             remember()
@@ -123,7 +132,7 @@ class Goes:
         try:
             return (yield)
         except Exception:
-            self._go.broken.append((fixturedef, request))
+            self._current.broken.append((fixturedef, request))
             raise
 
     @pytest.hookimpl(wrapper=True)
@@ -134,17 +143,17 @@ class Goes:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, object, object]:
         __tracebackhide__ = True
-        self._go.calls += 1
+        self._current.calls += 1
         return (yield from self._timed())
 
     def _timed(self) -> Generator[None, object, object]:
-        """pytest's own durations follow a clock that the test freezes."""
+        """Time a phase ourselves, since pytest uses a clock that the test can freeze."""
         __tracebackhide__ = True
         started = steady()
         try:
             return (yield)
         finally:
-            self._go.seconds += steady() - started
+            self._current.seconds += steady() - started
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, settings: Any) -> None:
@@ -155,7 +164,7 @@ class Goes:
 
     @contextmanager
     def untimed(self, item: pytest.Item) -> Iterator[None]:
-        """For waiting on another process, which has a timer of its own."""
+        """Stop pytest-timeout while waiting on another process, which has a timer of its own."""
         if self._timeout is not None:
             item.config.hook.pytest_timeout_cancel_timer(item=item)
         try:
@@ -164,7 +173,7 @@ class Goes:
             self._restart_timeout(item)
 
     def _restart_timeout(self, item: pytest.Item) -> None:
-        """pytest-timeout's limit is for one go, and not for all of a test's trials together."""
+        """Apply pytest-timeout's limit to each invocation, and not to all the trials together."""
         if (settings := self._timeout) is not None:
             item.config.hook.pytest_timeout_cancel_timer(item=item)
             item.config.hook.pytest_timeout_set_timer(item=item, settings=settings)
@@ -172,7 +181,7 @@ class Goes:
 
 @contextmanager
 def _left_as_found(item: Any) -> Iterator[None]:
-    """pytest expects to run an item once, and leaves the test's state on it."""
+    """Afterwards, clear the state that pytest leaves on an item when it runs it."""
     markers, properties = list(item.own_markers), list(item.user_properties)
     doctest = getattr(item, "dtest", None)
     names = dict(doctest.globs) if doctest else {}
@@ -190,7 +199,7 @@ def _left_as_found(item: Any) -> Iterator[None]:
 
 
 def _forget_instance(item: Any) -> None:
-    """Hypothesis fails a method that it sees on a second instance, so that one is kept."""
+    """Give a test method a new `self` next time, unless it uses Hypothesis, which forbids that."""
     if vars(item).get("_instance") is not None and not hasattr(item.obj, "hypothesis"):
         del item._instance
         item._obj = None

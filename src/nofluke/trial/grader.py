@@ -1,0 +1,154 @@
+"""Grade a capture by its case's checks. No target is needed, so a stored trial can be graded too.
+
+The checks themselves are in `grading`. This module runs them, and does for them whatever needs a
+thread, a process or a model.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nofluke.formats.references import anchored
+from nofluke.grading.base import CheckError, JudgeRules
+from nofluke.grading.table import SLOW_CHECKS, grade
+from nofluke.model.answer import NO_USAGE, Answer, Usage
+from nofluke.model.trial import Attempt, CheckResult
+from nofluke.retry.faults import describe
+from nofluke.retry.retrier import Retrier, RetryRules
+from nofluke.retry.sdk import charging
+from nofluke.targets.command import trial_variables
+from nofluke.targets.context import Context, TrialState
+from nofluke.targets.process import Processes
+from nofluke.targets.target import Target
+from nofluke.trial.calls import CallGuard, ask, countdown
+from nofluke.trial.capture import Capture
+from nofluke.workers.guard import Overrun
+
+
+class Graders(NamedTuple):
+    """The user's code that grades: Python checks, by name and case's folder, and the judge."""
+
+    functions: Mapping[tuple[str, Path], Callable[[Any, Any], Any]] = {}
+    judge: Target | None = None
+    judge_rules: JudgeRules = JudgeRules()
+
+
+class Graded(NamedTuple):
+    """The checks' results, and the requests that checks made, with each one's usage."""
+
+    checks: tuple[CheckResult, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
+    usages: tuple[Usage, ...] = ()
+
+
+@dataclass(frozen=True)
+class SuiteGrader:
+    graders: Graders
+    guard: CallGuard
+    processes: Processes
+    rules: RetryRules
+    suite_folder: Path
+    timeout: float
+
+    async def grade(
+        self,
+        capture: Capture,
+        state: TrialState,
+        on_quick_checks: Callable[[Graded], None] | None = None,
+    ) -> Graded:
+        """Run the checks of `state.case`. For a stored trial, `TrialState(case)` will do.
+
+        Before any slow check starts, `on_quick_checks` gets the grade so far, in which the slow
+        ones are errors. That is what stands if one of them kills the process.
+        """
+        answer, expect = capture.answer, state.case.expect
+        if answer is None or capture.failure:
+            return Graded()
+        state.tool_calls = capture.tool_calls or ()
+        services = _CheckServices(self, state)
+        if SLOW_CHECKS.isdisjoint(expect):
+            return Graded(tuple(grade(expect, answer, services)))
+        if on_quick_checks:
+            quick = {name: value for name, value in expect.items() if name not in SLOW_CHECKS}
+            unfinished = (CheckResult(name, "error") for name in expect if name not in quick)
+            on_quick_checks(Graded((*grade(quick, answer, services), *unfinished)))
+        checks = await self.guard.on_thread(partial(grade, expect, answer, services))
+        return Graded(tuple(checks), tuple(services.attempts), tuple(services.usages))
+
+
+class _CheckServices:
+    """What one trial's checks may ask for. These calls block, so they are made on a thread."""
+
+    def __init__(self, grader: SuiteGrader, state: TrialState) -> None:
+        self._grader, self._state, self._guard = grader, state, grader.guard
+        self._timeout = state.case.timeout or grader.timeout
+        self.input, self.reference = state.case.input, state.case.reference
+        self.judge_rules = grader.graders.judge_rules
+        self.attempts: list[Attempt] = []
+        self.usages: list[Usage] = []
+
+    def call_function(self, reference: str, output: Any) -> Any:
+        function = self._grader.graders.functions[reference, self._state.case.folder]
+        try:
+            with self._own_requests() as state, charging(state.retrier):
+                checking = self._guard.call(
+                    lambda: function(copy.deepcopy(output), Context(state)),
+                    countdown(self._timeout, state.retrier),
+                    "users_thread",
+                )
+                return self._guard.loop.wait_for(checking)
+        except AssertionError:
+            raise
+        except Overrun:
+            raise CheckError(f"{reference} overran the timeout of {self._timeout:g} s") from None
+        except BaseException as error:
+            raise CheckError(f"{reference} raised {describe(error)}") from None
+
+    def run_command(self, command: list[str], stdin: str) -> tuple[int, str]:
+        case, folder = self._state.case, self._grader.suite_folder
+        try:
+            done = self._grader.processes.run(
+                anchored(command, [case.folder, folder], case.workspace),
+                folder=self._state.workdir,
+                stdin=stdin,
+                variables=trial_variables(self._state, folder),
+                time_left=countdown(self._timeout, Retrier(self._grader.rules)),
+            )
+        except OSError as error:
+            self._state.own_errors.append(error)
+            raise CheckError(f"{command[0]} could not be started: {error.strerror}") from None
+        if done.code is None:
+            why = "flooded its output" if done.flooded else f"overran {self._timeout:g} s"
+            raise CheckError(f"{command[0]} {why}")
+        return done.code, done.stdout + done.stderr
+
+    def ask_judge(self, prompt: str) -> Answer:
+        judge = self._grader.graders.judge
+        assert judge is not None
+        try:
+            with self._own_requests() as state:
+                asking = ask(judge, prompt, state, self._guard, self._timeout, fresh=False)
+                answer: Answer = self._guard.loop.wait_for(asking)
+                return answer
+        except Overrun:
+            raise CheckError(f"the judge overran the timeout of {self._timeout:g} s") from None
+        except BaseException as error:
+            raise CheckError(f"the judge gave no answer: {describe(error)}") from None
+
+    @contextmanager
+    def _own_requests(self) -> Iterator[TrialState]:
+        """A copy of the trial's state, which counts one check's requests apart from the target's.
+
+        Grading only reads, so its requests are retried even if the case has side effects.
+        """
+        state = replace(self._state, retrier=Retrier(self._grader.rules), usage=NO_USAGE)
+        try:
+            yield state
+        finally:
+            state.retrier.close()
+            self.attempts += state.retrier.attempts
+            self.usages.append(state.usage)
