@@ -8,7 +8,7 @@ import pytest
 from support.suites import ECHO, problems, run
 
 from nofluke.formats.digest import short_digest
-from nofluke.suite.loading import load_suite
+from nofluke.suite.loader import load_suite
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'7' * 64}\nsize 250000\n"
 

@@ -9,7 +9,7 @@ from support.clock import TODAY
 from support.suites import ECHO, case, problems, run, write_suite
 
 from nofluke import UsageError
-from nofluke.suite.loading import load_suite
+from nofluke.suite.loader import load_suite
 
 CASES = [
     {"id": "007", "input": "no", "tags": ["a", "b"], "expect": {"equals": "no"}},

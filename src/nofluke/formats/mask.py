@@ -28,7 +28,7 @@ from nofluke.formats.secrets import (
     mask_text,
 )
 from nofluke.formats.storable import abridged
-from nofluke.formats.text import LINE_ENDING, decoded
+from nofluke.formats.text import decoded
 from nofluke.model.trial import Trial
 
 _FRAGMENT = 6
@@ -381,5 +381,5 @@ def _dotenv_variables(folder: Path) -> dict[str, str]:
         return {}
     return {
         name: double or single or bare.partition(" #")[0].strip()
-        for name, double, single, bare in _DOTENV_LINE.findall(LINE_ENDING.sub("\n", text))
+        for name, double, single, bare in _DOTENV_LINE.findall(re.sub("\r\n?", "\n", text))
     }

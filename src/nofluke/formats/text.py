@@ -17,9 +17,6 @@ from typing import NamedTuple
 from nofluke.formats import limits
 from nofluke.model.errors import UsageError
 
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-LINE_ENDING = re.compile(r"\r\n|\r|\n")
-
 _POINTER_BYTES = 1024
 _POINTER = re.compile(
     r"version https?://[\w.-]+/\S+\s+(?:ext-\S+ \S+\s+)*oid sha256:([0-9a-f]+)\s+size \d+\s*"
@@ -114,21 +111,6 @@ def encoded_like(original: bytes, text: str) -> bytes:
         return text.encode(encoding)
     # Python writes a mark only in this machine's byte order, and the file has the other one.
     return f"\ufeff{text}".encode(encoding + ("-be" if sys.byteorder == "little" else "-le"))
-
-
-def lines_of(text: str) -> list[str]:
-    """The lines with their endings. Unlike `str.splitlines`, this does not split at U+2028."""
-    return _LINE.findall(text)
-
-
-def ending_of(text: str) -> str:
-    """The first line ending in the text, or a newline if it has none."""
-    match = LINE_ENDING.search(text)
-    return match[0] if match else "\n"
-
-
-def spliced(text: str, start: int, end: int, new: str = "") -> str:
-    return text[:start] + new + text[end:]
 
 
 def lfs_digest(path: Path) -> str | None:

@@ -1,5 +1,9 @@
-"""Find a suite's case files, and read each case as a document. Nothing is validated here."""
+"""Find a suite's case files, read each case as a document, and hash the other files that define it.
 
+Nothing is validated here.
+"""
+
+import ast
 import glob
 import re
 from collections.abc import Iterator
@@ -7,19 +11,26 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nofluke.formats.by_suffix import DOCUMENT_READERS, read_document
+from nofluke.formats.digest import file_digest
 from nofluke.formats.document import Block, Document
 from nofluke.formats.json_files import read_json, read_json_lines
-from nofluke.formats.text import read_text, reading, shown
+from nofluke.formats.references import anchored, module_file
+from nofluke.formats.text import lfs_digest, pointer_error, read_text, reading, shown
 from nofluke.model.errors import Problem, UsageError
 from nofluke.suite.case_tables import read_case_table
 
 _LISTS = (".jsonl", ".ndjson", ".json", ".yaml", ".yml", ".csv", ".tsv")
 _INPUT_FILES = ("input.md", "input.txt", "input.json")
 
+_LITTER = {"__pycache__", ".git", ".DS_Store", ".nofluke", ".pytest_cache", ".venv", "node_modules"}
+
 
 class CaseRow(NamedTuple):
-    """`own_folder` is set for a case that has a folder to itself. `hashed_as` is the reading of
-    a table's row that its hash is made of."""
+    """One case as it was written.
+
+    `own_folder` is set for a case that has a folder to itself. `hashed_as` is set for a table's
+    row, and is the tidied reading from which its hash is made (see `case_tables`).
+    """
 
     document: Document
     own_folder: Path | None = None
@@ -35,7 +46,7 @@ def case_file_in(folder: Path) -> Path | None:
 
 
 def matching(folder: Path, pattern: str) -> list[Path]:
-    """A path or glob, relative to `folder`, which may itself contain glob characters."""
+    """The files that a path or glob names. Glob characters in `folder` itself are only text."""
     if (folder / pattern).exists():
         return [folder / pattern]
     return sorted(folder / name for name in glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
@@ -118,9 +129,75 @@ def _folder_case(path: Path) -> CaseRow:
 
 
 def _as_blocks(value: Any) -> Any:
-    """TOML does not tell which of its strings had several lines."""
+    """Mark text that ends in a newline as a block, since tomllib does not say which was one."""
     if isinstance(value, dict):
         return {key: _as_blocks(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_as_blocks(item) for item in value]
     return Block(value) if isinstance(value, str) and value.endswith("\n") else value
+
+
+def files_under(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path] if path.is_file() else []
+    children = sorted(child for child in path.iterdir() if child.name not in _LITTER)
+    return [
+        file
+        for child in children
+        if not (child.is_symlink() and child.is_dir())
+        for file in files_under(child)
+    ]
+
+
+def refuse_pointers(path: Path) -> None:
+    for file in files_under(path):
+        with reading(file):
+            if lfs_digest(file):
+                raise pointer_error(shown(file))
+
+
+class CaseSources:
+    """The files and functions outside a case's row that are part of its definition.
+
+    Each is read once, however many cases share it.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._functions: dict[tuple[str, Path], str | None] = {}
+        self._digests: dict[Path, dict[str, str]] = {}
+
+    def of_case(self, expect: dict[str, Any], home: Path, workspace: Path | None) -> Iterator[Any]:
+        for reference in expect.get("python", ()):
+            if (reference, home) not in self._functions:
+                self._functions[reference, home] = _function_source(reference, [home, self.folder])
+            yield self._functions[reference, home]
+        if "command" in expect:
+            written = expect["command"]["run"]
+            words = anchored(written, [home, self.folder], workspace)
+            for word, before in zip(words, written, strict=True):
+                if word != before and Path(word).is_file():
+                    yield self._digest(Path(word))
+        if workspace:
+            yield self._digest(workspace)
+
+    def _digest(self, path: Path) -> dict[str, str]:
+        if path not in self._digests:
+            refuse_pointers(path)
+            self._digests[path] = {
+                file.relative_to(path).as_posix(): file_digest(file) for file in files_under(path)
+            }
+        return self._digests[path]
+
+
+def _function_source(reference: str, folders: list[Path]) -> str | None:
+    """A check function's own source. Its file may also hold the agent, which defines no case."""
+    module, _, name = reference.rpartition(":")
+    if (path := module_file(module, folders)) is None:
+        return None
+    text = read_text(path)
+    try:
+        definitions = [node for node in ast.parse(text).body if getattr(node, "name", "") == name]
+    except (SyntaxError, ValueError):
+        return None  # importing it reports the error
+    return ast.get_source_segment(text, definitions[-1]) if definitions else None

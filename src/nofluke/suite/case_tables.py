@@ -1,11 +1,14 @@
 """Cases in CSV or TSV: a column for each field, check, part of the input and quarantine field.
 
 Each row is read twice: for what it means, and tidied, for its hash. The tidied reading must never
-change, since stored baselines know a case by that hash.
+change, since stored baselines know a case by that hash. A cell that cannot be read raises
+ValueError, with the cause on its first line and the way out on the second.
 """
 
+import ast
 import json
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,10 +19,15 @@ from nofluke.formats.json_files import parse_json
 from nofluke.formats.tables import Row, Table, read_table
 from nofluke.formats.text import place
 from nofluke.model.errors import Problem, UsageError, raise_problems, suggest
-from nofluke.suite import case_cells as cells
-from nofluke.suite.case_schema import CaseSchema
-from nofluke.suite.expect import Expect
-from nofluke.suite.quarantine_entry import QuarantineEntry
+from nofluke.model.words import shortened
+from nofluke.suite.case_schema import CaseSchema, Expect
+from nofluke.suite.quarantine import QuarantineEntry
+
+NAME_LISTS = {"tags", "forbidden_tools", "ignore_fields"}
+TOOL_LISTS = {"tool_called", "tool_order"}
+PHRASE_LISTS = {"must_contain", "must_not_contain", "in_order", "redacted", "regex", "python"}
+# These checks would always pass if a list were misread as one phrase, which no output contains.
+_FOR_ABSENCE = {"must_not_contain", "redacted"}
 
 _OWN_COLUMNS = CaseSchema.model_fields.keys() - {"expect", "quarantine"}
 _COLUMNS: dict[str, tuple[str, ...]] = {
@@ -28,14 +36,31 @@ _COLUMNS: dict[str, tuple[str, ...]] = {
     **{f"quarantine_{name}": ("quarantine", name) for name in QuarantineEntry.model_fields},
 }
 _ALWAYS_TEXT = {"id", "input", "group", "equals", "reference"}
-_LISTS = cells.PHRASE_LISTS | cells.NAME_LISTS | cells.TOOL_LISTS
+_LISTS = PHRASE_LISTS | NAME_LISTS | TOOL_LISTS
 _NUMBERS = {"timeout", "tolerance"}
 _JSON = re.compile(r'\{(?![{%])|\[\s*["{]')
 _DECIMAL = re.compile(r"-?\d+[.,]\d+")
 
+_QUOTE = "[\"'\u2018\u2019\u201c\u201d\u201e]"
+_QUOTED_LIST = re.compile(rf"\[\s*{_QUOTE}.*{_QUOTE}\s*,?\s*\]", re.DOTALL)
+_ITEM = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|-?\d+(?:\.\d+)?)"""
+_ITEMS = rf"\s*{_ITEM}\s*(?:,\s*{_ITEM}\s*)*,?\s*"
+_LITERAL = re.compile(rf"\[{_ITEMS}\]|c?\({_ITEMS}\)|\{{{_ITEMS}\}}")
+_BRACKETED = re.compile(r"\[[^\[\]]*[,;|\n][^\[\]]*\]")
+_QUOTED_ITEMS = re.compile(
+    rf"(?:\w*[\[({{]+)?\s*{_QUOTE}[^\n]*?{_QUOTE}\s*[,;|]\s*{_QUOTE}.*", re.DOTALL
+)
+_JSON_FIELD = re.compile(r'"\s*:')
+_LIST_IF_ABSENT = re.compile(
+    r"\([^()]*[,;][^()]*\)|\{[^{}:]*[,;][^{}:]*\}|\[\s*\d+(?:\.\d+)?\s*\]"
+    r"|(?:(?:[-*\u2022]|\d+[.)]) [^\n]*(?:\n+ *|\Z)){2,}"
+)
+_NAME_SEPARATOR = r"[,;|\n]"
+_THOUSANDS_POINT = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+
 
 def column_keys(column: str) -> tuple[str, ...] | None:
-    """Where in a case a column's cells go."""
+    """The path of keys in a case that a column fills, or None for an unknown column."""
     if column.startswith("input."):
         return ("input", column.removeprefix("input."))
     return _COLUMNS.get(column.removeprefix("expect.").replace(".", "_"))
@@ -96,25 +121,26 @@ class _RowReader:
     def _readings(
         self, parents: list[str], name: str, cell: str, text: str, row: Row
     ) -> tuple[Any, Any]:
+        """A cell's meaning and its tidied reading. `text` is the cell without outer spaces."""
         if parents == ["input"] or name in ("input", "reference"):
             return cell, text
         if name in _ALWAYS_TEXT or parents == ["quarantine"]:
             return text, text
         if self._decimal_comma and name in _NUMBERS:
-            text = cells.with_decimal_point(text)
-        if name in _LISTS and (items := cells.listed_in(name, text)) is not None:
+            text = _with_decimal_point(text)
+        if name in _LISTS and (items := _listed_in(name, text)) is not None:
             return items or None, items or None
-        if name in cells.PHRASE_LISTS:
+        if name in PHRASE_LISTS:
             # An unquoted space at the end is a slip, and would let a forbidden phrase through.
             is_meant = name != "python" and (cell[0] == " " or self._column(name) in row.quoted)
             is_meant = is_meant and cell.strip(" ") == text
-            return cells.phrases_in(name, cell if is_meant else text), cells.pieces(text, "\n")
+            return _phrases_in(name, cell if is_meant else text), _pieces(text, "\n")
         if _JSON.match(text):
             data = parse_json(text, self._path, row.line)
             return data, data
         if name in _LISTS:
-            names = cells.names_in(name, text)
-            return names, cells.pieces(text) if name in cells.NAME_LISTS else text
+            names = _names_in(name, text)
+            return names, _pieces(text) if name in NAME_LISTS else text
         return text, text
 
     def _column(self, name: str) -> str:
@@ -123,7 +149,7 @@ class _RowReader:
     def _expected_value(self, expect: dict[str, Any]) -> Any:
         text: str = expect["equals"]
         if "tolerance" in expect and self._decimal_comma and _DECIMAL.fullmatch(text):
-            return cells.with_decimal_point(text)
+            return _with_decimal_point(text)
         if text[0] in "{[" and expect.keys().isdisjoint({"ignore_case", "exact"}):
             with suppress(UsageError, ValueError):
                 data = parse_json(text, self._path)
@@ -132,6 +158,94 @@ class _RowReader:
 
 
 def _input_name(header: str, tidied: str) -> str:
-    """As it is written, unless the whole header is in a style of its own, as in INPUT.LOCALE."""
+    """The NAME of input.NAME as written, or tidied if the header is styled, as in INPUT.LOCALE."""
     prefix, _, name = header.partition(".")
     return name.strip() if prefix == "input" or re.search("[a-z][A-Z]", name) else tidied
+
+
+def _listed_in(name: str, text: str) -> list[Any] | None:
+    """The items of a list as JSON or pandas writes it, or None if the cell is no such list."""
+    if text == "[]":
+        return []
+    # A pattern such as ['"] is no list.
+    if _QUOTED_LIST.fullmatch(text) and (name != "regex" or text[1] + text[-2] == '""'):
+        with suppress(ValueError, RecursionError):
+            return list(json.loads(text))
+        return _python_list(text) or _literal_items(text) or _refuse(text, "cannot be read")
+    return _python_list(text) if name == "regex" else None
+
+
+def _phrases_in(name: str, cell: str) -> list[str]:
+    """The phrases in a cell: one, one on each line, or a list in another usual spelling."""
+    text = cell.strip()
+    if name != "regex":
+        is_a_pair = text[0] != "[" and not re.search(_QUOTE, text)  # such as the point (3, 4)
+        items = None if is_a_pair else _literal_items(text)
+        # [1, 2, 3] is not split: almost any output would contain "1", "2" and "3" somewhere.
+        is_vacuous = items and name not in _FOR_ABSENCE and all(len(item) == 1 for item in items)
+        if (
+            items
+            and ("," in text or text[0] == "c")
+            and not (is_vacuous and "".join(items).isdigit())
+        ):
+            return items
+        is_quoted = _QUOTED_ITEMS.fullmatch(text) and not _JSON_FIELD.search(text)
+        may_mislead = name in _FOR_ABSENCE and _LIST_IF_ABSENT.fullmatch(text)
+        if is_quoted or may_mislead or (_BRACKETED.fullmatch(text) and "{" not in text):
+            _refuse(text, "could also be one phrase")
+    return _pieces(text, "\n") if "\n" in cell else [cell]
+
+
+def _names_in(name: str, text: str) -> list[str]:
+    """The names in a cell. No name holds a bracket or a quote, so a list may take any form."""
+    inside = re.fullmatch(r"(?:\[|c?\(|\{)(.*)[\])}]", text, re.DOTALL)
+    separator = _NAME_SEPARATOR + ("|-?>|\u2192" if name == "tool_order" else "")
+    names = _pieces(inside[1] if inside else text, separator)
+    if name == "tags" and len(names) < 2:
+        return _pieces(text)
+    return [re.sub(rf"\A- +|\A{_QUOTE}(.*){_QUOTE}\Z", r"\1", one) for one in names]
+
+
+def _pieces(text: str, separator: str = _NAME_SEPARATOR) -> list[str]:
+    return [piece.strip() for piece in re.split(separator, text) if piece.strip()]
+
+
+def _with_decimal_point(text: str) -> str:
+    if _THOUSANDS_POINT.fullmatch(text):
+        raise ValueError(
+            f'"{text}" could be {float(text):g} or {text.replace(".", "")}\nWrite one of those.'
+        )
+    return text.replace(",", ".")
+
+
+def _refuse(text: str, why: str) -> Any:
+    raise ValueError(
+        f"the list {shortened(' '.join(text.split()), 60)} {why}\n"
+        'Write a JSON list with straight quotes, such as ["5-7", "never"]. '
+        "One phrase can be a list of one."
+    )
+
+
+def _literal_items(text: str) -> list[str] | None:
+    """The items of a Python or R literal as text, so that a number keeps its spelling."""
+    if not _LITERAL.fullmatch(text):
+        return None
+    written = re.findall(_ITEM, text)
+    items = [_evaluated(item) if item[0] in "\"'" else item for item in written]
+    return None if None in items else items
+
+
+def _python_list(text: str) -> list[str] | None:
+    """The list whose `repr` is exactly this text, which is how pandas writes one into a cell."""
+    items = _evaluated(text) if _QUOTED_LIST.fullmatch(text) else None
+    # numpy leaves the commas out, and Python would then join the phrases into one.
+    return items if repr(items).replace(", ", ",") == text.replace(", ", ",") else None
+
+
+def _evaluated(text: str) -> Any:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            return ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return None

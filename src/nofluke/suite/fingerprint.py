@@ -1,4 +1,4 @@
-"""A suite's three fingerprints.
+"""A suite's three fingerprints: of its code, its settings and its cases.
 
 They ignore row order, line endings, the checkout's location, quarantine entries and secrets.
 """
@@ -21,17 +21,16 @@ from nofluke.formats.secrets import mask_for_digest
 from nofluke.model.errors import UsageError
 from nofluke.model.prompt_files import holds_prompt
 from nofluke.model.summary import Fingerprint
-from nofluke.suite.case_files import matching
+from nofluke.suite.case_files import files_under, matching
 from nofluke.suite.config import TargetConfig
-from nofluke.suite.loading import Suite
-from nofluke.suite.sources import files_under
+from nofluke.suite.loader import Suite
 
 _NOT_BEHAVIOUR = {"prices", "api_key_env", "headers"}
 _MOST_FILES_LISTED = 300
 
 
 def code_files(suite: Suite, search: list[Path]) -> list[Path]:
-    """`search` is where the target's module is looked for."""
+    """The files of the code fingerprint. The target's module is looked for in `search`."""
     patterns = suite.config.code
     files = prompt_files(suite.target, suite.folder)
     if suite.config.deterministic:
@@ -78,7 +77,7 @@ def code_digests(folder: Path, code: list[Path]) -> dict[str, str]:
 
 
 def changed_parts(before: Fingerprint, now: Fingerprint) -> str:
-    """Such as "code and cases"; empty where nothing changed."""
+    """The fingerprints that differ, such as "code and cases", or "" if none does."""
     names = Fingerprint.__struct_fields__
     return " and ".join(name for name in names if getattr(before, name) != getattr(now, name))
 

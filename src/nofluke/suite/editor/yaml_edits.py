@@ -1,6 +1,8 @@
-"""An entry in a YAML mapping, in block or flow style."""
+"""Set or remove an entry in the text of a YAML file, in block or flow style."""
 
+import json
 import re
+from datetime import date
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -8,14 +10,13 @@ import yaml
 
 from nofluke.formats.document import KeyPath
 from nofluke.formats.yaml_files import compose_yaml
-from nofluke.suite.editing.pieces import (
+from nofluke.suite.editor.text_edits import (
     KEY,
     Fields,
     ending_of,
     line_end,
     line_start,
     lines_of,
-    literal,
     spliced,
     without_lines,
 )
@@ -29,7 +30,7 @@ _Pair = tuple[yaml.Node, yaml.Node]
 
 
 def item_at(text: str, line: int) -> tuple[int, int]:
-    """The offsets of the block list's item that starts on this line, and defines no anchor."""
+    """The offsets of the list item on this line. Raises LookupError if it cannot stand alone."""
     lines = lines_of(text)
     if (dash := re.match(r" *- ", lines[line - 1])) is None:
         raise LookupError(line)
@@ -42,20 +43,24 @@ def item_at(text: str, line: int) -> tuple[int, int]:
 
 
 def edit_yaml(text: str, path: Path, keys: KeyPath, fields: Fields | None, whole: str = "") -> str:
-    """`whole` is the file, where `text` is a part of it."""
+    """Edit the row at `keys`. If `text` is only a part of the file, `whole` is all of it."""
     row = _node_at(text, path, keys)
     own = _pair(row, KEY)
     if fields is None:
         return _removed(text, row, own, whole or text) if own else text
     if own and isinstance(own[1], yaml.MappingNode) and own[1].value and not _is_alias(own):
-        # Field by field, so that comments inside the entry stay.
+        # Each field is set by itself, so that comments inside the entry stay.
         for name, value in fields.items():
-            text = _with_field(text, _node_at(text, path, (*keys, KEY)), name, literal(value))
+            text = _with_field(text, _node_at(text, path, (*keys, KEY)), name, _literal(value))
         return text
-    items = [f"{name}: {literal(value)}" for name, value in fields.items()]
+    items = [f"{name}: {_literal(value)}" for name, value in fields.items()]
     if own or row.flow_style:
         return _with_field(text, row, KEY, f"{{{', '.join(items)}}}")
     return _inserted(text, row, [f"{KEY}:", *(f"  {item}" for item in items)])
+
+
+def _literal(value: str | date) -> str:
+    return str(value) if isinstance(value, date) else json.dumps(value, ensure_ascii=False)
 
 
 def _node_at(text: str, path: Path, keys: KeyPath) -> yaml.MappingNode:
@@ -83,12 +88,12 @@ def _stop(node: yaml.Node) -> int:
 
 
 def _is_alias(pair: _Pair) -> bool:
-    """An alias has the marks of its anchor, which stands earlier."""
+    """Whether the value is an alias. It then has the position of its anchor, which is earlier."""
     return _start(pair[1]) < _start(pair[0])
 
 
 def _end(text: str, pair: _Pair) -> int:
-    """A block's own end mark lies after the comments and blank lines that follow it."""
+    """Where the value ends. PyYAML's end of a block also takes in the comments that follow it."""
     key, value = pair
     if alias := _ALIAS.match(text, _stop(key)):
         return alias.end()
@@ -101,7 +106,7 @@ def _with_field(text: str, mapping: yaml.MappingNode, name: str, value: str) -> 
     pair = _pair(mapping, name)
     if pair is None:
         return _inserted(text, mapping, [f"{name}: {value}"])
-    if value in (pair[1].value, literal(str(pair[1].value))):
+    if value in (pair[1].value, _literal(str(pair[1].value))):
         return text
     return spliced(text, _stop(pair[0]), _end(text, pair), f": {value}")
 
@@ -112,7 +117,8 @@ def _inserted(text: str, mapping: yaml.MappingNode, lines: list[str]) -> str:
         return spliced(text, end, end, f", {lines[0]}")
     first = mapping.value[0][0]
     new_line = ending_of(text) + " " * first.start_mark.column
-    # Below a one-line value, such as the id: what follows any other could be part of it.
+    # Insert below a one-line value, such as the id. Below a longer one, the new lines could be
+    # read as a part of it.
     simple = [pair for pair in mapping.value if _is_one_line(pair)]
     if not simple:
         return spliced(text, _start(first), _start(first), new_line.join(lines) + new_line)
@@ -128,7 +134,7 @@ def _is_one_line(pair: _Pair) -> bool:
 
 def _removed(text: str, row: yaml.MappingNode, own: _Pair, whole: str) -> str:
     start, end, number = _start(own[0]), _end(text, own), row.value.index(own)
-    # Exports give every row every key, so this row had null before its entry.
+    # If other rows have a null entry, as in an export, this row had one too.
     if null := _NULL_ENTRY.search(whole):
         return spliced(text, _stop(own[0]), end, f":{null[1]}")
     if row.flow_style:

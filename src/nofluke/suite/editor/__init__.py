@@ -1,0 +1,1 @@
+"""Write or remove one quarantine entry, and leave every other byte of its file as it was."""
