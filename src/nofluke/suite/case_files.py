@@ -16,6 +16,7 @@ from nofluke.formats.document import Block, Document
 from nofluke.formats.json_files import read_json, read_json_lines
 from nofluke.formats.references import anchored, module_file
 from nofluke.formats.text import lfs_digest, pointer_error, read_text, reading, shown
+from nofluke.grading.table import needs_of
 from nofluke.model.errors import Problem, UsageError
 from nofluke.suite.case_tables import read_case_table
 
@@ -168,12 +169,12 @@ class CaseSources:
         self._digests: dict[Path, dict[str, str]] = {}
 
     def of_case(self, expect: dict[str, Any], home: Path, workspace: Path | None) -> Iterator[Any]:
-        for reference in expect.get("python", ()):
+        needs = needs_of(expect)
+        for reference in needs.functions:
             if (reference, home) not in self._functions:
                 self._functions[reference, home] = _function_source(reference, [home, self.folder])
             yield self._functions[reference, home]
-        if "command" in expect:
-            written = expect["command"]["run"]
+        for written in needs.commands:
             words = anchored(written, [home, self.folder], workspace)
             for word, before in zip(words, written, strict=True):
                 if word != before and Path(word).is_file():

@@ -18,16 +18,17 @@ from nofluke.formats.document import Document, Renamed, at_line
 from nofluke.formats.json_files import parse_json
 from nofluke.formats.tables import Row, Table, read_table
 from nofluke.formats.text import place
+from nofluke.grading.table import CHECKS, checks_listing
 from nofluke.model.errors import Problem, UsageError, raise_problems, suggest
 from nofluke.model.words import shortened
 from nofluke.suite.case_schema import CaseSchema, Expect
 from nofluke.suite.quarantine import QuarantineEntry
 
-NAME_LISTS = {"tags", "forbidden_tools", "ignore_fields"}
-TOOL_LISTS = {"tool_called", "tool_order"}
-PHRASE_LISTS = {"must_contain", "must_not_contain", "in_order", "redacted", "regex", "python"}
+NAME_LISTS = {"tags", "ignore_fields", *checks_listing("names")}
+TOOL_LISTS = checks_listing("tools")
+PHRASE_LISTS = checks_listing("phrases")
 # These checks would always pass if a list were misread as one phrase, which no output contains.
-_FOR_ABSENCE = {"must_not_contain", "redacted"}
+_FOR_ABSENCE = {name for name in PHRASE_LISTS if CHECKS[name].for_absence is True}
 
 _OWN_COLUMNS = CaseSchema.model_fields.keys() - {"expect", "quarantine"}
 _COLUMNS: dict[str, tuple[str, ...]] = {
