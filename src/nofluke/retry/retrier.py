@@ -93,7 +93,7 @@ class Retrier:
             try:
                 result = request()
             except Exception as error:
-                if (pause := self.after_error(error, retries, "request", sent_at)) is None:
+                if (pause := self._after_error(error, retries, "request", sent_at)) is None:
                     raise
                 self._rules.sleep(pause)
                 self._redone += self._own_time() - began
@@ -101,14 +101,14 @@ class Retrier:
                 if defer(result):
                     self._start_unused = True
                 else:
-                    self.after_result()
+                    self._after_result()
                 return result
         raise AssertionError
 
-    async def call_async(self, request: Callable[[], Awaitable[T]], scope: Scope = "request") -> T:
+    async def call_async(self, request: Callable[[], Awaitable[T]]) -> T:
         import asyncio
 
-        last = await self.retry(partial(attempted, request), scope, asyncio.sleep)
+        last = await self.retry(partial(attempted, request), "request", asyncio.sleep)
         result: T = last.result()
         return result
 
@@ -127,9 +127,9 @@ class Retrier:
             if not last.is_request:
                 return last
             if last.error is None:
-                self.after_result(recorded if scope == "trial" else None)
+                self._after_result(recorded if scope == "trial" else None)
                 return last
-            if (pause := self.after_error(last.error, retries, scope, sent_at)) is None:
+            if (pause := self._after_error(last.error, retries, scope, sent_at)) is None:
                 return last
             await sleep(pause)
             self._redone += self._own_time() - began
@@ -146,7 +146,7 @@ class Retrier:
     def fault_in(self, error: BaseException) -> Fault | None:
         return classify(error, self._rules.policy.also, self._rules.now)
 
-    def after_error(
+    def _after_error(
         self, error: BaseException, retries: int, scope: Scope, sent_at: float = 0.0
     ) -> float | None:
         """Record the attempt. Returns the seconds to wait before a retry, or None for no retry."""
@@ -175,7 +175,7 @@ class Retrier:
         self.waited += wait
         return wait
 
-    def after_result(self, since: int | None = None) -> None:
+    def _after_result(self, since: int | None = None) -> None:
         """Record a successful attempt.
 
         A whole call of the target passes `since`, the number of attempts before it began. It adds
