@@ -3,14 +3,18 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import settings
 from support.clock import start_at_noon
+from support.startup import warm_start
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,15 +23,47 @@ start_at_noon()
 REPOSITORY = Path(__file__).parent.parent
 CLOSED_PORT = "http://127.0.0.1:9"
 OUTSIDE_VARIABLES = ("GITHUB_", "GH_", "GITLAB_", "CI_", "NOFLUKE_", "OPENAI_", "ANTHROPIC_")
+UNMARKED_COLD = (  # transitional
+    "test_ctrl_c_keeps_what_was_finished",
+    "test_leaving_early_with_code_0_is_not_green",
+    "test_without_the_flag_the_plugin_is_inert",
+    "test_exit_hooks_run_and_open_files_are_flushed",
+    "test_a_signal_always_works_and_no_child_outlives_the_run",
+    "test_output_that_cannot_be_written_leaves_the_verdict_as_it_is",
+)
 
 
 def pytest_configure(config):
-    """An editable install has no bytecode, and under PYTHONDONTWRITEBYTECODE never gets any, so
-    each start of the command line would compile the whole package again."""
+    config.addinivalue_line("markers", "cold: start real interpreters, not forks of a warm one")
     # A shell ignores Ctrl-C for a job in the background, and our commands would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # An editable install has no bytecode, and under PYTHONDONTWRITEBYTECODE never gets any, so
+    # each cold start would compile the whole package again.
     if not hasattr(config, "workerinput"):
-        compileall.compile_dir(REPOSITORY / "src", quiet=2, rx=re.compile("nofluke.templates"))
+        for folder in ("src", "tests/support"):
+            compileall.compile_dir(REPOSITORY / folder, quiet=2, rx=re.compile("nofluke.templates"))
+        if sys.platform == "linux":
+            start_warm_server(config)
+
+
+def start_warm_server(config):
+    """From now on, `nofluke` and `pytest` start as forks of this server, whoever starts them."""
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    address = f"{stack.enter_context(TemporaryDirectory())}/warm"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(address)
+        listener.listen()
+        server = subprocess.Popen(
+            [sys.executable, "-m", "warm_server", str(listener.fileno())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
+    stack.enter_context(server)
+    os.environ[warm_start.ADDRESS] = address
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -52,6 +88,15 @@ def sealed_environment(monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     # LangChain brings this plugin, which would add two seconds to every pytest that a test starts.
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:langsmith_plugin")
+
+
+@pytest.fixture(autouse=True)
+def cold_starts(request, monkeypatch):
+    """For tests of imports, start-up, signals or exit, in which a fork could hide a fault."""
+    if request.node.get_closest_marker("cold") or any(
+        map(request.node.nodeid.count, UNMARKED_COLD)
+    ):
+        monkeypatch.delenv(warm_start.ADDRESS, raising=False)
 
 
 @pytest.fixture
@@ -98,9 +143,9 @@ class Project:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
-    def nofluke(self, *arguments, env=None, input=""):
+    def run(self, *command, env=None, input=""):
         done = subprocess.run(
-            [sys.executable, "-m", "nofluke", *map(str, arguments)],
+            list(map(str, command)),
             cwd=self.path,
             env=os.environ | (env or {}),
             input=input,
@@ -108,8 +153,12 @@ class Project:
             text=True,
             timeout=240,
         )
-        assert done.returncode != 4, done.stderr
         return Finished(done.returncode, done.stdout, done.stderr)
+
+    def nofluke(self, *arguments, env=None, input=""):
+        done = self.run(sys.executable, "-m", "nofluke", *arguments, env=env, input=input)
+        assert done.code != 4, done.err
+        return done
 
     def git(self, *arguments):
         done = subprocess.run(["git", *arguments], cwd=self.path, capture_output=True, text=True)

@@ -16,8 +16,9 @@ TODAY = NOON.date()
 def start_at_noon():
     """For this process and all that it starts."""
     os.environ.update(shift_to(NOON))
-    folders = [str(Path(sitecustomize.__file__).parent), os.environ.get("PYTHONPATH")]
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    startup, before = str(Path(sitecustomize.__file__).parent), os.environ.get("PYTHONPATH", "")
+    if startup not in before:
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [startup, before]))
     sitecustomize.shift(clock)
 
 

@@ -1,4 +1,4 @@
-"""Sets nofluke's clock in every Python process that a test starts, from outside the product."""
+"""Runs in every Python process that a test starts: sets nofluke's clock, and tries a warm start."""
 
 import os
 import sys
@@ -26,4 +26,7 @@ class ShiftOnImport:
 
 
 if __name__ == "sitecustomize":
+    import warm_start
+
+    warm_start.hand_over()
     sys.meta_path.insert(0, ShiftOnImport())

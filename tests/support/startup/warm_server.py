@@ -1,0 +1,140 @@
+"""An interpreter that has imported nofluke and pytest, and forks for each start of either.
+
+Importing them is most of what a short command costs. A fork gets the command line, folder,
+environment and open files of the process that it replaces (see warm_start.py), and exits through
+Python's own shutdown. It differs in its process id, its parent and group, and in what is imported
+already, and all forks share one hash seed. A test about any of those uses the `cold` marker.
+"""
+
+import fcntl
+import gc
+import inspect
+import io
+import marshal
+import os
+import pkgutil
+import runpy
+import select
+import signal
+import socket
+import sys
+from contextlib import suppress
+from importlib import import_module
+from importlib.metadata import entry_points
+
+from warm_start import fixed_at_start, program_of
+
+# These read their settings or start threads as they are imported, so the server must not have them.
+_TOO_EAGER = ("dask", "distributed", "langsmith", "numpy")
+
+
+def main():
+    listener, own_start = socket.socket(fileno=int(sys.argv[1])), fixed_at_start()
+    if sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
+        import_programs()
+        run(*serve(listener, own_start))
+
+
+def import_programs():
+    import pytest  # noqa: F401
+    from _pytest.assertion.rewrite import AssertionRewritingHook
+    from _pytest.config import default_plugins
+    from pydantic import BaseModel
+
+    import nofluke
+
+    sys.modules.update(dict.fromkeys(_TOO_EAGER))
+    names = [module.name for module in pkgutil.walk_packages(nofluke.__path__, "nofluke.", id)]
+    names += [f"_pytest.{plugin}" for plugin in default_plugins]
+    names += ["pdb", *(plugin.module for plugin in entry_points(group="pytest11"))]
+    for name in names:
+        if not name.endswith("__main__"):
+            with suppress(Exception):  # A command that needs a broken module will report it.
+                import_module(name)
+    for name in _TOO_EAGER:
+        del sys.modules[name]
+    build_validators(BaseModel)
+    inspect.getmodule(main.__code__)  # The first call indexes the files of all modules.
+    # pytest would warn that it is too late to rewrite the assertions of these plugins.
+    AssertionRewritingHook._warn_already_imported = lambda *_: None
+    gc.freeze()  # A collection in a fork would copy every page that it looked at.
+
+
+def build_validators(model):
+    """nofluke's models put this off until they are first used."""
+    for subclass in model.__subclasses__():
+        subclass.model_rebuild(raise_errors=False)
+        build_validators(subclass)
+
+
+def serve(listener, own_start):
+    """Exits when the tests close our input. Returns only in a fork, with what it must run."""
+    running = {}
+    while (ready := select.select([sys.stdin, listener, *running], [], [])[0][0]) is not sys.stdin:
+        if ready in running:
+            fork, stand_in = running.pop(ready)
+            os.close(ready)
+            with stand_in, suppress(ConnectionError):
+                stand_in.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]))
+            continue
+        stand_in, _ = listener.accept()
+        message, files, *_ = socket.recv_fds(stand_in, 1 << 20, 64)
+        *command, numbers, start = marshal.loads(message) if message else (None, None)
+        if start != own_start:
+            stand_in.close()
+        elif fork := os.fork():
+            running[os.pidfd_open(fork)] = (fork, stand_in)
+        else:
+            for other in (listener, *(other for _, other in running.values())):
+                other.detach()
+            take_over(stand_in, dict(zip(numbers, files, strict=True)))
+            return command
+        for file in files:
+            os.close(file)
+    sys.exit()
+
+
+def take_over(stand_in, files):
+    """Hold the stand-in's files under their own numbers, and no others, and die when it dies."""
+    os.setsid()
+    lifeline = fcntl.fcntl(stand_in, fcntl.F_DUPFD_CLOEXEC, 512)
+    stand_in.close()
+    moved = {number: fcntl.fcntl(file, fcntl.F_DUPFD, lifeline) for number, file in files.items()}
+    os.closerange(0, lifeline)
+    for number, file in moved.items():
+        os.dup2(file, number)
+        os.close(file)
+    # The kernel sends this signal as soon as the socket's other end closes.
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    os.write(lifeline, b"%d" % os.getpid())
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        old = getattr(sys, name)
+        buffering = 0 if isinstance(old.buffer, io.FileIO) else -1
+        binary = open(number, old.buffer.mode, buffering, closefd=False)  # noqa: SIM115
+        getattr(binary, "raw", binary).name = old.name
+        new = io.TextIOWrapper(
+            binary, old.encoding, old.errors, "\n", old.line_buffering, old.write_through
+        )
+        new.mode = old.mode
+        setattr(sys, name, new)
+        setattr(sys, f"__{name}__", new)
+
+
+def run(command, arguments, folder, environment):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.orig_argv, sys.argv[:] = command, arguments
+    program = program_of(command)
+    if arguments[0] == "-m":
+        sys.path[:1] = [] if command[1] == "-P" else [folder]
+        runpy.run_module(program, run_name="__main__", alter_sys=True)
+    else:
+        sys.path[0] = program.rpartition("/")[0]
+        runpy.run_path(program, run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

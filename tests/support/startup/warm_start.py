@@ -1,0 +1,64 @@
+"""Hands a starting `nofluke` or `pytest` over to a fork of the warm server.
+
+The process that was started stays as a stand-in: it passes signals on, and ends as the fork ends.
+Every Python process of the tests runs this, so it imports only what is built in and quick.
+"""
+
+# ruff: noqa: PTH109, PTH110, PTH123, PTH208
+
+import _signal as signal
+import marshal
+import os
+import sys
+
+ADDRESS = "TESTS_WARM_SERVER"
+PROGRAMS = ("nofluke", "pytest")
+_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+def fixed_at_start():
+    """What a fork cannot change. A process that differs from the server in any of it stays cold."""
+    with open("/proc/self/status") as status, open("/proc/self/limits") as limits:
+        kernel = [line for line in status if line.startswith(("Umask", "Uid", "SigIgn", "SigBlk"))]
+        kernel += limits
+    prefixes = ("PYTHON", "LANG=", "LC_", "TZ=", "SSL_")
+    variables = sorted(f"{name}={value}" for name, value in os.environ.items())
+    variables = [each for each in variables if each.startswith(prefixes)]
+    streams = [stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)]
+    return [sys.prefix, kernel, variables, streams]
+
+
+def program_of(command):
+    """The module or script that a Python command line runs, if the server has it, else None."""
+    match command[1:]:
+        case ["-m", module, *_] | ["-P", "-m", module, *_] if module.split(".")[0] in PROGRAMS:
+            return module
+        case [script, *_] if script in [f"{sys.prefix}/bin/{name}" for name in PROGRAMS]:
+            return script
+    return None
+
+
+def hand_over():
+    """Returns only if this process must run its program by itself."""
+    if ADDRESS not in os.environ or not program_of(sys.orig_argv):
+        return
+    import _socket as socket
+
+    files = [int(n) for n in os.listdir("/proc/self/fd") if os.path.exists(f"/proc/self/fd/{n}")]
+    state = (sys.orig_argv, sys.argv, os.getcwd(), dict(os.environ), files, fixed_at_start())
+    rights = b"".join(number.to_bytes(4, sys.byteorder) for number in files)
+    server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    server.connect(os.environ[ADDRESS])
+    server.sendmsg([marshal.dumps(state)], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
+    if not (fork := int(server.recv(32) or 0)):
+        server.close()
+        return
+    for number in _PASSED_ON:
+        signal.signal(number, lambda number, _: os.kill(fork, number))
+    for number in files:
+        os.close(number)
+    if (code := int(server.recv(32))) < 0:
+        if -code != signal.SIGKILL:
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    os._exit(code)
