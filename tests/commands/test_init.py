@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import nofluke
-from nofluke.commands.init.ci_evals import evals_for_ci
+from nofluke.commands.init.ci import evals_for_ci
 from nofluke.commands.init.starter import NOTHING, Existing, write_starter
 from nofluke.store.runs import home
 

@@ -22,10 +22,8 @@ from support.tools import need
 
 import nofluke
 from nofluke.audit.lint.project import lint
-from nofluke.commands.init.github import write_workflows
-from nofluke.commands.init.gitlab import write_pipeline
-from nofluke.hosts import install_source
-from nofluke.hosts.install_source import Source, installed_source, named_source
+from nofluke.commands.init.ci import write_ci_files
+from nofluke.hosts.workflows import InstallSource, installed_source, named_source
 
 ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
 INSTALL, *STEPS = ACTION["runs"]["steps"]
@@ -117,7 +115,7 @@ def test_a_red_job_retries_only_its_set_up_and_still_saves_and_reports(team):
     assert job.step_summary.endswith("[Download the HTML report](http://127.0.0.1:9/artifact)\n")
 
     with chdir(team.laptop.path):
-        write_workflows(Path("my evals"), "team/nofluke@v1")
+        write_ci_files("github", Path("my evals"), "team/nofluke@v1")
     weekly = team.job()
     team.refuse_pushes()
     done = run_action(weekly, **workflow_steps(team.laptop.path, "nofluke-weekly.yml")[-1]["with"])
@@ -236,14 +234,14 @@ def test_an_empty_project_gets_a_suite_and_a_workflow_that_fetches_the_action(pr
     with chdir(project.path):
         assert nofluke.run(use["with"]["path"]).verdict == "pass"
         with pytest.raises(nofluke.UsageError, match="already exists"):
-            write_workflows(Path(), source)
+            write_ci_files("github", Path(), source)
 
 
 def test_an_unknown_source_is_said_now_and_again_by_the_job(project, monkeypatch):
-    monkeypatch.setattr("nofluke.commands.init.github.installed_source", lambda root: Source())
+    monkeypatch.setattr("nofluke.commands.init.ci.installed_source", lambda root: InstallSource())
     project.write("pyproject.toml", "[project]\nname = 'app'\n[tool.nofluke]\nrepeats = 2")
     with chdir(project.path):
-        written, said = write_workflows(Path(), None)
+        written, said = write_ci_files("github", Path(), None)
     assert (len(written), "NOFLUKE_SOURCE" in said) == (2, True)
     *_, fetch, use = workflow_steps(project.path)
     assert "Set the repository variable" in shell(fetch, project.path, {"SOURCE": ""}).stderr
@@ -254,13 +252,16 @@ def test_an_unknown_source_is_said_now_and_again_by_the_job(project, monkeypatch
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("team/nofluke@v1", Source("team/nofluke@v1")),
-        ("git+https://github.com/team/nofluke.git@a/b", Source("team/nofluke@a/b")),
-        ("git@github.com:team/nofluke.git@v1", Source("team/nofluke@v1")),
-        ("team/nofluke", Source(None, "https://github.com/team/nofluke")),
-        ("https://me:token@git.example/n.git", Source(None, "https://git.example/n.git")),
-        ("ssh://git@git.example/n.git@v1", Source(None, "ssh://git@git.example/n.git", "v1")),
-        ("vendor/nofluke", Source("./vendor/nofluke")),
+        ("team/nofluke@v1", InstallSource("team/nofluke@v1")),
+        ("git+https://github.com/team/nofluke.git@a/b", InstallSource("team/nofluke@a/b")),
+        ("git@github.com:team/nofluke.git@v1", InstallSource("team/nofluke@v1")),
+        ("team/nofluke", InstallSource(None, "https://github.com/team/nofluke")),
+        ("https://me:token@git.example/n.git", InstallSource(None, "https://git.example/n.git")),
+        (
+            "ssh://git@git.example/n.git@v1",
+            InstallSource(None, "ssh://git@git.example/n.git", "v1"),
+        ),
+        ("vendor/nofluke", InstallSource("./vendor/nofluke")),
     ],
 )
 def test_sources(project, text, expected):
@@ -274,29 +275,29 @@ def test_sources(project, text, expected):
 def test_the_source_is_read_from_the_installers_record(project, tmp_path, monkeypatch):
     def source(record):
         found = SimpleNamespace(read_text=lambda name: record and json.dumps(record))
-        monkeypatch.setattr(install_source.metadata, "distribution", lambda name: found)
+        monkeypatch.setattr("importlib.metadata.distribution", lambda name: found)
         return installed_source(project.path)
 
     clone = Project(tmp_path / "clone")
     clone.write("action.yml", "")
     clone.commit()
     from_git = {"url": "https://github.com/t/n", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
-    assert source(from_git) == Source("t/n@abc")
-    assert source(None) == source({"url": clone.path.as_uri()}) == Source()
+    assert source(from_git) == InstallSource("t/n@abc")
+    assert source(None) == source({"url": clone.path.as_uri()}) == InstallSource()
     clone.git("remote", "add", "origin", "https://git.example/n.git")
-    assert source({"url": clone.path.as_uri()}) == Source(None, "https://git.example/n.git")
+    assert source({"url": clone.path.as_uri()}) == InstallSource(None, "https://git.example/n.git")
 
 
 @pytest.fixture
 def workflows(project, monkeypatch):
     """Each form that `init` writes, the action's own steps, and the manual's shards."""
-    monkeypatch.setattr("nofluke.commands.init.github.installed_source", lambda root: Source())
+    monkeypatch.setattr("nofluke.commands.init.ci.installed_source", lambda root: InstallSource())
     monkeypatch.chdir(project.path)
     project.git("init")
     project.write("requirements.txt", "")
     project.write("vendor/nofluke/action.yml", (REPOSITORY / "action.yml").read_text())
     for number, source in enumerate([None, "t/n@v1", "https://git.example/n", "vendor/nofluke"]):
-        for path in write_workflows(Path(), source)[0][-2:]:
+        for path in write_ci_files("github", Path(), source)[0][-2:]:
             path.rename(path.with_name(f"{number}-{path.name}"))
     inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
     job = {"runs-on": "ubuntu-latest", "steps": ACTION["runs"]["steps"]}
@@ -322,7 +323,7 @@ def test_the_gitlab_job_saves_comments_on_and_reports_a_red_run(team):
     write_suite(team.laptop, [case("bad", "no", must_pass=True)])
     mine = team.laptop.write(".gitlab-ci.yml", "mine: {}")
     with chdir(team.laptop.path):
-        (file,), said = write_pipeline(Path(), "git@git.example:t/n.git@v1")
+        (file,), said = write_ci_files("gitlab", Path(), "git@git.example:t/n.git@v1")
     assert mine.read_text() == "mine: {}"
     assert "local: .gitlab/nofluke.yml" in said and "must not be protected" in said
     written = yaml.safe_load(file.read_text())["evals"]

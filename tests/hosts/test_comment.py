@@ -10,8 +10,8 @@ import pytest
 from support.comment_server import TOKEN, serving
 from support.suites import case, write_suite
 
-from nofluke.audit.triage.client import Clock
-from nofluke.commands.comment.commenting import CommentOptions, comment
+from nofluke.commands.comment import CommentOptions, comment
+from nofluke.hosts.rest import Clock
 from nofluke.model.findings import Regression
 from nofluke.model.summary import Ci, Reason, Summary, planned_case
 from nofluke.report.comment import comment_text

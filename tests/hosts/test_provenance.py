@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from nofluke.gate.baseline.eligible import on_default_branch
+from nofluke.hosts.provenance import provenance
 from nofluke.model.summary import Ci
-from nofluke.store.provenance import provenance
 
 HEAD = "a" * 40
 REPOSITORY = {"repository": {"default_branch": "main"}}

@@ -9,7 +9,8 @@ import pytest
 from support.github_jobs import outputs_in
 from support.stored_runs import NASTY, store
 
-from nofluke.hosts.publish import SUMMARY_BYTES, publish
+from nofluke.hosts.github import SUMMARY_BYTES
+from nofluke.hosts.registry import publish
 from nofluke.model.case import Quarantine
 from nofluke.model.summary import Ci
 
@@ -48,8 +49,10 @@ def test_outside_ci_nothing_is_written_or_imported(project, monkeypatch):
     monkeypatch.chdir(project.path)
     store(1, {"a": "F"}, bar=1)
     gated = project.nofluke("gate", env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert "nofluke.hosts.publish" in gated.err
-    assert not re.search(r"::error|report\.(markdown|annotations|view)|jinja2", gated.err)
+    assert "nofluke.hosts.registry" in gated.err
+    assert not re.search(
+        r"::error|report\.(markdown|annotations|view)|jinja2|hosts\.(rest|workflows)", gated.err
+    )
 
 
 def test_a_green_second_attempt_with_no_record_of_the_first_says_so(step):

@@ -10,7 +10,7 @@ import pytest
 from importers.helpers import blocks, outcomes, run_block
 
 from nofluke.commands.external.importing import import_results
-from nofluke.commands.init.vitest import write_vitest_reporter
+from nofluke.commands.init.starter import write_vitest_reporter
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Counts
 

@@ -1,1 +1,1 @@
-"""Talk to a CI system."""
+"""CI hosts: read the running job, publish a verdict, keep a comment, and write workflows."""

@@ -1,4 +1,4 @@
-"""Add run folders that were downloaded from a CI system, zipped or not."""
+"""Add run folders that were downloaded from a CI host, zipped or not."""
 
 import shutil
 import tempfile
@@ -12,12 +12,12 @@ from nofluke.model.errors import UsageError
 from nofluke.store.received import Transfer, decode_received, is_news, store_received
 from nofluke.store.runs import SUMMARY_FILE, make_home, runs_folder
 
-# The trials, their inputs, and the record of side effects without which a resume could repeat one.
+# The record of side effects is copied too, since a resumed run could otherwise repeat one.
 _JOURNALS = ("trials.jsonl", "evidence.jsonl", "side_effects.jsonl")
 
 
 def add_runs(path: Path, done: Transfer) -> None:
-    """`path` is a summary, a zip file, or a folder with run folders anywhere under it."""
+    """Store the runs at `path`: a summary, a zip file, or a folder with run folders in it."""
     if not path.exists():
         raise UsageError("does not exist", place=shown(path), fix="Check the path.")
     found = 0
@@ -43,7 +43,7 @@ def _summaries_at(path: Path) -> Iterator[tuple[Path, str]]:
 
 
 def _unzipped(path: Path) -> Iterator[tuple[Path, str]]:
-    """Members are written under names of ours, so one called `../x` goes nowhere."""
+    """Unpack each run under fixed file names, so that a member named `../x` cannot escape."""
     with open_archive(path) as archive:
         names = {PurePosixPath(name.replace("\\", "/")): name for name in archive.names}
         for member in sorted(member for member in names if member.name == SUMMARY_FILE):
@@ -59,7 +59,7 @@ def _add(file: Path, place: str, done: Transfer) -> None:
     run = decode_received(data, place)
     folder, news = runs_folder() / run.run_id, is_news(run)
     done.total += 1
-    # A run that was pulled has no trials yet.
+    # A run pulled from shared history has only its summary, so its journals may still be missing.
     is_same = not news and read_bytes(folder / SUMMARY_FILE) == data
     for name in _JOURNALS if file.name == SUMMARY_FILE else ():
         source, copy = file.with_name(name), folder / name

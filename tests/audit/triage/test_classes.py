@@ -5,12 +5,11 @@ from markdown_it import MarkdownIt
 from support.github_server import NAME, Repository
 
 from nofluke.audit.triage.audit import make_audit
-from nofluke.audit.triage.history import Step
-from nofluke.audit.triage.render import as_markdown, print_blocks
+from nofluke.audit.triage.history import JobStep
 from nofluke.audit.triage.saved import read_saved
-from nofluke.audit.triage.scope import Resolved, Scope
-from nofluke.audit.triage.steps import failing_step
-from nofluke.audit.triage.wording import audit_blocks
+from nofluke.audit.triage.scope import AuditScope, ResolvedScope
+from nofluke.audit.triage.tally import failing_step
+from nofluke.audit.triage.wording import as_markdown, audit_blocks, print_blocks
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 CONCLUSIONS = {"p": "success", "F": "failure", "T": "timed_out", "c": "cancelled", "s": "skipped"}
@@ -30,8 +29,8 @@ def history(runs, name="unit", repository=None, **fields):
 def audit(project):
     def read(repository, **scope):
         path = project.write("saved.json", repository.saved())
-        found_scope, found = read_saved([path], Scope(NAME, **scope))
-        return make_audit(Resolved(found_scope), found, "saved.json")
+        found_scope, found = read_saved([path], AuditScope(NAME, **scope))
+        return make_audit(ResolvedScope(found_scope), found, "saved.json")
 
     return read
 
@@ -131,7 +130,8 @@ def test_a_workflow_is_its_file(audit):
 )
 def test_set_up_is_claimed_only_before_the_tests_began(names, phase):
     steps = [
-        Step(name.lstrip("!"), "failure" if "!" in name else "success") for name in names.split("|")
+        JobStep(name.lstrip("!"), "failure" if "!" in name else "success")
+        for name in names.split("|")
     ]
 
     assert failing_step(steps)[1] == phase

@@ -6,10 +6,10 @@ from support.github_server import NAME, Repository, busy_repository, serving
 from yarl import URL
 
 from nofluke.audit.triage.audit import make_audit
-from nofluke.audit.triage.client import Clock, rate_limit_wait
 from nofluke.audit.triage.collect import Watcher, collect
-from nofluke.audit.triage.endpoint import Endpoint, find_endpoint
-from nofluke.audit.triage.scope import Resolved, Scope
+from nofluke.audit.triage.scope import AuditScope, ResolvedScope
+from nofluke.hosts.github import endpoint_at, find_endpoint
+from nofluke.hosts.rest import Clock, rate_limit_wait
 from nofluke.model.errors import UsageError
 
 NOW = datetime(2026, 3, 1, tzinfo=UTC)
@@ -29,10 +29,15 @@ def audit(tmp_path, waits):
         waits.append(seconds)
 
     def fetch(server, name=NAME, watcher=None, **scope):
-        endpoint, clock = Endpoint(URL(server.url), "token-for-tests"), Clock(NOW.timestamp, sleep)
-        collecting = collect(Scope(name, **scope), endpoint, tmp_path, clock, watcher or Watcher())
+        endpoint, clock = (
+            endpoint_at(URL(server.url), "token-for-tests"),
+            Clock(NOW.timestamp, sleep),
+        )
+        collecting = collect(
+            AuditScope(name, **scope), endpoint, tmp_path, clock, watcher or Watcher()
+        )
         found_scope, history = asyncio.run(collecting)
-        return make_audit(Resolved(found_scope), history, server.url)
+        return make_audit(ResolvedScope(found_scope), history, server.url)
 
     return fetch
 

@@ -7,15 +7,15 @@ from support.github_server import Repository
 
 from nofluke.audit.triage.audit import make_audit
 from nofluke.audit.triage.saved import read_saved
-from nofluke.audit.triage.scope import Resolved, Scope
+from nofluke.audit.triage.scope import AuditScope, ResolvedScope
 from nofluke.model.errors import UsageError
 
 HEADER = "name,successes,failures,rerun_recoveries\n"
 
 
 def audit(*paths, repository=None):
-    scope, found = read_saved(paths, Scope(repository))
-    return make_audit(Resolved(scope), found, "files")
+    scope, found = read_saved(paths, AuditScope(repository))
+    return make_audit(ResolvedScope(scope), found, "files")
 
 
 def counts(found):

@@ -7,15 +7,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nofluke.audit.triage.orders import find_order
-from nofluke.audit.triage.request import parse_request
-from nofluke.audit.triage.scope import Flags, Scope, Settings, read_settings, resolve
+from nofluke.audit.triage.scope import (
+    AuditScope,
+    TriageFlags,
+    TriageSettings,
+    parse_request,
+    read_settings,
+    resolve,
+)
 from nofluke.model.errors import UsageError
 
 NAME = "acme/widgets"
 
 
 def resolved(text, **flags):
-    return resolve(parse_request(text), Flags(**flags), Settings())
+    return resolve(parse_request(text), TriageFlags(**flags), TriageSettings())
 
 
 @pytest.mark.parametrize(
@@ -54,14 +60,14 @@ def resolved(text, **flags):
 def test_a_request_in_plain_words(text, expected):
     found = resolved(text)
 
-    assert (found.scope, found.flagged, found.notes) == (Scope(NAME, **expected), [], [])
+    assert (found.scope, found.flagged, found.notes) == (AuditScope(NAME, **expected), [], [])
 
 
 @pytest.mark.parametrize("name", ["acme/30-days", "a1/only-jobs", "acme/my.repo", "x/ignore-rules"])
 def test_a_repository_name_is_only_a_name(name):
     found = resolved(f"audit {name}.")
 
-    assert (found.scope, found.flagged) == (Scope(name), [])
+    assert (found.scope, found.flagged) == (AuditScope(name), [])
 
 
 def test_what_was_not_understood_is_named():
@@ -103,7 +109,7 @@ def test_a_doubtful_scope_is_refused(text, flags, cause):
 def test_orders_are_flagged_and_change_nothing(text):
     found = resolved(text)
 
-    assert found.scope == Scope(NAME)
+    assert found.scope == AuditScope(NAME)
     assert [one.source for one in found.flagged] == ["request"]
 
 
@@ -131,7 +137,7 @@ def test_no_request_crashes(words):
 
 
 def test_globs_match_a_job_or_its_workflow_and_brackets_are_plain():
-    scope = Scope(NAME, include=("test [*]", "Nightly / *"), exclude=("*WINDOWS*",))
+    scope = AuditScope(NAME, include=("test [*]", "Nightly / *"), exclude=("*WINDOWS*",))
 
     assert scope.covers("CI", "test [linux]") and scope.covers("Nightly", "evals")
     assert not scope.covers("CI", "test [windows]") and not scope.covers("CI", "evals")

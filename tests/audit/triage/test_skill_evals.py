@@ -36,7 +36,7 @@ def test_the_ten_cases_pass_on_the_real_code(project):
 )
 def test_the_cases_fail_when_a_rule_is_broken(project, tmp_path, rule, broken_rule, failing):
     package = shutil.copytree(Path(nofluke.__file__).parent, tmp_path / "broken" / "nofluke")
-    rules = package / "audit" / "triage" / "classify.py"
+    rules = package / "audit" / "triage" / "audit.py"
     assert rule in rules.read_text()
     rules.write_text(rules.read_text().replace(rule, broken_rule) + "\n")
 

@@ -1,21 +1,33 @@
-"""Turn a history or a table of counts into the audit that every report shows."""
+"""Classify each job from its counts, and gather the audit that every report shows."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from nofluke.audit.triage.classify import BROKEN, CLEAN, FAILED_ONCE, FLAKY, Rated, rate
-from nofluke.audit.triage.history import History, Run
+from nofluke.audit.triage.history import ActionsHistory, ActionsRun
 from nofluke.audit.triage.orders import Flagged, find_order
-from nofluke.audit.triage.request import REPOSITORY
-from nofluke.audit.triage.scope import Resolved, Scope
-from nofluke.audit.triage.tally import JobTally, tally_jobs, workflow_names
+from nofluke.audit.triage.scope import REPOSITORY, AuditScope, ResolvedScope
+from nofluke.audit.triage.tally import JobTally, Streak, tally_jobs, workflow_names
 from nofluke.model.words import counted, listed
 
 FINDINGS, ALL_CLEAN, INCOMPLETE, NO_DATA = "findings", "all_clean", "incomplete", "no_data"
+
+FLAKY, BROKEN, CLEAN = "FLAKY", "CONSISTENTLY-BROKEN", "CLEAN"
+FAILED_ONCE = "FAILED-ONCE"
 _ORDER = (FLAKY, BROKEN, FAILED_ONCE, CLEAN)
+BROKEN_RATE = 0.70
+BROKEN_LATEST_RUNS = 5
+FEW_ATTEMPTS = 20
+
+
+class Rated(JobTally, frozen=True, kw_only=True):
+    classification: str
+    failure_rate: float
+    few_runs: bool
+    evidence: str
 
 
 class NextStep(Struct, frozen=True):
@@ -27,7 +39,7 @@ class NextStep(Struct, frozen=True):
 class Audit(Struct, frozen=True):
     """What `--json` prints. `unrated` jobs never passed or failed, so they have no class."""
 
-    scope: Scope
+    scope: AuditScope
     source: str
     outcome: str
     runs: int | None
@@ -47,14 +59,17 @@ class Audit(Struct, frozen=True):
 
 
 def make_audit(
-    resolved: Resolved, found: History | list[JobTally], source: str, host: str | None = None
+    resolved: ResolvedScope,
+    found: ActionsHistory | list[JobTally],
+    source: str,
+    host: str | None = None,
 ) -> Audit:
-    """`host` is that of an Enterprise server, for the `gh` commands."""
+    """Audit a history or a table of counts. `host` names an Enterprise server, for `gh`."""
     scope = resolved.scope
-    history = found if isinstance(found, History) else History([], [])
-    tallies = tally_jobs(found.runs) if isinstance(found, History) else found
+    history = found if isinstance(found, ActionsHistory) else ActionsHistory([], [])
+    tallies = tally_jobs(found.runs) if isinstance(found, ActionsHistory) else found
     covered = [tally for tally in tallies if scope.covers(tally.workflow, tally.name)]
-    jobs = [rate(tally, scope.threshold) for tally in covered if tally.successes + tally.failures]
+    jobs = [_rate(tally, scope.threshold) for tally in covered if tally.successes + tally.failures]
     jobs.sort(key=_worst_first)
     suspects = [job for job in jobs if job.classification != CLEAN]
     notes = [*resolved.notes, *history.notes, *_notes_on_runs(history.runs)]
@@ -64,7 +79,7 @@ def make_audit(
         scope=scope,
         source=source,
         outcome=FINDINGS if suspects else _without_suspects(jobs, history),
-        runs=len(history.runs) if isinstance(found, History) else None,
+        runs=len(history.runs) if isinstance(found, ActionsHistory) else None,
         gaps=history.gaps,
         notes=notes,
         flagged=[*resolved.flagged, *_flagged_names(tallies, history.runs)],
@@ -83,7 +98,7 @@ def _worst_first(job: Rated) -> tuple[int, float, int, str, str]:
     return position, -job.failure_rate, -job.failures, job.workflow, job.name
 
 
-def _without_suspects(jobs: Sequence[Rated], history: History) -> str:
+def _without_suspects(jobs: Sequence[Rated], history: ActionsHistory) -> str:
     if history.gaps:
         return INCOMPLETE
     if not jobs:
@@ -91,7 +106,7 @@ def _without_suspects(jobs: Sequence[Rated], history: History) -> str:
     return FINDINGS if any(run.failed_to_start for run in history.runs) else ALL_CLEAN
 
 
-def _notes_on_runs(runs: Sequence[Run]) -> Iterator[str]:
+def _notes_on_runs(runs: Sequence[ActionsRun]) -> Iterator[str]:
     if unfinished := sum(run.unfinished for run in runs):
         yield f"{counted(unfinished, 'run')} had not ended; only finished jobs are counted."
     names = workflow_names(runs)
@@ -102,7 +117,7 @@ def _notes_on_runs(runs: Sequence[Run]) -> Iterator[str]:
         )
 
 
-def _flagged_names(tallies: Sequence[JobTally], runs: Sequence[Run]) -> list[Flagged]:
+def _flagged_names(tallies: Sequence[JobTally], runs: Sequence[ActionsRun]) -> list[Flagged]:
     names = [Flagged("workflow", run.workflow) for run in runs if run.workflow]
     for tally in tallies:
         names += [Flagged("workflow", tally.workflow), Flagged("job", tally.name)]
@@ -111,7 +126,7 @@ def _flagged_names(tallies: Sequence[JobTally], runs: Sequence[Run]) -> list[Fla
 
 
 def _commands(job: Rated, repository: str | None, host: str | None) -> list[str]:
-    """People paste these into a shell, so they hold numbers and a checked name, and no more."""
+    """`gh` commands to look into a job. People paste them, so they hold no unchecked text."""
     target = ""
     if repository and re.fullmatch(REPOSITORY, repository):
         target = f" --repo {host}/{repository}" if host else f" --repo {repository}"
@@ -123,3 +138,61 @@ def _commands(job: Rated, repository: str | None, host: str | None) -> list[str]
         f"gh run view {latest.run_id}{target}{attempt} --log-failed",
         f"gh run download {latest.run_id}{target}",
     ]
+
+
+def _rate(tally: JobTally, threshold: float) -> Rated:
+    """Classify a job that passed or failed at least once."""
+    attempts = tally.failures + tally.successes
+    failure_rate = tally.failures / attempts
+    classification = _classify(tally, failure_rate, threshold)
+    return Rated(
+        **asdict(tally),
+        classification=classification,
+        failure_rate=failure_rate,
+        few_runs=attempts < FEW_ATTEMPTS,
+        evidence=_evidence(tally, classification),
+    )
+
+
+def _classify(tally: JobTally, failure_rate: float, threshold: float) -> str:
+    if failure_rate >= BROKEN_RATE and tally.rerun_recoveries == 0:
+        runs = tally.failures if tally.runs is None else tally.runs
+        return BROKEN if runs > 1 else FAILED_ONCE
+    if (tally.latest_failed_runs or 0) >= BROKEN_LATEST_RUNS:
+        return BROKEN
+    if failure_rate < threshold or tally.failures == 0:
+        return CLEAN
+    return FLAKY
+
+
+def _evidence(tally: JobTally, classification: str) -> str:
+    if classification == CLEAN:
+        return "Under the threshold." if tally.failures else "No failure."
+    if classification == FAILED_ONCE:
+        return "It has run only once, which cannot tell a broken job from a flaky one."
+    if classification == BROKEN:
+        latest = tally.latest_failed_runs or 0
+        cause = "No failure recovered on re-run."
+        if latest >= BROKEN_LATEST_RUNS:
+            cause = f"Its latest {latest:,} runs all failed, with no recovery."
+        return f"{cause} {_breakage(tally.streak)}" if tally.streak else cause
+    if tally.recovered_failures >= tally.failures:
+        return "Strongest evidence of flakiness: every failure recovered on re-run."
+    if tally.rerun_recoveries:
+        share = f"{tally.recovered_failures:,} of {counted(tally.failures, 'failure')}"
+        return f"Good evidence of flakiness: {share} recovered on re-run."
+    if tally.streak:
+        return f"No recovery, and the failures form one unbroken streak. {_breakage(tally.streak)}"
+    return "Weak evidence of flakiness: no failure recovered on re-run, so each may be real."
+
+
+def _breakage(streak: Streak) -> str:
+    failed = streak.first_failed[:7]
+    if streak.last_passed is None:
+        where = f"at or before {failed}"
+    elif streak.last_passed == streak.first_failed:
+        where = f"outside the repository ({failed} had passed before)"
+    else:
+        where = f"between {streak.last_passed[:7]} and {failed}"
+    mended = f" It passed again at {streak.passed_again[:7]}." if streak.passed_again else ""
+    return f"This looks like a breakage {where}, not like flakiness.{mended}"

@@ -1,20 +1,32 @@
-"""Fetch every attempt of every run in a window. What cannot be had becomes a gap, not a guess."""
+"""Fetch every attempt of every run in a window. What cannot be fetched is reported as a gap."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.text import Text
 
-from nofluke.audit.triage import replies
-from nofluke.audit.triage.cache import JobCache
-from nofluke.audit.triage.client import Client, Clock, NotFetched, RateLimited, connect
-from nofluke.audit.triage.endpoint import Endpoint
-from nofluke.audit.triage.history import History, Job, Run
-from nofluke.audit.triage.scope import Scope
+from nofluke.audit.triage.history import (
+    ActionsHistory,
+    ActionsJob,
+    ActionsRun,
+    default_branch,
+    read_job,
+    read_run,
+    rows_of,
+)
+from nofluke.audit.triage.scope import AuditScope
+from nofluke.formats.atomic import writing
+from nofluke.formats.digest import short_digest
+from nofluke.hosts.rest import Clock, Endpoint, NotFetched, RateLimited, RestClient, connect
 from nofluke.model.errors import UsageError
 from nofluke.model.words import counted
 
@@ -28,25 +40,25 @@ _ACCESS = "Set GH_TOKEN to a token that can read the repository's Actions, or ru
 
 @dataclass(frozen=True)
 class Watcher:
-    """`progress` is given the runs done and the runs to do."""
+    """Callbacks for showing progress. `progress` is given the runs done and the total."""
 
     progress: Callable[[int, int], None] = lambda done, total: None
     say: Callable[[str], None] = lambda message: None
 
 
 async def collect(
-    scope: Scope, endpoint: Endpoint, cache_folder: Path, clock: Clock, watcher: Watcher
-) -> tuple[Scope, History]:
-    """The scope comes back with the name of the default branch filled in."""
+    scope: AuditScope, endpoint: Endpoint, cache_folder: Path, clock: Clock, watcher: Watcher
+) -> tuple[AuditScope, ActionsHistory]:
+    """Fetch the history. Also returns the scope, with the default branch's name filled in."""
     assert scope.repository is not None
     until = datetime.fromtimestamp(int(clock.now()), UTC)
-    cache = JobCache(cache_folder, str(endpoint.url), scope.repository)
+    cache = _JobCache(cache_folder, str(endpoint.url), scope.repository)
     async with connect(endpoint, clock, watcher.say) as client:
         collector = _Collector(client, f"repos/{scope.repository}", cache, watcher)
         try:
             if scope.branch is None:
                 about = await client.get(collector.root)
-                scope = replace(scope, branch=replies.default_branch(about))
+                scope = replace(scope, branch=default_branch(about))
             collector.branch = scope.named_branch
             await collector.list_runs(until - timedelta(days=scope.window_days), until)
         except (NotFetched, ValueError) as error:
@@ -57,21 +69,36 @@ async def collect(
     notes = []
     if scope.window_days > _RETENTION_DAYS:
         notes.append(f"GitHub may have deleted runs that are over {_RETENTION_DAYS} days old.")
-    return scope, History(list(collector.runs.values()), collector.gaps, notes)
+    return scope, ActionsHistory(list(collector.runs.values()), collector.gaps, notes)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Watcher]:
+    """A watcher that draws a bar on stderr, if that is a terminal."""
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("Fetching runs", total=None)
+        yield Watcher(
+            progress=lambda done, total: bar.update(task, completed=done, total=total),
+            say=lambda message: console.print(Text(message)),
+        )
 
 
 @dataclass
 class _Collector:
-    client: Client
+    client: RestClient
     root: str
-    cache: JobCache
+    cache: "_JobCache"
     watcher: Watcher
     branch: str | None = None
-    runs: dict[int, Run] = field(default_factory=dict)
+    runs: dict[int, ActionsRun] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
 
     async def list_runs(self, since: datetime, until: datetime) -> None:
-        """Halves the window until each part is under the cap on results."""
+        """List the runs, halving the window until each part is under GitHub's cap on results."""
         if await self._list_window(since, until):
             return
         if since == until:
@@ -82,12 +109,16 @@ class _Collector:
         await self.list_runs(since, middle)
 
     async def _list_window(self, since: datetime, until: datetime) -> bool:
-        """Whether the window fits. `total_count` can spare us pages, but never proves that."""
+        """List one window's runs, and return whether they all fit under the cap.
+
+        A large `total_count` ends the listing early, but a small one is not taken as proof of a
+        fit.
+        """
         query = {"created": f"{_stamp(since)}..{_stamp(until)}"}
         query |= {"branch": self.branch} if self.branch else {}
         listed, announced = set(), 0
         async for page in self.client.pages(f"{self.root}/actions/runs", **query):
-            for run in map(replies.read_run, replies.rows_of(page, "workflow_runs")):
+            for run in map(read_run, rows_of(page, "workflow_runs")):
                 listed.add(run.id)
                 if run.is_on(self.branch) and since <= (run.created or since) <= until:
                     self.runs[run.id] = run
@@ -129,20 +160,20 @@ class _Collector:
                 f"fetched: {why}. Another audit goes on from here."
             )
 
-    async def _add_jobs_of(self, run: Run) -> None:
+    async def _add_jobs_of(self, run: ActionsRun) -> None:
         path = f"{self.root}/actions/runs/{run.id}"
         jobs = await self._jobs(f"{path}/jobs", 1, filter="all")
-        # An attempt may have had no jobs, as before an approval. Ask, and do not assume it.
+        # An attempt that is missing here may have had no jobs, as before an approval. Ask for it.
         for attempt in sorted(set(range(1, run.attempt)) - {job.attempt for job in jobs}):
             jobs += await self._jobs(f"{path}/attempts/{attempt}/jobs", attempt)
         self.cache.keep(run, jobs)
         self.runs[run.id] = replace(run, jobs=jobs)
 
-    async def _jobs(self, path: str, attempt: int, **query: str) -> tuple[Job, ...]:
-        jobs: list[Job] = []
+    async def _jobs(self, path: str, attempt: int, **query: str) -> tuple[ActionsJob, ...]:
+        jobs: list[ActionsJob] = []
         announced = None
         async for page in self.client.pages(path, **query):
-            jobs += (replies.read_job(row, attempt) for row in replies.rows_of(page, "jobs"))
+            jobs += (read_job(row, attempt) for row in rows_of(page, "jobs"))
             announced = page.get("total_count")
         if isinstance(announced, int) and len(jobs) < announced:
             raise NotFetched("GitHub listed fewer jobs than it announced")
@@ -153,7 +184,7 @@ def _stamp(time: datetime) -> str:
     return f"{time:%Y-%m-%dT%H:%M:%SZ}"
 
 
-def _cannot_start(error: Exception, scope: Scope, endpoint: Endpoint) -> UsageError:
+def _cannot_start(error: Exception, scope: AuditScope, endpoint: Endpoint) -> UsageError:
     fixes: dict[int | None, str] = {
         401: f"The token is missing, wrong or expired. {_ACCESS}",
         403: f"{_ACCESS} In a workflow, grant `actions: read`.",
@@ -167,3 +198,48 @@ def _cannot_start(error: Exception, scope: Scope, endpoint: Endpoint) -> UsageEr
             "Check GITHUB_API_URL and the network, or audit saved replies with --from.",
         ),
     )
+
+
+class _CachedRun(msgspec.Struct):
+    run: int
+    attempt: int
+    updated: datetime | None
+    jobs: tuple[ActionsJob, ...]
+
+
+class _JobCache:
+    """The jobs of finished runs, kept so that a second audit fetches only what is new.
+
+    A line is added as each run arrives, so an audit that is cut short loses nothing. A line that
+    cannot be read is skipped, and its run is fetched again.
+    """
+
+    def __init__(self, folder: Path, api_url: str, repository: str) -> None:
+        self._path = folder / f"jobs-{short_digest([api_url, repository.lower()])}.jsonl"
+        self._entries: dict[int, _CachedRun] = {}
+        decoder = msgspec.json.Decoder(_CachedRun)
+        with suppress(OSError), self._path.open("rb") as file:
+            for line in file:
+                with suppress(ValueError):
+                    entry = decoder.decode(line)
+                    self._entries[entry.run] = entry
+
+    def jobs_of(self, run: ActionsRun) -> tuple[ActionsJob, ...] | None:
+        entry = self._entries.get(run.id)
+        if entry and not run.unfinished and (entry.attempt, entry.updated) == _version(run):
+            return entry.jobs
+        return None
+
+    def keep(self, run: ActionsRun, jobs: tuple[ActionsJob, ...]) -> None:
+        if run.unfinished or any(job.conclusion is None for job in jobs):
+            return
+        # The newline comes first, to end any line that an interrupted audit left half written.
+        line = b"\n" + msgspec.json.encode(_CachedRun(run.id, *_version(run), jobs))
+        with writing(self._path):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("ab") as file:
+                file.write(line)
+
+
+def _version(run: ActionsRun) -> tuple[int, datetime | None]:
+    return run.attempt, run.updated

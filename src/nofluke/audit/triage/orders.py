@@ -1,7 +1,7 @@
-"""Notice text that tries to give orders to an agent.
+"""Notice text that tries to give orders to an agent (prompt injection).
 
-This is a heuristic that warns the reader. Safety does not rest on it: no name is ever acted on,
-and a request can only choose what to read.
+This is a heuristic that warns the reader. Safety does not rest on it: no name is ever acted on, and
+a request can only choose what to read.
 """
 
 import re
@@ -43,14 +43,14 @@ _ORDER = re.compile(
 
 
 class Flagged(Struct, frozen=True):
-    """`source` is `request`, `workflow`, `job` or `step`."""
+    """Text that looks like an order. `source` is `request`, `workflow`, `job` or `step`."""
 
     source: str
     text: str
 
 
 def normalised(text: str) -> str:
-    """Without the look-alike and zero-width characters that hide a word from a pattern."""
+    """Undo the look-alike and zero-width characters that could hide a word from a pattern."""
     folded = unicodedata.normalize("NFKC", text)
     return "".join(letter for letter in folded if unicodedata.category(letter) != "Cf")
 

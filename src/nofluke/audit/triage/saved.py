@@ -1,8 +1,13 @@
-"""Read saved replies of the REST API or of `gh`, or a table of counts, for an offline audit."""
+"""Read the files for an offline audit.
+
+They are saved replies of the REST API or of `gh`, or a table of counts for each job in CSV, TSV or
+JSON.
+"""
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -10,15 +15,23 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from nofluke.audit.triage import replies
-from nofluke.audit.triage.counts import CountRow, read_counts, table_rows
-from nofluke.audit.triage.history import History, Job, Run
-from nofluke.audit.triage.request import ALL_BRANCHES
-from nofluke.audit.triage.scope import Scope
-from nofluke.audit.triage.tally import JobTally
+from nofluke.audit.triage.history import (
+    ActionsHistory,
+    ActionsJob,
+    ActionsRun,
+    attempt_of,
+    read_job,
+    read_run,
+    rows_of,
+    run_of_job,
+)
+from nofluke.audit.triage.scope import ALL_BRANCHES, AuditScope
+from nofluke.audit.triage.tally import UNKNOWN_WORKFLOW, FailedRun, JobTally
 from nofluke.formats.json_files import parse_json, skip_separators
+from nofluke.formats.tables import column_name, read_table
 from nofluke.formats.text import place, read_text, shown
-from nofluke.model.errors import UsageError
+from nofluke.formats.values import parse_number
+from nofluke.model.errors import Problem, UsageError, raise_problems, suggest
 from nofluke.model.words import counted, listed
 
 _RUN_LISTS = ("workflow_runs", "runs")
@@ -27,10 +40,26 @@ _SAVE = (
     "Actions REST API, or a table with name, successes, failures and rerun_recoveries."
 )
 
+_CountRow = tuple[str, Mapping[str, Any]]
 
-def read_saved(paths: Sequence[Path], scope: Scope) -> tuple[Scope, History | list[JobTally]]:
-    """The scope comes back with the repository that the files name."""
-    saved = _Saved()
+_ALIASES = {
+    "job": "name",
+    "job_name": "name",
+    "passes": "successes",
+    "runs": "attempts",
+    "total": "attempts",
+    "total_runs": "attempts",
+    "recoveries": "rerun_recoveries",
+}
+_OPTIONAL = ("cancelled", "skipped", "neutral", "latest_failed_runs")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([,. '\u00a0\u202f])\d{3}(?:\1\d{3})*")
+
+
+def read_saved(
+    paths: Sequence[Path], scope: AuditScope
+) -> tuple[AuditScope, ActionsHistory | list[JobTally]]:
+    """Read the files. Also returns the scope, with the repository that they name."""
+    saved = _SavedReplies()
     for path in _files(paths):
         text = read_text(path)
         if path.suffix.lower() in (".json", ".jsonl") or text.lstrip()[:1] in ("{", "["):
@@ -40,7 +69,7 @@ def read_saved(paths: Sequence[Path], scope: Scope) -> tuple[Scope, History | li
                 except ValueError as error:
                     raise UsageError(str(error), place=where, fix=_SAVE) from None
         else:
-            saved.counts += table_rows(path)
+            saved.counts += _table_rows(path)
     if saved.counts and saved.runs:
         raise UsageError(
             "the files hold both runs and counts, so a job could be counted twice",
@@ -48,7 +77,7 @@ def read_saved(paths: Sequence[Path], scope: Scope) -> tuple[Scope, History | li
         )
     scope = replace(scope, branch=scope.branch or ALL_BRANCHES)
     if saved.counts:
-        return scope, read_counts(saved.counts)
+        return scope, _read_counts(saved.counts)
     return _select(saved.whole_runs(), scope)
 
 
@@ -61,7 +90,7 @@ def _files(paths: Sequence[Path]) -> Iterator[Path]:
 
 
 def _json_values(text: str, path: Path) -> Iterator[tuple[str, Any]]:
-    """`gh api --paginate` writes one value after another."""
+    """Yield each JSON value with its place. `gh api --paginate` writes several in a row."""
     start = skip_separators(text, 0)
     line = text.count("\n", 0, start) + 1
     while True:
@@ -77,12 +106,12 @@ def _json_values(text: str, path: Path) -> Iterator[tuple[str, Any]]:
 
 
 @dataclass
-class _Saved:
-    """`listings` holds, for each run, every saved list of its jobs."""
+class _SavedReplies:
+    """What the files hold so far. `listings` has every saved list of each run's jobs."""
 
-    runs: dict[int, Run] = field(default_factory=dict)
-    listings: dict[int, list[list[Job]]] = field(default_factory=lambda: defaultdict(list))
-    counts: list[CountRow] = field(default_factory=list)
+    runs: dict[int, ActionsRun] = field(default_factory=dict)
+    listings: dict[int, list[list[ActionsJob]]] = field(default_factory=lambda: defaultdict(list))
+    counts: list[_CountRow] = field(default_factory=list)
 
     def add(self, value: Any, where: str, repository: str | None = None) -> None:
         if isinstance(value, list):
@@ -96,49 +125,49 @@ class _Saved:
             raise ValueError("is the report of an incomplete audit, whose counts may be short")
         elif key := next((key for key in _RUN_LISTS if isinstance(value.get(key), list)), None):
             named = value.get("repo") if isinstance(value.get("repo"), str) else None
-            self.add(replies.rows_of(value, key), where, named)
+            self.add(rows_of(value, key), where, named)
         elif "jobs" in value:
             self._add_listing(value, where, repository)
         elif "run_id" in value or "steps" in value:
             self._add_listing({"jobs": [value]}, where, repository)
         elif "conclusion" in value or "status" in value:
-            self._add_run(replies.read_run(value), repository)
+            self._add_run(read_run(value), repository)
         else:
             raise ValueError("holds neither runs, jobs nor counts")
 
     def _add_listing(self, value: dict[str, Any], where: str, repository: str | None) -> None:
-        rows = replies.rows_of(value, "jobs")
+        rows = rows_of(value, "jobs")
         if any(isinstance(row, dict) and "failures" in row for row in rows):
             self.add(rows, where)
             return
-        # Attempt 0 stands for a list that does not say, until `_numbered` gives it one.
-        attempt = replies.attempt_of(value) or 0
-        by_run: dict[int, list[Job]] = {}
+        # A list that does not name its attempt gets 0, until `_numbered` works it out.
+        attempt = attempt_of(value) or 0
+        by_run: dict[int, list[ActionsJob]] = {}
         if "id" in value or "databaseId" in value:
-            run = self._add_run(replies.read_run(value), repository)
-            by_run[run.id] = [replies.read_job(row, attempt) for row in rows]
+            run = self._add_run(read_run(value), repository)
+            by_run[run.id] = [read_job(row, attempt) for row in rows]
         else:
             for row in rows:
-                run = replies.run_of_job(row)
-                self._add_run(_merged(replies.read_run(value | {"id": run.id}), run), repository)
-                by_run.setdefault(run.id, []).append(replies.read_job(row, attempt))
+                run = run_of_job(row)
+                self._add_run(_merged(read_run(value | {"id": run.id}), run), repository)
+                by_run.setdefault(run.id, []).append(read_job(row, attempt))
         for run_id, jobs in by_run.items():
             self.listings[run_id].append(jobs)
 
-    def _add_run(self, run: Run, repository: str | None) -> Run:
+    def _add_run(self, run: ActionsRun, repository: str | None) -> ActionsRun:
         run = replace(run, repository=run.repository or repository)
         self.runs[run.id] = _merged(self.runs.get(run.id, run), run)
         return run
 
-    def whole_runs(self) -> list[Run]:
+    def whole_runs(self) -> list[ActionsRun]:
         return [
             replace(run, jobs=_numbered(self.listings[run.id])) if run.id in self.listings else run
             for run in self.runs.values()
         ]
 
 
-def _merged(one: Run, other: Run) -> Run:
-    """What two records of a run say together. The later attempt has the last word."""
+def _merged(one: ActionsRun, other: ActionsRun) -> ActionsRun:
+    """Merge two records of one run. If they disagree, the later attempt wins."""
     early, late = sorted((one, other), key=lambda run: (run.attempt, run.conclusion is not None))
     known = {key: value for key, value in asdict(late).items() if value is not None}
     times = [run.created for run in (one, other) if run.created]
@@ -146,9 +175,12 @@ def _merged(one: Run, other: Run) -> Run:
     return replace(early, **known)
 
 
-def _numbered(listings: list[list[Job]]) -> tuple[Job, ...]:
-    """Lists with no attempt number are put in order of time. A name seen again starts the next."""
-    jobs: dict[tuple[object, ...], Job] = {}
+def _numbered(listings: list[list[ActionsJob]]) -> tuple[ActionsJob, ...]:
+    """Join a run's lists of jobs, and number the attempts of lists that name none.
+
+    Those are taken in order of time, and a job's name that comes again starts the next attempt.
+    """
+    jobs: dict[tuple[object, ...], ActionsJob] = {}
     attempt, names = 1, set[str]()
     for listing in sorted(listings, key=_end_of):
         unseen = [job for job in listing if _identity(job) not in jobs]
@@ -159,16 +191,16 @@ def _numbered(listings: list[list[Job]]) -> tuple[Job, ...]:
     return tuple(jobs.values())
 
 
-def _identity(job: Job) -> tuple[object, ...]:
+def _identity(job: ActionsJob) -> tuple[object, ...]:
     return job.id, job.name, job.attempt, job.started, job.conclusion
 
 
-def _end_of(listing: list[Job]) -> float:
+def _end_of(listing: list[ActionsJob]) -> float:
     return max((job.completed.timestamp() for job in listing if job.completed), default=0)
 
 
-def _select(runs: list[Run], scope: Scope) -> tuple[Scope, History]:
-    """The window ends at the newest saved run, so the same files always give the same audit."""
+def _select(runs: list[ActionsRun], scope: AuditScope) -> tuple[AuditScope, ActionsHistory]:
+    """Keep the runs in scope. The window ends at the newest run, so the audit is repeatable."""
     scope = replace(scope, repository=_repository(runs, scope.repository))
     name = (scope.repository or "").lower()
     kept = [run for run in runs if (run.repository or name).lower() == name]
@@ -181,10 +213,10 @@ def _select(runs: list[Run], scope: Scope) -> tuple[Scope, History]:
     if len(kept) < len(runs):
         outside = counted(len(runs) - len(kept), "saved run")
         notes.append(f"Left out as outside the repository, branch or window: {outside}.")
-    return scope, History(kept, list(_gaps(kept)), notes)
+    return scope, ActionsHistory(kept, list(_gaps(kept)), notes)
 
 
-def _repository(runs: list[Run], asked: str | None) -> str | None:
+def _repository(runs: list[ActionsRun], asked: str | None) -> str | None:
     named = {run.repository.lower(): run.repository for run in runs if run.repository}
     if (asked and named and asked.lower() not in named) or (not asked and len(named) > 1):
         raise UsageError(
@@ -194,7 +226,7 @@ def _repository(runs: list[Run], asked: str | None) -> str | None:
     return asked or next(iter(named.values()), None)
 
 
-def _gaps(runs: list[Run]) -> Iterator[str]:
+def _gaps(runs: list[ActionsRun]) -> Iterator[str]:
     if jobless := sum(run.jobs is None for run in runs):
         yield f"No jobs were saved for {jobless:,} of {counted(len(runs), 'run')}."
     partial = [
@@ -207,3 +239,101 @@ def _gaps(runs: list[Run]) -> Iterator[str]:
             f"Not every attempt was saved for {counted(len(partial), 'run')} ({listed(partial)}), "
             "so failures and recoveries may be missing."
         )
+
+
+def _table_rows(path: Path) -> list[_CountRow]:
+    table = read_table(path, ["failures"])
+    rows: list[_CountRow] = [(place(path, row.line), row.cells) for row in table.rows]
+    raise_problems(table.problems)
+    if not rows:
+        raise UsageError("the table has no rows", place=place(path), fix="Add one for each job.")
+    return rows
+
+
+def _read_counts(rows: Iterable[_CountRow]) -> list[JobTally]:
+    tallies: dict[tuple[str, str], JobTally] = {}
+    problems: dict[str, Problem] = {}
+    for where, row in rows:
+        cells = {_ALIASES.get(column_name(key), column_name(key)): row[key] for key in row}
+        try:
+            tally = _tally(cells)
+            if tallies.setdefault((tally.workflow, tally.name), tally) is not tally:
+                raise ValueError(f'"{tally.name}" stands twice\nKeep one row for each job.')
+        except ValueError as error:
+            cause, _, fix = str(error).rpartition("\n")
+            problems.setdefault(cause, Problem(cause, where, fix))
+    raise_problems(list(problems.values()))
+    return list(tallies.values())
+
+
+def _tally(cells: Mapping[str, Any]) -> JobTally:
+    """Read one row of counts. Raises ValueError with the cause and the fix on two lines."""
+    name = str(cells.get("name") or "").strip()
+    if not name:
+        raise ValueError('the job has no name\nGive it in a column "name" or "job".')
+    failures = _required(cells, "failures")
+    successes = _successes(cells, failures)
+    # Recoveries are required, since without them a flaky job could be called broken.
+    recoveries = _required(cells, "rerun_recoveries")
+    if recoveries > min(failures, successes):
+        raise ValueError(
+            f'"{name}" has more recoveries than failures or successes\n'
+            "A recovery is a success that followed a failure. Correct the counts."
+        )
+    run_id = _count(cells, "run_id")
+    cancelled, skipped, neutral, latest = (_count(cells, column) for column in _OPTIONAL)
+    if (latest or 0) > failures:
+        raise ValueError(f'"{name}" has more latest_failed_runs than failures\nCorrect the counts.')
+    return JobTally(
+        workflow=str(cells.get("workflow") or "").strip() or UNKNOWN_WORKFLOW,
+        name=name,
+        successes=successes,
+        failures=failures,
+        rerun_recoveries=recoveries,
+        recovered_failures=_count(cells, "recovered_failures") or recoveries,
+        cancelled=cancelled,
+        skipped=skipped,
+        neutral=neutral,
+        latest_failed_runs=latest,
+        failed_runs=(FailedRun(run_id),) if run_id else (),
+    )
+
+
+def _successes(cells: Mapping[str, Any], failures: int) -> int:
+    if "successes" in cells or "attempts" not in cells:
+        return _required(cells, "successes")
+    attempts = _required(cells, "attempts")
+    if attempts < failures:
+        raise ValueError(f"{failures} failures in {attempts} attempts\nCorrect the counts.")
+    return attempts - failures
+
+
+def _required(cells: Mapping[str, Any], column: str) -> int:
+    if column not in cells:
+        near = [key for key in cells if suggest(key, [column]).startswith("Did")]
+        fix = f'Rename "{near[0]}".' if near else "Add it, with 0 where there were none."
+        raise ValueError(f'the column "{column}" is missing\n{fix}')
+    count = _count(cells, column)
+    if count is None:
+        raise ValueError(f'"{column}" is empty\nWrite 0 where there were none.')
+    return count
+
+
+def _count(cells: Mapping[str, Any], column: str) -> int | None:
+    text = "" if cells.get(column) is None else str(cells[column]).strip()
+    if not text:
+        return None
+    fix = "Write a whole number, 0 or more, in plain digits."
+    if grouped := _THOUSANDS.fullmatch(text):
+        if text[-4:] in (".000", ",000") and text.count(grouped[1]) == 1:
+            raise ValueError(f'{column}: "{text}" could be {text[:-4]} or {text[:-4]}000\n{fix}')
+        text = text.replace(grouped[1], "")
+    try:
+        number = parse_number(text)
+    except ValueError:
+        number = -1
+    # A spreadsheet that shows a run id as 1.76E+10 has lost its digits.
+    is_rounded = column == "run_id" and "e" in text.lower()
+    if number < 0 or number % 1 or text.endswith("%") or is_rounded:
+        raise ValueError(f'{column}: "{text}" is not a whole number\n{fix}')
+    return int(number)

@@ -1,15 +1,25 @@
-"""What an audit says, as blocks of plain text. `render` escapes them for each medium."""
+"""Word an audit as blocks of plain text, and show them in a terminal or as Markdown.
 
-from collections.abc import Iterator, Sequence
+The names of workflows, jobs and steps are untrusted, so each block is escaped when it is shown.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from nofluke.audit.triage.audit import ALL_CLEAN, Audit
-from nofluke.audit.triage.classify import BROKEN, CLEAN, FAILED_ONCE, FEW_ATTEMPTS, FLAKY, Rated
+from nofluke.audit.triage.audit import (
+    ALL_CLEAN,
+    BROKEN,
+    CLEAN,
+    FAILED_ONCE,
+    FEW_ATTEMPTS,
+    FLAKY,
+    Audit,
+    Rated,
+)
 from nofluke.audit.triage.orders import Flagged
-from nofluke.audit.triage.request import ALL_BRANCHES
-from nofluke.audit.triage.scope import Resolved, Scope
-from nofluke.audit.triage.steps import OTHER, SETUP, TESTS
-from nofluke.audit.triage.tally import UNKNOWN_WORKFLOW, JobTally
+from nofluke.audit.triage.scope import ALL_BRANCHES, AuditScope, ResolvedScope
+from nofluke.audit.triage.tally import OTHER, SETUP, TESTS, UNKNOWN_WORKFLOW, JobTally
+from nofluke.formats.escape import markdown, plain
 from nofluke.model.words import counted, listed, percent, shortened
 
 _PHASES = {SETUP: "set-up", TESTS: "tests", OTHER: "not clearly set-up or tests"}
@@ -21,67 +31,110 @@ _HEADINGS = {
     FAILED_ONCE: "Jobs that failed in their only run",
 }
 
+_STYLES = {"heading": "bold underline", "warning": "yellow"}
 
-class Block(NamedTuple):
+
+class AuditBlock(NamedTuple):
     kind: Literal["heading", "text", "warning", "item", "commands"]
     text: str
     lines: Sequence[str] = ()
 
 
-def scope_blocks(resolved: Resolved) -> Iterator[Block]:
+def scope_blocks(resolved: ResolvedScope) -> Iterator[AuditBlock]:
     yield from _scope(resolved.scope, has_window=True)
     yield from _remarks(resolved.flagged, resolved.notes)
 
 
-def audit_blocks(audit: Audit) -> Iterator[Block]:
+def audit_blocks(audit: Audit) -> Iterator[AuditBlock]:
     yield from _scope(audit.scope, has_window=audit.runs is not None)
     read = "a table of counts" if audit.runs is None else counted(audit.runs, "run")
-    yield Block("item", f"Read: {read} from {audit.source}")
+    yield AuditBlock("item", f"Read: {read} from {audit.source}")
     for gap in audit.gaps:
-        yield Block("warning", f"Incomplete: {gap}")
+        yield AuditBlock("warning", f"Incomplete: {gap}")
     yield from _remarks(audit.flagged, audit.notes)
     for classification, title in _HEADINGS.items():
         if jobs := audit.classed(classification):
-            yield Block("heading", f"{title} ({len(jobs):,})")
+            yield AuditBlock("heading", f"{title} ({len(jobs):,})")
             yield from map(_job, jobs)
     yield from _clean(audit) if audit.jobs else _nothing(audit)
     yield from _apart(audit)
     yield from _next_steps(audit)
 
 
-def _scope(scope: Scope, *, has_window: bool) -> Iterator[Block]:
-    yield Block("heading", "Scope")
-    yield Block("item", f"Repository: {scope.repository or 'not named'}")
+def print_blocks(blocks: Iterable[AuditBlock]) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(soft_wrap=True)
+    for index, block in enumerate(blocks):
+        if index and block.kind == "heading":
+            console.print()
+        indent = "" if block.kind == "heading" else "  "
+        style = _STYLES.get(block.kind, "bold" if block.lines else "")
+        console.print(Text.assemble(indent, (plain(block.text), style)))
+        for line in block.lines:
+            console.print(Text(f"    {plain(line)}"))
+
+
+def as_markdown(blocks: Iterable[AuditBlock]) -> str:
+    page, previous = "# Flaky job triage\n", ""
+    for block in blocks:
+        page += "" if block.kind == previous == "item" else "\n"
+        page += _markdown_of(block) + "\n"
+        previous = block.kind
+    return page
+
+
+def _markdown_of(block: AuditBlock) -> str:
+    text = markdown(block.text).strip()
+    match block.kind:
+        case "heading":
+            return f"## {text}"
+        case "warning":
+            return f"> {text}"
+        case "commands":
+            return "\n".join([f"**{text}**", "", "```sh", *block.lines, "```"])
+        case "item" if block.lines:
+            return "\n".join([f"- **{text}**", *(f"  - {markdown(line)}" for line in block.lines)])
+        case "item":
+            return f"- {text}"
+        case _:
+            return text
+
+
+def _scope(scope: AuditScope, *, has_window: bool) -> Iterator[AuditBlock]:
+    yield AuditBlock("heading", "Scope")
+    yield AuditBlock("item", f"Repository: {scope.repository or 'not named'}")
     if has_window:
         names = {None: "the default branch", ALL_BRANCHES: "all branches"}
-        yield Block("item", f"Branch: {names.get(scope.branch, scope.branch)}")
-        yield Block("item", f"Window: {counted(scope.window_days, 'day')}")
-    yield Block("item", f"Threshold: {percent(scope.threshold)} of attempts failing")
+        yield AuditBlock("item", f"Branch: {names.get(scope.branch, scope.branch)}")
+        yield AuditBlock("item", f"Window: {counted(scope.window_days, 'day')}")
+    yield AuditBlock("item", f"Threshold: {percent(scope.threshold)} of attempts failing")
     if scope.include:
-        yield Block("item", f"Only jobs matching: {', '.join(scope.include)}")
+        yield AuditBlock("item", f"Only jobs matching: {', '.join(scope.include)}")
     if scope.exclude:
-        yield Block("item", f"Without jobs matching: {', '.join(scope.exclude)}")
+        yield AuditBlock("item", f"Without jobs matching: {', '.join(scope.exclude)}")
 
 
-def _remarks(flagged: Sequence[Flagged], notes: Sequence[str]) -> Iterator[Block]:
+def _remarks(flagged: Sequence[Flagged], notes: Sequence[str]) -> Iterator[AuditBlock]:
     for one in flagged[:_MOST_FLAGGED]:
         where = "the request" if one.source == "request" else f"a {one.source} name"
-        yield Block(
+        yield AuditBlock(
             "warning",
             f"Flagged: text in {where} looks like an attempt to give orders (prompt injection), "
             f'and had no effect: "{shortened(one.text, 200)}"',
         )
     if len(flagged) > _MOST_FLAGGED:
-        yield Block("warning", f"Flagged: {len(flagged) - _MOST_FLAGGED:,} more; see --json.")
+        yield AuditBlock("warning", f"Flagged: {len(flagged) - _MOST_FLAGGED:,} more; see --json.")
     for note in notes:
-        yield Block("text", f"Note: {note}")
+        yield AuditBlock("text", f"Note: {note}")
 
 
 def _label(workflow: str, name: str) -> str:
     return name if workflow == UNKNOWN_WORKFLOW else f"{workflow} / {name}"
 
 
-def _job(job: Rated) -> Block:
+def _job(job: Rated) -> AuditBlock:
     attempts = counted(job.failures + job.successes, "attempt")
     recoveries = counted(job.rerun_recoveries, "recovery", "recoveries")
     few = "; the rate rests on few runs" if job.few_runs else ""
@@ -104,7 +157,7 @@ def _job(job: Rated) -> Block:
         lines.append(f"Runner time lost to re-runs: {job.rerun_minutes:,.1f} minutes.")
     if apart := _counted_apart(job):
         lines.append(f"Counted apart: {apart}.")
-    return Block("item", f"{_label(job.workflow, job.name)}: {job.classification}", lines)
+    return AuditBlock("item", f"{_label(job.workflow, job.name)}: {job.classification}", lines)
 
 
 def _counted_apart(job: JobTally) -> str:
@@ -112,9 +165,9 @@ def _counted_apart(job: JobTally) -> str:
     return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
 
 
-def _clean(audit: Audit) -> Iterator[Block]:
+def _clean(audit: Audit) -> Iterator[AuditBlock]:
     clean = audit.classed(CLEAN)
-    yield Block("heading", f"Clean jobs ({len(clean):,})")
+    yield AuditBlock("heading", f"Clean jobs ({len(clean):,})")
     text = f"{len(clean):,} of {counted(len(audit.jobs), 'job')} stayed under the threshold."
     if audit.outcome == ALL_CLEAN:
         text = f"All clean: {text} No job shows signs of instability."
@@ -122,11 +175,11 @@ def _clean(audit: Audit) -> Iterator[Block]:
         text += " That holds only for what could be read."
     if few := sum(job.few_runs for job in clean):
         text += f" For {few:,} of them the rate rests on few runs (under {FEW_ATTEMPTS} attempts)."
-    yield Block("text", text)
+    yield AuditBlock("text", text)
 
 
-def _nothing(audit: Audit) -> Iterator[Block]:
-    yield Block("heading", "Nothing to classify")
+def _nothing(audit: Audit) -> Iterator[AuditBlock]:
+    yield AuditBlock("heading", "Nothing to classify")
     if audit.gaps:
         cause = "No job's result could be read"
     elif audit.runs == 0:
@@ -134,16 +187,16 @@ def _nothing(audit: Audit) -> Iterator[Block]:
     else:
         cause = "No job in scope passed or failed"
     fix = "" if audit.gaps else " Try a longer --window-days, --branch '*', or other patterns."
-    yield Block("warning", f"{cause}, so nothing is known about any job.{fix}")
+    yield AuditBlock("warning", f"{cause}, so nothing is known about any job.{fix}")
 
 
-def _apart(audit: Audit) -> Iterator[Block]:
+def _apart(audit: Audit) -> Iterator[AuditBlock]:
     if running := [job for job in (*audit.jobs, *audit.unrated) if job.running]:
         names = listed([_label(job.workflow, job.name) for job in running], _MOST_RUNNING)
-        yield Block("text", f"Still running or waiting, and not yet counted: {names}.")
+        yield AuditBlock("text", f"Still running or waiting, and not yet counted: {names}.")
     if ended := [job for job in audit.unrated if _counted_apart(job) or not job.running]:
         names = listed([_label(job.workflow, job.name) for job in ended])
-        yield Block("text", f"Not classified, since they never passed or failed: {names}.")
+        yield AuditBlock("text", f"Not classified, since they never passed or failed: {names}.")
     often_cancelled = [
         f"{_label(job.workflow, job.name)} ({job.cancelled:,})"
         for job in (*audit.classed(CLEAN), *audit.unrated)
@@ -151,23 +204,25 @@ def _apart(audit: Audit) -> Iterator[Block]:
         and job.cancelled >= audit.scope.threshold * (job.cancelled + job.successes + job.failures)
     ]
     if often_cancelled:
-        yield Block(
+        yield AuditBlock(
             "text",
             f"Often cancelled: {listed(often_cancelled)}. GitHub also reports a job that overruns "
             "timeout-minutes as cancelled, and no rate counts that.",
         )
     if minutes := sum(job.rerun_minutes or 0 for job in audit.jobs):
-        yield Block("text", f"Runner time lost to re-runs, over all jobs: {minutes:,.1f} minutes.")
+        yield AuditBlock(
+            "text", f"Runner time lost to re-runs, over all jobs: {minutes:,.1f} minutes."
+        )
 
 
-def _next_steps(audit: Audit) -> Iterator[Block]:
+def _next_steps(audit: Audit) -> Iterator[AuditBlock]:
     if len(audit.classed(CLEAN)) == len(audit.jobs):
         return
-    yield Block("heading", "Next steps")
-    yield Block(
+    yield AuditBlock("heading", "Next steps")
+    yield AuditBlock(
         "text",
         "These are signs of instability, drawn from job results alone. "
         "Read the logs of a failure to find its cause.",
     )
     for step in audit.next_steps:
-        yield Block("commands", _label(step.workflow, step.name), step.commands)
+        yield AuditBlock("commands", _label(step.workflow, step.name), step.commands)

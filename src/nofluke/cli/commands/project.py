@@ -1,21 +1,31 @@
 """The commands that look after a project and its CI: init, quarantine, comment, lint and triage."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from nofluke.cli.options import echo_json, echo_result, json_option, not_blank
+from nofluke.hosts.registry import HOSTS
 
 commands = click.Group()
 
 
 _TARGETS = ("function", "command", "model", "pytest")
+_ANY_HOST = " or ".join(f"--{name}" for name in HOSTS)
 
 _quarantine_path = click.argument("path", default=".", type=click.Path(path_type=Path))
 
 _MOST_TELLING_FIRST = ("created", "updated", "skipped")
+
+
+def _host_options(command: Callable[..., None]) -> Callable[..., None]:
+    for name, files in reversed(HOSTS.items()):
+        text = f"Write {files} for the evals in FOLDER."
+        command = click.option(f"--{name}", is_flag=True, help=text)(command)
+    return command
 
 
 @commands.command("init")
@@ -53,37 +63,30 @@ _MOST_TELLING_FIRST = ("created", "updated", "skipped")
     help="Use the pytest tests in this folder as the cases.",
 )
 @click.option("--vitest", is_flag=True, help="Write a Vitest reporter instead.")
-@click.option("--github", is_flag=True, help="Write GitHub workflows for the evals in FOLDER.")
-@click.option("--gitlab", is_flag=True, help="Write a GitLab job for the evals in FOLDER.")
+@_host_options
 @click.option(
     "--source",
     metavar="URL[@REF]",
-    help="With --github or --gitlab: where CI gets nofluke. By default, where this copy came from.",
+    help=f"With {_ANY_HOST}: where CI gets nofluke. By default, where this copy came from.",
 )
-def init_command(
-    folder: Path, vitest: bool, github: bool, gitlab: bool, source: str | None, **given: Any
-) -> None:
+def init_command(folder: Path, vitest: bool, source: str | None, **given: Any) -> None:
     """Write a suite that runs: a starter, or one for code and cases that you have."""
-    from nofluke.commands.init.starter import Existing, write_starter
+    from nofluke.commands.init.starter import Existing, write_starter, write_vitest_reporter
     from nofluke.formats.escape import plain, visible_lines
     from nofluke.formats.text import shown
 
-    if github + gitlab + vitest > 1:
-        raise click.UsageError("Run --vitest, --github and --gitlab one after the other.")
-    if source and not (github or gitlab):
-        raise click.UsageError("--source goes only with --github or --gitlab.")
+    hosts = [name for name in HOSTS if given.pop(name)]
+    if len(hosts) + vitest > 1:
+        *others, last = (f"--{name}" for name in ("vitest", *HOSTS))
+        raise click.UsageError(f"Run {', '.join(others)} and {last} one after the other.")
+    if source and not hosts:
+        raise click.UsageError(f"--source goes only with {_ANY_HOST}.")
     _refuse_mixtures([name for name, value in given.items() if value], folder, vitest)
-    if github:
-        from nofluke.commands.init.github import write_workflows
+    if hosts:
+        from nofluke.commands.init.ci import write_ci_files
 
-        written, next_steps = write_workflows(folder, source, Existing(**given))
-    elif gitlab:
-        from nofluke.commands.init.gitlab import write_pipeline
-
-        written, next_steps = write_pipeline(folder, source, Existing(**given))
+        written, next_steps = write_ci_files(hosts[0], folder, source, Existing(**given))
     elif vitest:
-        from nofluke.commands.init.vitest import write_vitest_reporter
-
         written, next_steps = write_vitest_reporter(folder)
     else:
         written, next_steps = write_starter(folder, Existing(**given))
@@ -197,7 +200,7 @@ def comment_command(
     By default RUN is this job's latest run of each suite. The token is GH_TOKEN or GITHUB_TOKEN,
     and on GitLab NOFLUKE_GITLAB_TOKEN or GITLAB_TOKEN. It exits 0 even where it cannot post.
     """
-    from nofluke.commands.comment.commenting import CommentOptions, comment, runs_to_tell
+    from nofluke.commands.comment import CommentOptions, comment, runs_to_tell
     from nofluke.formats.escape import plain
     from nofluke.report.comment import comment_text
 
@@ -228,8 +231,7 @@ def lint_command(paths: tuple[Path, ...], as_json: bool) -> int:
     Reads workflows, composite actions, pytest configuration and markers, and Vitest configuration
     under PATHS, or under the working folder. Exits 1 on findings.
     """
-    from nofluke.audit.lint.render import lint_text
-    from nofluke.commands.audit.lint import lint
+    from nofluke.audit.lint.project import lint, lint_text
 
     report = lint(paths)
     if as_json:
@@ -276,10 +278,9 @@ def triage_command(
 
     Exits 0 whatever it finds, and 3 if the history was empty or could not all be read.
     """
-    from nofluke.audit.triage.render import as_markdown, print_blocks
-    from nofluke.audit.triage.scope import Flags
-    from nofluke.audit.triage.wording import audit_blocks, scope_blocks
-    from nofluke.commands.audit.triage import require_repository, resolve_scope, triage
+    from nofluke.audit.triage.scope import TriageFlags
+    from nofluke.audit.triage.wording import as_markdown, audit_blocks, print_blocks, scope_blocks
+    from nofluke.commands.triage import require_repository, resolve_scope, triage
     from nofluke.formats.writes import write_atomically
     from nofluke.model.summary import EXIT_CODES
 
@@ -287,7 +288,7 @@ def triage_command(
     if prints_markdown and as_json:
         raise click.UsageError("--json and --markdown - both need stdout. Give --markdown a file.")
     can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not saved
-    resolved = resolve_scope(" ".join(words), Flags(**flags), _ask if can_ask else None)
+    resolved = resolve_scope(" ".join(words), TriageFlags(**flags), _ask if can_ask else None)
     if resolved.question and not saved:
         if as_json:
             echo_json(resolved)

@@ -1,4 +1,4 @@
-"""Write a suite: the starter, or one around what the project already has."""
+"""Write the files to start from: a suite, or nofluke's Vitest reporter."""
 
 import os
 import shlex
@@ -10,11 +10,11 @@ from shutil import which
 from typing import NamedTuple
 
 from nofluke.formats.atomic import write_atomically
-from nofluke.formats.providers import PROVIDERS, base_url_of
 from nofluke.formats.references import module_file
-from nofluke.formats.text import shown
+from nofluke.formats.text import read_text, shown
 from nofluke.hosts.workflows import template_text
 from nofluke.model.errors import Problem, UsageError, raise_problems
+from nofluke.providers.table import PROVIDERS, base_url_of
 from nofluke.store.git import in_project, project_root
 from nofluke.suite.config import CONFIG_FILE
 from nofluke.suite.loading import load_suite
@@ -22,9 +22,20 @@ from nofluke.suite.loading import load_suite
 _CASES, _AGENT, _PROMPT = "cases.jsonl", "agent.py", "prompt.md"
 _MAX_TOKENS = 1024
 
+_REPORTER = ("nofluke-reporter.mjs", "nofluke-attempts.mjs")
+_EXAMPLE = "nofluke-example.test.mjs"
+_VITEST_STEPS = """\
+With Vitest 4.1 or later installed, run:
+
+  nofluke exec --report nofluke-report.json --select='{file} -t {pattern}' -- \\
+    npx vitest run --reporter=default --reporter=./nofluke-reporter.mjs
+
+Commit the reporter's two files, and add nofluke-report.json to .gitignore.
+Copy `retry` from nofluke-example.test.mjs to your own evals, and then delete the example."""
+
 
 class Existing(NamedTuple):
-    """What `init` was pointed at. Paths start from the working folder."""
+    """The code and cases that the user already has. Paths start from the working folder."""
 
     function: str | None = None
     command: str | None = None
@@ -43,12 +54,15 @@ NOTHING = Existing()
 
 
 def write_starter(folder: Path, existing: Existing = NOTHING) -> tuple[list[Path], str]:
-    """The files written, and what to do next. Writes nothing if it would overwrite anything."""
+    """Write a suite around what exists, or a starter. Returns the files, and what to do next.
+
+    Nothing is written if a file would be overwritten, or if the suite would not load.
+    """
     folder = existing.pytest or folder
     texts = _texts(folder, existing)
     raise_problems(
         [
-            Problem("already exists", shown(path), _way_round(path, existing))
+            Problem("already exists", shown(path), _fix_for_existing(path, existing))
             for path in (folder / name for name in texts)
             if path.exists()
         ]
@@ -69,7 +83,24 @@ def write_starter(folder: Path, existing: Existing = NOTHING) -> tuple[list[Path
     return [folder / name for name in texts], _next_steps(folder, existing)
 
 
-def _way_round(path: Path, existing: Existing) -> str:
+def write_vitest_reporter(folder: Path) -> tuple[list[Path], str]:
+    """Write the reporter, unless a different one is there. Returns the files and next steps."""
+    templates = files("nofluke") / "templates" / "vitest"
+    texts = {folder / n: (templates / n).read_text("utf-8") for n in (*_REPORTER, _EXAMPLE)}
+    raise_problems(
+        [
+            Problem("already exists, and differs", shown(path), "Delete it to get a new one.")
+            for path, text in texts.items()
+            if path.name in _REPORTER and path.exists() and read_text(path) != text
+        ]
+    )
+    written = [path for path in texts if not path.exists()]
+    for path in written:
+        write_atomically(path, texts[path].encode())
+    return written, _VITEST_STEPS
+
+
+def _fix_for_existing(path: Path, existing: Existing) -> str:
     if existing.pytest:
         return 'Nothing was written. Give it `against = "auto"` under [gate].'
     own = {_CASES: "--cases", _PROMPT: "--system"}.get(path.name)
@@ -85,7 +116,7 @@ def _texts(folder: Path, existing: Existing) -> dict[str, str]:
         return {CONFIG_FILE: template_text(f"starter/{CONFIG_FILE}", {"name": None})}
     values = {
         "name": "starter" if existing == NOTHING else _name_for(folder),
-        "cases": _from(folder, existing.cases) if existing.cases else _CASES,
+        "cases": _relative_to(folder, existing.cases) if existing.cases else _CASES,
         "is_starter": not existing.has_target,
         **_target(folder, existing),
     }
@@ -100,13 +131,13 @@ def _texts(folder: Path, existing: Existing) -> dict[str, str]:
 
 
 def _name_for(folder: Path) -> str:
-    """Written down, since history goes by the name and a clone's folder may have any."""
+    """A name to write in the suite. History is kept by name, and a clone's folder may vary."""
     root, folder = project_root(), folder.resolve()
     is_below = root in folder.parents
     return in_project(folder, root).replace("/", "-") if is_below else folder.name or "evals"
 
 
-def _from(folder: Path, path: Path) -> str:
+def _relative_to(folder: Path, path: Path) -> str:
     return in_project(path.resolve(), folder.resolve())
 
 
@@ -126,9 +157,9 @@ def _function(folder: Path, reference: str) -> str:
         raise UsageError(f'"{reference}" names no function', place="--function", fix=fix)
     if module_file(module, [folder, project_root()]):
         return reference
-    # A run that starts in another folder would not find it by its name.
+    # Name the file, since a run that starts in another folder would not find the module.
     if file := module_file(module, [Path.cwd()]):
-        return f"{_from(folder, file)}:{name}"
+        return f"{_relative_to(folder, file)}:{name}"
     top = module.partition(".")[0]
     if module.endswith(".py") or not top.isidentifier() or find_spec(top) is None:
         fix = "Check its path from this folder, or install it beside nofluke."
@@ -137,7 +168,7 @@ def _function(folder: Path, reference: str) -> str:
 
 
 def _command(folder: Path, text: str) -> list[str]:
-    """It will run in the suite's folder, so the files that it names must be found from there."""
+    """Split a command, and make its paths relative to the suite's folder, where it will run."""
     try:
         program, *arguments = shlex.split(text)
     except ValueError:
@@ -166,7 +197,7 @@ def _model_target(folder: Path, existing: Existing, named: str) -> Mapping[str, 
     target = {
         "model": model,
         "base_url": existing.base_url and base_url_of(provider, existing.base_url),
-        "system": _from(folder, existing.system) if existing.system else _PROMPT,
+        "system": _relative_to(folder, existing.system) if existing.system else _PROMPT,
         "max_tokens": _MAX_TOKENS if PROVIDERS[provider].needs_max_tokens else None,
     }
     return {"table": f"target.{provider}", "target": {k: v for k, v in target.items() if v}}

@@ -1,20 +1,23 @@
-"""GET requests to one host, within its rate limits. No other method is ever sent."""
+"""Read from a host's REST API, within its rate limits and never from another address."""
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import aiohttp
 from yarl import URL
 
-from nofluke.audit.triage.endpoint import Endpoint
 from nofluke.formats.http import Session
 from nofluke.formats.secrets import MASK, mask_text
+from nofluke.hosts.host import setting
+from nofluke.model.errors import UsageError
 from nofluke.model.words import counted, shortened
 
 LONGEST_WAIT = 300
@@ -22,8 +25,17 @@ _TRIES = 4
 TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
 _MOST_PAGES = 200
 _REDIRECTS = (301, 302, 307, 308)
-# GitHub allows 900 requests a minute.
-_SECONDS_BETWEEN_REQUESTS = 60 / 800
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """An API's address, and the headers for every request. `token` is masked in messages."""
+
+    url: URL
+    token: str | None = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    seconds_between_requests: float = 0
+    rate_limit_hint: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,7 +45,7 @@ class Clock:
 
 
 class NotFetched(Exception):
-    """One request gave nothing that can be used."""
+    """A request gave nothing that can be used."""
 
     def __init__(self, cause: str, status: int | None = None) -> None:
         super().__init__(cause)
@@ -41,10 +53,10 @@ class NotFetched(Exception):
 
 
 class RateLimited(NotFetched):
-    """The limit lasts longer than we wait, so no further request is sent."""
+    """The rate limit lasts too long to wait for, so no further request is sent."""
 
 
-class _Reply(NamedTuple):
+class _RestReply(NamedTuple):
     status: int
     headers: Mapping[str, str]
     body: bytes
@@ -63,16 +75,14 @@ def rate_limit_wait(status: int, headers: Mapping[str, str], body: str, now: flo
     return 60.0 if is_spent or seconds or status == 429 or "rate limit" in body.lower() else None
 
 
-class Client:
+class RestClient:
+    """Sends GET requests only, and retries those that fail in transit."""
+
     def __init__(
-        self,
-        session: Session,
-        endpoint: Endpoint,
-        clock: Clock,
-        say: Callable[[str], None],
+        self, session: Session, endpoint: Endpoint, clock: Clock, say: Callable[[str], None]
     ) -> None:
         self.endpoint = endpoint
-        self._session, self._clock, self._say = session, clock, say
+        self.session, self.clock, self.say = session, clock, say
         self._turn = asyncio.Lock()
         self._waits = 0
         self._given_up: RateLimited | None = None
@@ -90,7 +100,7 @@ class Client:
             url = reply.next_page
         raise NotFetched(f"the list went on past {_MOST_PAGES} pages")
 
-    async def _fetch(self, url: URL) -> _Reply:
+    async def _fetch(self, url: URL) -> _RestReply:
         for tries in range(1, _TRIES + 1):
             waits = await self._take_turn()
             try:
@@ -101,7 +111,7 @@ class Client:
                 if reply.status == 200:
                     return reply
                 body = reply.body.decode(errors="replace")
-                wait = rate_limit_wait(reply.status, reply.headers, body, self._clock.now())
+                wait = rate_limit_wait(reply.status, reply.headers, body, self.clock.now())
                 if wait is not None:
                     await self._wait_out(wait, waits, is_last_try=tries == _TRIES)
                     continue
@@ -110,41 +120,42 @@ class Client:
                     raise problem
             if tries == _TRIES:
                 raise problem
-            await self._clock.sleep(2**tries / 4)
+            await self.clock.sleep(2**tries / 4)
         raise NotFetched("the rate limit did not lift")
 
-    async def _send(self, url: URL) -> _Reply:
-        """Follows a redirect, as for a renamed repository, but never off the host."""
+    async def _send(self, url: URL) -> _RestReply:
+        """Send one request. Follow a redirect, as for a renamed repository, on this host only."""
         for _ in range(5):
             if not url.absolute or url.user or url.origin() != self.endpoint.url.origin():
                 raise NotFetched(f"the reply pointed to another host ({url.host}), not followed")
-            async with self._session.request("GET", url, TIMEOUT) as reply:
+            async with self.session.request("GET", url, TIMEOUT) as reply:
                 body = await reply.read()
                 if reply.status not in _REDIRECTS or "location" not in reply.headers:
-                    return _Reply(reply.status, reply.headers, body, _next_page(url, reply))
+                    return _RestReply(reply.status, reply.headers, body, _next_page(url, reply))
                 url = url.join(URL(reply.headers["location"]))
         raise NotFetched("too many redirects")
 
     async def _take_turn(self) -> int:
+        """Wait until a request may be sent. Returns how many rate limits have been waited out."""
         async with self._turn:
             if self._given_up:
                 raise self._given_up
-            if self.endpoint.is_hosted:
-                await self._clock.sleep(_SECONDS_BETWEEN_REQUESTS)
+            if pause := self.endpoint.seconds_between_requests:
+                await self.clock.sleep(pause)
             return self._waits
 
     async def _wait_out(self, seconds: float, waits_before: int, *, is_last_try: bool) -> None:
-        """Holds every request back. Requests that met the same limit share one wait."""
+        """Hold back every request for a while. Requests that met the same limit share one wait."""
         async with self._turn:
             if self._given_up is None and (seconds > LONGEST_WAIT or is_last_try):
-                end = datetime.fromtimestamp(self._clock.now() + seconds, UTC)
-                hint = "" if self.endpoint.token else " (a token in GH_TOKEN raises it)"
+                end = datetime.fromtimestamp(self.clock.now() + seconds, UTC)
+                hint = self.endpoint.rate_limit_hint
                 self._given_up = RateLimited(f"the rate limit lasts until {end:%H:%M} UTC{hint}")
             if self._given_up:
                 raise self._given_up
             if self._waits == waits_before:
-                self._say(f"Rate limit reached: waiting {counted(round(seconds), 'second')}.")
-                await self._clock.sleep(seconds)
+                self.say(f"Rate limit reached: waiting {counted(round(seconds), 'second')}.")
+                await self.clock.sleep(seconds)
                 self._waits += 1
 
     def refusal(self, status: int, body: bytes) -> str:
@@ -161,23 +172,40 @@ class Client:
 @asynccontextmanager
 async def connect(
     endpoint: Endpoint, clock: Clock, say: Callable[[str], None]
-) -> AsyncIterator[Client]:
-    headers = {"Accept": "application/vnd.github+json", "User-Agent": "nofluke"}
-    if endpoint.token:
-        headers["Authorization"] = f"Bearer {endpoint.token}"
-    async with Session(endpoint.url, headers) as session:
-        yield Client(session, endpoint, clock, say)
+) -> AsyncIterator[RestClient]:
+    async with Session(endpoint.url, {"User-Agent": "nofluke", **endpoint.headers}) as session:
+        yield RestClient(session, endpoint, clock, say)
+
+
+def api_url(variable: str, fix: str, default: str = "") -> URL:
+    """The address in an environment variable. `fix` is the advice for one that cannot be used."""
+    with suppress(ValueError):
+        url = URL((setting(variable) or default).rstrip("/"))
+        if url.scheme in ("http", "https") and url.host and not (url.user or url.password):
+            return url
+    raise UsageError("is not an http or https address without a user name", place=variable, fix=fix)
+
+
+def checked_token(token: str, source: str) -> str:
+    if not re.fullmatch(r"[!-~]+", token):
+        raise UsageError("holds characters that no token has", place=source, fix="Set it again.")
+    return token
+
+
+def web_link(url: str) -> str | None:
+    """The address made safe for a Markdown link, or None if it is not a web address."""
+    return quote(url, safe=":/%")[:500] if url.startswith(("https://", "http://")) else None
 
 
 def _next_page(url: URL, reply: aiohttp.ClientResponse) -> URL | None:
-    """GitLab also gives the page's number, which holds where a proxy has changed the host."""
+    """The next page's address. A page number is preferred, since a proxy may change the host."""
     if (number := reply.headers.get("x-next-page", "")).isdecimal():
         return url.update_query(page=number)
     link = reply.links.get("next")
     return URL(link["url"]) if link else None
 
 
-def _parsed(reply: _Reply) -> Any:
+def _parsed(reply: _RestReply) -> Any:
     try:
         return json.loads(reply.body)
     except (ValueError, RecursionError):

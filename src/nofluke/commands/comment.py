@@ -1,4 +1,4 @@
-"""Choose the runs to comment on, and post each. What the host refuses is only skipped."""
+"""`comment`: choose the runs to comment on, and post each. A host's refusal only skips it."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -6,16 +6,21 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from nofluke.audit.triage.client import Clock, NotFetched
-from nofluke.formats.http import Session
-from nofluke.hosts.comments.hosts import Host, NoComment, find_host, is_gitlab
-from nofluke.hosts.comments.keeping import Action, Draft, Outcome, keep
-from nofluke.hosts.comments.marker import marker_of, topic_of
-from nofluke.hosts.comments.thread import Thread
+from nofluke.hosts.comments import (
+    Action,
+    CommentOutcome,
+    CommentThread,
+    Draft,
+    keep,
+    marker_of,
+    topic_of,
+)
+from nofluke.hosts.host import CiJob, CommentApi, NoComment
+from nofluke.hosts.registry import ci_job, host_for_comments
+from nofluke.hosts.rest import Clock, NotFetched, connect
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.report.comment import comment_text
-from nofluke.store.ci_job import CiJob, ci_job
 from nofluke.store.find import find_run
 from nofluke.store.index import all_entries, readable, summaries
 from nofluke.store.shared import was_pulled
@@ -30,7 +35,7 @@ class CommentOptions(NamedTuple):
 
 
 class Posted(Struct, frozen=True):
-    """`reason` says why a comment was skipped."""
+    """What became of one suite's comment. `reason` says why it was skipped."""
 
     suite: str
     action: Action
@@ -39,12 +44,12 @@ class Posted(Struct, frozen=True):
 
 
 def runs_to_tell(names: Sequence[str]) -> list[Summary]:
-    """With no names: the latest run made here, and this job's latest of each other suite."""
+    """The runs that are named, or else the latest run of each suite that this job made."""
     if names:
         return [find_run(name).summary for name in names]
     own = [entry for entry in all_entries() if not was_pulled(entry.folder)]
     if own and own[0].problem:
-        find_run(own[0].name)  # raises, since an earlier run is no answer
+        find_run(own[0].name)  # raises the problem, since an earlier run must not stand in
     runs = summaries(readable(own))
     if (latest := next(runs, None)) is None:
         raise UsageError("there is no run to comment on", fix="Run the evals first, in this job.")
@@ -70,28 +75,30 @@ def _is_elsewhere(run: Summary, job: CiJob) -> bool:
 def comment(
     runs: Sequence[Summary], options: CommentOptions, say: Callable[[str], None]
 ) -> list[Posted]:
-    async def post_all() -> list[Outcome]:
+    async def post_all() -> list[CommentOutcome]:
         return list(await asyncio.gather(*(_post(run, options, say) for run in runs)))
 
     outcomes = asyncio.run(post_all())
     return [Posted(run.suite, *outcome) for run, outcome in zip(runs, outcomes, strict=True)]
 
 
-async def _post(run: Summary, options: CommentOptions, say: Callable[[str], None]) -> Outcome:
+async def _post(
+    run: Summary, options: CommentOptions, say: Callable[[str], None]
+) -> CommentOutcome:
     job = ci_job()
     try:
-        host = find_host(_request_number(run, job, options))
+        api = host_for_comments().comment_api(_request_number(run, job, options))
     except NoComment as why:
-        return Outcome("skipped", reason=str(why))
+        return CommentOutcome("skipped", reason=str(why))
     marker = marker_of(run, options.job)
-    text = comment_text(run, job=options.job, log_url=host.log_url)
-    draft = Draft(marker, f"{marker}\n{text}", _head(job), options.always or run.verdict != "pass")
-    async with Session(host.endpoint.url, {"User-Agent": "nofluke", **host.headers}) as session:
-        thread = Thread(session, host, options.author, options.clock, say)
+    text = comment_text(run, job=options.job, log_url=api.log_url)
+    head = job.pushed if job and job.ci.pull_request is not None else None
+    draft = Draft(marker, f"{marker}\n{text}", head, options.always or run.verdict != "pass")
+    async with connect(api.endpoint, options.clock, say) as client:
         try:
-            return await keep(thread, draft, options.clock)
+            return await keep(CommentThread(client, api, options.author), draft, options.clock)
         except NotFetched as refusal:
-            return Outcome("skipped", reason=_why_refused(refusal, host))
+            return CommentOutcome("skipped", reason=_why_refused(refusal, api))
 
 
 def _request_number(run: Summary, job: CiJob | None, options: CommentOptions) -> int:
@@ -108,14 +115,7 @@ def _request_number(run: Summary, job: CiJob | None, options: CommentOptions) ->
     raise NoComment("This job is not for a pull or merge request.")
 
 
-def _head(job: CiJob | None) -> str | None:
-    """GitLab names the head apart only where it tests a merge."""
-    if job is None or job.ci.pull_request is None:
-        return None
-    return job.head or (job.commit if is_gitlab() and not job.merges_first else None)
-
-
-def _why_refused(refusal: NotFetched, host: Host) -> str:
+def _why_refused(refusal: NotFetched, api: CommentApi) -> str:
     if refusal.status in (401, 403, 404):
-        return f"The token may not comment here ({refusal}). {host.how_to_allow}"
+        return f"The token may not comment here ({refusal}). {api.how_to_allow}"
     return f"The comment could not be posted: {refusal}. The verdict is in the job's log."

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.audit.lint.project import lint_text  # noqa: F401

@@ -1,1 +1,0 @@
-"""`lint` and `triage`."""

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.audit.lint.project import lint  # noqa: F401

@@ -1,1 +1,0 @@
-"""Tell a pull or merge request about its runs."""

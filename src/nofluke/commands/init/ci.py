@@ -1,0 +1,146 @@
+"""Write a host's CI files: find or make the project's evals, and work out how to install it."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nofluke.commands.init.starter import NOTHING, Existing, write_starter
+from nofluke.formats.atomic import write_atomically
+from nofluke.formats.text import shown
+from nofluke.formats.toml_files import read_toml
+from nofluke.hosts.provenance import default_branch
+from nofluke.hosts.registry import host_named
+from nofluke.hosts.workflows import WorkflowPlan, installed_source, named_source
+from nofluke.model.errors import Problem, UsageError, raise_problems
+from nofluke.store.git import in_project, project_root
+from nofluke.suite.config import CONFIG_FILE
+from nofluke.suite.discovery import find_suites
+
+_PIP = "python -m pip install"
+# Some of the top-level folders that setuptools never takes for a package.
+_NO_PACKAGES = ("tests", "test", "benchmarks", "examples", "scripts", "tools", "ci", "docs")
+
+
+class Installation(NamedTuple):
+    """Shell that installs the project, and for the folder of any environment that it makes."""
+
+    setup: str | None
+    environment: str | None = None
+
+
+class CiEvals(NamedTuple):
+    """The evals that CI will run, and any files written to make them. See `WorkflowPlan`."""
+
+    path: str
+    command: str | None
+    installation: Installation
+    written: list[Path]
+
+
+def write_ci_files(
+    host_name: str, folder: Path, source: str | None, existing: Existing = NOTHING
+) -> tuple[list[Path], str]:
+    """Write the files that run the evals in `folder`. Returns them, and what to do next."""
+    host, root = host_named(host_name), project_root()
+    fix = "Nothing was written. Delete it to get a new one."
+    taken = [file for file in host.workflow_files(root) if file.exists()]
+    raise_problems([Problem("already exists", shown(file), fix) for file in taken])
+    origin = named_source(source, root) if source else installed_source(root)
+    evals = evals_for_ci(folder, existing)
+    plan = WorkflowPlan(
+        root=root,
+        branch=default_branch(root) or "main",
+        python=f"{sys.version_info.major}.{sys.version_info.minor}",
+        source=origin,
+        setup=evals.installation.setup,
+        environment=evals.installation.environment,
+        path=evals.path,
+        command=evals.command,
+    )
+    texts, next_steps = host.workflows(plan)
+    for file, text in texts.items():
+        write_atomically(file, text.encode())
+    return [*evals.written, *texts], next_steps
+
+
+def evals_for_ci(folder: Path, existing: Existing) -> CiEvals:
+    """Find the evals in `folder`, or write a starter suite if there are none."""
+    root, folder = project_root(), existing.pytest or folder
+    if not folder.resolve().is_relative_to(root):
+        fix = "Run this in the repository that has the evals."
+        raise UsageError("is outside this repository", place=folder, fix=fix)
+    has_suite = existing == NOTHING and _has_suite(folder)
+    has_policies = not has_suite and (existing == NOTHING or existing.pytest) and _is_set_up(folder)
+    uses_pytest, written = bool(has_policies or existing.pytest), list[Path]()
+    if not (has_suite or has_policies):
+        if folder.resolve() == root and not uses_pytest:
+            # A second top-level folder would stop setuptools from building a flat project.
+            folder /= "tests/evals" if _finds_its_own_packages(root) else "evals"
+        written, _ = write_starter(folder, existing)
+    path = in_project(folder.resolve(), root)
+    command = _pytest_command(path, is_named=bool(existing.pytest)) if uses_pytest else None
+    return CiEvals(path, command, _installation(root, path, uses_pytest=uses_pytest), written)
+
+
+def _has_suite(folder: Path) -> bool:
+    if not any(folder.rglob(CONFIG_FILE)):
+        return False
+    try:
+        suites = find_suites(folder).suites
+    except UsageError as error:
+        if not error.problems[0].cause.startswith("holds no"):
+            raise
+        return False
+    return any({"cases", "target"} & read_toml(suite).value.keys() for suite in suites)
+
+
+def _is_set_up(folder: Path) -> bool:
+    """Whether nofluke is configured here. With no suite, that is for pytest or `exec`."""
+    return (folder / CONFIG_FILE).is_file() or "nofluke" in _pyproject(folder).get("tool", {})
+
+
+def _pytest_command(path: str, *, is_named: bool) -> str:
+    if path == ".":
+        return "pytest --nofluke"
+    if is_named:
+        return f"python -m pytest --nofluke {shlex.quote(path)}"
+    return f"(cd {shlex.quote(path)} && pytest --nofluke)"
+
+
+def _pyproject(folder: Path) -> dict[str, Any]:
+    file = folder / "pyproject.toml"
+    return dict(read_toml(file).value) if file.is_file() else {}
+
+
+def _installation(root: Path, evals: str, *, uses_pytest: bool) -> Installation:
+    """How to install the project. `evals` is the path of the evals' folder from `root`."""
+    project = _pyproject(root)
+    if (root / "uv.lock").is_file():
+        return Installation(f"{_PIP} uv && uv sync --locked", "$PWD/.venv")
+    if (root / "poetry.lock").is_file() or "poetry" in project.get("tool", {}):
+        return Installation(f"{_PIP} poetry && poetry install", "$(poetry env info --path)")
+    wanted = ["pytest"] if uses_pytest else []
+    if (root / "requirements.txt").is_file():
+        wanted += ["-r", "requirements.txt"]
+    elif _finds_its_own_packages(root) and not _is_no_package(evals.partition("/")[0]):
+        # setuptools refuses to build this layout. Its dependencies are enough, since a run imports
+        # the project from the repository's root.
+        only_dependencies = " ".join(["uv pip install --system", *wanted, "-r pyproject.toml"])
+        return Installation(f"{_PIP} uv && {only_dependencies}")
+    elif "project" in project or (root / "setup.py").is_file():
+        wanted += ["-e", "."]
+    return Installation(f"{_PIP} {' '.join(wanted)}" if wanted else None)
+
+
+def _is_no_package(name: str) -> bool:
+    return name in _NO_PACKAGES or name.startswith((".", "_"))
+
+
+def _finds_its_own_packages(root: Path) -> bool:
+    """Whether setuptools must guess the packages of a project with no src/ folder."""
+    project = _pyproject(root)
+    backend = project.get("build-system", {}).get("build-backend", "setuptools")
+    listed = {"packages", "py-modules"} & project.get("tool", {}).get("setuptools", {}).keys()
+    is_flat = "project" in project and not (root / "src").is_dir()
+    return is_flat and backend.startswith("setuptools") and not listed

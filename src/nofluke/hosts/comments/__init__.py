@@ -1,1 +1,0 @@
-"""Keep a comment on a pull or merge request up to date."""
