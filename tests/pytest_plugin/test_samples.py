@@ -5,7 +5,7 @@ import json
 import pytest
 from support.chat_server import ChatServer
 
-from nofluke.commands.history.accept import accept_run
+from nofluke.commands.accept import accept_run
 from nofluke.model.errors import UsageError
 
 PARAMETERS = """

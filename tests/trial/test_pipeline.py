@@ -11,7 +11,7 @@ from support.suites import case, run, trials_in, write_suite
 from nofluke.model.answer import Answer, Usage
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.store.journal import read_trials
-from nofluke.suite.loading import load_suite
+from nofluke.suite.loader import load_suite
 from nofluke.targets.context import TrialState
 from nofluke.targets.importing import Imports
 from nofluke.targets.process import Processes

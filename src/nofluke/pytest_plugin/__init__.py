@@ -97,7 +97,7 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
 @pytest.fixture
 def nofluke_context(request: pytest.FixtureRequest) -> Iterator[Context]:
     """The trial's `nofluke.Context`. Without --nofluke it is trial 1, and retries nothing."""
-    from nofluke.pytest_plugin.trials import context_of
+    from nofluke.pytest_plugin.fixture import context_of
 
     with context_of(request.node) as context:
         yield context

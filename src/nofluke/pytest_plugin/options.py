@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from nofluke.audit.lint.reruns import spares_wrong_answers
+from nofluke.audit.lint.findings import spares_wrong_answers
 from nofluke.commands.pytest.homes import Start
 from nofluke.commands.pytest.planning import PytestOptions
 from nofluke.formats.document import at_line

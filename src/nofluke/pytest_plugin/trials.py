@@ -1,7 +1,7 @@
 """Take a test's trials through the trial pipeline, where the "call" step runs the test."""
 
-from collections.abc import Coroutine, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Coroutine
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -12,25 +12,22 @@ from nofluke.commands.pytest.planning import PytestOptions
 from nofluke.formats.clock import timestamp
 from nofluke.formats.mask import excerpt, remember
 from nofluke.model.answer import Answer, Usage
-from nofluke.model.case import Case, SideEffects
 from nofluke.model.policy import RetryPolicy
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.pytest_plugin.copies import Copies
+from nofluke.pytest_plugin.fixture import STATE, case_of
 from nofluke.pytest_plugin.invocations import Invocation, Invoker, Trouble
-from nofluke.pytest_plugin.options import nearest_project
-from nofluke.pytest_plugin.parameters import parameters_of
 from nofluke.retry.ledger import Ledger
 from nofluke.retry.retrier import Attempted, Retrier, RetryRules
 from nofluke.retry.sdk import counting_sdk_retries
-from nofluke.targets.context import Context, TrialState
+from nofluke.targets.context import TrialState
 from nofluke.targets.reply import Ungradable
 from nofluke.trial.calls import with_retries
 from nofluke.trial.capture import NO_OUTPUT, Ending, Failure
 from nofluke.trial.pipeline import Pipeline
 from nofluke.trial.purity import Purity
 
-_STATE = pytest.StashKey[TrialState]()
 _LONGEST_MESSAGE = 2000
 _RAN_AGAIN = "Another plugin ran the test again, hiding how it ended. Switch its retries off."
 
@@ -75,7 +72,7 @@ class TrialTaker:
         return self._purity.sealed() if self._purity else nullcontext()
 
     def take(self, item: pytest.Item, planned: CaseResult, request: TrialRequest) -> TakenTrial:
-        case = _case_of(item, request.case, planned.side_effects)
+        case = case_of(item, request.case, planned.side_effects)
         test = _TestCall(item, self.invoker)
 
         async def call(state: TrialState) -> Ending:
@@ -110,25 +107,6 @@ def _without_a_loop(steps: Coroutine[Any, Any, Trial]) -> Trial:
     raise AssertionError("a step of a test's trial waited for an event loop")
 
 
-@contextmanager
-def context_of(item: pytest.Item) -> Iterator[Context]:
-    """The value of the `nofluke_context` fixture, which also works without `--nofluke`."""
-    if (state := item.stash.get(_STATE, None)) is None:
-        project = nearest_project(item.config)
-        settings = project.settings.settings if project else {}
-        state = TrialState(_case_of(item, item.nodeid), settings=settings, recorded=[])
-    try:
-        yield Context(state)
-    finally:
-        state.discard_workdir()
-
-
-def _case_of(item: pytest.Item, name: str, side_effects: SideEffects = False) -> Case:
-    """A test as a case. Its input is its parameters, and it has no checks, as it grades itself."""
-    path = item.path
-    return Case(name, parameters_of(item), {}, "", path, 0, path.parent, side_effects=side_effects)
-
-
 class _TestCall:
     """The attempts of one trial of a test. Each is one invocation, and the last one decides."""
 
@@ -138,7 +116,7 @@ class _TestCall:
 
     async def attempt(self, state: TrialState) -> Attempted:
         self.last.forget_broken_fixtures()
-        self._item.stash[_STATE], state.recorded = state, []
+        self._item.stash[STATE], state.recorded = state, []
         left_out = state.retrier.left_out
         self.last = last = self._invoker.run(self._item)
         last.seconds -= state.retrier.left_out - left_out
@@ -159,7 +137,7 @@ class _TestCall:
             if answers and message:
                 # What pytest adds to an assertion would only spell the reply out again.
                 message = message.partition(" +  where ")[0]
-            failure = failure._replace(message=message)
+            failure = replace(failure, message=message)
         else:
             self.skipped = self.last.skipped
             # A record that cannot be read turns a pass into an error, but cancels no failure.

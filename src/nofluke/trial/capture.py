@@ -1,6 +1,8 @@
 """What a call came to, as one plain value. Grading and the stored trial read nothing else."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from nofluke.gate.impurity import output_digest
 from nofluke.model.answer import NO_USAGE, Answer, Usage
@@ -14,7 +16,7 @@ from nofluke.trial.trace import Trace
 NO_OUTPUT = Answer("", "")
 
 
-class Failure(NamedTuple):
+class Failure(Struct, frozen=True):
     """Why a trial cannot pass, whatever its checks would say. `raised` marks a crash."""
 
     outcome: Literal["fail", "error"]
@@ -22,7 +24,7 @@ class Failure(NamedTuple):
     raised: bool = False
 
 
-class Ending(NamedTuple):
+class Ending(Struct, frozen=True):
     """How a call ended. A target gives an answer or a failure, and a pytest test may give both."""
 
     answer: Answer | None
@@ -30,7 +32,7 @@ class Ending(NamedTuple):
     seconds: float
 
 
-class Capture(NamedTuple):
+class Capture(Struct, frozen=True):
     """All that is known of a trial before it is graded.
 
     `tool_calls` is None if they are not known. Only a deterministic suite has a `digest`.

@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from nofluke.formats.references import anchored
 from nofluke.grading.base import CheckError, JudgeRules
 from nofluke.grading.table import SLOW_CHECKS, grade
@@ -37,7 +39,7 @@ class Graders(NamedTuple):
     judge_rules: JudgeRules = JudgeRules()
 
 
-class Graded(NamedTuple):
+class Graded(Struct, frozen=True):
     """The checks' results, and the requests that checks made, with each one's usage."""
 
     checks: tuple[CheckResult, ...] = ()

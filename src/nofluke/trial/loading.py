@@ -21,7 +21,7 @@ from nofluke.retry.ledger import Ledger
 from nofluke.retry.retrier import RetryRules
 from nofluke.retry.throttle import Throttle
 from nofluke.suite.config import Config, TargetConfig
-from nofluke.suite.loading import Suite
+from nofluke.suite.loader import Suite
 from nofluke.targets.command import CommandTarget
 from nofluke.targets.importing import ClientUnusable, Imports, with_context
 from nofluke.targets.process import Processes

@@ -25,7 +25,7 @@ from nofluke.targets.context import TrialState
 from nofluke.trial.capture import Capture, Ending, captured
 from nofluke.trial.grader import Graded, SuiteGrader
 from nofluke.trial.purity import Breaches, Purity
-from nofluke.trial.spans import collecting_spans
+from nofluke.trial.spans import Spans
 
 # Targets may be seeded by the repeat number, so the base's two phases must not share one.
 _BASE_CONFIRMATION_OFFSET = 1000
@@ -59,7 +59,7 @@ class Pipeline:
         state = self._set_up(request, case, planned)
         try:
             with self.purity.watching() if self.purity else nullcontext() as breaches:
-                with collecting_spans(alone=self.alone) as spans:
+                with Spans(alone=self.alone) as spans:
                     ending = await call(state)
                 capture = captured(ending, state, spans.trace(), digested=self.deterministic)
                 graded = await self._grade(request, capture, state)
@@ -127,7 +127,11 @@ def as_trial(
         checks=checks,
         score=next((mean(check.scores) for check in checks if check.scores), None),
         target_usage=None if usage == capture.usage else _target_usage(capture.usage),
-        **usage._asdict(),
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cost_usd=usage.cost_usd,
+        list_priced=usage.list_priced,
+        unpriced=usage.unpriced,
     )
     return masked_trial(_with_breaches(trial, breaches) if breaches else trial)
 

@@ -6,14 +6,14 @@ OpenTelemetry is not imported until the user's code does so.
 """
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, wraps
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from nofluke.model.step import Step
 from nofluke.trial.trace import NO_TRACE, Span, Trace, trace_of
@@ -22,14 +22,32 @@ _MOST_SPANS = 100_000
 
 
 class Spans:
-    """The spans of one trial. Those before `_attempt_began` are from attempts that were retried."""
+    """Collects one trial's spans while it is entered.
 
-    __slots__ = ("_attempt_began", "_started", "is_open")
+    If the trial is `alone` in its process, the spans of any thread count.
+    """
 
-    def __init__(self) -> None:
+    __slots__ = ("_attempt_began", "_is_alone", "_started", "_token", "is_open")
+
+    def __init__(self, *, alone: bool) -> None:
         self._started: list[Any] = []
-        self._attempt_began = 0
-        self.is_open = True
+        self._attempt_began = 0  # the spans before this index are from attempts that were retried
+        self._is_alone, self.is_open = alone, True
+
+    def __enter__(self) -> Self:
+        _watch_for_opentelemetry()
+        self._token = _current.set(self)
+        if self._is_alone:
+            _alone.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.is_open = False
+        for span in self._started:
+            _owners.pop(span.context.span_id, None)
+        _current.reset(self._token)
+        if self._is_alone:
+            _alone.remove(self)
 
     def trace(self) -> Trace:
         if not self._started:
@@ -45,31 +63,10 @@ class Spans:
             self._started.append(span)
             _owners[span.context.span_id] = self
 
-    def _close(self) -> None:
-        self.is_open = False
-        for span in self._started:
-            _owners.pop(span.context.span_id, None)
-
 
 _current: ContextVar[Spans | None] = ContextVar("nofluke_spans", default=None)
 _owners: dict[int, Spans] = {}
 _alone: list[Spans] = []
-
-
-@contextmanager
-def collecting_spans(*, alone: bool = False) -> Iterator[Spans]:
-    """Collect one trial's spans. If it is `alone` in its process, any thread's spans count."""
-    _watch_for_opentelemetry()
-    token = _current.set(spans := Spans())
-    if alone:
-        _alone.append(spans)
-    try:
-        yield spans
-    finally:
-        spans._close()
-        _current.reset(token)
-        if alone:
-            _alone.remove(spans)
 
 
 def begin_attempt() -> None:
