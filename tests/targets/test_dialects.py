@@ -5,8 +5,8 @@ from support.chat_server import Body, ChatServer, answer
 from support.suites import case, chat, problems, run, write_suite
 
 from nofluke.formats.prices import Tokens, priced, tokens_in
-from nofluke.targets.chat import ChatModel, ChatTarget
-from nofluke.targets.prompts import Prompts
+from nofluke.providers.base import ChatConfig
+from nofluke.targets.chat import ChatTarget
 
 RESPONSES = 'api = "responses"'
 TOOLS = 'tools = [{ name = "refund", parameters = { type = "object" } }]'
@@ -129,11 +129,9 @@ def test_each_api_gives_its_stop_reason_and_keeps_reasoning_apart(
 
 def test_a_target_can_say_what_it_would_send_without_its_secrets(tmp_path):
     url, headers = "http://me:hunter2@127.0.0.1:9/v1", {"X-Api-Key": "hunter2", "X-Beta": "on"}
-    model = ChatModel("openai", "m", url, None, {"seed": 1}, [], headers, None, 1)
+    config = ChatConfig(model="m", base_url=url, seed=1, headers=headers, system="Be kind.")
 
-    request = ChatTarget(model, Prompts("Be kind.", None, tmp_path, ""), "").request_for(
-        ["a", "b"], {}
-    )
+    request = ChatTarget("openai", config, tmp_path, "", 1).request_for(["a", "b"], {})
 
     assert request.url == "http://127.0.0.1:9/v1/chat/completions"
     assert (request.body["seed"], request.body["messages"][1]["content"]) == (1, "a")

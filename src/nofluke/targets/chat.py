@@ -3,8 +3,8 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -14,6 +14,8 @@ from aiohttp.http import HttpProcessingError
 from msgspec.structs import replace
 
 from nofluke.formats import limits
+from nofluke.formats.by_suffix import read_document
+from nofluke.formats.fields import with_numbers
 from nofluke.formats.http import Session
 from nofluke.formats.mask import masked
 from nofluke.formats.prices import has_list_price, priced
@@ -23,7 +25,7 @@ from nofluke.model.answer import Usage
 from nofluke.model.errors import UsageError
 from nofluke.model.step import Step
 from nofluke.model.words import shortened
-from nofluke.providers.base import Message, Provider, Turn
+from nofluke.providers.base import ChatConfig, Message, Provider, Turn
 from nofluke.providers.table import PROVIDERS, base_url_of
 from nofluke.retry.faults import BrokenHttpError, ResponseError, UnusableAddressError, describe
 from nofluke.retry.responses import Response, is_filtered
@@ -37,22 +39,6 @@ from nofluke.targets.target import RunsOn, TimeLeft
 _JSON = "application/json"
 _LEAST_SECONDS = 0.001
 _ROLES = ("system", "user", "assistant")
-
-
-@dataclass(frozen=True)
-class ChatModel:
-    """`prices` are US dollars for a million tokens."""
-
-    provider: str
-    model: str
-    base_url: str | None
-    api_key_env: str | None
-    parameters: Mapping[str, Any]
-    tools: list[dict[str, Any]]
-    headers: Mapping[str, str]
-    prices: Mapping[str, float] | None
-    request_timeout: float
-    api: str | None = None
 
 
 class ChatRequest(NamedTuple):
@@ -70,26 +56,31 @@ class ChatRequest(NamedTuple):
 class ChatTarget:
     runs_on: RunsOn = "our_loop"
 
-    def __init__(self, model: ChatModel, prompts: Prompts, where: str) -> None:
-        self.prompts = prompts
-        self._model = model
-        self._provider = PROVIDERS[model.provider]
-        self._api = self._provider.api(model.api)
-        base_url = base_url_of(model.provider, model.base_url)
+    def __init__(
+        self, provider: str, config: ChatConfig, folder: Path, where: str, request_timeout: float
+    ) -> None:
+        """`folder` holds the files that `config` names, and `where` is its place, for errors."""
+        tools = _tools(config, folder)
+        self.prompts = Prompts(config.system, config.prompt, folder, where)
+        self._model, self._request_timeout = config.model, request_timeout
+        self._prices = config.prices.model_dump(exclude_none=True) if config.prices else None
+        self._provider = PROVIDERS[provider]
+        self._api = self._provider.api(config.api)
+        base_url = base_url_of(provider, config.base_url)
         url = urlsplit(base_url)
         url = url._replace(path=self._api.endpoint(url.path.rstrip("/")))
         self._url = url.geturl()
         self._public_url = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
-        key = None if url.username else _key(self._provider, model.api_key_env, base_url, where)
-        self._own_headers = {name.lower(): value for name, value in model.headers.items()}
+        key = None if url.username else _key(self._provider, config.api_key_env, base_url, where)
+        self._own_headers = {name.lower(): value for name, value in config.headers.items()}
         self._headers = self._provider.headers(key) | self._own_headers
-        self._fixed = {"model": model.model, **self._api.parameters(model.parameters)}
-        if model.tools:
-            self._fixed["tools"] = [self._api.tool(tool) for tool in model.tools]
+        self._fixed = {"model": config.model, **self._api.parameters(config.parameters)}
+        if tools:
+            self._fixed["tools"] = [self._api.tool(tool) for tool in tools]
         self._session: Session | None = None
-        if model.prices is None:
+        if config.prices is None:
             # Load the price list now, so that it does not hold up the first trials.
-            has_list_price(model.model, self._public_url)
+            has_list_price(config.model, self._public_url)
 
     def request_for(self, input: Any, settings: Mapping[str, Any]) -> ChatRequest:
         """What would be sent for `input`. Raises ValueError if a template needs more."""
@@ -121,7 +112,7 @@ class ChatTarget:
 
     async def _ask(self, messages: list[Message], retrier: Retrier, time_left: TimeLeft) -> Turn:
         """Make one request. It ends by the earlier timeout, so that a stall is always a fault."""
-        seconds = max(_LEAST_SECONDS, min(self._model.request_timeout, time_left()))
+        seconds = max(_LEAST_SECONDS, min(self._request_timeout, time_left()))
         with retrier.keeping_its_own_deadline(seconds):
             status, headers, data = await self._post(self._api.body(messages), seconds)
             turn = self._read(status, headers, data)
@@ -164,8 +155,8 @@ class ChatTarget:
         raise ResponseError(f"HTTP {status}{without}: {said}", status, parsed, headers)
 
     def _usage(self, turn: Turn) -> Usage:
-        names, prices = (turn.model, self._model.model), self._model.prices
-        return priced(turn.tokens, names, provider=self._public_url, own_prices=prices)
+        names = (turn.model, self._model)
+        return priced(turn.tokens, names, provider=self._public_url, own_prices=self._prices)
 
 
 def _encoded(body: dict[str, Any]) -> bytes:
@@ -227,6 +218,17 @@ def _as_fault(error: Exception) -> Exception:
     if isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError):
         return error
     return BrokenHttpError(" ".join(str(getattr(error, "message", error)).split()))
+
+
+def _tools(config: ChatConfig, folder: Path) -> list[dict[str, Any]]:
+    if not isinstance(config.tools, str):
+        return list(config.tools or ())
+    document = read_document(folder / config.tools)
+    tools = with_numbers(document.value)
+    if not isinstance(tools, list) or not all(isinstance(tool, dict) for tool in tools):
+        fix = "Write a list of objects with name, description and parameters."
+        raise UsageError("is not a list of tools", place=document.place(), fix=fix)
+    return tools
 
 
 def _key(provider: Provider, named: str | None, base_url: str, where: str) -> str | None:

@@ -6,16 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import urlsplit
 
-from nofluke.formats.by_suffix import read_document
 from nofluke.formats.document import Document
-from nofluke.formats.fields import with_numbers
 from nofluke.formats.text import place
 from nofluke.grading.base import JudgeRules
 from nofluke.grading.table import needs_of
 from nofluke.model.case import Case
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.trial import Trial, TrialRequest
-from nofluke.providers.base import ChatConfig
 from nofluke.providers.table import base_url_of
 from nofluke.retry.ledger import Ledger
 from nofluke.retry.retrier import RetryRules
@@ -145,37 +142,12 @@ def _edits_files(case: Case) -> bool:
 
 
 def chat_target(version: Configured, table: str = "target") -> "ChatTarget":
-    from nofluke.targets.chat import ChatModel, ChatTarget
-    from nofluke.targets.prompts import Prompts
+    from nofluke.targets.chat import ChatTarget
 
     config: TargetConfig = getattr(version.config, table)
     folder, where = version.document.path.parent, version.document.place(table, config.kind)
-    chat = config.chat
-    assert chat is not None
-    model = ChatModel(
-        provider=config.kind,
-        api=chat.api,
-        model=chat.model,
-        base_url=chat.base_url,
-        api_key_env=chat.api_key_env,
-        parameters=chat.parameters,
-        tools=_tools(chat, folder),
-        headers=chat.headers,
-        prices=chat.prices.model_dump(exclude_none=True) if chat.prices else None,
-        request_timeout=version.config.request_timeout,
-    )
-    return ChatTarget(model, Prompts(chat.system, chat.prompt, folder, where), where)
-
-
-def _tools(chat: ChatConfig, folder: Path) -> list[dict[str, Any]]:
-    if not isinstance(chat.tools, str):
-        return list(chat.tools or ())
-    document = read_document(folder / chat.tools)
-    tools = with_numbers(document.value)
-    if not isinstance(tools, list) or not all(isinstance(tool, dict) for tool in tools):
-        fix = "Write a list of objects with name, description and parameters."
-        raise UsageError("is not a list of tools", place=document.place(), fix=fix)
-    return tools
+    assert config.chat is not None
+    return ChatTarget(config.kind, config.chat, folder, where, version.config.request_timeout)
 
 
 def check_prompts(
