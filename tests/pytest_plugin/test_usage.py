@@ -5,6 +5,8 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
+
 MANUAL = Path(__file__).parents[2] / "docs" / "pytest.md"
 
 INERT = """
@@ -24,6 +26,7 @@ def test_the_context_still_works(nofluke_context):
 """
 
 
+@pytest.mark.cold
 def test_without_the_flag_the_plugin_is_inert(project, run_pytest):
     project.write("test_x.py", INERT)
 

@@ -212,6 +212,7 @@ def test_ctrl_c_keeps_the_finished_trials(project, run_pytest):
         ),
     ],
 )
+@pytest.mark.cold
 def test_leaving_early_with_code_0_is_not_green(project, run_pytest, conftest):
     project.write("conftest.py", f"import os, sys, pytest\n{conftest}\n")
     project.write("test_x.py", "def test_a(): pass\n")

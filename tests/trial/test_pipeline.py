@@ -15,8 +15,8 @@ from nofluke.suite.loader import load_suite
 from nofluke.targets.context import TrialState
 from nofluke.targets.importing import Imports
 from nofluke.targets.process import Processes
+from nofluke.trial.assembly import load_graders, suite_grader
 from nofluke.trial.capture import Capture
-from nofluke.trial.loading import load_graders, suite_grader
 from nofluke.trial.pipeline import as_trial
 from nofluke.workers.guard import Guard
 

@@ -125,7 +125,10 @@ def _own_modules(config: pytest.Config, root: Path) -> Iterator[Path]:
     names = {
         getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
     }
-    for file in (Path(name) for name in names if isinstance(name, str)):
+    # Comparing text first spares building a Path for each of some thousand library modules.
+    start = os.path.normcase(root)
+    for name in (n for n in names if isinstance(n, str) and os.path.normcase(n).startswith(start)):
+        file = Path(name)
         if (
             file.is_relative_to(root)
             and "site-packages" not in file.parts

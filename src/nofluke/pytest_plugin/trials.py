@@ -24,7 +24,7 @@ from nofluke.retry.sdk import counting_sdk_retries
 from nofluke.targets.context import TrialState
 from nofluke.targets.reply import Ungradable
 from nofluke.trial.calls import with_retries
-from nofluke.trial.capture import NO_OUTPUT, Ending, Failure
+from nofluke.trial.capture import NO_OUTPUT, CallResult, Failure
 from nofluke.trial.pipeline import Pipeline
 from nofluke.trial.purity import Purity
 
@@ -75,14 +75,14 @@ class TrialTaker:
         case = case_of(item, request.case, planned.side_effects)
         test = _TestCall(item, self.invoker)
 
-        async def call(state: TrialState) -> Ending:
+        async def call(state: TrialState) -> CallResult:
             with (
                 self.sealed(),
                 counting_sdk_retries(),
                 self._copies.around_trial(item, state.repeat),
             ):
                 await with_retries(state, partial(test.attempt, state), self._sleep)
-            return test.ending(state)
+            return test.result(state)
 
         trial = _without_a_loop(self._pipeline.take(request, case, planned.planned, call))
         if test.skipped:
@@ -129,7 +129,7 @@ class _TestCall:
         is_replayed = trouble.report.when == "setup" and not last.broken
         return Attempted(error=trouble.error, is_request=not is_replayed)
 
-    def ending(self, state: TrialState) -> Ending:
+    def result(self, state: TrialState) -> CallResult:
         retrier, answers = state.retrier, _answers(state)
         retrier.attempts[:] = [replace(a, message=_cut(a.message)) for a in retrier.attempts]
         if failure := _failure_of(self.last, retrier):
@@ -143,7 +143,7 @@ class _TestCall:
             # A record that cannot be read turns a pass into an error, but cancels no failure.
             unread = (each for each in state.recorded or () if isinstance(each, Ungradable))
             failure = next((Failure("error", str(each)) for each in unread), None)
-        return Ending(_as_conversation(answers), failure, self.last.seconds)
+        return CallResult(_as_conversation(answers), failure, self.last.seconds)
 
 
 def _cut(text: str | None) -> str | None:

@@ -17,7 +17,7 @@ from nofluke.retry.faults import MissingKeyError, TransportError, says_no_key
 from nofluke.targets.context import Context, TrialState
 from nofluke.targets.process import Processes
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, check_size
-from nofluke.targets.target import RunsOn, TimeLeft
+from nofluke.targets.target import RunsOn, Target, TimeLeft
 
 _TRANSPORT_FAULT = 75
 _ENVELOPE = "nofluke"
@@ -38,7 +38,7 @@ def trial_variables(trial: TrialState, suite_folder: Path) -> dict[str, str]:
     }
 
 
-class CommandTarget:
+class CommandTarget(Target):
     """Runs in the trial's working folder if the case `edits_files`, and else in the suite's."""
 
     runs_on: RunsOn = "thread"
@@ -82,9 +82,6 @@ class CommandTarget:
         if done.code:
             raise CommandExited(f"The command exited with {done.code}. {said}".strip())
         return _unwrapped(done.stdout.removesuffix("\n").removesuffix("\r"))
-
-    async def close(self) -> None:
-        pass
 
 
 def _unwrapped(stdout: str) -> str | Reply:

@@ -28,14 +28,16 @@ class Target(Protocol):
     def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Any:
         """Return a `Reply`, text or data, or an awaitable of one."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Release any connection at the end of the run."""
+        return
 
 
 class Overrun(Exception):
     """A call passed its deadline, and may still be running. A message says what it was doing."""
 
 
-class PythonTarget:
+class PythonTarget(Target):
     def __init__(self, function: Callable[..., Any], where: str) -> None:
         self._call = with_context(function, where)
         self.runs_on: RunsOn = (
@@ -45,9 +47,6 @@ class PythonTarget:
     def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Any:
         # A copy, so that an agent that appends to its messages does not change the next trial.
         return drained(self._call(copy.deepcopy(input), Context(trial)))
-
-    async def close(self) -> None:
-        pass
 
 
 def raising(error: Exception) -> PythonTarget:
@@ -59,7 +58,7 @@ def raising(error: Exception) -> PythonTarget:
     return PythonTarget(answer, "")
 
 
-class OracleTarget:
+class OracleTarget(Target):
     """Answers with the case's own reference answer or solution, in order to test its checks."""
 
     runs_on: RunsOn = "thread"
@@ -74,6 +73,3 @@ class OracleTarget:
         if isinstance(reference, dict) and "tool_calls" in reference:
             return Reply(reference.get("output", ""), tool_calls=reference["tool_calls"])
         return Reply(reference)
-
-    async def close(self) -> None:
-        pass

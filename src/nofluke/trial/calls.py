@@ -16,7 +16,7 @@ from nofluke.targets.command import CommandExited
 from nofluke.targets.context import TrialState
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_answer
 from nofluke.targets.target import RunsOn, Target, TimeLeft
-from nofluke.trial.capture import Ending, Failure
+from nofluke.trial.capture import CallResult, Failure
 from nofluke.trial.spans import begin_attempt
 from nofluke.workers.guard import Overrun
 
@@ -53,7 +53,7 @@ class CallGuard(Protocol):
 
 async def call_target(
     target: Target, guard: CallGuard, timeout: float, state: TrialState
-) -> Ending:
+) -> CallResult:
     """The "call" step of a suite's trial. Whatever the target does, this does not raise."""
     started, timeout, retrier = time.monotonic(), state.case.timeout or timeout, state.retrier
     answer = failure = None
@@ -66,7 +66,7 @@ async def call_target(
         if stop := next((a for a in retrier.attempts if a.decision == "stopped_run"), None):
             message = f"{_WHY_NOT_RETRIED['stopped_run']}: {stop.message}"
             answer, failure = None, Failure("error", message)
-    return Ending(answer, failure, time.monotonic() - started - retrier.left_out)
+    return CallResult(answer, failure, time.monotonic() - started - retrier.left_out)
 
 
 async def ask(

@@ -24,7 +24,7 @@ class Failure(Struct, frozen=True):
     raised: bool = False
 
 
-class Ending(Struct, frozen=True):
+class CallResult(Struct, frozen=True):
     """How a call ended. A target gives an answer or a failure, and a pytest test may give both."""
 
     answer: Answer | None
@@ -48,9 +48,9 @@ class Capture(Struct, frozen=True):
     digest: str | None = None
 
 
-def captured(ending: Ending, state: TrialState, trace: Trace, *, digested: bool) -> Capture:
+def captured(result: CallResult, state: TrialState, trace: Trace, *, digested: bool) -> Capture:
     """Join what the call gave with what its spans and its retrier saw."""
-    answer, failure, digest = ending.answer, ending.failure, None
+    answer, failure, digest = result.answer, result.failure, None
     if answer is None:
         # A target that broke off may have been about to call a tool, so "none" is not known.
         steps, tool_calls = trace.steps or state.unanswered, trace.tool_calls or None
@@ -60,12 +60,12 @@ def captured(ending: Ending, state: TrialState, trace: Trace, *, digested: bool)
         if digested and not (failure and failure.outcome == "error"):
             digest = output_digest(answer)
     return Capture(
-        None if ending.answer is NO_OUTPUT else answer,
+        None if result.answer is NO_OUTPUT else answer,
         failure,
         steps,
         tool_calls,
         trace.usage_beside(state.usage),
-        round(max(0.0, ending.seconds), 4),
+        round(max(0.0, result.seconds), 4),
         tuple(state.retrier.attempts),
         digest,
     )

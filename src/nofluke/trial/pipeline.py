@@ -22,7 +22,7 @@ from nofluke.model.trial import TargetUsage, Trial, TrialRequest
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.stats.rates import mean
 from nofluke.targets.context import TrialState
-from nofluke.trial.capture import Capture, Ending, captured
+from nofluke.trial.capture import CallResult, Capture, captured
 from nofluke.trial.grader import Graded, SuiteGrader
 from nofluke.trial.purity import Breaches, Purity
 from nofluke.trial.spans import Spans
@@ -53,15 +53,15 @@ class Pipeline:
         request: TrialRequest,
         case: Case,
         planned: int,
-        call: Callable[[TrialState], Awaitable[Ending]],
+        call: Callable[[TrialState], Awaitable[CallResult]],
     ) -> Trial:
         """Take a trial of a case that has `planned` repeats. The result is masked, to be stored."""
         state = self._set_up(request, case, planned)
         try:
             with self.purity.watching() if self.purity else nullcontext() as breaches:
                 with Spans(alone=self.alone) as spans:
-                    ending = await call(state)
-                capture = captured(ending, state, spans.trace(), digested=self.deterministic)
+                    result = await call(state)
+                capture = captured(result, state, spans.trace(), digested=self.deterministic)
                 graded = await self._grade(request, capture, state)
         finally:
             _tear_down(state)

@@ -1,0 +1,160 @@
+"""Turn what a suite names into a target, checks and a pipeline, refusing any mistake in it."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+from urllib.parse import urlsplit
+
+from nofluke.formats.document import Document
+from nofluke.formats.text import place
+from nofluke.grading.base import JudgeRules
+from nofluke.grading.table import needs_of
+from nofluke.model.case import Case
+from nofluke.model.errors import Problem, UsageError, raise_problems
+from nofluke.model.trial import Trial, TrialRequest
+from nofluke.providers.table import base_url_of
+from nofluke.retry.ledger import Ledger
+from nofluke.retry.retrier import RetryRules
+from nofluke.retry.throttle import Throttle
+from nofluke.suite.config import Config, TargetConfig
+from nofluke.suite.loader import Suite
+from nofluke.targets.command import CommandTarget
+from nofluke.targets.importing import ClientUnusable, Imports, with_context
+from nofluke.targets.process import Processes
+from nofluke.targets.target import PythonTarget, Target
+from nofluke.trial.calls import CallGuard, call_target
+from nofluke.trial.grader import Graders, SuiteGrader
+from nofluke.trial.pipeline import Pipeline
+from nofluke.trial.purity import Purity, real_time
+
+if TYPE_CHECKING:
+    from nofluke.targets.chat import ChatTarget
+
+
+class Configured(Protocol):
+    """A suite's configuration, at this commit or another. `document` gives the lines of errors."""
+
+    @property
+    def config(self) -> Config: ...
+
+    @property
+    def document(self) -> Document: ...
+
+
+def suite_pipeline(
+    suite: Suite,
+    *,
+    run_id: str,
+    settings: Mapping[str, Any],
+    target: Target,
+    graders: Graders,
+    guard: CallGuard,
+    processes: Processes,
+    ledger: Ledger,
+    purity: Purity | None,
+    on_write: Callable[[TrialRequest], object],
+    on_answer: Callable[[Trial], None] | None,
+) -> Callable[[TrialRequest], Awaitable[Trial]]:
+    """A function that takes one of the suite's trials. Await it on the guard's loop."""
+    config = suite.config
+    pipeline = Pipeline(
+        run_id,
+        settings,
+        _retry_rules(suite, ledger, config.requests_per_minute),
+        config.deterministic,
+        purity,
+        suite_grader(suite, graders, guard, processes, ledger),
+        on_write=on_write,
+        on_answer=on_answer,
+    )
+    call = partial(call_target, target, guard, config.timeout)
+    return lambda request: pipeline.take(request, suite.cases[request.case], config.repeats, call)
+
+
+def suite_grader(
+    suite: Suite, graders: Graders, guard: CallGuard, processes: Processes, ledger: Ledger
+) -> SuiteGrader:
+    # Grading has a throttle of its own, since the target's rate limit is not the judge's.
+    rules = _retry_rules(suite, ledger, None)
+    return SuiteGrader(graders, guard, processes, rules, suite.folder, suite.config.timeout)
+
+
+def _retry_rules(suite: Suite, ledger: Ledger, per_minute: float | None) -> RetryRules:
+    config = suite.config
+    budget = config.retry.budget_for(len(suite.cases) * config.repeats)
+    throttle = Throttle(config.concurrency, per_minute, budget=budget)
+    return RetryRules(config.retry, ledger, throttle, now=real_time)
+
+
+def purity_of(suite: Suite, *, record: bool) -> Purity | None:
+    """Only a deterministic suite with a Python target is kept pure. Its judge stays reachable."""
+    config, hosts = suite.config, []
+    if not (config.deterministic and suite.target.python):
+        return None
+    if config.judge and config.judge.chat:
+        url = urlsplit(base_url_of(config.judge.kind, config.judge.chat.base_url))
+        hosts.append(url.netloc.rpartition("@")[2])
+    return Purity(config.pure, suite.folder, recording=record, also_allowed=hosts)
+
+
+def load_graders(suite: Suite, imports: Imports, processes: Processes) -> Graders:
+    functions, judge = check_functions(suite, imports), suite.config.judge
+    if judge is None or not any(needs_of(case.expect).judge for case in suite.cases.values()):
+        return Graders(functions)
+    rules = JudgeRules(judge.blocking, judge.threshold, judge.repeats)
+    return Graders(functions, load_target(suite, "judge", imports, processes), rules)
+
+
+def check_functions(
+    suite: Suite, imports: Imports
+) -> dict[tuple[str, Path], Callable[[Any, Any], Any]]:
+    functions: dict[tuple[str, Path], Callable[[Any, Any], Any]] = {}
+    problems: dict[tuple[str, Path], list[Problem]] = {}
+    for case in suite.cases.values():
+        for key in ((name, case.folder) for name in needs_of(case.expect).functions):
+            if key in functions or key in problems:
+                continue
+            where = place(case.path, case.line)
+            try:
+                functions[key] = with_context(imports.function(key[0], where, case.folder), where)
+            except ClientUnusable:
+                raise
+            except UsageError as error:
+                problems[key] = error.problems
+    raise_problems([problem for each in problems.values() for problem in each])
+    return functions
+
+
+def load_target(version: Configured, table: str, imports: Imports, processes: Processes) -> Target:
+    """Load what the configuration's `table`, "target" or "judge", names."""
+    config: TargetConfig = getattr(version.config, table)
+    folder, where = version.document.path.parent, version.document.place(table, config.kind)
+    if config.python:
+        return PythonTarget(imports.function(config.python, where), where)
+    if config.command:
+        return CommandTarget(config.command, folder, processes, where, _edits_files)
+    return chat_target(version, table)
+
+
+def _edits_files(case: Case) -> bool:
+    return bool(case.workspace or needs_of(case.expect).commands)
+
+
+def chat_target(version: Configured, table: str = "target") -> "ChatTarget":
+    from nofluke.targets.chat import ChatTarget
+
+    config: TargetConfig = getattr(version.config, table)
+    folder, where = version.document.path.parent, version.document.place(table, config.kind)
+    assert config.chat is not None
+    return ChatTarget(config.kind, config.chat, folder, where, version.config.request_timeout)
+
+
+def check_prompts(
+    target: Target, judge: Target | None, suite: Suite, settings: Mapping[str, Any]
+) -> None:
+    """Refuse a chat model's templates if they need what a case or the settings lack."""
+    if prompts := getattr(target, "prompts", None):
+        prompts.check(suite.cases.values(), settings)
+    if prompts := getattr(judge, "prompts", None):
+        prompts.check_as_judge(suite.config.settings)
