@@ -5,7 +5,7 @@ from support.stored_runs import finish, start, store
 from nofluke.commands.external.importing import import_results
 from nofluke.commands.report import open_report, render
 from nofluke.model.trial import Trial
-from nofluke.report.html_data import case_data, statuses_of
+from nofluke.report.html import case_data, statuses_of
 from nofluke.report.terminal import summary_lines
 
 

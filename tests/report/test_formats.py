@@ -10,7 +10,7 @@ from support.stored_runs import NASTY, start, store
 from nofluke.commands.report import open_report, render
 from nofluke.formats.escape import visible
 from nofluke.model.summary import Ci, Fingerprint
-from nofluke.report.differences import case_differences, group_differences
+from nofluke.report.compare import case_differences, group_differences
 
 
 class Rendered(HTMLParser):

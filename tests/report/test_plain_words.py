@@ -16,7 +16,7 @@ from nofluke.report.junit import junit_report
 from nofluke.report.markdown import markdown_report
 from nofluke.report.terminal import summary_lines
 from nofluke.report.view import RunView
-from nofluke.store.find import find_run
+from nofluke.store.index import find_run
 from nofluke.store.journal import read_trials
 
 PRIVATE = re.compile(r"\b(named|suspects?|unsettled|bars?|pooled|ID)\b|± 0\.00")

@@ -11,7 +11,8 @@ from nofluke.formats.text import shown
 from nofluke.gate.shards import shard_exit_code
 from nofluke.hosts.publish import publish
 from nofluke.model.summary import EXIT_CODES
-from nofluke.report.terminal import Line, collection_lines, summary_lines
+from nofluke.report.lines import Line
+from nofluke.report.terminal import collection_lines, summary_lines
 from nofluke.store.journal import read_trials
 from nofluke.store.runs import StoredRun
 

@@ -12,10 +12,8 @@ from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.model.words import listed
 from nofluke.store.accepted import accepted_path, read_accepted, write_accepted
-from nofluke.store.ancestry import ancestry
-from nofluke.store.find import find_run
-from nofluke.store.git import project_root
-from nofluke.store.index import Entry, all_entries, readable, summaries
+from nofluke.store.git import ancestry, project_root
+from nofluke.store.index import Entry, all_entries, find_run, readable, summaries
 from nofluke.store.provenance import Provenance, provenance
 from nofluke.store.shared import was_pulled
 

@@ -9,7 +9,7 @@ from nofluke.analysis.history import with_same_settings
 from nofluke.commands.history import choose_runs
 from nofluke.gate.baseline.eligible import is_unfinished
 from nofluke.model.errors import UsageError
-from nofluke.store.find import find_run
+from nofluke.store.index import find_run
 
 _LAST = 30
 

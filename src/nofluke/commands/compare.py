@@ -4,8 +4,8 @@ from nofluke.analysis.compare import Comparison, code_changes, compare
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.model.words import listed
-from nofluke.store.find import find_run
 from nofluke.store.git import ask_git, project_root
+from nofluke.store.index import find_run
 
 
 def compare_runs(a: str, b: str, *, vary_code: bool = False) -> Comparison:

@@ -11,10 +11,10 @@ from nofluke.lifecycle.quarantine_entries import with_entry
 from nofluke.lifecycle.quarantine_history import history_problems, runs_behind
 from nofluke.model.errors import UsageError, raise_problems
 from nofluke.model.summary import Summary
-from nofluke.store.find import find_run
 from nofluke.store.git import project_root
+from nofluke.store.index import find_run
 from nofluke.store.runs import StoredRun
-from nofluke.suite.quarantine_file import QUARANTINE_FILE
+from nofluke.suite.quarantine import QUARANTINE_FILE
 
 
 def gate_run(

@@ -14,7 +14,7 @@ from nofluke.store.branch import Branch, GitRefused
 from nofluke.store.ci_job import ci_job
 from nofluke.store.git import project_root, repository_of
 from nofluke.store.index import entries, summaries
-from nofluke.store.received import Transfer
+from nofluke.store.shared import Transfer
 
 
 class SyncResult(NamedTuple):

@@ -13,11 +13,16 @@ from nofluke.gate.baseline.eligible import on_default_branch
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.model.words import counted
-from nofluke.report.gathering import view_of
-from nofluke.report.view import RunView
-from nofluke.store.find import find_run
+from nofluke.report.view import RunView, view_of
 from nofluke.store.git import project_root
-from nofluke.store.index import Entry, all_entries, readable, summaries, unreadable_warnings
+from nofluke.store.index import (
+    Entry,
+    all_entries,
+    find_run,
+    readable,
+    summaries,
+    unreadable_warnings,
+)
 from nofluke.store.journal import TRIALS_FILE
 from nofluke.store.runs import SUMMARY_FILE, runs_folder
 
@@ -64,7 +69,7 @@ def check_destinations(files: Mapping[Kind, Path]) -> None:
 
 def weekly_report(path: Path | None = None) -> Weekly:
     """The digest, from summaries alone. `path` narrows it to the suites in or under a folder."""
-    from nofluke.suite.quarantine_entry import today  # imports pydantic, which is slow
+    from nofluke.suite.quarantine import today
 
     stored, day = all_entries(), today()
     by_suite: dict[str | None, list[Entry]] = defaultdict(list)

@@ -1,20 +1,21 @@
-"""What `accept` recorded."""
+"""What `nofluke accept` prints."""
 
 from collections.abc import Iterator
 
 from nofluke.gate.baseline.accept import Accepted, Source
 from nofluke.gate.messages.baseline import THIN_UNDER
+from nofluke.gate.messages.metrics import amount
+from nofluke.model.metrics import MetricChange
 from nofluke.model.words import counted, listed
-from nofluke.report.lines import sentence
-from nofluke.report.metrics import accepted_text
+from nofluke.report.figures import out_of
+from nofluke.report.lines import sentences
 
 
 def accepted_lines(accepted: Accepted) -> Iterator[str]:
-    for text in _sentences(accepted):
-        yield from sentence(text)
+    return sentences(*_texts(accepted))
 
 
-def _sentences(accepted: Accepted) -> Iterator[str]:
+def _texts(accepted: Accepted) -> Iterator[str]:
     changes = accepted.changes
     number = sum(map(len, (changes.added, changes.updated, changes.unchanged, changes.kept)))
     yield (
@@ -26,7 +27,7 @@ def _sentences(accepted: Accepted) -> Iterator[str]:
         "Added": changes.added,
         "Updated": [_moved(name, accepted) for name in changes.updated if name not in lowered],
         "Lowered": [_moved(name, accepted) for name in changes.lowered],
-        "Per trial": [accepted_text(*each) for each in changes.metrics.items()],
+        "Per trial": [_metric_text(*each) for each in changes.metrics.items()],
         "Kept, as the file has more trials and this run agrees with them": changes.kept,
         "Removed, as the run no longer has them": changes.removed,
         "Left as they were, having no graded trial": changes.skipped,
@@ -59,5 +60,9 @@ def _made(source: Source) -> str:
 def _moved(name: str, accepted: Accepted) -> str:
     if (move := accepted.moves.get(name)) is None:
         return name
-    before, now = move.before, move.now
-    return f"{name} ({before.passes:,} of {before.graded:,} to {now.passes:,} of {now.graded:,})"
+    return f"{name} ({out_of(move.before)} to {out_of(move.now)})"
+
+
+def _metric_text(metric: str, change: MetricChange) -> str:
+    sides = [amount(metric, side) for side in (change.baseline, change.now) if side is not None]
+    return f"{metric} {' to '.join(sides)}" if change.now is not None else f"{metric} removed"

@@ -1,16 +1,15 @@
-"""Advice for the terminal."""
+"""What `nofluke advise` prints."""
 
 from collections.abc import Iterator
 
 from nofluke.analysis.advice import MOST_REPEATS, Advice
 from nofluke.model.words import counted, percent
 from nofluke.report.figures import dollars
-from nofluke.report.lines import sentence, table
+from nofluke.report.lines import sentences, table
 
 
 def advice_lines(advice: Advice) -> Iterator[str]:
-    for text in (_noise(advice), *_bars(advice), _plan(advice)):
-        yield from sentence(text)
+    yield from sentences(_noise(advice), *_bars(advice), _plan(advice))
     yield from _prices(advice)
     if advice.noisiest:
         share = percent(round(sum(case.share for case in advice.noisiest), 6))
@@ -18,8 +17,7 @@ def advice_lines(advice: Advice) -> Iterator[str]:
         rows = [(case.case, percent(case.rate), percent(case.share)) for case in advice.noisiest]
         yield from table(("Case", "Pass rate", "Share"), rows)
     yield from [""] if advice.notes else []
-    for note in advice.notes:
-        yield from sentence(note)
+    yield from sentences(*advice.notes)
 
 
 def _prices(advice: Advice) -> Iterator[str]:

@@ -5,11 +5,9 @@ from itertools import islice
 
 from nofluke.formats.escape import plain
 from nofluke.model.summary import Summary
-from nofluke.model.words import percent, shortened
-from nofluke.report.figures import case_text
-from nofluke.report.reasons import reason_texts
-from nofluke.report.troubles import troubled_cases
-from nofluke.report.view import source_line
+from nofluke.model.words import shortened
+from nofluke.report.figures import case_text, source_line
+from nofluke.report.reasons import fall_texts, reason_texts, troubled_cases
 
 # GitHub shows no more than this many of each level for a step.
 _MOST_OF_A_LEVEL = 10
@@ -17,7 +15,7 @@ _MOST_CHARACTERS = 1500
 
 
 def annotations(runs: Sequence[Summary]) -> list[str]:
-    """Every reason, and then as many of the cases to blame as there is room for."""
+    """An annotation for every reason and warning, and for as many blamed cases as there is room."""
     reasons = [
         annotation("error", text + _base(run), title=f"{run.suite}: {run.verdict} ({rule})")
         for run in runs
@@ -47,20 +45,19 @@ def _encoded(text: str) -> str:
 
 
 def _blamed_cases(run: Summary) -> Iterator[str]:
-    """Trials that errored are no fault of their case's line."""
+    """Annotate the line of each case that a reason names. Errors are left out, since they are not
+    the fault of that line."""
     rules = {
         name: reason.rule
         for reason in reversed(run.reasons)
         if reason.rule != "incomplete"
         for name in reason.cases
     }
-    falls = {found.case: found for found in run.regressions}
+    falls = fall_texts(run)
     for name in dict.fromkeys([*troubled_cases(run), *rules]):
         case = run.cases.get(name)
         if case is None or name not in rules or case.source is None:
             continue
-        message = f"{name}: {case_text(case, run.origin)}."
-        if fall := falls.get(name):
-            message += f" It fell from {percent(fall.baseline_rate)} to {percent(fall.rate)}."
+        message = f"{name}: {case_text(case, run.origin)}. {falls.get(name, '')}".rstrip()
         file, line = source_line(case.source)
         yield annotation("error", message, file=file, line=line, title=f"{rules[name]}: {name}")

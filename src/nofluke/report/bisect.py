@@ -1,52 +1,34 @@
-"""A bisect in words: its progress, and its answer."""
+"""What `nofluke bisect` prints: its progress, and its answer."""
 
 from collections.abc import Callable, Iterator
 
 from nofluke.analysis.bisect import Bisection
 from nofluke.formats.escape import plain
 from nofluke.model.probe import Probe
-from nofluke.model.summary import Counts
 from nofluke.model.words import counted, percent
-from nofluke.report.figures import dollars
-from nofluke.report.terminal import Line, labelled
+from nofluke.report.figures import dollars, out_of
+from nofluke.report.lines import Line, labelled
 
 _MOST_LISTED = 8
 _HEADLINES = {"culprit": ("FOUND", "green"), "no_commit": ("NO COMMIT", "yellow")}
 
 
-def progress_lines(write: Callable[[str], object]) -> Callable[[Bisection, Probe | None], None]:
-    """A line for each trial, since each may take long and there are only dozens."""
-    told: set[str | None] = set()
-
-    def watch(found: Bisection, probe: Probe | None) -> None:
-        if not told:
-            told.add(None)
-            write(f"{plain(found.case)}: searching {_range(found)}\n")
-        if probe:
-            cost = "" if found.cost_usd is None else f", {dollars(found.cost_usd)} so far"
-            write(
-                f"{found.trials:>4}  {probe.commit[:7]} {probe.outcome:<5}  {_lead(found)}{cost}\n"
-            )
-        for commit in found.skipped.keys() - told:
-            told.add(commit)
-            write(f"      {commit[:7]} skipped: {plain(found.skipped[commit])}\n")
-
-    return watch
-
-
-def _range(found: Bisection) -> str:
-    return f"{counted(found.commits, 'commit')}, {found.good[:7]}..{found.bad[:7]}"
-
-
-def _lead(found: Bisection) -> str:
-    none = f"no commit {found.probability_of_no_commit:.0%}"
-    if not found.candidates:
-        return none
-    return f"likeliest {found.candidates[0].commit[:7]} {found.probability:.0%}, {none}"
-
-
-def _passed(counts: Counts) -> str:
-    return f"{counts.passes:,} of {counts.graded:,}"
+def bisect_lines(found: Bisection) -> Iterator[Line]:
+    word, colour = _HEADLINES.get(found.finding, ("UNDECIDED", "yellow"))
+    yield from labelled(word, found.message, colour)
+    yield from labelled("Next:", _next_step(found), margin="  ")
+    yield Line()
+    listed = found.candidates if found.finding in ("among", "undecided") else ()
+    for each in listed[:_MOST_LISTED]:
+        yield from labelled(percent(each.probability), f"{each.commit[:7]} {each.subject}")
+    for commit, why in list(found.skipped.items())[:_MOST_LISTED]:
+        yield from labelled("Skipped", f"{commit[:7]}: {why}")
+    if more := len(listed[_MOST_LISTED:]) + max(0, len(found.skipped) - _MOST_LISTED):
+        yield from labelled("", f"and {more:,} more; --json has them all")
+    cost = "" if found.cost_usd is None else f", for {dollars(found.cost_usd)}"
+    yield from labelled("Took", f"{counted(found.trials, 'trial')} over {_range(found)}{cost}")
+    for note in found.notes:
+        yield from labelled("Note", note)
 
 
 def answer_text(found: Bisection) -> str:
@@ -54,15 +36,15 @@ def answer_text(found: Bisection) -> str:
         first = found.candidates[0]
         return (
             f'{found.case} fell at commit {first.commit[:7]}, "{first.subject}" '
-            f"({percent(found.probability)} sure). It passed {_passed(found.before)} trials "
-            f"before that commit, and {_passed(found.after)} from there on."
+            f"({percent(found.probability)} sure). It passed {out_of(found.before)} trials "
+            f"before that commit, and {out_of(found.after)} from there on."
         )
     if found.finding == "among":
         return (
             f"{found.case} fell at one of {len(found.candidates):,} commits in a row. They cannot "
             "be told apart, since all but the last do not run."
         )
-    passed = _passed(found.before + found.after)
+    passed = out_of(found.before + found.after)
     if found.finding == "no_commit":
         return (
             f"No commit in this range lowered {found.case}: today it does as well at the bad end "
@@ -88,19 +70,32 @@ def _next_step(found: Bisection) -> str:
     return "Read those commits, or make them run (see base_setup under [gate]) and ask again."
 
 
-def bisect_lines(found: Bisection) -> Iterator[Line]:
-    word, colour = _HEADLINES.get(found.finding, ("UNDECIDED", "yellow"))
-    yield from labelled(word, found.message, colour)
-    yield from labelled("Next:", _next_step(found), margin="  ")
-    yield Line()
-    listed = found.candidates if found.finding in ("among", "undecided") else ()
-    for each in listed[:_MOST_LISTED]:
-        yield from labelled(percent(each.probability), f"{each.commit[:7]} {each.subject}")
-    for commit, why in list(found.skipped.items())[:_MOST_LISTED]:
-        yield from labelled("Skipped", f"{commit[:7]}: {why}")
-    if more := len(listed[_MOST_LISTED:]) + max(0, len(found.skipped) - _MOST_LISTED):
-        yield from labelled("", f"and {more:,} more; --json has them all")
-    cost = "" if found.cost_usd is None else f", for {dollars(found.cost_usd)}"
-    yield from labelled("Took", f"{counted(found.trials, 'trial')} over {_range(found)}{cost}")
-    for note in found.notes:
-        yield from labelled("Note", note)
+def progress_lines(write: Callable[[str], object]) -> Callable[[Bisection, Probe | None], None]:
+    """A watcher that writes a line for each trial. Each may take long, and there are only
+    dozens."""
+    told: set[str | None] = set()
+
+    def watch(found: Bisection, probe: Probe | None) -> None:
+        if not told:
+            told.add(None)
+            write(f"{plain(found.case)}: searching {_range(found)}\n")
+        if probe:
+            cost = "" if found.cost_usd is None else f", {dollars(found.cost_usd)} so far"
+            trial = f"{found.trials:>4}  {probe.commit[:7]} {probe.outcome:<5}"
+            write(f"{trial}  {_lead(found)}{cost}\n")
+        for commit in found.skipped.keys() - told:
+            told.add(commit)
+            write(f"      {commit[:7]} skipped: {plain(found.skipped[commit])}\n")
+
+    return watch
+
+
+def _range(found: Bisection) -> str:
+    return f"{counted(found.commits, 'commit')}, {found.good[:7]}..{found.bad[:7]}"
+
+
+def _lead(found: Bisection) -> str:
+    none = f"no commit {found.probability_of_no_commit:.0%}"
+    if not found.candidates:
+        return none
+    return f"likeliest {found.candidates[0].commit[:7]} {found.probability:.0%}, {none}"

@@ -1,4 +1,4 @@
-"""The words for one case's evidence, which `show` and the page share. The caller escapes them."""
+"""The words for one case's evidence, for `show` and the HTML report. The caller escapes them."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,8 @@ _IN_A_LINE = 160
 
 
 def trial_name(study: CaseStudy, trial: Trial, run: Summary | None = None) -> str:
-    """What `--trial` takes: "7", or "b2" on the base commit. Extra trials follow the planned."""
+    """The name that `--trial` takes: "7", or "b2" on the base commit. Extra trials are numbered on
+    from the planned ones."""
     if trial.on_base:
         opening = (each.repeat for each in study.trials if each.phase == "reference")
         return f"b{trial.repeat + (0 if trial.phase == 'reference' else max(opening, default=0))}"
@@ -44,7 +45,7 @@ def trial_facts(trial: Trial) -> list[str]:
 
 
 def group_text(group: Group) -> str:
-    """Reads on from the number of its trials."""
+    """What a group's trials did, worded to follow their number, as in "3 x said nothing"."""
     shared, example = in_a_line(group.shared), in_a_line(group.trials[0].output or "")
     word = OUTCOME_WORDS[group.outcome]
     if group.likeness == "called":
@@ -61,7 +62,7 @@ def group_text(group: Group) -> str:
 
 
 def group_reasons(group: Group) -> list[str]:
-    """Why the group's first trial failed, where its text does not say."""
+    """Why the group's first trial failed, unless `group_text` already says so."""
     trial = group.trials[0]
     if group.likeness == "message":
         return []
@@ -72,7 +73,8 @@ def group_reasons(group: Group) -> list[str]:
 
 
 def check_text(check: CheckResult, trial: Trial) -> str:
-    """The output is shown by itself, so a check that only quotes it does not say it again."""
+    """What a check expected and got. What it got is left out if that is the whole output, which is
+    shown anyway."""
     got, output = check.got or "", trial.output or ""
     quotes = (output, json.dumps(output, ensure_ascii=False))
     is_output = bool(output) and any(got[:200] == quote[:200] for quote in quotes)
@@ -83,7 +85,7 @@ def check_text(check: CheckResult, trial: Trial) -> str:
 
 
 def trial_parts(trial: Trial) -> list[tuple[str, str]]:
-    """All that a trial holds beside its steps, each part with its label."""
+    """Everything in a trial but its steps, as labels and texts."""
     labels = {"fail": "Failed check", "error": "Check error", "pass": "Passed check"}
     checks = [c for c in trial.checks if c.outcome != "pass" or (c.scores and c.got)]
     faults = [
@@ -167,7 +169,7 @@ def _is_conversation(value: Any) -> bool:
 
 
 def lacks(study: CaseStudy) -> Iterator[str]:
-    """What a reader would look for in vain, and why."""
+    """Notes on evidence that the run does not have, and why."""
     run, case = study.run, study.run.cases[study.evidence.case]
     if not study.trials and case.counts.total:
         yield (

@@ -1,14 +1,17 @@
-"""Where each mark of the HTML report's charts goes. Positions are percentages of the plot."""
+"""Lay out the HTML report's charts. Positions are percentages of the plot."""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
+from nofluke.analysis.history import MetricPoint, mean_score, metrics_by_commit
+from nofluke.gate.messages.metrics import amount, move_text
+from nofluke.gate.metrics.change import has_moved
 from nofluke.model.summary import UNFINISHED, Summary
 from nofluke.model.words import percent
-from nofluke.report.figures import dollars
-from nofluke.report.view import run_name
+from nofluke.report.figures import commit_name, dollars, run_name
 
 
 class Mark(NamedTuple):
@@ -19,7 +22,7 @@ class Mark(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """`lines` and `bands` are SVG point lists. `rule` is a level to keep to, and its name."""
+    """One chart. `lines` and `bands` are SVG point lists, and `rule` is a limit with its label."""
 
     title: str
     kind: str
@@ -30,20 +33,18 @@ class Chart(NamedTuple):
     rule: tuple[float, str] | None = None
 
 
-def verdict_of(run: Summary) -> str:
-    return "unfinished" if UNFINISHED in run.flags else run.verdict
+class MetricChart(NamedTuple):
+    """A metric's chart. `ends` label its first and last point, and `changes` say where it moved."""
 
-
-def known_rate(run: Summary) -> float | None:
-    """A killed run's first trials are no sample of its suite."""
-    is_graded = any(case.passes or case.failures for case in run.cases.values())
-    return run.pass_rate.mean if is_graded and UNFINISHED not in run.flags else None
+    chart: Chart
+    ends: tuple[str, str]
+    changes: list[str]
 
 
 def charts(runs: Sequence[Summary]) -> list[Chart]:
-    """`runs` are oldest first. A figure that no run has gets no chart."""
+    """A chart for each figure that any of `runs` has. They are oldest first."""
     retries = [run.retries.total for run in runs]
-    scores = [run.score.mean if run.score else None for run in runs]
+    scores = [mean_score(run) for run in runs]
     found = [
         _rates(runs),
         _bars("Retries", runs, retries, "{:,.0f}".format, runs[-1].retries.budget),
@@ -53,11 +54,47 @@ def charts(runs: Sequence[Summary]) -> list[Chart]:
     return [chart for chart in found if chart and chart.marks]
 
 
-def x_of(index: int, runs: Sequence[object]) -> float:
+def metric_charts(runs: Sequence[Summary]) -> list[MetricChart]:
+    """A chart for each metric over commits. `runs` are oldest first, and end with the reported
+    run."""
+    run, by_id = runs[-1], {past.run_id: past for past in runs}
+    finished = [past for past in reversed(runs) if UNFINISHED not in past.flags]
+    found = []
+    for metric, points in (metrics_by_commit(finished) if finished else {}).items():
+        if points[-1].run_id != run.run_id:
+            points = [*points, *_own_point(metric, run)]
+        names = [
+            "this run" if point.run_id == run.run_id else _point_name(by_id[point.run_id])
+            for point in points
+        ]
+        is_in_the_table = metric in run.metrics and has_moved(metric, run.metrics[metric])
+        changes = [
+            f"At {name}, {move_text(metric, point.change)}."
+            for name, point in zip(names, points, strict=True)
+            if point.change and not (point.run_id == run.run_id and is_in_the_table)
+        ]
+        if len(points) > 1:
+            chart = _metric_chart(metric, points, names)
+            found.append(MetricChart(chart, (names[0], names[-1]), changes))
+    return found
+
+
+def verdict_of(run: Summary) -> str:
+    return "unfinished" if UNFINISHED in run.flags else run.verdict
+
+
+def known_rate(run: Summary) -> float | None:
+    """The run's pass rate, or None if it was killed: its first trials are no sample of its
+    suite."""
+    is_graded = any(case.passes or case.failures for case in run.cases.values())
+    return run.pass_rate.mean if is_graded and UNFINISHED not in run.flags else None
+
+
+def _x_of(index: int, runs: Sequence[object]) -> float:
     return round(100 * (index + 0.5) / len(runs), 2)
 
 
-def scale(low: float, high: float) -> Callable[[float], float]:
+def _scale(low: float, high: float) -> Callable[[float], float]:
     return lambda value: round(100 * (high - value) / (high - low), 2)
 
 
@@ -67,17 +104,16 @@ def _marks(
     y: Callable[[float], float],
     words: Callable[[float], str],
 ) -> list[Mark]:
-    return [
-        Mark(
-            x_of(i, runs), y(value), f"{run_name(run)}: {words(value)} ({run.verdict})", run.verdict
-        )
-        for i, (run, value) in enumerate(zip(runs, values, strict=True))
-        if value is not None
-    ]
+    marks = []
+    for i, (run, value) in enumerate(zip(runs, values, strict=True)):
+        if value is not None:
+            text = f"{run_name(run)}: {words(value)} ({run.verdict})"
+            marks.append(Mark(_x_of(i, runs), y(value), text, run.verdict))
+    return marks
 
 
 def _stretches(runs: Sequence[Summary], values: Sequence[float | None]) -> list[list[int]]:
-    """A line breaks where the figure is unknown, and where the settings change."""
+    """The indexes of each unbroken line. It breaks at an unknown figure or a change of settings."""
     groups = groupby(range(len(runs)), lambda i: (values[i] is None, runs[i].fingerprint.settings))
     return [list(indices) for (is_unknown, _), indices in groups if not is_unknown]
 
@@ -86,7 +122,7 @@ def _lines(
     runs: Sequence[Summary], values: Sequence[float | None], y: Callable[[float], float]
 ) -> list[str]:
     return [
-        " ".join(f"{x_of(i, runs)},{y(values[i] or 0)}" for i in stretch)
+        " ".join(f"{_x_of(i, runs)},{y(values[i] or 0)}" for i in stretch)
         for stretch in _stretches(runs, values)
     ]
 
@@ -95,17 +131,14 @@ def _rates(runs: Sequence[Summary]) -> Chart:
     rates, bar = list(map(known_rate, runs)), runs[-1].policies.bar
     lows = [run.pass_rate.low or 0 for run in runs if known_rate(run) is not None]
     floor = min(math.floor(min([*lows, bar or 1]) * 10), 9) / 10
-    y, half = scale(floor, 1), 25 / len(runs)
+    y, half = _scale(floor, 1), 25 / len(runs)
     bands = []
     for stretch in _stretches(runs, rates):
         # A run that stands alone still gets a band with some width.
-        steps = (
-            [(i, 0.0) for i in stretch]
-            if stretch[1:]
-            else [(stretch[0], -half), (stretch[0], half)]
-        )
-        upper = [f"{x_of(i, runs) + dx},{y(runs[i].pass_rate.high or 0)}" for i, dx in steps]
-        lower = [f"{x_of(i, runs) + dx},{y(runs[i].pass_rate.low or 0)}" for i, dx in steps]
+        offsets = (0.0,) if stretch[1:] else (-half, half)
+        steps = [(i, dx) for i in stretch for dx in offsets]
+        upper = [f"{_x_of(i, runs) + dx},{y(runs[i].pass_rate.high or 0)}" for i, dx in steps]
+        lower = [f"{_x_of(i, runs) + dx},{y(runs[i].pass_rate.low or 0)}" for i, dx in steps]
         bands.append(" ".join(upper + lower[::-1]))
     return Chart(
         "Pass rate, with its 95% interval",
@@ -126,7 +159,7 @@ def _bars(
     budget: int | None,
 ) -> Chart:
     top = max([value or 0 for value in values]) or 1
-    y = scale(0, top)
+    y = _scale(0, top)
     rule = (y(budget), f"budget {budget:,}") if budget and budget <= top else None
     ticks = [(0.0, words(top)), (100.0, "0")]
     return Chart(title, "bars", ticks, _marks(runs, values, y, words), [], [], rule)
@@ -137,7 +170,38 @@ def _scores(runs: Sequence[Summary], scores: Sequence[float | None]) -> Chart | 
         return None
     low = math.floor(min(known) * 10) / 10
     high = max(math.ceil(max(known) * 10) / 10, low + 0.1)
-    y, words = scale(low, high), "{:.2f}".format
+    y, words = _scale(low, high), "{:.2f}".format
     ticks = [(0.0, words(high)), (100.0, words(low))]
     marks = _marks(runs, scores, y, words)
     return Chart("Judge score", "line", ticks, marks, _lines(runs, scores, y), [])
+
+
+def _point_name(run: Summary) -> str:
+    return f"{commit_name(run) or run.label or 'a run'} ({run.started_at:%Y-%m-%d})"
+
+
+def _own_point(metric: str, run: Summary) -> list[MetricPoint]:
+    """The reported run's point, which follows the default branch's line if it is not on it."""
+    if (change := run.metrics.get(metric)) is None or change.now is None:
+        return []
+    moved, about = change if has_moved(metric, change) else None, (run.run_id, run.started_at)
+    return [MetricPoint(run.commit, *about, change.now, None, None, moved, change.crossed)]
+
+
+def _metric_chart(metric: str, points: Sequence[MetricPoint], names: Sequence[str]) -> Chart:
+    """One metric's chart. Its scale includes zero, so that noise does not look like a move."""
+    means, words = [point.mean for point in points], partial(amount, metric)
+    low, high = min(0.0, *means), max(0.0, *means)
+    y = _scale(low, high if high > low else low + 1)
+    marks = [
+        Mark(
+            _x_of(at, points),
+            y(point.mean),
+            f"{name}: {words(point.mean)}",
+            "fail" if point.crossed else "changed" if point.change else "pass",
+        )
+        for at, (name, point) in enumerate(zip(names, points, strict=True))
+    ]
+    line = " ".join(f"{mark.x},{mark.y}" for mark in marks)
+    ticks = {y(level): words(level) if level else "0" for level in (high, low)}
+    return Chart(metric, "metric", list(ticks.items()), marks, [line], [])

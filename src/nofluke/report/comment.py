@@ -1,7 +1,7 @@
 """A run as a short comment on a pull request, for a reader who has never heard of nofluke.
 
-It is made from the summary alone, so it holds no input or output. Ids and messages are users' text:
-each is escaped, and none starts a line, where GitLab would take a slash for a quick action.
+It is made from the summary alone, so it holds no input or output. Ids and messages are users' text,
+so each is escaped. None starts a line, where GitLab would take a slash for a quick action.
 """
 
 import re
@@ -15,9 +15,8 @@ from nofluke.gate.samples import every_trial
 from nofluke.model.findings import Regression
 from nofluke.model.summary import Summary
 from nofluke.model.words import counted, listed, percent, shortened
-from nofluke.report.figures import cost_of
-from nofluke.report.reasons import plain_moves, reason_texts
-from nofluke.report.troubles import main_reasons, next_steps
+from nofluke.report.figures import cost_of, out_of
+from nofluke.report.reasons import main_reasons, next_steps, plain_moves, reason_texts
 
 # GitHub refuses more than 65,536 characters.
 _MOST_BYTES = 60_000
@@ -29,13 +28,14 @@ _TITLES = {
     "fail": "❌ Evals failed",
     "untrusted": "⚠️ Evals could not be judged",
 }
-# Both hosts find references to issues, milestones and epics in text that is already unescaped.
-_REFERENCE = re.compile(r"(?:#|%|&amp;|\bGH-)(?=[\w\"])", re.IGNORECASE)
+# GitHub and GitLab link to issues, milestones and epics after unescaping, so escaping is not
+# enough.
+_AUTOLINK = re.compile(r"(?:#|%|&amp;|\bGH-)(?=[\w\"])", re.IGNORECASE)
 _COMMAND = re.compile(r"`((?:nofluke|pytest|git) [\w ./=:,'\[\]-]+)`", re.ASCII)
 
 
 def comment_text(run: Summary, *, job: str | None = None, log_url: str | None = None) -> str:
-    """`job` tells this comment from those of the matrix's other jobs."""
+    """The comment, cut to fit. `job` tells it from the comments of a matrix's other jobs."""
     for most in (_MOST_ROWS, 3, 1):
         text = "\n\n".join(filter(None, [*_paragraphs(run, most), _footer(run, job, log_url)]))
         if len(text.encode()) <= _MOST_BYTES:
@@ -44,7 +44,7 @@ def comment_text(run: Summary, *, job: str | None = None, log_url: str | None = 
 
 
 def _text(text: str, most: int = _MOST_NAME) -> str:
-    return _REFERENCE.sub(r"\g<0><!---->", markdown(shortened(text, most)))
+    return _AUTOLINK.sub(r"\g<0><!---->", markdown(shortened(text, most)))
 
 
 def _sentence(text: str) -> str:
@@ -52,7 +52,7 @@ def _sentence(text: str) -> str:
     escaped = "".join(
         f"`{part}`" if n % 2 else _text(part, _MOST_SENTENCE) for n, part in enumerate(parts)
     )
-    return escaped.replace("`\\.", "`.")  # it was escaped as if it began a line
+    return escaped.replace("`\\.", "`.")  # that full stop was escaped as if it began a line
 
 
 def _bullets(title: str, rows: Sequence[str], most: int) -> str:
@@ -111,8 +111,7 @@ def _other_reasons(run: Summary) -> list[str]:
 
 
 def _recovery(run: Summary, name: str) -> str:
-    trials = every_trial(run.cases[name])
-    return f"**{_text(name.strip())}** now passes {trials.passes:,} of {trials.graded:,} trials"
+    return f"**{_text(name.strip())}** now passes {out_of(every_trial(run.cases[name]))} trials"
 
 
 def _remarks(run: Summary, most: int) -> Iterator[str]:

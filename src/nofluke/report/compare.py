@@ -1,29 +1,37 @@
-"""A comparison for the terminal. It ends in its conclusion."""
+"""A comparison in words: for the terminal, and as rows with intervals for the written reports."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from nofluke.analysis.compare import Comparison, Side
+from nofluke.analysis.compare import CaseChange, Comparison, GroupChange, Side
+from nofluke.gate.messages.metrics import cases_text
+from nofluke.gate.metrics.change import has_moved
+from nofluke.model.metrics import MetricChange
+from nofluke.model.summary import Counts, Summary
 from nofluke.model.words import counted, listed, percent
-from nofluke.report.figures import cost_of
-from nofluke.report.lines import points, rate_cell, score_cell, sentence, table
-from nofluke.report.metrics import compared_lines
+from nofluke.report.figures import METRIC_HEADER, cost_of, metric_rows
+from nofluke.report.lines import rate_cell, score_cell, sentences, table
+from nofluke.stats.rates import wilson
+from nofluke.stats.special import stdtrit
 
 _MOST_CASES = 10
 
 
 def comparison_lines(found: Comparison) -> Iterator[str]:
+    """What `nofluke compare` prints. It ends with the conclusion."""
     header = ("", "Run", "Label", "Commit", "Pass rate", "Score", "Trials", "Cost")
     blocks = [
         table(header, [_side("A", found.a), _side("B", found.b)]),
         _groups(found),
         _cases(found),
-        compared_lines(found.metrics),
-        (line for text in _remarks(found) for line in sentence(text)),
-        (line for text in _answers(found) for line in sentence(text)),
+        _metrics(found.metrics),
+        sentences(*_remarks(found)),
+        sentences(*_answers(found)),
     ]
     for block in filter(None, map(list, blocks)):
         yield from (*block, "")
-    yield from sentence(found.message)
+    yield from sentences(found.message)
 
 
 def _side(name: str, side: Side) -> tuple[str, ...]:
@@ -43,17 +51,26 @@ def _error(error: float | None) -> str:
     return "unknown" if error is None else f"{error * 100:.2f}"
 
 
+def _points(share: float) -> str:
+    return f"{share * 100:+.2f}"
+
+
+def _clear_changes(found: Comparison) -> dict[str, str]:
+    """The word for each case that moved beyond chance."""
+    regressed = {case.case: "regressed" for case in found.regressions}
+    return regressed | {case.case: "improved" for case in found.improvements}
+
+
 def _groups(found: Comparison) -> Iterator[str]:
     rows = [
-        (name, f"{g.cases:,}", percent(g.a), percent(g.b), points(g.delta), _error(g.paired_se))
+        (name, f"{g.cases:,}", percent(g.a), percent(g.b), _points(g.delta), _error(g.paired_se))
         for name, g in found.groups.items()
     ]
     return table(("Group", "Cases", "A", "B", "Points", "Standard error"), rows)
 
 
 def _cases(found: Comparison) -> Iterator[str]:
-    words = {case.case: "regressed" for case in found.regressions}
-    words |= {case.case: "improved" for case in found.improvements}
+    words = _clear_changes(found)
     moved = {name: case for name, case in found.cases.items() if case.delta or case.score_delta}
     ranked = sorted(moved, key=lambda n: (n not in words, -abs(moved[n].delta), moved[n].delta))
     rows = [
@@ -94,7 +111,7 @@ def _remarks(found: Comparison) -> Iterator[str]:
 
 def _answers(found: Comparison) -> Iterator[str]:
     cases = counted(len(found.cases), "paired case")
-    yield f"B minus A: {points(found.delta or 0)} points over {cases}."
+    yield f"B minus A: {_points(found.delta or 0)} points over {cases}."
     overall = f"{_word(found.conclusion)} (z = {found.z:.1f})"
     if found.moved_both_ways:
         overall = f"Yes, both ways. Overall: {overall.lower()}"
@@ -107,3 +124,95 @@ def _answers(found: Comparison) -> Iterator[str]:
 
 def _word(conclusion: str) -> str:
     return conclusion.replace("_", " ").capitalize()
+
+
+def _metrics(metrics: Mapping[str, MetricChange]) -> Iterator[str]:
+    rows = [row[:-1] for row in metric_rows(metrics, moved_only=False)]
+    yield from table((METRIC_HEADER[0], "A", "B", *METRIC_HEADER[3:-1]), rows)
+    for metric, change in metrics.items():
+        if has_moved(metric, change) and change.moved:
+            yield from sentences(f"{metric}:{cases_text(metric, change)}")
+
+
+class Difference(NamedTuple):
+    """B minus A for one case or group, with its 95% interval if that can be known."""
+
+    name: str
+    a: str
+    b: str
+    delta: float
+    interval: tuple[float, float] | None
+    finding: str
+
+    @property
+    def delta_text(self) -> str:
+        return f"{self.delta * 100:+.1f}"
+
+    @property
+    def interval_text(self) -> str:
+        if self.interval is None:
+            return "unknown"
+        return f"{self.interval[0] * 100:+.1f} to {self.interval[1] * 100:+.1f}"
+
+
+def group_differences(found: Comparison) -> list[Difference]:
+    """All paired cases, and then each group. The intervals are for other cases like these."""
+    if found.delta is None or found.a.pass_rate is None or found.b.pass_rate is None:
+        return []
+    rates = (found.a.pass_rate, found.b.pass_rate)
+    whole = GroupChange(len(found.cases), *rates, found.delta, found.paired_se)
+    return [
+        _of_group("All paired cases", whole),
+        *(_of_group(name, group) for name, group in found.groups.items()),
+    ]
+
+
+def _of_group(name: str, group: GroupChange) -> Difference:
+    interval = None
+    # Where every case moved alike the standard error is 0, which is luck and not certainty.
+    if group.paired_se and group.paired_se > 1e-12:
+        half = stdtrit(group.cases - 1, 0.975) * group.paired_se
+        interval = (max(-1.0, group.delta - half), min(1.0, group.delta + half))
+    size = counted(group.cases, "case")
+    return Difference(name, percent(group.a), percent(group.b), group.delta, interval, size)
+
+
+def case_differences(found: Comparison) -> list[Difference]:
+    """The cases that moved: those beyond chance first, and then the largest."""
+    words = _clear_changes(found)
+    moved = [
+        _of_case(name, case, words.get(name, "within noise"))
+        for name, case in found.cases.items()
+        if case.delta
+    ]
+    return sorted(moved, key=lambda row: (row.name not in words, -abs(row.delta), row.delta))
+
+
+def _of_case(name: str, case: CaseChange, finding: str) -> Difference:
+    """One case's difference with Newcombe's interval, which combines both Wilson intervals."""
+    (a_down, a_up), (b_down, b_up) = _margins(case.a), _margins(case.b)
+    interval = (case.delta - math.hypot(b_down, a_up), case.delta + math.hypot(b_up, a_down))
+    a, b = (f"{counts.passes}/{counts.graded}" for counts in (case.a, case.b))
+    return Difference(name, a, b, case.delta, interval, finding)
+
+
+def _margins(counts: Counts) -> tuple[float, float]:
+    rate = counts.rate or 0.0
+    low, high = wilson(rate, counts.graded)
+    return rate - low, high - rate
+
+
+def comparison_remarks(found: Comparison, run: Summary) -> list[str]:
+    other = found.a.label or found.a.run_id
+    unpaired = len(found.added) + len(found.removed) + len(found.redefined) + len(found.left_out)
+    remarks = [f"A is run {other}, and B is this run. {found.message}", *found.notes]
+    remarks += [f"Settings that differ: {', '.join(found.settings)}"] if found.settings else []
+    if unpaired:
+        why = "added, removed, redefined, quarantined or ungraded"
+        remarks.append(f"Not paired: {counted(unpaired, 'case')} ({why}).")
+    if run.regressions:
+        remarks.append(
+            "This has the planned trials of two runs alone. The verdict also had the whole "
+            "baseline and the extra trials, and so can find a regression that this cannot."
+        )
+    return remarks

@@ -1,43 +1,23 @@
-"""A run's figures as sentences, for every kind of report. The caller escapes them."""
+"""A run's figures and facts as text, for every kind of report. The caller escapes the text."""
+
+from collections.abc import Mapping
 
 from nofluke.gate.messages.errors import by_class
-from nofluke.gate.samples import every_trial
+from nofluke.gate.messages.metrics import amount, signed
+from nofluke.gate.metrics.change import has_moved
+from nofluke.gate.samples import base_trials, every_trial, summed
 from nofluke.gate.scoring import scores_errors, was_stopped
+from nofluke.model.case import QuarantineKind
+from nofluke.model.metrics import MetricChange
 from nofluke.model.summary import CaseResult, Counts, Origin, Rate, Summary
-from nofluke.model.words import counted, listed, percent
-from nofluke.report.metrics import per_trial_text
+from nofluke.model.words import counted, listed, percent, shortened
 
 _MOST_K_SHOWN = 5
 
-
-def spread_text(rate: Rate) -> str:
-    """Starts with a space. Empty where every trial of each case went the same way."""
-    points = f"{(rate.sd or 0) * 100:.2f}"
-    return "" if points == "0.00" else f" ± {points}"
-
-
-def rate_text(rate: Rate) -> str:
-    if rate.mean is None:
-        return "unknown"
-    if rate.low is None or rate.high is None:
-        return percent(rate.mean)
-    interval = f"{rate.level:.0%} interval {percent(rate.low)} to {percent(rate.high)}"
-    return f"{percent(rate.mean)}{spread_text(rate)} ({interval})"
-
-
-def case_text(case: CaseResult, origin: Origin = "run") -> str:
-    trials = case.counts + case.confirmation
-    parts = [f"passed {trials.passes:,} of {trials.graded:,}"] if trials.graded else []
-    if extra := case.confirmation.graded:
-        why = "retried by the tool" if origin == "import" else "extra to check it"
-        parts[0] += f" ({case.counts.graded:,} planned, {extra:,} {why})"
-    parts += [counted(trials.errors, "error")] if trials.errors else []
-    parts += [f"{case.missing} not run"] if case.missing else []
-    return ", ".join(parts) or "no trial"
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.2g}"
+METRIC_HEADER = ("Per trial", "Baseline", "Now", "Change", "95% interval", "Finding", "Moved most")
+_MOST_METRICS_IN_A_LINE = 10
+BARS = "▁▂▃▄▅▆▇█"
+_GREEN_ATTEMPTS_SHOWN = 5
 
 
 def figures(run: Summary) -> dict[str, str]:
@@ -51,14 +31,15 @@ def figures(run: Summary) -> dict[str, str]:
         "pass^k": _by_k(run.pass_hat_k, "^"),
         "pass@k": _by_k(run.pass_at_k, "@"),
         "Score": _score(run),
-        "Per trial": per_trial_text(run),
+        "Per trial": _per_trial(run),
         "Spent": _spent(run),
     }
     return {label: text for label, text in lines.items() if text}
 
 
 def main_figures(run: Summary) -> dict[str, str]:
-    """Those that a short report needs: the rate, the bill, and all that a green could hide."""
+    """The figures for a short report: the pass rate, the cost, and anything that a pass could
+    hide."""
     has_gaps = any(case.errors or case.missing for case in run.active.values())
     has_retries = run.retries.total or any(run.retries.by_class.values())
     lines = {
@@ -74,11 +55,8 @@ def main_figures(run: Summary) -> dict[str, str]:
 
 
 def _recovered(run: Summary) -> str:
-    each = []
-    for name in run.recovered:
-        trials = every_trial(run.cases[name])
-        each.append(f"{name} (was red; passed {trials.passes:,} of {trials.graded:,} now)")
-    return listed(each)
+    passed = {name: out_of(every_trial(run.cases[name])) for name in run.recovered}
+    return listed([f"{name} (was red; passed {text} now)" for name, text in passed.items()])
 
 
 def _scores_errors(run: Summary) -> bool:
@@ -87,13 +65,13 @@ def _scores_errors(run: Summary) -> bool:
 
 def _pass_rate(run: Summary, *, with_interval: bool) -> str:
     active, mean, least = run.active.values(), run.pass_rate.mean, run.policies.bar
-    counts = sum((case.counts for case in active), Counts())
+    counts = summed(case.counts for case in active)
     trials = counts.total if _scores_errors(run) else counts.graded
     if mean is None or not trials:
         return "unknown: no trial was graded"
     cases, tally = counted(len(active), "case"), f"{counts.passes:,} of {counted(trials, 'trial')}"
     if with_interval and sum(bool(case.counts.graded) for case in active) > 1:
-        text = f"{rate_text(run.pass_rate)} over {counted(len(active), 'active case')}"
+        text = f"{_with_interval(run.pass_rate)} over {counted(len(active), 'active case')}"
     elif percent(mean) == percent(counts.passes / trials):
         text = f"{percent(mean)} ({tally}, {cases})"
     else:
@@ -101,9 +79,18 @@ def _pass_rate(run: Summary, *, with_interval: bool) -> str:
     return text + (f"; minimum {percent(least)}" if least else "")
 
 
+def _with_interval(rate: Rate) -> str:
+    if rate.mean is None:
+        return "unknown"
+    if rate.low is None or rate.high is None:
+        return percent(rate.mean)
+    interval = f"{rate.level:.0%} interval {percent(rate.low)} to {percent(rate.high)}"
+    return f"{percent(rate.mean)}{spread_text(rate)} ({interval})"
+
+
 def _planned_trials(run: Summary) -> str:
     active = run.active.values()
-    counts = sum((case.counts for case in active), Counts())
+    counts = summed(case.counts for case in active)
     text = f"{counts.passes:,} passed, {counts.failures:,} failed, {counts.errors:,} errored"
     if counts.errors:
         about = [by_class(run.errors_by_class)] if run.errors_by_class else []
@@ -117,14 +104,11 @@ def _planned_trials(run: Summary) -> str:
 
 def _trials(run: Summary) -> str:
     active = run.active.values()
+    extra = "retried by the tool" if run.origin == "import" else "to check cases"
     others = {
         "in quarantine": sum(run.cases[name].counts.total for name in run.quarantine.ids),
-        "retried by the tool" if run.origin == "import" else "to check cases": sum(
-            case.confirmation.total for case in active
-        ),
-        "on the base commit": sum(
-            case.base.total + case.base_confirmation.total for case in active
-        ),
+        extra: sum(case.confirmation.total for case in active),
+        "on the base commit": sum(base_trials(case).total for case in active),
     }
     return "; ".join(
         [_planned_trials(run), *(f"{n:,} more {why}" for why, n in others.items() if n)]
@@ -181,5 +165,167 @@ def _cost(run: Summary) -> list[str]:
     return parts
 
 
+def _per_trial(run: Summary) -> str:
+    if (kept := run.case_metrics) is None:
+        return "no metrics, as an older nofluke stored this run" if run.trials else ""
+    parts = [
+        f"{metric} {amount(metric, change.now)}{_in_brief(metric, change)}"
+        for metric, change in run.metrics.items()
+        if change.now is not None
+    ]
+    text = listed(parts, _MOST_METRICS_IN_A_LINE)
+    return f"{text}; from one case in {kept.one_case_in}" if text and kept.one_case_in > 1 else text
+
+
+def _in_brief(metric: str, change: MetricChange) -> str:
+    """A metric's change and limit in brackets, if it moved or has a limit."""
+    parts = []
+    if has_moved(metric, change) or (change.limit and change.baseline is not None):
+        difference, interval = _change_cells(metric, change)
+        parts.append(f"{difference}, 95% interval {interval}" if interval else difference)
+    parts += [f"limit {change.limit}"] if change.limit else []
+    return f" ({'; '.join(filter(None, parts))})" if parts else ""
+
+
+def _change_cells(metric: str, change: MetricChange) -> tuple[str, str]:
+    if change.baseline is None or change.now is None:
+        return "", ""
+    difference = signed(metric, change, change.now - change.baseline)
+    if change.low is None or change.high is None or change.low == change.high:
+        return difference, ""
+    return difference, " to ".join(signed(metric, change, end) for end in (change.low, change.high))
+
+
+def _finding(metric: str, change: MetricChange) -> str:
+    if change.crossed:
+        return f"past its limit of {change.limit}"
+    if change.baseline is None or change.now is None:
+        return "on one side only"
+    if change.conclusion is None:
+        return "too few trials to tell"
+    return change.conclusion.replace("_", " ")
+
+
+def metric_rows(metrics: Mapping[str, MetricChange], *, moved_only: bool) -> list[tuple[str, ...]]:
+    """A row for each metric, with the columns of `METRIC_HEADER`."""
+    return [
+        (
+            metric,
+            *(
+                "" if side is None else amount(metric, side)
+                for side in (change.baseline, change.now)
+            ),
+            *_change_cells(metric, change),
+            _finding(metric, change),
+            ", ".join(move.case for move in change.moved) if has_moved(metric, change) else "",
+        )
+        for metric, change in metrics.items()
+        if has_moved(metric, change) or not moved_only
+    ]
+
+
+def quarantine_lines(run: Summary) -> dict[str, str]:
+    """Each quarantined case's id, with its owner, age, end, how it did and why it is there."""
+    lines = {}
+    for name in run.quarantine.ids:
+        case = run.cases[name]
+        if entry := case.quarantine:
+            age = counted(max((run.started_at.date() - entry.since).days, 0), "day")
+            lines[name] = (
+                f"{entry.owner}, {age} old, until {entry.until}; {case_text(case)}; "
+                f"{kind_text(entry.kind)}: {shortened(entry.reason, 120)}"
+            )
+    return lines
+
+
+def kind_text(kind: QuarantineKind) -> str:
+    return kind.replace("_", " ")
+
+
+def run_facts(run: Summary) -> list[str]:
+    """Where the run came from, and anything that makes it less than a whole run of a commit."""
+    facts = list(filter(None, (run.label, part_text(run))))
+    if run.ci and run.ci.pull_request is not None:
+        facts.append(f"pull request {run.ci.pull_request}")
+    facts += [f"branch {run.branch}"] if run.branch else []
+    if run.commit:
+        facts.append(f"commit {run.commit[:7]}{' with uncommitted changes' if run.dirty else ''}")
+    if run.ci and (run.ci.attempt or 0) > 1:
+        facts.append(f"attempt {run.ci.attempt}")
+    return [*facts, f"run {run.run_id}"]
+
+
+def part_text(run: Summary) -> str:
+    """Which part of its suite a run took, or nothing if it took the whole."""
+    if run.shard:
+        return f"shard {run.shard.index} of {run.shard.count}"
+    return "some cases only" if run.partial else ""
+
+
+def commit_name(run: Summary) -> str:
+    """The short commit id, marked if the run had uncommitted changes."""
+    return f"{run.commit[:7]}{' dirty' if run.dirty else ''}" if run.commit else ""
+
+
+def run_name(run: Summary) -> str:
+    return ", ".join(filter(None, (run.label, commit_name(run), run_date(run))))
+
+
+def run_date(run: Summary) -> str:
+    return f"{run.started_at:%Y-%m-%d %H:%M %Z}".strip()
+
+
+def attempt_rows(run: Summary) -> list[tuple[str, str, str, str]]:
+    """Each attempt's number, run id, verdict and pass rate, oldest first and ending with this run.
+
+    A nightly job has many passing attempts, so the older ones share a row.
+    """
+    if not run.attempts:
+        return []
+    older = [past for past in run.attempts if past.verdict == "pass"][:-_GREEN_ATTEMPTS_SHOWN]
+    rows = [("", counted(len(older), "older run"), "pass", "")] if older else []
+    rows += [
+        (str(past.attempt or ""), past.run_id, past.verdict, known_percent(past.pass_rate))
+        for past in run.attempts
+        if past not in older
+    ]
+    own = f"{(run.ci and run.ci.attempt) or ''} (this one)".strip()
+    return [*rows, (own, run.run_id, run.verdict, known_percent(run.pass_rate.mean))]
+
+
+def source_line(source: str | None) -> tuple[str | None, int | None]:
+    path, _, line = (source or "").rpartition(":")
+    return (path, int(line)) if path and line.isdecimal() and len(line) < 10 else (source, None)
+
+
+def case_text(case: CaseResult, origin: Origin = "run") -> str:
+    trials = every_trial(case)
+    parts = [f"passed {out_of(trials)}"] if trials.graded else []
+    if extra := case.confirmation.graded:
+        why = "retried by the tool" if origin == "import" else "extra to check it"
+        parts[0] += f" ({case.counts.graded:,} planned, {extra:,} {why})"
+    parts += [counted(trials.errors, "error")] if trials.errors else []
+    parts += [f"{case.missing} not run"] if case.missing else []
+    return ", ".join(parts) or "no trial"
+
+
+def spread_text(rate: Rate) -> str:
+    """The rate's standard deviation after a space, or nothing if it rounds to zero."""
+    points = f"{(rate.sd or 0) * 100:.2f}"
+    return "" if points == "0.00" else f" ± {points}"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.2g}"
+
+
 def cost_of(amount: float, *, is_list_price: bool) -> str:
     return f"{dollars(amount)} at list price" if is_list_price else dollars(amount)
+
+
+def known_percent(rate: float | None) -> str:
+    return "unknown" if rate is None else percent(rate)
+
+
+def out_of(counts: Counts) -> str:
+    return f"{counts.passes:,} of {counts.graded:,}"

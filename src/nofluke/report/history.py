@@ -1,20 +1,21 @@
-"""History for the terminal."""
+"""What `nofluke history` prints."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from nofluke.analysis.history import (
     CaseHistory,
     CasePoint,
     CommitRow,
+    MetricPoint,
     RateChange,
     RunRow,
     SuiteHistory,
 )
+from nofluke.gate.messages.metrics import amount, move_text
 from nofluke.model.words import counted, percent
-from nofluke.report.figures import cost_of
-from nofluke.report.lines import rate_cell, score_cell, sentence, table
-from nofluke.report.metrics import series_lines
+from nofluke.report.figures import BARS, cost_of
+from nofluke.report.lines import count_cell, rate_cell, score_cell, sentences, table
 
 _RUN_HEADER = (
     *("Commit", "Branch", "Run", "Label", "Settings", "Verdict"),
@@ -27,18 +28,17 @@ def history_lines(history: SuiteHistory, *, one_case: bool = False) -> Iterator[
         yield "There is no run yet. `nofluke run` or `nofluke import` makes one."
     else:
         number = sum(len(commit.runs) for commit in history.commits)
-        yield from sentence(f"{history.suite}: the last {counted(number, 'run')}")
+        yield from sentences(f"{history.suite}: the last {counted(number, 'run')}")
         yield ""
         if history.cases is None:
             yield from _runs(history.commits)
-            if charts := list(series_lines(history.metrics)):
+            if charts := list(_metrics(history.metrics)):
                 yield from ("", *charts)
         else:
             yield from _series(history.cases) if one_case else _cases(history.cases)
     remarks = [f"Warning: {text}" for text in history.warnings] + history.notes
     yield from [""] if remarks else []
-    for text in remarks:
-        yield from sentence(text)
+    yield from sentences(*remarks)
 
 
 def _short(fingerprint: str | None) -> str:
@@ -85,7 +85,7 @@ def _status(case: CaseHistory) -> str:
 
 
 def change_text(change: RateChange) -> str:
-    """Where both runs had one commit, the code did not change and the runs are named."""
+    """How a rate changed and between which commits, or between which runs if the commit is one."""
     old, new = change.last_before, change.first_after
     where = (
         f"in commits {old.commit[:7]}..{new.commit[:7]}"
@@ -103,7 +103,7 @@ def _cases(cases: list[CaseHistory]) -> Iterator[str]:
             f"{case.passes:,}/{case.passes + case.failures:,}",
             percent(case.rate),
             _interval(case),
-            f"{case.errors:,}" if case.errors else "",
+            count_cell(case.errors),
             score_cell(case.score),
             change_text(case.change) if case.change else "",
         )
@@ -121,12 +121,12 @@ def _series(series: list[CaseHistory]) -> Iterator[str]:
         if case is not series[0]:
             what = "another definition" if case.hash != series[0].hash else "other settings"
             yield from ("", f"With {what}, and counted apart:")
-        yield from sentence(
+        yield from sentences(
             f"{case.case}: {_status(case)}. {case.passes:,} of {case.passes + case.failures:,} "
             f"passed, {percent(case.rate)} (95% interval {_interval(case)})."
         )
         if case.change:
-            yield from sentence(f"It went from {change_text(case.change)}.")
+            yield from sentences(f"It went from {change_text(case.change)}.")
         rows = [_point(point) for point in reversed(case.runs)]
         yield from table(("Commit", "Run", "Passed", "Errors", "Score"), rows)
 
@@ -136,6 +136,27 @@ def _point(point: CasePoint) -> tuple[str, ...]:
         (point.commit or "")[:7],
         point.run_id,
         f"{point.passes}/{point.passes + point.failures}",
-        f"{point.errors:,}" if point.errors else "",
+        count_cell(point.errors),
         score_cell(point.score),
     )
+
+
+def _metrics(series: Mapping[str, Sequence[MetricPoint]]) -> Iterator[str]:
+    """A line of bars for each metric, on a scale from zero, and then where each changed."""
+    rows = [
+        (metric, amount(metric, points[0].mean), _bars(points), amount(metric, points[-1].mean))
+        for metric, points in series.items()
+        if len(points) > 1
+    ]
+    yield from table(("Per trial", "First", "By commit, oldest first", "Latest"), rows)
+    for metric, points in series.items():
+        for point in points:
+            if point.change:
+                where = f"commit {point.commit[:7]}" if point.commit else f"run {point.run_id}"
+                yield from sentences(f"| At {where}, {move_text(metric, point.change)}.")
+
+
+def _bars(points: Sequence[MetricPoint]) -> str:
+    least, most = min(0.0, *(p.mean for p in points)), max(p.mean for p in points)
+    steps = (round((p.mean - least) / (most - least or 1) * (len(BARS) - 1)) for p in points)
+    return "".join(("|" if p.change else "") + BARS[n] for p, n in zip(points, steps, strict=True))

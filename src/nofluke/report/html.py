@@ -1,111 +1,96 @@
-"""A run as one HTML page that asks for nothing else.
-
-Other people's text reaches the page through the template's autoescape, or as JSON that the script
-sets as `textContent`. The page's own policy lets it run that one script and load nothing.
-"""
+"""X"""
 
 import base64
 import hashlib
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
 from nofluke.analysis.compare import Comparison
+from nofluke.analysis.history import CaseHistory, classify
 from nofluke.formats.escape import visible
 from nofluke.formats.text import shown
 from nofluke.gate.metrics.change import has_moved
-from nofluke.gate.samples import summed
+from nofluke.gate.samples import same_definition, summed
 from nofluke.model.findings import Regression
 from nofluke.model.metrics import MetricChange
-from nofluke.model.summary import UNFINISHED, Summary
+from nofluke.model.summary import UNFINISHED, Counts, Summary
 from nofluke.model.words import counted, percent
 from nofluke.report import pages
-from nofluke.report.charts import charts, known_rate, verdict_of
-from nofluke.report.differences import case_differences, comparison_remarks, group_differences
-from nofluke.report.figures import case_text, dollars, figures
-from nofluke.report.gathering import history_up_to, studies_of
-from nofluke.report.html_data import PASSED, case_data, history_label, statuses_of
-from nofluke.report.html_evidence import page_evidence
-from nofluke.report.metric_charts import metric_charts
-from nofluke.report.metrics import metric_rows
-from nofluke.report.reasons import reason_texts
-from nofluke.report.troubles import next_steps, step_after_a_kill
-from nofluke.report.view import (
-    VERDICT_MEANINGS,
-    RunView,
+from nofluke.report.charts import charts, known_rate, metric_charts, verdict_of
+from nofluke.report.compare import case_differences, comparison_remarks, group_differences
+from nofluke.report.figures import (
     attempt_rows,
+    case_text,
     commit_name,
+    dollars,
+    figures,
+    metric_rows,
+    quarantine_lines,
     run_date,
     run_facts,
     run_name,
 )
+from nofluke.report.history import change_text
+from nofluke.report.html_evidence import page_evidence
+from nofluke.report.reasons import (
+    VERDICT_MEANINGS,
+    next_steps,
+    reason_texts,
+    step_after_a_kill,
+    trouble_word,
+    troubled_cases,
+)
+from nofluke.report.view import RunView, history_up_to, last_runs_label
 from nofluke.stats.rates import wilson
 
 DATA_BYTES = 23_000_000
 _MOST_ROWS = 50
 _SCRIPTS = ("case.js", "search.js", "report.js")
 
-
-class _Estimate(NamedTuple):
-    counts: str
-    rate: float
-    low: float
-    high: float
+_PASSED = "passed"
 
 
 def html_report(view: RunView, room: int = DATA_BYTES) -> str:
-    """`room` is for the cases and their evidence. The list of cases is never cut."""
+    """The page, with `room` bytes for the cases and their evidence. The list of cases is never
+    cut."""
     run, runs = view.run, [*view.earlier, view.run]
     statuses, history = statuses_of(run), history_up_to(run)
     data = case_data(view, statuses, runs, history)
     data |= {"runs": [visible(run_name(past)) for past in runs], "runName": visible(run.run_id)}
     listing = pages.embedded(data)
-    troubled = {name for name, status in statuses.items() if status != PASSED}
+    troubled = {name for name, status in statuses.items() if status != _PASSED}
     room = max(room - len(listing.encode()), room // 10)
-    evidence = page_evidence(list(statuses), troubled, *studies_of(view), room)
+    evidence = page_evidence(view, list(statuses), troubled, room)
     script = "\n".join(map(pages.asset, _SCRIPTS))
-    helpers = (
-        case_text,
-        commit_name,
-        counted,
-        dollars,
-        known_rate,
-        percent,
-        run_date,
-        run_name,
-        verdict_of,
-        visible,
-    )
-    return (
-        pages.environment()
-        .get_template("report.html")
-        .render(
-            **{helper.__name__: helper for helper in helpers},
-            with_code=partial(pages.with_code, users_texts=_users_texts_with_backticks(run)),
-            view=view,
-            run=run,
-            runs=runs,
-            **_sentences(view),
-            charts=charts(runs) if view.earlier else [],
-            metric_charts=metric_charts(runs),
-            moved_metrics=_metrics(run.metrics, moved_only=True),
-            falls=[(found.case, *_estimates(found)) for found in run.regressions[:_MOST_ROWS]],
-            comparison=_comparison(view),
-            statuses=Counter(statuses.values()),
-            histories=Counter(row["history"] for row in data["cases"] if "history" in row),
-            history_label=history_label(history),
-            groups=sorted({row["group"] for row in data["cases"] if "group" in row}),
-            most_rows=_MOST_ROWS,
-            left_out=evidence.left_out,
-            data=listing,
-            trials=pages.embedded({"cases": evidence.cases, "texts": evidence.texts}),
-            style=Markup(pages.asset("report.css")),
-            script=Markup(script),
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        )
+    return pages.render(
+        "report.html",
+        *(case_text, commit_name, counted, dollars, known_rate, percent),
+        *(run_date, run_name, verdict_of, visible),
+        with_code=partial(pages.with_code, users_texts=_users_texts_with_backticks(run)),
+        view=view,
+        run=run,
+        runs=runs,
+        **_sentences(view),
+        charts=charts(runs) if view.earlier else [],
+        metric_charts=metric_charts(runs),
+        moved_metrics=_metrics(run.metrics, moved_only=True),
+        falls=[(found.case, *_estimates(found)) for found in run.regressions[:_MOST_ROWS]],
+        comparison=_comparison(view),
+        statuses=Counter(statuses.values()),
+        histories=Counter(row["history"] for row in data["cases"] if "history" in row),
+        history_label=last_runs_label(history),
+        groups=sorted({row["group"] for row in data["cases"] if "group" in row}),
+        most_rows=_MOST_ROWS,
+        left_out=evidence.left_out,
+        data=listing,
+        trials=pages.embedded({"cases": evidence.cases, "texts": evidence.texts}),
+        style=Markup(pages.asset("report.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
@@ -134,7 +119,8 @@ def _sentences(view: RunView) -> dict[str, Any]:
 
 
 def _of_a_killed_run(view: RunView) -> dict[str, Any]:
-    """It has no verdict and no rate: its first trials are no sample of its cases."""
+    """What replaces the reasons and the pass rate of a killed run, whose first trials are no sample
+    of its cases."""
     run = view.run
     taken = summed(case.counts for case in run.cases.values()).total
     planned = counted(sum(case.planned for case in run.cases.values()), "planned trial")
@@ -152,10 +138,17 @@ def _of_a_killed_run(view: RunView) -> dict[str, Any]:
     }
 
 
-def _estimates(found: Regression) -> tuple[_Estimate, _Estimate]:
-    def estimate(rate: float, passes: int, trials: int) -> _Estimate:
-        text = f"{passes:,} of {trials:,}"
-        return _Estimate(text, rate, *(wilson(passes / trials, trials) if trials else (0.0, 1.0)))
+class _RateWithInterval(NamedTuple):
+    counts: str
+    rate: float
+    low: float
+    high: float
+
+
+def _estimates(found: Regression) -> tuple[_RateWithInterval, _RateWithInterval]:
+    def estimate(rate: float, passes: int, trials: int) -> _RateWithInterval:
+        low, high = wilson(passes / trials, trials) if trials else (0.0, 1.0)
+        return _RateWithInterval(f"{passes:,} of {trials:,}", rate, low, high)
 
     return (
         estimate(found.baseline_rate, found.baseline_passes, found.baseline_trials),
@@ -171,7 +164,7 @@ def _metrics(
 
 
 def _score_moves(found: Comparison) -> list[tuple[str, float]]:
-    """The falls first. A move that would be shown as 0.00 is none."""
+    """The cases whose score moved by enough to show in two decimals, with the falls first."""
     moves = ((name, round(case.score_delta or 0, 2)) for name, case in found.cases.items())
     return sorted((move for move in moves if move[1]), key=lambda m: (m[1] > 0, -abs(m[1])))
 
@@ -186,3 +179,68 @@ def _comparison(view: RunView) -> dict[str, Any] | None:
         "metrics": _metrics(found.metrics, moved_only=False),
         "scores": _score_moves(found),
     }
+
+
+def statuses_of(run: Summary) -> dict[str, str]:
+    """Every case's status, with the worst cases first."""
+    statuses = {name: trouble_word(run, name) for name in troubled_cases(run)}
+    statuses |= dict.fromkeys(run.outside_changes, "fell on the base too")
+    statuses |= dict.fromkeys(run.recovered, "recovered")
+    statuses |= {n: "not run" for n, c in run.active.items() if n not in statuses and c.missing}
+    statuses |= dict.fromkeys(run.quarantine.ids, "quarantined")
+    statuses |= {name: _PASSED for name in run.cases if name not in statuses}
+    return {name: status for name, status in statuses.items() if name in run.cases}
+
+
+def case_data(
+    view: RunView, statuses: dict[str, str], runs: Sequence[Summary], history: Sequence[Summary]
+) -> dict[str, Any]:
+    """The list of cases, as compact data for the page's script.
+
+    A case's `cells` have, for each run, an index into the shared `cells`.
+    """
+    run, remarks, label = view.run, _remarks(view.run), last_runs_label(history)
+    cells: dict[Counts | None, int] = {None: 0}
+    rows = []
+    for name, status in statuses.items():
+        case, row = run.cases[name], {}
+        if (trend := classify(name, history)) and same_definition(trend.hash, case.hash):
+            row = {"history": trend.status, "rate": percent(trend.rate)}
+            remarks[name].append(f"{label}: {_trend_text(trend)}")
+        about = {
+            "id": visible(name),
+            "status": status,
+            "group": visible(case.group or ""),
+            "tags": [*map(visible, case.tags), *(["must pass"] if case.must_pass else [])],
+            "now": case_text(case, run.origin),
+            "source": visible(case.source or ""),
+            "remarks": list(map(visible, dict.fromkeys(remarks.pop(name, ())))),
+            "cells": [cells.setdefault(c, len(cells)) for c in view.series(name, runs)],
+        }
+        rows.append({key: value for key, value in (row | about).items() if value or key == "id"})
+    shapes = [counts and (counts.passes, counts.failures, counts.errors) for counts in cells]
+    return {"cases": rows, "cells": shapes}
+
+
+def _trend_text(trend: CaseHistory) -> str:
+    passed = f"{trend.passes:,} of {trend.passes + trend.failures:,} passed"
+    interval = f"95% interval {percent(trend.low)} to {percent(trend.high)}"
+    change = f" It went from {change_text(trend.change)}." if trend.change else ""
+    return f"{trend.status}, {passed} ({interval}).{change}"
+
+
+def _remarks(run: Summary) -> dict[str, list[str]]:
+    remarks = defaultdict(list)
+    for reason in run.reasons:
+        for name in reason.cases:
+            remarks[name].append(f"It counts toward this run's verdict, under {reason.rule}.")
+    for name in run.outside_changes:
+        remarks[name].append(
+            "It fell on the base commit too, so the cause seems to lie outside this change, "
+            "unless both versions share a service, an index or a cache."
+        )
+    for name in run.recovered:
+        remarks[name].append("It was red, and no longer is.")
+    for name, text in quarantine_lines(run).items():
+        remarks[name].append(f"In quarantine: {text}")
+    return remarks

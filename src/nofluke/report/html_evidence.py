@@ -1,12 +1,13 @@
-"""Each case's input, trials and steps for the page, in as much detail as the page has room for.
+"""Each case's input, trials and steps for the HTML report, in as much detail as there is room for.
 
-Every text is stored once, and named by its place in `texts`. The room is shared out from the
-smallest case up, so that what a small case leaves goes to the larger ones.
+Every text is stored once, and named by its index in `texts`. The room is shared out from the
+smallest case up, so that what a small case does not use goes to the larger ones.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,14 +21,18 @@ from nofluke.model.summary import Summary
 from nofluke.model.trial import Trial
 from nofluke.model.words import counted
 from nofluke.report import case_words as words
+from nofluke.report.view import EARLIER_RUNS_SEARCHED, OpenRun, RunView, study_of
+from nofluke.store.lookup import CaseRecords
+from nofluke.store.runs import runs_folder, whole_folder
 
 _WHOLE = 10**9
 _SHARES_OF_A_TROUBLED_CASE = 4
 _MOST_GROUPS = 20
 
 
-class _Detail(NamedTuple):
-    """Characters kept of a step, of a step in a trial that is singled out, and of other text."""
+class _DetailLevel(NamedTuple):
+    """How many characters are kept of a step, of a step in an example trial, and of other text, and
+    how many trials are listed."""
 
     step: int
     example_step: int
@@ -35,17 +40,17 @@ class _Detail(NamedTuple):
     trials: int = 200
 
 
-# Outputs stay whole the longest, since the search reads them.
+# From most to least. Outputs are cut last, since the page's search reads them.
 _DETAILS = (
-    _Detail(_WHOLE, _WHOLE, _WHOLE),
-    _Detail(1000, 4000, _WHOLE),
-    _Detail(0, 2000, _WHOLE),
-    _Detail(0, 500, _WHOLE),
-    _Detail(0, 120, _WHOLE),
-    _Detail(0, 120, 4000, 50),
-    _Detail(0, 120, 1000, 20),
-    _Detail(0, 120, 300, 10),
-    _Detail(0, 0, 120, 2),
+    _DetailLevel(_WHOLE, _WHOLE, _WHOLE),
+    _DetailLevel(1000, 4000, _WHOLE),
+    _DetailLevel(0, 2000, _WHOLE),
+    _DetailLevel(0, 500, _WHOLE),
+    _DetailLevel(0, 120, _WHOLE),
+    _DetailLevel(0, 120, 4000, 50),
+    _DetailLevel(0, 120, 1000, 20),
+    _DetailLevel(0, 120, 300, 10),
+    _DetailLevel(0, 0, 120, 2),
 )
 _LEFT_OUT = {
     "steps": "some steps",
@@ -56,7 +61,7 @@ _LEFT_OUT = {
 
 
 class PageEvidence(NamedTuple):
-    """`cases` are in the order that was asked for. `left_out` is a sentence."""
+    """Each case's record, the texts that they refer to, and a sentence on what did not fit."""
 
     cases: list[msgspec.Raw]
     texts: list[str]
@@ -64,17 +69,16 @@ class PageEvidence(NamedTuple):
 
 
 def page_evidence(
-    names: Sequence[str],
-    troubled: Collection[str],
-    study_of: Callable[[str], CaseStudy],
-    size_of: Callable[[str], int],
-    room: int,
+    view: RunView, names: Sequence[str], troubled: Collection[str], room: int
 ) -> PageEvidence:
-    """`room` is in bytes, and `size_of` need only put the cases in order."""
+    """The evidence of the cases `names`, in `room` bytes. A troubled case gets more of them."""
+    run, compared = _opened(view.run, view.folder), view.compared and _opened(*view.compared)
+    earlier = [_opened(past, None) for past in view.earlier[::-1][:EARLIER_RUNS_SEARCHED]]
     shares = {name: _SHARES_OF_A_TROUBLED_CASE if name in troubled else 1 for name in names}
     texts, found, cuts, shares_left = _Texts(), {}, Counter[str](), sum(shares.values())
-    for name in sorted(names, key=lambda name: size_of(name) / shares[name]):
-        record, size, cut = _fitted(study_of(name), texts, room * shares[name] // shares_left)
+    for name in sorted(names, key=lambda name: run.records.size_of(name) / shares[name]):
+        study = study_of(name, run, compared, earlier)
+        record, size, cut = _fitted(study, texts, room * shares[name] // shares_left)
         found[name], room, shares_left = record, room - size, shares_left - shares[name]
         cuts.update(cut)
     parts = [
@@ -85,7 +89,12 @@ def page_evidence(
         + "The search does not see what was left out. " * bool(cuts.keys() - {"steps"})
         + "`nofluke show CASE --all` has all that the run stored."
     )
-    return PageEvidence([found[name] for name in names], texts.shown(), left_out if parts else None)
+    return PageEvidence([found[name] for name in names], texts.shown, left_out if parts else None)
+
+
+def _opened(run: Summary, folder: Path | None) -> OpenRun:
+    folder = folder or whole_folder(runs_folder() / run.run_id, run.run_id)
+    return OpenRun(run, CaseRecords(folder, for_all=True))
 
 
 def _fitted(study: CaseStudy, texts: "_Texts", room: int) -> tuple[msgspec.Raw, int, set[str]]:
@@ -101,34 +110,31 @@ def _fitted(study: CaseStudy, texts: "_Texts", room: int) -> tuple[msgspec.Raw, 
 class _Texts:
     def __init__(self) -> None:
         self._places: dict[str, int] = {}
-        self._shown: list[str] = []
+        self.shown: list[str] = []
 
     @property
     def count(self) -> int:
-        return len(self._shown)
+        return len(self.shown)
 
     def place_of(self, text: str) -> int:
         if (place := self._places.setdefault(text, self.count)) == self.count:
-            self._shown.append(visible_lines(text))
+            self.shown.append(visible_lines(text))
         return place
 
     def bytes_since(self, count: int) -> int:
-        encoded = msgspec.json.encode(self._shown[count:])
+        encoded = msgspec.json.encode(self.shown[count:])
         return len(encoded) + (len("\\u003c") - 1) * encoded.count(b"<")
 
     def forget_since(self, count: int) -> None:
         while self.count > count:
             self._places.popitem()
-            self._shown.pop()
-
-    def shown(self) -> list[str]:
-        return self._shown
+            self.shown.pop()
 
 
 class _CaseRecord:
     """What the page's script draws for one case. `cut` says what did not fit."""
 
-    def __init__(self, study: CaseStudy, texts: _Texts, detail: _Detail) -> None:
+    def __init__(self, study: CaseStudy, texts: _Texts, detail: _DetailLevel) -> None:
         self._study, self._detail, self._place = study, detail, texts.place_of
         self._examples = [group.trials[0] for group in study.groups[:1]]
         self._examples += [trial for each in study.contrasts for trial in each[:2]]
@@ -152,7 +158,8 @@ class _CaseRecord:
         return {key: value for key, value in found.items() if value not in ([], None)}
 
     def _chosen_trials(self) -> list[Trial]:
-        """One of each group before a second of any, so that no kind of failure is lost."""
+        """The trials to list. Each group gets one before any gets two, so that every failure
+        shows."""
         groups = [*self._study.groups, *self._study.base_groups]
         places = [(at, n) for n, g in enumerate(groups) for at in range(len(g.trials))]
         if len(places) > self._detail.trials:
@@ -190,10 +197,8 @@ class _CaseRecord:
 
     def _trial(self, trial: Trial) -> tuple[Any, ...]:
         is_example = any(trial is example for example in self._examples)
-        most, steps = (
-            self._detail.example_step if is_example else self._detail.step,
-            shown_steps(trial),
-        )
+        most = self._detail.example_step if is_example else self._detail.step
+        steps = shown_steps(trial)
         if steps and not most:
             self.cut.add("steps")
         facts = ["base commit"] * trial.on_base + words.trial_facts(trial)

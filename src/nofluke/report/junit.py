@@ -13,12 +13,17 @@ from nofluke.formats.escape import visible
 from nofluke.formats.xml_files import mark_must_pass
 from nofluke.model.summary import FAILING_RULES, Reason, Summary
 from nofluke.model.trial import Trial
-from nofluke.model.words import percent, shortened
-from nofluke.report.figures import case_text, figures
-from nofluke.report.quarantine_lines import quarantine_lines
-from nofluke.report.reasons import reason_texts
-from nofluke.report.troubles import example_trials, next_steps, troubled_cases, what_went_wrong
-from nofluke.report.view import RunView, run_facts, source_line
+from nofluke.model.words import shortened
+from nofluke.report.figures import case_text, figures, quarantine_lines, run_facts, source_line
+from nofluke.report.reasons import (
+    example_trials,
+    fall_texts,
+    next_steps,
+    reason_texts,
+    troubled_cases,
+    what_went_wrong,
+)
+from nofluke.report.view import RunView
 
 _MOST_CHARACTERS = 2000
 
@@ -41,7 +46,7 @@ def junit_report(view: RunView) -> bytes:
     root.append(suite)
     indent(root)
     document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
-    # The same text to a parser, and no command to a CI log that the file is printed in.
+    # A parser reads the same text, but a CI log that prints the file sees no `##[` command.
     return document.replace(b"##[", b"#&#35;[") + b"\n"
 
 
@@ -79,13 +84,9 @@ def _cases(view: RunView) -> Iterable[Element]:
     for trial in view.trials():
         seconds[trial.case] += trial.seconds or 0
     examples = example_trials(view.trials(), set(troubled_cases(run)))
-    # Reasons that fail come first, and so win here.
+    # A case keeps its first reason, and reasons that fail the run come first.
     reasons = {name: reason for reason in reversed(run.reasons) for name in reason.cases}
-    quarantined = quarantine_lines(run)
-    falls = {
-        found.case: f"It fell from {percent(found.baseline_rate)} to {percent(found.rate)}."
-        for found in run.regressions
-    }
+    quarantined, falls = quarantine_lines(run), fall_texts(run)
     for name, case in run.cases.items():
         owner = f"{run.suite}.{case.group}" if case.group else run.suite
         test = Element("testcase", classname=_text(owner), name=_text(name))
@@ -101,9 +102,8 @@ def _cases(view: RunView) -> Iterable[Element]:
         elif name in reasons:
             _add_problem(test, reasons[name], falls.get(name), details)
         elif not case.passes:
-            SubElement(
-                test, "skipped", message=f"{details[0]} That is not what decided the verdict."
-            )
+            message = f"{details[0]} That is not what decided the verdict."
+            SubElement(test, "skipped", message=message)
         if case.passes < case.planned and name not in reasons:
             SubElement(test, "system-out").text = _lines(details)
         yield test
@@ -116,6 +116,5 @@ def _example(trial: Trial | None) -> list[str]:
 def _add_problem(test: Element, reason: Reason, fall: str | None, details: list[str]) -> None:
     tag = "failure" if reason.rule in FAILING_RULES else "error"
     message = f"{reason.rule}: {details[0]} {fall or reason.message}"
-    SubElement(test, tag, type=reason.rule, message=_text(message)).text = _lines(
-        [message, *details[1:]]
-    )
+    problem = SubElement(test, tag, type=reason.rule, message=_text(message))
+    problem.text = _lines([message, *details[1:]])

@@ -1,39 +1,46 @@
-"""A run as GitHub-flavoured Markdown, within a size. Whatever is cut is counted where it was."""
+"""A run as GitHub-flavoured Markdown, within a size. Each cut says how much it left out."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from nofluke.formats.escape import markdown
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.words import counted, percent, shortened
-from nofluke.report.differences import case_differences, comparison_remarks, group_differences
-from nofluke.report.figures import case_text, figures, main_figures
-from nofluke.report.metrics import METRIC_HEADER, metric_rows
-from nofluke.report.quarantine_lines import quarantine_lines
-from nofluke.report.reasons import baseline_text, reason_texts
-from nofluke.report.troubles import (
+from nofluke.report.compare import case_differences, comparison_remarks, group_differences
+from nofluke.report.figures import (
+    BARS,
+    METRIC_HEADER,
+    attempt_rows,
+    case_text,
+    figures,
+    main_figures,
+    metric_rows,
+    quarantine_lines,
+    run_facts,
+)
+from nofluke.report.reasons import (
+    VERDICT_MEANINGS,
+    baseline_text,
     example_trials,
     next_steps,
+    reason_texts,
     trouble_word,
     troubled_cases,
     what_went_wrong,
 )
-from nofluke.report.view import (
-    VERDICT_MEANINGS,
-    RunView,
-    attempt_rows,
-    run_facts,
-    split_commands,
-)
+from nofluke.report.view import RunView, last_runs_label
 
 _SIGNS = {"pass": "✅", "fail": "❌", "untrusted": "⚠️"}
 _MOST_CELL, _MOST_SENTENCE = 300, 3000
 _MOST_TROUBLED, _MOST_IN_THE_OPEN, _MOST_EXAMPLES = 200, 15, 10
-_BARS = "▁▂▃▄▅▆▇█"
+# Only what is plainly one of our commands is set as code.
+_COMMAND = re.compile(r"`((?:nofluke|pytest --nofluke)(?: [\w ./=:'\[\]-]+)?)`")
 
 
 class _Block(NamedTuple):
-    """`rows` are escaped and may be cut. `total` also counts rows that were never made."""
+    """A list or table. `rows` are escaped and may be cut, and `total` also counts rows that were
+    never made. `folded` is the title under which it is collapsed."""
 
     head: Sequence[str]
     rows: Sequence[str]
@@ -51,7 +58,7 @@ class _Block(NamedTuple):
 
 
 def markdown_report(view: RunView, most_bytes: int | None = None) -> str:
-    """Empty where not even the verdict fits."""
+    """The report, in at most `most_bytes`. It is empty if not even the verdict fits."""
     blocks = [block for block in _blocks(view) if block.rows]
     title = _title(view.run)
     most = max(len(block.rows) for block in blocks)
@@ -78,7 +85,7 @@ def _sentence(text: str) -> str:
 
 
 def _with_commands(text: str) -> str:
-    parts = split_commands(shortened(text, _MOST_SENTENCE))
+    parts = _COMMAND.split(shortened(text, _MOST_SENTENCE))
     return "".join(f"`{part}`" if n % 2 else markdown(part) for n, part in enumerate(parts))
 
 
@@ -144,7 +151,8 @@ def _regressions(run: Summary) -> _Block:
 
 def _troubles(view: RunView) -> Iterator[_Block]:
     run, names = view.run, troubled_cases(view.run)
-    header = ("Case", "Status", "This run", *([view.recent_label, "By run"] if view.recent else []))
+    lately = [last_runs_label(view.recent), "By run"] if view.recent else []
+    header = ("Case", "Status", "This run", *lately)
     rows = [
         (
             name,
@@ -174,14 +182,14 @@ def _lately(view: RunView, name: str) -> tuple[str, ...]:
     if not view.recent:
         return ()
     counts = view.recent_counts(name)
-    bars = "".join(map(_bar, view.series(name, view.recent)))
+    bars = "".join(map(_bar, view.series(name, view.recent[::-1])))
     return _counted_rate(counts.passes, counts.graded), bars
 
 
 def _bar(counts: Counts | None) -> str:
     if counts is None or counts.rate is None:
         return "·"
-    return _BARS[int(counts.rate * (len(_BARS) - 1))]
+    return BARS[int(counts.rate * (len(BARS) - 1))]
 
 
 def _comparison(view: RunView) -> Iterator[_Block]:

@@ -1,7 +1,7 @@
-"""What every HTML page of ours is built with."""
+"""Fill the HTML templates, for the run's report and the sweep's page."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from importlib.resources import files
 
 import jinja2
@@ -13,13 +13,10 @@ from nofluke.formats.escape import visible
 _CODE = re.compile(r"`([^`\n]+)`")
 
 
-def asset(name: str) -> str:
-    return (files("nofluke") / "templates" / "report" / name).read_text("utf-8")
-
-
-def environment() -> jinja2.Environment:
-    """Every value is escaped, and its invisible characters are spelt out."""
-    return jinja2.Environment(
+def render(template: str, *helpers: Callable[..., object], **values: object) -> str:
+    """Fill a template, which may call `helpers` by their names. Every value is escaped, and its
+    invisible characters are spelt out."""
+    environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(asset),
         autoescape=True,
         trim_blocks=True,
@@ -27,6 +24,12 @@ def environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
+    environment.globals |= {helper.__name__: helper for helper in helpers}
+    return environment.get_template(template).render(values)
+
+
+def asset(name: str) -> str:
+    return (files("nofluke") / "templates" / "report" / name).read_text("utf-8")
 
 
 def embedded(value: object) -> Markup:
@@ -35,7 +38,8 @@ def embedded(value: object) -> Markup:
 
 
 def with_code(sentence: str, users_texts: Collection[str] = ()) -> Markup:
-    """One of our sentences. Backticks in `users_texts`, such as a case's id, stay as they are."""
+    """One of our sentences, with what is in backticks set as code. Backticks inside `users_texts`,
+    such as a case's id, stay as they are."""
     masked = sentence = visible(sentence)
     for text in map(visible, users_texts):
         masked = masked.replace(text, text.replace("`", "'"))

@@ -40,7 +40,7 @@ Show = Callable[[Status], None]
 
 
 def stage_of(orders: Sequence[Order], *, has_base: bool) -> str | None:
-    """What these trials beyond the plan are meant to decide."""
+    """What the extra trials in `orders` are meant to decide, in words."""
     if not orders:
         return None
     if not has_base:

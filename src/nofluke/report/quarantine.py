@@ -2,40 +2,37 @@
 
 from collections.abc import Iterator
 
-from nofluke.gate.quarantine.rows import Change, EntryRow, Review, SuiteQuarantine
-from nofluke.model.words import counted, listed, shortened
-from nofluke.report.lines import sentence, table
-from nofluke.report.quarantine_lines import caps_text, kind_text
+from nofluke.gate.quarantine.rows import Caps, Change, EntryRow, Review, SuiteQuarantine
+from nofluke.model.words import counted, listed, percent, shortened
+from nofluke.report.figures import kind_text
+from nofluke.report.lines import sentences, table
 
 _COLUMNS = ("Case", "Owner", "Kind", "Age", "Last day", "Reason")
 
 
 def change_lines(change: Change) -> Iterator[str]:
     if (entry := change.quarantine) is None:
-        yield from sentence(f'Released "{change.case}" in {change.file}. It counts again.')
+        yield from sentences(f'Released "{change.case}" in {change.file}. It counts again.')
         return
     verb = "Renewed the quarantine of" if change.action == "renewed" else "Quarantined"
-    yield from sentence(
+    yield from sentences(
         f'{verb} "{change.case}" in {change.file}, from {entry.since} until {entry.until}, for '
         f"{entry.owner}. It still runs, and is left out of the pass rate."
     )
-    for note in change.notes:
-        yield from sentence(note)
+    yield from sentences(*change.notes)
 
 
 def review_lines(review: Review, *, with_entries: bool) -> Iterator[str]:
     if not review.suites:
         yield "No case is in quarantine."
     for suite in review.suites:
-        yield from sentence(
+        yield from sentences(
             f"In quarantine in {suite.suite or 'quarantine.toml'}: {caps_text(suite.caps)}."
         )
         if with_entries:
             yield from (f"  {line}" for line in table(_COLUMNS, list(map(_row, suite.entries))))
-        for remark in _remarks(suite):
-            yield from sentence(remark)
-    for warning in review.warnings:
-        yield from sentence(f"Warning: {warning}")
+        yield from sentences(*_remarks(suite))
+    yield from sentences(*(f"Warning: {warning}" for warning in review.warnings))
 
 
 def _row(row: EntryRow) -> tuple[str, ...]:
@@ -59,3 +56,10 @@ def _remarks(suite: SuiteQuarantine) -> Iterator[str]:
                 f'Warning: the quarantine of "{row.case}" ended on {row.until}, so the case counts '
                 f"again. It belonged to {row.owner}. Release or renew it."
             )
+
+
+def caps_text(caps: Caps) -> str:
+    limits = f"the caps are {counted(caps.max_count, 'case')} and {percent(caps.max_share)}"
+    if caps.cases is None or caps.share is None:
+        return f"{counted(caps.count, 'case')}; {limits}"
+    return f"{caps.count:,} of {counted(caps.cases, 'case')} ({percent(caps.share)}); {limits}"

@@ -1,30 +1,73 @@
-"""Why a run has its verdict, and what it was judged against. The caller escapes the text."""
+"""Why a run has its verdict, what to do next, and which cases to look at first.
+
+The caller escapes the text.
+"""
 
 import re
+import shlex
+from collections.abc import Collection, Iterable
 
+from nofluke.gate.measure import is_flaky
 from nofluke.gate.messages.metrics import move_text, size_text
 from nofluke.gate.metrics.change import has_moved
-from nofluke.model.summary import Reason, Summary
-from nofluke.model.words import listed
-from nofluke.report.troubles import main_reasons
+from nofluke.model.summary import UNFINISHED, Reason, Summary
+from nofluke.model.trial import Trial
+from nofluke.model.words import listed, percent
 
 _COUNTING_RULES = ("min_pass_rate", "must_pass", "no_baseline", "impure")
 
+_RESUMABLE = ("run", "measure")
+# The order of next steps. Failures come first, and then what makes a run incomplete, so that nobody
+# is told to accept the rates of such a run.
+_FAILURES = ("must_pass", "regression", "limit", "min_pass_rate")
+_FIRST_TO_ACT_ON = (*_FAILURES, "stopped", "empty_suite", "retry_budget", "incomplete")
+VERDICT_MEANINGS = {
+    "pass": "Nothing in this run is a reason to fail it.",
+    "fail": "The trials show a failure.",
+    "untrusted": "This run cannot be taken as a pass or as a failure.",
+}
+
 
 def reason_texts(run: Summary, *, every: bool = False) -> list[tuple[str, str]]:
-    """Each rule and its message, but for those that only follow from another."""
+    """Each reason's rule and message. Without `every`, those that follow from another are left
+    out."""
     reasons = run.reasons if every else main_reasons(run)
     return [(reason.rule, reason.message + _which_cases(run, reason)) for reason in reasons]
 
 
+def main_reasons(run: Summary) -> list[Reason]:
+    return [reason for reason in run.reasons if not reason.follows] or list(run.reasons)
+
+
 def _which_cases(run: Summary, reason: Reason) -> str:
-    # An id such as "1" or "a" stands in many a message by chance.
+    # A short id such as "1" or "a" can occur in a message by chance, so match whole words only.
     are_given = reason.rule not in _COUNTING_RULES and all(
         re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", reason.message)
         for name in reason.cases[:3]
     )
     are_all = reason.rule == "incomplete" and len(reason.cases) == len(run.cases) > 1
     return "" if are_given or are_all or not reason.cases else f" Cases: {listed(reason.cases)}."
+
+
+def next_steps(run: Summary) -> list[str]:
+    """The one step that matters most, if there is any."""
+    return every_step(run)[:1]
+
+
+def every_step(run: Summary) -> list[str]:
+    def rank(reason: Reason) -> tuple[bool, int]:
+        kind = "stopped" if reason in run.flags else reason.rule
+        return reason.follows, (*_FIRST_TO_ACT_ON, kind).index(kind)
+
+    steps = (reason.advice for reason in sorted(run.reasons, key=rank) if reason.advice)
+    resume = [step_after_a_kill(run, run.run_id)] if UNFINISHED in run.flags else []
+    return list(dict.fromkeys((*resume, *steps)))
+
+
+def step_after_a_kill(run: Summary, where: str) -> str:
+    if run.origin not in _RESUMABLE:
+        return "If it was stopped, run it again."
+    return f"If it was stopped, resume it with `nofluke run --resume {shlex.quote(where)}`."
 
 
 def baseline_text(run: Summary, *, in_full: bool = False) -> str:
@@ -35,7 +78,7 @@ def baseline_text(run: Summary, *, in_full: bool = False) -> str:
 
 
 def plain_moves(run: Summary) -> dict[str, str]:
-    """The warnings that say only that a metric with no limit moved, each with its gist."""
+    """The warnings that only say that a metric with no limit moved, each with a short form."""
     return {
         warning: f"{metric} {size_text(metric, change).partition(',')[0]}"
         for metric, change in run.metrics.items()
@@ -46,7 +89,78 @@ def plain_moves(run: Summary) -> dict[str, str]:
 
 
 def short_warnings(run: Summary) -> list[str]:
-    """A change that breaks a case tends to move every figure too, which then takes one line."""
+    """The warnings, with the metrics' moves joined in one line if a case regressed, since a change
+    that breaks a case tends to move every metric too."""
     moves = plain_moves(run) if run.regressions else {}
     others = [warning for warning in run.warnings if warning not in moves]
     return [*others, f"Also moved: {', '.join(moves.values())}."] if moves else others
+
+
+def troubled_cases(run: Summary) -> list[str]:
+    """Active cases with a failure or an error: regressed, then must-pass, then worst first."""
+    regressed = {regression.case for regression in run.regressions}
+    troubled = {
+        name: case
+        for name, case in run.active.items()
+        if case.failures or case.errors or name in regressed
+    }
+    return sorted(
+        troubled,
+        key=lambda name: (
+            name not in regressed,
+            not troubled[name].must_pass,
+            troubled[name].passes / max(1, troubled[name].counts.total),
+        ),
+    )
+
+
+def trouble_word(run: Summary, name: str) -> str:
+    case = run.cases[name]
+    if any(regression.case == name for regression in run.regressions):
+        return "regressed"
+    if is_flaky(case):
+        return "flaky"
+    return "failing" if case.failures else "errored"
+
+
+def blamed_cases(run: Summary) -> list[str]:
+    """The troubled cases that the verdict is about. A regression outranks a low pass rate."""
+    pointed = {found.case for found in run.regressions}
+    for reason in run.reasons:
+        if reason.rule == "must_pass" or not (run.regressions or reason.rule == "limit"):
+            pointed.update(reason.cases)
+    return [name for name in troubled_cases(run) if name in pointed]
+
+
+def fall_texts(run: Summary) -> dict[str, str]:
+    return {
+        found.case: f"It fell from {percent(found.baseline_rate)} to {percent(found.rate)}."
+        for found in run.regressions
+    }
+
+
+def example_trials(trials: Iterable[Trial], cases: Collection[str]) -> dict[str, Trial]:
+    """For each of `cases`, its first failure, or else its first error."""
+    examples: dict[str, Trial] = {}
+    failures = 0
+    for trial in trials if cases else ():
+        if trial.outcome == "pass" or trial.case not in cases or trial.on_base:
+            continue
+        before = examples.get(trial.case)
+        if before is None or (before.outcome, trial.outcome) == ("error", "fail"):
+            examples[trial.case] = trial
+            failures += trial.outcome == "fail"
+        if failures == len(cases):
+            break
+    return examples
+
+
+def what_went_wrong(trial: Trial) -> dict[str, str]:
+    """What was expected and what came, for the check that decided the trial."""
+    for check in trial.checks:
+        if check.outcome == trial.outcome == "fail" and check.blocking:
+            return {"expected": check.expected or check.check, "got": check.got or "nothing"}
+        if check.outcome == trial.outcome == "error":
+            return {"error": f"{check.check}: {check.got}"}
+    found = {"error" if trial.outcome == "error" else "failed": trial.message, "got": trial.output}
+    return {label: text for label, text in found.items() if text}

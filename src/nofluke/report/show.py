@@ -1,4 +1,4 @@
-"""One case for the terminal."""
+"""What `nofluke show` prints of one case."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -14,9 +14,8 @@ from nofluke.formats.storable import abridged
 from nofluke.model.summary import UNFINISHED, Summary
 from nofluke.model.trial import Trial
 from nofluke.report import case_words as words
-from nofluke.report.figures import case_text
-from nofluke.report.troubles import trouble_word
-from nofluke.report.view import run_date, run_facts
+from nofluke.report.figures import case_text, run_date, run_facts
+from nofluke.report.reasons import trouble_word
 
 _COLOURS = {"pass": "green", "fail": "red", "error": "yellow"}
 _MOST_GROUPS = 8
@@ -24,7 +23,7 @@ _MOST_INPUT, _MOST_ANSWER, _BEFORE_DIFFERENCE = 1500, 600, 120
 
 
 def case_lines(study: CaseStudy, run_name: str | None) -> Iterator[str]:
-    """`run_name` is how the reader named the run, for the command that is suggested."""
+    """The case in brief. `run_name` is how the user named the run, for the suggested command."""
     yield from _heading(study, _MOST_INPUT)
     yield from _groups(study, "What happened", study.groups)
     if study.base_groups:
@@ -44,7 +43,7 @@ def case_lines(study: CaseStudy, run_name: str | None) -> Iterator[str]:
 
 
 def trial_lines(study: CaseStudy, trials: Sequence[Trial]) -> Iterator[str]:
-    """Nothing that is stored is left out."""
+    """The trials in full, with everything that is stored of them."""
     yield from _heading(study, None)
     for trial in trials:
         title = f"Trial {words.trial_name(study, trial)} {words.OUTCOME_WORDS[trial.outcome]}"

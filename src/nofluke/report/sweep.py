@@ -1,33 +1,43 @@
-"""A sweep in words: what it could cost, and what it found. The caller escapes sentences."""
+"""A sweep in words: its result, what it could cost, and its standings while it runs.
 
-from collections.abc import Iterator, Sequence
+The caller escapes the functions' sentences. Lines for the terminal are escaped already.
+"""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from nofluke.analysis.sweep import Sweep, Variant, WeakSpot
 from nofluke.gate.messages.metrics import amount
 from nofluke.model.metrics import AMOUNTS
 from nofluke.model.words import counted, listed, percent
-from nofluke.report.figures import dollars
-from nofluke.report.lines import rate_cell, table
-from nofluke.report.terminal import Line, labelled
+from nofluke.report.figures import dollars, out_of
+from nofluke.report.lines import Line, count_cell, labelled, rate_cell, sentences, table
 
 _MOST_ROUNDS_TO_SUGGEST = 200
 _WORTH_SAYING = 0.1
 _MOST_OWN_METRICS = 3
 _SAVINGS = {"cost_usd": "is {} cheaper", "seconds": "takes {} less time"}
 
+_SECONDS_BETWEEN_TABLES = 30
 
-def forecast_text(costs: Sequence[float | None], cases: int, rounds: int) -> str:
-    """`costs` are those of one trial of each variant."""
-    known = [cost for cost in costs if cost is not None]
-    price = "Its cost is not known until trials report one"
-    if known:
-        part = "" if len(known) == len(costs) else f" for the {len(known):,} with a known price"
-        price = f"That is roughly {dollars(sum(known) * cases * rounds)}{part}"
-    return (
-        f"The whole grid is {counted(len(costs) * cases * rounds, 'trial')}: "
-        f"{len(costs)} variants, {counted(cases, 'case')}, {counted(rounds, 'round')}. {price}. "
-        "Variants that fall clearly behind are dropped, which saves the rest of their share."
-    )
+
+def sweep_lines(sweep: Sweep) -> Iterator[Line]:
+    word, colour = headline(sweep)
+    yield from labelled(word, sweep.message, colour)
+    yield Line()
+    yield from (Line("", row) for row in table(*variant_table(sweep)))
+    yield Line()
+    for label, text in (*remarks(sweep), ("Took", spent_text(sweep)), ("Page", sweep.page or "")):
+        yield from labelled(label, text)
+
+
+def headline(sweep: Sweep) -> tuple[str, str]:
+    if sweep.winner is not None:
+        return "WINNER", "green"
+    return ("STOPPED" if sweep.stopped else "NO WINNER"), "yellow"
 
 
 def answer_text(sweep: Sweep) -> str:
@@ -62,7 +72,7 @@ def _saving(level: Sequence[Variant]) -> str | None:
             continue
         ranked = sorted(level, key=lambda variant: variant.metrics[name])
         least, most = ranked[0].metrics[name], ranked[-1].metrics[name]
-        # Under a twentieth of a second, time is the machine's and not the variant's.
+        # A gap of under a twentieth of a second is the machine's noise.
         if least < (1 - _WORTH_SAYING) * most and (name != "seconds" or most - least > 0.05):
             saving = words.format(f"{1 - least / most:.0%}")
             return f"{ranked[0].name} {saving} than {ranked[-1].name}."
@@ -86,10 +96,8 @@ def remarks(sweep: Sweep) -> Iterator[tuple[str, str]]:
     if clear:
         yield "Worse", f"The winner is clearly worse on {listed(clear, 8)}."
     if unclear := [_weak_text(spot) for spot in sweep.weak_spots if not spot.clear]:
-        yield (
-            "Check",
-            f"With too few trials to be sure, the winner never passed {listed(unclear, 3)}.",
-        )
+        cases = listed(unclear, 3)
+        yield "Check", f"With too few trials to be sure, the winner never passed {cases}."
     for variant in sweep.with_standing("ruled_out"):
         failed = listed(variant.failed_must_pass)
         yield "Ruled out", f"{variant.name} failed {failed}, which must pass."
@@ -115,15 +123,12 @@ def remarks(sweep: Sweep) -> Iterator[tuple[str, str]]:
 
 
 def _weak_text(spot: WeakSpot) -> str:
-    ours, theirs = spot.winner_counts, spot.rival_counts
-    return (
-        f"{'the group ' if spot.kind == 'group' else ''}{spot.name} ({ours.passes:,} of "
-        f"{ours.graded:,}, against {theirs.passes:,} of {theirs.graded:,} for "
-        f"{spot.rival or 'the others'})"
-    )
+    name = f"the group {spot.name}" if spot.kind == "group" else spot.name
+    rival = f"{out_of(spot.rival_counts)} for {spot.rival or 'the others'}"
+    return f"{name} ({out_of(spot.winner_counts)}, against {rival})"
 
 
-def result_text(variant: Variant) -> str:
+def _result_text(variant: Variant) -> str:
     if variant.standing == "behind":
         return f"dropped after round {variant.rounds:,}"
     return "still in" if variant.standing == "level" else variant.standing.replace("_", " ")
@@ -141,10 +146,10 @@ def variant_table(sweep: Sweep) -> tuple[list[str], list[list[str]]]:
         rows.append(
             [
                 variant.name,
-                result_text(variant),
+                _result_text(variant),
                 rate_cell(variant.pass_rate),
                 f"{variant.trials:,}",
-                f"{variant.errors:,}" if variant.errors else "",
+                count_cell(variant.errors),
                 amount("cost_usd", means["cost_usd"]) if "cost_usd" in means else "",
                 f"{means['seconds']:.2f}" if "seconds" in means else "",
                 *(f"{means[name]:.3g}" if name in means else "" for name in scores),
@@ -160,17 +165,84 @@ def spent_text(sweep: Sweep) -> str:
     return f"{sweep.trials:,} of the grid's {counted(sweep.grid_trials, 'trial')} ({share}){cost}"
 
 
-def sweep_lines(sweep: Sweep) -> Iterator[Line]:
-    word, colour = headline(sweep)
-    yield from labelled(word, sweep.message, colour)
-    yield Line()
-    yield from (Line("", row) for row in table(*variant_table(sweep)))
-    yield Line()
-    for label, text in (*remarks(sweep), ("Took", spent_text(sweep)), ("Page", sweep.page or "")):
-        yield from labelled(label, text)
+def forecast_text(costs: Sequence[float | None], cases: int, rounds: int) -> str:
+    """What the whole grid could take. `costs` has the cost of one trial of each variant."""
+    known = [cost for cost in costs if cost is not None]
+    price = "Its cost is not known until trials report one"
+    if known:
+        part = "" if len(known) == len(costs) else f" for the {len(known):,} with a known price"
+        price = f"That is roughly {dollars(sum(known) * cases * rounds)}{part}"
+    return (
+        f"The whole grid is {counted(len(costs) * cases * rounds, 'trial')}: "
+        f"{len(costs)} variants, {counted(cases, 'case')}, {counted(rounds, 'round')}. {price}. "
+        "Variants that fall clearly behind are dropped, which saves the rest of their share."
+    )
 
 
-def headline(sweep: Sweep) -> tuple[str, str]:
-    if sweep.winner is not None:
-        return "WINNER", "green"
-    return ("STOPPED" if sweep.stopped else "NO WINNER"), "yellow"
+class LiveRow(NamedTuple):
+    name: str
+    state: str
+    cost_usd: float | None
+    passes: int
+    failures: int
+    errors: int
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        graded = self.passes + self.failures
+        return (
+            self.name,
+            self.state,
+            f"{percent(self.passes / graded)} ({self.passes:,} of {graded:,})" if graded else "",
+            count_cell(self.errors),
+            "" if self.cost_usd is None else dollars(self.cost_usd),
+        )
+
+
+class Standings(NamedTuple):
+    round: int
+    most_rounds: int
+    rows: list[LiveRow]
+
+    @property
+    def title(self) -> str:
+        running = counted(sum(row.state == "running" for row in self.rows), "variant")
+        return f"Round {self.round:,} of at most {self.most_rounds:,}, {running} running"
+
+    @property
+    def lines(self) -> list[str]:
+        header = ("Variant", "State", "Passed", "Errors", "Spent")
+        return [self.title, *table(header, [row.cells for row in self.rows])]
+
+
+ShowSweep = Callable[[Standings], None]
+
+
+def _log_lines(write: Callable[[str], object], clock: Callable[[], float]) -> ShowSweep:
+    last_round, last_table = 0, clock()
+
+    def show(standings: Standings) -> None:
+        nonlocal last_round, last_table
+        if clock() - last_table >= _SECONDS_BETWEEN_TABLES:
+            last_table = clock()
+            write("".join(f"{line}\n" for line in standings.lines))
+        elif standings.round > last_round:
+            write(f"{standings.title}\n")
+        last_round = max(last_round, standings.round)
+
+    return show
+
+
+@contextmanager
+def sweep_on_stderr(forecast: str) -> Iterator[ShowSweep]:
+    """Show the standings: a live table on a terminal, and a line a round in a log."""
+    print(*sentences(forecast), sep="\n", file=sys.stderr)
+    if not sys.stderr.isatty():
+        yield _log_lines(sys.stderr.write, time.monotonic)
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(console=Console(stderr=True), transient=True) as live:
+        yield lambda standings: live.update(Text("\n".join(standings.lines), no_wrap=True))

@@ -18,9 +18,10 @@ from nofluke.model.trial import Trial
 from nofluke.model.words import counted, percent
 from nofluke.report.case_words import data_text
 from nofluke.report.figures import case_text
-from nofluke.report.pages import asset, environment, with_code
+from nofluke.report.lines import without_empty_columns
+from nofluke.report.pages import asset, render, with_code
+from nofluke.report.reasons import what_went_wrong
 from nofluke.report.sweep import headline, remarks, spent_text, variant_table
-from nofluke.report.troubles import what_went_wrong
 from nofluke.stats.rates import wilson
 from nofluke.store.evidence import read_evidence
 from nofluke.store.journal import read_trials
@@ -32,20 +33,20 @@ _LONGEST_TEXT = 800
 _LEAST_SHARED_TO_MARK = 0.5
 
 
-class _Output(NamedTuple):
+class _CellOutput(NamedTuple):
     outcome: str
     text: str
     why: str
 
 
 class _Cell(NamedTuple):
-    """Each output, its text in pieces of which every second is marked, and how often it came."""
+    """One case of one variant: each output, its pieces (every second is marked), and its count."""
 
     result: CaseResult
-    outputs: list[tuple[_Output, list[Markup], int]]
+    outputs: list[tuple[_CellOutput, list[Markup], int]]
 
 
-class _Row(NamedTuple):
+class _CaseRow(NamedTuple):
     name: str
     group: str | None
     input: Markup
@@ -53,8 +54,8 @@ class _Row(NamedTuple):
     cells: list[_Cell]
 
 
-class _Point(NamedTuple):
-    """Positions are percentages of the plot, from the left and from the top."""
+class _PlotPoint(NamedTuple):
+    """A variant in the plot. Positions are percentages, from the left and from the top."""
 
     number: int
     variant: Variant
@@ -66,7 +67,7 @@ class _Point(NamedTuple):
 
 class _Plot(NamedTuple):
     axis: str
-    points: list[_Point]
+    points: list[_PlotPoint]
     across: list[tuple[float, str]]
     down: list[tuple[float, str]]
 
@@ -76,27 +77,21 @@ def sweep_page(sweep: Sweep, runs: Sequence[StoredRun]) -> str:
     ranked = [by_id[variant.run_id] for variant in sweep.ranked]
     spreads = _spreads([by_id[v.run_id] for v in sweep.ranked if not v.trouble] or ranked)
     names = sorted(spreads, key=lambda name: -spreads[name])[: _MOST_CELLS // len(runs)]
-    header, rows = variant_table(sweep)
-    used = [column for column in range(len(header)) if any(row[column] for row in rows)]
-    return (
-        environment()
-        .get_template("sweep.html")
-        .render(
-            sweep=sweep,
-            word=headline(sweep)[0],
-            case_text=case_text,
-            counted=counted,
-            percent=percent,
-            remarks=[(label, with_code(text, spreads)) for label, text in remarks(sweep)],
-            spent=spent_text(sweep),
-            header=[header[column] for column in used],
-            variants=[[row[column] for column in used] for row in rows],
-            plot=_plot(sweep),
-            rows=list(_rows(names, spreads, ranked)),
-            cases=len(spreads),
-            disagreeing=sum(spread > 0 for spread in spreads.values()),
-            style=Markup(asset("report.css") + asset("sweep.css")),
-        )
+    header, *variants = without_empty_columns(*variant_table(sweep))
+    return render(
+        "sweep.html",
+        *(case_text, counted, percent),
+        sweep=sweep,
+        word=headline(sweep)[0],
+        remarks=[(label, with_code(text, spreads)) for label, text in remarks(sweep)],
+        spent=spent_text(sweep),
+        header=header,
+        variants=variants,
+        plot=_plot(sweep),
+        rows=list(_rows(names, spreads, ranked)),
+        cases=len(spreads),
+        disagreeing=sum(spread > 0 for spread in spreads.values()),
+        style=Markup(asset("report.css") + asset("sweep.css")),
     )
 
 
@@ -112,7 +107,7 @@ def _spreads(runs: Sequence[StoredRun]) -> dict[str, float]:
 
 def _rows(
     names: Sequence[str], spreads: dict[str, float], runs: Sequence[StoredRun]
-) -> Iterator[_Row]:
+) -> Iterator[_CaseRow]:
     shown = set(names)
     inputs = {each.case: each.input for each in read_evidence(runs[0].folder) if each.case in shown}
     columns = [_outputs(run, shown) for run in runs]
@@ -126,30 +121,31 @@ def _rows(
             for run, column in zip(runs, columns, strict=True)
         ]
         given = _lines(_as_text(inputs.get(name)))
-        yield _Row(name, cells[0].result.group, given, spreads[name] > 0, cells)
+        yield _CaseRow(name, cells[0].result.group, given, spreads[name] > 0, cells)
 
 
-def _outputs(run: StoredRun, names: set[str]) -> dict[str, list[tuple[_Output, int]]]:
-    seen = {name: Counter[_Output]() for name in names}
+def _outputs(run: StoredRun, names: set[str]) -> dict[str, list[tuple[_CellOutput, int]]]:
+    seen = {name: Counter[_CellOutput]() for name in names}
     for trial in read_trials(run.folder):
         if trial.case in seen:
             seen[trial.case][_output(trial)] += 1
-    return {name: _telling(outputs) for name, outputs in seen.items()}
+    return {name: _most_typical(outputs) for name, outputs in seen.items()}
 
 
-def _telling(outputs: Counter[_Output]) -> list[tuple[_Output, int]]:
-    """The commonest of each outcome comes before any other."""
+def _most_typical(outputs: Counter[_CellOutput]) -> list[tuple[_CellOutput, int]]:
+    """The outputs to show. The commonest of each outcome comes before any other."""
     ranked = outputs.most_common()
     firsts = {output.outcome: output for output, _ in reversed(ranked)}.values()
     return sorted(ranked, key=lambda pair: pair[0] not in firsts)[:_OUTPUTS_IN_A_CELL]
 
 
-def _output(trial: Trial) -> _Output:
+def _output(trial: Trial) -> _CellOutput:
     calls = (f"{call.name}({_as_text(call.arguments)})" for call in trial.tool_calls)
     text = "\n".join(filter(None, (trial.output or trial.refusal, *calls)))
     wrong = {} if trial.outcome == "pass" else what_went_wrong(trial)
     why = next((f"{label}: {said}" for label, said in wrong.items() if label != "got"), "")
-    return _Output(trial.outcome, abridged(text, _LONGEST_TEXT), abridged(why, _LONGEST_TEXT // 2))
+    text, why = abridged(text, _LONGEST_TEXT), abridged(why, _LONGEST_TEXT // 2)
+    return _CellOutput(trial.outcome, text, why)
 
 
 def _as_text(value: Any) -> str:
@@ -161,7 +157,8 @@ def _lines(text: str) -> Markup:
 
 
 def _pieces(first: str, text: str) -> list[Markup]:
-    """Marks on a text that shares little with the first column's would only be clutter."""
+    """Split `text` at the words that differ from `first`. If most differ, marks are only
+    clutter."""
     marks = marked_words(first, text)[1]
     if sum(end - start for start, end in marks) > (1 - _LEAST_SHARED_TO_MARK) * len(text):
         marks = []
@@ -170,7 +167,7 @@ def _pieces(first: str, text: str) -> list[Markup]:
 
 
 def _plot(sweep: Sweep) -> _Plot | None:
-    """Against cost, or against time where no cost is known."""
+    """Pass rate against cost, or against time where no cost is known."""
     measured = {n: v for n, v in enumerate(sweep.ranked, 1) if v.pass_rate is not None}
     has_cost = any(variant.metrics.get("cost_usd") for variant in measured.values())
     metric = "cost_usd" if has_cost else "seconds"
@@ -186,7 +183,7 @@ def _plot(sweep: Sweep) -> _Plot | None:
         return 100 * (top - rate) / (top - bottom)
 
     points = [
-        _Point(n, v, 100 * v.metrics[metric] / widest, y(v.pass_rate or 0), *map(y, ends[n]))
+        _PlotPoint(n, v, 100 * v.metrics[metric] / widest, y(v.pass_rate or 0), *map(y, ends[n]))
         for n, v in measured.items()
     ]
     return _Plot(

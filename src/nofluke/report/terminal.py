@@ -1,30 +1,42 @@
-"""A run in the terminal: the verdict, why, and one next step. The rest is for `verbose`."""
+"""A run in the terminal: the verdict, why, and one next step. `verbose` adds all the rest."""
 
 import re
 import shlex
-import shutil
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import NamedTuple
+from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
 from nofluke.formats.escape import plain
+from nofluke.gate.impurity import varying_outputs
 from nofluke.gate.samples import every_trial
 from nofluke.model.summary import Summary, Verdict
 from nofluke.model.trial import Trial
 from nofluke.model.words import counted, listed, percent
-from nofluke.report.figures import case_text, figures, main_figures, spread_text
-from nofluke.report.quarantine_lines import quarantine_lines
-from nofluke.report.reasons import baseline_text, reason_texts, short_warnings
-from nofluke.report.troubles import (
+from nofluke.report.figures import (
+    case_text,
+    figures,
+    main_figures,
+    out_of,
+    part_text,
+    quarantine_lines,
+    spread_text,
+)
+from nofluke.report.lines import (
+    LABEL_WIDTH,
+    Line,
+    labelled,
+    terminal_width,
+)
+from nofluke.report.reasons import (
+    baseline_text,
     blamed_cases,
     every_step,
     example_trials,
     next_steps,
-    output_differences,
+    reason_texts,
+    short_warnings,
     trouble_word,
     troubled_cases,
     what_went_wrong,
@@ -33,18 +45,9 @@ from nofluke.report.troubles import (
 _MOST_CASES = 6
 _MOST_EXAMPLES = 3
 _MOST_GROUPS = 6
-_LABEL_WIDTH = 12
-_COMMAND = re.compile(r"`(nofluke|pytest) [^`]*`")
+_BEFORE_DIFFERENCE, _AFTER_DIFFERENCE = 30, 50
 _PYTEST_WORKINGS = re.compile(r"\s\+  where .*", re.DOTALL)
 _COLOURS = {"pass": "green", "fail": "red", "untrusted": "yellow"}
-
-
-class Line(NamedTuple):
-    """Escaped text, of which a terminal shows `lead` in bold and `colour`."""
-
-    lead: str = ""
-    text: str = ""
-    colour: str | None = None
 
 
 def summary_lines(
@@ -59,7 +62,8 @@ def summary_lines(
     with_verdict = with_verdict and run.origin != "measure"
     if run.origin == "measure":
         yield from labelled("MEASURED", title)
-        yield from _reasons(replace(run, reasons=run.reasons[:-1]), verbose)  # the last says that
+        # The last reason only says that the run was a measurement.
+        yield from _reasons(replace(run, reasons=run.reasons[:-1]), verbose)
     elif with_verdict:
         yield from labelled(run.verdict.upper(), title, _COLOURS[run.verdict])
         yield from _reasons(run, verbose)
@@ -69,10 +73,12 @@ def summary_lines(
     for label, text in (figures if verbose else main_figures)(run).items():
         yield from labelled(label, text)
         if label == "Quarantine":
-            yield from _quarantined(run)
+            for name, entry in quarantine_lines(run).items():
+                yield from labelled("", f"{name}: {entry}")
     if verbose:
         yield from _groups(run)
-        yield from _by_name("Flaky", run.flaky)
+        if run.flaky:
+            yield from labelled("Flaky", f"{len(run.flaky):,}: {listed(run.flaky, _MOST_CASES)}")
     if with_verdict and run.origin != "oracle":
         yield from labelled("Baseline", baseline_text(run, in_full=verbose))
     if impure := {name for r in run.reasons if r.rule == "impure" for name in r.cases}:
@@ -90,7 +96,7 @@ def summary_lines(
         yield from labelled("Note", note)
     if not (with_verdict or verbose):
         yield from labelled("More", "--verbose adds intervals, groups and other figures.")
-    yield Line("Run".ljust(_LABEL_WIDTH), plain(location))
+    yield Line("Run".ljust(LABEL_WIDTH), plain(location))
 
 
 def collection_lines(verdict: Verdict, runs: Sequence[Summary]) -> Iterator[Line]:
@@ -101,31 +107,10 @@ def collection_lines(verdict: Verdict, runs: Sequence[Summary]) -> Iterator[Line
 
 
 def _title(run: Summary) -> str:
-    parts = [run.suite, run.label]
-    if run.origin == "oracle":
-        parts.append("reference answers")
-    if run.shard:
-        parts.append(f"shard {run.shard.index} of {run.shard.count}")
-    elif run.partial:
-        parts.append("some cases only")
-    if run.commit:
-        parts.append(f"at {run.commit[:7]}{' with uncommitted changes' if run.dirty else ''}")
-    return ", ".join(filter(None, parts))
-
-
-def _width() -> int:
-    return max(60, min(shutil.get_terminal_size((100, 24)).columns, 160))
-
-
-def labelled(label: str, text: str, colour: str | None = None, margin: str = "") -> Iterator[Line]:
-    lead = f"{margin}{label} ".ljust(_LABEL_WIDTH)
-    # A command is kept on one line, so that it can be copied. Escaped text holds no NUL.
-    text = _COMMAND.sub(lambda match: match[0].replace(" ", "\0"), plain(text))
-    for piece in textwrap.wrap(
-        text, _width() - len(lead), break_long_words=False, break_on_hyphens=False
-    ):
-        yield Line(lead, piece.replace("\0", " "), colour)
-        lead = " " * len(lead)
+    oracle = "reference answers" if run.origin == "oracle" else ""
+    edits = " with uncommitted changes" if run.dirty else ""
+    commit = f"at {run.commit[:7]}{edits}" if run.commit else ""
+    return ", ".join(filter(None, (run.suite, run.label, oracle, part_text(run), commit)))
 
 
 def _reasons(run: Summary, verbose: bool) -> Iterator[Line]:
@@ -135,16 +120,6 @@ def _reasons(run: Summary, verbose: bool) -> Iterator[Line]:
         yield from labelled("Also:" if number else "Next:", advice, margin="  ")
 
 
-def _by_name(label: str, names: Sequence[str]) -> Iterator[Line]:
-    if names:
-        yield from labelled(label, f"{len(names):,}: {listed(names, _MOST_CASES)}")
-
-
-def _quarantined(run: Summary) -> Iterator[Line]:
-    for name, text in quarantine_lines(run).items():
-        yield from labelled("", f"{name}: {text}")
-
-
 def _groups(run: Summary) -> Iterator[Line]:
     rates = sorted((rate.mean, name) for name, rate in run.groups.items() if rate.mean is not None)
     texts = [f"{name} {percent(mean)}{spread_text(run.groups[name])}" for mean, name in rates]
@@ -152,10 +127,15 @@ def _groups(run: Summary) -> Iterator[Line]:
 
 
 def _differences(trials: Iterable[Trial], impure: set[str]) -> Iterator[Line]:
-    for name, lines in islice(output_differences(trials, impure).items(), _MOST_EXAMPLES):
+    """For each case whose output varied, two outputs around where they first differ."""
+    for name, outputs in islice(varying_outputs(trials, impure).items(), _MOST_EXAMPLES):
         yield Line()
         yield from labelled("varied", name, "yellow")
-        yield from (Line(" " * _LABEL_WIDTH, f"  {plain(line)}") for line in lines)
+        shared = sum(takewhile(bool, map(str.__eq__, *outputs)))
+        start, end = max(0, shared - _BEFORE_DIFFERENCE), shared + _AFTER_DIFFERENCE
+        for sign, text in zip("-+", outputs, strict=True):
+            line = f"{sign} {'...' * (start > 0)}{text[start:end]}{'...' * (len(text) > end)}"
+            yield Line(" " * LABEL_WIDTH, f"  {plain(line)}")
 
 
 def _all_troubles(run: Summary, trials: Iterable[Trial]) -> Iterator[Line]:
@@ -172,7 +152,8 @@ def _all_troubles(run: Summary, trials: Iterable[Trial]) -> Iterator[Line]:
 
 
 def _main_troubles(run: Summary, trials: Iterable[Trial], blamed: list[str]) -> Iterator[Line]:
-    """The blamed cases and any error, each different trouble once. The others share a line."""
+    """An example of each blamed case and of one error, with no error told twice. The other troubled
+    cases share a line for each status."""
     names = troubled_cases(run)
     errored = [name for name in names if not run.cases[name].failures and run.cases[name].errors]
     wanted = list(dict.fromkeys([*blamed[:_MOST_EXAMPLES], *errored[:1]]))
@@ -189,8 +170,8 @@ def _main_troubles(run: Summary, trials: Iterable[Trial], blamed: list[str]) -> 
     for name in names:
         if name not in shown.values():
             taken = every_trial(run.cases[name])
-            tally = f" (passed {taken.passes:,} of {taken.graded:,})"
-            others[trouble_word(run, name)].append(name + (tally if taken.failures else ""))
+            tally = f" (passed {out_of(taken)})" if taken.failures else ""
+            others[trouble_word(run, name)].append(name + tally)
     for word, alike in others.items():
         also = "also " if any(trouble_word(run, name) == word for name in shown.values()) else ""
         yield from labelled(word, also + listed(alike, _MOST_EXAMPLES), _colour_of(word))
@@ -204,15 +185,15 @@ def _colour_of(word: str) -> str:
 def _case(run: Summary, name: str, example: Trial | None) -> Iterator[Line]:
     word = trouble_word(run, name)
     yield from labelled(word, f"{name}: {case_text(run.cases[name], run.origin)}", _colour_of(word))
-    for label, text in (what_went_wrong(example) if example else {}).items():
+    for label, text in what_went_wrong(example).items() if example else ():
         whole = f"{label}: {plain(_PYTEST_WORKINGS.sub('', text))}"
-        room = 2 * (_width() - _LABEL_WIDTH) - 20
+        room = 2 * (terminal_width() - LABEL_WIDTH) - 20
         cut = whole if len(whole) <= room else f"{whole[:room]}..."
-        yield from labelled("", cut, margin=" " * (_LABEL_WIDTH + 1))
+        yield from labelled("", cut, margin=" " * (LABEL_WIDTH + 1))
 
 
 def _see_why(run: Summary, names: Sequence[str]) -> Iterator[Line]:
     if names:
         options_end = ["--"] if names[0].startswith("-") else []
         command = shlex.join(["nofluke", "show", *options_end, names[0], run.run_id])
-        yield Line("See why".ljust(_LABEL_WIDTH), plain(command))
+        yield Line("See why".ljust(LABEL_WIDTH), plain(command))

@@ -1,60 +1,57 @@
-"""What every written report is made from."""
+"""Gather from the store what reports show: a run with its history, and one case's evidence."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from nofluke.gate.baseline.eligible import deepens_baseline
+from nofluke.analysis.case_study import CaseStudy, OtherRun, counted_trials, without_base
+from nofluke.analysis.compare import Comparison
+from nofluke.analysis.history import with_same_settings
+from nofluke.gate.baseline.eligible import came_before, deepens_baseline
 from nofluke.gate.samples import same_definition, summed
+from nofluke.model.errors import UsageError
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.trial import Trial
-from nofluke.model.words import counted, percent
+from nofluke.model.words import counted
+from nofluke.store.evidence import keeps_evidence
+from nofluke.store.index import Entry, all_entries, entries, readable, summaries
+from nofluke.store.journal import read_trials
+from nofluke.store.lookup import CaseRecords
 from nofluke.store.runs import StoredRun
 
-if TYPE_CHECKING:
-    from nofluke.analysis.compare import Comparison
+_RUNS_SHOWN, _OWN_BRANCH_RUNS_SHOWN = 30, 5
 
-_GREEN_ATTEMPTS_SHOWN = 5
-VERDICT_MEANINGS = {
-    "pass": "Nothing in this run is a reason to fail it.",
-    "fail": "The trials show a failure.",
-    "untrusted": "This run cannot be taken as a pass or as a failure.",
-}
+EARLIER_RUNS_SEARCHED = 10
 
 
 @dataclass(frozen=True)
 class RunView:
-    """`earlier` is oldest first. `trials` reads the run's trials afresh at each call.
+    """What every written report is made from.
 
-    `compared` is the comparison's run A.
+    `earlier` is oldest first. `trials` reads the run's trials afresh at each call. `compared` is
+    the comparison's run A.
     """
 
     run: Summary
     earlier: Sequence[Summary] = ()
     trials: Callable[[], Iterable[Trial]] = tuple
-    comparison: "Comparison | None" = None
+    comparison: Comparison | None = None
     folder: Path | None = None
     compared: StoredRun | None = None
 
     @cached_property
     def recent(self) -> list[Summary]:
-        """The runs that a case's recent rate is over: the default branch's, where it has any.
-        They have this run's settings, or else the latest, as a baseline does."""
-        runs = list(filter(deepens_baseline, self.earlier)) or list(self.earlier)
-        alike = [run for run in runs if run.fingerprint.settings == self.run.fingerprint.settings]
-        return alike or [r for r in runs if r.fingerprint.settings == runs[-1].fingerprint.settings]
-
-    @property
-    def recent_label(self) -> str:
-        branch = self.recent[-1].branch if self.recent and deepens_baseline(self.recent[-1]) else ""
-        runs = "run" if len(self.recent) == 1 else f"{len(self.recent):,} runs"
-        return f"Last {runs} on {branch}" if branch else f"Last {runs}"
+        """The runs behind a case's recent rate, newest first. As for a baseline, they are the
+        default branch's if it has any, and all have the same settings."""
+        runs = list(filter(deepens_baseline, self.earlier)) or self.earlier
+        return with_same_settings(runs[::-1], self.run)
 
     def series(self, name: str, runs: Sequence[Summary]) -> list[Counts | None]:
-        """None where a run did not have the case as it is defined now."""
+        """The case's counts in each run, or None where it was absent or defined otherwise."""
         now = self.run.cases[name].hash
         found = (run.cases.get(name) for run in runs)
         return [case.counts if case and same_definition(case.hash, now) else None for case in found]
@@ -63,61 +60,76 @@ class RunView:
         return summed(filter(None, self.series(name, self.recent)))
 
 
-def run_facts(run: Summary) -> list[str]:
-    """Where the run came from, and anything that makes it less than a whole run of a commit."""
-    facts = [run.label] if run.label else []
-    if run.shard:
-        facts.append(f"shard {run.shard.index} of {run.shard.count}")
-    elif run.partial:
-        facts.append("some cases only")
-    if run.ci and run.ci.pull_request is not None:
-        facts.append(f"pull request {run.ci.pull_request}")
-    facts += [f"branch {run.branch}"] if run.branch else []
-    if run.commit:
-        facts.append(f"commit {run.commit[:7]}{' with uncommitted changes' if run.dirty else ''}")
-    if run.ci and (run.ci.attempt or 0) > 1:
-        facts.append(f"attempt {run.ci.attempt}")
-    return [*facts, f"run {run.run_id}"]
+def view_of(
+    stored: StoredRun, comparison: Comparison | None = None, compared: StoredRun | None = None
+) -> RunView:
+    """The run with earlier runs of the default branch, and the last few of its own branch."""
+    run = stored.summary
+    started = run.started_at.timestamp()
+    earlier = [e for e in entries(run.suite) if e.started <= started and e.run_id != run.run_id]
+    main = [entry for entry in earlier if entry.branch == run.default_branch]
+    own = [entry for entry in earlier if entry.branch == run.branch != run.default_branch]
+    shown: list[Summary] = []
+    for chosen, most in (
+        (main, _RUNS_SHOWN),
+        (own, _OWN_BRANCH_RUNS_SHOWN if main else _RUNS_SHOWN),
+    ):
+        runs = summaries(_own_line(chosen, run))
+        shown += islice((past for past in runs if not (past.partial or past.shard)), most)
+    shown.sort(key=lambda past: past.started_at.timestamp())
+    return RunView(
+        run, shown, partial(read_trials, stored.folder), comparison, stored.folder, compared
+    )
 
 
-def commit_name(run: Summary) -> str:
-    """A run with uncommitted changes is not that commit's."""
-    return f"{run.commit[:7]}{' dirty' if run.dirty else ''}" if run.commit else ""
+def _own_line(newest_first: list[Entry], run: Summary) -> list[Entry]:
+    """The runs with this run's settings, and those from before it had them. Other settings that ran
+    alongside, as in a matrix's other jobs, are left out."""
+    alike = [entry for entry in newest_first if entry.settings == run.fingerprint.settings]
+    older = [entry for entry in newest_first if not alike or entry.started < alike[-1].started]
+    return alike + older
 
 
-def run_name(run: Summary) -> str:
-    return ", ".join(filter(None, (run.label, commit_name(run), run_date(run))))
+def history_up_to(run: Summary) -> list[Summary]:
+    """The runs that `history --cases` would have read just after this one, newest first.
+
+    If they have several settings, as in a matrix, only those with this run's are kept.
+    """
+    started = run.started_at.timestamp()
+    known = [e for e in readable(all_entries(), run.suite, measured=True) if e.started <= started]
+    runs = list(islice(summaries([e for e in known if e.deepens_baseline] or known), _RUNS_SHOWN))
+    return with_same_settings(runs, run)
 
 
-def run_date(run: Summary) -> str:
-    return f"{run.started_at:%Y-%m-%d %H:%M %Z}".strip()
+def last_runs_label(newest_first: Sequence[Summary]) -> str:
+    runs = "run" if len(newest_first) == 1 else counted(len(newest_first), "run")
+    is_of_branch = newest_first and deepens_baseline(newest_first[0])
+    return f"Last {runs} on {newest_first[0].branch}" if is_of_branch else f"Last {runs}"
 
 
-def split_commands(sentence: str) -> list[str]:
-    """Words and commands in turn. Only what is plainly one of our commands counts as one."""
-    return re.split(r"`((?:nofluke|pytest --nofluke)(?: [\w ./=:'\[\]-]+)?)`", sentence)
+class OpenRun(NamedTuple):
+    summary: Summary
+    records: CaseRecords
 
 
-def attempt_rows(run: Summary) -> list[tuple[str, str, str, str]]:
-    """Attempt, run id, verdict and pass rate, oldest first and ending with this run. A nightly job
-    has many green ones, of which the older share a row."""
-    if not run.attempts:
-        return []
-    older = [past for past in run.attempts if past.verdict == "pass"][:-_GREEN_ATTEMPTS_SHOWN]
-    rows = [("", counted(len(older), "older run"), "pass", "")] if older else []
-    rows += [
-        (str(past.attempt or ""), past.run_id, past.verdict, _rate(past.pass_rate))
-        for past in run.attempts
-        if past not in older
-    ]
-    own = f"{(run.ci and run.ci.attempt) or ''} (this one)".strip()
-    return [*rows, (own, run.run_id, run.verdict, _rate(run.pass_rate.mean))]
-
-
-def _rate(rate: float | None) -> str:
-    return "unknown" if rate is None else percent(rate)
-
-
-def source_line(source: str | None) -> tuple[str | None, int | None]:
-    path, _, line = (source or "").rpartition(":")
-    return (path, int(line)) if path and line.isdecimal() and len(line) < 10 else (source, None)
+def study_of(
+    case: str, run: OpenRun, compared: OpenRun | None, earlier: Iterable[OpenRun]
+) -> CaseStudy:
+    """One case's evidence. If it only failed, `earlier` runs are searched, in order, for a pass."""
+    study = CaseStudy(
+        run.summary, run.records.evidence(case), counted_trials(run.records.trials(case))
+    )
+    if compared and case in compared.summary.cases:
+        other = OtherRun(compared.summary, counted_trials(compared.records.trials(case)))
+        return replace(study, other=other)
+    outcomes = {trial.outcome for trial in study.trials}
+    is_in_need = "fail" in outcomes and "pass" not in outcomes and keeps_evidence(run.summary)
+    for past, records in earlier if is_in_need else ():
+        then, now = past.cases.get(case), run.summary.cases[case]
+        is_alike = then and then.passes and same_definition(then.hash, now.hash)
+        if is_alike and came_before(past, run.summary):
+            with suppress(UsageError):
+                trials = without_base(counted_trials(records.trials(case)))
+                if any(trial.outcome == "pass" and trial.output for trial in trials):
+                    return replace(study, other=OtherRun(past, trials, is_asked_for=False))
+    return study

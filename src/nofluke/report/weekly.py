@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from nofluke.analysis.weekly import SOON_DAYS, WEEKS, CaseCounts, Owner, SuiteWeek, Week, Weekly
 from nofluke.formats.escape import markdown
 from nofluke.gate.quarantine.rows import EntryRow
-from nofluke.model.words import counted, percent, shortened
+from nofluke.model.words import counted, shortened
+from nofluke.report.figures import kind_text, known_percent
 from nofluke.report.lines import rate_cell, score_cell
-from nofluke.report.quarantine_lines import caps_text, kind_text
+from nofluke.report.quarantine import caps_text
 
 _MOST_LISTED = 25
 
@@ -21,7 +22,7 @@ def weekly_markdown(weekly: Weekly) -> str:
 
 def _suite(suite: SuiteWeek) -> Iterator[str]:
     yield f"## {markdown(suite.suite)}"
-    rate = "unknown" if suite.pass_rate is None else percent(suite.pass_rate)
+    rate = known_percent(suite.pass_rate)
     yield (
         f"Latest run ({suite.run_day}): **{suite.verdict}**, with an active pass rate of {rate}. "
         f"In quarantine: {caps_text(suite.caps)}."

@@ -18,7 +18,7 @@ from nofluke.report.figures import figures
 from nofluke.report.history import history_lines
 from nofluke.report.markdown import markdown_report
 from nofluke.report.view import RunView
-from nofluke.store.find import find_run
+from nofluke.store.index import find_run
 
 AGENT = """
     import json, pathlib

@@ -27,7 +27,7 @@ from nofluke.model.summary import Shard
 from nofluke.model.trial import Trial
 from nofluke.report.show import case_lines, trial_lines
 from nofluke.store import lookup
-from nofluke.suite.loading import load_suite
+from nofluke.suite.loader import load_suite
 
 SECRET = "a-key-that-must-not-be-stored"
 AGENT = """

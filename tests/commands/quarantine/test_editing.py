@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.quarantining import FLAGS, REASON, add, day, refusal, release, write_suite
 
-from nofluke.suite.loading import load_suite
+from nofluke.suite.loader import load_suite
 
 CONFIG = 'cases = "{}"\n[target]\npython = "absent:answer"\n[quarantine]\nmax_share = 1\n'
 AWKWARD = 'label says "5-7", not: 10 # días; it\'s {wrong} \\ | 返金 🙂'

@@ -10,13 +10,12 @@ from support.suites import case, chat, trials_in, write_suite
 from benchmarks.sweep import SIX, Scenario, simulate
 from nofluke.commands.compare import compare_runs
 from nofluke.commands.history import read_history
-from nofluke.commands.sweep.sweeping import resume_sweep, start_sweep
+from nofluke.commands.sweep.command import resume_sweep, start_sweep
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
 from nofluke.report.sweep import remarks
 from nofluke.stats.race import Race
-from nofluke.store.find import find_run
-from nofluke.store.index import all_entries
+from nofluke.store.index import all_entries, find_run
 
 AGENT = """
 import os, random, nofluke

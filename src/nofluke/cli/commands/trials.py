@@ -140,7 +140,7 @@ def run_command(path: Path, resume: str | None, as_json: bool, **asked: Any) -> 
     from nofluke.commands.suite_run.running import run_suites
     from nofluke.lifecycle.owner import Interrupted
     from nofluke.report.progress import progress_on_stderr
-    from nofluke.suite.discovery import find_suites
+    from nofluke.suite.loader import find_suites
 
     if resume and (given := [name for name in _NOT_WITH_RESUME if asked[name]]):
         flag = {"cases": "case", "tags": "tag"}.get(given[0], given[0].replace("_", "-"))
@@ -325,9 +325,8 @@ def sweep_command(
     Exits 0 with an answer, which may be that there is no winner, and 3 where it stopped short.
     """
     from nofluke.cli.output import search_exit_code, show_result
-    from nofluke.commands.sweep.sweeping import resume_sweep, start_sweep
-    from nofluke.report.sweep import sweep_lines
-    from nofluke.report.sweep_progress import sweep_on_stderr
+    from nofluke.commands.sweep.command import resume_sweep, start_sweep
+    from nofluke.report.sweep import sweep_lines, sweep_on_stderr
 
     if resume and (tries or asked["cases"] or asked["tags"]):
         raise click.UsageError("--resume keeps the grid. Leave out --try, --case and --tag.")
@@ -377,7 +376,7 @@ def bisect_command(
 
 def _run_options(assignments: tuple[str, ...], **asked: Any) -> "RunOptions":
     from nofluke.lifecycle.options import RunOptions
-    from nofluke.suite.loading import parse_overrides
+    from nofluke.suite.loader import parse_overrides
 
     return RunOptions(overrides=parse_overrides(assignments), **asked)
 

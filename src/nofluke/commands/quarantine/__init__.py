@@ -46,11 +46,17 @@ from nofluke.store.index import Entry, entries, summaries
 from nofluke.store.provenance import provenance
 from nofluke.suite.case_files import matching, read_rows
 from nofluke.suite.config import CONFIG_FILE
-from nofluke.suite.discovery import find_suites
-from nofluke.suite.editing.files import edit_quarantine_file, edit_row, id_of
-from nofluke.suite.loading import load_suite, read_config
-from nofluke.suite.quarantine_entry import QuarantineEntry, last_day, today, too_long
-from nofluke.suite.quarantine_file import QUARANTINE_FILE, FileEntry, read_quarantine_file
+from nofluke.suite.editor.files import edit_quarantine_file, edit_row, id_of
+from nofluke.suite.loader import find_suites, load_suite, read_config
+from nofluke.suite.quarantine import (
+    QUARANTINE_FILE,
+    FileEntry,
+    QuarantineEntry,
+    last_day,
+    read_quarantine_file,
+    today,
+    too_long,
+)
 
 _NAME_THE_SUITE = "Give the path of one suite, or of quarantine.toml, after the id."
 

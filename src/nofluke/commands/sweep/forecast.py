@@ -10,7 +10,7 @@ from nofluke.formats.text import read_text
 from nofluke.model.summary import Summary
 from nofluke.providers.table import base_url_of
 from nofluke.store.index import all_entries, readable, summaries
-from nofluke.suite.loading import Suite
+from nofluke.suite.loader import Suite
 
 _CHARACTERS_IN_A_TOKEN = 4
 _USUAL_OUTPUT_TOKENS = 500

@@ -13,7 +13,7 @@ from nofluke.formats.references import names_prompt_file
 from nofluke.formats.text import shown
 from nofluke.model.errors import UsageError, suggest
 from nofluke.providers.base import ChatConfig
-from nofluke.suite.loading import Suite, parse_overrides
+from nofluke.suite.loader import Suite, parse_overrides
 
 MOST_VARIANTS = 32
 

@@ -13,8 +13,7 @@ from nofluke.formats.text import shown
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
 from nofluke.model.words import counted, listed
-from nofluke.suite.discovery import find_suites
-from nofluke.suite.loading import Suite, load_suite
+from nofluke.suite.loader import Suite, find_suites, load_suite
 
 _OPT_IN = "Give a case `confirm: true` if its side effects can bear every variant and round."
 

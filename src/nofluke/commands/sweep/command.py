@@ -1,4 +1,4 @@
-"""Start or resume a sweep. Each variant is a run that only measures, with an owner of its own."""
+"""X"""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -26,12 +26,11 @@ from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
 from nofluke.lifecycle.stopping import INTERRUPTED, Stop
 from nofluke.model.errors import UsageError
-from nofluke.report.sweep import answer_text, forecast_text
+from nofluke.report.sweep import LiveRow, ShowSweep, Standings, answer_text, forecast_text
 from nofluke.report.sweep_page import sweep_page
-from nofluke.report.sweep_progress import LiveRow, ShowSweep, Standings
-from nofluke.store.find import find_run
+from nofluke.store.index import find_run
 from nofluke.store.runs import StoredRun, new_run_id
-from nofluke.store.sweeps import StoredSweep, find_sweep, write_sweep
+from nofluke.store.searches import StoredSweep, find_sweep, write_sweep
 from nofluke.workers.assembly import Executor
 
 _PAGE_FILE = "sweep.html"
