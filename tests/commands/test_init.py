@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 import nofluke
-from nofluke.commands.init.ci import evals_for_ci
+from nofluke.commands.init.ci import plan_workflow
 from nofluke.commands.init.starter import NOTHING, Existing, write_starter
+from nofluke.hosts.workflows import InstallSource
 from nofluke.store.runs import home
 
 BOT = "def answer(text):\n    return text\nif __name__ == '__main__': print(answer(input()))\n"
@@ -95,8 +96,8 @@ def test_a_mistake_writes_nothing(here, existing, said):
 def test_ci_installs_the_project_its_own_way(here, file, folder, path, setup):
     here.write("pyproject.toml", "[project]\nname = 'app'")
     here.write(file, "")
-    evals = evals_for_ci(Path(folder), NOTHING)
-    assert (evals.path, evals.installation.setup.endswith(setup)) == (path, True)
+    evals, _ = plan_workflow(Path(folder), NOTHING, InstallSource())
+    assert (evals.path, evals.setup.endswith(setup)) == (path, True)
 
 
 @pytest.mark.parametrize(

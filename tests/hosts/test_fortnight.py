@@ -7,7 +7,7 @@ from pathlib import Path
 from support.suites import case, write_suite
 
 import nofluke
-from nofluke.commands.history.sharing import pull_history, push_history
+from nofluke.commands.history_sync import pull_history, push_history
 
 # Failures are spread evenly from a random start. With independent draws, one of these thirty runs
 # would often be one of the false alarms that the gate allows itself, and that its own tests count.

@@ -7,7 +7,7 @@ import pytest
 from support.stored_runs import finish, start, store
 
 from nofluke import UsageError
-from nofluke.commands.history.sharing import add_history, pull_history, push_history
+from nofluke.commands.history_sync import add_history, pull_history, push_history
 from nofluke.model.summary import Ci
 from nofluke.store import branch, shared
 from nofluke.store.index import entries

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +14,7 @@ from importers.helpers import case, junit, noted, outcomes, rules
 from nofluke.commands.external.importing import import_results
 from nofluke.importers.combine import Combined
 from nofluke.importers.files import read_reports
+from nofluke.importers.registry import IMPORTERS
 from nofluke.model.errors import UsageError
 
 
@@ -172,3 +175,14 @@ def test_an_odd_value_anywhere_is_read_or_refused_and_never_crashes(document):
         for changed in with_one_value_replaced(document, odd):
             with suppress(UsageError):
                 read(json.dumps(changed).encode())
+
+
+def test_a_table_loads_no_other_importer(project):
+    project.write("r.csv", "case,passed\na,true\n")
+    script = (
+        "import pathlib, sys; from nofluke.importers.registry import read_report;"
+        "read_report(pathlib.Path('r.csv')); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=project.path, text=True)
+    modules = {f"nofluke.importers.{module}" for module in IMPORTERS.values()}
+    assert modules.intersection(loaded.split()) == {"nofluke.importers.table"}

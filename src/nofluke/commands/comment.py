@@ -4,25 +4,13 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
-
-from nofluke.hosts.comments import (
-    Action,
-    CommentOutcome,
-    CommentThread,
-    Draft,
-    keep,
-    marker_of,
-    topic_of,
-)
-from nofluke.hosts.host import CiJob, CommentApi, NoComment
+from nofluke.hosts.comments import CommentKeeper, Posted, topic_of
+from nofluke.hosts.host import CiJob, NoComment
 from nofluke.hosts.registry import ci_job, host_for_comments
 from nofluke.hosts.rest import Clock, NotFetched, connect
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
-from nofluke.report.comment import comment_text
-from nofluke.store.find import find_run
-from nofluke.store.index import all_entries, readable, summaries
+from nofluke.store.index import all_entries, find_run, readable, summaries
 from nofluke.store.shared import was_pulled
 
 
@@ -32,15 +20,6 @@ class CommentOptions(NamedTuple):
     author: str | None = None
     number: int | None = None
     clock: Clock = Clock()
-
-
-class Posted(Struct, frozen=True):
-    """What became of one suite's comment. `reason` says why it was skipped."""
-
-    suite: str
-    action: Action
-    url: str | None
-    reason: str | None
 
 
 def runs_to_tell(names: Sequence[str]) -> list[Summary]:
@@ -75,30 +54,28 @@ def _is_elsewhere(run: Summary, job: CiJob) -> bool:
 def comment(
     runs: Sequence[Summary], options: CommentOptions, say: Callable[[str], None]
 ) -> list[Posted]:
-    async def post_all() -> list[CommentOutcome]:
+    async def post_all() -> list[Posted]:
         return list(await asyncio.gather(*(_post(run, options, say) for run in runs)))
 
-    outcomes = asyncio.run(post_all())
-    return [Posted(run.suite, *outcome) for run, outcome in zip(runs, outcomes, strict=True)]
+    return asyncio.run(post_all())
 
 
-async def _post(
-    run: Summary, options: CommentOptions, say: Callable[[str], None]
-) -> CommentOutcome:
+async def _post(run: Summary, options: CommentOptions, say: Callable[[str], None]) -> Posted:
     job = ci_job()
     try:
         api = host_for_comments().comment_api(_request_number(run, job, options))
     except NoComment as why:
-        return CommentOutcome("skipped", reason=str(why))
-    marker = marker_of(run, options.job)
-    text = comment_text(run, job=options.job, log_url=api.log_url)
+        return Posted(run.suite, "skipped", reason=str(why))
     head = job.pushed if job and job.ci.pull_request is not None else None
-    draft = Draft(marker, f"{marker}\n{text}", head, options.always or run.verdict != "pass")
     async with connect(api.endpoint, options.clock, say) as client:
+        keeper = CommentKeeper(client, api, run, options.job, options.author)
         try:
-            return await keep(CommentThread(client, api, options.author), draft, options.clock)
+            return await keeper.post(head, may_create=options.always or run.verdict != "pass")
         except NotFetched as refusal:
-            return CommentOutcome("skipped", reason=_why_refused(refusal, api))
+            reason = f"The comment could not be posted: {refusal}. The verdict is in the job's log."
+            if refusal.status in (401, 403, 404):
+                reason = f"The token may not comment here ({refusal}). {api.how_to_allow}"
+            return Posted(run.suite, "skipped", reason=reason)
 
 
 def _request_number(run: Summary, job: CiJob | None, options: CommentOptions) -> int:
@@ -113,9 +90,3 @@ def _request_number(run: Summary, job: CiJob | None, options: CommentOptions) ->
     if number := (job and job.ci.pull_request) or (run.ci and run.ci.pull_request):
         return number
     raise NoComment("This job is not for a pull or merge request.")
-
-
-def _why_refused(refusal: NotFetched, api: CommentApi) -> str:
-    if refusal.status in (401, 403, 404):
-        return f"The token may not comment here ({refusal}). {api.how_to_allow}"
-    return f"The comment could not be posted: {refusal}. The verdict is in the job's log."

@@ -1,4 +1,4 @@
-"""Read from a host's REST API, within its rate limits and never from another address."""
+"""Talk to a host's REST API, within its rate limits and never to another address."""
 
 import asyncio
 import json
@@ -20,9 +20,10 @@ from nofluke.hosts.host import setting
 from nofluke.model.errors import UsageError
 from nofluke.model.words import counted, shortened
 
-LONGEST_WAIT = 300
+_LONGEST_WAIT = 300
 _TRIES = 4
-TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
+_SECONDS_AFTER_A_FAULT = 1
+_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
 _MOST_PAGES = 200
 _REDIRECTS = (301, 302, 307, 308)
 
@@ -56,6 +57,10 @@ class RateLimited(NotFetched):
     """The rate limit lasts too long to wait for, so no further request is sent."""
 
 
+class UncertainWrite(Exception):
+    """A write may or may not have taken effect, so read again before repeating it."""
+
+
 class _RestReply(NamedTuple):
     status: int
     headers: Mapping[str, str]
@@ -76,22 +81,22 @@ def rate_limit_wait(status: int, headers: Mapping[str, str], body: str, now: flo
 
 
 class RestClient:
-    """Sends GET requests only, and retries those that fail in transit."""
+    """Requests to one endpoint. Reads that fail in transit are retried."""
 
     def __init__(
         self, session: Session, endpoint: Endpoint, clock: Clock, say: Callable[[str], None]
     ) -> None:
-        self.endpoint = endpoint
-        self.session, self.clock, self.say = session, clock, say
+        self._endpoint = endpoint
+        self._session, self.clock, self._say = session, clock, say
         self._turn = asyncio.Lock()
         self._waits = 0
         self._given_up: RateLimited | None = None
 
     async def get(self, path: str) -> Any:
-        return _parsed(await self._fetch(self.endpoint.url / path))
+        return _parsed(await self._fetch(self._endpoint.url / path))
 
     async def pages(self, path: str, **query: str) -> AsyncIterator[Any]:
-        url = (self.endpoint.url / path).with_query(query | {"per_page": "100"})
+        url = (self._endpoint.url / path).with_query(query | {"per_page": "100"})
         for _ in range(_MOST_PAGES):
             reply = await self._fetch(url)
             yield _parsed(reply)
@@ -99,6 +104,32 @@ class RestClient:
                 return
             url = reply.next_page
         raise NotFetched(f"the list went on past {_MOST_PAGES} pages")
+
+    async def write(self, method: str, path: str, sent: Any) -> Any:
+        """Send a change once. It is never retried, since it may already have taken effect."""
+        url = self._endpoint.url / path
+        try:
+            async with self._session.request(method, url, _TIMEOUT, json=sent) as reply:
+                status, headers, data = reply.status, reply.headers, await reply.read()
+        except (aiohttp.ClientError, TimeoutError):
+            await self.clock.sleep(_SECONDS_AFTER_A_FAULT)
+            raise UncertainWrite("the connection failed") from None
+        if status < 300:
+            try:
+                return json.loads(data)
+            except (ValueError, RecursionError):
+                return None
+        refusal = self._refusal(status, data)
+        wait = rate_limit_wait(status, headers, data.decode(errors="replace"), self.clock.now())
+        if wait is not None:
+            if wait > _LONGEST_WAIT:
+                minutes = counted(round(wait / 60), "more minute")
+                raise RateLimited(f"the rate limit lasts {minutes}")
+            self._say(f"Rate limit reached: waiting {counted(round(wait), 'second')}.")
+        elif status < 500 or status == 501:
+            raise NotFetched(refusal, status)
+        await self.clock.sleep(_SECONDS_AFTER_A_FAULT if wait is None else wait)
+        raise UncertainWrite(refusal)
 
     async def _fetch(self, url: URL) -> _RestReply:
         for tries in range(1, _TRIES + 1):
@@ -115,7 +146,7 @@ class RestClient:
                 if wait is not None:
                     await self._wait_out(wait, waits, is_last_try=tries == _TRIES)
                     continue
-                problem = NotFetched(self.refusal(reply.status, reply.body), reply.status)
+                problem = NotFetched(self._refusal(reply.status, reply.body), reply.status)
                 if reply.status < 500:
                     raise problem
             if tries == _TRIES:
@@ -126,9 +157,9 @@ class RestClient:
     async def _send(self, url: URL) -> _RestReply:
         """Send one request. Follow a redirect, as for a renamed repository, on this host only."""
         for _ in range(5):
-            if not url.absolute or url.user or url.origin() != self.endpoint.url.origin():
+            if not url.absolute or url.user or url.origin() != self._endpoint.url.origin():
                 raise NotFetched(f"the reply pointed to another host ({url.host}), not followed")
-            async with self.session.request("GET", url, TIMEOUT) as reply:
+            async with self._session.request("GET", url, _TIMEOUT) as reply:
                 body = await reply.read()
                 if reply.status not in _REDIRECTS or "location" not in reply.headers:
                     return _RestReply(reply.status, reply.headers, body, _next_page(url, reply))
@@ -140,25 +171,25 @@ class RestClient:
         async with self._turn:
             if self._given_up:
                 raise self._given_up
-            if pause := self.endpoint.seconds_between_requests:
+            if pause := self._endpoint.seconds_between_requests:
                 await self.clock.sleep(pause)
             return self._waits
 
     async def _wait_out(self, seconds: float, waits_before: int, *, is_last_try: bool) -> None:
         """Hold back every request for a while. Requests that met the same limit share one wait."""
         async with self._turn:
-            if self._given_up is None and (seconds > LONGEST_WAIT or is_last_try):
+            if self._given_up is None and (seconds > _LONGEST_WAIT or is_last_try):
                 end = datetime.fromtimestamp(self.clock.now() + seconds, UTC)
-                hint = self.endpoint.rate_limit_hint
+                hint = self._endpoint.rate_limit_hint
                 self._given_up = RateLimited(f"the rate limit lasts until {end:%H:%M} UTC{hint}")
             if self._given_up:
                 raise self._given_up
             if self._waits == waits_before:
-                self.say(f"Rate limit reached: waiting {counted(round(seconds), 'second')}.")
+                self._say(f"Rate limit reached: waiting {counted(round(seconds), 'second')}.")
                 await self.clock.sleep(seconds)
                 self._waits += 1
 
-    def refusal(self, status: int, body: bytes) -> str:
+    def _refusal(self, status: int, body: bytes) -> str:
         try:
             message = self._masked(str(json.loads(body)["message"]))
         except (ValueError, LookupError, TypeError):
@@ -166,7 +197,7 @@ class RestClient:
         return f"HTTP {status}: {shortened(message, 200)}"
 
     def _masked(self, text: str) -> str:
-        return mask_text(text.replace(self.endpoint.token, MASK) if self.endpoint.token else text)
+        return mask_text(text.replace(self._endpoint.token, MASK) if self._endpoint.token else text)
 
 
 @asynccontextmanager

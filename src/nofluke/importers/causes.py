@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nofluke.model.trial import Outcome
-from nofluke.retry.clients import says_no_key
+from nofluke.retry.faults import says_no_key
 from nofluke.retry.kinds import (
     AUTHENTICATION,
     CONNECTION,

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from nofluke.formats.digest import digest
-from nofluke.formats.masking import without_known_secrets
+from nofluke.formats.mask import without_known_secrets
 from nofluke.formats.secrets import mask_text
 from nofluke.formats.text import shown
 from nofluke.importers.report import ListedCase, Report, storable

@@ -12,9 +12,9 @@ from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element
 
 from nofluke.formats.digest import file_digest
-from nofluke.formats.junit_properties import must_pass
 from nofluke.formats.text import shown
 from nofluke.formats.values import parse_number
+from nofluke.formats.xml_files import must_pass
 from nofluke.importers.causes import PASSED, UNKNOWN, Ending, ending_of, worst
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import ListedCase, Report, Variant

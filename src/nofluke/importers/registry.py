@@ -20,6 +20,7 @@ from nofluke.importers.report import Report
 from nofluke.model.errors import UsageError
 
 # Each format's name and module. They are asked in this order, and imported only when asked.
+# "table" refuses any .csv that it cannot read, so put another tool's CSV format before it.
 IMPORTERS = {
     "table": "table",
     "junit": "junit",

@@ -15,9 +15,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nofluke.formats import limits
-from nofluke.formats.abridging import abridged_data, abridged_steps, plain_data
-from nofluke.formats.atomic import writing
-from nofluke.formats.masking import excerpt, masked
+from nofluke.formats.mask import excerpt, masked
+from nofluke.formats.storable import abridged_data, abridged_steps, plain_data
+from nofluke.formats.writes import writing
 from nofluke.importers.causes import Ending
 from nofluke.model.step import Step
 from nofluke.model.trial import Attempt, Outcome, Phase, Trial

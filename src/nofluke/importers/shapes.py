@@ -11,7 +11,7 @@ import msgspec
 
 from nofluke.formats.digest import short_digest
 from nofluke.formats.json_files import parse_json
-from nofluke.formats.masking import without_known_secrets
+from nofluke.formats.mask import without_known_secrets
 from nofluke.formats.secrets import mask_config, mask_text
 from nofluke.formats.text import read_text, shown
 from nofluke.importers.causes import PASSED, Ending

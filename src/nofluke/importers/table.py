@@ -14,10 +14,9 @@ from unicodedata import normalize
 
 from nofluke.formats.document import Document
 from nofluke.formats.json_files import read_json_lines
-from nofluke.formats.numbers import Numbers
 from nofluke.formats.tables import NoHeaderError, Table, column_name, read_table
 from nofluke.formats.text import place
-from nofluke.formats.values import is_blank, parse_bool
+from nofluke.formats.values import Numbers, is_blank, parse_bool
 from nofluke.importers.registry import DELIMITED_SUFFIXES, Importer, OtherFileError, Reader
 from nofluke.importers.report import ListedCase, Report, Variant
 from nofluke.importers.shapes import as_text
@@ -42,6 +41,7 @@ _OUTPUT_COLUMNS = ("output", "response", "completion")
 _TEXTS = {*_INPUT_COLUMNS, *_EXPECTED_COLUMNS, *_OUTPUT_COLUMNS}
 _NOT_FIGURES = {"case", "trial", "repeat", "passed", "error", "group", "provider", "model", *_TEXTS}
 
+# The columns of numbers that nofluke knows, each with an example for its error message.
 _EXAMPLES = {
     "score": "0.75",
     "cost_usd": "0.012",

@@ -5,12 +5,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from nofluke.formats.atomic import writing
 from nofluke.formats.text import read_bytes, shown
+from nofluke.formats.writes import writing
 from nofluke.formats.zip_files import open_archive
 from nofluke.model.errors import UsageError
-from nofluke.store.received import Transfer, decode_received, is_news, store_received
 from nofluke.store.runs import SUMMARY_FILE, make_home, runs_folder
+from nofluke.store.shared import Transfer, decode_received, is_news, store_received
 
 # The record of side effects is copied too, since a resumed run could otherwise repeat one.
 _JOURNALS = ("trials.jsonl", "evidence.jsonl", "side_effects.jsonl")

@@ -7,9 +7,9 @@ given in one place excuses `--reruns` in another.
 import os
 import re
 from collections.abc import Iterator, Sequence
-from enum import Enum, auto
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
@@ -30,20 +30,21 @@ from nofluke.formats.yaml_files import read_yaml
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.words import counted
 
+_FileKind = Literal["workflow", "pytest config", "python", "vitest", "package"]
+
+# A file of these kinds is parsed only if it holds the word, so that a syntax error in an unrelated
+# file cannot stop the lint.
+_TELLTALES = {
+    "python": "mark.flaky",
+    "vitest": "retry",
+    "package": '"scripts"',
+}
 _SKIPPED = {"node_modules", "site-packages", "__pycache__", "vendor", "third_party", "dist"}
 _JAVASCRIPT = r"\.[cm]?[jt]sx?"
 _VITEST_FILE = re.compile(
     rf"(?:vitest(?:\..+)?|vite\.(?:.+\.)?config(?:\..+)?|.+\.(?:test|spec|eval)){_JAVASCRIPT}"
     r"|vitest\.(?:workspace|projects)\.json"
 )
-
-
-class _FileKind(Enum):
-    WORKFLOW = auto()
-    PYTEST_CONFIG = auto()
-    PYTHON = auto()
-    VITEST = auto()
-    PACKAGE = auto()
 
 
 class LintReport(Struct, frozen=True):
@@ -92,15 +93,6 @@ def lint_text(report: LintReport) -> str:
     return "\n".join(lines)
 
 
-# A file of these kinds is parsed only if it holds the word, so that a syntax error in an unrelated
-# file cannot stop the lint.
-_TELLTALES = {
-    _FileKind.PYTHON: "mark.flaky",
-    _FileKind.VITEST: "retry",
-    _FileKind.PACKAGE: '"scripts"',
-}
-
-
 class _LintedProject:
     """Applies the rules to a file, in the light of the project's other files."""
 
@@ -131,15 +123,15 @@ class _LintedProject:
 
     def _violations(self, path: Path, kind: _FileKind) -> Iterator[tuple[int, Violation]]:
         lines = self.lines(path)
-        if kind is _FileKind.WORKFLOW:
+        if kind == "workflow":
             yield from workflow_violations(self.workflow(path), self.pytest_options(path))
-        elif kind is _FileKind.VITEST:
+        elif kind == "vitest":
             yield from vitest_violations("\n".join(lines))
-        elif kind is _FileKind.PACKAGE:
+        elif kind == "package":
             scripts = WorkflowNode(read_json(path), lines).child("scripts")
             for name in scripts.document.value if isinstance(scripts.document.value, dict) else ():
                 yield from script_violations(scripts.script(name))
-        elif kind is _FileKind.PYTHON:
+        elif kind == "python":
             is_filtered = is_narrowed(self.pytest_options(path)) or self._ci_narrows(
                 _top_folder(path)
             )
@@ -211,22 +203,20 @@ def _is_project_folder(folder: Path) -> bool:
 
 def _kind_in_a_folder(path: Path) -> _FileKind | None:
     if path.suffix in (".yml", ".yaml"):
-        return (
-            _FileKind.WORKFLOW if path.parent.name == "workflows" or path.stem == "action" else None
-        )
+        return "workflow" if path.parent.name == "workflows" or path.stem == "action" else None
     if path.name in CONFIG_FILES:
-        return _FileKind.PYTEST_CONFIG
+        return "pytest config"
     if path.name == "package.json":
-        return _FileKind.PACKAGE
+        return "package"
     if path.suffix == ".py":
-        return _FileKind.PYTHON
-    return _FileKind.VITEST if _VITEST_FILE.fullmatch(path.name) else None
+        return "python"
+    return "vitest" if _VITEST_FILE.fullmatch(path.name) else None
 
 
 def _kind_when_named(path: Path) -> _FileKind | None:
     suffix = path.suffix.lower()
     if suffix in (".yml", ".yaml"):
-        return _FileKind.WORKFLOW
+        return "workflow"
     if suffix in (".ini", ".cfg", ".toml"):
-        return _FileKind.PYTEST_CONFIG
-    return _FileKind.VITEST if re.fullmatch(_JAVASCRIPT, suffix) else _kind_in_a_folder(path)
+        return "pytest config"
+    return "vitest" if re.fullmatch(_JAVASCRIPT, suffix) else _kind_in_a_folder(path)

@@ -24,8 +24,8 @@ from nofluke.audit.triage.history import (
     rows_of,
 )
 from nofluke.audit.triage.scope import AuditScope
-from nofluke.formats.atomic import writing
 from nofluke.formats.digest import short_digest
+from nofluke.formats.writes import writing
 from nofluke.hosts.rest import Clock, Endpoint, NotFetched, RateLimited, RestClient, connect
 from nofluke.model.errors import UsageError
 from nofluke.model.words import counted

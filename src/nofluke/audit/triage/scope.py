@@ -39,6 +39,7 @@ _CI_WORD = (
     r"(ci|cd|build|tests?|unit|integration|e2e|lint|deploy|jobs?|workflows?|flaky|broken|red|green"
     r"|pass(ed|ing)?|fail(ed|ing)?)"
 )
+# Ordinary words with a slash, such as "CI/CD", that would pass for OWNER/REPO.
 _NOT_A_REPOSITORY = re.compile(
     rf"{_CI_WORD}/{_CI_WORD}|and/or|n/a|w/o|owner/repo|[\d/.]+"
     r"|(tests?|src|evals|scripts|workflows)/\S+\.\w+",
@@ -46,6 +47,7 @@ _NOT_A_REPOSITORY = re.compile(
 )
 _SENTENCE = re.compile(r"(?:[^.;!?\n]|[.;!?](?=\S))+")
 
+# Numbers, lengths of time and percentages.
 _NUMBER_WORDS = "one two three four five six seven eight nine ten eleven twelve"
 _COUNTS = {word: number for number, word in enumerate(_NUMBER_WORDS.split(), 1)} | {
     "fourteen": 14,
@@ -63,6 +65,7 @@ _DAYS |= {"year": 365, "d": 1, "w": 7}
 _UNIT = f"({'|'.join(_DAYS)})"
 _PERCENT = rf"{_NUMBER}\s*(?:%|per\s?cent\b)"
 
+# Names of branches and jobs.
 _QUOTED = r"\"[^\"\n]+\"|'[^'\n]+'|`[^`\n]+`|\u201c[^\u201d\n]+\u201d"
 _BRANCH = r"[\"'`]?(\w[\w./-]*(?<!\.))[\"'`]?"
 _NOT_A_NAME = r"(?!(?:the|all|any|our|my|for|in|on|over|with|and|only|please|flaky|broken)(?!\S))"
@@ -75,6 +78,7 @@ _JOBS = (
     rf"({_GLOBS}|{_NAME})|(?:jobs? )?({_GLOBS}))"
 )
 _EXCLUDE = r"\b(?:exclud(?:e|ing)|except|skip(?:ping)?|ignor(?:e|ing)|without|but not|leave out)"
+# Leftover words that look as if they were meant to narrow the audit. The user is told of them.
 _UNREAD = re.compile(
     rf"(?:{_EXCLUDE}|\b(?:since|between|until))\s+(?:the )?[^\s,]+|\byesterday\b"
     r"|\b(?:twen|thir|for|fif|six|seven|eigh|nine)ty\b[^\s,]*|(?<!\S)[^\s,\d]*\d[^\s,]*",

@@ -3,39 +3,23 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from nofluke.commands.init.starter import NOTHING, Existing, write_starter
-from nofluke.formats.atomic import write_atomically
 from nofluke.formats.text import shown
 from nofluke.formats.toml_files import read_toml
+from nofluke.formats.writes import write_atomically
 from nofluke.hosts.provenance import default_branch
 from nofluke.hosts.registry import host_named
-from nofluke.hosts.workflows import WorkflowPlan, installed_source, named_source
+from nofluke.hosts.workflows import InstallSource, WorkflowPlan, installed_source, named_source
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.store.git import in_project, project_root
 from nofluke.suite.config import CONFIG_FILE
-from nofluke.suite.discovery import find_suites
+from nofluke.suite.loader import find_suites
 
 _PIP = "python -m pip install"
 # Some of the top-level folders that setuptools never takes for a package.
 _NO_PACKAGES = ("tests", "test", "benchmarks", "examples", "scripts", "tools", "ci", "docs")
-
-
-class Installation(NamedTuple):
-    """Shell that installs the project, and for the folder of any environment that it makes."""
-
-    setup: str | None
-    environment: str | None = None
-
-
-class CiEvals(NamedTuple):
-    """The evals that CI will run, and any files written to make them. See `WorkflowPlan`."""
-
-    path: str
-    command: str | None
-    installation: Installation
-    written: list[Path]
 
 
 def write_ci_files(
@@ -47,25 +31,17 @@ def write_ci_files(
     taken = [file for file in host.workflow_files(root) if file.exists()]
     raise_problems([Problem("already exists", shown(file), fix) for file in taken])
     origin = named_source(source, root) if source else installed_source(root)
-    evals = evals_for_ci(folder, existing)
-    plan = WorkflowPlan(
-        root=root,
-        branch=default_branch(root) or "main",
-        python=f"{sys.version_info.major}.{sys.version_info.minor}",
-        source=origin,
-        setup=evals.installation.setup,
-        environment=evals.installation.environment,
-        path=evals.path,
-        command=evals.command,
-    )
+    plan, written = plan_workflow(folder, existing, origin)
     texts, next_steps = host.workflows(plan)
     for file, text in texts.items():
         write_atomically(file, text.encode())
-    return [*evals.written, *texts], next_steps
+    return [*written, *texts], next_steps
 
 
-def evals_for_ci(folder: Path, existing: Existing) -> CiEvals:
-    """Find the evals in `folder`, or write a starter suite if there are none."""
+def plan_workflow(
+    folder: Path, existing: Existing, source: InstallSource
+) -> tuple[WorkflowPlan, list[Path]]:
+    """Plan the job for the evals in `folder`. With none there, write a starter and list it."""
     root, folder = project_root(), existing.pytest or folder
     if not folder.resolve().is_relative_to(root):
         fix = "Run this in the repository that has the evals."
@@ -80,7 +56,10 @@ def evals_for_ci(folder: Path, existing: Existing) -> CiEvals:
         written, _ = write_starter(folder, existing)
     path = in_project(folder.resolve(), root)
     command = _pytest_command(path, is_named=bool(existing.pytest)) if uses_pytest else None
-    return CiEvals(path, command, _installation(root, path, uses_pytest=uses_pytest), written)
+    setup, environment = _installation(root, path, uses_pytest=uses_pytest)
+    branch = default_branch(root) or "main"
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return WorkflowPlan(root, branch, python, source, setup, environment, path, command), written
 
 
 def _has_suite(folder: Path) -> bool:
@@ -113,13 +92,13 @@ def _pyproject(folder: Path) -> dict[str, Any]:
     return dict(read_toml(file).value) if file.is_file() else {}
 
 
-def _installation(root: Path, evals: str, *, uses_pytest: bool) -> Installation:
-    """How to install the project. `evals` is the path of the evals' folder from `root`."""
+def _installation(root: Path, evals: str, *, uses_pytest: bool) -> tuple[str | None, str | None]:
+    """The plan's `setup` and `environment`. `evals` is the evals' folder, from `root`."""
     project = _pyproject(root)
     if (root / "uv.lock").is_file():
-        return Installation(f"{_PIP} uv && uv sync --locked", "$PWD/.venv")
+        return f"{_PIP} uv && uv sync --locked", "$PWD/.venv"
     if (root / "poetry.lock").is_file() or "poetry" in project.get("tool", {}):
-        return Installation(f"{_PIP} poetry && poetry install", "$(poetry env info --path)")
+        return f"{_PIP} poetry && poetry install", "$(poetry env info --path)"
     wanted = ["pytest"] if uses_pytest else []
     if (root / "requirements.txt").is_file():
         wanted += ["-r", "requirements.txt"]
@@ -127,10 +106,10 @@ def _installation(root: Path, evals: str, *, uses_pytest: bool) -> Installation:
         # setuptools refuses to build this layout. Its dependencies are enough, since a run imports
         # the project from the repository's root.
         only_dependencies = " ".join(["uv pip install --system", *wanted, "-r pyproject.toml"])
-        return Installation(f"{_PIP} uv && {only_dependencies}")
+        return f"{_PIP} uv && {only_dependencies}", None
     elif "project" in project or (root / "setup.py").is_file():
         wanted += ["-e", "."]
-    return Installation(f"{_PIP} {' '.join(wanted)}" if wanted else None)
+    return f"{_PIP} {' '.join(wanted)}" if wanted else None, None
 
 
 def _is_no_package(name: str) -> bool:

@@ -9,15 +9,15 @@ from pathlib import Path
 from shutil import which
 from typing import NamedTuple
 
-from nofluke.formats.atomic import write_atomically
 from nofluke.formats.references import module_file
 from nofluke.formats.text import read_text, shown
+from nofluke.formats.writes import write_atomically
 from nofluke.hosts.workflows import template_text
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.providers.table import PROVIDERS, base_url_of
 from nofluke.store.git import in_project, project_root
 from nofluke.suite.config import CONFIG_FILE
-from nofluke.suite.loading import load_suite
+from nofluke.suite.loader import load_suite
 
 _CASES, _AGENT, _PROMPT = "cases.jsonl", "agent.py", "prompt.md"
 _MAX_TOKENS = 1024
