@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from benchmarks.regression_gate import Row, at_least, at_most, missed, worded
 from benchmarks.simulation import REFERENCE, Project, Truth, shifted, suite_of
-from nofluke.model.base_commit import BaseCommit, Doubt
+from nofluke.model.summary import BaseCommit, Doubt
 
 DEPTHS = (0, 15, 60)
 STEADY, USUAL, SHAKY = "case-0", "case-150", "case-180"
@@ -30,8 +30,10 @@ def history(seed, depth):
     return project.criteria(run)
 
 
-def played(seed, criteria, new=REFERENCE, old=REFERENCE, repeats=3, case=STEADY, **fields):
-    run = Project(seed).run(new, repeats, old=old, criteria=criteria, pull_request=1, **fields)
+def played(seed, criteria, suite=REFERENCE, on_base=REFERENCE, repeats=3, case=STEADY, **fields):
+    run = Project(seed).run(
+        suite, repeats, on_base=on_base, criteria=criteria, pull_request=1, **fields
+    )
     return {
         "red": run.verdict != "pass",
         "found": any(found.case == case for found in run.regressions),
@@ -41,11 +43,13 @@ def played(seed, criteria, new=REFERENCE, old=REFERENCE, repeats=3, case=STEADY,
 
 
 def one_falls(case, rate, **more):
-    return partial(played, new=REFERENCE | {case: Truth(rate, **more)}, case=case)
+    return partial(played, suite=REFERENCE | {case: Truth(rate, **more)}, case=case)
 
 
 def all_fall(points):
-    return partial(played, new={n: t._replace(rate=t.rate - points) for n, t in REFERENCE.items()})
+    return partial(
+        played, suite={n: t._replace(rate=t.rate - points) for n, t in REFERENCE.items()}
+    )
 
 
 def drifting(seed, criteria, *, shared=0.0, apart=0.0):
@@ -75,8 +79,8 @@ ROWS = [
     each_depth("No change", played, QUIET, at_most("calls", {0: 11.2, 15: 8.1, 60: 7.0})),
     each_depth("No change, shared drift 0.3", partial(drifting, shared=0.3), QUIET),
     each_depth("No change, cases drift apart by 0.5", partial(drifting, apart=0.5), QUIET),
-    each_depth("No change, 1% new errors", partial(played, new=ERRING, old=ERRING), QUIET),
-    each_depth("No change, 1% errors in this version alone", partial(played, new=ERRING), QUIET),
+    each_depth("No change, 1% new errors", partial(played, suite=ERRING, on_base=ERRING), QUIET),
+    each_depth("No change, 1% errors in this version alone", partial(played, suite=ERRING), QUIET),
     each_depth("No change, one repeat", partial(played, repeats=1), QUIET),
     each_depth(
         "No change, five repeats as with --against REF",
@@ -98,7 +102,7 @@ ROWS = [
     ),
     each_depth(
         "One case falls to 30% on both versions",
-        partial(played, new=FALLEN, old=FALLEN),
+        partial(played, suite=FALLEN, on_base=FALLEN),
         QUIET,
         at_least("outside", 0.85),
         depths=(15, 60),
@@ -110,7 +114,7 @@ def commits(seed, suites):
     """Runs of the default branch, from nothing. Each has the last that passed as its base."""
     project, base = Project(seed), REFERENCE
     for suite in suites:
-        run = project.run(suite, 3, old=base)
+        run = project.run(suite, 3, on_base=base)
         base = suite if run.verdict == "pass" else base
         yield run
 
@@ -137,7 +141,7 @@ def day_one(seed, *, runs_the_commit):
     project.runs.append(replace(project.planned(SMALL, 3), dirty=True))
     if runs_the_commit:
         project.run(SMALL, 3, base=BaseCommit(absent="this is the first commit"))
-    run = project.run(SMALL, 3, old=SMALL, pull_request=1)
+    run = project.run(SMALL, 3, on_base=SMALL, pull_request=1)
     return {"red": run.verdict != "pass", "calls": run.trials / len(SMALL)}
 
 

@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.simulation import START
-from nofluke.analysis.compare_metrics import compare_metrics
-from nofluke.gate.baseline.choosing import project_criteria
+from nofluke.analysis.compare import compare_metrics
+from nofluke.gate.baseline.criteria import project_criteria
 from nofluke.gate.metrics.evidence import limits_want_round
 from nofluke.gate.metrics.rules import judge_metrics
 from nofluke.gate.tally import Tally
@@ -105,7 +105,7 @@ class Team:
         return self.runs[-1]
 
     def against(self, agent, base, repeats=5):
-        """Takes the rounds that the limits ask for. Returns their causes, and how many."""
+        """Takes the rounds that the limits ask for. Returns their reasons, and how many."""
         plan = self.plan(repeats, pull_request=1, against="base")
         criteria = self.criteria(plan)
         tally, rounds = self.sampled(plan, agent), 0
@@ -116,7 +116,7 @@ class Team:
             for name in self.cases:
                 for version, phase in ((agent, "confirmation"), (base, "reference_confirmation")):
                     tally.add(self.trial(version, name, rounds, phase=phase, purpose="round"))
-        return judge_metrics(run, criteria).causes, rounds
+        return judge_metrics(run, criteria).reasons, rounds
 
 
 @lru_cache(maxsize=32)
@@ -134,8 +134,8 @@ def stored(seed, limits=THREE_LIMITS, within=0.6, **change):
 
 
 def paired(seed, limits=THREE_LIMITS, **change):
-    causes, rounds = Team(seed, limits).against(Agent(**change), Agent())
-    return {"red": bool(causes), "rounds": rounds}
+    reasons, rounds = Team(seed, limits).against(Agent(**change), Agent())
+    return {"red": bool(reasons), "rounds": rounds}
 
 
 class Row(NamedTuple):

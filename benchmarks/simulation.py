@@ -9,13 +9,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nofluke.gate.against.orders import Order
-from nofluke.gate.baseline.choosing import project_criteria
+from nofluke.gate.baseline.criteria import project_criteria
 from nofluke.gate.baseline.eligible import is_earlier_attempt
-from nofluke.gate.confirm import Sampler
+from nofluke.gate.sampler import Order, Sampler
 from nofluke.gate.verdict import judge
-from nofluke.model.base_commit import BaseCommit
-from nofluke.model.summary import NO_TRIALS, CaseResult, Ci, Counts, Summary
+from nofluke.model.summary import NO_TRIALS, BaseCommit, CaseResult, Ci, Counts, Summary
 from nofluke.model.trial import BASE_PHASES, COUNTED_IN
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -110,19 +108,19 @@ class Project:
         attempts = [past for past in self.runs if is_earlier_attempt(past, run, asked=False)]
         number = run.ci.pull_request
         pushes = [past for past in self.runs if number and past.ci.pull_request == number]
-        lessons = (past for past in reversed(self.runs) if past.against)
+        base_runs = (past for past in reversed(self.runs) if past.against)
         return project_criteria(
-            run, self.accepted, reversed(self.runs), attempts, pushes=pushes, lessons=lessons
+            run, self.accepted, reversed(self.runs), attempts, pushes=pushes, base_runs=base_runs
         )
 
-    def run(self, suite, repeats, *, old=None, criteria=None, most_batches=math.inf, **fields):
-        """Judges one run. `old` is the suite at its base commit."""
-        if old:
+    def run(self, suite, repeats, *, on_base=None, criteria=None, most_batches=math.inf, **fields):
+        """Judges one run. `on_base` is the suite at its base commit."""
+        if on_base:
             fields = {"against": "base", "base": BaseCommit("parent", merged=True)} | fields
         run = self.planned(suite, repeats, **fields)
 
         def trial(name, phase):
-            return self.trial((suite if phase == "confirmation" else old)[name])
+            return self.trial((suite if phase == "confirmation" else on_base)[name])
 
         self.runs.append(judged(run, criteria or self.criteria(run), trial, most_batches))
         return self.runs[-1]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from scipy.stats import binom
 from support.made_runs import accepted, case, criteria_of, gated, run_of
 
-from nofluke.gate.regression.findings import examine
+from nofluke.gate.regression.examination import examine
 from nofluke.model.summary import Counts
 
 CASES, DEPTH, REPEATS = 20, 60, 3

@@ -10,9 +10,9 @@ from support.suites import case as row
 from support.suites import run, write_suite
 
 from nofluke.commands.external.importing import import_results
-from nofluke.commands.history.gating import gate_run
-from nofluke.gate.baseline.choosing import run_criteria
-from nofluke.gate.trouble import error_class, exception_in
+from nofluke.commands.gate import gate_run
+from nofluke.gate.baseline.criteria import run_criteria
+from nofluke.gate.tally import error_class, exception_in
 from nofluke.gate.verdict import judge
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Ci, Crash, Reason

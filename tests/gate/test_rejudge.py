@@ -1,9 +1,9 @@
 import pytest
 from support.made_runs import accepted, gated, named, rules, run_of, store
 
-from nofluke.commands.history.accept import accept_run
-from nofluke.commands.history.gating import gate_run
-from nofluke.gate.baseline.choosing import run_criteria
+from nofluke.commands.accept import accept_run
+from nofluke.commands.gate import gate_run
+from nofluke.gate.baseline.criteria import run_criteria
 from nofluke.gate.verdict import judge
 
 DEEP = {"a": accepted(60), "b": accepted(60)}

@@ -6,9 +6,9 @@ from itertools import count, cycle
 from msgspec.structs import replace
 
 from benchmarks.simulation import ONE_TRIAL, START, case_with
-from nofluke.gate.baseline.choosing import project_criteria
-from nofluke.gate.confirm import next_trials
+from nofluke.gate.baseline.criteria import project_criteria
 from nofluke.gate.measure import measure
+from nofluke.gate.sampler import next_trials
 from nofluke.gate.verdict import judge
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.summary import Summary
@@ -49,8 +49,8 @@ def criteria_of(run, history=(), entries=None, attempts=(), pushes=()):
     return project_criteria(run, entries or {}, reversed(history), attempts, pushes=pushes)
 
 
-def gated(run, history=(), entries=None, attempts=(), *, pushes=(), then="P", old="P"):
-    """Confirms and judges. Further trials cycle through `then`, and the old version's `old`."""
+def gated(run, history=(), entries=None, attempts=(), *, pushes=(), then="P", on_base="P"):
+    """Confirms and judges. Extra trials cycle through `then`, or `on_base` for the base's."""
     criteria = criteria_of(run, history, entries, attempts, pushes)
     cases, letters = dict(run.cases), {}
     while batch := next_trials(run, cases, criteria, parallel=4):
@@ -58,7 +58,7 @@ def gated(run, history=(), entries=None, attempts=(), *, pushes=(), then="P", ol
             so_far = getattr(cases[name], COUNTED_IN[phase])
             assert repeat == so_far.total + 1
             script = letters.setdefault(
-                (name, phase), cycle(then if phase == "confirmation" else old)
+                (name, phase), cycle(then if phase == "confirmation" else on_base)
             )
             cases[name] = replace(
                 cases[name], **{COUNTED_IN[phase]: so_far + ONE_TRIAL[next(script)]}

@@ -1,1 +1,12 @@
-"""Rules that turn counts into a decision with its reason. No file, clock or network."""
+"""The rules that turn a run's counts into a verdict. They touch no file, clock or network.
+
+Start with these, in the order in which a run uses them:
+
+- `baseline.criteria` works out from earlier runs what is expected of each case.
+- `tally` counts trials as they end.
+- `sampler` says which extra trials to take.
+- `verdict` applies every rule. A rule yields a `Reason` or a warning, already worded.
+
+Regressions are found by `against` if the run has a base commit, and otherwise by `regression`,
+from stored counts. docs/baselines.md and docs/statistics.md describe both methods.
+"""

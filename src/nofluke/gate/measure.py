@@ -36,13 +36,14 @@ def measure(run: Summary) -> Summary:
 
 
 def is_flaky(case: CaseResult) -> bool:
-    """It both passed and failed, in planned trials, extra ones or another tool's retries."""
+    """Whether a case both passed and failed, in planned trials, extra ones or another tool's
+    retries."""
     extra = case.confirmation
     return bool((case.passes or extra.passes) and (case.failures or extra.failures))
 
 
 def pass_rate(cases: Collection[CaseResult]) -> Rate:
-    """The mean of the cases' own rates: 0 with no case, and unknown where none was graded."""
+    """The mean of the cases' own rates. It is 0 with no case, and unknown if none was graded."""
     rates = [c.passes / (c.passes + c.failures) for c in cases if c.passes or c.failures]
     if not rates:
         return Rate(None if cases else 0.0)
@@ -51,6 +52,7 @@ def pass_rate(cases: Collection[CaseResult]) -> Rate:
 
 
 def _repeat_rates(cases: Collection[CaseResult]) -> list[float]:
+    """The suite's pass rate in each repeat, as if each repeat were a run of its own."""
     passes, graded = Counter[int](), Counter[int]()
     for outcomes, times in Counter(case.outcomes for case in cases).items():
         for repeat, outcome in enumerate(outcomes):
@@ -61,7 +63,8 @@ def _repeat_rates(cases: Collection[CaseResult]) -> list[float]:
 
 
 def _by_k(cases: list[CaseResult], chance: Callable[[int, int, int], float]) -> dict[str, float]:
-    """Only the k that every graded case reaches, so each figure is about the same cases."""
+    """pass@k or pass^k, for only the k that every graded case reaches, so that all the figures are
+    about the same cases."""
     shapes = Counter((c.passes, c.passes + c.failures) for c in cases if c.passes or c.failures)
     most = min((trials for _, trials in shapes), default=0)
     return {

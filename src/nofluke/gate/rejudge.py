@@ -1,17 +1,23 @@
-"""Judging a stored run again does not lose a regression for want of the baseline that showed it,
-as in a job with no history, or after `run --baseline`."""
+"""Keep what a stored run's baseline showed when the run is judged again without that baseline.
+
+Otherwise `gate` would turn a regression green in a job with no history, or after `run --baseline`.
+"""
 
 from msgspec.structs import replace
 
-from nofluke.gate.causes import StoredFindingsStand
-from nofluke.gate.messages import warning_for
-from nofluke.gate.verdict import verdict_of
+from nofluke.gate.verdict import failures_first, verdict_of
 from nofluke.model.metrics import MetricChange
-from nofluke.model.summary import FAILING_RULES, Reason, Summary
+from nofluke.model.summary import Reason, Summary
+
+_STILL_STANDS = (
+    "The baseline that first judged this run is not in use here, and what it showed still "
+    "stands. To judge it afresh, give --baseline a run."
+)
 
 
 def with_stored_findings(judged: Summary, stored: Summary) -> Summary:
-    """They stand until the team accepts a drop, or quarantines their cases."""
+    """Add the stored verdict's findings to the new one, unless the team has since accepted a drop
+    or quarantined their cases."""
     if _accepted_since(stored, judged):
         return judged
     judged = _with_stored_limits(judged, stored)
@@ -19,7 +25,7 @@ def with_stored_findings(judged: Summary, stored: Summary) -> Summary:
     kept = [r for r in _findings(stored) if r.rule not in found and active & r.cases]
     if not kept or "regression" in found:
         return judged
-    reasons = sorted([*kept, *judged.reasons], key=lambda reason: reason.rule not in FAILING_RULES)
+    reasons = failures_first([*kept, *judged.reasons])
     return replace(
         judged,
         verdict=verdict_of(reasons),
@@ -27,12 +33,13 @@ def with_stored_findings(judged: Summary, stored: Summary) -> Summary:
         baseline=stored.baseline,
         regressions=tuple(r for r in stored.regressions if r.case in active),
         unsettled=judged.unsettled or tuple(name for name in stored.unsettled if name in active),
-        warnings=tuple(dict.fromkeys((warning_for(StoredFindingsStand()), *judged.warnings))),
+        warnings=tuple(dict.fromkeys((_STILL_STANDS, *judged.warnings))),
     )
 
 
 def _with_stored_limits(judged: Summary, stored: Summary) -> Summary:
-    """Also keeps the changes that have no baseline now. A limit's first case moved most."""
+    """Keep each crossed limit while the case that moved most, which is listed first, is active.
+    Also keep the stored change of each metric that now has no baseline."""
     kept = [
         r for r in stored.reasons if r.rule == "limit" and judged.active.keys() >= {*r.cases[:1]}
     ]
@@ -45,7 +52,7 @@ def _with_stored_limits(judged: Summary, stored: Summary) -> Summary:
     }
     if not kept:
         return replace(judged, metrics=metrics)
-    warnings = (warning_for(StoredFindingsStand()), *judged.warnings)
+    warnings = (_STILL_STANDS, *judged.warnings)
     reasons = (*kept, *judged.reasons)
     return replace(judged, verdict="fail", reasons=reasons, metrics=metrics, warnings=warnings)
 
@@ -58,12 +65,14 @@ def _accepted_since(stored: Summary, judged: Summary) -> bool:
     then, now = stored.baseline, judged.baseline
     if then is None or now is None:
         return False
-    # `--baseline` records no acceptances. Each is a run's id, which starts with its time.
+    # A run judged with `--baseline` recorded no acceptances, so go by time instead. An acceptance
+    # is a run's id, and ids sort by time.
     earliest = stored.run_id if then.source == "run" else ""
     return any(reset >= earliest for reset in {*now.acceptances} - {*then.acceptances})
 
 
 def _findings(run: Summary) -> list[Reason]:
+    """The reasons that rest on a baseline."""
     unsettled = {*run.unsettled}
     return [
         reason

@@ -1,36 +1,43 @@
-"""A re-run adds to the evidence and does not replace it.
+"""Earlier attempts at the same code. A re-run adds to their evidence and does not replace it.
 
 Only the attempts since the last green one are pooled, and pooling never excuses a run that is
 red by itself. So weeks of green nightly runs cannot dilute a bad night.
 """
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from nofluke.gate import causes
-from nofluke.gate.messages import reason_for
-from nofluke.gate.samples import every_trial, summed
+from nofluke.gate.counts import ROUNDING, every_trial, summed
+from nofluke.gate.errors import hit_outage, scored
 from nofluke.model.criteria import Criteria
-from nofluke.model.findings import EarlierAttempt
-from nofluke.model.summary import CaseResult, Reason, Summary
+from nofluke.model.policy import Policies
+from nofluke.model.summary import ERROR, CaseResult, EarlierAttempt, Rate, Reason, Summary
+from nofluke.model.words import counted, listed, percent
 from nofluke.stats.rates import mean
 
-_STANDARD_ERRORS_TO_CLEAR = 0.8
-_ROUNDING = 1e-9
+
+def pooled_attempts(attempts: Sequence[Summary], policies: Policies) -> tuple[Summary, ...]:
+    """The attempts that still count, as the rules read them. An outage keeps only its failures."""
+    found = []
+    for attempt in since_last_green(attempts, policies.bar):
+        read = scored(attempt, policies.gate)
+        found.append(_real_failures_of(read) if hit_outage(attempt, policies.gate) else read)
+    return tuple(filter(None, found))
 
 
 def since_last_green(attempts: Sequence[Summary], bar: float | None) -> tuple[Summary, ...]:
-    """A green clears only the attempts that it was judged with, so not a parallel job's red.
+    """The attempts that no green attempt has cleared.
 
-    One that was stored under a lower bar than today's clears no attempt under today's:
-    `gate --min-pass-rate` does not store its verdict.
+    A green clears only the attempts that it was judged with, and so not a parallel job's red. If
+    it was stored under a lower bar than today's, it does not count as green while any attempt is
+    under today's bar. That happens because `gate --min-pass-rate` does not store its verdict.
     """
     pooled: list[Summary] = []
     for run in attempts:
         is_lenient = (run.policies.bar or 0) < (bar or 0)
-        if run.verdict != "pass" or (is_lenient and any(_is_under(r, bar) for r in (*pooled, run))):
+        is_short = is_lenient and any(is_under_bar(each, bar) for each in (*pooled, run))
+        if run.verdict != "pass" or is_short:
             pooled.append(run)
         else:
             cleared = {attempt.run_id for attempt in run.attempts}
@@ -38,9 +45,29 @@ def since_last_green(attempts: Sequence[Summary], bar: float | None) -> tuple[Su
     return tuple(pooled)
 
 
-def _is_under(run: Summary, bar: float | None) -> bool:
+def is_under_bar(run: Summary, bar: float | None) -> bool:
     rate = run.pass_rate.mean
-    return bool(bar and run.trials and rate is not None and rate < bar - _ROUNDING)
+    return bool(bar and run.trials and rate is not None and rate < bar - ROUNDING)
+
+
+def _real_failures_of(outage: Summary) -> Summary | None:
+    """An outage without its errors, or None if it had no wrong answer to hold against a re-run."""
+    failed = {name for name, case in outage.cases.items() if every_trial(case).failures}
+    if not (failed or outage.regressions):
+        return None
+    at_best = [1 - case.failures / case.planned for case in outage.active.values() if case.planned]
+    return replace(
+        outage,
+        cases={name: _without_errors(case) for name, case in outage.cases.items()},
+        pass_rate=Rate(mean(at_best) if at_best else None),
+        unsettled=tuple(name for name in outage.unsettled if name in failed),
+    )
+
+
+def _without_errors(case: CaseResult) -> CaseResult:
+    confirmation = replace(case.confirmation, errors=0)
+    outcomes = case.outcomes.replace(ERROR, "")
+    return replace(case, errors=0, outcomes=outcomes, confirmation=confirmation)
 
 
 def pooled_cases(
@@ -69,37 +96,6 @@ def _added(parts: list[CaseResult]) -> CaseResult:
     )
 
 
-def pooled_bar(active: Mapping[str, CaseResult], criteria: Criteria) -> Iterator[causes.Cause]:
-    """Plain pooling would still let a suite under its bar through, given enough tries."""
-    bar = criteria.policies.bar
-    if not bar or not any(_is_under(run, bar) for run in criteria.pooled):
-        return
-    pooled = pooled_cases(active, criteria.pooled)
-    cases = [
-        (c.passes / c.counts.graded, c.counts.graded) for c in pooled.values() if c.counts.graded
-    ]
-    if not cases:
-        return
-    error = math.sqrt(sum(p * (1 - p) / max(n - 1, 1) for p, n in cases)) / len(cases)
-    rate, needed = mean([p for p, _ in cases]), min(bar + _STANDARD_ERRORS_TO_CLEAR * error, 1.0)
-    if rate < needed - _ROUNDING:
-        failed = tuple(name for name, case in pooled.items() if case.failures)
-        yield causes.PooledUnderBar(failed, bar, len(criteria.pooled) + 1, rate, needed)
-
-
-def pooled_must_pass(active: Mapping[str, CaseResult], criteria: Criteria) -> Iterator[Reason]:
-    return map(reason_for, must_pass_failed_earlier(active, criteria))
-
-
-def must_pass_failed_earlier(
-    active: Mapping[str, CaseResult], criteria: Criteria
-) -> Iterator[causes.Cause]:
-    required = {n: c for n, c in active.items() if c.must_pass and not every_trial(c).failures}
-    pooled = pooled_cases(required, criteria.pooled)
-    if failed := tuple(name for name, case in pooled.items() if every_trial(case).failures):
-        yield causes.MustPassFailedEarlier(failed)
-
-
 def earlier_attempts(criteria: Criteria) -> tuple[EarlierAttempt, ...]:
     return tuple(
         EarlierAttempt(
@@ -112,11 +108,33 @@ def earlier_attempts(criteria: Criteria) -> tuple[EarlierAttempt, ...]:
     )
 
 
-def attempt_cautions(run: Summary, criteria: Criteria) -> Iterator[causes.Caution]:
-    if attempts := earlier_attempts(criteria):
-        yield causes.RanBefore(attempts, any_counts=bool(criteria.pooled))
+def attempt_warnings(run: Summary, criteria: Criteria) -> Iterator[str]:
+    """List the earlier attempts, and any that CI says there were but that are not on record."""
+    if each := [_described(attempt) for attempt in reversed(earlier_attempts(criteria))]:
+        text = f"The same code ran {counted(len(each), 'time')} before: {listed(each)}."
+        if criteria.pooled:
+            text += " A red one counts until all the attempts together clear it."
+        yield text
     if run.ci is None or run.ci.attempt is None:
         return
     found = {a.ci.attempt for a in criteria.attempts if a.ci and a.ci.run_id == run.ci.run_id}
-    if missing := tuple(number for number in range(1, run.ci.attempt) if number not in found):
-        yield causes.AttemptsMissing(run.ci.attempt, missing)
+    if missing := [str(number) for number in range(1, run.ci.attempt) if number not in found]:
+        which = "attempt" if len(missing) == 1 else "attempts"
+        yield (
+            f"This is CI attempt {run.ci.attempt}, not a first try, and the record of earlier "
+            f"{which} {listed(missing)} is missing: a failure there is not counted here."
+        )
+
+
+def _described(attempt: EarlierAttempt) -> str:
+    name = f"attempt {attempt.attempt}, run" if attempt.attempt else "run"
+    rate = "unfinished" if attempt.pass_rate is None else percent(attempt.pass_rate)
+    return f"{name} {attempt.run_id} ({attempt.verdict}, {rate})"
+
+
+def pooled_must_pass(  # transitional
+    active: Mapping[str, CaseResult], criteria: Criteria
+) -> Iterator[Reason]:
+    from nofluke.gate import pass_rate
+
+    return pass_rate.pooled_must_pass(active, criteria)

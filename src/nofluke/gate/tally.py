@@ -1,15 +1,15 @@
-"""Count trials as they end, without keeping them."""
+"""Count trials into a run's summary as they end, without keeping them."""
 
+import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
-from nofluke.gate.messages.cut_off import with_cut_off_note
+from nofluke.gate.counts import counts_of
 from nofluke.gate.metrics.tally import MetricTally
-from nofluke.gate.trouble import error_class, exception_in
 from nofluke.model.answer import is_cut_off
 from nofluke.model.summary import (
     ERROR,
@@ -18,7 +18,6 @@ from nofluke.model.summary import (
     NO_TRIALS,
     PASS,
     CaseResult,
-    Counts,
     Crash,
     Score,
     Summary,
@@ -32,6 +31,7 @@ from nofluke.model.trial import (
     Trial,
     TrialRequest,
 )
+from nofluke.model.words import counted, listed
 
 _LETTERS = {"pass": PASS, "fail": FAIL, "error": ERROR}
 _MOST_SHARED = 4096
@@ -43,6 +43,13 @@ _UNTRIED: dict[str, Any] = {
     **dict.fromkeys(("rounds", "base_rounds"), ""),
     "crash": None,
 }
+_CUT_OFF = "cut off before the end"
+
+_OUR_MESSAGE = re.compile(r"The target raised (\w{1,60})\b|The command exited with (-?\d+)")
+_CLASS = re.compile(r"(?:[\w.]+\.)?([A-Z]\w{0,50}(?:Error|Exception))\b")
+# What test frameworks raise for a wrong answer.
+_ASSERTION = re.compile(r"assert|expect|comparison|xunit\.sdk", re.IGNORECASE)
+_LABEL = re.compile(r"[A-Za-z][A-Za-z_]{1,29}")
 
 
 class _OpenCase:
@@ -77,10 +84,11 @@ class _OpenCase:
 
 
 class Tally:
-    """A later trial with the same case, phase and repeat replaces an errored one, as on a resume.
+    """The counts, spending and metrics of a run's trials so far.
 
-    A grade is never replaced. What every trial spent, replaced or not, stays counted.
-    A case whose `retries` is None in the plan keeps it: its source cannot show them.
+    A later trial with the same case, phase and repeat replaces an errored one, as on a resume, but
+    never a graded one. What every trial spent stays counted. If a case's `retries` is None in the
+    plan it stays None, since its source cannot show retries.
     """
 
     def __init__(self, plan: Mapping[str, CaseResult], limited: Container[str] = ()) -> None:
@@ -145,7 +153,8 @@ class Tally:
         return chr(case.outcomes[request.repeat - 1])
 
     def last_repeat(self, name: str, phase: Phase) -> int:
-        """Beyond the plan. A kill can leave gaps, so this may be more than the trials taken."""
+        """The highest repeat number taken in a phase of extra trials. A killed run can leave gaps,
+        so this may be more than the number of trials."""
         return max(self._extra.get(name, {}).get(phase, ()), default=0)
 
     def cases(self) -> dict[str, CaseResult]:
@@ -155,14 +164,15 @@ class Tally:
         return self._cases
 
     def replan(self, plan: Mapping[str, CaseResult]) -> None:
-        """Go on under another plan, which has room for every trial of the cases that it keeps."""
-        counted = self.cases()
+        """Switch to another plan. It must have room for every trial taken of the cases it keeps."""
+        so_far = self.cases()
         self._cases = {
-            name: _replanned(counted[name], case) if name in counted else case
+            name: _replanned(so_far[name], case) if name in so_far else case
             for name, case in plan.items()
         }
 
     def counted_into(self, plan: Summary) -> Summary:
+        """The planned run with the counts so far filled in."""
         cases = self.cases()
         classes = Counter(
             kind
@@ -173,7 +183,7 @@ class Tally:
             plan,
             cases=cases,
             errors_by_class=dict(classes.most_common(_MOST_CLASSES)),
-            notes=with_cut_off_note(plan.notes, self._cut_off),
+            notes=_with_cut_off_note(plan.notes, self._cut_off),
             trials=self.trials,
             input_tokens=self.input_tokens,
             output_tokens=self.output_tokens,
@@ -185,7 +195,7 @@ class Tally:
         )
 
     def _add_spending(self, trial: Trial) -> int:
-        """Returns the trial's retries."""
+        """Add what the trial spent, and return its number of retries."""
         retries = 0
         for attempt in trial.attempts:
             if attempt.decision in RETRIED:
@@ -206,39 +216,37 @@ class Tally:
         self._unpriced.update(trial.unpriced)
         return retries
 
-    def _close(self, name: str, counted: _OpenCase) -> None:
-        case, outcomes = self._cases[name], counted.outcomes.decode()
+    def _close(self, name: str, so_far: _OpenCase) -> None:
+        """Turn a case's running counts into its result."""
+        case, outcomes = self._cases[name], so_far.outcomes.decode()
         extra: dict[str, Any] = {
-            COUNTED_IN[phase]: _counts("".join(letters.values()))
+            COUNTED_IN[phase]: counts_of("".join(letters.values()))
             for phase, letters in self._extra.get(name, {}).items()
         }
         for (phase, purpose), repeats in self._purposes.get(name, {}).items():
             letters = "".join(self._extra[name][phase][repeat] for repeat in sorted(repeats))
             side = "base_" if phase in BASE_PHASES else ""
-            extra[f"{side}{purpose}s"] = _counts(letters) if purpose == "pair" else letters
+            extra[f"{side}{purpose}s"] = counts_of(letters) if purpose == "pair" else letters
         if self._raised:
             extra["raised"] = self._raised[name, False]
             extra["base_raised"] = self._raised[name, True]
-        counts = _counts(outcomes)
+        counts = counts_of(outcomes)
         case = replace(
             case,
             passes=counts.passes,
             failures=counts.failures,
             errors=counts.errors,
-            retries=None if case.retries is None else counted.retries,
+            retries=None if case.retries is None else so_far.retries,
             outcomes=outcomes,
-            crash=counted.crash,
-            score=counted.mean_score() if counted.scored else case.score,
+            crash=so_far.crash,
+            score=so_far.mean_score() if so_far.scored else case.score,
             **extra,
         )
-        # The cases of a large table mostly end alike, and can then be one object.
+        # Most cases of a large imported table end with equal results. Sharing one object for
+        # them saves memory.
         if case.hash is None and len(self._shared) < _MOST_SHARED:
             self._shared.setdefault(case, case)
         self._cases[name] = self._shared.get(case, case) if self._shared else case
-
-
-def _counts(outcomes: str) -> Counts:
-    return Counts(outcomes.count(PASS), outcomes.count(FAIL), outcomes.count(ERROR))
 
 
 def untried(case: CaseResult) -> CaseResult:
@@ -248,14 +256,58 @@ def untried(case: CaseResult) -> CaseResult:
     return replace(case, outcomes=MISSING * case.planned, score=score, retries=retries, **_UNTRIED)
 
 
-def _replanned(counted: CaseResult, planned: CaseResult) -> CaseResult:
+def _replanned(so_far: CaseResult, planned: CaseResult) -> CaseResult:
     return replace(
-        counted,
-        outcomes=counted.outcomes.ljust(planned.planned, MISSING)[: planned.planned],
-        score=counted.score and replace(counted.score, of=planned.planned),
-        retries=None if planned.retries is None else counted.retries,
+        so_far,
+        outcomes=so_far.outcomes.ljust(planned.planned, MISSING)[: planned.planned],
+        score=so_far.score and replace(so_far.score, of=planned.planned),
+        retries=None if planned.retries is None else so_far.retries,
         hash=planned.hash,
         must_pass=planned.must_pass,
         confirm=planned.confirm,
         copies=planned.copies,
     )
+
+
+def _with_cut_off_note(
+    notes: Iterable[str], replies: Mapping[tuple[str, str], int]
+) -> tuple[str, ...]:
+    """The notes, with one on the replies that were cut off in place of any earlier such note.
+
+    `replies` are counted by case and stop reason.
+    """
+    others = tuple(note for note in notes if _CUT_OFF not in note)
+    if not replies:
+        return others
+    cases, reasons = (sorted(set(column)) for column in zip(*replies, strict=True))
+    number = counted(sum(replies.values()), "reply was", "replies were")
+    return (
+        *others,
+        f"{number} {_CUT_OFF}, in {listed(cases)} (stop reason: {listed(reasons)}). Such a reply "
+        "cannot pass a check that something is absent. If it ran out of tokens, raise max_tokens.",
+    )
+
+
+# What kept a trial from giving an answer, in words that are safe for a summary to hold
+
+
+def exception_in(trial: Trial) -> str | None:
+    """The class of the exception that a trial ended in, unless that was an assertion."""
+    message = trial.message or ""
+    if ours := _OUR_MESSAGE.match(message):
+        name = ours[1] or f"exit code {ours[2]}"
+        return None if _ASSERTION.search(name) else name
+    found = _CLASS.match(message)
+    return found[1] if found and not _ASSERTION.search(found[0]) else None
+
+
+def error_class(trial: Trial) -> str:
+    """What kind of error a trial had: a transport fault's class, a check's name, another tool's
+    label or an exception's class."""
+    if trial.attempts and (fault := trial.attempts[-1].fault):
+        return fault
+    if check := next((each for each in trial.checks if each.outcome == "error"), None):
+        return f"{check.check} check"
+    if trial.message and _LABEL.fullmatch(trial.message):
+        return trial.message
+    return exception_in(trial) or "other"

@@ -1,135 +1,96 @@
-"""Turn a run and its criteria into a verdict.
+"""Turn a run and its criteria into a verdict, by applying every rule.
 
-Quarantined cases are left out of every rule that can fail a run. A run with no active case never
-passes. The same run and criteria always give the same verdict.
+A run with no reason against it passes. A reason under one of `FAILING_RULES` fails it, and any
+other makes it untrusted. Quarantined cases are left out of every rule that can fail a run, and a
+run with no active case never passes. The same run and criteria always give the same verdict.
 """
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from nofluke.gate import causes
-from nofluke.gate.against.causes import NoBase
 from nofluke.gate.against.rules import find_against_base
-from nofluke.gate.causes import Cause
-from nofluke.gate.consequences import consequences
-from nofluke.gate.errors import error_causes, error_cautions
-from nofluke.gate.gain import gain_cautions
-from nofluke.gate.measure import measure
-from nofluke.gate.messages import reason_for, warning_for, warnings_for
-from nofluke.gate.metrics.rules import judge_metrics
-from nofluke.gate.noise import bar_cautions
-from nofluke.gate.quarantine.rules import quarantine_causes, quarantine_cautions
-from nofluke.gate.regression.findings import baselines_of
-from nofluke.gate.regression.rules import find_regressions
-from nofluke.gate.reruns import (
-    attempt_cautions,
-    earlier_attempts,
-    must_pass_failed_earlier,
-    pooled_bar,
-    pooled_cases,
+from nofluke.gate.baseline.eligible import is_unfinished
+from nofluke.gate.counts import every_trial
+from nofluke.gate.errors import (
+    Breakdown,
+    breakdown,
+    error_warnings,
+    gap_reasons,
+    retry_budget_reasons,
+    scored,
+    was_stopped,
 )
-from nofluke.gate.samples import every_trial
-from nofluke.gate.scoring import Breakdown, breakdown, scored
-from nofluke.gate.shards import reasons_for_shard
-from nofluke.gate.unjudged import as_far_as_taken, without_verdict
-from nofluke.model.base_commit import BaseCommit
+from nofluke.gate.measure import measure
+from nofluke.gate.metrics.rules import judge_metrics
+from nofluke.gate.pass_rate import bar_reasons, bar_warnings, gain_warnings, must_pass_reasons
+from nofluke.gate.quarantine.rules import quarantine_reasons, quarantine_warnings
+from nofluke.gate.reasons import Names, Symptom, Trouble, accept_command
+from nofluke.gate.regression.examination import baselines_of
+from nofluke.gate.regression.rules import find_regressions
+from nofluke.gate.reruns import attempt_warnings, earlier_attempts, pooled_cases
 from nofluke.model.criteria import Criteria
-from nofluke.model.summary import FAILING_RULES, CaseResult, Reason, Summary, Verdict
-from nofluke.stats.rates import mean
-
-_ROUNDING = 1e-9
+from nofluke.model.summary import (
+    EXIT_CODES,
+    FAILING_RULES,
+    MISSING,
+    BaseCommit,
+    CaseResult,
+    Reason,
+    Summary,
+    Verdict,
+)
+from nofluke.model.words import counted
 
 
 def judge(run: Summary, criteria: Criteria) -> Summary:
-    if run.origin == "measure":
-        return without_verdict(_with_verdict(as_far_as_taken(run), criteria))
-    judged = _with_verdict(run, criteria)
-    gained = gain_cautions(judged, criteria) if judged.verdict == "fail" else ()
-    return replace(judged, warnings=(*map(warning_for, gained), *judged.warnings))
+    """The run with its figures, verdict, reasons and warnings filled in."""
+    only_measures = run.origin == "measure"
+    if only_measures:
+        run = _as_far_as_taken(run)
+    # The rules may count errors as failures or the reverse, but a summary keeps the true counts.
+    as_scored = measure(scored(run, criteria.policies.gate))
+    judged = _apply_rules(as_scored, criteria, breakdown(run.cases))
+    judged = replace(judged, cases=_with_best(run, criteria))
+    if only_measures:
+        return _without_verdict(judged)
+    return replace(judged, warnings=(*gain_warnings(judged, criteria), *judged.warnings))
 
 
-def _with_verdict(run: Summary, criteria: Criteria) -> Summary:
-    judged = _judged(measure(scored(run, criteria.policies.gate)), criteria, breakdown(run.cases))
-    return replace(judged, cases=_with_best(run, criteria), recovered=_recovered(judged, criteria))
-
-
-def _with_best(run: Summary, criteria: Criteria) -> dict[str, CaseResult]:
-    """A run of the default branch hands each case's best on, so that it outlasts history."""
-    if not (criteria.outside_falls_block and criteria.best):
-        return run.cases
-    return {name: replace(case, best=criteria.best.get(name)) for name, case in run.cases.items()}
-
-
-def _with_what_history_showed(
-    witness: BaseCommit | None, redefined: tuple[str, ...], criteria: Criteria
-) -> BaseCommit | None:
-    """So that it is known once the edit is part of the base, and in a job with no history."""
-    if witness is None or not (redefined or criteria.doubts):
-        return witness
-    return replace(
-        witness,
-        redefined=tuple(dict.fromkeys((*witness.redefined, *redefined))),
-        doubts=tuple(dict.fromkeys((*witness.doubts, *criteria.doubts))),
-    )
-
-
-def _recovered(judged: Summary, criteria: Criteria) -> tuple[str, ...]:
-    """The cases that were held red, passed here, and have nothing left against them."""
-    if judged.shard is not None:
-        return ()
-    red = {name for r in judged.reasons if r.rule == "must_pass" for name in r.cases}
-    red.update(judged.unsettled, (found.case for found in judged.regressions))
-    active = judged.active
-    return tuple(
-        name
-        for name in criteria.holds
-        if name in active and name not in red and every_trial(active[name]).passes
-    )
-
-
-def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summary:
-    active = run.active
+def _apply_rules(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summary:
+    policy = criteria.policies.gate
     has_base = run.against is not None and run.shard is None
     found = (find_against_base if has_base else find_regressions)(run, criteria)
-    under_bar = _held_to_the_bar(run, criteria)
-    bar = list(_bar(under_bar, criteria.policies.bar))
-    if not any(cause.rule == "min_pass_rate" for cause in bar):
-        bar += pooled_bar(under_bar, criteria)
-    failing = [*bar, *_must_pass(active), *must_pass_failed_earlier(active, criteria)]
-    others = [
-        *_empty(run),
-        *_no_baseline(run, criteria, found.witnessed),
-        *_retry_budget(run),
-        *error_causes(run, criteria.policies.gate, broke),
-        *found.causes,
-        *quarantine_causes(run, criteria),
+    gaps = list(gap_reasons(run, policy, broke))
+    # Reasons are reported in this order, with the run's own flags between the two lists.
+    first = [*bar_reasons(run, criteria), *must_pass_reasons(run.active, criteria)]
+    rest = [
+        *_empty_suite(run),
+        *_no_baseline(run, criteria, found.compared),
+        *retry_budget_reasons(run),
+        *gaps,
+        *found.reasons,
+        *quarantine_reasons(run, criteria),
     ]
-    is_red = any(cause.rule in FAILING_RULES for cause in (*failing, *others))
-    metrics = judge_metrics(run, criteria, is_red=is_red)
-    others += metrics.causes
-    if broke:
-        # That errors could decide each rule goes without saying.
-        failing, others = (_not_about_errors(each) for each in (failing, others))
-    worded = partial(_reason, following=consequences(run, [*failing, *others]))
-    reasons = [*map(worded, failing), *run.flags, *map(worded, others)]
-    reasons = reasons_for_shard(run, reasons)
-    reasons.sort(key=lambda reason: reason.rule not in FAILING_RULES)
-    absent = run.base and run.base.absent
-    warnings = (
-        *warnings_for([NoBase(absent)] if absent else []),
-        *warnings_for((*attempt_cautions(run, criteria), *found.cautions, *metrics.cautions)),
-        *criteria.warnings,
-        *warnings_for((*error_cautions(run, criteria.policies.gate), *_uncompared(run, criteria))),
-        *warnings_for(bar_cautions(run, under_bar, criteria)),
-        *warnings_for(quarantine_cautions(run, criteria)),
-    )
-    return replace(
+    metrics = judge_metrics(run, criteria, is_red=verdict_of([*first, *rest]) == "fail")
+    rest += metrics.reasons
+    troubles = _troubles(run, has_gaps=bool(gaps), broke_down=bool(broke))
+    reasons = [*_as_stored(first, troubles), *run.flags, *_as_stored(rest, troubles)]
+    reasons = failures_first(_for_a_shard(run, reasons))
+    judged = replace(
         run,
         verdict=verdict_of(reasons),
         reasons=tuple(reasons),
-        warnings=warnings,
+        warnings=(
+            *_no_base(run),
+            *attempt_warnings(run, criteria),
+            *found.warnings,
+            *metrics.warnings,
+            *criteria.warnings,
+            *error_warnings(run, criteria),
+            *bar_warnings(run, criteria),
+            *quarantine_warnings(run, criteria),
+        ),
         baseline=found.baseline,
         regressions=found.regressions,
         unsettled=found.unsettled,
@@ -139,10 +100,7 @@ def _judged(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summar
         case_metrics=metrics.case_metrics,
         attempts=earlier_attempts(criteria),
     )
-
-
-def _reason(cause: Cause, following: tuple[type[Cause], ...]) -> Reason:
-    return replace(reason_for(cause), follows=isinstance(cause, following))
+    return replace(judged, recovered=_recovered(judged, criteria))
 
 
 def verdict_of(reasons: list[Reason]) -> Verdict:
@@ -151,83 +109,159 @@ def verdict_of(reasons: list[Reason]) -> Verdict:
     return "untrusted" if reasons else "pass"
 
 
-def _ungraded(case: CaseResult) -> int:
-    return case.errors + case.missing
+def failures_first(reasons: Iterable[Reason]) -> list[Reason]:
+    return sorted(reasons, key=lambda reason: reason.rule not in FAILING_RULES)
 
 
-def _held_to_the_bar(run: Summary, criteria: Criteria) -> dict[str, CaseResult]:
-    """A red case that is run by name is asked whether it is back at its own rate, which may be
-    under the suite's. A bar of 100% is one for every trial, so it stands."""
-    if not run.partial or criteria.policies.bar == 1:
-        return run.active
-    asked = criteria.holds.keys() & run.asked.cases
-    return {name: case for name, case in run.active.items() if name not in asked}
+# Runs that have nothing to judge, or nothing to be judged by
 
 
-def _bar(active: dict[str, CaseResult], bar: float | None) -> Iterator[Cause]:
-    cases = [case for case in active.values() if case.planned]
-    if not cases or not bar:
-        return
-    best = mean([1 - case.failures / case.planned for case in cases])
-    worst = mean([case.passes / case.planned for case in cases])
-    if best < bar - _ROUNDING:
-        failed = tuple(name for name, case in active.items() if case.failures)
-        yield causes.UnderBar(failed, best, bar, has_ungraded=best > worst + _ROUNDING)
-    elif worst < bar - _ROUNDING:
-        ungraded = tuple(name for name, case in active.items() if _ungraded(case))
-        yield causes.UngradedDecideBar(ungraded, worst, best, bar)
-
-
-def _must_pass(active: dict[str, CaseResult]) -> Iterator[Cause]:
-    required = {name: case for name, case in active.items() if case.must_pass}
-    failed = tuple(n for n, c in required.items() if c.failures or c.confirmation.failures)
-    if failed:
-        yield causes.MustPassFailed(failed)
-    if unknown := tuple(n for n, c in required.items() if _ungraded(c) and n not in failed):
-        yield causes.MustPassUngraded(unknown)
-
-
-def _empty(run: Summary) -> Iterator[Cause]:
+def _empty_suite(run: Summary) -> Iterator[Reason]:
     if not run.cases:
-        yield causes.NoCases(())
+        advice = "Check the cases and the filters."
+        yield Symptom("empty_suite", "There is no case.", (), advice, of=("stop",))
     elif run.quarantine.count == len(run.cases):
-        yield causes.AllQuarantined(run.quarantine.ids)
+        advice = "Release a case, or add one."
+        yield Reason("empty_suite", "Every case is in quarantine.", run.quarantine.ids, advice)
 
 
-def _no_baseline(run: Summary, criteria: Criteria, witnessed: frozenset[str]) -> Iterator[Cause]:
+def _no_baseline(run: Summary, criteria: Criteria, compared: frozenset[str]) -> Iterator[Reason]:
+    """A failure is not let through where no minimum, stored count or base commit judged it."""
     if criteria.policies.bar is not None:
         return
     active = pooled_cases(run.active, criteria.pooled)
-    baselines = baselines_of(active, criteria)
-    unjudged = tuple(
+    judged = compared.union(baselines_of(active, criteria))
+    names = tuple(
         name
         for name, case in active.items()
-        if case.failures and not case.must_pass and name not in baselines
-        if name not in criteria.never_graded and name not in witnessed
+        if case.failures and not case.must_pass
+        if name not in judged and name not in criteria.never_graded
     )
-    if unjudged:
-        awaits_commit = run.base is not None and run.base.awaits_commit
-        yield causes.NoBaseline(unjudged, bool(baselines or witnessed), awaits_commit)
-
-
-def _retry_budget(run: Summary) -> Iterator[Cause]:
-    if run.retries.crossed:
-        yield causes.RetryBudgetCrossed((), run.retries.budget)
-
-
-def _uncompared(run: Summary, criteria: Criteria) -> Iterator[causes.Caution]:
-    if names := tuple(
-        n for n, c in run.active.items() if n in criteria.never_graded and c.failures
-    ):
-        yield causes.BaselineUngraded(names)
-
-
-def _not_about_errors(found: list[Cause]) -> list[Cause]:
-    follow_from_errors = (
-        causes.UngradedDecideBar,
-        causes.MustPassUngraded,
-        causes.ErrorsMaskCases,
-        causes.ErrorsMaskSuite,
-        causes.LeftUndecided,
+    if not names:
+        return
+    # Accepting the whole run would replace the other cases' counts with this run's few trials.
+    accept = accept_command(names if judged else (), with_reason=False)
+    yield Reason(
+        "no_baseline",
+        f"{counted(len(names), 'case')} failed, and there is no earlier result or minimum "
+        "pass rate to say whether that is usual.",
+        names,
+        "Check those cases, and commit the suite. The next change is judged against that commit."
+        if run.base and run.base.awaits_commit
+        else f"If these rates are what you expect, run {accept} and commit the file. "
+        "Or set min_pass_rate under [gate] (0 only measures).",
     )
-    return [cause for cause in found if not isinstance(cause, follow_from_errors)]
+
+
+def _no_base(run: Summary) -> Iterator[str]:
+    if run.base and run.base.absent:
+        yield f"There is no base commit to run: {run.base.absent.rstrip('.')}."
+
+
+# Reasons that only follow from another
+
+
+def _troubles(run: Summary, *, has_gaps: bool, broke_down: bool) -> set[Trouble]:
+    stopped = was_stopped(run) or run.retries.crossed
+    found: dict[Trouble, bool] = {
+        "stop": stopped,
+        "gaps": has_gaps,
+        "no_answer": (stopped or has_gaps)
+        and not any(case.counts.graded for case in run.active.values()),
+        "breakdown": broke_down,
+    }
+    return {trouble for trouble, is_so in found.items() if is_so}
+
+
+def _as_stored(reasons: list[Reason], troubles: set[Trouble]) -> Iterator[Reason]:
+    """Plain `Reason`s, without the fields that a rule's subclass adds, and with symptoms marked."""
+    for reason in reasons:
+        explained_by = troubles.intersection(reason.of) if isinstance(reason, Symptom) else set()
+        if "breakdown" not in explained_by:
+            follows = bool(explained_by)
+            yield Reason(reason.rule, reason.message, reason.cases, reason.advice, follows)
+
+
+# What a summary records for later runs
+
+
+def _with_best(run: Summary, criteria: Criteria) -> dict[str, CaseResult]:
+    """A run of the default branch stores each case's best counts, so that they outlast history."""
+    if not (criteria.outside_falls_block and criteria.best):
+        return run.cases
+    return {name: replace(case, best=criteria.best.get(name)) for name, case in run.cases.items()}
+
+
+def _with_what_history_showed(
+    base: BaseCommit | None, redefined: Names, criteria: Criteria
+) -> BaseCommit | None:
+    """Record the redefinitions and doubts that only history showed.
+
+    They must still be known once the edit is part of the base, and in a job that has no history.
+    """
+    if base is None or not (redefined or criteria.doubts):
+        return base
+    return replace(
+        base,
+        redefined=tuple(dict.fromkeys((*base.redefined, *redefined))),
+        doubts=tuple(dict.fromkeys((*base.doubts, *criteria.doubts))),
+    )
+
+
+def _recovered(judged: Summary, criteria: Criteria) -> Names:
+    """The cases that were held red, passed here, and have nothing left against them."""
+    if judged.shard is not None:
+        return ()
+    regressed = (found.case for found in judged.regressions)
+    red, active = judged.cases_under("must_pass").union(judged.unsettled, regressed), judged.active
+    return tuple(
+        name
+        for name in criteria.holds
+        if name in active and name not in red and every_trial(active[name]).passes
+    )
+
+
+# Runs that get no verdict: shards, and runs that only measure
+
+
+def _for_a_shard(run: Summary, reasons: list[Reason]) -> list[Reason]:
+    """A shard keeps only the reasons that the other shards cannot undo, and is never green."""
+    if run.shard is None:
+        return reasons
+    certain = [r for r in reasons if r.rule in ("must_pass", "retry_budget") or r in run.flags]
+    message = f"This is shard {run.shard.index} of {run.shard.count}, which has no verdict."
+    advice = "Give every shard's run folder to `nofluke merge`."
+    return [*certain, Reason("incomplete", message, (), advice)]
+
+
+def shard_exit_code(shard: Summary) -> int:
+    """A shard's exit code. 0 is no pass: it says only that the shard finished and is stored."""
+    if any(reason.rule == "must_pass" for reason in shard.reasons):
+        return EXIT_CODES["fail"]
+    return EXIT_CODES["untrusted"] if is_unfinished(shard) or shard.retries.crossed else 0
+
+
+def _as_far_as_taken(run: Summary) -> Summary:
+    """Drop the repeats that nobody asked for, as after a sweep gave up on a variant, so that they
+    do not count as missing."""
+    if was_stopped(run):
+        return run
+    taken = max((len(case.outcomes.rstrip(MISSING)) for case in run.cases.values()), default=0)
+    cases = {
+        name: replace(c, outcomes=c.outcomes[:taken], score=c.score and replace(c.score, of=taken))
+        for name, c in run.cases.items()
+    }
+    return replace(run, cases=cases)
+
+
+def _without_verdict(judged: Summary) -> Summary:
+    """Keep only the reasons that bear on the figures, and never look like a pass."""
+    kept = (r for r in judged.reasons if r.rule in ("incomplete", "retry_budget", "empty_suite"))
+    only_measured = Reason(
+        "no_baseline",
+        "This run only measured, so it was judged against nothing.",
+        (),
+        "For a verdict, use `nofluke run` without --measure.",
+    )
+    reasons = (*kept, only_measured)
+    return replace(judged, verdict="untrusted", reasons=reasons, warnings=(), baseline=None)

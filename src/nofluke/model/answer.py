@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from nofluke.model.step import Step
-from nofluke.model.trial import ToolCall
+from nofluke.model.trial import Step, ToolCall
 
 # Our own stop reason, for a stream or a block of reasoning that never ends.
 INCOMPLETE = "incomplete"
@@ -48,7 +47,8 @@ _REFUSED = {"refusal", "guardrail_intervened", *_FILTERED}
 
 
 class Usage(NamedTuple):
-    """`list_priced` are the models that cost their list price, and `unpriced` those with none."""
+    """Tokens and cost. `list_priced` are the models costed at their list price, and `unpriced`
+    those that have no price."""
 
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -72,11 +72,12 @@ def _added(ours: Any, theirs: Any) -> Any:
 
 
 class Answer(NamedTuple):
-    """`data` is the output as plain data. `tool_calls` is None where the target reports none.
+    """What a target gave back.
 
-    `text` holds no reasoning; `as_sent` is the text with its inline reasoning, where it had any.
-    In a played conversation, `earlier` are the replies before this one, and `tool_calls` are those
-    of every turn.
+    `text` holds no reasoning; if it had any inline, `as_sent` is the text with it. `data` is the
+    output as plain data. `tool_calls` is None if the target does not report them. In a conversation
+    of several turns, `earlier` are the replies before this one, and `tool_calls` are those of every
+    turn.
     """
 
     text: str
@@ -97,6 +98,7 @@ class Answer(NamedTuple):
 
     @property
     def cut_turn(self) -> "Answer | None":
+        """The first turn that was cut off, if any."""
         return next((turn for turn in self.turns if turn.is_cut_off), None)
 
     @property
@@ -105,7 +107,8 @@ class Answer(NamedTuple):
 
 
 def is_cut_off(stop_reason: str | None, text: str | None) -> bool:
-    """A filter that let nothing through has refused, which is a whole answer."""
+    """Whether a reply ended early. If a content filter let no text through at all, that is a
+    refusal, which is a whole answer."""
     if stop_reason is None:
         return False
     word = _word(stop_reason)
@@ -117,5 +120,5 @@ def is_refused(stop_reason: str | None) -> bool:
 
 
 def _word(stop_reason: str) -> str:
-    """Also from an enum's text, such as "FinishReason.MAX_TOKENS"."""
+    """The stop reason in one spelling: "FinishReason.MAX_TOKENS" becomes "max_tokens"."""
     return stop_reason.rpartition(".")[2].lower().replace("-", "_")

@@ -11,7 +11,7 @@ QuarantineKind = Literal["wrong_label", "broken_fixture", "policy_change"]
 
 
 class Quarantine(Struct, frozen=True):
-    """`until` is the last day on which the case is left out."""
+    """An entry that keeps a case out of the verdict, up to and including the day `until`."""
 
     owner: str
     kind: QuarantineKind
@@ -21,7 +21,8 @@ class Quarantine(Struct, frozen=True):
 
 
 class Case(Struct, frozen=True):
-    """`folder` anchors the case's relative paths. `workspace` seeds each trial's working folder."""
+    """One input with its checks. Its relative paths start from `folder`, and each trial's working
+    folder starts as a copy of `workspace`."""
 
     id: str
     input: Any

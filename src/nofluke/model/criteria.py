@@ -6,18 +6,17 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from nofluke.model.base_commit import Doubt
-from nofluke.model.findings import BaselineSource
 from nofluke.model.metrics import MetricBaseline, Moments
 from nofluke.model.policy import Policies
-from nofluke.model.summary import NO_TRIALS, Counts, Summary
+from nofluke.model.summary import NO_TRIALS, BaselineSource, Counts, Doubt, Summary
 
 
 class AcceptedCase(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """One line of `nofluke.baseline.json`.
 
-    `run` gave the counts. `reset` is the run whose counts were last accepted with a reason:
-    history counts for this case only from runs that were judged with that acceptance in force.
+    `run` is the run that gave the counts. `reset` is the last run that was accepted with a reason.
+    This case's history starts afresh there: it uses only runs that were judged with that acceptance
+    in force.
     """
 
     passes: int
@@ -47,57 +46,48 @@ class BaselineCase(NamedTuple):
 
 
 class Hold(NamedTuple):
-    """A case that an earlier run named. It stays red until `later` and new trials clear it.
+    """Keeps a case red after an earlier run found that it regressed, until it shows a recovery."""
 
-    `tries` counts the pushes of a branch at which it looked broken: each makes it harder to clear.
-    `asked` says that it is red on the default branch, and that this run asked about it by name.
-    """
-
-    baseline: Counts
-    since: str | None
-    later: Counts = NO_TRIALS
-    by_attempt: bool = False
-    tries: int = 0
-    asked: bool = False
+    baseline: Counts  # how the case did before it fell
+    since: str | None  # the commit at which the fall was first seen
+    later: Counts = NO_TRIALS  # its trials since it last looked broken, which count toward recovery
+    by_attempt: bool = False  # it was an earlier attempt at the same code that found the fall
+    tries: int = 0  # the pushes at which it looked broken; each makes it harder to clear
+    asked: bool = False  # it is red on the default branch, and this run asked for it by name
 
 
 @dataclass(frozen=True)
 class Criteria:
-    """`expected` has the counts to test against, for each of the run's cases that has any.
-
-    `drift` is the variance, in log odds, by which two honest measurements of the whole suite
-    differ beyond sampling. `inherited` are cases that fell on the default branch, and that this
-    run is not blamed for. `attempts` are oldest first, and `pooled` are those since the last
-    green one. `earlier_passes` are each quarantined case's passes in a row before this run.
-    `never_graded` cases ran in the baseline, where every trial of theirs errored.
-
-    The rest serve a run with a base commit. `outside` cases fell on both versions in the latest
-    run of the default branch, where `outside_falls_block`. `formerly` is how each case that was
-    redefined or removed used to do, and `best` the best that each has sustained.
-    """
+    """Everything that judging a run needs, besides the run itself."""
 
     policies: Policies
     source: BaselineSource = "project"
-    description: str | None = None
-    runs: int = 0
+    description: str | None = None  # the baseline in words
+    runs: int = 0  # how many earlier runs gave counts
     cases: Mapping[str, BaselineCase] = field(default_factory=dict)
+    # The counts to test against, for each of the run's cases that has any.
     expected: Mapping[str, Counts] = field(default_factory=dict)
+    # The variance, in log odds, by which runs of an unchanged suite differ beyond sampling.
     drift: float = 0.0
-    acceptances: tuple[str, ...] = ()
+    acceptances: tuple[str, ...] = ()  # the accepted drops that are in force, as run ids
     holds: Mapping[str, Hold] = field(default_factory=dict)
-    suite_held: bool = False
-    inherited: tuple[str, ...] = ()
-    never_graded: frozenset[str] = frozenset()
-    attempts: tuple[Summary, ...] = ()
-    pooled: tuple[Summary, ...] = ()
+    suite_held: bool = False  # the whole suite fell in an earlier run, and has yet to recover
+    inherited: tuple[str, ...] = ()  # cases that fell on the default branch, not in this change
+    never_graded: frozenset[str] = frozenset()  # cases whose every baseline trial errored
+    attempts: tuple[Summary, ...] = ()  # earlier runs of the same code, oldest first
+    pooled: tuple[Summary, ...] = ()  # the attempts that no green one has cleared
+    # Each quarantined case's passes in a row before this run.
     earlier_passes: Mapping[str, int] = field(default_factory=dict)
-    outside: frozenset[str] = frozenset()
-    outside_falls_block: bool = False
-    formerly: Mapping[str, Counts] = field(default_factory=dict)
-    best: Mapping[str, Counts] = field(default_factory=dict)
-    doubts: tuple[Doubt, ...] = ()
     warnings: tuple[str, ...] = ()
     metrics: Mapping[str, MetricBaseline] = field(default_factory=dict)
+
+    # The rest are set only for a run with a base commit.
+    outside: frozenset[str] = frozenset()  # cases that fell on both versions in the latest run
+    outside_falls_block: bool = False  # a clean default-branch run: such a fall, seen twice, is red
+    # How each case that was redefined or removed used to do.
+    formerly: Mapping[str, Counts] = field(default_factory=dict)
+    best: Mapping[str, Counts] = field(default_factory=dict)  # the best that each has sustained
+    doubts: tuple[Doubt, ...] = ()
 
     @property
     def baseline_tags(self) -> frozenset[str]:

@@ -7,6 +7,8 @@ _MOST_SHOWN = 50
 
 
 class Problem(NamedTuple):
+    """One mistake: what is wrong, where, and how to fix it."""
+
     cause: str
     place: str | None = None
     fix: str | None = None
@@ -39,7 +41,7 @@ def raise_problems(problems: Sequence[Problem]) -> None:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The way out of a misspelt name."""
+    """Advice for a misspelt name: the nearest known name, or else a list of them."""
     from difflib import get_close_matches
 
     names = list(known)

@@ -14,7 +14,7 @@ BUILT_IN = (*AMOUNTS, "score")
 
 MOST_METRICS = 50
 _LONGEST_NAME = 80
-# Variances need the square.
+# The largest value allowed, so that squaring it for a variance cannot overflow.
 LARGEST = 1e100
 _LIMIT = re.compile(r"([+-]) ?(\d+(?:\.\d*)?|\.\d+) ?(%?)")
 
@@ -24,11 +24,11 @@ Direction = Literal["higher", "lower"]
 
 
 class BadMetric(ValueError):
-    """The message is a whole sentence, and names the metric."""
+    """A metric that cannot be used. The message is a whole sentence that names it."""
 
 
 def checked_metrics(given: object) -> dict[str, float]:
-    """A user's numbers, from any way in. None is a missing value, and is left out."""
+    """Check the metrics that a user reports. A value of None is missing, and is left out."""
     if given is None:
         return {}
     if not isinstance(given, Mapping):
@@ -78,8 +78,8 @@ def _shown(value: object) -> str:
 class Moments(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """One metric over some trials of one case, stored as a list in this order.
 
-    `log_mean` and `log_sd` are of the values' logarithms, which are not used where `log_mean` is
-    None. One trial has an `sd` of 0.
+    `log_mean` and `log_sd` describe the values' logarithms; `log_mean` is None if those are not
+    used. A single trial has an `sd` of 0.
     """
 
     trials: Annotated[int, Meta(ge=1, le=10**12)]
@@ -97,7 +97,7 @@ Measurements = dict[str, ByCase]
 class Limit(NamedTuple):
     """An entry of `[gate.limits]`. `size` is a share of the baseline if `relative`.
 
-    A move of `always_allowed` does not cross it, however small the baseline.
+    A move of up to `always_allowed` never crosses the limit, however small the baseline is.
     """
 
     direction: Direction
@@ -107,7 +107,8 @@ class Limit(NamedTuple):
 
     @classmethod
     def parse(cls, written: str | float) -> "Limit":
-        """Raises `ValueError`. A number with no sign could be meant as a cap, so it is refused."""
+        """Read a limit such as "+25%", or raise `ValueError`. The sign is required, since a bare
+        number could be meant as a cap."""
         if (match := _LIMIT.fullmatch(str(written).strip().replace("\u2212", "-"))) is None:
             raise ValueError(f"{written!r} is not a limit")
         sign, number, percent = match.groups()
@@ -120,7 +121,8 @@ class Limit(NamedTuple):
 
 
 class CaseMove(Struct, frozen=True):
-    """`by_itself` says that this case alone moved beyond chance, and by several times."""
+    """How one case's metric moved. `by_itself` says that this case alone moved beyond chance, and
+    by several times."""
 
     case: str
     baseline: float
@@ -129,12 +131,13 @@ class CaseMove(Struct, frozen=True):
 
 
 class MetricChange(Struct, frozen=True):
-    """`baseline` and `now` are means per trial, over the `cases` that have the metric on both
-    sides. With no baseline, `now` is over every case that has it.
+    """How one metric moved from its baseline.
 
-    `low` and `high` are the 95% interval of `now - baseline`, in the metric's own unit. `typical`
-    is the share by which a typical case changed. `moved` are the cases that added most to the
-    change. `crossed` says that the metric's `limit` fails the run.
+    `baseline` and `now` are means per trial, over the `cases` that have the metric on both sides.
+    With no baseline, `now` is over every case that has it. `low` and `high` are the 95% interval of
+    `now - baseline`, in the metric's own unit. `typical` is the share by which a typical case
+    changed. `moved` are the cases that added most to the change. `crossed` says that the metric's
+    `limit` fails the run.
     """
 
     baseline: float | None
@@ -150,15 +153,16 @@ class MetricChange(Struct, frozen=True):
 
     @property
     def ran_away(self) -> tuple[CaseMove, ...]:
+        """The cases that moved far out of line with the others."""
         return tuple(move for move in self.moved if move.by_itself)
 
 
 class CaseMetrics(Struct, frozen=True, omit_defaults=True):
-    """What a summary keeps so that it can be judged again, or serve as a baseline.
+    """Each case's metrics, which a summary keeps so that it can be judged again or be a baseline.
 
-    `base` has the base commit's trials, and `pairs_now` and `pairs_base` the two sides of the
-    rounds of fresh pairs. `expected` is what the limited metrics were held to. In a very large
-    run, a metric with no limit is kept for only `one_case_in` so many.
+    `base` has the base commit's trials. `pairs_now` and `pairs_base` are the change's and the
+    base's sides of the rounds of fresh pairs. `expected` is what the metrics with a limit were held
+    to. In a very large run, a metric with no limit is kept for only one case in `one_case_in`.
     """
 
     planned: Measurements = {}
@@ -169,7 +173,7 @@ class CaseMetrics(Struct, frozen=True, omit_defaults=True):
     one_case_in: int = 1
 
 
-class Attempted(NamedTuple):
+class AttemptFigures(NamedTuple):
     """One metric in the earlier attempts at the same code, added up."""
 
     planned: ByCase
@@ -179,18 +183,12 @@ class Attempted(NamedTuple):
 
 
 class MetricBaseline(NamedTuple):
-    """`expected` is what a run's metric is compared with. The rest is for one with a limit.
-
-    On the default branch, `standard` is for the run to hand on, `risen_here` says that the run
-    before was past the limit, and `held` that it failed for it. On another branch, `inherited` says
-    the same of the default branch. The `accepted_since` cases were accepted from this run or a
-    later one.
-    """
+    """What a metric is compared with. The fields after `expected` matter only under a limit."""
 
     expected: ByCase
-    standard: ByCase | None = None
-    risen_here: bool = False
-    inherited: bool = False
-    attempted: Attempted = Attempted({}, {}, {})
-    accepted_since: frozenset[str] = frozenset()
-    held: bool = False
+    standard: ByCase | None = None  # on the default branch: the figures to store for later runs
+    risen_here: bool = False  # on the default branch: the run before was past the limit
+    inherited: bool = False  # on another branch: the default branch is past the limit
+    attempted: AttemptFigures = AttemptFigures({}, {}, {})
+    accepted_since: frozenset[str] = frozenset()  # cases accepted from this run or a later one
+    held: bool = False  # on the default branch: the run before failed for this limit

@@ -18,6 +18,8 @@ USUAL_CONFIRM_BUDGET = "150%"
 
 
 def budget_size(budget: Budget, *, of: int, least: int) -> int:
+    """A budget as a number. A share is taken `of` a total, and gives at `least` so many unless it
+    is 0%."""
     if isinstance(budget, int):
         return budget
     share = float(budget.strip().removesuffix("%")) / 100
@@ -63,7 +65,8 @@ class GatePolicy:
                 ) from None
 
     def confirmation_trials(self, planned: int) -> int:
-        """Against stored counts. With a base commit, an unset budget is sized in `gate`."""
+        """The budget of extra trials against stored counts. With a base commit, an unset budget is
+        sized by `extra_budget` in the gate instead."""
         budget = USUAL_CONFIRM_BUDGET if self.confirm_budget is None else self.confirm_budget
         return budget_size(budget, of=planned, least=200)
 
@@ -87,6 +90,7 @@ class Policies:
 
     @property
     def bar(self) -> float | None:
+        """The minimum pass rate in force. In a deterministic suite it is 100% unless set."""
         if self.gate.min_pass_rate is None and self.deterministic:
             return 1.0
         return self.gate.min_pass_rate

@@ -1,14 +1,3 @@
-"""One trial of a bisect."""
+"""Moved."""
 
-from msgspec import Struct
-
-from nofluke.model.trial import Outcome
-
-
-class Probe(Struct, frozen=True, omit_defaults=True):
-    """`exception` is the class that a failure raised."""
-
-    commit: str
-    outcome: Outcome
-    exception: str | None = None
-    cost_usd: float | None = None
+from nofluke.model.trial import Probe  # noqa: F401

@@ -11,10 +11,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct, field
 
-from nofluke.model.asked import Asked
-from nofluke.model.base_commit import BaseCommit
 from nofluke.model.case import Quarantine, SideEffects
-from nofluke.model.findings import BaselineReport, EarlierAttempt, Regression
 from nofluke.model.metrics import CaseMetrics, MetricChange
 from nofluke.model.policy import Policies
 
@@ -41,6 +38,36 @@ FAILING_RULES: frozenset[Rule] = frozenset({"min_pass_rate", "must_pass", "regre
 Origin = Literal["run", "import", "pytest", "exec", "oracle", "measure"]
 
 PASS, FAIL, ERROR, MISSING = "P", "F", "E", "-"
+
+BaselineSource = Literal[
+    "project",  # the accepted counts and the default branch's history
+    "run",  # `--baseline RUN`
+    "against",  # the base commit
+]
+
+# The values of `against` under `[gate]` that are not a git ref.
+AUTO, NO_BASE = "auto", "none"
+
+# Why this commit was chosen as the base.
+Choice = Literal[
+    "given",
+    "merge_target",
+    "branch_point",
+    "merge_queue",
+    "uncommitted",
+    "last_pass",
+    "before_push",
+    "parent",
+]
+
+DoubtKind = Literal[
+    "dependencies",  # the change touches a dependency or lock file
+    "checks",  # the change touches what a check or the judge loads
+    "settings",  # a setting that applies to both versions differs from history's
+    "todays_code",  # the base runs an installed or untracked copy of today's code
+    "moved",  # the base's checkout lacks a submodule, an LFS file or an ignored file
+    "raises",  # the base gives no answer where the change does
+]
 
 
 class Counts(Struct, frozen=True, gc=False):
@@ -70,10 +97,10 @@ NO_TRIALS = Counts()
 
 
 class Score(Struct, frozen=True, omit_defaults=True):
-    """`scored` of `of` trials have a score.
+    """The mean of the scores, which `scored` trials out of `of` have.
 
-    `disagreement` is the share of outputs judged several times whose scores fell on both sides
-    of the judge's threshold.
+    `disagreement` is the share of outputs, among those judged several times, whose scores fell on
+    both sides of the judge's threshold.
     """
 
     mean: float | None
@@ -90,16 +117,11 @@ class Crash(Struct, frozen=True):
 
 
 class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
-    """One case in one run.
+    """One case in one run. The first three counts are of its planned trials.
 
-    `outcomes` has a letter for each planned trial, in repeat order: P, F, E, or - for one that
-    was not taken. `quarantine` stays after its entry ends; `quarantined` says if it was in force.
-    `confirm` is False where the case may not be sampled beyond the plan. `source` is
-    `path:line`, relative to the project. With `copies`, its trials repeat one answer.
-
-    The `base` fields are the base commit's. Of the trials beyond the plan, `pairs` were fresh
-    pairs for this case, and `rounds` has the letters of those for the suite. `raised` counts the
-    failures in which the target raised. `best` is the best that the case has sustained.
+    The fields that start with `base` are the base commit's. Some extra trials are taken in fresh
+    pairs, one on each version: `pairs` counts those that tested this case, and `rounds` has a
+    letter for each that tested the whole suite. `confirmation` includes both.
     """
 
     passes: int
@@ -107,16 +129,16 @@ class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
     errors: int
     retries: int | None
     hash: str | None
-    confirmation: Counts
-    outcomes: str
+    confirmation: Counts  # the change's extra trials
+    outcomes: str  # a letter for each planned trial, in repeat order: P, F, E, or - if not taken
     group: str | None = None
     tags: tuple[str, ...] = ()
     must_pass: bool = False
     side_effects: SideEffects = False
-    confirm: bool = True
-    quarantine: Quarantine | None = None
-    quarantined: bool = False
-    source: str | None = None
+    confirm: bool = True  # False if the case may take no extra trials
+    quarantine: Quarantine | None = None  # kept after the entry has ended
+    quarantined: bool = False  # the entry was in force
+    source: str | None = None  # `path:line`, relative to the project
     score: Score | None = None
     base: Counts = field(default=NO_TRIALS, name="reference")
     base_confirmation: Counts = field(default=NO_TRIALS, name="reference_confirmation")
@@ -124,11 +146,11 @@ class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
     base_pairs: Counts = field(default=NO_TRIALS, name="reference_pairs")
     rounds: str = ""
     base_rounds: str = field(default="", name="reference_rounds")
-    raised: int = 0
+    raised: int = 0  # failures in which the target raised
     base_raised: int = field(default=0, name="reference_raised")
     crash: Crash | None = None
-    best: Counts | None = None
-    copies: bool = False
+    best: Counts | None = None  # the best that the case has sustained on the default branch
+    copies: bool = False  # its trials only repeat one answer
 
     @property
     def counts(self) -> Counts:
@@ -150,9 +172,9 @@ def planned_case(repeats: int, *, hash: str | None = None, **definition: Any) ->
 
 
 class Reason(Struct, frozen=True, omit_defaults=True):
-    """A rule that applied. `advice` says what to do next.
+    """Why a run is not green: the rule that applied, what happened, and what to do next.
 
-    One that `follows` is only a consequence of another, so a short report leaves it out.
+    `follows` marks a reason that is only a consequence of another, which a short report leaves out.
     """
 
     rule: Rule
@@ -162,7 +184,8 @@ class Reason(Struct, frozen=True, omit_defaults=True):
     follows: bool = False
 
 
-# The flag of a run that is under way or was killed. Stored runs are known by these very words.
+# The flag of a run that is under way or was killed. Do not reword it: such a stored run is
+# recognised by comparing its flags with this one.
 UNFINISHED = Reason("incomplete", "The run has not finished.", ())
 
 
@@ -188,7 +211,7 @@ class Rate(Struct, frozen=True):
 
 
 class Retries(Struct, frozen=True):
-    """`requests` counts first tries, from which a budget that is a share is worked out."""
+    """A run's retries. `requests` counts first tries, which size a budget given as a share."""
 
     total: int | None = None
     budget: int | None = None
@@ -208,17 +231,103 @@ class Shard(Struct, frozen=True):
     count: int
 
 
+class Asked(Struct, frozen=True):
+    """How a run was asked for. A summary keeps this under `config.run`."""
+
+    file: str | None = None  # the suite's file
+    set: dict[str, Any] = {}
+    cases: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    baseline: str | None = None
+    baseline_run: str | None = None  # the id of the run that `baseline` named at the start
+    pool: bool | None = None
+    selection: str | None = None  # a digest of the case ids that the filters left
+    filtered: bool = False
+    # True where asking for a trial of one case runs every case, as with `exec`.
+    all_cases_at_once: bool = field(default=False, name="whole_goes")
+    shards: tuple[str, ...] = ()  # the runs that a merge joined
+    retries_before_resume: int = 0  # these do not count, since a resume renews the retry budget
+
+
+class Doubt(Struct, frozen=True, omit_defaults=True):
+    """A reason why the comparison with the base is unfair, so a failure there excuses nothing."""
+
+    kind: DoubtKind
+    detail: str = ""  # the file or the setting
+    cases: tuple[str, ...] = ()  # empty if the doubt is about every case
+
+
+class BaseCommit(Struct, frozen=True, omit_defaults=True):
+    """What a run knows about its base commit. The commit's id is the summary's `against`."""
+
+    choice: Choice | None = None
+    absent: str | None = None  # why there is no base, if `against` is None
+    awaits_commit: bool = False  # committing the suite would give the next change a base
+    merged: bool = False  # the default branch contains the base
+    doubts: tuple[Doubt, ...] = ()
+    lacking: tuple[str, ...] = ()  # cases that the base cannot run
+    unchanged: tuple[str, ...] = ()  # cases for which both versions send the very same request
+    added: tuple[str, ...] = ()  # cases that the base's own suite does not have
+    redefined: tuple[str, ...] = ()  # cases that the base's own suite defines differently
+    removed: tuple[str, ...] = ()  # cases that only the base's own suite has
+    accepted: tuple[str, ...] = ()  # cases whose drop the change accepts
+    loosened: tuple[str, ...] = ()  # the keys of `[gate]` that the change makes more lenient
+
+
+class Regression(Struct, frozen=True, omit_defaults=True):
+    """A case whose pass rate fell. The counts are of graded trials, extra ones included."""
+
+    case: str
+    baseline_rate: float
+    rate: float
+    baseline_passes: int = 0
+    baseline_trials: int = 0
+    passes: int = 0
+    trials: int = 0
+    since: str | None = None  # the commit at which an earlier run first reported it
+
+    @property
+    def baseline_counts(self) -> Counts:
+        return Counts(self.baseline_passes, self.baseline_trials - self.baseline_passes)
+
+
+class BaselineReport(Struct, frozen=True, omit_defaults=True):
+    """What a run was judged against, and how large a drop it could have detected.
+
+    `detectable_rate` is the rate to which a typical case must fall to be caught four times in
+    five. `detectable_drop` is how much the whole suite must lose for the same.
+    """
+
+    message: str
+    source: BaselineSource = "project"
+    runs: int = 0
+    acceptances: tuple[str, ...] = ()  # the accepted drops that were in force, as run ids
+    tested_trials: int | None = None  # how many trials the run had when it was judged
+    suite_regressed: bool = False
+    detectable_rate: float | None = None
+    detectable_drop: float | None = None
+    blind: tuple[str, ...] = ()  # cases with too little history to show any regression
+    unconfirmed: tuple[str, ...] = ()  # cases that looked worse, but could get no extra trials
+    deleted: tuple[str, ...] = ()
+    redefined: tuple[str, ...] = ()
+    brief: str | None = None  # the part of `message` that even a short report must show
+
+
+class EarlierAttempt(Struct, frozen=True):
+    """An earlier run of the same git tree and fingerprints."""
+
+    run_id: str
+    attempt: int | None
+    verdict: str
+    pass_rate: float | None
+
+
 class Summary(Struct, frozen=True, kw_only=True):
     """One run.
 
-    `suite_dir` is relative to the project: the git work tree, or else the working folder.
-    `tree` is the git tree that was checked out. `against` is the base commit, and
-    `outside_changes` are the cases that fell there too. `recovered` ones were red, and are not.
-    `code_files` has a digest of each file behind the code fingerprint.
-    `flags` are reasons that only the maker of the trials can see, such as a spent quota; every
-    verdict on the run includes them. `notes` are that maker's remarks, and `warnings` the gate's.
-    `cost_usd` is all that the run spent, `judge_cost_usd` included. `case_metrics` is None in a
-    run from before there were any.
+    Whatever took the trials writes `flags` and `notes`. Flags are reasons that the counts cannot
+    show, such as a spent quota, and every verdict on the run includes them. Notes are only remarks.
+    The gate writes `verdict`, `reasons`, `warnings` and the findings that follow them.
     """
 
     format: int = FORMAT
@@ -228,18 +337,18 @@ class Summary(Struct, frozen=True, kw_only=True):
     origin: Origin = "run"
     started_at: datetime
     commit: str | None = None
-    tree: str | None = None
+    tree: str | None = None  # the git tree that was checked out
     dirty: bool | None = None
     branch: str | None = None
     default_branch: str | None = None
     ci: Ci | None = None
-    suite_dir: str | None = None
-    partial: bool = False
+    suite_dir: str | None = None  # relative to the git work tree, or else the working folder
+    partial: bool = False  # only some of the suite's cases were run
     shard: Shard | None = None
-    against: str | None = None
+    against: str | None = None  # the base commit's id
     base: BaseCommit | None = field(default=None, name="witness")
     fingerprint: Fingerprint = Fingerprint()
-    code_files: dict[str, str] | None = None
+    code_files: dict[str, str] | None = None  # a digest of each file in the code fingerprint
     config: dict[str, Any] = {}
 
     verdict: Verdict = "untrusted"
@@ -249,9 +358,9 @@ class Summary(Struct, frozen=True, kw_only=True):
     flags: tuple[Reason, ...] = ()
     baseline: BaselineReport | None = None
     regressions: tuple[Regression, ...] = ()
-    unsettled: tuple[str, ...] = ()
-    outside_changes: tuple[str, ...] = ()
-    recovered: tuple[str, ...] = ()
+    unsettled: tuple[str, ...] = ()  # cases that were neither cleared nor shown to have fallen
+    outside_changes: tuple[str, ...] = ()  # cases that fell on the base commit too
+    recovered: tuple[str, ...] = ()  # cases that were red, and have shown that they are fixed
     attempts: tuple[EarlierAttempt, ...] = ()
 
     pass_rate: Rate = Rate()
@@ -267,12 +376,12 @@ class Summary(Struct, frozen=True, kw_only=True):
     seconds: float | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
-    cost_usd: float | None = None
+    cost_usd: float | None = None  # all that the run spent, the judge included
     judge_cost_usd: float | None = None
     list_priced: tuple[str, ...] = ()
     unpriced: tuple[str, ...] = ()
     metrics: dict[str, MetricChange] = {}
-    case_metrics: CaseMetrics | None = None
+    case_metrics: CaseMetrics | None = None  # None in a run stored before there were metrics
     cases: dict[str, CaseResult] = {}
 
     @property
@@ -284,9 +393,20 @@ class Summary(Struct, frozen=True, kw_only=True):
         return msgspec.convert(self.config.get("run") or {}, Asked)
 
     def with_asked(self, **changes: Any) -> "Summary":
+        if "whole_goes" in changes:  # transitional
+            changes["all_cases_at_once"] = changes.pop("whole_goes")
         asked = msgspec.to_builtins(msgspec.structs.replace(self.asked, **changes))
         return msgspec.structs.replace(self, config=self.config | {"run": asked})
 
     @property
     def active(self) -> dict[str, CaseResult]:
+        """The cases that are not in quarantine."""
         return {name: case for name, case in self.cases.items() if not case.quarantined}
+
+    @property
+    def suite_regressed(self) -> bool:
+        return self.baseline is not None and self.baseline.suite_regressed
+
+    def cases_under(self, rule: Rule) -> frozenset[str]:
+        """The cases that the verdict's reasons list under `rule`."""
+        return frozenset(name for r in self.reasons if r.rule == rule for name in r.cases)

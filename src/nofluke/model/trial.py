@@ -1,10 +1,11 @@
-"""One sample of one case: a line of `trials.jsonl`. Fields at their default are not written."""
+"""Trials and their parts, as a run folder stores them. Fields at their default are not written.
+
+These hold inputs and outputs, so they never go into a summary.
+"""
 
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
-
-from nofluke.model.step import Step
 
 Outcome = Literal["pass", "fail", "error"]
 
@@ -17,8 +18,8 @@ COUNTED_IN: dict[Phase, str] = {
     "reference": "base",
     "reference_confirmation": "base_confirmation",
 }
-# What a trial beyond the plan is for, with a base commit: a fresh pair for one case, or a round
-# of pairs over the whole suite. Any other only screens.
+# What an extra trial is for, in a run with a base commit: a fresh pair that tests one case, or a
+# round of pairs that tests the whole suite. An extra trial with no purpose only screens its case.
 Purpose = Literal["pair", "round"]
 
 Decision = Literal[
@@ -33,6 +34,30 @@ Decision = Literal[
     "stopped_run",
 ]
 RETRIED: frozenset[Decision] = frozenset({"retried", "retried_by_sdk", "retried_by_tool"})
+
+StepKind = Literal["system", "user", "assistant", "reasoning", "tool", "retrieval", "note"]
+
+
+class Step(Struct, frozen=True, omit_defaults=True):
+    """One thing that happened on the way to an answer.
+
+    `text` is what was said, or what a tool or a retrieval gave back. `name` is the tool's or the
+    model's. `failed` marks a step that raised or never ended.
+    """
+
+    kind: StepKind
+    text: str = ""
+    name: str | None = None
+    arguments: Any = None
+    failed: bool = False
+
+
+class CaseEvidence(Struct, frozen=True, omit_defaults=True):
+    """What a case asked and expected: a line of `evidence.jsonl`. An unknown part is None."""
+
+    case: str
+    input: Any = None
+    expect: Any = None
 
 
 class TrialRequest(NamedTuple):
@@ -64,7 +89,7 @@ class ToolCall(Struct, frozen=True):
 
 
 class CheckResult(Struct, frozen=True, omit_defaults=True):
-    """`blocking` is False for a score that is only recorded.
+    """What one check found. `blocking` is False for a score that is only recorded.
 
     `split` says whether a judge that scored one output several times disagreed with itself.
     """
@@ -87,16 +112,7 @@ class TargetUsage(Struct, frozen=True, omit_defaults=True):
 
 
 class Trial(Struct, frozen=True, omit_defaults=True):
-    """`message` says why a trial failed or errored where no check does. `raised` says that it
-    failed because the target raised or exited, and not for its answer.
-
-    `metrics` are the user's own numbers. `called_no_tools` tells a target that reports its tool
-    calls and made none from one that does not report them. `list_priced` are the models whose
-    list price is in `cost_usd`, and `unpriced` those that it leaves out for want of one.
-
-    In a deterministic suite, `digest` is that of the whole output, and `live_hosts` are the hosts
-    that the trial tried to reach and was not allowed to.
-    """
+    """One sample of one case: a line of `trials.jsonl`."""
 
     case: str
     repeat: int
@@ -107,23 +123,23 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     tool_calls: tuple[ToolCall, ...] = ()
     refusal: str | None = None
     checks: tuple[CheckResult, ...] = ()
-    message: str | None = None
+    message: str | None = None  # why it failed or errored, if no check says so
     score: float | None = None
     seconds: float | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
-    digest: str | None = None
-    live_hosts: tuple[str, ...] = ()
+    digest: str | None = None  # in a deterministic suite: a digest of the whole output
+    live_hosts: tuple[str, ...] = ()  # in a deterministic suite: the hosts that were blocked
     purpose: Purpose | None = None
-    raised: bool = False
+    raised: bool = False  # it failed because the target raised or exited, not for its answer
     stop_reason: str | None = None
-    metrics: dict[str, float] = {}
+    metrics: dict[str, float] = {}  # the user's own numbers
     target_usage: TargetUsage | None = None
-    called_no_tools: bool = False
+    called_no_tools: bool = False  # the target does report its tool calls, and made none
     steps: tuple[Step, ...] = ()
-    list_priced: tuple[str, ...] = ()
-    unpriced: tuple[str, ...] = ()
+    list_priced: tuple[str, ...] = ()  # models whose list price went into `cost_usd`
+    unpriced: tuple[str, ...] = ()  # models that `cost_usd` leaves out, since they have no price
 
     @property
     def request(self) -> TrialRequest:
@@ -135,4 +151,14 @@ class Trial(Struct, frozen=True, omit_defaults=True):
 
 
 def lost_trial(request: TrialRequest, message: str) -> Trial:
+    """An errored trial that stands for one whose result never arrived."""
     return Trial(request.case, request.repeat, "error", request.phase, message=message)
+
+
+class Probe(Struct, frozen=True, omit_defaults=True):
+    """One trial of a bisect. `exception` is the class of exception that failed it, if any."""
+
+    commit: str
+    outcome: Outcome
+    exception: str | None = None
+    cost_usd: float | None = None

@@ -8,7 +8,7 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def percent(share: float) -> str:
-    """Never rounds to 0% or 100% what is neither."""
+    """A share as a percentage. Only exactly 0 and 1 are shown as 0% and 100%."""
     if 0.999 < share < 1:
         return ">99.9%"
     if 0 < share < 0.001:

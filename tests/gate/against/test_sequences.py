@@ -8,32 +8,32 @@ from benchmarks.simulation import Project, Truth, suite_of
 def test_a_collapse_in_the_first_stored_run_excuses_no_pull_request():
     project, working = Project("collapse"), suite_of([1.0] * 32)
     collapsed = suite_of([0.0] * 28 + [1.0] * 4)
-    assert project.run(collapsed, 3, old=working).verdict == "fail"
+    assert project.run(collapsed, 3, on_base=working).verdict == "fail"
 
-    assert project.run(collapsed, 3, old=collapsed, pull_request=1).verdict != "pass"
-    assert project.run(working, 3, old=collapsed, pull_request=2).verdict == "pass"
+    assert project.run(collapsed, 3, on_base=collapsed, pull_request=1).verdict != "pass"
+    assert project.run(working, 3, on_base=collapsed, pull_request=2).verdict == "pass"
 
 
 def test_a_case_that_one_commit_fixed_is_red_when_the_next_breaks_it():
     project, broken, fixed = Project("again"), suite_of([0.0, 1.0, 1.0]), suite_of([1.0] * 3)
     project.remember(broken, 3, runs=8)
-    project.run(fixed, 3, old=broken)
+    project.run(fixed, 3, on_base=broken)
 
-    assert named(project.run(broken, 3, old=fixed)) == ["case-0"]
+    assert named(project.run(broken, 3, on_base=fixed)) == ["case-0"]
 
 
 def test_a_base_that_only_errors_excuses_nothing_where_errors_count_as_failures():
     new = suite_of([0.0, 1.0, 1.0])
     erring = new | {"case-0": Truth(1.0, errors=1.0)}
 
-    assert rules(Project("errors", errors="fail").run(new, 3, old=erring)) == ["no_baseline"]
-    assert rules(Project("errors", errors="fail").run(erring, 3, old=erring)) == []
+    assert rules(Project("errors", errors="fail").run(new, 3, on_base=erring)) == ["no_baseline"]
+    assert rules(Project("errors", errors="fail").run(erring, 3, on_base=erring)) == []
 
 
 def test_a_collapse_that_the_pairs_and_the_stored_counts_both_show_is_reported_once():
     project, working = Project("once"), suite_of([1.0] * 32)
     project.remember(working, 3)
     collapsed = suite_of([0.0] * 28 + [1.0] * 4)
-    _, again = (project.run(collapsed, 3, old=working) for _ in range(2))
+    _, again = (project.run(collapsed, 3, on_base=working) for _ in range(2))
 
     assert sum(reason.message.startswith("The suite") for reason in again.reasons) == 1

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from benchmarks.metrics_gate import Agent, Team
 from nofluke.gate.baseline.accept import accept
-from nofluke.gate.metrics.causes import LimitCrossed
+from nofluke.gate.metrics.rules import LimitCrossed
 from nofluke.gate.rejudge import with_stored_findings
 from nofluke.gate.verdict import judge
 from nofluke.model.criteria import Criteria

@@ -1,1 +1,1 @@
-"""History screens, and the base commit decides."""
+"""Finding regressions with a base commit. History says where to look, and the base decides."""

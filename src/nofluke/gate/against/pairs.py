@@ -1,65 +1,148 @@
-"""Confirm a promoted case. Only fresh pairs can blame the change: the trials that promoted it
-were picked for looking bad."""
+"""The two tests that can blame a change: pairs for one case, and rounds of pairs for the suite.
+
+A pair is one fresh trial of a case on each version. Only fresh trials can give blame, because the
+trials that led to a test were picked for looking bad.
+"""
 
 import math
 from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from nofluke.gate.against.screen import is_mute, log_odds, sides
-from nofluke.gate.against.sensitivity import Sensitivity
-from nofluke.gate.samples import graded
-from nofluke.model.summary import CaseResult, Counts
-from nofluke.stats.screen import log_odds_of_drop
-from nofluke.stats.sequential import log_e_value
+from nofluke.gate.against.screen import Sensitivity, is_base_ungraded, log_odds, sides
+from nofluke.gate.counts import graded
+from nofluke.model.summary import FAIL, NO_TRIALS, PASS, CaseResult, Counts, Summary
+from nofluke.stats.sequential import (
+    MOST_ROUNDS,
+    RoundScore,
+    bound,
+    is_futile,
+    log_e_value,
+    log_odds_of_drop,
+    screening_score,
+    weight,
+)
+
+# One case
 
 
-class Confirmed(NamedTuple):
-    """masked: worse only if its errors were failures. `wanted` pairs could settle it."""
+class PairsResult(NamedTuple):
+    """A case is "masked" if it is worse on the change only with its errors counted as failures."""
 
-    state: Literal["cleared", "open", "regressed", "masked", "mute"]
-    wanted: int = 0
+    state: Literal["cleared", "open", "regressed", "masked", "base_ungraded"]
+    wanted: int = 0  # the fewest further pairs that could settle it
 
 
-def confirm_in_pairs(case: CaseResult, alpha: float, limits: Sensitivity) -> Confirmed:
-    old, new = sides(case)
+def confirm_in_pairs(case: CaseResult, alpha: float, limits: Sensitivity) -> PairsResult:
+    """Test a case that the screen promoted."""
+    base, change = sides(case)
     pairs = max(case.pairs.total, case.base_pairs.total)
-    # Whatever the base did not pass is read in the new version's favour.
-    old_failures = pairs - case.base_pairs.passes
-    to_blame = _pairs_to_blame(old_failures, case.pairs.failures, pairs, alpha, limits)
+    # A trial of the base that errored or is missing counts as a failure, in the change's favour.
+    base_failures = pairs - case.base_pairs.passes
+    to_blame = _pairs_to_blame(base_failures, case.pairs.failures, pairs, alpha, limits)
     if to_blame == 0:
-        return Confirmed("regressed")
-    if is_mute(old, new):
-        return Confirmed("mute")
-    lost = case.pairs.failures + case.pairs.errors
-    at_worst = _pairs_to_blame(old_failures, lost, pairs, alpha, limits)
+        return PairsResult("regressed")
+    if is_base_ungraded(base, change):
+        return PairsResult("base_ungraded")
+    not_passed = case.pairs.failures + case.pairs.errors
+    at_worst = _pairs_to_blame(base_failures, not_passed, pairs, alpha, limits)
     if at_worst == 0:
-        is_worse = log_odds_of_drop(graded(old), graded(new), limits.drop) > 0
+        # If real failures outnumber the errors, more pairs may show the fall without them.
+        is_worse = log_odds_of_drop(graded(base), graded(change), limits.drop) > 0
         if to_blame and is_worse and case.pairs.errors < case.pairs.failures:
-            return Confirmed("open", to_blame)
-        return Confirmed("masked")
-    if at_worst is None or (pairs and log_odds(old, new, limits.drop) < limits.clear):
-        return Confirmed("cleared")
-    return Confirmed("open", min(at_worst, _pairs_to_clear(old, new, limits)))
+            return PairsResult("open", to_blame)
+        return PairsResult("masked")
+    if at_worst is None or (pairs and log_odds(base, change, limits.drop) < limits.clear):
+        return PairsResult("cleared")
+    return PairsResult("open", min(at_worst, _pairs_to_clear(base, change, limits)))
 
 
 @lru_cache(maxsize=1 << 16)
 def _pairs_to_blame(
-    old: int, new: int, pairs: int, alpha: float, limits: Sensitivity
+    base_failures: int, failures: int, pairs: int, alpha: float, limits: Sensitivity
 ) -> int | None:
-    """The fewest further pairs, each lost by the new version, that would blame it."""
+    """How many more pairs the change must lose to be blamed, or None if too few are left."""
     further, needed = range(max(limits.most_pairs - pairs, 0) + 1), -math.log(alpha)
-    found = bisect_left(
-        further,
-        True,
-        key=lambda more: log_e_value(old, new + more, pairs + more, limits.drop) >= needed,
-    )
+
+    def would_blame(more: int) -> bool:
+        return log_e_value(base_failures, failures + more, pairs + more, limits.drop) >= needed
+
+    found = bisect_left(further, True, key=would_blame)
     return found if found in further else None
 
 
-def _pairs_to_clear(old: Counts, new: Counts, limits: Sensitivity) -> int:
+def _pairs_to_clear(base: Counts, change: Counts, limits: Sensitivity) -> int:
+    """How many more pairs the change must win to be cleared, up to a cap."""
     for more in range(1, 8):
-        won = log_odds(old + Counts(failures=more), new + Counts(more), limits.drop)
-        if won < limits.clear:
+        odds = log_odds(base + Counts(failures=more), change + Counts(more), limits.drop)
+        if odds < limits.clear:
             return more
     return 8
+
+
+# The whole suite
+
+# The suite is "held" if an earlier attempt's rounds showed a fall, and today's do not undo that.
+SuiteState = Literal["cleared", "open", "regressed", "held"]
+
+# The z-score of the planned trials from which rounds are worth taking. It is lower with no
+# history, since one trial of the base for each case shows a fall less clearly.
+_WORTH_ROUNDS, _WORTH_ROUNDS_WITHOUT_HISTORY = 1.5, 1.35
+_CLEARED_UNDER_Z = 1.5
+# What a pair adds to the evidence of a fall, by its outcomes on the change and on the base.
+_STEPS = {(FAIL, PASS): 1, (PASS, FAIL): -1}
+
+
+def confirm_in_rounds(
+    cases: Mapping[str, CaseResult],
+    history: Mapping[str, Counts],
+    red_attempts: Sequence[Summary],
+    alpha: float,
+    *,
+    is_suspect: bool,
+) -> SuiteState:
+    """Test whether many cases fell a little. A round is one fresh pair for every case.
+
+    Rounds are wanted if the planned trials look worse than before, or the suite `is_suspect`.
+    """
+    before = {name: history.get(name, NO_TRIALS) + case.base for name, case in cases.items()}
+    strata = [(graded(before[name]), graded(case.counts)) for name, case in cases.items()]
+    worth = _WORTH_ROUNDS if history else _WORTH_ROUNDS_WITHOUT_HISTORY
+    is_wanted = is_suspect or screening_score(strata).z >= worth
+    taken = min(rounds_taken(cases), MOST_ROUNDS)
+    if not (cases and (is_wanted or taken)):
+        return "cleared"
+    weights = {name: weight(graded(before[name] + case.counts)) for name, case in cases.items()}
+    earlier = score = RoundScore()
+    for attempt in red_attempts:
+        earlier = earlier.plus(_score(attempt.cases, weights, slice(None)))
+    for look in range(1, taken + 1):
+        score = score.plus(_score(cases, weights, slice(look - 1, look)))
+        if score.z > bound(alpha):
+            return "regressed"
+        is_held = earlier.plus(score).z >= _CLEARED_UNDER_Z and bool(earlier.variance)
+        if is_futile(score, look) and not is_held:
+            return "cleared"
+    if taken == MOST_ROUNDS:
+        return "held"
+    return "open" if is_wanted else "cleared"
+
+
+def rounds_taken(cases: Mapping[str, CaseResult]) -> int:
+    """How many rounds every case has finished on both versions."""
+    lengths = (min(len(case.rounds), len(case.base_rounds)) for case in cases.values())
+    return min(lengths, default=0)
+
+
+def _score(
+    cases: Mapping[str, CaseResult], weights: Mapping[str, float], rounds: slice
+) -> RoundScore:
+    """The evidence of a fall in these rounds. A tie, or a pair with an error, adds nothing."""
+    total = variance = 0.0
+    for name, each in weights.items():
+        if (case := cases.get(name)) and case.rounds != case.base_rounds:
+            for pair in zip(case.rounds[rounds], case.base_rounds[rounds], strict=False):
+                step = each * _STEPS.get(pair, 0)
+                total, variance = total + step, variance + step**2
+    return RoundScore(total, variance)

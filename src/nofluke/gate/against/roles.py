@@ -1,39 +1,45 @@
-"""Which cases the base commit can speak for, and which are left to the stored counts."""
+"""Which cases the base commit judges, which are left to the stored counts, and how their tests
+share the false-alarm rate."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nofluke.model.base_commit import BaseCommit, Doubt
 from nofluke.model.criteria import Criteria
-from nofluke.model.summary import NO_TRIALS, CaseResult, Summary
+from nofluke.model.summary import NO_TRIALS, BaseCommit, Choice, Doubt, Summary
 
 # The part of the false-alarm rate for a fall on both versions that the default branch shows twice.
 _FOR_OUTSIDE_FALLS = 0.1
 
+_CHOICES: dict[Choice | None, str] = {
+    "merge_target": ", which this change would be merged onto",
+    "branch_point": ", where this branch started",
+    "merge_queue": ", the merge queue's base",
+    "uncommitted": ", without your uncommitted changes",
+    "last_pass": ", the last that passed on this branch",
+    "before_push": ", the branch before this push",
+    "parent": ", the one before this",
+}
+
 
 @dataclass(frozen=True)
 class Roles:
-    """`paired` cases run on both versions, and `unchanged` ones stand for both. The stored counts
-    judge the `stored` ones: alone, or beside the pairs where the base is in doubt.
+    """How each active case is judged. If the base is in doubt, a case may have two roles."""
 
-    `doubts` has each doubted case's first doubt.
-    """
-
-    paired: tuple[str, ...]
-    unchanged: tuple[str, ...]
-    stored: tuple[str, ...]
-    doubts: dict[str, Doubt]
+    paired: tuple[str, ...]  # run on both versions
+    unchanged: tuple[str, ...]  # send the same request on both, so one trial stands for both
+    stored: tuple[str, ...]  # judged by the stored counts
+    doubts: dict[str, Doubt]  # the first doubt about each case that has any
     criteria: Criteria
 
     @cached_property
-    def witnessed(self) -> tuple[str, ...]:
+    def compared(self) -> tuple[str, ...]:
+        """The cases that are compared with the base."""
         return self.paired + self.unchanged
 
     @cached_property
     def _stored_share(self) -> float:
         judged = sum(name in self.criteria.expected for name in self.stored)
-        return judged / max(1, judged + len(self.witnessed))
+        return judged / max(1, judged + len(self.compared))
 
     @property
     def alpha(self) -> float:
@@ -42,41 +48,52 @@ class Roles:
 
     @property
     def outside_alpha(self) -> float:
-        return self.alpha * _FOR_OUTSIDE_FALLS / max(1, len(self.witnessed))
+        """One case's false-alarm rate for a fall against history that makes the run red."""
+        return self.alpha * _FOR_OUTSIDE_FALLS / max(1, len(self.compared))
 
     @property
     def case_alpha(self) -> float:
-        """Shared among the promoted cases."""
+        """The false-alarm rate that the promoted cases share."""
         share = _FOR_OUTSIDE_FALLS if self.criteria.outside_falls_block else 0.0
         return self.alpha * (0.5 - share)
 
     @property
+    def _stored_alpha(self) -> float:
+        return self.criteria.policies.gate.false_alarm_rate * (self._stored_share or 0.5)
+
+    @property
     def stored_case_alpha(self) -> float:
-        rate = self.criteria.policies.gate.false_alarm_rate * (self._stored_share or 0.5)
-        return rate / 2 / max(1, len(self.stored))
+        return self._stored_alpha / 2 / max(1, len(self.stored))
 
     def stored_criteria(self) -> Criteria:
+        """The criteria for judging the `stored` cases, with their part of the false-alarm rate."""
         policies = self.criteria.policies
-        rate = policies.gate.false_alarm_rate * (self._stored_share or 0.5)
-        gate = replace(policies.gate, false_alarm_rate=rate)
+        gate = replace(policies.gate, false_alarm_rate=self._stored_alpha)
         return replace(self.criteria, policies=replace(policies, gate=gate), cases={})
 
 
-def roles_of(run: Summary, cases: Mapping[str, CaseResult], criteria: Criteria) -> Roles:
-    witness = run.base or BaseCommit()
+def roles_of(run: Summary, criteria: Criteria) -> Roles:
+    """The base judges a case unless it cannot run it, the change accepts its drop, it is still
+    red from an earlier run, or it may take no extra trials."""
+    base, active = run.base or BaseCommit(), run.active
     # An acceptance that records no failure accepts no drop.
-    lowered = (n for n in witness.accepted if criteria.expected.get(n, NO_TRIALS).failures)
-    apart = {*witness.lacking, *lowered, *criteria.holds}
-    active = [name for name, case in cases.items() if not case.quarantined]
-    witnessed = [name for name in active if name not in apart and cases[name].confirm]
+    lowered = (name for name in base.accepted if criteria.expected.get(name, NO_TRIALS).failures)
+    apart = {*base.lacking, *lowered, *criteria.holds}
+    compared = [name for name, case in active.items() if name not in apart and case.confirm]
     doubts: dict[str, Doubt] = {}
-    for doubt in reversed((*witness.doubts, *criteria.doubts)):
-        doubts |= dict.fromkeys(set(witnessed).intersection(doubt.cases or witnessed), doubt)
-    unchanged, alone = set(witness.unchanged), set(active).difference(witnessed)
+    for doubt in reversed((*base.doubts, *criteria.doubts)):
+        doubts |= dict.fromkeys(set(compared).intersection(doubt.cases or compared), doubt)
+    unchanged, alone = set(base.unchanged), set(active).difference(compared)
     return Roles(
-        paired=tuple(name for name in witnessed if name not in unchanged),
-        unchanged=tuple(name for name in witnessed if name in unchanged),
+        paired=tuple(name for name in compared if name not in unchanged),
+        unchanged=tuple(name for name in compared if name in unchanged),
         stored=tuple(n for n in active if n in alone or n in doubts or criteria.suite_held),
         doubts=doubts,
         criteria=criteria,
     )
+
+
+def base_named(run: Summary) -> str:
+    """The base commit in words, with why it was chosen."""
+    choice = (run.base or BaseCommit()).choice
+    return f"commit {(run.against or '')[:8]}{_CHOICES.get(choice, '')}"

@@ -1,82 +1,120 @@
-"""Turn the reading of a run that has a base commit into causes and cautions."""
+"""The reasons and warnings of a run that has a base commit."""
 
+import dataclasses
 from collections.abc import Iterator
-from dataclasses import replace as changed
 
 from msgspec.structs import replace
 
-from nofluke.gate import causes as common
-from nofluke.gate.against import causes
-from nofluke.gate.against.inquiry import OPEN, Inquiry, Readings
-from nofluke.gate.against.orders import base_passed_nothing, in_rounds, suite_reading
+from nofluke.gate.against.comparison import OPEN, BaseComparison, RunStatus, State
+from nofluke.gate.against.loosening import gate_loosened
+from nofluke.gate.against.roles import base_named
 from nofluke.gate.against.screen import sides
-from nofluke.gate.causes import Cause, Caution
-from nofluke.gate.messages.against import what_the_base_tested
-from nofluke.gate.regression.recheck import recheck_of
-from nofluke.gate.regression.rules import RegressionResult, find_regressions
-from nofluke.gate.samples import base_trials, every_trial, summed
-from nofluke.model.base_commit import BaseCommit, Doubt
+from nofluke.gate.counts import base_trials, every_trial, mostly_fails, summed
+from nofluke.gate.reasons import (
+    MOST_DESCRIBED,
+    Names,
+    Symptom,
+    accept_command,
+    recheck_command,
+    with_remark_once,
+)
+from nofluke.gate.regression.rules import (
+    RegressionResult,
+    SuiteFell,
+    cases_fell,
+    errors_mask_cases,
+    fell_on_default_branch,
+    find_regressions,
+    is_closed,
+    not_sampled,
+    regression_of,
+    suite_fell,
+    worst_first,
+)
 from nofluke.model.criteria import Criteria
-from nofluke.model.findings import BaselineReport, Regression
-from nofluke.model.summary import NO_TRIALS, Counts, Summary
+from nofluke.model.summary import (
+    NO_TRIALS,
+    BaseCommit,
+    BaselineReport,
+    Doubt,
+    Reason,
+    Regression,
+    Summary,
+)
+from nofluke.model.words import counted, listed, percent
+
+_DOUBTS = {
+    "dependencies": "this change touches {}, and both versions run with today's dependencies",
+    "checks": "this change touches {}, which grades both versions",
+    "settings": "{} differs from before, and applies to both versions",
+    "todays_code": "the base runs today's {}, which git does not hold (base_setup can build it)",
+    "moved": "the base's checkout lacks {}",
+    "raises": "the base raises or errors where this version answers (base_setup can build what it "
+    "lacks)",
+}
+SHARED_STATE = (
+    "If both versions share a deployed service, an index or a cache, this change could still be "
+    'the cause: set against = "none" for such a suite.'
+)
 
 
 def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
+    """Judge the run by its base commit, and by stored counts where the base cannot judge."""
     run = _with_its_pairs(run)
-    inquiry = Inquiry(run, run.cases, criteria)
-    found = inquiry.read(run.cases)
-    # The cases that came or went are reported whatever judges the rest.
-    whole = find_regressions(run, changed(criteria, expected={}, holds={}, suite_held=False))
-    stored = _by_stored_counts(run, inquiry, found)
-    tested = run.baseline.tested_trials if run.baseline else None
-    # A stored run that is judged by another history has no live target to ask.
-    is_closed = tested == run.trials and not run.unsettled
-    suite = suite_reading(inquiry, found).state
-    blamed = found.named("regressed")
-    suite_fell = suite in ("regressed", "held") or bool(blamed and found.set_aside)
-    on_both = found.named("outside", "outside_again") + found.most_fell
-    by_stored = {fall.case for fall in stored.regressions}
-    falls = [_fall(found, name, base_trials(found.cases[name])) for name in blamed]
-    again, unwitnessed = (
-        [_fall(found, name, criteria.expected[name]) for name in found.named(state)]
-        for state in ("outside_again", "fell_unwitnessed")
+    comparison = BaseComparison(run, criteria)
+    status = comparison.read(run.cases)
+    stored = _by_stored_counts(comparison, status)
+    # With nothing expected this tests nothing, and only reports the cases that came or went.
+    untested = find_regressions(
+        run, dataclasses.replace(criteria, expected={}, holds={}, suite_held=False)
     )
-    waiting = () if is_closed else found.named(*OPEN)
-    in_rounds_open = suite == "open" and not (is_closed or waiting or found.is_early)
-    is_news = suite_fell and not stored.baseline.suite_regressed
-    found_causes = [
-        *_blame(run, criteria, [*falls, *unwitnessed]),
-        *([_suite_cause(inquiry, found, suite == "held")] if is_news else []),
-        *([causes.FellOnBothAgain(_names(again), tuple(again))] if again else []),
-        *(c for c in stored.causes if not _repeats(c, (*blamed, *_names(again)))),
-        *([] if blamed or by_stored else _no_witness_at_all(inquiry, found)),
-        *_not_judged(inquiry, found, by_stored),
-    ]
-    if undecided := tuple(name for name in waiting if name not in found.set_aside):
-        found_causes.append(causes.BudgetCutShort(undecided))
-    elif in_rounds_open:
-        found_causes.append(causes.BudgetCutShort(inquiry.roles.paired, whole_suite=True))
-    regressions = {fall.case: fall for fall in (*stored.regressions, *again, *unwitnessed, *falls)}
-    suite_fell |= stored.baseline.suite_regressed
+
+    blamed = status.in_state("regressed")
+    in_pairs = [regression_of(n, base_trials(status.cases[n]), status.cases[n]) for n in blamed]
+    by_history = _falls_from_history(comparison, status, "fell_by_history")
+    again = _falls_from_history(comparison, status, "outside_again")
+    by_stored = {fall.case for fall in stored.regressions}
+    suite = comparison.suite_state(status)
+    suite_regressed = suite in ("regressed", "held") or bool(blamed and status.set_aside)
+    waiting = () if is_closed(run) else status.in_state(*OPEN)
+    wants_rounds = suite == "open" and not (is_closed(run) or waiting or status.is_early)
+
+    reasons: list[Reason] = []
+    if falls := worst_first([*in_pairs, *by_history]):
+        reasons.append(cases_fell(falls, recheck_command(run, criteria, _names(falls))))
+    if suite_regressed and not stored.baseline.suite_regressed:
+        reasons.append(_suite_fell(comparison, status, earlier=suite == "held"))
+    if again:
+        reasons.append(_fell_on_both_again(again))
+    reported = {*blamed, *_names(again)}
+    reasons += (reason for reason in stored.reasons if not _only_repeats(reason, reported))
+    if not (blamed or by_stored):
+        reasons += _base_is_broken(comparison, status)
+    reasons += _not_judged(comparison, status, by_stored)
+    if undecided := tuple(name for name in waiting if name not in status.set_aside):
+        reasons.append(_cut_short(undecided, listed(undecided, MOST_DESCRIBED)))
+    elif wants_rounds:
+        reasons.append(_cut_short(comparison.roles.paired, "the suite as a whole"))
+
+    # Where two tests found the same case, the later one in this list gives its counts.
+    by_case = {fall.case: fall for fall in (*stored.regressions, *again, *by_history, *in_pairs)}
+    unsettled = (*waiting, *status.in_state("masked"), *stored.unsettled)
+    unsettled += comparison.roles.paired if wants_rounds else ()
+    warnings = with_remark_once(_warnings(comparison, status), SHARED_STATE)
     return RegressionResult(
-        _report(inquiry, whole.baseline, stored.baseline, suite_fell),
-        tuple(found_causes),
-        (*_cautions(inquiry, found), *stored.cautions, *whole.cautions),
-        tuple(sorted(regressions.values(), key=lambda fall: fall.rate - fall.baseline_rate)),
-        tuple(
-            dict.fromkeys(
-                (*waiting, *found.named("masked"), *stored.unsettled)
-                + (inquiry.roles.paired if in_rounds_open else ())
-            )
-        ),
-        witnessed=frozenset(inquiry.roles.witnessed),
-        outside=tuple(dict.fromkeys((*on_both, *_still_outside(inquiry, found)))),
-        redefined=found.named("redefined"),
+        _report(comparison, untested.baseline, stored.baseline, suite_regressed),
+        tuple(reasons),
+        (*warnings, *stored.warnings, *untested.warnings),
+        worst_first(by_case.values()),
+        tuple(dict.fromkeys(unsettled)),
+        compared=frozenset(comparison.roles.compared),
+        outside=tuple(dict.fromkeys(_outside_changes(comparison, status))),
+        redefined=status.in_state("redefined"),
     )
 
 
 def _with_its_pairs(run: Summary) -> Summary:
-    """Before runs had a witness, every trial beyond the plan was half of a fresh pair."""
+    """In a run stored before summaries had `base`, every extra trial was half of a fresh pair."""
     if run.base is not None:
         return run
     cases = {
@@ -86,148 +124,260 @@ def _with_its_pairs(run: Summary) -> Summary:
     return replace(run, cases=cases)
 
 
-def _by_stored_counts(run: Summary, inquiry: Inquiry, found: Readings) -> RegressionResult:
-    """Where the base excuses too much, the stored counts may still fail the run."""
-    roles, criteria = inquiry.roles, inquiry.roles.stored_criteria()
-    if not (found.most_fell or base_passed_nothing(inquiry, found)):
-        cases = {name: run.cases[name] for name in roles.stored}
+def _by_stored_counts(comparison: BaseComparison, status: RunStatus) -> RegressionResult:
+    """Judge the cases that are left to the stored counts.
+
+    A base that is broken would excuse too much, so the stored counts then judge every case, from
+    the trials already taken.
+    """
+    run, criteria = comparison.run, comparison.roles.stored_criteria()
+    if not (status.most_fell or comparison.base_passed_nothing(status)):
+        cases = {name: run.cases[name] for name in comparison.roles.stored}
         return find_regressions(replace(run, cases=cases, partial=True), criteria)
-    closed = BaselineReport("", tested_trials=run.trials)
-    result = find_regressions(replace(run, partial=True, baseline=closed, unsettled=()), criteria)
-    return result._replace(cautions=())
+    result = find_regressions(replace(run, partial=True), criteria, closed=True)
+    return result._replace(warnings=())
 
 
-def _fall(found: Readings, name: str, before: Counts) -> Regression:
-    now = every_trial(found.cases[name])
-    counts = (before.passes, before.graded, now.passes, now.graded)
-    return Regression(name, before.rate or 0.0, now.rate or 0.0, *counts)
+def _falls_from_history(
+    comparison: BaseComparison, status: RunStatus, state: State
+) -> tuple[Regression, ...]:
+    expected = comparison.criteria.expected
+    return tuple(regression_of(n, expected[n], status.cases[n]) for n in status.in_state(state))
 
 
-def _names(falls: list[Regression]) -> tuple[str, ...]:
-    return tuple(fall.case for fall in falls)
+def _only_repeats(reason: Reason, reported: set[str]) -> bool:
+    """Whether a reason from the stored counts is only about cases that are reported already."""
+    is_about_cases = bool(reason.cases) and not isinstance(reason, SuiteFell)
+    return is_about_cases and reported.issuperset(reason.cases)
 
 
-def _repeats(cause: Cause, blamed: tuple[str, ...]) -> bool:
-    """Whether the stored counts only say again what the base has shown."""
-    is_of_cases = bool(cause.cases) and not isinstance(cause, common.SuiteFell)
-    return is_of_cases and set(cause.cases) <= set(blamed)
-
-
-def _blame(run: Summary, criteria: Criteria, falls: list[Regression]) -> Iterator[Cause]:
-    if falls:
-        falls = sorted(falls, key=lambda fall: fall.rate - fall.baseline_rate)
-        yield common.CasesFell(_names(falls), tuple(falls), "accept", recheck_of(run, criteria))
-
-
-def _suite_cause(inquiry: Inquiry, found: Readings, is_held: bool) -> Cause:
-    rates = {
-        name: (before, now)
-        for name, case in in_rounds(inquiry, found.own).items()
-        if (now := every_trial(case).rate) is not None
-        and (before := (base_trials(case) + _history_unless_run(inquiry, name, found)).rate)
-        is not None
-    }
-    worse = [name for name, (before, now) in rates.items() if now < before]
-    worse.sort(key=lambda name: rates[name][1] - rates[name][0])
-    before, now = (sum(r[side] for r in rates.values()) / max(1, len(rates)) for side in (0, 1))
-    return common.SuiteFell(tuple(worse), before, now, len(rates), is_held, "accept")
-
-
-def _history_unless_run(inquiry: Inquiry, name: str, found: Readings) -> Counts:
-    return (
-        NO_TRIALS if base_trials(found.own[name]).graded else inquiry.history.get(name, NO_TRIALS)
-    )
-
-
-def _no_witness_at_all(inquiry: Inquiry, found: Readings) -> Iterator[Cause]:
-    commit = inquiry.run.against or ""
-    if found.most_fell:
-        yield causes.MostFellOnBoth(found.most_fell, commit, len(inquiry.run.active))
-    elif failing := base_passed_nothing(inquiry, found):
-        yield causes.BasePassedNothing(failing, commit)
-
-
-def _not_judged(inquiry: Inquiry, found: Readings, by_stored: set[str]) -> Iterator[Cause]:
-    if masked := found.named("masked"):
-        yield common.ErrorsMaskCases(masked)
-    if inquiry.criteria.policies.bar == 0:  # which only measures what has no baseline
-        return
-    if redefined := found.named("redefined"):
-        yield causes.FailsAsRedefined(redefined)
-    by_doubt: dict[Doubt, list[str]] = {}
-    for name in found.named("unwitnessed"):
-        if name not in by_stored:
-            by_doubt.setdefault(inquiry.roles.doubts.get(name, Doubt("raises")), []).append(name)
-    for doubt, names in by_doubt.items():
-        yield causes.NoFairWitness(tuple(names), doubt)
-
-
-def _still_outside(inquiry: Inquiry, found: Readings) -> tuple[str, ...]:
-    """On another branch, a fall that the default one has seen is judged by the runs since."""
-    criteria = inquiry.criteria
+def _outside_changes(comparison: BaseComparison, status: RunStatus) -> Iterator[str]:
+    """The cases that fell on both versions, in this run or in an earlier one and still."""
+    criteria = comparison.criteria
+    yield from status.in_state("outside", "outside_again")
+    yield from status.most_fell
     if criteria.outside_falls_block:
-        return tuple(name for name in found.named("likely_outside") if name in criteria.outside)
-    return tuple(
-        name
-        for name in criteria.inherited
-        if name in criteria.outside and name in inquiry.roles.witnessed
-        if name not in found.each and every_trial(found.cases[name]).failures
+        yield from (name for name in status.in_state("likely_outside") if name in criteria.outside)
+        return
+    # Another branch expects only what the default one has done since the fall, so it sees none.
+    for name in criteria.inherited:
+        was_outside = name in criteria.outside and name in comparison.roles.compared
+        if was_outside and name not in status.each and every_trial(status.cases[name]).failures:
+            yield name
+
+
+# Reasons
+
+
+def _suite_fell(comparison: BaseComparison, status: RunStatus, *, earlier: bool) -> Reason:
+    rates = {}
+    for name, case in comparison.paired_cases(status.own).items():
+        base = base_trials(case)
+        usual = (base if base.graded else comparison.history.get(name, NO_TRIALS)).rate
+        if usual is not None and (rate := every_trial(case).rate) is not None:
+            rates[name] = (usual, rate)
+    before, now = (sum(r[side] for r in rates.values()) / max(1, len(rates)) for side in (0, 1))
+    return suite_fell(rates, before, now, earlier=earlier)
+
+
+def _fell_on_both_again(falls: tuple[Regression, ...]) -> Reason:
+    names = _names(falls)
+    return Reason(
+        "regression",
+        f"{_falls(falls)}, in a second run of this branch. The base commit fails too, so the "
+        "cause is the provider, the data or a slow slide, and not this commit.",
+        names,
+        f"Find the cause and fix it. To live with it, run {accept_command(names)} and commit "
+        "the file.",
     )
 
 
-def _cautions(inquiry: Inquiry, found: Readings) -> Iterator[Caution]:
-    criteria, witness = inquiry.criteria, inquiry.run.base or BaseCommit()
-    if witness.loosened:
-        yield causes.GateLoosened(witness.loosened)
-    if (outside := found.named("outside")) and not found.most_fell:
-        falls = tuple(_fall(found, name, criteria.expected[name]) for name in outside)
-        yield causes.FellOnBoth(falls, inquiry.run.against or "", criteria.outside_falls_block)
-    alone = {*inquiry.roles.stored, *found.named("regressed")}
-    if inherited := tuple(n for n in criteria.inherited if n in found.own and n not in alone):
-        yield common.FellOnDefaultBranch(
-            inherited, len(inherited) == len(found.own) > 5, recheck_of(inquiry.run, criteria)
+def _base_is_broken(comparison: BaseComparison, status: RunStatus) -> Iterator[Reason]:
+    commit = (comparison.run.against or "")[:8]
+    if status.most_fell:
+        yield Reason(
+            "no_baseline",
+            f"{len(status.most_fell):,} of {counted(len(comparison.run.active), 'case')} fell on "
+            f"the base, commit {commit}, as well. That is not this change's doing, but too little "
+            "works to judge it.",
+            status.most_fell,
+            "Check the provider, the keys and the default branch, then run this again.",
         )
-    if not (found.most_fell or base_passed_nothing(inquiry, found)):
-        yield from _excused(inquiry, found)
-    if found.set_aside and not found.most_fell:
-        yield common.SetAside(tuple(name for name in found.each if name in found.set_aside))
-    failing = [name for name in inquiry.roles.doubts if every_trial(found.cases[name]).failures]
-    if failing and not found.named("unwitnessed"):
-        yield causes.BaseInDoubt(inquiry.roles.doubts[min(failing)])
+    elif failing := comparison.base_passed_nothing(status):
+        yield Symptom(
+            "no_baseline",
+            f"The base, commit {commit}, passed no trial, so it cannot show whether this "
+            "change broke anything.",
+            failing,
+            "Check that that commit works. If it needs files that git does not hold, build them "
+            "with base_setup under [gate].",
+            of=("no_answer",),
+        )
 
 
-def _excused(inquiry: Inquiry, found: Readings) -> Iterator[Caution]:
-    """Cases that mostly fail on both versions, and that no history vouches for."""
-    criteria, added = inquiry.criteria, (inquiry.run.base or BaseCommit()).added
+def _not_judged(
+    comparison: BaseComparison, status: RunStatus, by_stored: set[str]
+) -> Iterator[Reason]:
+    """The cases that can be neither blamed nor excused."""
+    if masked := status.in_state("masked"):
+        yield errors_mask_cases(masked)
+    if comparison.criteria.policies.bar == 0:  # `min_pass_rate = 0` switches `no_baseline` off
+        return
+    if names := status.in_state("redefined"):
+        yield Reason(
+            "no_baseline",
+            f"{_fail(names)} on both versions since being edited or renamed, so the edit may be "
+            "the mistake.",
+            names,
+            f"Check the input and the expected answer. {_or_accept(names)}",
+        )
+    by_doubt: dict[Doubt, list[str]] = {}
+    for name in status.in_state("unjudged"):
+        if name not in by_stored:
+            by_doubt.setdefault(comparison.roles.doubts.get(name, Doubt("raises")), []).append(name)
+    for doubt, doubted in by_doubt.items():
+        names = tuple(doubted)
+        yield Reason(
+            "no_baseline",
+            f"{_fail(names)} on the base commit too, but this change could still be the cause: "
+            f"{_because(doubt)}. There is too little history to judge by instead.",
+            names,
+            f"Check that this change is not the cause. {_or_accept(names)}",
+        )
+
+
+def _cut_short(names: Names, what: str) -> Reason:
+    return Symptom(
+        "incomplete",
+        f"The run stopped before {what} could be decided.",
+        names,
+        "Fix any errors, or raise what stopped it: confirm_budget under [gate] (unset, it is "
+        "sized to fit), --max-trials or --max-cost.",
+        of=("stop", "gaps"),
+    )
+
+
+# Warnings
+
+
+def _warnings(comparison: BaseComparison, status: RunStatus) -> Iterator[str]:
+    run, criteria, roles = comparison.run, comparison.criteria, comparison.roles
+    if run.base and run.base.loosened:
+        yield gate_loosened(run.base.loosened)
+    if not status.most_fell and (falls := _falls_from_history(comparison, status, "outside")):
+        yield fell_on_both(falls, run.against or "", blocks_next=criteria.outside_falls_block)
+    told_elsewhere = {*roles.stored, *status.in_state("regressed")}
+    if names := tuple(n for n in criteria.inherited if n in status.own and n not in told_elsewhere):
+        yield fell_on_default_branch(run, criteria, names, of=len(status.own))
+    if not (status.most_fell or comparison.base_passed_nothing(status)):
+        yield from _excused(comparison, status)
+    if status.set_aside and not status.most_fell:
+        yield not_sampled(tuple(name for name in status.each if name in status.set_aside))
+    failing = [name for name in roles.doubts if every_trial(status.cases[name]).failures]
+    if failing and not status.in_state("unjudged"):
+        yield (
+            "Cases that fail on the base commit too were judged by earlier runs instead, since "
+            f"{_because(roles.doubts[min(failing)])}."
+        )
+
+
+def fell_on_both(falls: tuple[Regression, ...], commit: str, blocks_next: bool) -> str:
+    later = " The next run that shows it will be red." if blocks_next else ""
+    return (
+        f"Not this change's doing: {_falls(falls)}, and fails on the base commit "
+        f"{commit[:8]} too.{later} {SHARED_STATE}"
+    )
+
+
+def _excused(comparison: BaseComparison, status: RunStatus) -> Iterator[str]:
+    """The cases that mostly fail on both versions, with too little history to show a fall."""
+    criteria, added = comparison.criteria, (comparison.run.base or BaseCommit()).added
     new: list[str] = []
-    old = list(found.named("likely_outside"))
-    for name in inquiry.roles.witnessed:
-        case = found.cases[name]
-        if case.failures and name not in found.each and name not in criteria.expected:
-            both = summed(sides(case))
-            if both.failures > both.passes:
-                is_new = name in added or (criteria.cases and name not in criteria.cases)
-                (new if is_new else old).append(name)
-    for names, are_new in ((new, True), (old, False)):
-        if names:
-            yield causes.FailsOnBoth(tuple(names), are_new)
+    known = list(status.in_state("likely_outside"))
+    for name in comparison.roles.compared:
+        case = status.cases[name]
+        is_untested = case.failures and name not in status.each and name not in criteria.expected
+        if is_untested and mostly_fails(summed(sides(case))):
+            is_new = name in added or (criteria.cases and name not in criteria.cases)
+            (new if is_new else known).append(name)
+    if new:
+        yield fails_on_both(tuple(new), are_new=True)
+    if known:
+        yield fails_on_both(tuple(known), are_new=False)
+
+
+def fails_on_both(names: Names, are_new: bool) -> str:
+    if are_new:
+        text = f"New, and failing on both versions: {listed(names)}. Check the expected answer."
+    else:
+        text = f"Not this change's doing: {_fail(names)} on the base commit too."
+    return f"{text} {SHARED_STATE}"
+
+
+# What the run was judged against
 
 
 def _report(
-    inquiry: Inquiry, whole: BaselineReport, stored: BaselineReport, suite_fell: bool
+    comparison: BaseComparison,
+    untested: BaselineReport,
+    stored: BaselineReport,
+    suite_regressed: bool,
 ) -> BaselineReport:
-    policies = inquiry.criteria.policies
-    rates = sorted(case.counts.rate or 0.0 for case in inquiry.run.active.values())
+    run, roles, policies = comparison.run, comparison.roles, comparison.criteria.policies
+    base, power, caveats = f"Judged against {base_named(run)}.", [], []
+    if policies.deterministic:
+        power.append("Any case that passes there and fails now is a regression.")
+    elif roles.paired:
+        power.append(
+            f"A case that loses {policies.gate.catch_drop * 100:g} points is caught about "
+            f"{percent(policies.gate.catch_chance)} of the time."
+        )
+    if roles.unchanged:
+        caveats.append(
+            f"The base was not run for {counted(len(roles.unchanged), 'case')} whose request is "
+            "the same on both versions."
+        )
+    if alone := len(set(roles.stored).difference(roles.compared)):
+        caveats.append(f"Earlier runs stood in for the base in {counted(alone, 'case')}.")
+    rates = sorted(case.counts.rate or 0.0 for case in run.active.values())
     typical = rates[len(rates) // 2] if rates and not policies.deterministic else None
-    message, brief = what_the_base_tested(inquiry.run, inquiry.roles)
     return replace(
-        whole,
-        message=message,
-        brief=brief,
+        untested,
+        message=" ".join([base, *power, *caveats]),
+        brief=" ".join([base, *caveats]),
         source="against",
-        runs=inquiry.criteria.runs,
-        suite_regressed=suite_fell,
+        runs=comparison.criteria.runs,
+        suite_regressed=suite_regressed or stored.suite_regressed,
         detectable_rate=typical and round(max(0.0, typical - policies.gate.catch_drop), 2),
         blind=stored.blind,
         unconfirmed=stored.unconfirmed,
     )
+
+
+# Parts of sentences
+
+
+def _names(falls: tuple[Regression, ...]) -> Names:
+    return tuple(fall.case for fall in falls)
+
+
+def _falls(falls: tuple[Regression, ...]) -> str:
+    each = [
+        f"{fall.case} fell from {percent(fall.baseline_rate)} to {percent(fall.rate)} "
+        f"({fall.passes:,} of {fall.trials:,})"
+        for fall in falls
+    ]
+    return listed(each, MOST_DESCRIBED)
+
+
+def _fail(names: Names) -> str:
+    return f"{listed(names, MOST_DESCRIBED)} {'fail' if names[1:] else 'fails'}"
+
+
+def _because(doubt: Doubt) -> str:
+    return _DOUBTS[doubt.kind].format(doubt.detail or "something")
+
+
+def _or_accept(names: Names) -> str:
+    command = accept_command(names, with_reason=False)
+    return f"If the new rate is right, run {command} and commit the file."

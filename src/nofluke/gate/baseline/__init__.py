@@ -1,1 +1,1 @@
-"""What is expected of each case."""
+"""What is expected of each case, from its accepted counts and its history."""

@@ -8,10 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nofluke.gate.baseline.eligible import is_unfinished
-from nofluke.gate.metrics.accepting import figures_to_accept
-from nofluke.gate.outage import hit_outage
-from nofluke.gate.samples import every_trial, graded, same_definition
-from nofluke.gate.scoring import breakdown, scored
+from nofluke.gate.counts import every_trial, graded, same_definition
+from nofluke.gate.errors import breakdown, hit_outage, scored
+from nofluke.gate.metrics.baseline import figures_to_accept
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.errors import UsageError, suggest
 from nofluke.model.metrics import MetricChange
@@ -19,27 +18,25 @@ from nofluke.model.summary import Counts, Summary
 from nofluke.model.words import counted, listed
 from nofluke.stats.exact import fisher
 
+# Each side's level in a two-sided test at 5%.
 _AGREE_FROM = 0.025
 
 
 class Changes(Struct, frozen=True):
-    """`updated` includes `lowered`. `skipped` cases had no graded trial. `kept` ones have more
-    trials in the file than in the run, which agrees with them. `metrics` are those that are new
-    to the file, or moved. The trials of `copies` repeat one answer, and are not accepted.
-    """
+    """What accepting a run does to each case in the file."""
 
     added: tuple[str, ...]
     updated: tuple[str, ...]
-    lowered: tuple[str, ...]
+    lowered: tuple[str, ...]  # these are among the updated ones
     removed: tuple[str, ...]
     unchanged: tuple[str, ...]
-    skipped: tuple[str, ...]
-    kept: tuple[str, ...]
-    metrics: dict[str, MetricChange] = {}
-    copies: tuple[str, ...] = ()
+    skipped: tuple[str, ...]  # they had no graded trial
+    kept: tuple[str, ...]  # the file has more trials of them than the run, which agrees with it
+    metrics: dict[str, MetricChange] = {}  # the metrics that are new to the file, or moved
+    copies: tuple[str, ...] = ()  # not accepted, since their trials only repeat one answer
 
 
-class Source(Struct, frozen=True):
+class RunSource(Struct, frozen=True):
     """Where the accepted run was made."""
 
     commit: str | None
@@ -54,21 +51,23 @@ class Move(Struct, frozen=True):
 
 
 class Accepted(Struct, frozen=True):
-    """`trials` is how many the middle case of those accepted has."""
+    """What `nofluke accept` reports."""
 
     file: str
     suite: str
     run_id: str
     reason: str | None
     deterministic: bool
-    trials: int
+    trials: int  # how many the middle case of those accepted has
     changes: Changes
-    source: Source
+    source: RunSource
     moves: dict[str, Move]
     written: bool
 
 
 class Acceptance(NamedTuple):
+    """The suite's new entries, and how they differ from those before."""
+
     cases: dict[str, AcceptedCase]
     changes: Changes
 
@@ -81,7 +80,11 @@ def accept(
     reason: str | None = None,
     today: date,
 ) -> Acceptance:
-    """Accepting a whole run also drops the cases that it no longer has."""
+    """The entries after accepting a run, or `only` some of its cases.
+
+    Lowering what is expected needs a `reason`. Accepting a whole run also removes the cases that it
+    no longer has.
+    """
     _check(run, only)
     names = list(dict.fromkeys(only) or run.cases)
     read = scored(run, run.policies.gate)
@@ -89,7 +92,7 @@ def accept(
     names = [name for name in names if name not in copies]
     taken = _entries(read, [name for name in names if read.cases[name].counts.graded])
     deeper = _deeper(run, taken, before)
-    blamed = _blamed(run)
+    blamed = run.cases_under("regression").union(run.unsettled)
     taken |= {name: replace(_counts_only(before[name]), tags=taken[name].tags) for name in deeper}
     lowered = _lowered(blamed, taken, before)
     if lowered and not reason:
@@ -102,11 +105,11 @@ def accept(
     figures, moved = figures_to_accept(run, taken, before, reason)
     changed = {}
     for name, entry in taken.items():
-        old = before.get(name)
-        if old and name in deeper and name not in blamed and not (reason and moved):
+        prior = before.get(name)
+        if prior and name in deeper and name not in blamed and not (reason and moved):
             continue
-        if reason or old is None or entry != _counts_only(old):
-            reset = run.run_id if reason else old.reset if old else None
+        if reason or prior is None or entry != _counts_only(prior):
+            reset = run.run_id if reason else prior.reset if prior else None
             changed[name] = replace(
                 entry, date=today.isoformat(), reason=reason, run=run.run_id, reset=reset
             )
@@ -126,7 +129,7 @@ def accept(
     for name in deeper:
         hash = run.cases[name].hash or before[name].hash
         kept[name] = replace(before[name], tags=taken[name].tags, hash=hash)
-    # With these on record, a later failure is known to have no baseline for want of grades.
+    # Record the cases that only errored, so that a later run can say why they have no baseline.
     ungraded = [name for name in changes.skipped if name not in before and run.cases[name].errors]
     after = kept | _entries(run, ungraded) | changed
     after |= {name: replace(after[name], metrics=figures.get(name)) for name in taken}
@@ -134,6 +137,7 @@ def accept(
 
 
 def _check(run: Summary, only: Sequence[str]) -> None:
+    """Refuse a run whose counts do not measure the target."""
     place = f"run {run.run_id}"
     if run.origin == "measure":
         fix = "Run the suite without --measure, and accept that run."
@@ -166,12 +170,12 @@ def _check(run: Summary, only: Sequence[str]) -> None:
 
 
 def _entries(run: Summary, names: list[str]) -> dict[str, AcceptedCase]:
-    """A named case keeps its confirmation trials: they are what showed its new rate."""
-    named = {regression.case for regression in run.regressions}
+    """The counts to accept. A regressed case keeps its extra trials, which showed its new rate."""
+    regressed = {regression.case for regression in run.regressions}
     entries = {}
     for name in names:
         case = run.cases[name]
-        counts = every_trial(case) if name in named else case.counts
+        counts = every_trial(case) if name in regressed else case.counts
         entries[name] = AcceptedCase(
             counts.passes, counts.failures, counts.errors, case.hash, case.tags, case.quarantined
         )
@@ -185,44 +189,42 @@ def _counts_only(entry: AcceptedCase) -> AcceptedCase:
 def _deeper(
     run: Summary, taken: Mapping[str, AcceptedCase], before: Mapping[str, AcceptedCase]
 ) -> dict[str, None]:
-    """The cases whose accepted counts say the same as the run's, with more trials.
+    """The cases whose accepted counts agree with the run's and have more trials, and so stay.
 
-    A fall of the suite shows in no single case, and yet the run disagrees with all of them.
+    After a fall of the suite there are none, even though no single case shows the fall.
     """
     if run.baseline and run.baseline.suite_regressed:
         return {}
 
-    def agree(old: AcceptedCase, new: AcceptedCase) -> bool:
+    def agree(prior: AcceptedCase, new: AcceptedCase) -> bool:
         if run.policies.deterministic:
-            return bool(old.failures) == bool(new.failures)
-        one, other = graded(old.counts), graded(new.counts)
+            return bool(prior.failures) == bool(new.failures)
+        one, other = graded(prior.counts), graded(new.counts)
         return min(fisher(one, other), fisher(other, one)) > _AGREE_FROM
 
     return dict.fromkeys(
         name
         for name, new in taken.items()
-        if (old := before.get(name)) and old.counts.graded > new.counts.graded
-        if same_definition(old.hash, new.hash) and old.quarantined == new.quarantined
-        if agree(old, new)
+        if (prior := before.get(name)) and prior.counts.graded > new.counts.graded
+        if same_definition(prior.hash, new.hash) and prior.quarantined == new.quarantined
+        if agree(prior, new)
     )
 
 
-def _blamed(run: Summary) -> set[str]:
-    named = {name for reason in run.reasons if reason.rule == "regression" for name in reason.cases}
-    return named.union(run.unsettled)
-
-
 def _lowered(
-    blamed: set[str], taken: Mapping[str, AcceptedCase], before: Mapping[str, AcceptedCase]
+    blamed: frozenset[str], taken: Mapping[str, AcceptedCase], before: Mapping[str, AcceptedCase]
 ) -> tuple[str, ...]:
-    """Lower than what was accepted, or than the history that the run was judged by."""
+    """The cases that did worse than was accepted, or than the history that judged the run."""
 
     def is_lower(name: str, entry: AcceptedCase) -> bool:
-        old = before.get(name)
-        if old is None or not old.counts.graded or entry.quarantined:
+        prior = before.get(name)
+        if prior is None or not prior.counts.graded or entry.quarantined:
             return name in blamed
-        if old.quarantined:
+        if prior.quarantined:
             return name in blamed or entry.failures > 0
-        return name in blamed or graded(entry.counts).fails_more_than(graded(old.counts))
+        return name in blamed or graded(entry.counts).fails_more_than(graded(prior.counts))
 
     return tuple(name for name, entry in taken.items() if is_lower(name, entry))
+
+
+from nofluke.gate.baseline.accept import RunSource as Source  # noqa: F401, E402

@@ -1,10 +1,9 @@
-"""Which runs may serve as a baseline, and which are attempts at the same thing."""
+"""How runs relate: which count as history, share a branch, or are attempts at the same code."""
 
 from collections.abc import Container
 
-from nofluke.gate.outage import hit_outage
-from nofluke.gate.samples import same_definition
-from nofluke.gate.scoring import was_stopped
+from nofluke.gate.counts import same_definition
+from nofluke.gate.errors import hit_outage, was_stopped
 from nofluke.model.summary import Summary
 
 
@@ -13,7 +12,10 @@ def is_unfinished(run: Summary) -> bool:
 
 
 def is_merged(run: Summary, targets: Container[str] = ()) -> bool:
-    """`targets` are the branches besides the default one that changes are merged into."""
+    """Whether the run is of the default branch or of one of `targets`, and not of a pull request.
+
+    `targets` are the other branches that changes are merged into.
+    """
     if run.branch is None or (run.ci is not None and run.ci.pull_request is not None):
         return False
     return run.branch == run.default_branch or run.branch in targets
@@ -24,11 +26,12 @@ def on_default_branch(run: Summary) -> bool:
 
 
 def deepens_baseline(run: Summary, targets: Container[str] = ()) -> bool:
+    """Whether the run belongs in history."""
     return is_merged(run, targets) and is_sound(run)
 
 
 def is_sound(run: Summary) -> bool:
-    """A whole measurement of a commit."""
+    """Whether the run measured a clean commit in full, with no outage."""
     return (
         not (run.dirty or run.partial or run.shard or run.origin in ("oracle", "measure"))
         and bool(run.cases)
@@ -37,9 +40,18 @@ def is_sound(run: Summary) -> bool:
     )
 
 
-def merged_from(run: Summary) -> set[str]:
-    """The shards whose trials a merged run holds. Merging them again makes no new sample."""
-    return set(run.asked.shards)
+def shares_branch(past: Summary, plan: Summary) -> bool:
+    numbers = [run.ci.pull_request if run.ci else None for run in (past, plan)]
+    if None not in numbers:
+        return numbers[0] == numbers[1]
+    return past.branch == plan.branch and on_default_branch(past) == on_default_branch(plan)
+
+
+def is_experiment(past: Summary, plan: Summary) -> bool:
+    """Whether `past` was a local run with `--set`, which says nothing about the product as it is
+    configured."""
+    was_set = past.ci is None and bool(past.asked.set)
+    return was_set and past.fingerprint.settings != plan.fingerprint.settings
 
 
 def came_before(earlier: Summary, run: Summary) -> bool:
@@ -51,7 +63,11 @@ def came_before(earlier: Summary, run: Summary) -> bool:
 
 
 def is_earlier_attempt(earlier: Summary, run: Summary, *, asked: bool) -> bool:
-    """Unless pooling was `asked` for, both ran in CI, and on code known to be the same."""
+    """Whether `earlier` ran the same code, settings and cases as `run`.
+
+    Unless the user `asked` for pooling, both must have run in CI, on code that is known to be the
+    same.
+    """
     if not asked:
         if run.ci is None or earlier.ci is None:
             return False
@@ -69,12 +85,15 @@ def is_earlier_attempt(earlier: Summary, run: Summary, *, asked: bool) -> bool:
 
 
 def _had_the_same_cases(earlier: Summary, run: Summary) -> bool:
-    """pytest learns which tests skip, and `exec` which cases there are, only as they go. So a run
-    that was stopped may list more cases than the next attempt, or fewer."""
-    old, new = earlier.cases, run.cases
-    is_alike = earlier.fingerprint.cases == run.fingerprint.cases and old.keys() == new.keys()
+    """Whether two runs had the same cases, as far as can be known.
+
+    pytest learns which tests skip, and `exec` which cases there are, only while running. So a run
+    that was stopped may list more cases than the next attempt, or fewer.
+    """
+    then, now = earlier.cases, run.cases
+    is_alike = earlier.fingerprint.cases == run.fingerprint.cases and then.keys() == now.keys()
     if run.origin not in ("pytest", "exec"):
         return is_alike
     if is_unfinished(earlier) and (earlier.origin, earlier.partial) == (run.origin, run.partial):
-        is_alike = old.keys() <= new.keys() or new.keys() <= old.keys()
-    return is_alike and all(same_definition(old[n].hash, new[n].hash) for n in old if n in new)
+        is_alike = then.keys() <= now.keys() or now.keys() <= then.keys()
+    return is_alike and all(same_definition(then[n].hash, now[n].hash) for n in then if n in now)

@@ -1,55 +1,48 @@
 """What is expected of one case, from its accepted counts and its default-branch runs.
 
-History raises and deepens an expectation. Only `accept` lowers one.
+History can raise an expectation, and add trials to it. Only `accept` lowers one.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nofluke.gate.counts import base_trials, every_trial, graded, same_definition, summed
 from nofluke.gate.regression.case_test import drop_weight
-from nofluke.gate.samples import base_trials, every_trial, graded, same_definition, summed
 from nofluke.model.criteria import AcceptedCase, Hold
-from nofluke.model.findings import Regression
-from nofluke.model.summary import NO_TRIALS, CaseResult, Counts, Summary
-from nofluke.stats.change import change_point
-from nofluke.stats.exact import fisher
+from nofluke.model.summary import NO_TRIALS, CaseResult, Counts, Regression, Summary
+from nofluke.stats.exact import change_point, fisher
 
-_CHANGE_ALPHA = 0.001
-_EROSION_ALPHA = 0.005
+# The levels at which history shows a sudden change, and a slow slide.
+_CHANGE_ALPHA, _EROSION_ALPHA = 0.001, 0.005
 # Fewer failures, or passes, than this cannot show a change at that level.
 _FEWEST_TO_CHANGE = 3
+# A case's best counts have been sustained once they have this many trials.
 _SUSTAINED = 60
 _OUTGROWN_ALPHA = 0.05
 
 
 class PastRun(NamedTuple):
-    """A run, with what it found arranged for looking cases up. `unjudged` cases failed in it with
-    no baseline or bar. `repeats` are the fewest that any case had.
-
-    `outside` cases fell on its base commit too. That commit's trials teach nothing about the `mute`
-    cases, or at all if this is None. Of a lesson, they are all that counts.
-    """
+    """An earlier run, with its findings arranged for looking cases up."""
 
     summary: Summary
-    named: dict[str, Regression]
+    regressions: dict[str, Regression]
     unsettled: frozenset[str]
-    unjudged: frozenset[str]
+    unjudged: frozenset[str]  # cases that failed in it with nothing to judge them by
+    outside: frozenset[str]  # cases that fell on its base commit too
     acceptances: frozenset[str]
-    suite_regressed: bool
-    can_clear: bool
-    repeats: int
-    outside: frozenset[str] = frozenset()
-    mute: frozenset[str] | None = None
-    is_lesson: bool = False
+    can_clear: bool  # it can clear a red, since nobody chose its baseline or its base by hand
+    repeats: int  # the fewest that any case had
+    # The cases whose trials on its base commit are not fit for history. None means every case.
+    unfit_on_base: frozenset[str] | None
+    base_only: bool = False  # it ran on another branch, so only its base's trials are history
 
-    def taught(self, name: str, seen: CaseResult) -> Counts:
-        """Every trial of a default-branch commit, its own or its base's."""
-        return (NO_TRIALS if self.is_lesson else every_trial(seen)) + self.of_base(name, seen)
+    def for_history(self, name: str, seen: CaseResult) -> Counts:
+        """Every trial that this run took of a default-branch commit: its own, and its base's."""
+        return (NO_TRIALS if self.base_only else every_trial(seen)) + self.of_base(name, seen)
 
     def of_base(self, name: str, seen: CaseResult) -> Counts:
-        if self.mute is None or name in self.mute or seen.base_raised > seen.raised:
-            return NO_TRIALS
-        return base_trials(seen)
+        is_unfit = self.unfit_on_base is None or name in self.unfit_on_base
+        return NO_TRIALS if is_unfit or seen.base_raised > seen.raised else base_trials(seen)
 
     def predates(self, accepted: AcceptedCase | None) -> bool:
         """Whether the team has since accepted a drop of this case."""
@@ -57,56 +50,47 @@ class PastRun(NamedTuple):
 
 
 def past_run(run: Summary) -> PastRun:
-    report = run.baseline
+    report, chose_its_base = run.baseline, run.base is not None and run.base.choice != "given"
     return PastRun(
         run,
-        {regression.case: regression for regression in run.regressions},
-        frozenset(run.unsettled),
-        frozenset(name for r in run.reasons if r.rule == "no_baseline" for name in r.cases),
-        frozenset(report.acceptances if report else ()),
-        bool(report and report.suite_regressed),
-        report is None or report.source == "project" or _chose_its_base(run),
-        min((case.planned for case in run.cases.values()), default=0),
-        frozenset(run.outside_changes),
-        _mute_cases(run),
+        regressions={regression.case: regression for regression in run.regressions},
+        unsettled=frozenset(run.unsettled),
+        unjudged=run.cases_under("no_baseline"),
+        outside=frozenset(run.outside_changes),
+        acceptances=frozenset(report.acceptances if report else ()),
+        can_clear=report is None or report.source == "project" or chose_its_base,
+        repeats=min((case.planned for case in run.cases.values()), default=0),
+        unfit_on_base=_unfit_on_base(run),
     )
 
 
-def _chose_its_base(run: Summary) -> bool:
-    return run.base is not None and run.base.choice != "given"
-
-
-def _mute_cases(run: Summary) -> frozenset[str] | None:
-    witness = run.base
-    if witness is None or not witness.merged or run.verdict == "untrusted":
+def _unfit_on_base(run: Summary) -> frozenset[str] | None:
+    """A base's trials count as history only if it is on the default branch, was run fairly, and
+    had the case as it is defined and expected today."""
+    base = run.base
+    if base is None or not base.merged or run.verdict == "untrusted":
         return None
-    if any(not doubt.cases for doubt in witness.doubts):
+    if any(not doubt.cases for doubt in base.doubts):
         return None
-    doubted = (name for doubt in witness.doubts for name in doubt.cases)
-    unjudged = (name for r in run.reasons if r.rule == "no_baseline" for name in r.cases)
-    return frozenset((*doubted, *unjudged, *witness.redefined, *witness.added, *witness.accepted))
+    doubted = (name for doubt in base.doubts for name in doubt.cases)
+    return run.cases_under("no_baseline").union(doubted, base.redefined, base.added, base.accepted)
 
 
 class Expectation(NamedTuple):
-    """`lately` are the trials since a drop that still stands, if one does. `by_run` has the
-    history that went into `counts`, by position."""
+    """What is expected of one case."""
 
-    counts: Counts
-    accepted: Counts
-    by_run: dict[int, Counts]
-    lately: Counts | None
+    counts: Counts  # the counts to test it against
+    accepted: Counts  # the part of them that was accepted
+    by_run: dict[int, Counts]  # the part that is history, by each run's position in history
+    lately: Counts | None  # its trials since a drop, if that drop still stands
     hold: Hold | None
     best: Counts | None = None
 
     @property
     def before(self) -> Counts:
-        """A drop may outlast the history, and its hold then has the only counts from before it."""
+        """How the case did before any drop. If the drop has outlasted history, only its hold
+        still knows."""
         return self.hold.baseline if self.hold and not self.counts.graded else self.counts
-
-
-def hold_of(regression: Regression, run: Summary) -> Hold:
-    failures = regression.baseline_trials - regression.baseline_passes
-    return Hold(Counts(regression.baseline_passes, failures), regression.since or run.commit)
 
 
 def expectation(
@@ -118,10 +102,11 @@ def expectation(
     deterministic: bool,
     with_base: bool = False,
 ) -> Expectation:
-    """`history` is oldest first. Trials taken in quarantine, or during a drop, set nothing, and
-    nor do failures that are waiting to be accepted.
+    """Read one case's accepted `entry` and its `history`, which is oldest first.
 
-    `with_base`, every trial is learned, and the best that the case has sustained guards the rest.
+    Some trials set no expectation: those taken in quarantine or during a drop, and failures that
+    are waiting to be accepted. For a run `with_base`, extra trials and the base's count too, and
+    the expectation never falls below the best that the case has sustained.
     """
     if entry is not None and not same_definition(entry.hash, case.hash):
         entry = None
@@ -129,62 +114,82 @@ def expectation(
     by_run: dict[int, Counts] = {}
     hold, lately, best = None, None, None
     for position, past in enumerate(history):
-        seen = past.summary.cases.get(name)
-        if seen is None or seen.quarantined or not same_definition(seen.hash, case.hash):
+        then = past.summary
+        seen = then.cases.get(name)
+        if not seen or seen.quarantined or seen.copies or not same_definition(seen.hash, case.hash):
             continue
-        if seen.copies:
-            continue
-        if entry and (past.predates(entry) or past.summary.run_id == entry.run):
+        if entry and (past.predates(entry) or then.run_id == entry.run):
             continue
         best = seen.best or best
         if name in past.unjudged and not accepted.graded:
             continue
-        counts = past.taught(name, seen) if with_base else seen.counts
+        counts = past.for_history(name, seen) if with_base else seen.counts
         is_first_seen = not (by_run or accepted.graded or lately or name in past.outside)
-        # Where history opens with a fall of the suite, only that run's base says from where.
-        if is_first_seen and past.suite_regressed and (before := past.of_base(name, seen)).graded:
+        # If history opens with a fall of the suite, only that run's base shows the rate before it.
+        if is_first_seen and then.suite_regressed and (before := past.of_base(name, seen)).graded:
             by_run[position] = before
-        if past.is_lesson:
+        if past.base_only:
             if counts.graded and lately is None and name not in past.outside:
                 by_run[position] = counts
-        elif name in past.named:
-            hold = held_on(hold, past.named[name], past.summary, every_trial(seen))
+        elif name in past.regressions:
+            hold = renewed_hold(hold, past.regressions[name], then, every_trial(seen))
             lately = (lately or NO_TRIALS) + every_trial(seen)
         elif name in past.outside:
             lately = (lately or NO_TRIALS) + every_trial(seen)
-        elif past.suite_regressed or (hold and not past.can_clear):
+        elif then.suite_regressed or (hold and not past.can_clear):
             lately = (lately or NO_TRIALS) + seen.counts
-        elif name not in past.unsettled:
+        elif name not in past.unsettled:  # this run cleared the case, which ends any drop
             hold, lately = None, None
             if counts.passes or counts.failures:
                 by_run[position] = counts
     if entry and entry.run and accepted.graded:
         by_run = _without_outgrown(by_run, accepted, _runs_before(entry.run, history))
-    settle = _last_word if deterministic else _without_changes
+    settle = _passes_stand if deterministic else _without_changes
     accepted, by_run, fallen = settle(accepted, by_run)
     counts = accepted + summed(by_run.values())
     found = Expectation(counts, accepted, by_run, lately or fallen, hold)
-    return _guarded(found, best) if with_base and not deterministic else found
+    return _held_to_its_best(found, best) if with_base and not deterministic else found
+
+
+def hold_of(regression: Regression, run: Summary) -> Hold:
+    return Hold(regression.baseline_counts, regression.since or run.commit)
+
+
+def renewed_hold(hold: Hold | None, regression: Regression, run: Summary, trials: Counts) -> Hold:
+    """The hold on a case after one more run in which it was red.
+
+    Its trials are carried over for as long as they look like a fix, so that a fix is seen even if
+    each run can take only a few.
+    """
+    if hold is None:
+        return hold_of(regression, run)
+    later = hold.later + trials
+    looks_fixed = drop_weight(graded(hold.baseline), graded(later)) < 0
+    return hold._replace(later=later if looks_fixed else NO_TRIALS)
 
 
 def _runs_before(run_id: str, history: Sequence[PastRun]) -> int:
-    """A run's id starts with its time."""
+    """How many runs of history came before this one. Run ids sort by time."""
     ids = [past.summary.run_id for past in history]
     return ids.index(run_id) if run_id in ids else sum(earlier < run_id for earlier in ids)
 
 
 def _without_outgrown(by_run: dict[int, Counts], accepted: Counts, first: int) -> dict[int, Counts]:
-    """Worse runs from before the accepted one show a rise, and must not be read as a fall."""
+    """Drop the runs before the accepted one, at position `first`, if they are clearly worse.
+
+    The case has risen since, and they must not be read as a fall from the accepted counts.
+    """
     earlier = summed(counts for position, counts in by_run.items() if position < first)
     if not earlier.failures or fisher(graded(accepted), graded(earlier)) > _OUTGROWN_ALPHA:
         return by_run
     return {position: counts for position, counts in by_run.items() if position >= first}
 
 
-def _guarded(found: Expectation, best: Counts | None) -> Expectation:
-    """A slow slide drags recent history with it, so each run hands on the best seen so far.
+def _held_to_its_best(found: Expectation, best: Counts | None) -> Expectation:
+    """Expect the best counts that the case has sustained, if recent history is clearly worse.
 
-    That grows until it is deep enough, and then gives way only to a clear rise: the luckiest
+    A slow slide drags recent history with it, so each run stores the best so far. The best follows
+    history until it has enough trials. After that only a clear rise replaces it, since the luckiest
     stretch of all would be a rate that the case never had.
     """
     now = Counts(found.counts.passes, found.counts.failures)
@@ -198,20 +203,11 @@ def _guarded(found: Expectation, best: Counts | None) -> Expectation:
     return found._replace(best=now if has_risen or is_deeper else best)
 
 
-def held_on(hold: Hold | None, regression: Regression, run: Summary, trials: Counts) -> Hold:
-    """`later` keeps the trials since the case last looked broken, so that a fix is seen even
-    where each run can take only a few."""
-    if hold is None:
-        return hold_of(regression, run)
-    later = hold.later + trials
-    looks_fixed = drop_weight(graded(hold.baseline), graded(later)) < 0
-    return hold._replace(later=later if looks_fixed else NO_TRIALS)
-
-
+# The accepted counts and the history to keep, and the trials since a fall if there was one.
 _Settled = tuple[Counts, dict[int, Counts], Counts | None]
 
 
-def _last_word(accepted: Counts, by_run: dict[int, Counts]) -> _Settled:
+def _passes_stand(accepted: Counts, by_run: dict[int, Counts]) -> _Settled:
     """A deterministic case that has passed is expected to pass."""
     passed = {position: counts for position, counts in by_run.items() if not counts.failures}
     if not passed and (accepted.failures or not accepted.passes):

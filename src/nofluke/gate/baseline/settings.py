@@ -22,18 +22,41 @@ _NOT_SETTINGS = {
 }
 
 
-def setting_differences(old: Summary, new: Summary) -> list[str]:
-    before, after = _flat(old), _flat(new)
+def setting_differences(baseline: Summary, run: Summary) -> list[str]:
+    """Each setting that differs, as "key: before -> after"."""
+    before, after = _flat(baseline), _flat(run)
     found = [
         f"{key}: {shortened(before.get(key, 'unset'), 60)} -> "
         f"{shortened(after.get(key, 'unset'), 60)}"
         for key in sorted(before.keys() | after.keys())
         if before.get(key) != after.get(key)
     ]
-    one, other = old.fingerprint.settings, new.fingerprint.settings
+    one, other = baseline.fingerprint.settings, run.fingerprint.settings
     if not found and one and other and one != other:
         return ["the settings fingerprint"]
     return found
+
+
+def shared_differences(one: Summary, other: Summary) -> Iterator[str]:
+    """The differences in what applies to both versions of a run: `--set` and the judge."""
+    first, second = one.asked.set, other.asked.set
+    for key in sorted({*first, *second}):
+        if first.get(key) != second.get(key):
+            yield f"--set {key}"
+    if judge_of(one.config) != judge_of(other.config):
+        yield "the judge"
+
+
+def judge_of(config: Mapping[str, object]) -> object:
+    """The judge's settings without its address, since a local server's port changes from job to
+    job."""
+    judge = config.get("judge")
+    if not isinstance(judge, dict):
+        return None
+    return {
+        key: value | {"base_url": None} if isinstance(value, dict) else value
+        for key, value in judge.items()
+    }
 
 
 def _flat(run: Summary) -> dict[str, str]:

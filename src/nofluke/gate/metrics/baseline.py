@@ -1,29 +1,44 @@
-"""What each metric is compared with, from the accepted figures and earlier runs.
+"""What each metric is compared with, and which of its figures `accept` records.
 
-A metric with no limit is compared with its recent level, so that a move is told once. One with a
-limit has a standard, which history deepens or improves and only `accept` worsens. Each run of the
-default branch stores the standard that it was held to, and so hands it on for any length of time.
+A metric with no limit is compared with its recent level, so that a move is reported only once. A
+metric with a limit is compared with a standard. History can add trials to the standard or improve
+it, and only `accept` can worsen it. Each run of the default branch stores the standard that it was
+held to, so the standard outlasts history.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from nofluke.gate.baseline.expectation import PastRun, past_run
-from nofluke.gate.metrics.change import ALPHA, is_comparable, new_level, planned_figures
-from nofluke.gate.metrics.limits import crosses, is_past, limits_of
-from nofluke.gate.metrics.tally import added_up
+from nofluke.gate.counts import same_definition
+from nofluke.gate.metrics.change import (
+    ALPHA,
+    clear_move,
+    described,
+    has_moved,
+    is_comparable,
+    is_reported,
+    new_level,
+    only,
+    planned_figures,
+)
+from nofluke.gate.metrics.limits import alpha_of, crosses, is_past, limits_of
+from nofluke.gate.metrics.tally import added_up, in_order
 from nofluke.gate.reruns import since_last_green
-from nofluke.gate.samples import same_definition
 from nofluke.model.criteria import AcceptedCase
+from nofluke.model.errors import UsageError
 from nofluke.model.metrics import (
-    Attempted,
+    AttemptFigures,
     ByCase,
     CaseMetrics,
     Limit,
     Measurements,
     MetricBaseline,
+    MetricChange,
+    Moments,
 )
 from nofluke.model.summary import Summary
+from nofluke.model.words import listed
 from nofluke.stats.means import shift
 
 _RUNS_IN_A_LEVEL = 6
@@ -34,8 +49,8 @@ _WORSE_ALPHA = 0.01
 Accepted = Mapping[str, AcceptedCase]
 
 
-class _Past(NamedTuple):
-    """An earlier run, as far as it bears on this one."""
+class _PastFigures(NamedTuple):
+    """An earlier run's metrics, for the cases that can still be compared with this `run`."""
 
     past: PastRun
     run: Summary
@@ -54,7 +69,7 @@ class _Past(NamedTuple):
         }
 
     def sample(self, metric: str) -> ByCase:
-        """Without what was accepted from this very run, which is no new sample."""
+        """Its planned trials' figures, except those accepted from it, which would count twice."""
         run_id = self.past.summary.run_id
         return {
             name: moments
@@ -75,9 +90,12 @@ def project_baselines(
     *,
     merged: bool,
 ) -> dict[str, MetricBaseline]:
-    """`history` is oldest first. `merged` says that the run is of the branch that it comes from."""
-    limits, figures = limits_of(run.policies.gate), accepted_figures(run, accepted)
-    earlier = [_Past(past, run, accepted) for past in history if past.summary.case_metrics]
+    """Each metric's baseline, from the accepted figures and a `history` that is oldest first.
+
+    `merged` says that the run is on the branch that history comes from.
+    """
+    limits, figures = limits_of(run.policies.gate), _accepted_figures(run, accepted)
+    earlier = [_PastFigures(past, run, accepted) for past in history if past.summary.case_metrics]
     accepted_since = frozenset(n for n, e in accepted.items() if (e.reset or "") >= run.run_id)
     recent = {metric for past in earlier[-_RUNS_IN_A_LEVEL:] for metric in past.kept.planned}
     found = {}
@@ -95,7 +113,7 @@ def project_baselines(
 def run_baselines(
     run: Summary, baseline: Summary, attempts: Sequence[Summary]
 ) -> dict[str, MetricBaseline]:
-    """For `--baseline RUN`."""
+    """Each metric's baseline for `--baseline RUN`."""
     figures = planned_figures(baseline, run.cases)
     found = {metric: MetricBaseline(expected) for metric, expected in figures.items()}
     for metric in run.policies.gate.limits:
@@ -104,7 +122,7 @@ def run_baselines(
     return found
 
 
-def accepted_figures(run: Summary, accepted: Accepted) -> Measurements:
+def _accepted_figures(run: Summary, accepted: Accepted) -> Measurements:
     figures: Measurements = {}
     for name, entry in accepted.items():
         case = run.cases.get(name)
@@ -114,8 +132,8 @@ def accepted_figures(run: Summary, accepted: Accepted) -> Measurements:
     return figures
 
 
-def _recent_level(metric: str, accepted: ByCase, earlier: Sequence[_Past]) -> ByCase:
-    """The latest runs, back to where the metric last changed."""
+def _recent_level(metric: str, accepted: ByCase, earlier: Sequence[_PastFigures]) -> ByCase:
+    """The latest runs added up, back to where the metric last changed."""
     samples = [past.sample(metric) for past in earlier[-_RUNS_IN_A_LEVEL:]]
     level: ByCase = {}
     for sample in reversed([accepted, *samples]):
@@ -126,8 +144,9 @@ def _recent_level(metric: str, accepted: ByCase, earlier: Sequence[_Past]) -> By
 
 
 def _limited(
-    metric: str, limit: Limit, accepted: ByCase, earlier: Sequence[_Past], merged: bool
+    metric: str, limit: Limit, accepted: ByCase, earlier: Sequence[_PastFigures], merged: bool
 ) -> MetricBaseline:
+    """The baseline of a metric that has a limit."""
     standard = _standard(metric, limit, accepted, earlier)
     latest = next((past for past in reversed(earlier) if past.sample(metric)), None)
     if latest is None:
@@ -142,11 +161,15 @@ def _limited(
     return MetricBaseline(standard | lately if is_worse or was_red else standard, inherited=risen)
 
 
-def _standard(metric: str, limit: Limit, accepted: ByCase, earlier: Sequence[_Past]) -> ByCase:
-    carriers = [n for n, past in enumerate(earlier) if metric in past.kept.expected]
-    since = earlier[carriers[-1] if carriers else 0 :]
+def _standard(
+    metric: str, limit: Limit, accepted: ByCase, earlier: Sequence[_PastFigures]
+) -> ByCase:
+    """The last standard that a run stored, plus the later runs that agree with it, and any lasting
+    improvement."""
+    with_standard = [n for n, past in enumerate(earlier) if metric in past.kept.expected]
+    since = earlier[with_standard[-1] if with_standard else 0 :]
     standard = accepted | (since[0].usable(since[0].kept.expected, metric) if since else {})
-    if carriers and _is_better(metric, limit, standard, accepted):
+    if with_standard and _is_better(metric, limit, standard, accepted):
         standard |= accepted
     for past in since:
         sample = past.sample(metric)
@@ -159,8 +182,11 @@ def _standard(metric: str, limit: Limit, accepted: ByCase, earlier: Sequence[_Pa
     return standard | _improvement(metric, limit, standard, earlier[-_RUNS_TO_IMPROVE:])
 
 
-def _improvement(metric: str, limit: Limit, standard: ByCase, latest: Sequence[_Past]) -> ByCase:
-    """It must last, and in runs that pass: an agent that gives up at once is cheap too."""
+def _improvement(
+    metric: str, limit: Limit, standard: ByCase, latest: Sequence[_PastFigures]
+) -> ByCase:
+    """The latest runs' figures, if all of them beat the standard. They must also have passed, since
+    an agent that gives up at once is cheap too."""
     if len(latest) < _RUNS_TO_IMPROVE or any(p.past.summary.verdict != "pass" for p in latest):
         return {}
     samples = [past.sample(metric) for past in latest]
@@ -175,12 +201,69 @@ def _is_better(metric: str, limit: Limit, standard: ByCase, figures: ByCase) -> 
 
 def _attempted(
     metric: str, run: Summary, earlier: Sequence[Summary], accepted: Accepted
-) -> Attempted:
+) -> AttemptFigures:
     pooled = since_last_green(earlier, run.policies.bar)
-    attempts = [_Past(past_run(attempt), run, accepted) for attempt in pooled]
-    return Attempted(
+    attempts = [_PastFigures(past_run(attempt), run, accepted) for attempt in pooled]
+    return AttemptFigures(
         added_up(past.usable(past.kept.planned, metric) for past in attempts),
         added_up(past.usable(past.kept.pairs_now, metric) for past in attempts),
         added_up(past.usable(past.kept.pairs_base, metric) for past in attempts),
         crossed=any(past.crossed(metric) for past in attempts),
     )
+
+
+# What `accept` writes down
+
+
+class AcceptedFigures(NamedTuple):
+    """The figures to write, and the metrics that are new to the file or have `moved` from it."""
+
+    by_case: dict[str, dict[str, Moments]]
+    moved: dict[str, MetricChange]
+
+
+def figures_to_accept(
+    run: Summary, names: Collection[str], before: Mapping[str, AcceptedCase], reason: str | None
+) -> AcceptedFigures:
+    """The figures to accept for these cases.
+
+    Those in the file stay until their metric moves, so that noise does not rewrite it. A move past
+    a limit needs a reason, and so does leaving out a metric that the file has.
+    """
+    chosen, gate = set(names), run.policies.gate
+    planned, in_file = planned_figures(run), _accepted_figures(run, before)
+    found, crossed = AcceptedFigures({}, {}), []
+    for metric in in_order({*planned, *in_file}):
+        now, was = only(planned.get(metric, {}), chosen), only(in_file.get(metric, {}), chosen)
+        moved, limit = shift(was, now), limits_of(gate).get(metric)
+        is_red = metric in run.metrics and run.metrics[metric].crossed
+        if is_red or (limit and metric != "seconds" and crosses(limit, moved, alpha_of(gate))):
+            crossed.append(metric)
+        if reason and (is_red or was.keys() - now.keys() or (limit and is_past(limit, moved))):
+            taken, is_news = now, True
+        elif (
+            clear_move(metric, moved)
+            or not was
+            or (reason and limit and _was_reported(run, metric))
+        ):
+            taken, is_news = was | now, True
+        else:
+            deeper = {n: m for n, m in now.items() if n not in was or m.trials >= 2 * was[n].trials}
+            taken, is_news = was | deeper, False
+        if is_news and is_reported(metric, now, was):
+            found.moved[metric] = described(moved, was, now)
+        for name, moments in taken.items() if is_reported(metric, taken) else ():
+            found.by_case.setdefault(name, {})[metric] = moments
+    if crossed and not reason:
+        raise UsageError(
+            f"this would accept a move past the limit on {listed(crossed)}",
+            place=f"run {run.run_id}",
+            fix="If the change is intended, say why with --reason.",
+        )
+    return found
+
+
+def _was_reported(run: Summary, metric: str) -> bool:
+    """Whether the run reported a move. Its history may be better than the accepted figures, so the
+    move need not show against those."""
+    return metric in run.metrics and has_moved(metric, run.metrics[metric])

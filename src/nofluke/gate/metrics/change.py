@@ -1,14 +1,13 @@
-"""One metric on two sides, as it is reported."""
+"""How one metric changed between two sets of figures, as numbers and in words."""
 
 import heapq
 import math
 from collections.abc import Container, Mapping
 
-from nofluke.gate.samples import same_definition
+from nofluke.gate.counts import same_definition
 from nofluke.model.metrics import ByCase, CaseMove, Direction, Measurements, MetricChange
 from nofluke.model.summary import CaseResult, Summary
-from nofluke.stats.means import Shift, shift
-from nofluke.stats.moments import significant
+from nofluke.stats.means import Shift, shift, significant
 from nofluke.stats.rates import mean
 
 ALPHA = 0.05
@@ -17,7 +16,7 @@ _CLEAR_ALPHA = 0.01
 _CLEAR_SHARE = 0.05
 # Time also moves with the machine and the hour, for every case at once.
 _CLEAR_SHARE_OF_TIME, _CLEAR_SECONDS = 0.1, 0.5
-_LEAST_SECONDS_TOLD = 0.02
+_LEAST_SECONDS_SHOWN = 0.02
 _MOST_MOVED = 3
 
 
@@ -26,7 +25,8 @@ def only(figures: ByCase, cases: Container[str]) -> ByCase:
 
 
 def planned_figures(run: Summary, like: Mapping[str, CaseResult] | None = None) -> Measurements:
-    """Those of the run's active cases, and only where they are defined as in `like`."""
+    """The planned trials' metrics for the run's active cases. With `like`, only for the cases that
+    have the same definition there."""
     planned = run.case_metrics.planned if run.case_metrics else {}
     measured = {name for figures in planned.values() for name in figures}
     usable = {name for name in measured if is_comparable(run, name, like)}
@@ -41,14 +41,15 @@ def is_comparable(run: Summary, name: str, like: Mapping[str, CaseResult] | None
 
 
 def is_reported(metric: str, *sides: ByCase) -> bool:
-    """A target that has never called a tool cannot be told from one that has no tools."""
+    """Whether any side has the metric. Tool calls count only once there has been one, since a
+    target that never called a tool may have none."""
     if metric != "tool_calls":
         return any(sides)
     return any(moments.mean for side in sides for moments in side.values())
 
 
 def clear_move(metric: str, moved: Shift | None) -> Direction | None:
-    """The way that it moved, if that is beyond doubt and large enough to care about."""
+    """The direction of a move that is both beyond doubt and large enough to care about."""
     if moved is None or (direction := moved.direction(_CLEAR_ALPHA)) is None:
         return None
     is_large = _is_large(metric, moved.before, moved.difference)
@@ -59,12 +60,13 @@ def clear_move(metric: str, moved: Shift | None) -> Direction | None:
 def new_level(
     metric: str, before: ByCase, after: ByCase, alpha: float = _CLEAR_ALPHA
 ) -> Shift | None:
-    """A clear move of the whole suite. Most runs of a history have none, and cost no test."""
+    """The move of the whole suite, if it is large and clear. Size is checked first, which spares
+    most runs of a history the test."""
     shared = before.keys() & after.keys()
     if not shared:
         return None
-    old, new = (mean([side[name].mean for name in shared]) for side in (before, after))
-    moved = shift(before, after) if _is_large(metric, old, new - old) else None
+    was, now = (mean([side[name].mean for name in shared]) for side in (before, after))
+    moved = shift(before, after) if _is_large(metric, was, now - was) else None
     return moved if moved and moved.direction(alpha) else None
 
 
@@ -75,11 +77,11 @@ def _is_large(metric: str, before: float, difference: float) -> bool:
 
 
 def has_moved(metric: str, change: MetricChange) -> bool:
-    """Whether a report should point it out."""
+    """Whether a report should point this change out."""
     if change.crossed or change.conclusion not in ("higher", "lower"):
         return change.crossed
     difference = abs((change.now or 0) - (change.baseline or 0))
-    return metric != "seconds" or difference >= _LEAST_SECONDS_TOLD
+    return metric != "seconds" or difference >= _LEAST_SECONDS_SHOWN
 
 
 def change_between(before: ByCase, after: ByCase) -> MetricChange:
@@ -87,6 +89,7 @@ def change_between(before: ByCase, after: ByCase) -> MetricChange:
 
 
 def described(moved: Shift | None, before: ByCase, after: ByCase) -> MetricChange:
+    """A shift between two sets of figures, as a summary stores it."""
     if moved is None:
         return MetricChange(None if after else mean_of(before), mean_of(after), cases=len(after))
     sides = significant(moved.before), significant(moved.after)
@@ -108,11 +111,12 @@ def mean_of(figures: ByCase) -> float | None:
 
 
 def _runaways(moved: Shift) -> set[str]:
+    """The cases that moved far out of line with the others, by more than chance explains."""
     return {name for name, case in moved.outliers.items() if case.chance <= ALPHA / 2}
 
 
 def _moved_most(moved: Shift, before: ByCase, after: ByCase) -> tuple[CaseMove, ...]:
-    """Those that ran away, and then those that went furthest in the way of the whole."""
+    """The cases to show: runaways first, then those that moved furthest the way the suite did."""
     runaways = _runaways(moved)
     way = moved.direction(ALPHA) or ("higher" if moved.difference >= 0 else "lower")
     gaps = {name: after[name].mean - before[name].mean for name in after if name in before}
@@ -123,4 +127,76 @@ def _moved_most(moved: Shift, before: ByCase, after: ByCase) -> tuple[CaseMove, 
     return tuple(
         CaseMove(n, significant(before[n].mean), significant(after[n].mean), n in runaways)
         for n in names
+    )
+
+
+# A change in words
+
+
+def amount(metric: str, value: float) -> str:
+    """A value to three digits, in the metric's unit."""
+    size = abs(value)
+    number = f"{size:,.0f}" if 1000 <= size < 1e15 else f"{size:.3g}"
+    if metric == "cost_usd":
+        number = (
+            f"${size:,.2f}" if size >= 0.1 else f"${float(number):.10f}".rstrip("0").rstrip(".")
+        )
+    return f"{'-' if value < 0 else ''}{number}{' s' if metric == 'seconds' else ''}"
+
+
+def _is_shown_as_share(metric: str, change: MetricChange) -> bool:
+    """Moves are shown in percent, except for a score or a metric whose limit is an amount."""
+    is_positive = change.baseline is not None and change.baseline > 0
+    return is_positive and (change.limit.endswith("%") if change.limit else metric != "score")
+
+
+def signed(metric: str, change: MetricChange, difference: float) -> str:
+    if change.baseline and _is_shown_as_share(metric, change):
+        share = 100 * difference / change.baseline
+        return f"{share:+,.0f}%" if abs(share) >= 9.95 or not share else f"{share:+.1f}%"
+    return ("+" if difference >= 0 else "") + amount(metric, difference)
+
+
+def size_text(metric: str, change: MetricChange) -> str:
+    """Such as "+52%, 95% interval +41% to +63%". Empty where a side is missing."""
+    if change.baseline is None or change.now is None:
+        return ""
+    text = signed(metric, change, change.now - change.baseline)
+    if change.low is None or change.high is None or change.low == change.high:
+        return text
+    low, high = (signed(metric, change, end) for end in (change.low, change.high))
+    return f"{text}, 95% interval {low} to {high}"
+
+
+def move_text(metric: str, change: MetricChange) -> str:
+    """A sentence on how the metric moved, without its full stop."""
+    if change.baseline is None or change.now is None:
+        return f"{metric} moved"
+    verb = "rose" if change.now > change.baseline else "fell"
+    text = (
+        f"{metric} {verb} from {amount(metric, change.baseline)} to {amount(metric, change.now)} "
+        f"a trial ({size_text(metric, change)})"
+    )
+    is_in_doubt = change.low is not None and change.low < 0 < (change.high or 0)
+    if (
+        is_in_doubt
+        and change.typical
+        and change.conclusion != "within_noise"
+        and not change.ran_away
+    ):
+        text += f", and by {change.typical:+.0%} in the typical case"
+    return text
+
+
+def cases_text(metric: str, change: MetricChange) -> str:
+    """A sentence on the cases that moved most, with a leading space. Empty if there are none."""
+    alone = change.ran_away
+    moves = ", ".join(
+        f"{move.case} ({amount(metric, move.baseline)} to {amount(metric, move.now)})"
+        for move in alone or change.moved
+    )
+    return (
+        f" {'Far out of line with the other cases' if alone else 'Moved most'}: {moves}."
+        if moves
+        else ""
     )

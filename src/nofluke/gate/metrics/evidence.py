@@ -8,12 +8,11 @@ from nofluke.gate.against.roles import roles_of
 from nofluke.gate.metrics.change import is_reported, only, planned_figures
 from nofluke.gate.metrics.limits import alpha_of, crosses, is_past, limits_of
 from nofluke.gate.metrics.tally import in_order
-from nofluke.model.base_commit import BaseCommit
 from nofluke.model.criteria import Criteria
 from nofluke.model.metrics import ByCase, CaseMetrics, Limit, MetricBaseline, Moments
-from nofluke.model.summary import Summary
+from nofluke.model.summary import BaseCommit, Summary
 from nofluke.stats.means import Shift, shift
-from nofluke.stats.paired_rounds import MOST_ROUNDS
+from nofluke.stats.sequential import MOST_ROUNDS
 
 _SCREEN_ALPHA = 0.2
 _STANDARD_ERRORS_TO_STOP = 1.65
@@ -21,22 +20,22 @@ _STANDARD_ERRORS_TO_STOP = 1.65
 
 @dataclass(frozen=True)
 class Evidence:
-    """Fresh pairs judge the `paired` cases, and the stored figures the `unpaired` ones. Both may
-    judge a case whose base is in doubt, and neither does where both versions send one request.
+    """One metric's figures in this run, on its base commit, and in the baseline.
 
-    `alpha` is for each of the two.
+    A case whose base is in doubt may be both paired and unpaired. One that sends the same request
+    on both versions is neither.
     """
 
     metric: str
     limit: Limit | None
-    now: ByCase
+    now: ByCase  # the planned trials
     stored: MetricBaseline
-    base: ByCase
-    pairs_now: ByCase
+    base: ByCase  # today's trials of the base commit
+    pairs_now: ByCase  # the rounds of fresh pairs, on the change and on the base
     pairs_base: ByCase
-    paired: Set[str]
-    unpaired: Set[str]
-    alpha: float
+    paired: Set[str]  # the cases that fresh pairs judge
+    unpaired: Set[str]  # the cases that the stored figures judge
+    alpha: float  # the false-alarm rate of each of those two tests
 
     @property
     def is_time(self) -> bool:
@@ -44,7 +43,7 @@ class Evidence:
 
     @property
     def before(self) -> ByCase:
-        """The reported baseline: today's trials of the base commit, unless few cases have any."""
+        """The baseline that reports show: today's trials of the base, unless few cases have any."""
         covers = self._covers(self.base) and (self.is_time or not self.unpaired)
         return self.base if covers else self.stored.expected or self.base
 
@@ -64,7 +63,8 @@ class Evidence:
     def over_the_suite(
         self, before: ByCase, after: ByCase, judged: Set[str]
     ) -> tuple[ByCase, ByCase]:
-        """The other cases count as they are now on both sides: a limit is on the suite's mean."""
+        """Two sides to compare, for the `judged` cases. A limit is on the whole suite's mean, so
+        the other cases are added to both sides as they are now."""
         if not (judged & before.keys() & after.keys()):
             return {}, {}
         others = {
@@ -75,10 +75,12 @@ class Evidence:
         return only(before, judged) | others, only(after, judged) | others
 
     def pairs_cross(self, limit: Limit, pairs: Shift | None) -> bool:
-        """The pairs are looked at after every round."""
+        """Whether pairs cross the limit. They are tested after every round, so the rounds share
+        alpha."""
         return crosses(limit, pairs, self.alpha / MOST_ROUNDS)
 
     def wants_round(self, rounds: int) -> bool:
+        """Whether, after so many `rounds`, another is needed to decide the limit."""
         limit = self.limit
         if not (limit and self.paired and is_reported(self.metric, self.now)):
             return False
@@ -93,7 +95,8 @@ class Evidence:
         return might_cross and (_looks_past(limit, pairs) or self._screens_show(limit))
 
     def _is_suspected(self, limit: Limit) -> bool:
-        """With nothing to screen by, only pairs can tell."""
+        """Whether to take pairs at all: an earlier attempt crossed the limit, a screen suggests
+        that this run does, or there is nothing to screen by."""
         return self.stored.attempted.crossed or not self._screens or self._screens_show(limit)
 
     def _screens_show(self, limit: Limit) -> bool:
@@ -101,7 +104,10 @@ class Evidence:
 
     @cached_property
     def _screens(self) -> list[Shift | None]:
-        """Stored times are no screen: a faster machine would hide a slower change."""
+        """The comparisons that cost no extra trials, and say whether pairs are worth taking.
+
+        Stored times are not used, since a faster machine would hide a slower change.
+        """
         stored = not self.is_time and self._covers(self.stored.expected)
         return [
             *([self.from_stored] if stored else []),
@@ -109,6 +115,7 @@ class Evidence:
         ]
 
     def _covers(self, figures: ByCase) -> bool:
+        """Whether the figures are for most of the cases that have the metric now."""
         return 2 * len(figures.keys() & self.now.keys()) > len(self.now)
 
 
@@ -120,14 +127,14 @@ def _looks_past(limit: Limit, moved: Shift | None) -> bool:
 
 def evidence_of(run: Summary, criteria: Criteria) -> list[Evidence]:
     gate, kept = criteria.policies.gate, run.case_metrics or CaseMetrics()
-    planned, witness = planned_figures(run), run.base or BaseCommit()
+    planned, base = planned_figures(run), run.base or BaseCommit()
     limits = {} if run.origin == "oracle" else limits_of(gate)
-    roles = roles_of(run, run.cases, criteria) if run.against else None
+    roles = roles_of(run, criteria) if run.against else None
     found = []
     for metric in in_order({*planned, *limits, *criteria.metrics}):
         now, stored = planned.get(metric, {}), criteria.metrics.get(metric, MetricBaseline({}))
         # The base commit knows nothing of a rise that the team has accepted since.
-        accepted = stored.accepted_since.union(witness.accepted)
+        accepted = stored.accepted_since.union(base.accepted)
         paired = (now.keys() & roles.paired) - accepted if roles else set()
         unpaired = now.keys() & accepted.union(roles.stored) if roles else now.keys()
         found.append(

@@ -4,7 +4,7 @@ from nofluke.model.metrics import Limit
 from nofluke.model.policy import GatePolicy
 from nofluke.stats.means import Shift
 
-# The two versions run in different processes, and so a smaller gap could be our own doing.
+# The two versions run in different processes, so a smaller gap in time could be nofluke's doing.
 _OUR_OWN_SECONDS = 0.005
 _ROUNDING = 1e-5
 _STANDARD_ERRORS_TO_CLEAR = 0.8
@@ -18,12 +18,13 @@ def limits_of(gate: GatePolicy) -> dict[str, Limit]:
 
 
 def alpha_of(gate: GatePolicy) -> float:
-    """One limit's share of the false alarms."""
+    """One limit's share of the false-alarm rate."""
     return gate.false_alarm_rate / max(1, len(gate.limits))
 
 
 def is_past(limit: Limit, moved: Shift | None, *, errors: float = 0.0, share: float = 1.0) -> bool:
-    """Whether the estimate, and so many standard `errors` more, is past a `share` of the limit."""
+    """Whether the estimated move, plus so many standard `errors`, exceeds a `share` of the
+    limit."""
     if moved is None:
         return False
     worse = moved.difference if limit.direction == "higher" else -moved.difference
@@ -33,12 +34,12 @@ def is_past(limit: Limit, moved: Shift | None, *, errors: float = 0.0, share: fl
 
 
 def crosses(limit: Limit, moved: Shift | None, alpha: float) -> bool:
-    """The change is real, and its estimate is past the limit."""
+    """Whether the move is more than chance explains, and its estimate is past the limit."""
     return moved is not None and is_past(limit, moved) and moved.chance(limit.direction) <= alpha
 
 
 def is_cleared(limit: Limit, moved: Shift | None) -> bool:
-    """A limit that was crossed needs more than a sample that lands just inside it."""
+    """Whether a limit that was crossed is met again. Landing just inside it is not enough."""
     if moved is None:
         return False
     if not limit.size:

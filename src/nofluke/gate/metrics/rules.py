@@ -1,72 +1,147 @@
-"""A clear move is a warning, and only a limit can fail a run."""
+"""The reasons and warnings about metrics. A clear move is a warning, and only a limit can fail."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from nofluke.gate.causes import Cause, Caution
-from nofluke.gate.metrics import causes
-from nofluke.gate.metrics.change import change_between, clear_move, described, is_reported
+from nofluke.gate.metrics.change import (
+    cases_text,
+    change_between,
+    clear_move,
+    described,
+    is_reported,
+    move_text,
+)
 from nofluke.gate.metrics.evidence import Evidence, evidence_of, rounds_begun
 from nofluke.gate.metrics.limits import crosses, is_cleared, is_past
 from nofluke.gate.metrics.tally import added_up
+from nofluke.gate.reasons import Symptom
 from nofluke.model.criteria import Criteria
-from nofluke.model.metrics import ByCase, CaseMetrics, Limit, MetricChange
-from nofluke.model.summary import Summary
-from nofluke.stats.means import shift
-from nofluke.stats.moments import rounded
+from nofluke.model.errors import suggest
+from nofluke.model.metrics import BUILT_IN, ByCase, CaseMetrics, Limit, MetricChange
+from nofluke.model.summary import Reason, Summary
+from nofluke.model.words import counted, listed
+from nofluke.stats.means import rounded, shift
+
+_HOW_TO_REPORT = {
+    "cost_usd": "Have the target report its cost or its model's tokens, or set its `prices`",
+    "input_tokens": "Have the target report its tokens",
+    "output_tokens": "Have the target report its tokens",
+    "tool_calls": "Have the target report its tool calls",
+    "seconds": "Give the results a time for each trial",
+    "score": "Add a `judge` check or report a score",
+}
+
+ShownBy = Literal["this_run", "pairs", "earlier_attempt", "earlier_run"]
+
+
+class LimitCrossed(Reason, frozen=True, kw_only=True):
+    """The reason for a crossed limit, with the metric and the comparison that crossed it."""
+
+    metric: str
+    shown_by: ShownBy
 
 
 class MetricFindings(NamedTuple):
     changes: dict[str, MetricChange]
     case_metrics: CaseMetrics | None
-    causes: list[Cause]
-    cautions: list[Caution]
+    reasons: list[Reason]
+    warnings: list[str]
 
 
 def judge_metrics(run: Summary, criteria: Criteria, *, is_red: bool = False) -> MetricFindings:
-    """`is_red` says that another rule fails the run, so that no more pairs were worth taking."""
+    """Judge every metric. `is_red` says that another rule fails the run, in which case a limit that
+    was left undecided is not worth reporting."""
     evidence = evidence_of(run, criteria)
-    named = criteria.source == "run"
-    crossed = {e.metric: cause for e in evidence if (cause := _crossing(e, named))}
-    found = MetricFindings({}, _handed_on(run, evidence, crossed), [*crossed.values()], [])
+    crossed = {e.metric: reason for e in evidence if (reason := _limit_crossed(e, criteria))}
+    found = MetricFindings({}, _with_standards(run, evidence, crossed), [*crossed.values()], [])
     for each in evidence:
         if each.limit or is_reported(each.metric, each.now, each.before):
             change = found.changes[each.metric] = _change(each, crossed.get(each.metric))
             if each.metric not in crossed:
-                found.cautions.extend(_cautions(each, change, run))
-    if unlimited := tuple(e.metric for e in evidence if _lacks_baseline(e, crossed)):
-        found.cautions.append(causes.LimitWithoutBaseline(unlimited))
-    found.causes.extend(_unmeasured(run, evidence))
-    if not (is_red or crossed):
-        rounds = rounds_begun(run)
-        found.causes.extend(
-            causes.LimitUndecided((), each.metric, each.limit)
-            for each in evidence
-            if each.limit and each.wants_round(rounds)
+                found.warnings.extend(_warnings(each, change, run))
+    if unchecked := [e.metric for e in evidence if e.metric not in crossed and _lacks_baseline(e)]:
+        found.warnings.append(
+            f"The limit on {listed(unchecked, 20)} was not checked, since no baseline has that "
+            "figure for these cases yet. Run `nofluke accept` and commit the file to start it."
         )
+    found.reasons.extend(_unmeasured(run, evidence))
+    if not (is_red or crossed):
+        found.reasons.extend(_undecided(evidence, rounds_begun(run)))
     return found
 
 
-_Crossed = dict[str, causes.LimitCrossed]
-
-
-def _crossing(each: Evidence, named_baseline: bool) -> causes.LimitCrossed | None:
+def _change(each: Evidence, crossed: LimitCrossed | None) -> MetricChange:
+    """The metric's change as the summary stores it."""
+    change = described(each.reported, each.before, each.now)
     if each.limit is None:
+        return change
+    if crossed and crossed.shown_by in ("this_run", "pairs"):
+        change = replace(change, conclusion=each.limit.direction)
+    return replace(change, limit=str(each.limit), crossed=crossed is not None)
+
+
+def _with_standards(
+    run: Summary, evidence: list[Evidence], crossed: Mapping[str, LimitCrossed]
+) -> CaseMetrics | None:
+    """The run's metrics, with the standards that later runs will be held to.
+
+    If a limit is crossed before there is a standard, the base commit's figures become one.
+    Otherwise this run's own would.
+    """
+    if run.case_metrics is None:
         return None
-    for shown_by, before, after in _comparisons_that_cross(each, each.limit):
-        change = change_between(before, after)
-        cases = tuple(move.case for move in change.ran_away or change.moved)
-        return causes.LimitCrossed(cases, each.metric, each.limit, change, shown_by, named_baseline)
-    return None
+    standards = {
+        each.metric: (each.base if each.metric in crossed else {}) | (each.stored.standard or {})
+        for each in evidence
+    }
+    expected = {
+        metric: {name: rounded(standard[name]) for name in run.cases if name in standard}
+        for metric, standard in standards.items()
+        if standard
+    }
+    return replace(run.case_metrics, expected=expected)
+
+
+# Reasons
+
+
+def _limit_crossed(each: Evidence, criteria: Criteria) -> LimitCrossed | None:
+    metric, limit = each.metric, each.limit
+    if limit is None or (first := next(_comparisons_that_cross(each, limit), None)) is None:
+        return None
+    shown_by, before, after = first
+    change = replace(change_between(before, after), limit=str(limit))
+    moved = move_text(metric, change)
+    message = {
+        "this_run": f"{moved}, which is past its limit of {limit}.",
+        "pairs": f"Run side by side with the base commit, {moved}, which is past its limit of "
+        f"{limit}.",
+        "earlier_attempt": f"An earlier attempt at this code went past the limit of {limit} on "
+        f"{metric}, and running again does not undo that. Over all attempts, {moved}.",
+        "earlier_run": f"An earlier run on this branch went past the limit of {limit} on {metric}, "
+        f"and this one is not clearly back inside it: {moved}.",
+    }[shown_by]
+    step = (
+        "give --baseline a later run"
+        if criteria.source == "run"
+        else "run `nofluke accept --reason WHY` and commit the file"
+    )
+    advice = f"Look at the cases that moved most. If the change is intended, {step}."
+    message += cases_text(metric, change)
+    cases = tuple(move.case for move in change.ran_away or change.moved)
+    return LimitCrossed("limit", message, cases, advice, metric=metric, shown_by=shown_by)
 
 
 def _comparisons_that_cross(
     each: Evidence, limit: Limit
-) -> Iterator[tuple[causes.ShownBy, ByCase, ByCase]]:
-    """Only fresh pairs can show it for time, which depends on the machine and the hour."""
+) -> Iterator[tuple[ShownBy, ByCase, ByCase]]:
+    """Each comparison that crosses the limit, with its two sides, the most direct first.
+
+    Time depends on the machine and the hour, so only fresh pairs can show that it rose.
+    """
     stored, attempted = each.stored, each.stored.attempted
     in_pairs = partial(each.over_the_suite, judged=attempted.pairs_now.keys() | each.paired)
     if each.pairs_cross(limit, each.in_pairs):
@@ -82,7 +157,8 @@ def _comparisons_that_cross(
             yield "earlier_attempt", *sides
     if each.is_time:
         return
-    # What both commits show is not the change's doing, until the branch has shown it before.
+    # The stored figures judge only cases with no base, since a rise on both versions is not the
+    # change's doing. Once the default branch has shown the rise, they judge every case.
     judged = each.now.keys() if stored.risen_here else each.unpaired
     from_stored = partial(each.over_the_suite, stored.expected, judged=judged)
     if crosses(limit, shift(*from_stored(each.now)), each.alpha):
@@ -100,54 +176,85 @@ def _comparisons_that_cross(
             yield "earlier_attempt", before, after
 
 
-def _change(each: Evidence, crossed: causes.LimitCrossed | None) -> MetricChange:
-    change = described(each.reported, each.before, each.now)
-    if each.limit is None:
-        return change
-    if crossed and crossed.shown_by in ("this_run", "pairs"):
-        change = replace(change, conclusion=each.limit.direction)
-    return replace(change, limit=str(each.limit), crossed=crossed is not None)
+def _unmeasured(run: Summary, evidence: list[Evidence]) -> Iterator[Reason]:
+    """A limit cannot be checked if no trial, or only a few cases, reported its metric."""
+    limited = [each for each in evidence if each.limit]
+    # A run with nothing graded is red for that already.
+    if not limited or not any(case.counts.graded for case in run.active.values()):
+        return
+    known = [each.metric for each in evidence if is_reported(each.metric, each.now)]
+    for each in limited:
+        metric = each.metric
+        if not (each.now and is_reported(metric, each.now, each.before)):
+            message = f'[gate.limits] has a limit on "{metric}", but no trial reported that metric.'
+            if how := _HOW_TO_REPORT.get(metric):
+                advice = f"{how}, or remove the limit."
+            else:
+                message += f" {suggest(metric, dict.fromkeys((*known, *BUILT_IN)))}"
+                advice = "Correct its name, report it in `metrics`, or remove the limit."
+            yield Reason("incomplete", message, (), advice)
+        elif _is_mostly_gone(each, run):
+            message = f"Most cases no longer report {metric}, so its limit cannot be checked."
+            advice = "Report it again. If that is intended, run `nofluke accept --reason WHY`."
+            yield Reason("incomplete", message, _gone(each, run), advice)
 
 
-def _handed_on(run: Summary, evidence: list[Evidence], crossed: _Crossed) -> CaseMetrics | None:
-    """With no standard yet, the base commit's figures keep a crossed limit from becoming one."""
-    if run.case_metrics is None:
-        return None
-    standards = {
-        each.metric: (each.base if each.metric in crossed else {}) | (each.stored.standard or {})
-        for each in evidence
-    }
-    expected = {
-        metric: {name: rounded(standard[name]) for name in run.cases if name in standard}
-        for metric, standard in standards.items()
-        if standard
-    }
-    return replace(run.case_metrics, expected=expected)
+def _undecided(evidence: list[Evidence], rounds: int) -> Iterator[Reason]:
+    for each in evidence:
+        if each.wants_round(rounds):
+            yield Symptom(
+                "incomplete",
+                "The run stopped before trials beside the base commit could show whether "
+                f"{each.metric} is inside its limit of {each.limit}.",
+                (),
+                "Fix any errors, or raise confirm_budget under [gate], --max-trials or --max-cost.",
+                of=("stop", "gaps"),
+            )
 
 
-def _cautions(each: Evidence, change: MetricChange, run: Summary) -> Iterator[Caution]:
-    limit = each.limit
+# Warnings
+
+
+def _warnings(each: Evidence, change: MetricChange, run: Summary) -> Iterator[str]:
+    metric, limit = each.metric, each.limit
     if limit and each.stored.inherited:
-        yield causes.RoseOnDefaultBranch(each.metric, limit)
-    if limit and (past := _past_limit(each, limit, change)):
-        yield past
-    elif clear_move(each.metric, each.reported):
-        yield causes.MetricMoved(each.metric, change)
+        yield (
+            f"{metric} is past its limit of {limit} on the default branch already. "
+            "That is not this change's doing, so it is compared with that branch's latest runs."
+        )
+    if limit and (warning := _past_limit(each, limit, change)):
+        yield warning
+    elif clear_move(metric, each.reported):
+        remark = " Time also depends on the machine and the hour." if each.is_time else ""
+        if limit:
+            remark += f" That does not cross its limit of {limit}."
+        yield f"{move_text(metric, change)}.{cases_text(metric, change)}{remark}"
     if (gone := _gone(each, run)) and not (limit and _is_mostly_gone(each, run)):
-        yield causes.NoLongerReported(each.metric, gone)
+        yield (
+            f"The baseline has {metric} for {counted(len(gone), 'case')} that no longer reported "
+            f"it: {listed(gone)}."
+        )
 
 
-def _past_limit(each: Evidence, limit: Limit, change: MetricChange) -> causes.PastLimit | None:
+def _past_limit(each: Evidence, limit: Limit, change: MetricChange) -> str | None:
+    """The warning for an estimate that is past its limit, saying why that does not fail the run."""
     has_base = each.now.keys() != each.unpaired
+    why = "runs side by side with the base commit did not show this change to be the cause"
     if has_base and not each.is_time and crosses(limit, each.from_stored, each.alpha):
-        stored = described(each.from_stored, each.stored.expected, each.now)
-        return causes.PastLimit(each.metric, limit, stored, "not_in_pairs")
-    if not is_past(limit, each.reported):
+        change = described(each.from_stored, each.stored.expected, each.now)
+        change = replace(change, limit=str(limit))
+    elif not is_past(limit, each.reported):
         return None
-    if not crosses(limit, each.reported, each.alpha):
-        return causes.PastLimit(each.metric, limit, change, "within_noise")
-    return causes.PastLimit(
-        each.metric, limit, change, "not_in_pairs" if has_base or not each.is_time else "time"
+    elif not crosses(limit, each.reported, each.alpha):
+        why = "these trials cannot tell it from chance. More repeats would show"
+    elif each.is_time and not has_base:
+        why = (
+            "time depends on the machine and the hour, so it fails a run only beside the base "
+            'commit. Set against = "auto" under [gate] to check it'
+        )
+    return (
+        f"{move_text(each.metric, change)}. That is past its limit of {limit}, but "
+        f"{why}.{cases_text(each.metric, change)}"
     )
 
 
@@ -165,19 +272,6 @@ def _is_mostly_gone(each: Evidence, run: Summary) -> bool:
     return len(_gone(each, run)) > len(each.now)
 
 
-def _lacks_baseline(each: Evidence, crossed: _Crossed) -> bool:
-    is_judged = each.reported or each.in_pairs or each.metric in crossed
-    return bool(each.limit and is_reported(each.metric, each.now) and not is_judged)
-
-
-def _unmeasured(run: Summary, evidence: list[Evidence]) -> Iterator[Cause]:
-    """A run with nothing graded is red for that already."""
-    limited = [each for each in evidence if each.limit]
-    if not limited or not any(case.counts.graded for case in run.active.values()):
-        return
-    known = tuple(each.metric for each in evidence if is_reported(each.metric, each.now))
-    for each in limited:
-        if not (each.now and is_reported(each.metric, each.now, each.before)):
-            yield causes.LimitUnmeasured((), each.metric, known)
-        elif _is_mostly_gone(each, run):
-            yield causes.LimitMostlyUnmeasured(_gone(each, run), each.metric)
+def _lacks_baseline(each: Evidence) -> bool:
+    is_compared = each.reported or each.in_pairs
+    return bool(each.limit and is_reported(each.metric, each.now) and not is_compared)

@@ -6,9 +6,9 @@ from collections.abc import Collection, Container, Iterable, Mapping
 
 from nofluke.model.metrics import BUILT_IN, LARGEST, ByCase, CaseMetrics, Measurements, Moments
 from nofluke.model.trial import Trial
-from nofluke.stats.moments import combined, rounded
+from nofluke.stats.means import combined, rounded
 
-# Added before taking a logarithm, so that zero has one. Each is too little to matter.
+# Added before taking a logarithm, which zero does not have. Each is too small to matter.
 _LOG_OFFSETS = {
     "cost_usd": 1e-7,
     "seconds": 1e-3,
@@ -16,7 +16,7 @@ _LOG_OFFSETS = {
     "output_tokens": 1.0,
     "tool_calls": 1.0,
 }
-# A kept figure takes about 200 bytes a case, and a million cases alone take most of 500 MB.
+# A metric takes about 200 bytes a case, so a very large run keeps it for only a sample of cases.
 _MOST_CASES_KEPT_WHOLE, _MOST_CASES_IN_A_SAMPLE = 100_000, 20_000
 
 
@@ -55,7 +55,8 @@ def added_up(parts: Iterable[Mapping[str, Moments]]) -> ByCase:
 
 
 class MetricTally:
-    """Takes each graded trial once. The `limited` metrics are kept for every case of any run."""
+    """Adds up graded trials, each given once. The `limited` metrics are kept for every case,
+    however large the run."""
 
     def __init__(self, cases: int, limited: Container[str] = ()) -> None:
         self._limited = limited
@@ -74,11 +75,12 @@ class MetricTally:
                 new = moments_of(metric, value)
                 for place in places:
                     by_case = place.setdefault(metric, {})
-                    old = by_case.get(trial.case)
-                    by_case[trial.case] = new if old is None else combined(old, new)
+                    so_far = by_case.get(trial.case)
+                    by_case[trial.case] = new if so_far is None else combined(so_far, new)
 
     def _places_for(self, trial: Trial) -> tuple[Measurements, ...]:
-        """Trials that were taken because a case failed would skew its figures, and are left out."""
+        """The tables that a trial adds to. Trials that were taken because a case failed would skew
+        its figures, so they go in none."""
         kept = self._kept
         if trial.phase == "planned":
             return (kept.planned,)
@@ -89,7 +91,7 @@ class MetricTally:
         return (kept.pairs_now,) if trial.phase == "confirmation" else (kept.base, kept.pairs_base)
 
     def so_far(self, cases: Collection[str]) -> CaseMetrics:
-        """In the order of `cases`, whatever the order in which the trials ended."""
+        """The figures so far, in the order of `cases` rather than that in which trials ended."""
         kept = self._kept
         tables = (kept.planned, kept.base, kept.pairs_now, kept.pairs_base)
         planned, base, pairs_now, pairs_base = (
@@ -105,7 +107,7 @@ class MetricTally:
 
 
 def in_order(metrics: Iterable[str]) -> list[str]:
-    """Ours first, and then the user's by name."""
+    """The built-in metrics first, and then the user's by name."""
     names = set(metrics)
     return [*(name for name in BUILT_IN if name in names), *sorted(names.difference(BUILT_IN))]
 

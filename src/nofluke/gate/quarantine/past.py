@@ -1,7 +1,7 @@
-"""What a case's earlier runs say about putting it in quarantine. Runs are given newest first.
+"""Whether a case's earlier runs allow it into quarantine, which must not hide a regression.
 
 A drop bars quarantine until later trials show a recovery, the definition changes, or the team
-accepts the drop. A drop on somebody else's branch bars nothing.
+accepts the drop. A drop on somebody else's branch bars nothing. Runs are given newest first.
 """
 
 import math
@@ -9,19 +9,21 @@ from collections.abc import Sequence
 from datetime import date
 from typing import NamedTuple
 
-from nofluke.gate.baseline.eligible import on_default_branch
+from nofluke.gate.baseline.eligible import is_experiment, on_default_branch, shares_branch  # noqa: F401
+from nofluke.gate.counts import every_trial, graded, same_definition, summed
 from nofluke.gate.quarantine.rules import has_fallen, passes_in_a_row
-from nofluke.gate.samples import every_trial, graded, same_definition, summed
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.summary import NO_TRIALS, CaseResult, Counts, Summary
 
-# Later trials must be this many times likelier at the old rate than at the fallen one.
+# Later trials must be this many times likelier at the usual rate than at the fallen one.
 _ODDS_TO_CLEAR = 20
 
 
-class Drop(NamedTuple):
+class CaseDrop(NamedTuple):
+    """A fall of one case, and the run that showed it."""
+
     run: Summary
-    before: Counts | None
+    before: Counts | None  # None if the case only fell with the suite
     after: Counts
 
 
@@ -30,21 +32,8 @@ class _Seen(NamedTuple):
     case: CaseResult
 
 
-def shares_branch(past: Summary, plan: Summary) -> bool:
-    numbers = [run.ci.pull_request if run.ci else None for run in (past, plan)]
-    if None not in numbers:
-        return numbers[0] == numbers[1]
-    return past.branch == plan.branch and on_default_branch(past) == on_default_branch(plan)
-
-
-def is_experiment(past: Summary, plan: Summary) -> bool:
-    """A local run with `--set` says nothing about the product as it is configured."""
-    was_set = past.ci is None and bool(past.asked.set)
-    return was_set and past.fingerprint.settings != plan.fingerprint.settings
-
-
 class CasePast:
-    """One planned case in the runs that its plan builds on, under its present definition."""
+    """One planned case's results in earlier runs, under its present definition."""
 
     def __init__(self, plan: Summary, name: str, runs: Sequence[Summary]) -> None:
         self._plan, self._name, self._case = plan, name, plan.cases[name]
@@ -60,18 +49,19 @@ class CasePast:
         return passes_in_a_row(self._case, (case for _, case in self._seen))
 
     def first_day(self) -> date | None:
-        """The `since` of a quarantine that the case has neither run outside of nor outgrown."""
+        """The day on which the case's last quarantine began, if it was still failing under that
+        entry in its latest run."""
         last = self._seen[0].case if self._seen else None
         return last.quarantine.since if last and last.quarantine and last.failures else None
 
-    def standing_drop(self, accepted: AcceptedCase | None, oldest: date) -> Drop | None:
-        """Drops from before the day `oldest` are no longer recent."""
+    def standing_drop(self, accepted: AcceptedCase | None, oldest: date) -> CaseDrop | None:
+        """The drop that bars quarantine, if there is one on or after the day `oldest`."""
         if accepted and not same_definition(accepted.hash, self._case.hash):
             accepted = None
         seen = self._without_lapses(_since_accepted(self._seen, accepted))
         default = [past for past in seen if on_default_branch(past.run)]
         if default and default[0].case.quarantined and self._has_this_entry(default[0]):
-            # The entry was merged, so a branch that ran without it has no say.
+            # The entry is on the default branch, so ignore branches that ran without it.
             return self._drop_in(default, None, oldest)
         expected = accepted.counts if accepted and not accepted.quarantined else NO_TRIALS
         own = [s for s in seen if shares_branch(s.run, self._plan) and not on_default_branch(s.run)]
@@ -85,36 +75,41 @@ class CasePast:
         return bool(then and now and then.since == now.since)
 
     def _without_lapses(self, seen: list[_Seen]) -> list[_Seen]:
-        """A case that failed in quarantine, and went on failing when it ended, fell no further."""
+        """Leave out the runs after this entry ended, if the case was failing in quarantine.
+
+        Those failures only continue what was known, and are no new drop.
+        """
         held = [past.case for past in seen if past.case.quarantined and self._has_this_entry(past)]
         if not (held and held[0].failures):
             return seen
         return [past for past in seen if past.case.quarantined or not self._has_this_entry(past)]
 
-    def _drop_in(self, seen: list[_Seen], accepted: Counts | None, oldest: date) -> Drop | None:
-        """With `accepted` None, only a drop that the gate named counts."""
+    def _drop_in(self, seen: list[_Seen], accepted: Counts | None, oldest: date) -> CaseDrop | None:
+        """The latest drop in these runs, unless the case has recovered from it. If `accepted` is
+        None, only a drop that the gate reported counts."""
         for number, past in enumerate(seen):
             if past.case.quarantined or past.run.started_at.date() < oldest:
                 continue
-            drop = self._named(past)
+            drop = self._reported_drop(past)
             if drop is None and accepted is not None and past.case.failures:
-                drop = self._unnamed(seen, number, accepted)
+                drop = self._unreported_drop(seen, number, accepted)
             if drop:
                 return None if self._has_recovered(drop, seen[:number]) else drop
         return None
 
-    def _named(self, past: _Seen) -> Drop | None:
+    def _reported_drop(self, past: _Seen) -> CaseDrop | None:
         for found in past.run.regressions:
             if found.case == self._name:
-                failures = found.baseline_trials - found.baseline_passes
-                before = Counts(found.baseline_passes, failures)
-                return Drop(past.run, before, every_trial(past.case))
-        if any(r.rule == "regression" and self._name in r.cases for r in past.run.reasons):
-            return Drop(past.run, None, every_trial(past.case))
+                return CaseDrop(past.run, found.baseline_counts, every_trial(past.case))
+        if self._name in past.run.cases_under("regression"):
+            return CaseDrop(past.run, None, every_trial(past.case))
         return None
 
-    def _unnamed(self, seen: list[_Seen], first_bad: int, accepted: Counts) -> Drop | None:
-        """The gate shares its false-alarm rate among all cases, so a thin baseline names none."""
+    def _unreported_drop(
+        self, seen: list[_Seen], first_bad: int, accepted: Counts
+    ) -> CaseDrop | None:
+        """A steep drop that the gate did not report. The gate shares its false-alarm rate among all
+        cases, so with a thin baseline it misses drops that a test of one case can see."""
         later, earlier = seen[: first_bad + 1], seen[first_bad + 1 :]
         after = summed(every_trial(case) for _, case in later if not case.quarantined)
         before = accepted + summed(case.counts for _, case in earlier if not case.quarantined)
@@ -122,9 +117,9 @@ class CasePast:
             fell = bool(before.passes) and not before.failures
         else:
             fell = has_fallen(before, after, to_at_most=1 if self._case.must_pass else 0.5)
-        return Drop(seen[first_bad].run, before, after) if fell else None
+        return CaseDrop(seen[first_bad].run, before, after) if fell else None
 
-    def _has_recovered(self, drop: Drop, later: list[_Seen]) -> bool:
+    def _has_recovered(self, drop: CaseDrop, later: list[_Seen]) -> bool:
         settings = (drop.run.fingerprint.settings, self._plan.fingerprint.settings)
         trials = NO_TRIALS
         for run, case in later:
@@ -138,13 +133,14 @@ class CasePast:
 
 
 def _log_odds(trials: Counts, before: Counts, after: Counts) -> float:
-    old, fallen = graded(before).smoothed, graded(after).smoothed
-    for_passes = trials.passes * math.log((1 - old) / (1 - fallen))
-    return for_passes + trials.failures * math.log(old / fallen)
+    """How much likelier `trials` are at the rate from before a drop than at the rate after it."""
+    usual, fallen = graded(before).smoothed, graded(after).smoothed
+    for_passes = trials.passes * math.log((1 - usual) / (1 - fallen))
+    return for_passes + trials.failures * math.log(usual / fallen)
 
 
 def _since_accepted(seen: list[_Seen], accepted: AcceptedCase | None) -> list[_Seen]:
-    """Accepted counts speak for their run and all before it. A run's id starts with its time."""
+    """The runs after the accepted one, whose counts replace all before it. Run ids sort by time."""
     if accepted is None or accepted.run is None:
         return seen
     ids = [past.run.run_id for past in seen]
@@ -156,8 +152,11 @@ def _since_accepted(seen: list[_Seen], accepted: AcceptedCase | None) -> list[_S
 
 
 def _missed_acceptance(run: Summary, accepted: AcceptedCase) -> bool:
-    """It ran after a drop was accepted, but before that was committed or merged."""
+    """Whether the run came after a drop was accepted, but before that was committed or merged."""
     report = run.baseline
     if not (accepted.reset and report and report.source == "project"):
         return False
     return accepted.reset not in report.acceptances
+
+
+from nofluke.gate.quarantine.past import CaseDrop as Drop  # noqa: F401, E402

@@ -13,7 +13,8 @@ from nofluke.model.summary import Reason, Summary
 
 
 class EntryRow(Struct, frozen=True):
-    """`days_left` is 0 on the last day, and negative once the entry has ended."""
+    """One entry on a given day. `days_left` is 0 on its last day, and negative once it has
+    ended."""
 
     case: str
     owner: str
@@ -33,7 +34,8 @@ class EntryRow(Struct, frozen=True):
 
 
 class Caps(Struct, frozen=True):
-    """`cases` and `share` are None where no run has shown which cases there are."""
+    """How much of quarantine is in use. `cases` and `share` are None if no run has shown which
+    cases there are."""
 
     count: int
     max_count: int
@@ -43,7 +45,8 @@ class Caps(Struct, frozen=True):
 
 
 class SuiteQuarantine(Struct, frozen=True):
-    """`suite` is None for entries of `quarantine.toml` whose cases no run has shown."""
+    """One suite's entries. `suite` is None for entries of `quarantine.toml` whose cases no run has
+    shown."""
 
     suite: str | None
     caps: Caps
@@ -56,8 +59,8 @@ class Review(Struct, frozen=True):
     warnings: list[str]
 
 
-class Change(Struct, frozen=True):
-    """`quarantine` is None after a release."""
+class EntryChange(Struct, frozen=True):
+    """What a command did to one entry. `quarantine` is None after a release."""
 
     action: Literal["added", "renewed", "released"]
     case: str
@@ -67,7 +70,7 @@ class Change(Struct, frozen=True):
 
 
 def entry_rows(run: Summary, passes: Mapping[str, int], day: date) -> list[EntryRow]:
-    """Those that end first come first."""
+    """The run's entries, in the order in which they end."""
     deterministic = run.policies.deterministic
     rows = [
         entry_row(name, entry, day, case.source, passes.get(name, 0), deterministic)
@@ -100,3 +103,6 @@ def caps_used(run: Summary, rows: list[EntryRow]) -> Caps:
     policy, count = run.policies.quarantine, sum(not row.ended for row in rows)
     share = count / len(run.cases) if run.cases else 0.0
     return Caps(count, policy.max_count, share, policy.max_share, len(run.cases))
+
+
+from nofluke.gate.quarantine.rows import EntryChange as Change  # noqa: F401, E402

@@ -1,1 +1,1 @@
-"""Whether a case or the suite fell."""
+"""Finding regressions against stored counts, for runs and cases that have no base commit."""

@@ -1,6 +1,6 @@
-"""The regression test for one case: what its counts show, and how many more trials it needs.
+"""The test of one case against stored counts: what it shows, and how many more trials it needs.
 
-A test rejects only where it would have at its full length, so stopping early to clear a case can
+The test rejects only where it would have at its full length, so stopping early to clear a case can
 never raise the false-alarm rate.
 """
 
@@ -9,39 +9,46 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from nofluke.gate.samples import View, errors_as_failures, every_trial, graded
+from nofluke.gate.counts import View, errors_as_failures, every_trial, graded
 from nofluke.model.criteria import Hold
 from nofluke.model.summary import CaseResult, Counts
 from nofluke.stats.exact import Sample, binomial_tail, critical_failures, fisher
 from nofluke.stats.sequential import log_likelihood_ratio
 
+# The full length of the test, in planned and extra trials.
 MOST_TRIALS = 80
 _DROP = 0.35
+# The log likelihood ratio for a drop under which a case is cleared.
 _CLEARED = math.log(0.05)
 _CLEARED_AFTER_RED = math.log(0.02)
-# The part of a case's false-alarm rate with which its planned trials alone may name it.
+# The part of a case's false-alarm rate that is spent on testing its planned trials alone.
 _AT_ONCE = 0.05
 
-# masked: worse only if its errors were failures. held: named earlier, and not yet cleared.
-# unconfirmed: open, with no way to take more trials. spare: open, but no worse than a case
-# that mostly fails usually is, so it gets only the trials that no other case needs.
-State = Literal["cleared", "open", "regressed", "masked", "held", "unconfirmed", "spare"]
+State = Literal[
+    "cleared",
+    "open",  # it needs more trials
+    "regressed",
+    "masked",  # it is worse only if its errors are failures
+    "held",  # it regressed in an earlier run, and has not shown a recovery
+    "unconfirmed",  # it looks worse, but no more trials can be taken
+    "spare",  # it mostly fails and did no worse than usual, so it gets only leftover trials
+]
 
 
 class Finding(NamedTuple):
-    """`wanted` further trials are the fewest that could settle it, and `to_name` the fewest that
-    could name it. `weight` is the log likelihood ratio for a drop."""
+    """What the test says of one case."""
 
     state: State
-    wanted: int = 0
-    to_name: int = 0
-    weight: float = 0.0
+    wanted: int = 0  # the fewest further trials that could settle it either way
+    to_blame: int = 0  # the fewest further trials that could show a regression
+    weight: float = 0.0  # the log likelihood ratio for a drop
 
 
 CLEARED, REGRESSED = Finding("cleared"), Finding("regressed")
 
 
-def failures_to_name(baseline: Sample, trials: int, alpha: float) -> int | None:
+def failures_to_blame(baseline: Sample, trials: int, alpha: float) -> int | None:
+    """How many failures in the full test would show a regression, or None if no number could."""
     return critical_failures(baseline, max(trials, MOST_TRIALS), alpha * (1 - _AT_ONCE))
 
 
@@ -58,22 +65,26 @@ def _passes_to_clear(baseline: Sample, now: Sample, limit: float, at_least: floa
 
 @lru_cache(maxsize=65536)
 def _sampled(baseline: Sample, planned: Sample, now: Sample, taken: int, alpha: float) -> Finding:
+    """Sample until the case has the failures that reject, can no longer get them, or is unlikely to
+    have dropped. `taken` includes errors."""
     if fisher(baseline, planned) <= alpha * _AT_ONCE:
         return REGRESSED
     if planned.trials >= MOST_TRIALS:
         # The plan is already the whole test. Anything later is another tool's retry-until-pass.
         now, taken = planned, planned.trials
-    needed = failures_to_name(baseline, taken, alpha)
+    needed = failures_to_blame(baseline, taken, alpha)
     if needed is None:
         return CLEARED
-    to_name, left = needed - now.failures, MOST_TRIALS - taken
-    if to_name <= 0:
+    to_blame, left = needed - now.failures, MOST_TRIALS - taken
+    if to_blame <= 0:
         return REGRESSED
-    nameable = needed / MOST_TRIALS
-    to_clear = min(_passes_to_clear(baseline, now, _CLEARED, nameable), left - to_name + 1)
+    blamed_rate = needed / MOST_TRIALS
+    to_clear = min(_passes_to_clear(baseline, now, _CLEARED, blamed_rate), left - to_blame + 1)
     if to_clear <= 0:
         return CLEARED
-    return Finding("open", min(to_clear, to_name), to_name, drop_weight(baseline, now, nameable))
+    return Finding(
+        "open", min(to_clear, to_blame), to_blame, drop_weight(baseline, now, blamed_rate)
+    )
 
 
 def looks_worse(case: CaseResult, baseline: Counts) -> bool:
@@ -83,6 +94,7 @@ def looks_worse(case: CaseResult, baseline: Counts) -> bool:
 
 
 def is_spare(case: CaseResult, baseline: Counts, finding: Finding) -> bool:
+    """Whether an open case mostly fails anyway, and did no worse today than it usually does."""
     usual = graded(baseline).failure_rate
     if finding.state != "open" or finding.weight > -_CLEARED or every_trial(case).errors:
         return False
@@ -101,7 +113,7 @@ def _both_views(test: Callable[[View], Finding], has_errors: bool) -> Finding:
 
 
 def sampled_test(case: CaseResult, baseline: Counts, alpha: float) -> Finding:
-    """A suspect against stored counts."""
+    """Test a case on its planned and extra trials together."""
     now = every_trial(case)
     return _both_views(
         lambda view: _sampled(view(baseline), view(case.counts), view(now), now.total, alpha),
@@ -110,7 +122,7 @@ def sampled_test(case: CaseResult, baseline: Counts, alpha: float) -> Finding:
 
 
 def fixed_test(case: CaseResult, baseline: Counts, alpha: float) -> Finding:
-    """The planned trials alone, where no more can be taken."""
+    """Test a case on its planned trials alone, for when no more can be taken."""
     return _both_views(
         lambda view: REGRESSED if fisher(view(baseline), view(case.counts)) <= alpha else CLEARED,
         bool(case.errors),
@@ -118,18 +130,19 @@ def fixed_test(case: CaseResult, baseline: Counts, alpha: float) -> Finding:
 
 
 def held_test(case: CaseResult, hold: Hold, alpha: float) -> Finding:
-    """A case that was red needs more to clear than one that never was."""
+    """Test a case that is still red from an earlier run. Clearing it takes more evidence."""
     baseline, now = graded(hold.baseline), every_trial(case)
     fresh = sampled_test(case, hold.baseline, alpha)
     if fresh.state == "regressed":
         return fresh
     evidence = graded(hold.later + now)
-    # These shares add up to one, so any number of pushes has one try's chance of a false recovery.
+    # These shares add up to one, so pushing again and again does not raise the chance that a
+    # broken case is cleared by luck.
     share = 1 / (hold.tries * (hold.tries + 1)) if hold.tries else 1
     to_clear = _passes_to_clear(baseline, evidence, _CLEARED_AFTER_RED + math.log(share))
     if not to_clear:
         return fresh
     left = MOST_TRIALS - now.total
-    needed = failures_to_name(baseline, now.total, alpha) or MOST_TRIALS
+    needed = failures_to_blame(baseline, now.total, alpha) or MOST_TRIALS
     wanted = min(to_clear, needed - now.failures) if to_clear <= left else 0
     return Finding("held", wanted, wanted, drop_weight(baseline, evidence))

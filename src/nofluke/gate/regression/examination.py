@@ -1,13 +1,18 @@
-"""Run the suite test and every case test. The sampler and the verdict read the same result."""
+"""Test the suite and each case against stored counts.
+
+The sampler and the verdict both read the run through `examine`, so they agree.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from nofluke.gate.outage import too_many_errors
+from nofluke.gate.counts import View, errors_as_failures, every_trial, graded, planned_trials
+from nofluke.gate.errors import too_many_errors
 from nofluke.gate.regression.case_test import (
     CLEARED,
     REGRESSED,
     Finding,
+    State,
     drop_weight,
     fixed_test,
     held_test,
@@ -16,13 +21,14 @@ from nofluke.gate.regression.case_test import (
     sampled_test,
 )
 from nofluke.gate.reruns import pooled_cases
-from nofluke.gate.samples import View, errors_as_failures, every_trial, graded
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import CaseResult, Counts
 from nofluke.stats.exact import fisher
 from nofluke.stats.stratified import NORMAL, worsening
 
+# After a fall of the suite, the z-score over all attempts must be under this to clear it.
 _CLEARED_UNDER_Z = 1.5
+# Once the whole suite has fallen, only this many of the worst cases get extra trials.
 _CONFIRMED_ONCE_RED = 10
 # In a smaller suite, a case still has to be as unusual as one in this many.
 _FEWEST_TO_STAND_OUT_FROM = 20
@@ -30,18 +36,15 @@ _FEWEST_TO_STAND_OUT_FROM = 20
 
 @dataclass
 class Examination:
-    """`cases` are the active cases that have a baseline, and `findings` those not cleared.
-
-    `set_aside` are suspects that are not worth sampling, because the suite test has fired.
-    """
+    """Where each case, and the suite as a whole, stands against the stored counts."""
 
     criteria: Criteria
     can_sample: bool
-    active: int
-    cases: dict[str, CaseResult]
+    active: int  # how many cases are active
+    cases: dict[str, CaseResult]  # the active cases that have a baseline
     baselines: dict[str, Counts]
-    findings: dict[str, Finding] = field(default_factory=dict)
-    set_aside: frozenset[str] = frozenset()
+    findings: dict[str, Finding] = field(default_factory=dict)  # the cases that are not cleared
+    set_aside: frozenset[str] = frozenset()  # open cases that are not worth more trials
 
     @property
     def alpha(self) -> float:
@@ -52,11 +55,7 @@ class Examination:
     def case_alpha(self) -> float:
         return self.alpha / self.active
 
-    @property
-    def drift(self) -> float:
-        return self.criteria.drift
-
-    def named(self, *states: str) -> tuple[str, ...]:
+    def in_state(self, *states: State) -> tuple[str, ...]:
         return tuple(name for name, found in self.findings.items() if found.state in states)
 
     def may_sample(self, case: CaseResult) -> bool:
@@ -65,26 +64,33 @@ class Examination:
         return self.can_sample and case.confirm and not decided
 
     def suite_is_worse(self, without: Collection[str] = ()) -> bool:
-        """By this run's trials, or because an earlier red has not been cleared."""
+        """Whether the suite, `without` these cases, fell in this run or is still down from an
+        earlier one."""
         if self.suite_fell(graded, without):
             return True
         pooled = self.criteria.pooled
-        was_red = any(run.baseline and run.baseline.suite_regressed for run in pooled)
+        was_red = any(run.suite_regressed for run in pooled)
         if not (was_red or self.criteria.suite_held):
             return False
         return self._z(pooled_cases(self.cases, pooled), graded, without) >= _CLEARED_UNDER_Z
 
     def suite_fell(self, view: View = graded, without: Collection[str] = ()) -> bool:
+        """Whether this run's planned trials alone show a fall of the suite."""
         if self.criteria.policies.deterministic:
             return False
         return self._z(self.cases, view, without) >= NORMAL.inv_cdf(1 - self.alpha)
 
     def errors_hide_a_fall(self) -> bool:
-        """A few new errors look just like a small fall that errors hide, and real suites have
-        them. So this is asked only of a run with too many, or with a case that was never graded."""
+        """Whether the suite fell if its errors are failures.
+
+        A few new errors look just like a small hidden fall, and real suites have them. So this is
+        asked only of a run with too many errors, or with a case that was never graded.
+        """
         errored = [case for case in self.cases.values() if case.errors]
-        gathered = any(not case.counts.graded for case in errored)
-        if not (gathered or too_many_errors(self.cases.values(), self.criteria.policies.gate)):
+        has_ungraded_case = any(not case.counts.graded for case in errored)
+        if not (
+            has_ungraded_case or too_many_errors(self.cases.values(), self.criteria.policies.gate)
+        ):
             return False
         return self.suite_fell(errors_as_failures)
 
@@ -92,20 +98,20 @@ class Examination:
         strata = []
         for name, case in cases.items():
             baseline = self.baselines[name]
-            telling = case.failures or case.errors or baseline.failures or baseline.errors
-            if telling and name not in without:
+            has_misses = case.failures or case.errors or baseline.failures or baseline.errors
+            if has_misses and name not in without:
                 strata.append((view(baseline), view(case.counts)))
-        return worsening(strata, self.drift)
+        return worsening(strata, self.criteria.drift)
 
 
 def examine(
     cases: Mapping[str, CaseResult], criteria: Criteria, *, closed: bool = False
 ) -> Examination:
-    """`closed` says that the run is over, and was never asked for the trials it lacks."""
+    """Test every case that looks worse. `closed` says that the run can take no more trials."""
     active = {name: case for name, case in cases.items() if not case.quarantined}
     baselines = baselines_of(active, criteria)
     policies = criteria.policies
-    planned = sum(case.planned for case in cases.values())
+    planned = planned_trials(cases)
     exam = Examination(
         criteria,
         can_sample=policies.gate.confirmation_trials(planned) > 0 and not policies.deterministic,
@@ -126,12 +132,14 @@ def examine(
 
 
 def baselines_of(active: Mapping[str, CaseResult], criteria: Criteria) -> dict[str, Counts]:
+    """The counts that each case is tested against. A held case keeps those from before its fall."""
     found = {name: criteria.expected[name] for name in active if name in criteria.expected}
     return found | {name: hold.baseline for name, hold in criteria.holds.items() if name in active}
 
 
 def _suspects(exam: Examination) -> dict[str, CaseResult]:
-    """A suspect that an earlier attempt left unsettled goes on from where it stopped."""
+    """The cases to test: those that look worse, are held red, or were left open by an earlier
+    attempt. The last kind go on from that attempt's counts."""
     criteria = exam.criteria
     unsettled = {name for run in criteria.pooled for name in run.unsettled} - criteria.holds.keys()
     suspects = {
@@ -172,27 +180,31 @@ def _test(exam: Examination, name: str, case: CaseResult, closed: bool) -> Findi
 
 
 def _clear_the_likely_sound(exam: Examination, suspects: Mapping[str, CaseResult]) -> None:
-    """Our own default budget ran out. That is no reason to distrust a run over a case whose
-    trials already speak against a drop."""
-    for name in exam.named("open"):
+    """Clear the open cases whose trials already speak against a drop.
+
+    This is for when the default budget has run out. The user did not choose that budget, so such a
+    case is no reason to distrust the run.
+    """
+    for name in exam.in_state("open"):
         is_plain = name not in exam.criteria.holds and not every_trial(suspects[name]).errors
         if is_plain and exam.findings[name].weight < 0:
             del exam.findings[name]
 
 
 def _stands_out(case: CaseResult, baseline: Counts, cases: int) -> bool:
-    """Among many cases some always look worse, and a warning about those would be ignored."""
+    """Whether a case is worth a warning. Among many cases, some always look worse by chance."""
     chance = min(fisher(view(baseline), view(case.counts)) for view in (graded, errors_as_failures))
     return chance * max(cases, _FEWEST_TO_STAND_OUT_FROM) <= 1
 
 
 def _set_aside(exam: Examination, suspects: dict[str, CaseResult]) -> frozenset[str]:
-    if len(suspects) <= _CONFIRMED_ONCE_RED or not exam.named("open", "spare"):
+    """Once the whole suite has fallen: the open cases beyond the worst few."""
+    if len(suspects) <= _CONFIRMED_ONCE_RED or not exam.in_state("open", "spare"):
         return frozenset()
     if not (exam.suite_is_worse() or exam.errors_hide_a_fall()):
         return frozenset()
 
-    # Ranked by planned trials alone, so that the ten stay the same while they are sampled.
+    # Rank by planned trials alone, so that the worst cases stay the same while they are sampled.
     def badness(name: str) -> tuple[float, ...]:
         baseline, counts = exam.baselines[name], suspects[name].counts
         return tuple(
@@ -200,4 +212,4 @@ def _set_aside(exam: Examination, suspects: dict[str, CaseResult]) -> frozenset[
         )
 
     ranked = sorted(suspects, key=badness, reverse=True)
-    return frozenset(ranked[_CONFIRMED_ONCE_RED:]).intersection(exam.named("open", "spare"))
+    return frozenset(ranked[_CONFIRMED_ONCE_RED:]).intersection(exam.in_state("open", "spare"))

@@ -1,0 +1,68 @@
+"""What the rules share in giving a reason: how to mark it as a symptom, and commands to quote."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
+from typing import Literal
+
+from nofluke.model.criteria import Criteria
+from nofluke.model.summary import Reason, Summary
+
+Names = tuple[str, ...]
+
+# How many cases a sentence describes one by one, and how many a quoted command names.
+MOST_DESCRIBED = 3
+_MOST_IN_A_COMMAND = 5
+
+Trouble = Literal[
+    "stop",  # the run was stopped, or crossed its retry budget
+    "gaps",  # trials are missing, or too many errored
+    "no_answer",  # there was a stop or there are gaps, and not one trial was graded
+    "breakdown",  # nearly every trial ended in the same exception
+]
+
+
+class Symptom(Reason, frozen=True, kw_only=True):
+    """A reason that tells the reader nothing new if the run has one of these kinds of trouble.
+
+    One outage leaves every rule short of trials, and each would say so. The verdict marks such a
+    reason as one that `follows`, or after a breakdown leaves it out.
+    """
+
+    of: tuple[Trouble, ...]
+
+
+def with_remark_once(warnings: Iterable[str], remark: str) -> Iterator[str]:
+    """Where several warnings end in the same remark, keep it in the first alone."""
+    is_said = False
+    for warning in warnings:
+        yield warning.removesuffix(f" {remark}") if is_said else warning
+        is_said |= warning.endswith(remark)
+
+
+def accept_command(names: Names = (), *, with_reason: bool = True) -> str:
+    """The command, in backticks, that accepts these cases, or the whole run if there are none."""
+    parts = ["nofluke accept", *_case_options(names), *(["--reason WHY"] if with_reason else [])]
+    more = len(names) - _MOST_IN_A_COMMAND
+    return f"`{' '.join(parts)}`" + (f" (add a --case for the other {more:,})" if more > 0 else "")
+
+
+def recheck_command(run: Summary, criteria: Criteria, names: Names) -> str | None:
+    """The command, in backticks, that asks whether these red cases are fixed.
+
+    Returns None if no command can: it takes a live target, and a branch that remembers the red.
+    """
+    if run.origin not in ("run", "pytest") or criteria.source == "run" or run.branch is None:
+        return None
+    if len(names) > _MOST_IN_A_COMMAND:
+        names = ()  # run the whole suite
+    if run.origin == "pytest":
+        return f"`{shlex.join(['pytest', '--nofluke', *names])}`"
+    file = run.asked.file or ""
+    path = PurePosixPath(run.suite_dir or ".", "" if file == "nofluke.toml" else file)
+    suite = [shlex.quote(str(path))] if path.parts else []
+    return f"`{' '.join(['nofluke run', *suite, *_case_options(names)])}`"
+
+
+def _case_options(names: Names) -> list[str]:
+    return [f"--case {shlex.quote(name)}" for name in names[:_MOST_IN_A_COMMAND]]
