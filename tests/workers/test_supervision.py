@@ -124,6 +124,7 @@ def test_ending_the_process_on_import_is_bad_input(project):
     assert (done.code, "while it imported the suite's code" in done.text) == (2, True)
 
 
+@pytest.mark.cold
 def test_exit_hooks_run_and_open_files_are_flushed(project):
     agent = """
         import atexit
@@ -161,6 +162,7 @@ PYTHON, COMMAND = (
         (COMMAND, signal.SIGKILL, -signal.SIGKILL),
     ],
 )
+@pytest.mark.cold
 def test_a_signal_always_works_and_no_child_outlives_the_run(project, tmp_path, target, how, code):
     write_suite(project, [case("a")], STUCK_WITH_A_CHILD, target=target, top="repeats = 1")
     os.mkfifo(pipe := tmp_path / "pipe")
@@ -181,6 +183,7 @@ def test_a_signal_always_works_and_no_child_outlives_the_run(project, tmp_path, 
 
 
 @pytest.mark.parametrize("redirect", [">/dev/full", ">&-", "2>/dev/full"])
+@pytest.mark.cold
 def test_output_that_cannot_be_written_leaves_the_verdict_as_it_is(project, redirect):
     write_suite(project, [case("a")], "def answer(text):\n    print(text)\n    return text\n")
     line = f'"$0" -m nofluke run {redirect} && "$0" -m nofluke gate {redirect}'

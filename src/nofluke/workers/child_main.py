@@ -1,4 +1,4 @@
-"""The child's side of a supervised run."""
+"""What runs in a child process: it loads the workload, and takes the trials that it is sent."""
 
 import asyncio
 import atexit
@@ -11,138 +11,134 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 from typing import NoReturn
 
-import msgspec
-
-from nofluke.formats.masking import masked
+from nofluke.formats.mask import masked
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.trial import Trial, TrialRequest
-from nofluke.retry.ledger import RemoteLedger
-from nofluke.targets.trial_folders import mark_folders_with
-from nofluke.workers.assembly import Executor, Listeners, local_executor
-from nofluke.workers.bundle import ChildSpec
-from nofluke.workers.channel import (
-    Answered,
-    Channel,
+from nofluke.targets.context import mark_folders_with
+from nofluke.workers.local import local_worker
+from nofluke.workers.loop import Call, close_users_loop
+from nofluke.workers.protocol import (
+    HEARTBEAT_SECONDS,
+    Heartbeat,
+    Load,
     Loaded,
-    MayRetry,
     Permission,
-    Remark,
-    Taken,
-    WillWrite,
+    Pipe,
+    Question,
+    Results,
+    TakeTrials,
+    WorkerBug,
+    encode_trial,
+    remote_owner,
 )
-from nofluke.workers.loop import Call
-from nofluke.workers.users_loop import close_users_loop
-from nofluke.workers.workload import Workload
+from nofluke.workers.worker import Worker
+from nofluke.workers.workload import Workload, WorkloadFiles
 
-PULSE_SECONDS = 0.25
 _INTERRUPTED = 130
-_ENCODER = msgspec.json.Encoder()
 
 
-class _Worker:
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
-        self._numbers = itertools.count()
-        self._asked: dict[int, SimpleQueue[bool]] = {}
-        self._unsent: list[bytes] = []
-        self._hung_up = threading.Event()
-        self.ledger = RemoteLedger(lambda *counts: self._ask(lambda n: MayRetry(n, counts)))
-        self.listeners = Listeners(
-            on_write=lambda request: self._ask(lambda n: WillWrite(n, request)),
-            on_answer=lambda trial: channel.send(Answered(_ENCODER.encode(trial))),
-            remark=lambda text: channel.send(Remark(text)),
-        )
-
-    def work(self, executor: Executor) -> None:
-        """Until the supervisor hangs up. Trials see the context variables that imports set."""
-        self._executor = executor
-        for work in (self._read, self._pulse):
-            threading.Thread(
-                target=contextvars.copy_context().run, args=(work,), daemon=True
-            ).start()
-        while not executor.guard.wait(self._hung_up, 60):
-            pass
-
-    def _read(self) -> None:
-        guard = self._executor.guard
-        with suppress(EOFError):
-            while True:
-                message = self._channel.receive()
-                if isinstance(message, Permission):
-                    self._asked.pop(message.number).put(message.is_given)
-                elif isinstance(message, list):
-                    for request in message:
-                        guard.loop.start(Call(lambda: None), self._take(TrialRequest(*request)))
-        guard.release(self._hung_up)
-
-    def _pulse(self) -> None:
-        """It stops while a call keeps the GIL, which only the supervisor can then end."""
-        while not self._hung_up.wait(PULSE_SECONDS):
-            self._channel.send(None)
-
-    def _ask(self, question: Callable[[int], object]) -> bool:
-        number = next(self._numbers)
-        answer = self._asked[number] = SimpleQueue()
-        self._channel.send(question(number))
-        return answer.get()
-
-    async def _take(self, request: TrialRequest) -> None:
-        try:
-            trial = await self._executor.take(request)
-            self._deliver(trial)
-        except Exception:
-            self._channel.send(RuntimeError(masked(traceback.format_exc())))
-
-    def _deliver(self, trial: Trial) -> None:
-        """Passes go in batches. Anything else goes at once, before a crash can lose it."""
-        self._unsent.append(_ENCODER.encode(trial))
-        if trial.outcome != "pass":
-            self._send_trials()
-        elif len(self._unsent) == 1:
-            asyncio.get_running_loop().call_soon(self._send_trials)
-
-    def _send_trials(self) -> None:
-        trials, self._unsent, guard = self._unsent, [], self._executor.guard
-        # A trial that our own shutdown cut short must not be reported as a failure.
-        if trials and not self._hung_up.is_set():
-            is_spent = guard.main is not None and guard.main.is_stuck
-            is_clean = not guard.has_left_code_running
-            self._channel.send(Taken(trials, self.ledger.drain(), is_clean, is_spent))
-
-
-def serve(channel: Channel, job: Workload | ChildSpec | None = None) -> NoReturn:
-    """The first message is the word to load, and holds the job if this process has none."""
-    _set_streams_apart(channel)
-    worker = _Worker(channel)
+def serve(pipe: Pipe, inherited: Workload | WorkloadFiles | None = None) -> NoReturn:
+    """Serve the parent until it hangs up, and then exit. A fork has `inherited` its workload."""
+    _set_streams_apart(pipe)
+    server = _TrialServer(pipe)
     try:
         with ExitStack() as stack, suppress(EOFError):
-            job = channel.receive() or job  # type: ignore[assignment]
-            assert job is not None
+            load = pipe.receive()
+            assert isinstance(load, Load)
+            given = load.workload or inherited
+            assert given is not None
             try:
-                job = job.load() if isinstance(job, ChildSpec) else job
-                executor = stack.enter_context(local_executor(job, worker.ledger, worker.listeners))
+                workload = given.load() if isinstance(given, WorkloadFiles) else given
+                worker = stack.enter_context(
+                    local_worker(workload, server.ledger, server.listeners)
+                )
             except UsageError as error:
-                channel.send(Loaded([Problem(*masked(list(each))) for each in error.problems]))
+                pipe.send(Loaded([Problem(*masked(list(each))) for each in error.problems]))
             else:
-                channel.send(Loaded([]))
-                with executor.session():
-                    worker.work(executor)
+                pipe.send(Loaded([]))
+                with worker.session():
+                    server.run(worker)
                     close_users_loop()
                     _run_exit_hooks()
     except KeyboardInterrupt:
         os._exit(_INTERRUPTED)
     except Exception:
-        channel.send(RuntimeError(masked(traceback.format_exc())))
+        pipe.send(WorkerBug(masked(traceback.format_exc())))
     os._exit(0)
 
 
-def _set_streams_apart(channel: Channel) -> None:
-    """What a target prints goes to stderr, and a process that it forks cannot speak for us."""
+class _TrialServer:
+    """Starts the trials that the parent asks for, and sends their questions and results back."""
+
+    def __init__(self, pipe: Pipe) -> None:
+        self._pipe = pipe
+        self._numbers = itertools.count()
+        self._asked: dict[int, SimpleQueue[bool]] = {}
+        self._unsent: list[bytes] = []
+        self._hung_up = threading.Event()
+        self.ledger, self.listeners = remote_owner(self._ask, pipe.send)
+
+    def run(self, worker: Worker) -> None:
+        """Block until the parent hangs up."""
+        self._worker = worker
+        for work in (self._read, self._send_heartbeats):
+            # Trials must see the context variables that the user's imports have set.
+            context = contextvars.copy_context()
+            threading.Thread(target=context.run, args=(work,), daemon=True).start()
+        while not worker.guard.wait(self._hung_up, 60):
+            pass
+
+    def _read(self) -> None:
+        guard = self._worker.guard
+        with suppress(EOFError):
+            while True:
+                message = self._pipe.receive()
+                if isinstance(message, Permission):
+                    self._asked.pop(message.number).put(message.is_given)
+                elif isinstance(message, TakeTrials):
+                    for request in message.requests:
+                        guard.loop.start(Call(lambda: None), self._take(TrialRequest(*request)))
+        guard.release(self._hung_up)
+
+    def _send_heartbeats(self) -> None:
+        while not self._hung_up.wait(HEARTBEAT_SECONDS):
+            self._pipe.send(Heartbeat())
+
+    def _ask(self, message: object) -> bool:
+        number = next(self._numbers)
+        reply = self._asked[number] = SimpleQueue()
+        self._pipe.send(Question(number, message))
+        return reply.get()
+
+    async def _take(self, request: TrialRequest) -> None:
+        try:
+            self._deliver(await self._worker.take(request))
+        except Exception:
+            self._pipe.send(WorkerBug(masked(traceback.format_exc())))
+
+    def _deliver(self, trial: Trial) -> None:
+        """Send passes in batches, and anything else at once, before a crash can lose it."""
+        self._unsent.append(encode_trial(trial))
+        if trial.outcome != "pass":
+            self._send_results()
+        elif len(self._unsent) == 1:
+            asyncio.get_running_loop().call_soon(self._send_results)
+
+    def _send_results(self) -> None:
+        trials, self._unsent, guard = self._unsent, [], self._worker.guard
+        # A trial that our own shutdown cut short must not be reported as a failure.
+        if trials and not self._hung_up.is_set():
+            is_spent = guard.main is not None and guard.main.is_stuck
+            is_clean = not guard.has_left_code_running
+            self._pipe.send(Results(trials, self.ledger.drain(), is_clean, is_spent))
+
+
+def _set_streams_apart(pipe: Pipe) -> None:
+    """Send what a target prints to stderr, and keep the processes that it forks off the pipe."""
     os.dup2(2, 1)
     with suppress(AttributeError, OSError, ValueError):
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
@@ -150,17 +146,17 @@ def _set_streams_apart(channel: Channel) -> None:
 
     def disconnect() -> None:
         nothing = os.open(os.devnull, os.O_RDWR)
-        for pipe in pipes:
-            os.dup2(nothing, pipe, inheritable=False)
+        for number in numbers:
+            os.dup2(nothing, number, inheritable=False)
         os.close(nothing)
 
-    pipes = (channel.incoming.fileno(), channel.outgoing.fileno())
+    numbers = (pipe.incoming.fileno(), pipe.outgoing.fileno())
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=disconnect)
 
 
 def _run_exit_hooks() -> None:
-    """What Python does at exit, but for waiting on threads, which may be hung."""
+    """Do what Python does at exit, except wait for threads, since those may be hung."""
     atexit._run_exitfuncs()
     for file in [sys.stdout, sys.stderr, *gc.get_objects()]:
         if type(file) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
@@ -172,4 +168,4 @@ if __name__ == "__main__":
     mark_folders_with(sys.argv.pop())
     ends = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    serve(Channel(*ends))
+    serve(Pipe(*ends))

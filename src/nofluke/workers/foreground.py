@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from nofluke.targets.process import end_group, start_group
 from nofluke.targets.reaper import has_ended
-from nofluke.workers.signals import terminate_as_interrupt
+from nofluke.workers.exits import terminate_as_interrupt
 
 _GRACE_SECONDS = 5
 

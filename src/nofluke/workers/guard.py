@@ -1,10 +1,12 @@
 """Call code with a deadline, so that whatever it does costs one trial at most.
 
-Trials are coroutines on a loop of our own, which none of the user's code can block. Their plain
-functions run on threads that can be left behind. Their coroutines share a second loop, so that a
-client made at import time works for all of them.
+Trials are coroutines on a loop of our own, which none of the user's code can block. The user's
+plain functions run on threads that can be left behind. The user's coroutines share a second loop,
+so that a client made at import time works for all of them. Time that a call loses because another
+blocks that loop, or keeps the GIL, is added to its deadline.
 """
 
+import asyncio
 import inspect
 import threading
 import time
@@ -13,26 +15,24 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from nofluke.targets.base import RunsOn, TimeLeft
 from nofluke.targets.reply import Ungradable
-from nofluke.workers.deadlines import Awaited, HoldUps
-from nofluke.workers.loop import Call, Loop
+from nofluke.targets.target import Overrun, RunsOn, TimeLeft
+from nofluke.workers.loop import Call, Loop, UsersLoop, users_loop
 from nofluke.workers.main_thread import MainThread
-from nofluke.workers.users_loop import users_loop
 
 T = TypeVar("T")
 _Inbox = SimpleQueue[tuple[Call, Callable[[], Any]] | None]
 _AN_HOUR = 3600.0
-
-
-class Overrun(Exception):
-    """The deadline passed. The code may still be running. Any message says what it was doing."""
+_LOOK_SECONDS = 0.05
+_STALL_SECONDS = 0.2
+_LOOKS_TO_BE_SURE = 3
 
 
 class Guard:
-    """The coroutines here must be awaited on `loop`. `remark` is given notes for the report.
+    """Calls code on the right thread or loop, and gives up on it at its deadline.
 
-    With `main`, the user's plain functions run there, inside `wait`.
+    Await its coroutines on `loop`. `remark` gets notes for the report. With `main`, the user's
+    plain functions run on the main thread, while that thread is inside `wait`.
     """
 
     def __init__(
@@ -41,11 +41,11 @@ class Guard:
         self.loop, self.main = Loop(), main
         self.has_left_code_running = False
         self._idle: list[_Inbox] = []
-        self._hold_ups = HoldUps(remark)
+        self._hold_ups = _HoldUps(remark)
 
     async def call(self, function: Callable[[], Any], time_left: TimeLeft, runs_on: RunsOn) -> Any:
-        """What `function` returns or raises, awaited if need be. Raises Overrun."""
-        if runs_on == "our_loop":  # ours keeps its own deadline, and needs no task to watch it
+        """Call `function`, and await its result if need be. Raises Overrun at the deadline."""
+        if runs_on == "our_loop":  # nofluke's own coroutines keep to their deadlines
             return await function()
         if runs_on == "users_thread" and self.main and not self.main.is_stuck:
             result = await self._on_main(self.main, function, time_left)
@@ -56,7 +56,7 @@ class Guard:
         if not inspect.isawaitable(result):
             return result
         while True:
-            loop, awaited, began = users_loop(), Awaited(self.loop), time.monotonic()
+            loop, awaited, began = users_loop(), _Awaited(self.loop), time.monotonic()
             loop.start(awaited.call, result)
             self._hold_ups.watch(awaited, loop)
             try:
@@ -76,13 +76,13 @@ class Guard:
     async def on_thread(
         self, function: Callable[[], T], time_left: TimeLeft = lambda: _AN_HOUR
     ) -> T:
-        """By default there is no deadline."""
+        """Call `function` on a spare thread. By default there is no deadline."""
         if self._idle:
             inbox = self._idle.pop()
         else:
             inbox = SimpleQueue()
             threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
-        awaited = Awaited(self.loop)
+        awaited = _Awaited(self.loop)
         inbox.put((awaited.call, function))
         if not await self._ends_in_time(awaited, time_left):
             inbox.put(None)
@@ -93,7 +93,7 @@ class Guard:
         return result
 
     def wait(self, done: threading.Event, seconds: float) -> bool:
-        """For the thread that opened the run. Whoever sets `done` does so through `release`."""
+        """On the thread that opened the run, wait up to `seconds` for `release(done)`."""
         if self.main and not done.is_set():
             self.main.work(seconds)
         return done.wait(0 if self.main else seconds)
@@ -104,7 +104,7 @@ class Guard:
             self.main.wake()
 
     def close(self, last: Callable[[], Awaitable[None]] | None = None) -> None:
-        """`last` is run on our loop."""
+        """Cancel the calls under way, run `last` on our loop, and stop the threads."""
         for awaited, theirs in list(self._hold_ups.watched.items()):
             if theirs and not awaited.call.withdraw() and awaited.call.task:
                 theirs.post(partial(awaited.call.task.cancel, None))
@@ -115,14 +115,14 @@ class Guard:
     async def _on_main(
         self, main: MainThread, function: Callable[[], Any], time_left: TimeLeft
     ) -> Any:
-        awaited = Awaited(self.loop)
+        awaited = _Awaited(self.loop)
         main.submit(awaited.call, function)
         if not await awaited.ends_in_time(time_left):
             await main.take_back(awaited.call)
             raise Overrun
         return awaited.call.result()
 
-    async def _ends_in_time(self, awaited: Awaited, time_left: TimeLeft) -> bool:
+    async def _ends_in_time(self, awaited: "_Awaited", time_left: TimeLeft) -> bool:
         self._hold_ups.watch(awaited, None)
         try:
             return await awaited.ends_in_time(time_left)
@@ -131,7 +131,7 @@ class Guard:
 
 
 def _afresh(time_left: TimeLeft, lost: float) -> TimeLeft:
-    """A coroutine that never got to start has its whole time on the next loop."""
+    """Give a coroutine that never got to start its whole timeout again, on the next loop."""
     return lambda: time_left() + lost
 
 
@@ -139,3 +139,92 @@ def _serve(inbox: _Inbox) -> None:
     while (work := inbox.get()) is not None:
         call, function = work
         call.run(function)
+
+
+class _Awaited:
+    """A call that a coroutine on our loop waits for.
+
+    `blamed_credit` is the time that it lost to another known call, and `other_credit` the time lost
+    to an unknown one. `blocked_at` is the line at which it blocked the user's loop itself.
+    """
+
+    __slots__ = ("_woken", "blamed_credit", "blocked_at", "call", "other_credit")
+
+    def __init__(self, loop: Loop) -> None:
+        self.call = Call(partial(loop.post, self._wake))
+        self.blamed_credit = self.other_credit = 0.0
+        self.blocked_at: str | None = None
+        self._woken: asyncio.Future[None] | None = None
+
+    async def ends_in_time(self, time_left: TimeLeft) -> bool:
+        """Wait for the call. `other_credit` is capped, since the call itself may be the cause."""
+        loop, allowed = asyncio.get_running_loop(), time_left()
+        while not self.call.is_done:
+            seconds = time_left() + self.blamed_credit + min(self.other_credit, allowed)
+            if seconds <= 0:
+                return False
+            self._woken, timer = loop.create_future(), loop.call_later(seconds, self._wake)
+            try:
+                await self._woken
+            finally:
+                timer.cancel()
+        return self.call.cpu_seconds <= allowed or time_left() > 0
+
+    def _wake(self) -> None:
+        if self._woken is not None and not self._woken.done():
+            self._woken.set_result(None)
+
+
+class _HoldUps:
+    """Watches, from our loop, for a call that blocks the user's loop or keeps the GIL."""
+
+    def __init__(self, remark: Callable[[str], None]) -> None:
+        self.watched: dict[_Awaited, UsersLoop | None] = {}
+        self._remark = remark
+        self._looked_at: float | None = None
+        self._line: str | None = None
+        self._looks_at_line = 0
+        self._has_remarked = False
+
+    def watch(self, awaited: _Awaited, on: UsersLoop | None) -> None:
+        self.watched[awaited] = on
+        if self._looked_at is None:
+            self._look_later()
+
+    def _look_later(self) -> None:
+        self._looked_at = time.monotonic()
+        asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look, self._looked_at)
+
+    def _look(self, since: float) -> None:
+        passed = time.monotonic() - since
+        loop = next((on for on in self.watched.values() if on and not on.is_blocked), None)
+        if passed > _STALL_SECONDS:
+            for awaited in self.watched:
+                awaited.other_credit += passed
+        elif loop and loop.is_held_up():
+            self._blame(loop, passed)
+        else:
+            self._line = None
+        self._looked_at = None
+        if self.watched:
+            self._look_later()
+
+    def _blame(self, loop: UsersLoop, passed: float) -> None:
+        running, line = loop.running_call(), loop.running_line()
+        sharing = [awaited for awaited, on in self.watched.items() if on is loop]
+        culprit = next((awaited for awaited in sharing if awaited.call is running), None)
+        for awaited in sharing:
+            if culprit is None:
+                awaited.other_credit += passed
+            elif awaited is not culprit:
+                awaited.blamed_credit += passed
+        self._looks_at_line = self._looks_at_line + 1 if line == self._line else 1
+        self._line = line
+        if culprit and line and self._looks_at_line >= _LOOKS_TO_BE_SURE:
+            culprit.blocked_at = line
+            if len(sharing) > 1 and not self._has_remarked:
+                self._has_remarked = True
+                self._remark(
+                    f"A blocking call in async code, at {line}, held up the other trials. "
+                    "Run it with `await asyncio.to_thread(...)`, or make the function a plain one."
+                )

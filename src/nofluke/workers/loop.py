@@ -1,7 +1,14 @@
-"""An event loop in a thread of its own, and calls that one thread makes for another."""
+"""Event loops on threads of their own, and the calls that one thread makes for another.
+
+nofluke's coroutines run on a `Loop` that the user's code cannot block. All of the user's coroutines
+share one `UsersLoop`.
+"""
 
 import asyncio
 import contextvars
+import inspect
+import os
+import sys
 import threading
 import time
 from collections import deque
@@ -9,6 +16,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 _PATIENCE_SECONDS = 2.0
@@ -16,7 +24,10 @@ _MOST_THREADS = 8192
 
 
 class Call:
-    """Work in the context of its maker. `on_done` is called in the thread that did it."""
+    """Work that another thread does, with the context variables of the thread that asked.
+
+    `on_done` is called on the thread that did the work.
+    """
 
     __slots__ = (
         "_claim",
@@ -38,7 +49,7 @@ class Call:
         self._error: BaseException | None = None
 
     def run(self, function: Callable[[], Any], passing: type[BaseException] | None = None) -> None:
-        """An exception of the class `passing` is not the work's own, and is raised here."""
+        """Keep what `function` returns or raises. Only an exception of class `passing` escapes."""
         began = time.thread_time()
         try:
             self._value = self.context.run(function)
@@ -59,7 +70,7 @@ class Call:
         self._finish()
 
     def withdraw(self) -> bool:
-        """Whether the awaitable had not started. This call then never starts it."""
+        """Keep the awaitable from ever starting. Returns False if it has started already."""
         return self._claim.acquire(blocking=False)
 
     def result(self) -> Any:
@@ -69,18 +80,18 @@ class Call:
 
     def _finish(self) -> None:
         self.is_done = True
-        # It leads back to this call, and the cycle would keep each trial's reply in memory.
+        # `on_done` refers to this call, and that cycle would keep each trial's reply in memory.
         on_done, self._on_done = self._on_done, lambda: None
         on_done()
 
 
 class Loop:
-    """Its thread starts with its first work, so that a process can still be forked until then."""
+    """An event loop. Its thread starts with its first work, so until then the process can fork."""
 
     def __init__(self) -> None:
         self.is_blocked = False
         self._loop = asyncio.new_event_loop()
-        # The default pool is sized by the cores, and would hold `asyncio.to_thread` back.
+        # The default pool is sized by the number of cores, which would limit `asyncio.to_thread`.
         self._loop.set_default_executor(ThreadPoolExecutor(_MOST_THREADS))
         self._calls: dict[asyncio.Task[None], Call] = {}
         self._posted: deque[Callable[[], object]] = deque()
@@ -89,7 +100,7 @@ class Loop:
         self._unstarted = threading.Lock()
 
     def post(self, callback: Callable[[], object]) -> None:
-        """Have the loop's thread call it. One wake-up serves all that is posted by then."""
+        """Have the loop's thread call `callback`. One wake-up serves all that is posted by then."""
         if threading.get_ident() == self._thread.ident:
             callback()
             return
@@ -102,14 +113,14 @@ class Loop:
         self.post(partial(self._create_task, call, awaitable))
 
     def wait_for(self, awaitable: Awaitable[Any], timeout: float | None = None) -> Any:
-        """For another thread: what `awaitable` gives on this loop, or None after `timeout`."""
+        """From another thread, run `awaitable` on this loop. Returns None after `timeout`."""
         done = threading.Event()
         self.start(call := Call(done.set), awaitable)
         done.wait(timeout)
         return call.result()
 
     def abandon(self, call: Call) -> bool:
-        """Cancel a call that overran. False where another call is to blame, for blocking."""
+        """Cancel a call that overran. Returns False if it did because another blocks the loop."""
         answered = threading.Event()
 
         def cancel() -> None:
@@ -164,8 +175,69 @@ class Loop:
 
     def _serve(self) -> None:
         while not self._closing:
-            # `sys.exit` in a task that the target started stops the loop; the task has the error.
+            # `sys.exit` in one of the target's tasks stops the loop. The task keeps the error.
             with suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
         self._loop.set_exception_handler(lambda *_: None)
         self._loop.close()
+
+
+class UsersLoop(Loop):
+    """The loop for the user's coroutines, which can tell which call is blocking it.
+
+    It outlives a run, because a client that was made at import time stays bound to it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._loop.set_task_factory(self._subtask)
+        self._has_answered = True
+
+    def is_held_up(self) -> bool:
+        """Whether the loop has been busy without a break since this was last called."""
+        if not self._has_answered:
+            return True
+        self._has_answered = False
+        self.post(self._answer)
+        return False
+
+    def running_line(self) -> str | None:
+        """Where the innermost running coroutine is, as file:line."""
+        frame = sys._current_frames().get(self._thread.ident or 0)
+        while frame and not frame.f_code.co_flags & inspect.CO_COROUTINE:
+            frame = frame.f_back
+        if frame is None or frame.f_code is Call.run_async.__code__:
+            return None
+        return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+
+    def _wake(self) -> None:
+        """Wake only once our own loop has posted its batch, to save a thread switch per call."""
+        try:
+            asyncio.get_running_loop().call_soon(super()._wake)
+        except RuntimeError:
+            super()._wake()
+
+    def _answer(self) -> None:
+        self._has_answered = True
+
+    def _subtask(self, loop: asyncio.AbstractEventLoop, work: Any, **how: Any) -> asyncio.Task[Any]:
+        task = asyncio.Task(work, loop=loop, **how)
+        if call := self.running_call():
+            self._assign(task, call)
+        return task
+
+
+_by_process: dict[int, UsersLoop] = {}
+
+
+def users_loop() -> UsersLoop:
+    """This process's loop for the user's coroutines. One that is blocked for good is replaced."""
+    loop = _by_process.get(process := os.getpid())
+    if loop is None or loop.is_blocked:
+        loop = _by_process[process] = UsersLoop()
+    return loop
+
+
+def close_users_loop() -> None:
+    if loop := _by_process.pop(os.getpid(), None):
+        loop.close()

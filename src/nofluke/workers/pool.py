@@ -1,4 +1,4 @@
-"""Take many trials at once, and stop cleanly."""
+"""Take many trials at once on a worker, and stop cleanly."""
 
 import asyncio
 import threading
@@ -13,12 +13,14 @@ _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 2.0
 
 
-# A request for a trial, and the trial. A sweep adds to each which variant it is of.
+# A request for a trial, and the finished trial. A sweep pairs each with its variant.
 Request = TypeVar("Request", contravariant=True)
 Done = TypeVar("Done", covariant=True)
 
 
-class Taker(Protocol[Request, Done]):
+class TakesTrials(Protocol[Request, Done]):
+    """What a pool needs of a worker."""
+
     @property
     def take(self) -> Callable[[Request], Awaitable[Done]]: ...
 
@@ -27,21 +29,22 @@ class Taker(Protocol[Request, Done]):
 
 
 class Pool(Generic[Request, Done]):
-    """`may_start` and `record` are called one at a time, and never after `close`.
+    """Keeps up to `concurrency` trials under way.
 
-    Once `may_start` has refused a trial, no other starts. Trials under way are waited for.
+    `may_start` and `record` are called one at a time, and never after `close`. Once `may_start` has
+    refused a trial, no other starts, and those under way are waited for.
     """
 
     def __init__(
         self,
-        executor: Taker[Request, Done],
+        worker: TakesTrials[Request, Done],
         *,
         concurrency: int,
         may_start: Callable[[Request], bool],
         record: Callable[[Done], None],
         tick: Callable[[], None],
     ) -> None:
-        self._executor, self._concurrency = executor, concurrency
+        self._worker, self._concurrency = worker, concurrency
         self._may_start, self._record, self._tick = may_start, record, tick
         self._lock = threading.Lock()
         self._refused = self._closed = False
@@ -53,11 +56,11 @@ class Pool(Generic[Request, Done]):
         return self._refused or self._closed or self._give_up_at is not None
 
     def run(self, requests: Iterable[Request], most: int) -> None:
-        """`most` bounds how many `requests` there are, so that no idle worker is started."""
+        """Take the trials. `most` is an upper bound on their number, to start no idle task."""
         done = threading.Event()
-        workers = self._work_together(iter(requests), min(self._concurrency, most))
-        guard = self._executor.guard
-        guard.loop.start(Call(lambda: guard.release(done)), workers)
+        tasks = self._work_together(iter(requests), min(self._concurrency, most))
+        guard = self._worker.guard
+        guard.loop.start(Call(lambda: guard.release(done)), tasks)
         while not guard.wait(done, _TICK_SECONDS) and not self._has_given_up():
             self._tick()
         if self._error is not None:
@@ -74,26 +77,27 @@ class Pool(Generic[Request, Done]):
     def _has_given_up(self) -> bool:
         return self._give_up_at is not None and time.monotonic() >= self._give_up_at
 
-    async def _work_together(self, queue: Iterator[Request], workers: int) -> None:
-        await asyncio.gather(*(self._work(queue) for _ in range(workers)))
+    async def _work_together(self, queue: Iterator[Request], tasks: int) -> None:
+        await asyncio.gather(*(self._work(queue) for _ in range(tasks)))
 
     async def _work(self, queue: Iterator[Request]) -> None:
         try:
             request = self._exchange(None, queue)
             while request is not None:
-                request = self._exchange(await self._executor.take(request), queue)
+                request = self._exchange(await self._worker.take(request), queue)
         except BaseException as error:
             self._error = self._error or error
             self.close()
             self.stop_soon(0)
 
     def _exchange(self, done: Done | None, queue: Iterator[Request]) -> Request | None:
+        """Record a finished trial, and return the next one to take."""
         with self._lock:
             if done is not None and not self._closed:
                 try:
                     self._record(done)
                 except BaseException:
-                    self._closed = True  # a later line must not follow a torn one
+                    self._closed = True  # the journal may now end in a torn line; add nothing
                     raise
             if self.stopped or (request := next(queue, None)) is None:
                 return None

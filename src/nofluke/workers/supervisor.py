@@ -1,67 +1,152 @@
-"""Take trials in a child process, so that no crash or hang of the user's code is ours.
+"""Take trials in a child process, so that a crash or hang in the user's code cannot end the run.
 
-The retry budget and the journal stay here. A child that is lost is replaced, and `losses` says
-what becomes of the trials that it had.
+A child that is lost is replaced. A trial that was alone in it has failed. If there were several,
+each is taken once more, alone and as a counted retry, to find the one that is to blame. If none
+does it again, their passes do not count: one of them may be the second try of a failed trial.
 """
 
 import asyncio
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
-from nofluke.formats.masking import remember
+from nofluke.formats.mask import remember
+from nofluke.model.case import SideEffects
 from nofluke.model.errors import UsageError
-from nofluke.model.trial import Trial, TrialRequest, lost_trial
+from nofluke.model.trial import Attempt, Trial, TrialRequest, lost_trial
 from nofluke.retry.ledger import Ledger
-from nofluke.workers.assembly import Executor, Listeners
-from nofluke.workers.bundle import ChildSpec
-from nofluke.workers.channel import Answered, MayRetry, Permission, Remark, Taken, WillWrite
+from nofluke.suite.loader import Suite
 from nofluke.workers.child import Child
 from nofluke.workers.guard import Guard
-from nofluke.workers.losses import Incident, Limits, Loss, after_loss, limits_of
-from nofluke.workers.workload import Workload
+from nofluke.workers.protocol import (
+    PartialAnswer,
+    Permission,
+    Question,
+    Results,
+    TakeTrials,
+    WillWrite,
+    answer,
+    decode_trial,
+)
+from nofluke.workers.worker import Listeners, Worker
+from nofluke.workers.workload import Workload, WorkloadFiles
 
+_PROCESS_LOST = "process_lost"
 _SECONDS_PAST_TIMEOUT = 1.0
-# A signal that ends the whole job may reach the child first, and is then no trial's failure.
+# A signal that ends the whole job may reach the child before us. Wait this long before blaming a
+# trial for the child's death.
 _SECONDS_FOR_OUR_OWN_SIGNAL = 0.15
-_DECODER = msgspec.json.Decoder(Trial)
+
+
+@contextmanager
+def child_worker(
+    workload: Workload, ledger: Ledger, listeners: Listeners, *, lazy: bool = False
+) -> Iterator[Worker]:
+    """A worker in a child process. With `lazy`, the caller must call its `load`."""
+    suite = workload.suite
+    remember([suite.config.resolved()], [suite.folder, *workload.search])
+    with (
+        closing(Guard()) as guard,
+        closing(Supervisor(workload, limits_of(suite), ledger, listeners)) as supervisor,
+    ):
+        if not lazy:
+            supervisor.load()
+        yield Worker(supervisor.take, guard, load=supervisor.load)
+
+
+supervised_executor = child_worker  # transitional
+
+
+class CaseLimits(NamedTuple):
+    """What a supervisor must know of a case. On a cluster it does not have the suite itself."""
+
+    timeout: float
+    side_effects: SideEffects
+
+
+def limits_of(suite: Suite) -> dict[str, CaseLimits]:
+    """Each case's limits. Equal ones share one object, to save memory in a large suite."""
+    shared: dict[CaseLimits, CaseLimits] = {}
+    limits = {}
+    for name, case in suite.cases.items():
+        own = CaseLimits(case.timeout or suite.config.timeout, case.side_effects)
+        limits[name] = shared.setdefault(own, own)
+    return limits
+
+
+class _Incident:
+    """The loss of one process, with the trials that were under way in it.
+
+    Without `was_clean`, an earlier trial's code was still running there, and may be to blame.
+    """
+
+    def __init__(self, child: Child, was_clean: bool, requests: list[TrialRequest]) -> None:
+        self.was_stuck, self.requests = child.was_stuck, requests
+        held = "was held by a call that keeps Python's GIL"
+        self.ending = held if child.was_stuck else child.ending
+        self.has_one_cause = was_clean and len(requests) == 1
+        self.culprits: set[str] = set()
+        self.unsettled = set(requests)
+        self.settled = asyncio.Event()
+
+    @property
+    def unexplained(self) -> str:
+        return (
+            f"The target's process {self.ending} during this trial, and it is not known which "
+            "trial did that. With concurrency = 1 it would be."
+        )
 
 
 @dataclass(slots=True)
 class _UnderWay:
-    ended: asyncio.Future[Trial | Loss]
+    """A trial that was sent to the child. `ended` gives the trial, or the loss of the process."""
+
+    ended: asyncio.Future[Trial | _Incident]
     answered: Trial | None = None
     wrote: bool = False
 
 
+class _Loss(NamedTuple):
+    """A trial whose process was lost. `answered` is its partial answer, if it sent one."""
+
+    incident: _Incident
+    answered: Trial | None
+    wrote: bool
+
+
 class Supervisor:
-    """`load` comes first, on any thread. `take` is for one event loop. `limits` are by case."""
+    """Keeps one child process at work, and answers its messages.
+
+    Call `load` first, on any thread. Every call of `take` must be on the same event loop.
+    """
 
     def __init__(
         self,
-        job: Workload | ChildSpec,
-        limits: Mapping[str, Limits],
+        workload: Workload | WorkloadFiles,
+        limits: Mapping[str, CaseLimits],
         ledger: Ledger,
         listeners: Listeners,
     ) -> None:
-        self._job, self._limits, self._ledger = job, limits, ledger
-        self._listeners = listeners
-        self._child = Child(job)
+        self._workload, self._limits, self._ledger = workload, limits, ledger
+        self._answer = partial(answer, ledger=ledger, listeners=listeners)
+        self._child = Child(workload)
         self._under_way: dict[TrialRequest, _UnderWay] = {}
         self._unsent: list[tuple[object, ...]] = []
         self.is_loaded = self._is_listening = self._is_lost = self._is_closed = False
         self._is_clean = True
         self._unloadable: UsageError | None = None
+        # These cases may crash a process, so each of their trials gets it to itself.
         self._taken_alone: set[str] = set()
         self._turn, self._restart, self._idle = asyncio.Lock(), asyncio.Lock(), asyncio.Event()
         self._running = 0
 
     def load(self) -> None:
-        """Raises UsageError where the suite's code cannot be loaded."""
+        """Have the child import the suite's code, once. Raises UsageError if it cannot."""
         if not self.is_loaded:
             self._child.load()
             self.is_loaded = True
@@ -70,28 +155,24 @@ class Supervisor:
         if request.case in self._taken_alone:
             ended = await self._try_alone(request)
         else:
-            if self._turn.locked():
+            if self._turn.locked():  # wait for the trial that has the process to itself
                 async with self._turn:
                     pass
             ended = await self._try(request)
-        if isinstance(ended, Trial):
-            return ended
-        return await after_loss(
-            ended, self._ledger, partial(self._try_alone, request), self._taken_alone
-        )
+        return ended if isinstance(ended, Trial) else await self._after_loss(request, ended)
 
     def close(self) -> None:
         self._is_closed = True
         self._child.close(at_once=bool(self._under_way) or not self.is_loaded)
 
-    async def _try_alone(self, request: TrialRequest) -> Trial | Loss:
+    async def _try_alone(self, request: TrialRequest) -> Trial | _Loss:
         async with self._turn:
             while self._running:
                 self._idle.clear()
                 await self._idle.wait()
             return await self._try(request)
 
-    async def _try(self, request: TrialRequest) -> Trial | Loss:
+    async def _try(self, request: TrialRequest) -> Trial | _Loss:
         self._running += 1
         try:
             if self._is_lost:
@@ -100,39 +181,40 @@ class Supervisor:
                 cause = self._unloadable.problems[0].cause
                 return lost_trial(request, f"The suite's code could not be loaded again: {cause}")
             loop = asyncio.get_running_loop()
-            ended = loop.create_future()
-            self._under_way[request] = _UnderWay(ended)
+            sent = self._under_way[request] = _UnderWay(loop.create_future())
             self._unsent.append(tuple(request))
             if len(self._unsent) == 1:
                 loop.call_soon(self._send_requests)
-            result: Trial | Loss = await ended
-            return result
+            ended = await sent.ended
+            return ended if isinstance(ended, Trial) else _Loss(ended, sent.answered, sent.wrote)
         finally:
             self._running -= 1
             if not self._running:
                 self._idle.set()
 
     def _send_requests(self) -> None:
+        """Send in one message all the trials that were asked for in this turn of the loop."""
         requests, self._unsent, child = self._unsent, [], self._child
         if not requests:
             return
         if not self._is_listening:
             self._is_listening, self._loop = True, asyncio.get_running_loop()
-            child.listen(partial(self._hear, child), partial(self._mourn, child), self._is_too_long)
-        child.channel.send(requests)
+            on_end = partial(self._post, partial(self._note_loss, child))
+            child.listen(partial(self._receive, child), on_end, self._is_too_long)
+        child.pipe.send(TakeTrials(requests))
 
     async def _replace_child(self) -> None:
         async with self._restart:
             if self._is_lost and not self._unloadable:
                 try:
-                    await asyncio.to_thread(self._start_anew)
+                    await asyncio.to_thread(self._start_new_child)
                     self._is_lost = False
                 except UsageError as error:
                     self._unloadable = error
 
-    def _start_anew(self) -> None:
+    def _start_new_child(self) -> None:
         self._child.close(at_once=True)
-        self._child = Child(self._job)
+        self._child = Child(self._workload)
         self.is_loaded, self._is_listening, self._is_clean = False, False, True
         if self._is_closed:
             self.close()
@@ -146,76 +228,110 @@ class Supervisor:
         timeouts = (self._limits[request.case].timeout for request in list(self._under_way))
         return any(silence > timeout + _SECONDS_PAST_TIMEOUT for timeout in timeouts)
 
-    def _hear(self, child: Child, message: object) -> None:
-        if isinstance(message, MayRetry | WillWrite):
-            # The answer may have to come from another machine.
-            threading.Thread(target=self._answer, args=(child, message), daemon=True).start()
-        elif message is not None:
-            self._post(partial(self._note, message))
+    def _receive(self, child: Child, message: object) -> None:
+        if isinstance(message, Question):
+            # This takes a thread because, on a cluster, the answer comes from another machine.
+            threading.Thread(target=self._reply, args=(child, message), daemon=True).start()
+        else:
+            self._post(partial(self._act_on, message))
 
-    def _answer(self, child: Child, question: MayRetry | WillWrite) -> None:
+    def _reply(self, child: Child, question: Question) -> None:
         try:
-            if isinstance(question, MayRetry):
-                self._ledger.note(*question.counts)
-                is_given = self._ledger.take()
-            else:
-                if (trial := self._under_way.get(question.request)) is None:
-                    return
-                trial.wrote = is_given = True
-                self._listeners.on_write(question.request)
-            child.channel.send(Permission(question.number, is_given))
+            if isinstance(message := question.message, WillWrite):
+                if (trial := self._under_way.get(message.request)) is None:
+                    return  # the trial is over, so code that it left running may not write
+                trial.wrote = True
+            child.pipe.send(Permission(question.number, self._answer(message)))
         except Exception as error:
-            self._post(partial(self._note, error))
+            self._post(partial(self._raise_in_all_trials, error))
 
-    def _note(self, message: object) -> None:
+    def _act_on(self, message: object) -> None:
         try:
-            if isinstance(message, Taken):
+            self._answer(message)
+            if isinstance(message, Results):
                 self._hand_over(message)
-            elif isinstance(message, Answered):
-                trial = _DECODER.decode(message.trial)
+            elif isinstance(message, PartialAnswer):
+                trial = decode_trial(message.trial)
                 self._under_way[trial.request].answered = trial
-            elif isinstance(message, Remark):
-                self._listeners.remark(message.text)
-            elif isinstance(message, Exception):
-                raise message
         except Exception as error:
-            for each in self._under_way.values():
-                if not each.ended.done():
-                    each.ended.set_exception(error)
+            self._raise_in_all_trials(error)
 
-    def _hand_over(self, taken: Taken) -> None:
-        self._ledger.note(*taken.counts)
-        self._is_clean, self._is_lost = taken.is_clean, self._is_lost or taken.is_spent
-        for trial in map(_DECODER.decode, taken.trials):
+    def _raise_in_all_trials(self, error: Exception) -> None:
+        for each in self._under_way.values():
+            if not each.ended.done():
+                each.ended.set_exception(error)
+
+    def _hand_over(self, results: Results) -> None:
+        self._is_clean, self._is_lost = results.is_clean, self._is_lost or results.is_spent
+        for trial in map(decode_trial, results.trials):
             if not (ended := self._under_way.pop(trial.request).ended).done():
                 ended.set_result(trial)
-
-    def _mourn(self, child: Child) -> None:
-        if not self._is_closed:
-            self._post(partial(self._note_loss, child))
 
     def _note_loss(self, child: Child) -> None:
         if child is not self._child or self._is_closed:
             return
         lost, self._under_way, self._unsent, self._is_lost = self._under_way, {}, [], True
-        incident = Incident(child.ending, child.was_stuck, self._is_clean, list(lost))
-        delay = 0 if child.was_stuck else _SECONDS_FOR_OUR_OWN_SIGNAL
-        asyncio.get_running_loop().call_later(delay, self._tell_of_loss, incident, lost)
+        incident = _Incident(child, self._is_clean, list(lost))
 
-    def _tell_of_loss(self, incident: Incident, lost: Mapping[TrialRequest, _UnderWay]) -> None:
-        for request, trial in lost.items():
-            timeout, side_effects = self._limits[request.case]
-            may_repeat = side_effects == "idempotent" or not (side_effects or trial.wrote)
-            if not trial.ended.done():
-                trial.ended.set_result(Loss(request, incident, timeout, may_repeat, trial.answered))
+        def tell_trials() -> None:
+            for trial in lost.values():
+                if not trial.ended.done():
+                    trial.ended.set_result(incident)
 
+        self._loop.call_later(0 if child.was_stuck else _SECONDS_FOR_OUR_OWN_SIGNAL, tell_trials)
 
-@contextmanager
-def supervised_executor(job: Workload, ledger: Ledger, listeners: Listeners) -> Iterator[Executor]:
-    remember([job.suite.config.resolved()], [job.suite.folder, *job.search])
-    with ExitStack() as stack:
-        guard = stack.enter_context(closing(Guard()))
-        supervisor = Supervisor(job, limits_of(job.suite), ledger, listeners)
-        stack.callback(supervisor.close)
-        supervisor.load()
-        yield Executor(supervisor.take, guard)
+    async def _after_loss(self, request: TrialRequest, loss: _Loss) -> Trial:
+        """The result of a trial whose process was lost. The module's docstring has the rules."""
+        incident = loss.incident
+        self._taken_alone.add(request.case)
+        if self._may_take_again(request, loss):
+            trial = await self._take_again(request, incident)
+        else:
+            trial = self._as_it_stands(request, loss)
+        incident.unsettled.remove(request)
+        if not incident.unsettled:
+            if incident.culprits:
+                self._taken_alone -= {each.case for each in incident.requests} - incident.culprits
+            incident.settled.set()
+        if trial.outcome != "pass":
+            return trial
+        await incident.settled.wait()
+        if incident.culprits:
+            return trial
+        return replace(trial, outcome="error", checks=(), digest=None, message=incident.unexplained)
+
+    def _may_take_again(self, request: TrialRequest, loss: _Loss) -> bool:
+        """Whether a lost trial gets a second try, which then costs one retry of the budget."""
+        if loss.incident.has_one_cause or (loss.answered and loss.answered.outcome == "fail"):
+            return False
+        side_effects = self._limits[request.case].side_effects
+        is_safe = side_effects == "idempotent" or not (side_effects or loss.wrote)
+        return is_safe and self._ledger.take()
+
+    async def _take_again(self, request: TrialRequest, incident: _Incident) -> Trial:
+        trial = await self._try_alone(request)
+        if isinstance(trial, _Loss):
+            if trial.incident.has_one_cause:
+                incident.culprits.add(request.case)
+            trial = self._as_it_stands(request, trial)
+        retried = Attempt(_PROCESS_LOST, "retried", f"The process {incident.ending}.", 0.0)
+        return replace(trial, attempts=(retried, *trial.attempts))
+
+    def _as_it_stands(self, request: TrialRequest, loss: _Loss) -> Trial:
+        """The result of a lost trial that is not taken again."""
+        incident = loss.incident
+        if loss.answered:
+            message = f"The process {incident.ending} before this trial's checks were done."
+            return replace(loss.answered, message=message)
+        self._ledger.note(requests=1)
+        if not incident.has_one_cause:
+            return lost_trial(request, incident.unexplained)
+        if incident.was_stuck:
+            message = (
+                f"The target overran its timeout of {self._limits[request.case].timeout:g} s, "
+                "in a call that keeps Python's GIL, such as a regular expression."
+            )
+        else:
+            message = f"The target ended its process, which {incident.ending}."
+        failed = lost_trial(request, message)
+        return replace(failed, outcome="fail", attempts=(Attempt(),), raised=not incident.was_stuck)

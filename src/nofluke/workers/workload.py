@@ -1,30 +1,36 @@
-"""What is to be run: a suite, on one version of the code."""
+"""What a worker is to run: a suite's cases, on one version of the code."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nofluke.formats.document import Document
+from nofluke.grading.table import needs_of
+from nofluke.model.errors import UsageError
+from nofluke.model.summary import Fingerprint
 from nofluke.suite.config import Config
-from nofluke.suite.loading import Suite
+from nofluke.suite.fingerprint import changed_parts, code_files, fingerprint
+from nofluke.suite.loader import Suite, load_suite
 from nofluke.targets.old_code import OldCode
 
 
 class Surroundings(NamedTuple):
-    """What an old version's process takes on before it imports the target. It is never undone."""
+    """The working folder, variables and import hook under which the base commit's code runs."""
 
     folder: Path
     environment: dict[str, str]
     hook: Path
 
     def enter(self) -> None:
+        """Give them to this process. That cannot be undone."""
         os.environ.clear()
         os.environ.update(self.environment)
         os.chdir(self.folder)
-        old_code = OldCode(str(self.hook))
-        old_code.forget_todays_modules()
-        old_code.take_over()
+        imports = OldCode(str(self.hook))
+        imports.forget_todays_modules()
+        imports.take_over()
 
 
 class Version(NamedTuple):
@@ -38,14 +44,24 @@ class Version(NamedTuple):
 
 @dataclass(frozen=True)
 class Workload:
-    """`version` is the suite's own, or an older one to be run on the suite's cases."""
+    """A suite, and the version of the code that answers its cases.
+
+    The cases, checks and judge are always the suite's own. Only a cluster needs `code` and
+    `fingerprint`: the files to send, and what they must add up to on arrival.
+    """
 
     suite: Suite
     search: list[Path]
     run_id: str
-    old_version: Version | None = None
+    old_version: Version | None = None  # transitional
     oracle: bool = False
     record: bool = False
+    code: Sequence[Path] = ()
+    fingerprint: Fingerprint | None = None
+
+    def on_base(self, version: Version) -> "Workload":
+        """The same cases, answered by another commit's target and settings."""
+        return replace(self, old_version=version)
 
     @property
     def version(self) -> Version:
@@ -58,5 +74,29 @@ class Workload:
         return bool(
             (target and target.python and not self.oracle)
             or (judge and judge.python)
-            or any("python" in case.expect for case in self.suite.cases.values())
+            or any(needs_of(case.expect).functions for case in self.suite.cases.values())
         )
+
+
+class WorkloadFiles(NamedTuple):
+    """How to load a workload again on another machine, from a copy of its files."""
+
+    suite_file: Path
+    search: list[Path]
+    overrides: Mapping[str, Any]
+    repeats: int
+    run_id: str
+    cases: list[str]
+    fingerprint: Fingerprint
+
+    def load(self) -> Workload:
+        """Raises UsageError if the files do not match the run's fingerprint."""
+        os.chdir(self.search[-1])
+        suite = load_suite(self.suite_file, self.overrides).with_repeats(self.repeats)
+        found = fingerprint(suite, code_files(suite, self.search))
+        if changed := changed_parts(self.fingerprint, found):
+            raise UsageError(
+                f"the {changed} that reached the worker differs from this run's",
+                fix="Do not edit the suite during a run, and list the target's files under `code`.",
+            )
+        return Workload(suite.only(self.cases), self.search, self.run_id)

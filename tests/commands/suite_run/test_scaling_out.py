@@ -145,6 +145,7 @@ def cluster(folder):
         yield address
 
 
+@pytest.mark.cold
 def test_on_a_joined_cluster_suspects_are_confirmed_and_a_lost_trial_is_an_error(project, tmp_path):
     with_baseline(project)
     project.write("cases.jsonl", [*(case(f"c{n}") for n in range(24)), case("killer", "kill")])
@@ -165,12 +166,12 @@ def test_on_a_joined_cluster_suspects_are_confirmed_and_a_lost_trial_is_an_error
 def test_a_worker_refuses_code_that_differs_from_the_fingerprint(project, here):
     from nofluke import UsageError
     from nofluke.model.summary import Fingerprint
-    from nofluke.workers.bundle import ChildSpec
+    from nofluke.workers.workload import WorkloadFiles
 
     write_suite(project, [case("a")])
     stale = Fingerprint(**run(project).summary["fingerprint"])
     project.write("agent.py", "def answer(text):\n    return 'other'\n")
-    spec = ChildSpec(project.path / "nofluke.toml", [project.path], {}, 3, "id", ["a"], stale)
+    spec = WorkloadFiles(project.path / "nofluke.toml", [project.path], {}, 3, "id", ["a"], stale)
 
     with pytest.raises(UsageError, match="the code that reached the worker differs"):
         spec.load()

@@ -1,0 +1,108 @@
+"""Guard the ways in which this process can be made to end in mid-run.
+
+A signal must stop the run as Ctrl-C does, and the user's code must not be able to exit with 0.
+"""
+
+import atexit
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from nofluke.model.summary import EXIT_CODES
+
+_NUMBERS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_replaced: dict[int, Any] = {}
+
+
+@contextmanager
+def terminate_as_interrupt() -> Iterator[None]:
+    """Make a cancelled job or a closed terminal raise KeyboardInterrupt.
+
+    A signal that is ignored, as under `nohup`, stays ignored.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    is_outermost = not _replaced
+    for number in _NUMBERS:
+        if signal.getsignal(number) not in (signal.SIG_IGN, None):
+            _replaced.setdefault(number, signal.signal(number, signal.default_int_handler))
+    try:
+        yield
+    finally:
+        if is_outermost:
+            _restore()
+
+
+def _restore() -> None:
+    while _replaced:
+        signal.signal(*_replaced.popitem())
+
+
+if sys.platform != "win32":
+    # A process that a target forks must die on `terminate()`, as it does without nofluke.
+    os.register_at_fork(after_in_child=_restore)
+
+
+@contextmanager
+def no_exit_with_zero() -> Iterator[None]:
+    """Make `os._exit(0)` exit as untrusted, since 0 would look as if the run had passed."""
+    leave, ours = os._exit, os.getpid()
+
+    def leave_untrusted(status: int) -> NoReturn:
+        if os.getpid() == ours:  # it is normal for a forked process to end this way
+            os.write(2, b"The suite's code ended the process in mid-run.\n")
+            status = status or EXIT_CODES["untrusted"]
+        leave(status)
+
+    os._exit = leave_untrusted
+    try:
+        yield
+    finally:
+        os._exit = leave
+
+
+@contextmanager
+def native_exit_through_python() -> Iterator[None]:
+    """Turn a native call of C's `exit(0)` into `os._exit(0)`, which the caller has replaced.
+
+    No `except` and no Python exit hook sees such a call. This needs glibc, which gives a hook the
+    status and can remove the hook again. A hook that stayed would be called after Python is gone.
+    """
+    if not _has_glibc():
+        yield
+        return
+    import ctypes
+
+    guarded = [os.getpid()]
+
+    def on_exit(_: object, status: int) -> None:
+        if status == 0 and os.getpid() in guarded:
+            os._exit(0)
+
+    libc, hook = ctypes.CDLL(None), ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)(on_exit)
+
+    def release() -> None:
+        guarded.clear()
+        libc["__cxa_finalize"](hook)  # calls the hook, and forgets it
+
+    libc["__cxa_atexit"](hook, None, hook)
+    atexit.register(release)  # a daemon thread may never leave this block
+    try:
+        yield
+    finally:
+        atexit.unregister(release)
+        release()
+
+
+def _has_glibc() -> bool:
+    try:
+        import _ctypes  # noqa: F401
+
+        return sys.platform == "linux" and bool(os.confstr("CS_GNU_LIBC_VERSION"))
+    except (ImportError, ValueError, OSError):
+        return False

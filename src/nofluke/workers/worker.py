@@ -1,0 +1,76 @@
+"""Open a worker, which takes the trials of one workload.
+
+`open_worker` is the only way to start a suite's target. It picks one of three places, and all three
+end in `local.local_worker`, which loads the suite's code:
+
+    this process      local.py
+    a child process   supervisor.py, child.py and child_main.py
+    a Dask cluster    cluster.py, which keeps such a child process on each of Dask's workers
+
+The retry budget and the journal always stay with the run's owner. A worker in another process
+reaches them by the messages in protocol.py.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+from nofluke.model.trial import Trial, TrialRequest
+from nofluke.retry.ledger import Ledger
+from nofluke.store.git import project_root
+from nofluke.store.worktree import remove_abandoned_worktrees
+from nofluke.workers.guard import Guard
+from nofluke.workers.workload import Workload
+
+
+class Listeners(NamedTuple):
+    """What a worker tells the run's owner while trials are under way.
+
+    `on_write` is called before a trial writes something, and `remark` gets notes for the report.
+    `on_answer` gets a trial as it stands when only its slow checks remain.
+    """
+
+    on_write: Callable[[TrialRequest], object]
+    remark: Callable[[str], None] = lambda _: None
+    on_answer: Callable[[Trial], None] | None = None
+
+
+class Worker(NamedTuple):
+    """An open worker. Await `take` on the guard's loop, inside `session`, as `Pool` does.
+
+    A worker for the base commit needs no session, and may use another worker's loop instead.
+    """
+
+    take: Callable[[TrialRequest], Awaitable[Trial]]
+    guard: Guard
+    session: Callable[[], AbstractContextManager[Any]] = nullcontext
+    load: Callable[[], None] = lambda: None
+
+
+def open_worker(
+    workload: Workload,
+    ledger: Ledger,
+    listeners: Listeners,
+    *,
+    executor: str | None = None,
+    supervised: bool = True,
+    lazy: bool = False,
+) -> AbstractContextManager[Worker]:
+    """Start the workload's code. Entering raises UsageError if that code cannot be loaded.
+
+    `executor` is the value of `--executor`. Without `supervised`, the user's Python code runs in
+    this process. Neither applies to the base commit, which changes its process for good and so
+    always gets a child. With `lazy`, a child imports nothing until `Worker.load` is called.
+    """
+    remove_abandoned_worktrees(project_root())
+    if executor not in (None, "local") and not workload.old_version:
+        from nofluke.workers.cluster import cluster_worker
+
+        return cluster_worker(executor, workload, ledger, listeners)
+    if workload.old_version or (supervised and workload.runs_python):
+        from nofluke.workers.supervisor import child_worker
+
+        return child_worker(workload, ledger, listeners, lazy=lazy)
+    from nofluke.workers.local import unsupervised_worker
+
+    return unsupervised_worker(workload, ledger, listeners)
