@@ -41,7 +41,7 @@ runs:
         SOURCE: ${{ github.action_path }}
       run: python -m pip install --quiet --disable-pip-version-check "$SOURCE"
 
-    # Every later step enters it, so all agree on the history wherever a command changes folder to.
+    # Every later step starts in the repository with one NOFLUKE_HOME, so all use the same history.
     - name: Find the repository
       id: find
       shell: bash
@@ -60,7 +60,8 @@ runs:
           fi
         fi
         enter=$(printf 'cd %q; FOLDER=%q; export NOFLUKE_HOME=%q' "$PWD" "$FOLDER" "${home:-$PWD/.nofluke}")
-        # In a container the checkout is another user's. Older gits take this only from a file.
+        # In a container the checkout belongs to another user, so git must be told to trust it.
+        # Older versions of git read safe.directory only from a file.
         if [[ $(git rev-parse --git-dir 2>&1) == *safe.directory* ]]; then
           trust=$(mktemp "$RUNNER_TEMP/nofluke-git.XXXXXX")
           git config --file "$trust" include.path "${GIT_CONFIG_SYSTEM:-/etc/gitconfig}"
@@ -127,7 +128,7 @@ runs:
       run: |
         eval "$ENTER"
         PATH=${BIN:+$BIN:}$PATH
-        # A cancel signals this shell alone. Passed on, it lets the run store its failures.
+        # A cancel signals only this shell. Pass the signal on, so that the run can store its failures.
         set -m
         bash -eo pipefail -c "${COMMAND:-nofluke run \"\$FOLDER\"}" &
         set +m
@@ -144,7 +145,7 @@ runs:
         echo "::error title=nofluke::The command exited 0, but its verdict was $VERDICT."
         exit 1
 
-    # Also after a cancel: an attempt that was going badly must still count.
+    # Push after a cancel too, since an attempt that was going badly must still count.
     - name: Push history
       if: always() && steps.pull.outcome == 'success'
       shell: bash
@@ -155,7 +156,7 @@ runs:
         eval "$ENTER"
         nofluke history push "$FOLDER"
 
-    # From here on the steps only tell of the verdict, so none of them may change it.
+    # The remaining steps only report the verdict, so their failure must not fail the job.
     - name: Comment on the pull request
       if: always() && steps.evals.outputs.verdict != '' && inputs.comment != 'false'
       continue-on-error: true

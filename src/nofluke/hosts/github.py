@@ -250,8 +250,8 @@ def _room(path: Path) -> int:
 
 def _summary(runs: Sequence["StoredRun"], room: int) -> str:
     """The runs' reports in at most `room` bytes, the worst verdict first."""
-    from nofluke.report.gathering import view_of
     from nofluke.report.markdown import markdown_report
+    from nofluke.report.view import view_of
 
     parts = []
     ordered = sorted(runs, key=lambda run: _WORST_FIRST.index(run.summary.verdict))

@@ -29,7 +29,7 @@ class CiJob(NamedTuple):
     default_branch: str | None = None
     is_proposal: bool = False  # the code is not merged yet: a request, or a merge queue
     is_tag: bool = False
-    is_own_code: bool = True  # any other commit that the job checks out is still this repository's
+    is_own_code: bool = True  # whatever the job checks out is this repository's, not a fork's
     is_queued: bool = False
     merges_first: bool = False  # `commit` is a test merge of the request into its target
     base: str | None = None  # where a merge queue's group, or the request's diff, starts
@@ -90,7 +90,7 @@ class Host(ABC):
         return []
 
     def publish_warnings(self, warnings: Sequence[str]) -> list[str]:
-        """The same, for warnings that came after the verdict."""
+        """Like `publish`, for warnings that came after the verdict."""
         return []
 
 

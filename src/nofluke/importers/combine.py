@@ -12,9 +12,8 @@ from nofluke.formats.secrets import mask_text
 from nofluke.formats.text import shown
 from nofluke.importers.report import ListedCase, Report, storable
 from nofluke.model.errors import UsageError
-from nofluke.model.step import CaseEvidence
 from nofluke.model.summary import MISSING, CaseResult, Fingerprint, Reason, planned_case
-from nofluke.model.trial import Trial
+from nofluke.model.trial import CaseEvidence, Trial
 from nofluke.model.words import counted, listed
 
 

@@ -25,8 +25,7 @@ from nofluke.importers.shapes import (
     total,
 )
 from nofluke.model.errors import UsageError
-from nofluke.model.step import Step
-from nofluke.model.trial import Attempt
+from nofluke.model.trial import Attempt, Step
 
 _TOOL = "Inspect"
 _HEADERS = ("header.json", "_journal/start.json")
@@ -296,7 +295,7 @@ def _raised(message: str) -> Ending:
 
 
 def _is_cached(events: list[_InspectEvent]) -> bool:
-    """Whether every answer came from the cache. A scorer's calls are not answers."""
+    """Whether every answer came from Inspect's cache. A scorer's model calls do not count."""
     reads = []
     for event in events:
         if event.event in ("span_begin", "step") and event.type in ("scorers", "scorer"):

@@ -14,7 +14,7 @@ from nofluke.importers.report import Report, variant_of
 from nofluke.importers.shapes import as_text, graded_by_scores, shaped, side_file
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.metrics import BUILT_IN, MOST_METRICS, BadMetric, checked_metrics
-from nofluke.model.step import Step
+from nofluke.model.trial import Step
 
 _TOOL = "lm-eval"
 _FILE_NAME = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl")

@@ -23,7 +23,7 @@ from nofluke.importers.shapes import (
     shaped,
 )
 from nofluke.model.errors import Problem, raise_problems
-from nofluke.model.step import Step
+from nofluke.model.trial import Step
 
 # The `failureReason` of an error. The `error` field cannot tell: a failed assertion sets it too.
 _ERROR = 2

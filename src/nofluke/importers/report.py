@@ -19,8 +19,7 @@ from nofluke.formats.mask import excerpt, masked
 from nofluke.formats.storable import abridged_data, abridged_steps, plain_data
 from nofluke.formats.writes import writing
 from nofluke.importers.causes import Ending
-from nofluke.model.step import Step
-from nofluke.model.trial import Attempt, Outcome, Phase, Trial
+from nofluke.model.trial import Attempt, Outcome, Phase, Step, Trial
 from nofluke.model.words import shortened
 from nofluke.retry.kinds import MISSING_KEY
 
