@@ -13,7 +13,7 @@ from nofluke.model.summary import Fingerprint
 from nofluke.suite.config import Config
 from nofluke.suite.fingerprint import changed_parts, code_files, fingerprint
 from nofluke.suite.loader import Suite, load_suite
-from nofluke.targets.old_code import OldCode
+from nofluke.targets.base_imports import BaseImports
 
 
 class Surroundings(NamedTuple):
@@ -28,7 +28,7 @@ class Surroundings(NamedTuple):
         os.environ.clear()
         os.environ.update(self.environment)
         os.chdir(self.folder)
-        imports = OldCode(str(self.hook))
+        imports = BaseImports(str(self.hook))
         imports.forget_todays_modules()
         imports.take_over()
 
