@@ -153,8 +153,7 @@ class _NoiseModel:
         return spread - sampling if is_clear else 0.0
 
     def noise(self, repeats: int, drop: float = 0.0) -> RateNoise:
-        """The pass rate's noise after a `drop`, which takes the same share of each case's
-        passes."""
+        """The pass rate's noise after a `drop` that takes an equal share of each case's passes."""
         kept = max(0.0, 1 - drop / self.rate) if self.rate else 0.0
         variance = kept * self.rate - kept**2 * (self.rate - self.variance)
         trials = repeats * self.cases

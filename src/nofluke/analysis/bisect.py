@@ -127,8 +127,7 @@ class Hunt:
         return self.span.commits[self._in_doubt[-1] if self._in_doubt else self.belief.next_commit]
 
     def result(self, case: str, spent: Sequence[Probe]) -> Bisection:
-        """The answer so far. `spent` is every trial paid for, errors from before a resume
-        included."""
+        """The answer so far. `spent` is every trial paid for, even errors before a resume."""
         belief, commits, finding = self.belief, self.span.commits, self._finding()
         ranked = sorted(range(1, len(commits)), key=lambda index: -belief.chances[index])
         listed = [i for i in ranked if belief.chances[i] >= _LEAST_CHANCE_LISTED]

@@ -1,5 +1,4 @@
-"""One case in one run: its trials grouped by what went wrong, and a wrong answer beside a right
-one."""
+"""One case in one run: its trials grouped by what went wrong, and set beside a right answer."""
 
 import math
 import re

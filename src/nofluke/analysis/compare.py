@@ -56,8 +56,7 @@ class CodeChanges(NamedTuple):
 
 
 class Side(Struct, frozen=True):
-    """One run. `pass_rate` and `score` are over the paired cases, and the cost is the whole
-    run's."""
+    """One run: its pass rate and score on the paired cases, and its whole cost."""
 
     run_id: str
     label: str | None
@@ -327,8 +326,7 @@ def _metric_phrase(metric: str, change: MetricChange) -> str:
 
 
 def code_changes(a: Summary, b: Summary, in_git: Sequence[str] = ()) -> CodeChanges:
-    """Which files differ. `in_git` is git's diff of the two commits, for runs that list no
-    files."""
+    """Which files differ. `in_git` is git's diff of the commits, for runs that list no files."""
     # An imported run has no fingerprint, so nothing is known to differ.
     if len({a.fingerprint.code, b.fingerprint.code} - {None}) < 2:
         return CodeChanges()

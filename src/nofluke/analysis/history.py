@@ -158,8 +158,7 @@ def commit_rows(runs: Sequence[Summary]) -> list[CommitRow]:
 
 
 def _by_commit(runs: Sequence[Summary]) -> list[list[Summary]]:
-    """Group runs by commit and fingerprint. A run that is not a whole run of a commit stays
-    alone."""
+    """Group runs by commit and fingerprint. A run that is not of a whole commit stays alone."""
     groups: dict[object, list[Summary]] = defaultdict(list)
     for run in runs:
         alone = run.commit is None or run.dirty or run.partial or run.fingerprint.code is None
@@ -295,10 +294,8 @@ def _status(rate: float) -> Status:
 
 
 def _case_point(name: str, run: Summary) -> CasePoint:
-    case = run.cases[name]
-    return CasePoint(
-        run.run_id, run.commit, case.passes, case.failures, case.errors, mean_score(case)
-    )
+    case, score = run.cases[name], mean_score(run.cases[name])
+    return CasePoint(run.run_id, run.commit, case.passes, case.failures, case.errors, score)
 
 
 def _rate_change(name: str, series: list[Summary]) -> RateChange | None:
@@ -322,8 +319,7 @@ def _rate_change(name: str, series: list[Summary]) -> RateChange | None:
 
 
 def _named_by_the_gate(name: str, series: list[Summary]) -> RateChange | None:
-    """The regression that the latest runs report, which is too recent for planned trials to
-    show."""
+    """The regression that the latest runs report, if too recent to show in planned trials."""
     first = len(series)
     while first and any(found.case == name for found in series[first - 1].regressions):
         first -= 1
@@ -331,10 +327,7 @@ def _named_by_the_gate(name: str, series: list[Summary]) -> RateChange | None:
         return None
     before = summed(run.cases[name].counts for run in series[:first])
     after = summed(every_trial(run.cases[name]) for run in series[first:])
-    last_before, first_after = (
-        _case_point(name, series[first - 1]),
-        _case_point(name, series[first]),
-    )
+    last_before, first_after = (_case_point(name, run) for run in series[first - 1 : first + 1])
     return RateChange(before.rate or 0.0, after.rate or 0.0, last_before, first_after)
 
 

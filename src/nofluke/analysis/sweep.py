@@ -104,8 +104,8 @@ def conclude(
     has_winner = race.is_over and not stopped and len(race.running) == 1 and len(rivals) > 1
     variants = []
     for index, run in enumerate(runs):
-        trouble, drop = troubles[index], race.dropped.get(index)
-        standing: Standing = "not_measured" if trouble else "behind" if drop else "ruled_out"
+        trouble, is_behind = troubles[index], index in race.dropped
+        standing: Standing = "not_measured" if trouble else "behind" if is_behind else "ruled_out"
         if index in race.running and not trouble:
             standing = "winner" if has_winner else "level"
         cases = run.active
@@ -125,7 +125,7 @@ def conclude(
                 rounds=max(case.counts.total for case in cases.values()),
                 cost_usd=run.cost_usd,
                 metrics={n: m.now for n, m in run.metrics.items() if m.now is not None},
-                behind=names[drop.behind] if drop else None,
+                behind=names[race.dropped[index]] if is_behind else None,
                 failed_must_pass=() if trouble else failed,
                 trouble=trouble,
             )

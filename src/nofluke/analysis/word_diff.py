@@ -20,13 +20,13 @@ def marked_words(a: str, b: str) -> tuple[Marks, Marks]:
         return [], []
     pieces = _PIECE.findall(a), _PIECE.findall(b)
     ours, theirs = ([piece.strip() for piece in each] for each in pieces)
-    head = _shared_start(ours, theirs)
-    tail = _shared_start(ours[head:][::-1], theirs[head:][::-1])
+    head = _shared_length(ours, theirs)
+    tail = _shared_length(ours[head:][::-1], theirs[head:][::-1])
     only = _unshared(ours[head : len(ours) - tail], theirs[head : len(theirs) - tail])
     return _stretches(pieces[0], head, only[0]), _stretches(pieces[1], head, only[1])
 
 
-def _shared_start(ours: list[str], theirs: list[str]) -> int:
+def _shared_length(ours: list[str], theirs: list[str]) -> int:
     differing = (n for n, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1])
     return next(differing, min(len(ours), len(theirs)))
 

@@ -41,8 +41,7 @@ class FiniteRange(click.FloatRange):
 
 
 def not_blank(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
-    """Refuse an empty value, so that an unset variable in CI cannot quietly switch an option
-    off."""
+    """Refuse an empty value, so that an unset variable in CI cannot switch an option off."""
     if text is not None and not text.strip():
         raise click.BadParameter("it is empty. Give a value, or leave the option out.")
     return text

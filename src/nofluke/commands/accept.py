@@ -8,13 +8,13 @@ from nofluke.formats import clock
 from nofluke.formats.text import shown
 from nofluke.formats.writes import alone_with
 from nofluke.gate.baseline.accept import Accepted, Move, Source, accept
+from nofluke.hosts.provenance import Provenance, provenance
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.model.words import listed
 from nofluke.store.accepted import accepted_path, read_accepted, write_accepted
 from nofluke.store.git import ancestry, project_root
 from nofluke.store.index import Entry, all_entries, find_run, readable, summaries
-from nofluke.store.provenance import Provenance, provenance
 from nofluke.store.shared import was_pulled
 
 _MOST_READ = 20

@@ -47,8 +47,7 @@ def _to_be_judged(measured: Summary, run_name: str | None) -> Summary:
 
 
 def _under_todays_entries(stored: Summary) -> Summary:
-    """Apply today's `quarantine.toml`. Entries in a suite's own rows stay as the run stored
-    them."""
+    """Apply today's `quarantine.toml`. Entries in a suite's own rows stay as they were stored."""
     run = replace(stored, cases={n: with_entry(c, c.quarantine) for n, c in stored.cases.items()})
     root = project_root()
     folder = root / (run.suite_dir or ".")

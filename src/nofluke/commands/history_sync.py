@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from nofluke.hosts.registry import ci_job
 from nofluke.lifecycle.project import load_project
 from nofluke.model.errors import UsageError
 from nofluke.model.words import counted, listed
 from nofluke.store import shared
 from nofluke.store.artifacts import add_runs
 from nofluke.store.branch import Branch, GitRefused
-from nofluke.store.ci_job import ci_job
 from nofluke.store.git import project_root, repository_of
 from nofluke.store.index import entries, summaries
 from nofluke.store.shared import Transfer
@@ -24,8 +24,7 @@ class SyncResult(NamedTuple):
 
 
 def pull_history(folder: Path, remote: str, *, sleep: shared.Sleep = time.sleep) -> SyncResult:
-    """Fetch the history branch. Failing to is an error, since a run without history could pass
-    unearned."""
+    """Fetch the history branch, or raise, since a run without history could pass unearned."""
     branch = Branch(_clone_for(folder), remote, load_project(folder).settings.history.branch)
     try:
         done = shared.pull(branch, sleep)

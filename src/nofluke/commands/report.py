@@ -97,8 +97,7 @@ def _is_under(entries: list[Entry], path: Path | None) -> bool:
 
 
 def _suite_week(entries: list[Entry], day: date) -> SuiteWeek | None:
-    """One suite's digest, from the default branch if it has runs, since other work would blur
-    it."""
+    """One suite's digest, from the default branch if it has runs, so other work is left out."""
     default_branches = {entry.branch for entry in entries if entry.deepens_baseline}
     runs: list[Summary] = []
     warnings = []

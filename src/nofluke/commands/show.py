@@ -53,8 +53,7 @@ def _first_with(case: str, paths: Sequence[Path]) -> OpenRun:
 
 
 def _nearest(case: str, known: Sequence[str]) -> list[str]:
-    """Ids to suggest. Those that contain the text come first, since users type part of a long
-    id."""
+    """Ids to suggest. Those that contain the text come first, as users type part of a long id."""
     sought = case.casefold()
     holding = sorted((name for name in known if sought in name.casefold()), key=len)
     if len(known) > _MOST_COMPARED:

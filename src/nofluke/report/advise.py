@@ -49,9 +49,8 @@ def _bars(advice: Advice) -> Iterator[str]:
     if advice.min_pass_rate is None or advice.red_by_chance is None:
         yield "No minimum pass rate is set; --min-pass-rate tries one."
     else:
-        under = (
-            " The suite is under it on average." if advice.pass_rate < advice.min_pass_rate else ""
-        )
+        is_under = advice.pass_rate < advice.min_pass_rate
+        under = " The suite is under it on average." if is_under else ""
         yield (
             f"With nothing changed, the minimum of {percent(advice.min_pass_rate)} goes red in "
             f"{percent(advice.red_by_chance)} of runs.{under}"

@@ -71,8 +71,7 @@ def _next_step(found: Bisection) -> str:
 
 
 def progress_lines(write: Callable[[str], object]) -> Callable[[Bisection, Probe | None], None]:
-    """A watcher that writes a line for each trial. Each may take long, and there are only
-    dozens."""
+    """A watcher that writes a line for each trial, since trials are few and may be slow."""
     told: set[str | None] = set()
 
     def watch(found: Bisection, probe: Probe | None) -> None:

@@ -1,6 +1,7 @@
 """The words for one case's evidence, for `show` and the HTML report. The caller escapes them."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ def trial_name(study: CaseStudy, trial: Trial, run: Summary | None = None) -> st
     """The name that `--trial` takes: "7", or "b2" on the base commit. Extra trials are numbered on
     from the planned ones."""
     if trial.on_base:
+        # "reference" is the stored name of the base commit's planned trials.
         opening = (each.repeat for each in study.trials if each.phase == "reference")
         return f"b{trial.repeat + (0 if trial.phase == 'reference' else max(opening, default=0))}"
     planned = (run or study.run).cases[trial.case].planned
@@ -46,7 +48,7 @@ def trial_facts(trial: Trial) -> list[str]:
 
 def group_text(group: Group) -> str:
     """What a group's trials did, worded to follow their number, as in "3 x said nothing"."""
-    shared, example = in_a_line(group.shared), in_a_line(group.trials[0].output or "")
+    shared, example = _in_a_line(group.shared), _in_a_line(group.trials[0].output or "")
     word = OUTCOME_WORDS[group.outcome]
     if group.likeness == "called":
         return f"called {shared or 'no tool'}"
@@ -55,7 +57,7 @@ def group_text(group: Group) -> str:
     if group.likeness == "phrase":
         return f'said "... {shared} ..."'
     if group.likeness == "varied":
-        example = example or in_a_line(group.trials[0].message or "")
+        example = example or _in_a_line(group.trials[0].message or "")
         return f'{word} in different words, such as "{example}"' if example else word
     said = f'said "{shared}"' if shared else "said nothing"
     return f"passed, and {said}" if group.outcome == "pass" else said
@@ -66,15 +68,14 @@ def group_reasons(group: Group) -> list[str]:
     trial = group.trials[0]
     if group.likeness == "message":
         return []
-    reasons = [check_text(check, trial) for check in trial.checks if check.outcome == "fail"]
+    reasons = [_check_text(check, trial) for check in trial.checks if check.outcome == "fail"]
     if not reasons and trial.message and trial.output is not None:
         reasons = [trial.message]
-    return [in_a_line(text, 400) for text in reasons]
+    return [_in_a_line(text, 400) for text in reasons]
 
 
-def check_text(check: CheckResult, trial: Trial) -> str:
-    """What a check expected and got. What it got is left out if that is the whole output, which is
-    shown anyway."""
+def _check_text(check: CheckResult, trial: Trial) -> str:
+    """What a check expected and got, leaving out a copy of the output, which is shown anyway."""
     got, output = check.got or "", trial.output or ""
     quotes = (output, json.dumps(output, ensure_ascii=False))
     is_output = bool(output) and any(got[:200] == quote[:200] for quote in quotes)
@@ -96,7 +97,7 @@ def trial_parts(trial: Trial) -> list[tuple[str, str]]:
     parts = [
         ("Output", "(empty)" if trial.output == "" else trial.output),
         ("Refusal", trial.refusal),
-        *((labels[check.outcome], check_text(check, trial)) for check in checks),
+        *((labels[check.outcome], _check_text(check, trial)) for check in checks),
         ("Why", trial.message),
         ("Transport faults", "\n".join(faults)),
     ]
@@ -118,9 +119,7 @@ def step_text(step: Step | None) -> str:
 
 def divergence_text(divergence: Divergence, *, is_first: bool) -> str:
     numbers = " and ".join(map(str, dict.fromkeys((divergence.number, divergence.other_number))))
-    return (
-        f"They part at step {numbers}" if is_first else f"Their tool calls part at step {numbers}"
-    )
+    return f"{'They' if is_first else 'Their tool calls'} part at step {numbers}"
 
 
 def contrast_titles(study: CaseStudy, contrast: Contrast) -> tuple[str, str]:
@@ -182,31 +181,24 @@ def lacks(study: CaseStudy) -> Iterator[str]:
         yield "This run is from a nofluke that stored no inputs, expectations or steps."
     elif study.evidence.input is None:
         yield "No input was recorded for this case."
-    if run.origin == "pytest" and keeps_evidence(run) and _has_no_output(study.trials):
+    has_no_output = study.trials and all(trial.output is None for trial in study.trials)
+    if run.origin == "pytest" and keeps_evidence(run) and has_no_output:
         yield "The test recorded no output. Hand it over with `nofluke_context.record(output)`."
     if not study.trials and not case.counts.total:
         yield "No trial of this case was taken."
 
 
-def _has_no_output(trials: Sequence[Trial]) -> bool:
-    return bool(trials) and all(trial.output is None for trial in trials)
-
-
 def tally_text(groups: Sequence[Group]) -> str:
-    def number(outcome: str) -> int:
-        return sum(len(group.trials) for group in groups if group.outcome == outcome)
-
-    graded, errors = number("pass") + number("fail"), number("error")
-    parts = [f"passed {number('pass'):,} of {counted(graded, 'trial')}"] if graded else []
+    outcomes = Counter(group.outcome for group in groups for _ in group.trials)
+    graded, errors = outcomes["pass"] + outcomes["fail"], outcomes["error"]
+    parts = [f"passed {outcomes['pass']:,} of {counted(graded, 'trial')}"] if graded else []
     return ", ".join(parts + [counted(errors, "error")] * bool(errors)) or "no trial"
 
 
-def in_a_line(text: str, most: int = _IN_A_LINE) -> str:
+def _in_a_line(text: str, most: int = _IN_A_LINE) -> str:
     words = " ".join(text.split())
-    return words if len(words) <= most else _ends_of(words, most)
-
-
-def _ends_of(words: str, most: int) -> str:
+    if len(words) <= most:
+        return words
     start, end = words[: most - 45], words[-40:]
     start = start.rpartition(" ")[0] if " " in start[-15:] else start
     return f"{start} ... {end.partition(' ')[2] if ' ' in end[:15] else end}"

@@ -55,8 +55,7 @@ def charts(runs: Sequence[Summary]) -> list[Chart]:
 
 
 def metric_charts(runs: Sequence[Summary]) -> list[MetricChart]:
-    """A chart for each metric over commits. `runs` are oldest first, and end with the reported
-    run."""
+    """A chart for each metric over commits. `runs` are oldest first, ending with the report's."""
     run, by_id = runs[-1], {past.run_id: past for past in runs}
     finished = [past for past in reversed(runs) if UNFINISHED not in past.flags]
     found = []
@@ -84,8 +83,7 @@ def verdict_of(run: Summary) -> str:
 
 
 def known_rate(run: Summary) -> float | None:
-    """The run's pass rate, or None if it was killed: its first trials are no sample of its
-    suite."""
+    """The pass rate, or None for a killed run, whose first trials are no sample of its suite."""
     is_graded = any(case.passes or case.failures for case in run.cases.values())
     return run.pass_rate.mean if is_graded and UNFINISHED not in run.flags else None
 

@@ -38,8 +38,7 @@ def figures(run: Summary) -> dict[str, str]:
 
 
 def main_figures(run: Summary) -> dict[str, str]:
-    """The figures for a short report: the pass rate, the cost, and anything that a pass could
-    hide."""
+    """The figures for a short report: the pass rate, the cost, and whatever a pass could hide."""
     has_gaps = any(case.errors or case.missing for case in run.active.values())
     has_retries = run.retries.total or any(run.retries.by_class.values())
     lines = {
@@ -80,10 +79,8 @@ def _pass_rate(run: Summary, *, with_interval: bool) -> str:
 
 
 def _with_interval(rate: Rate) -> str:
-    if rate.mean is None:
-        return "unknown"
-    if rate.low is None or rate.high is None:
-        return percent(rate.mean)
+    if rate.mean is None or rate.low is None or rate.high is None:
+        return known_percent(rate.mean)
     interval = f"{rate.level:.0%} interval {percent(rate.low)} to {percent(rate.high)}"
     return f"{percent(rate.mean)}{spread_text(rate)} ({interval})"
 
@@ -208,20 +205,13 @@ def _finding(metric: str, change: MetricChange) -> str:
 
 def metric_rows(metrics: Mapping[str, MetricChange], *, moved_only: bool) -> list[tuple[str, ...]]:
     """A row for each metric, with the columns of `METRIC_HEADER`."""
-    return [
-        (
-            metric,
-            *(
-                "" if side is None else amount(metric, side)
-                for side in (change.baseline, change.now)
-            ),
-            *_change_cells(metric, change),
-            _finding(metric, change),
-            ", ".join(move.case for move in change.moved) if has_moved(metric, change) else "",
-        )
-        for metric, change in metrics.items()
-        if has_moved(metric, change) or not moved_only
-    ]
+    rows = []
+    for metric, change in metrics.items():
+        if (moved := has_moved(metric, change)) or not moved_only:
+            sides = ("" if x is None else amount(metric, x) for x in (change.baseline, change.now))
+            cells = (*sides, *_change_cells(metric, change), _finding(metric, change))
+            rows.append((metric, *cells, ", ".join(move.case for move in change.moved if moved)))
+    return rows
 
 
 def quarantine_lines(run: Summary) -> dict[str, str]:

@@ -1,9 +1,13 @@
-"""X"""
+"""A run as one HTML page that loads nothing else.
+
+Other people's text reaches the page through the template's autoescape, or as JSON that the script
+sets as `textContent`. The page's security policy lets it run that one script and load nothing.
+"""
 
 import base64
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -37,6 +41,7 @@ from nofluke.report.figures import (
 from nofluke.report.history import change_text
 from nofluke.report.html_evidence import page_evidence
 from nofluke.report.reasons import (
+    IS_UNFINISHED,
     VERDICT_MEANINGS,
     next_steps,
     reason_texts,
@@ -47,16 +52,16 @@ from nofluke.report.reasons import (
 from nofluke.report.view import RunView, history_up_to, last_runs_label
 from nofluke.stats.rates import wilson
 
-DATA_BYTES = 23_000_000
+_DATA_BYTES = 23_000_000
 _MOST_ROWS = 50
 _SCRIPTS = ("case.js", "search.js", "report.js")
 
 _PASSED = "passed"
 
 
-def html_report(view: RunView, room: int = DATA_BYTES) -> str:
-    """The page, with `room` bytes for the cases and their evidence. The list of cases is never
-    cut."""
+def html_report(view: RunView, room: int = _DATA_BYTES) -> str:
+    """The page. The cases' evidence is cut to fit in `room` bytes, but the list of cases never
+    is."""
     run, runs = view.run, [*view.earlier, view.run]
     statuses, history = statuses_of(run), history_up_to(run)
     data = case_data(view, statuses, runs, history)
@@ -74,11 +79,15 @@ def html_report(view: RunView, room: int = DATA_BYTES) -> str:
         view=view,
         run=run,
         runs=runs,
-        **_sentences(view),
+        meaning=VERDICT_MEANINGS[run.verdict],
+        facts=[*run_facts(run), run_date(run)],
+        attempts=attempt_rows(run),
+        is_killed=UNFINISHED in run.flags,
+        **_reasons_and_figures(view),
         charts=charts(runs) if view.earlier else [],
         metric_charts=metric_charts(runs),
         moved_metrics=_metrics(run.metrics, moved_only=True),
-        falls=[(found.case, *_estimates(found)) for found in run.regressions[:_MOST_ROWS]],
+        falls=[(found.case, *_before_and_after(found)) for found in run.regressions[:_MOST_ROWS]],
         comparison=_comparison(view),
         statuses=Counter(statuses.values()),
         histories=Counter(row["history"] for row in data["cases"] if "history" in row),
@@ -102,39 +111,18 @@ def _users_texts_with_backticks(run: Summary) -> set[str]:
     return {text for text in texts if text and "`" in text}
 
 
-def _sentences(view: RunView) -> dict[str, Any]:
-    run = view.run
-    found = {
-        "meaning": VERDICT_MEANINGS[run.verdict],
-        "facts": [*run_facts(run), run_date(run)],
-        "reasons": reason_texts(run),
-        "next_steps": next_steps(run),
-        "figures": figures(run),
-        "attempts": attempt_rows(run),
-        "is_killed": UNFINISHED in run.flags,
-    }
-    if not summed(case.counts for case in run.cases.values()).graded:
-        found["figures"] = figures(run) | {"Pass rate": "unknown: no trial was graded"}
-    return found | _of_a_killed_run(view) if UNFINISHED in run.flags else found
-
-
-def _of_a_killed_run(view: RunView) -> dict[str, Any]:
-    """What replaces the reasons and the pass rate of a killed run, whose first trials are no sample
-    of its cases."""
-    run = view.run
-    taken = summed(case.counts for case in run.cases.values()).total
+def _reasons_and_figures(view: RunView) -> dict[str, Any]:
+    """A killed run gets no pass rate, since its first trials are no sample of its cases."""
+    run, found = view.run, figures(view.run)
+    counts = summed(case.counts for case in run.cases.values())
+    if UNFINISHED not in run.flags:
+        found |= {} if counts.graded else {"Pass rate": "unknown: no trial was graded"}
+        return {"reasons": reason_texts(run), "next_steps": next_steps(run), "figures": found}
     planned = counted(sum(case.planned for case in run.cases.values()), "planned trial")
-    where = shown(view.folder) if view.folder else run.run_id
-    text = (
-        f"This run is unfinished: it was killed, or is still going. It has {taken:,} of {planned}."
-    )
     return {
-        "reasons": [(UNFINISHED.rule, text)],
-        "next_steps": [step_after_a_kill(run, where)],
-        "figures": {
-            "Pass rate": "unknown until the run is finished",
-            "Trials": figures(run)["Trials"],
-        },
+        "reasons": [(UNFINISHED.rule, f"{IS_UNFINISHED} It has {counts.total:,} of {planned}.")],
+        "next_steps": [step_after_a_kill(run, shown(view.folder) if view.folder else run.run_id)],
+        "figures": {"Pass rate": "unknown until the run is finished", "Trials": found["Trials"]},
     }
 
 
@@ -145,15 +133,11 @@ class _RateWithInterval(NamedTuple):
     high: float
 
 
-def _estimates(found: Regression) -> tuple[_RateWithInterval, _RateWithInterval]:
-    def estimate(rate: float, passes: int, trials: int) -> _RateWithInterval:
+def _before_and_after(found: Regression) -> Iterator[_RateWithInterval]:
+    before = (found.baseline_rate, found.baseline_passes, found.baseline_trials)
+    for rate, passes, trials in (before, (found.rate, found.passes, found.trials)):
         low, high = wilson(passes / trials, trials) if trials else (0.0, 1.0)
-        return _RateWithInterval(f"{passes:,} of {trials:,}", rate, low, high)
-
-    return (
-        estimate(found.baseline_rate, found.baseline_passes, found.baseline_trials),
-        estimate(found.rate, found.passes, found.trials),
-    )
+        yield _RateWithInterval(f"{passes:,} of {trials:,}", rate, low, high)
 
 
 def _metrics(

@@ -158,8 +158,7 @@ class _CaseRecord:
         return {key: value for key, value in found.items() if value not in ([], None)}
 
     def _chosen_trials(self) -> list[Trial]:
-        """The trials to list. Each group gets one before any gets two, so that every failure
-        shows."""
+        """The trials to list. Every group gets one before any gets two, so no failure is lost."""
         groups = [*self._study.groups, *self._study.base_groups]
         places = [(at, n) for n, g in enumerate(groups) for at in range(len(g.trials))]
         if len(places) > self._detail.trials:

@@ -121,15 +121,15 @@ def _blocks(view: RunView) -> Iterator[_Block]:
     header = ("Case", "Owner, age, result and reason")
     yield _table(f"Quarantine: {share}", header, quarantine_lines(run).items())
     yield from _comparison(view)
-    yield from _details(run)
+    yield _all_figures(run)
     yield _Block((), [f"<sub>{_text(', '.join(run_facts(run)), 600)}</sub>"])
 
 
-def _details(run: Summary) -> Iterator[_Block]:
+def _all_figures(run: Summary) -> _Block:
     rows = [f"- **{label}:** {_sentence(text)}" for label, text in figures(run).items()]
     if (in_full := baseline_text(run, in_full=True)) != baseline_text(run):
         rows.append(f"- **Baseline:** {_with_commands(in_full)}")
-    yield _Block((), rows, folded="All figures")
+    return _Block((), rows, folded="All figures")
 
 
 def _counted_rate(passes: int, trials: int) -> str:

@@ -31,9 +31,8 @@ class Status(NamedTuple):
         counts = f"{self.failures:,} failed, {self.errors:,} errored, {self.retries:,} retried"
         if self.on_base is None:
             return counts
-        return (
-            f"{self.done - self.on_base:,} of this version, {self.on_base:,} of the base; {counts}"
-        )
+        own = self.done - self.on_base
+        return f"{own:,} of this version, {self.on_base:,} of the base; {counts}"
 
 
 Show = Callable[[Status], None]
@@ -57,26 +56,10 @@ def forecast_line(run: Summary, trials: int, price: float | None) -> str:
     return f"against {base_named(run)}. Expect about {trials:,} trials{cost} on both together."
 
 
-def log_lines(suite: str, write: Callable[[str], object], clock: Callable[[], float]) -> Show:
-    stage, last_line = "", 0.0
-
-    def show(status: Status) -> None:
-        nonlocal stage, last_line
-        if status.forecast and not stage:
-            write(f"{plain(suite)}: {status.forecast}\n")
-        if status.stage != stage or clock() - last_line >= _SECONDS_BETWEEN_LINES:
-            stage, last_line = status.stage, clock()
-            so_far = f"{status.done:,} of {status.total:,} trials ({status.counts})"
-            text = so_far if status.done else f"{status.total:,} trials"
-            write(f"{plain(suite)}: {stage}, {text}\n")
-
-    return show
-
-
 @contextmanager
 def progress_on_stderr(suite: str) -> Iterator[Show]:
     if not sys.stderr.isatty():
-        yield log_lines(suite, sys.stderr.write, time.monotonic)
+        yield _log_lines(suite)
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -107,3 +90,19 @@ def progress_on_stderr(suite: str) -> Iterator[Show]:
             )
 
         yield show
+
+
+def _log_lines(suite: str) -> Show:
+    stage, last_line = "", 0.0
+
+    def show(status: Status) -> None:
+        nonlocal stage, last_line
+        if status.forecast and not stage:
+            sys.stderr.write(f"{plain(suite)}: {status.forecast}\n")
+        if status.stage != stage or time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            stage, last_line = status.stage, time.monotonic()
+            so_far = f"{status.done:,} of {status.total:,} trials ({status.counts})"
+            text = so_far if status.done else f"{status.total:,} trials"
+            sys.stderr.write(f"{plain(suite)}: {stage}, {text}\n")
+
+    return show

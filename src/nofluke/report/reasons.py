@@ -26,11 +26,11 @@ VERDICT_MEANINGS = {
     "fail": "The trials show a failure.",
     "untrusted": "This run cannot be taken as a pass or as a failure.",
 }
+IS_UNFINISHED = "This run is unfinished: it was killed, or is still going."
 
 
 def reason_texts(run: Summary, *, every: bool = False) -> list[tuple[str, str]]:
-    """Each reason's rule and message. Without `every`, those that follow from another are left
-    out."""
+    """Each reason's rule and message. Only `every` includes those that follow from another."""
     reasons = run.reasons if every else main_reasons(run)
     return [(reason.rule, reason.message + _which_cases(run, reason)) for reason in reasons]
 

@@ -15,7 +15,7 @@ from nofluke.model.summary import UNFINISHED, Summary
 from nofluke.model.trial import Trial
 from nofluke.report import case_words as words
 from nofluke.report.figures import case_text, run_date, run_facts
-from nofluke.report.reasons import trouble_word
+from nofluke.report.reasons import IS_UNFINISHED, trouble_word
 
 _COLOURS = {"pass": "green", "fail": "red", "error": "yellow"}
 _MOST_GROUPS = 8
@@ -83,15 +83,14 @@ def _heading(study: CaseStudy, most: int | None) -> Iterator[str]:
     run, name = study.run, study.evidence.case
     case = run.cases[name]
     tally = words.tally_text(study.groups) if study.trials else case_text(case)
-    tally += (
-        f" ({extra:,} beyond the plan, to check it)" if (extra := case.confirmation.total) else ""
-    )
+    if extra := case.confirmation.total:
+        tally += f" ({extra:,} beyond the plan, to check it)"
     is_troubled = case.failures or case.errors or name in run.outside_changes
     status = "quarantined" if case.quarantined else is_troubled and trouble_word(run, name)
     yield _bold(name) + plain(f": {status}, {tally}" if status else f": {tally}")
     yield plain(", ".join([*filter(None, [case.source]), *run_facts(run), run_date(run)]))
     if UNFINISHED in run.flags:
-        yield "This run is unfinished: it was killed, or is still going."
+        yield IS_UNFINISHED
     for title, value in (("Input", study.evidence.input), ("Expected", study.evidence.expect)):
         if value is not None:
             text = words.data_text(value)
@@ -132,9 +131,8 @@ def _pair(ours: str, theirs: str) -> Iterator[str]:
     texts = ["\n".join(map(plain, _split(text))) for text in (ours, theirs)]
     marked = marked_words(*texts)
     first_difference = min((marks[0][0] for marks in marked if marks), default=0)
-    start = (
-        max(0, first_difference - _BEFORE_DIFFERENCE) if max(map(len, texts)) > _MOST_ANSWER else 0
-    )
+    is_long = max(map(len, texts)) > _MOST_ANSWER
+    start = max(0, first_difference - _BEFORE_DIFFERENCE) if is_long else 0
     for sign, colour, text, marks in zip("-+", ("red", "green"), texts, marked, strict=True):
         first, *rest = _marked_from(start, text, marks, colour).split("\n")
         yield f"    {click.style(sign, colour, bold=True)} {first}"

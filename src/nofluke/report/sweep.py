@@ -82,9 +82,8 @@ def _saving(level: Sequence[Variant]) -> str | None:
 def _to_settle(sweep: Sweep, level: Sequence[Variant]) -> str:
     which = "it" if len(level) == 2 else "the first two"
     if (rounds := sweep.rounds_to_settle) is None:
-        return (
-            f"There is no gap for more rounds to settle{'' if len(level) == 2 else ' at the top'}."
-        )
+        where = "" if len(level) == 2 else " at the top"
+        return f"There is no gap for more rounds to settle{where}."
     if rounds > _MOST_ROUNDS_TO_SUGGEST:
         return f"It would take over {_MOST_ROUNDS_TO_SUGGEST} rounds to settle {which}."
     return f"About {counted(rounds - sweep.rounds, 'more round')} would settle {which}."
@@ -218,27 +217,12 @@ class Standings(NamedTuple):
 ShowSweep = Callable[[Standings], None]
 
 
-def _log_lines(write: Callable[[str], object], clock: Callable[[], float]) -> ShowSweep:
-    last_round, last_table = 0, clock()
-
-    def show(standings: Standings) -> None:
-        nonlocal last_round, last_table
-        if clock() - last_table >= _SECONDS_BETWEEN_TABLES:
-            last_table = clock()
-            write("".join(f"{line}\n" for line in standings.lines))
-        elif standings.round > last_round:
-            write(f"{standings.title}\n")
-        last_round = max(last_round, standings.round)
-
-    return show
-
-
 @contextmanager
 def sweep_on_stderr(forecast: str) -> Iterator[ShowSweep]:
     """Show the standings: a live table on a terminal, and a line a round in a log."""
     print(*sentences(forecast), sep="\n", file=sys.stderr)
     if not sys.stderr.isatty():
-        yield _log_lines(sys.stderr.write, time.monotonic)
+        yield _log_lines()
         return
     from rich.console import Console
     from rich.live import Live
@@ -246,3 +230,18 @@ def sweep_on_stderr(forecast: str) -> Iterator[ShowSweep]:
 
     with Live(console=Console(stderr=True), transient=True) as live:
         yield lambda standings: live.update(Text("\n".join(standings.lines), no_wrap=True))
+
+
+def _log_lines() -> ShowSweep:
+    last_round, last_table = 0, time.monotonic()
+
+    def show(standings: Standings) -> None:
+        nonlocal last_round, last_table
+        if time.monotonic() - last_table >= _SECONDS_BETWEEN_TABLES:
+            last_table = time.monotonic()
+            sys.stderr.write("".join(f"{line}\n" for line in standings.lines))
+        elif standings.round > last_round:
+            sys.stderr.write(f"{standings.title}\n")
+        last_round = max(last_round, standings.round)
+
+    return show

@@ -157,8 +157,7 @@ def _lines(text: str) -> Markup:
 
 
 def _pieces(first: str, text: str) -> list[Markup]:
-    """Split `text` at the words that differ from `first`. If most differ, marks are only
-    clutter."""
+    """Split `text` at the words that differ from `first`, unless so many do that marks clutter."""
     marks = marked_words(first, text)[1]
     if sum(end - start for start, end in marks) > (1 - _LEAST_SHARED_TO_MARK) * len(text):
         marks = []

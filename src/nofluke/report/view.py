@@ -111,25 +111,26 @@ class OpenRun(NamedTuple):
     summary: Summary
     records: CaseRecords
 
+    def trials(self, case: str) -> list[Trial]:
+        return counted_trials(self.records.trials(case))
+
 
 def study_of(
     case: str, run: OpenRun, compared: OpenRun | None, earlier: Iterable[OpenRun]
 ) -> CaseStudy:
     """One case's evidence. If it only failed, `earlier` runs are searched, in order, for a pass."""
-    study = CaseStudy(
-        run.summary, run.records.evidence(case), counted_trials(run.records.trials(case))
-    )
+    study = CaseStudy(run.summary, run.records.evidence(case), run.trials(case))
     if compared and case in compared.summary.cases:
-        other = OtherRun(compared.summary, counted_trials(compared.records.trials(case)))
+        other = OtherRun(compared.summary, compared.trials(case))
         return replace(study, other=other)
     outcomes = {trial.outcome for trial in study.trials}
-    is_in_need = "fail" in outcomes and "pass" not in outcomes and keeps_evidence(run.summary)
-    for past, records in earlier if is_in_need else ():
-        then, now = past.cases.get(case), run.summary.cases[case]
+    lacks_a_pass = "fail" in outcomes and "pass" not in outcomes and keeps_evidence(run.summary)
+    for past in earlier if lacks_a_pass else ():
+        then, now = past.summary.cases.get(case), run.summary.cases[case]
         is_alike = then and then.passes and same_definition(then.hash, now.hash)
-        if is_alike and came_before(past, run.summary):
+        if is_alike and came_before(past.summary, run.summary):
             with suppress(UsageError):
-                trials = without_base(counted_trials(records.trials(case)))
+                trials = without_base(past.trials(case))
                 if any(trial.outcome == "pass" and trial.output for trial in trials):
-                    return replace(study, other=OtherRun(past, trials, is_asked_for=False))
+                    return replace(study, other=OtherRun(past.summary, trials, is_asked_for=False))
     return study

@@ -23,8 +23,8 @@ _RUNAWAY, _RUNAWAY_OF_ONE_TRIAL = math.log(3), math.log(10)
 _DEGREES_A_TRIAL, _DEGREES_WITHOUT_REPEATS = 8, 4
 
 # A stored figure has this many digits. A difference in the last digit counts as no difference.
-DIGITS = 7
-RESOLUTION = 2e-6
+_DIGITS = 7
+_RESOLUTION = 2e-6
 
 
 class _CaseMove(NamedTuple):
@@ -132,7 +132,7 @@ def shift(before: Mapping[str, Moments], after: Mapping[str, Moments]) -> Shift 
 def _plain_rows(pairs: Sequence[tuple[Moments, Moments]]) -> Iterator[_CaseMove]:
     for old, new in pairs:
         gap = new.mean - old.mean
-        gap = gap if abs(gap) > RESOLUTION * abs(old.mean) else 0.0
+        gap = gap if abs(gap) > _RESOLUTION * abs(old.mean) else 0.0
         yield _CaseMove(gap, old.trials, new.trials, old.sd * old.sd, new.sd * new.sd)
 
 
@@ -141,7 +141,7 @@ def _log_rows(pairs: Sequence[tuple[Moments, Moments]]) -> Iterator[_CaseMove]:
         if old.log_mean is None or new.log_mean is None:
             return
         gap = new.log_mean - old.log_mean
-        gap = gap if abs(gap) > RESOLUTION else 0.0
+        gap = gap if abs(gap) > _RESOLUTION else 0.0
         yield _CaseMove(gap, old.trials, new.trials, old.log_sd**2, new.log_sd**2)
 
 
@@ -251,8 +251,8 @@ def rounded(moments: Moments) -> Moments:
     if moments.log_mean is None:
         return Moments(moments.trials, mean, sd)
     log_sd = significant(moments.log_sd, 3)
-    return Moments(moments.trials, mean, sd, round(moments.log_mean, DIGITS - 1), log_sd)
+    return Moments(moments.trials, mean, sd, round(moments.log_mean, _DIGITS - 1), log_sd)
 
 
-def significant(value: float, digits: int = DIGITS) -> float:
+def significant(value: float, digits: int = _DIGITS) -> float:
     return float(f"{value:.{digits}g}") if value else 0.0

@@ -8,7 +8,6 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
 
 from nofluke.stats.exact import Sample
 from nofluke.stats.stratified import NORMAL, shift
@@ -17,13 +16,51 @@ ALPHA = 0.05
 _STEPS = 50
 
 
-class Elimination(NamedTuple):
-    after_round: int
-    behind: int
+class Race:
+    """The standings. `running` is best first, and `dropped` maps each loser to who knocked it out.
+
+    The same results always give the same standings.
+    """
+
+    def __init__(self, variants: Iterable[int], cases: int, most_rounds: int) -> None:
+        self.running = list(variants)
+        self.dropped: dict[int, int] = {}
+        self.rounds, self.most_rounds = 0, most_rounds
+        self._counts = {variant: _VariantCounts(cases) for variant in self.running}
+
+    @property
+    def is_over(self) -> bool:
+        has_winner = len(self.running) == 1 and bool(self.dropped)
+        return has_winner or not self.running or self.rounds >= self.most_rounds
+
+    def add_round(self, passed: Mapping[int, Iterable[bool | None]]) -> None:
+        """`passed` has each running variant's result by case, with None for no grade."""
+        self.rounds += 1
+        for variant in self.running:
+            self._counts[variant].add(passed[variant])
+        self.running.sort(key=lambda variant: self._counts[variant].failure_rate())
+        for variant in self.running[:0:-1]:
+            needed = _z_to_drop(len(self.running), self.most_rounds)
+            for rival in self.running[: self.running.index(variant)]:
+                if self._counts[rival].lead_over(self._counts[variant]) >= needed:
+                    self.running.remove(variant)
+                    self.dropped[variant] = rival
+                    break
+
+    def rounds_to_settle(self, one: int, other: int) -> int | None:
+        """The total number of rounds that would show a true gap of this size four times in five."""
+        lead = abs(_z(self._counts[one].graded, self._counts[other].graded))
+        if lead < 1e-9:
+            return None
+        rounds = self.most_rounds
+        for _ in range(3):  # more rounds are more looks, which raise the boundary a little
+            needed = _z_to_drop(2, rounds) + NORMAL.inv_cdf(0.8)
+            rounds = max(self.rounds + 1, math.ceil(self.rounds * (needed / lead) ** 2))
+        return rounds
 
 
 @lru_cache(maxsize=1024)
-def z_to_drop(variants: int, rounds: int) -> float:
+def _z_to_drop(variants: int, rounds: int) -> float:
     """Pocock's constant boundary, for one look after each round."""
     alpha = ALPHA / max(2, variants - 1)
     return bisect_left(range(800), True, key=lambda z: _crossing(z / 100, rounds) <= alpha) / 100
@@ -68,9 +105,8 @@ class _VariantCounts:
         return [Sample(failures + errors, trials + errors) for (failures, trials), errors in pairs]
 
     def lead_over(self, other: "_VariantCounts") -> float:
-        """The z-score of this variant's lead. Errors never make a variant lose, but they may hide
-        failures, so the lead of the variant with more errors must also hold with errors as
-        failures."""
+        """The z-score of this variant's lead. Errors never make a variant lose. But they may hide
+        failures, so with more errors the lead must also hold when errors count as failures."""
         lead = _z(self.graded, other.graded)
         if sum(self.errors) > sum(other.errors):
             return min(lead, _z(self.with_errors_as_failures(), other.with_errors_as_failures()))
@@ -80,44 +116,3 @@ class _VariantCounts:
 def _z(ahead: list[Sample], behind: list[Sample]) -> float:
     excess, variance, _ = shift(zip(ahead, behind, strict=True))
     return excess / math.sqrt(variance) if variance else 0.0
-
-
-class Race:
-    """The standings, with `running` best first. The same results always give the same standings."""
-
-    def __init__(self, variants: Iterable[int], cases: int, most_rounds: int) -> None:
-        self.running = list(variants)
-        self.dropped: dict[int, Elimination] = {}
-        self.rounds, self.most_rounds = 0, most_rounds
-        self._counts = {variant: _VariantCounts(cases) for variant in self.running}
-
-    @property
-    def is_over(self) -> bool:
-        has_winner = len(self.running) == 1 and bool(self.dropped)
-        return has_winner or not self.running or self.rounds >= self.most_rounds
-
-    def add_round(self, passed: Mapping[int, Iterable[bool | None]]) -> None:
-        """Add a round. `passed` has each running variant's result by case, and None for no
-        grade."""
-        self.rounds += 1
-        for variant in self.running:
-            self._counts[variant].add(passed[variant])
-        self.running.sort(key=lambda variant: self._counts[variant].failure_rate())
-        for variant in self.running[:0:-1]:
-            needed = z_to_drop(len(self.running), self.most_rounds)
-            for rival in self.running[: self.running.index(variant)]:
-                if self._counts[rival].lead_over(self._counts[variant]) >= needed:
-                    self.running.remove(variant)
-                    self.dropped[variant] = Elimination(self.rounds, rival)
-                    break
-
-    def rounds_to_settle(self, one: int, other: int) -> int | None:
-        """The total number of rounds that would show a true gap of this size four times in five."""
-        lead = abs(_z(self._counts[one].graded, self._counts[other].graded))
-        if lead < 1e-9:
-            return None
-        rounds = self.most_rounds
-        for _ in range(3):  # more rounds are more looks, which raise the boundary a little
-            needed = z_to_drop(2, rounds) + NORMAL.inv_cdf(0.8)
-            rounds = max(self.rounds + 1, math.ceil(self.rounds * (needed / lead) ** 2))
-        return rounds

@@ -109,8 +109,7 @@ class RoundScore(NamedTuple):
 
 
 def weight(seen: Sample) -> float:
-    """A case's weight in the score. A failure of a steady case says more than one of a noisy
-    case."""
+    """A case's weight. A failure of a steady case says more than one of a noisy case."""
     return 1 / max(seen.smoothed * (1 - seen.smoothed), _LEAST_VARIANCE)
 
 

@@ -39,8 +39,7 @@ def stdtrit(df: float, p: float) -> float:
 
 
 def _beta_below(a: float, b: float, x: float, rest: float) -> float:
-    """`betainc`, with 1 - x as `rest`, which the caller may know more exactly than a
-    subtraction."""
+    """`betainc`, given `rest` as 1 - x, which the caller may know more exactly than we could."""
     if x <= 0 or rest <= 0:
         return float(x > 0)
     if x * (b + 1) > rest * (a + 1):

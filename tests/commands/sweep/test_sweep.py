@@ -10,7 +10,7 @@ from support.suites import case, chat, trials_in, write_suite
 from benchmarks.sweep import SIX, Scenario, simulate
 from nofluke.commands.compare import compare_runs
 from nofluke.commands.history import read_history
-from nofluke.commands.sweep.command import resume_sweep, start_sweep
+from nofluke.commands.sweep import resume_sweep, start_sweep
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
 from nofluke.report.sweep import remarks

@@ -7,7 +7,7 @@ from support.stored_runs import NASTY
 from support.suites import case, write_suite
 from support.tools import need
 
-from nofluke.commands.sweep.command import start_sweep
+from nofluke.commands.sweep import start_sweep
 from nofluke.lifecycle.options import RunOptions
 from scripts.report_picture import OFFLINE
 

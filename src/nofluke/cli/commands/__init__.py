@@ -1,2 +1,1 @@
-"""Each command's arguments and help. A command imports its work only when it runs, so that `nofluke
---help` stays quick."""
+"""Each command's arguments and help. Commands import their work lazily, to keep `--help` quick."""

@@ -244,8 +244,7 @@ def _show_history(as_json: bool, **asked: Any) -> None:
 
 
 class _HistoryGroup(click.Group):
-    """Shows history unless the first word is a subcommand. `history -- add` shows the case
-    "add"."""
+    """Shows history unless the first word is a subcommand. `history -- add` means a case."""
 
     def make_context(
         self,
@@ -305,7 +304,7 @@ def add(paths: tuple[Path, ...], as_json: bool) -> None:
 
 def _show_synced(result: "SyncResult", as_json: bool) -> None:
     from nofluke.formats.escape import plain
-    from nofluke.hosts.publish import publish_warnings
+    from nofluke.hosts.registry import publish_warnings
 
     if as_json:
         echo_json(result.transfer)

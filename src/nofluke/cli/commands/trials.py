@@ -325,7 +325,7 @@ def sweep_command(
     Exits 0 with an answer, which may be that there is no winner, and 3 where it stopped short.
     """
     from nofluke.cli.output import search_exit_code, show_result
-    from nofluke.commands.sweep.command import resume_sweep, start_sweep
+    from nofluke.commands.sweep import resume_sweep, start_sweep
     from nofluke.report.sweep import sweep_lines, sweep_on_stderr
 
     if resume and (tries or asked["cases"] or asked["tags"]):

@@ -31,6 +31,7 @@ from nofluke.gate.quarantine.rows import (
     entry_rows,
 )
 from nofluke.gate.quarantine.rules import quarantine_reasons
+from nofluke.hosts.provenance import provenance
 from nofluke.lifecycle.criteria import criteria_for
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.project import Project, load_project
@@ -43,7 +44,6 @@ from nofluke.model.summary import Reason, Summary
 from nofluke.model.words import counted, listed
 from nofluke.store.git import in_project, project_root
 from nofluke.store.index import Entry, entries, summaries
-from nofluke.store.provenance import provenance
 from nofluke.suite.case_files import matching, read_rows
 from nofluke.suite.config import CONFIG_FILE
 from nofluke.suite.editor.files import edit_quarantine_file, edit_row, id_of
@@ -64,8 +64,7 @@ _MOST_RUNS_READ = 30
 
 
 class EntryRequest(NamedTuple):
-    """The options of `quarantine add`. A renewal keeps the `owner` and `kind` that it leaves
-    out."""
+    """The options of `quarantine add`. A renewal keeps its `owner` and `kind` unless given."""
 
     owner: str | None = None
     kind: str | None = None
@@ -74,8 +73,7 @@ class EntryRequest(NamedTuple):
 
 
 class _PlannedSuite(NamedTuple):
-    """A suite's plan and each case's file. `rows` is None if `quarantine.toml` holds its
-    entries."""
+    """A suite's plan, and each case's file unless `quarantine.toml` holds its entries."""
 
     plan: Summary
     rows: dict[str, Path] | None = None
@@ -310,8 +308,7 @@ def _plan_reasons(plan: Summary) -> list[Reason]:
 
 
 def _unseen_entries(scope: _Scope) -> SuiteQuarantine:
-    """Review the entries that no stored run has. Only their count can be checked against its
-    cap."""
+    """Review the entries that no stored run has. Only the cap on their count can be checked."""
     path, policy = in_project(scope.file, project_root()), scope.project.settings.quarantine
     rows = [
         entry_row(name, entry, today(), source=f"{path}:{line}")
@@ -348,8 +345,7 @@ def _suite_files(path: Path) -> list[Path]:
 
 
 def _read_scope(path: Path) -> _Scope:
-    """Plan every suite at `path` without importing a target, and raise all their problems at
-    once."""
+    """Plan every suite at `path`, importing no target. Raises all their problems at once."""
     folder = _folder_of(path)
     suites: list[_PlannedSuite] = []
     problems: list[Problem] = []

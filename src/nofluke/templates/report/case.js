@@ -19,12 +19,12 @@ function element(tag, className, ...children) {
   return made;
 }
 
-// One of our own sentences, whose parts are words and code in turn.
+// One of our own sentences. Every second part is set as code.
 function sentence(className, parts) {
   return element("p", className, parts.map((part, at) => (at % 2 ? element("code", "", part) : part)));
 }
 
-// A box that is bounded in height. `marks` count code points, as Python does.
+// A text in a box of limited height. `marks` count code points, as Python does.
 function box(text, marks = []) {
   const made = element("pre", "text");
   made.dir = "auto";
@@ -62,7 +62,7 @@ function groupLine([outcome, count, first, what, ...reasons], boxes) {
   return line;
 }
 
-// What is quoted takes its own direction, whatever that of our words around it.
+// Quoted text keeps its own writing direction, apart from our words around it.
 function isolated(text) {
   const [start, end] = [text.indexOf('"') + 1, text.lastIndexOf('"')];
   if (end < start) return [text];

@@ -33,7 +33,7 @@ function cell(index, position) {
   made.classList.toggle("errored", errors > 0);
   if (failures) {
     made.classList.add("failed");
-    // One failure in many must still show, and one pass in many too.
+    // Keep a single failure, or a single pass, visible among many trials.
     const share = passes ? Math.min(85, Math.max(20, (100 * failures) / (passes + failures))) : 100;
     made.style.setProperty("--share", `${share}%`);
   }
@@ -104,7 +104,7 @@ function filter() {
   const fits = (item, key) => !byId(key).value || item[key] === byId(key).value;
   const chosen = cases.filter((item) => ["status", "history", "group"].every((key) => fits(item, key)));
   ({ found: matches, terms } = search(chosen, byId("search").value));
-  // An open case from far down the list comes first, so that a link to it need not draw them all.
+  // An open case from far down the list comes first, so its link need not draw every row.
   const isFar = (item, at) => at >= PAGE && opened.has(item.id);
   matches = [...matches.filter(isFar), ...matches.filter((item, at) => !isFar(item, at))];
   const [found, all] = [matches.length, cases.length].map((count) => count.toLocaleString("en"));

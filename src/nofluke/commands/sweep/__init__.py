@@ -1,1 +1,0 @@
-"""Choose among variants of a suite's settings."""
