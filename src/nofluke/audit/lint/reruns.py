@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.audit.lint.findings import spares_wrong_answers  # noqa: F401
