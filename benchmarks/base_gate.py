@@ -120,7 +120,7 @@ def commits(seed, suites):
 
 
 def slide(seed):
-    """Red counts only where it names the case: 42 runs would often have one red by chance."""
+    """Only a red that blames the case counts, since 42 runs often have one red by chance."""
     rates = [0.99 - 0.59 * step / 6 for step in range(7) for _ in range(6)]
     runs = commits(seed, (REFERENCE | {STEADY: Truth(rate)} for rate in rates))
     return {"red": any(found.case == STEADY for run in runs for found in run.regressions)}

@@ -226,20 +226,22 @@ def one_run(project, suite):
 
 
 def mean_of_three(project, suite):
-    old, new = ([sum(passes(project, each, 1)) for _ in range(3)] for each in (REFERENCE, suite))
-    return statistics.fmean(old) - statistics.fmean(new) > statistics.stdev(old), 3
+    earlier, today = (
+        [sum(passes(project, each, 1)) for _ in range(3)] for each in (REFERENCE, suite)
+    )
+    return statistics.fmean(earlier) - statistics.fmean(today) > statistics.stdev(earlier), 3
 
 
 def paired_t(project, suite):
-    old, new = passes(project, REFERENCE, 3), passes(project, suite, 3)
-    falls = [before - after for before, after in zip(old, new, strict=True)]
+    earlier, today = passes(project, REFERENCE, 3), passes(project, suite, 3)
+    falls = [was - now for was, now in zip(earlier, today, strict=True)]
     error = statistics.stdev(falls) / len(falls) ** 0.5
     return statistics.fmean(falls) > 1.6525 * error, 3  # t, one-sided 5%, 199 degrees of freedom
 
 
 def exact_on_everything(project, suite):
-    old, new = passes(project, REFERENCE, 60), passes(project, suite, 30)
-    pairs = zip(old, new, strict=True)
+    earlier, today = passes(project, REFERENCE, 60), passes(project, suite, 30)
+    pairs = zip(earlier, today, strict=True)
     smallest = min(fisher(Sample(60 - a, 60), Sample(30 - b, 30)) for a, b in pairs)
     return smallest <= 0.05 / len(suite), 30
 

@@ -106,7 +106,7 @@ def test_different_exceptions_are_failures():
     assert rules(gated(suite(crashed, min_pass_rate=0.5))) == ["min_pass_rate"]
 
 
-def test_one_exception_everywhere_is_untrusted_and_teaches_nothing(here, monkeypatch):
+def test_one_exception_everywhere_is_untrusted_and_is_no_baseline(here, monkeypatch):
     agent = """
 import os
 
@@ -184,8 +184,8 @@ def test_real_agent_runs_split_in_two(here, shared_data, name, share, published)
         path = here.write(f"{''.join(trials)}.jsonl", lines)
         return import_results([path], suite=name).summary.run_id
 
-    def is_red(old):
-        baseline, new = stored(old), stored([trial for trial in runs if trial not in old])
+    def is_red(chosen):
+        baseline, new = stored(chosen), stored([trial for trial in runs if trial not in chosen])
         try:
             judged = gate_run(new, baseline=baseline, max_error_share=share).summary
         except UsageError:
@@ -193,9 +193,9 @@ def test_real_agent_runs_split_in_two(here, shared_data, name, share, published)
         return judged.verdict != "pass"
 
     reds = [
-        is_red(old)
+        is_red(chosen)
         for size in {len(runs) // 2, (len(runs) + 1) // 2}
-        for old in combinations(runs, size)
+        for chosen in combinations(runs, size)
     ]
     assert sum(reds) <= 0.07 * len(reds)
 

@@ -31,8 +31,8 @@ def planned(a, base=None, **fields):
 
 
 def decided(run, past=(), attempts=(), *, on_change="P", on_base="P", others="P"):
-    """Extra trials of a cycle through `on_change` and `on_base`; other cases give `others` on
-    the base."""
+    """Extra trials of case "a" cycle through `on_change` and `on_base`. On the base, every other
+    case gives `others`."""
     scripts = {False: cycle(on_change), True: cycle(on_base)}
 
     def trial(name, phase):

@@ -91,9 +91,11 @@ def accept(
     copies = dict.fromkeys(name for name in names if run.cases[name].copies)
     names = [name for name in names if name not in copies]
     taken = _entries(read, [name for name in names if read.cases[name].counts.graded])
-    deeper = _deeper(run, taken, before)
+    better_known = _better_known(run, taken, before)
     blamed = run.cases_under("regression").union(run.unsettled)
-    taken |= {name: replace(_counts_only(before[name]), tags=taken[name].tags) for name in deeper}
+    taken |= {
+        name: replace(_counts_only(before[name]), tags=taken[name].tags) for name in better_known
+    }
     lowered = _lowered(blamed, taken, before)
     if lowered and not reason:
         raise UsageError(
@@ -103,10 +105,10 @@ def accept(
             fix="Say why with --reason, or pick other cases with --case.",
         )
     figures, moved = figures_to_accept(run, taken, before, reason)
-    changed = {}
+    changed = {}  # the entries to write anew, with today's date
     for name, entry in taken.items():
         prior = before.get(name)
-        if prior and name in deeper and name not in blamed and not (reason and moved):
+        if prior and name in better_known and name not in blamed and not (reason and moved):
             continue
         if reason or prior is None or entry != _counts_only(prior):
             reset = run.run_id if reason else prior.reset if prior else None
@@ -119,14 +121,14 @@ def accept(
         updated=tuple(name for name in changed if name in before),
         lowered=lowered,
         removed=removed,
-        unchanged=tuple(name for name in taken if name not in changed and name not in deeper),
-        kept=tuple(name for name in deeper if name not in changed),
+        unchanged=tuple(name for name in taken if name not in changed and name not in better_known),
+        kept=tuple(name for name in better_known if name not in changed),
         skipped=tuple(name for name in names if name not in taken),
         metrics=moved,
         copies=tuple(copies),
     )
     kept = {name: before[name] for name in before.keys() - set(removed)}
-    for name in deeper:
+    for name in better_known:  # these keep their counts, but take today's tags and hash
         hash = run.cases[name].hash or before[name].hash
         kept[name] = replace(before[name], tags=taken[name].tags, hash=hash)
     # Record the cases that only errored, so that a later run can say why they have no baseline.
@@ -186,7 +188,7 @@ def _counts_only(entry: AcceptedCase) -> AcceptedCase:
     return replace(entry, date=None, reason=None, run=None, reset=None, metrics=None)
 
 
-def _deeper(
+def _better_known(
     run: Summary, taken: Mapping[str, AcceptedCase], before: Mapping[str, AcceptedCase]
 ) -> dict[str, None]:
     """The cases whose accepted counts agree with the run's and have more trials, and so stay.

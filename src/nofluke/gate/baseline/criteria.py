@@ -34,6 +34,7 @@ from nofluke.model.words import counted, listed
 from nofluke.stats.exact import Sample
 from nofluke.stats.stratified import Stratum, excess_variance, shift, worsening
 
+# History reaches back until it has this many runs, and this many trials of every case.
 _ENOUGH_RUNS = 20
 _ENOUGH_TRIALS = 60
 _MOST_BASE_RUNS = 20
@@ -68,7 +69,7 @@ def project_criteria(
     base_runs = base_runs or lessons  # transitional
     policies, merged = run.policies, is_merged(run, targets)
     pooled = {attempt.run_id for attempt in since_last_green(attempts, policies.bar)}
-    accepted = {name: _scored_entry(entry, policies.gate) for name, entry in accepted.items()}
+    accepted = {name: _as_scored(entry, policies.gate) for name, entry in accepted.items()}
     chosen = _choose_history(run, earlier, pooled, targets)
     history = [_with_usable_cases(past, run, ever_accepted=bool(accepted)) for past in chosen]
     with_base = run.against is not None
@@ -101,7 +102,7 @@ def project_criteria(
     else:
         criteria = with_inherited_drops(criteria, found, history, accepted)
     if with_base:
-        criteria = _for_base(criteria, run, found, history, accepted, merged=merged)
+        criteria = _with_base_fields(criteria, run, found, history, accepted, merged=merged)
     criteria = with_asked_cases(criteria, run, found, history)
     pushes = [push for push in pushes if push.run_id not in pooled]
     return with_attempts(with_branch_reds(criteria, run, pushes, accepted), attempts, accepted)
@@ -235,12 +236,13 @@ def _has_eroded(cases: Iterable[Expectation], drift: float) -> bool:
 
 
 def _accepted_alone(case: Expectation) -> Expectation:
+    """Expect only the accepted counts, and treat the case's history as a drop from them."""
     if not (case.accepted.graded and case.by_run):
         return case
     return case._replace(counts=case.accepted, lately=case.lately or summed(case.by_run.values()))
 
 
-def _scored_entry(entry: AcceptedCase, policy: GatePolicy) -> AcceptedCase:
+def _as_scored(entry: AcceptedCase, policy: GatePolicy) -> AcceptedCase:
     if policy.errors != "fail":
         return entry
     return structs.replace(entry, failures=entry.failures + entry.errors, errors=0)
@@ -287,7 +289,7 @@ def _last_seen(accepted: Accepted, history: list[PastRun]) -> dict[str, Baseline
 # What a run with a base commit also needs
 
 
-def _for_base(
+def _with_base_fields(
     criteria: Criteria,
     run: Summary,
     found: Mapping[str, Expectation],

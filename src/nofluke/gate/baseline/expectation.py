@@ -124,9 +124,10 @@ def expectation(
         if name in past.unjudged and not accepted.graded:
             continue
         counts = past.for_history(name, seen) if with_base else seen.counts
+        suite_fell = then.suite_regressed
         is_first_seen = not (by_run or accepted.graded or lately or name in past.outside)
         # If history opens with a fall of the suite, only that run's base shows the rate before it.
-        if is_first_seen and then.suite_regressed and (before := past.of_base(name, seen)).graded:
+        if is_first_seen and suite_fell and (before := past.of_base(name, seen)).graded:
             by_run[position] = before
         if past.base_only:
             if counts.graded and lately is None and name not in past.outside:
@@ -136,7 +137,7 @@ def expectation(
             lately = (lately or NO_TRIALS) + every_trial(seen)
         elif name in past.outside:
             lately = (lately or NO_TRIALS) + every_trial(seen)
-        elif then.suite_regressed or (hold and not past.can_clear):
+        elif suite_fell or (hold and not past.can_clear):
             lately = (lately or NO_TRIALS) + seen.counts
         elif name not in past.unsettled:  # this run cleared the case, which ends any drop
             hold, lately = None, None
@@ -208,7 +209,7 @@ _Settled = tuple[Counts, dict[int, Counts], Counts | None]
 
 
 def _passes_stand(accepted: Counts, by_run: dict[int, Counts]) -> _Settled:
-    """A deterministic case that has passed is expected to pass."""
+    """A deterministic case that has ever passed is expected to pass, so its failures are a drop."""
     passed = {position: counts for position, counts in by_run.items() if not counts.failures}
     if not passed and (accepted.failures or not accepted.passes):
         return accepted, by_run, None

@@ -117,6 +117,7 @@ def _hold_if_fallen(case: Expectation) -> Hold | None:
 def _failed_must_pass(
     name: str, run: Summary, criteria: Criteria, history: list[PastRun]
 ) -> Hold | None:
+    """A hold on a `must_pass` case that failed in the latest run of history."""
     if not history or (seen := (last := history[-1].summary).cases.get(name)) is None:
         return None
     if name in last.cases_under("must_pass") and same_definition(seen.hash, run.cases[name].hash):
@@ -149,10 +150,11 @@ def with_branch_reds(
                 if not then.dirty:
                     committed[name] = then
     own = {name: hold for name, hold in holds.items() if _is_own(name, hold, criteria)}
+    # The default branch's holds take priority, unless they exist only because of `--case`.
     own |= {
         name: hold for name, hold in criteria.holds.items() if name not in own or not hold.asked
     }
-    suite_held = not run.partial and _suite_is_held(_last_word_on_the_suite(history), criteria)
+    suite_held = not run.partial and _suite_is_held(_deciding_push(history), criteria)
     return replace(criteria, holds=own, suite_held=criteria.suite_held or suite_held)
 
 
@@ -194,13 +196,13 @@ def _reds(
         else:
             hold = _must_pass_hold(name, then, run, criteria)
         if hold:
+            # A push counts as a try only if the case looked broken in it.
             tries = before.tries if before else 0
             yield name, hold._replace(tries=tries + (not hold.later.graded))
 
 
 def _must_pass_hold(name: str, red: Summary, run: Summary, criteria: Criteria) -> Hold | None:
-    """A hold on a `must_pass` case that failed, if it usually passes and extra trials could clear
-    it."""
+    """Hold a failed `must_pass` case, if it usually passes and extra trials could clear it."""
     usual, case = criteria.expected.get(name), run.cases[name]
     can_sample = case.confirm and criteria.policies.gate.confirmation_trials(case.planned) > 0
     if usual and usual.passes > usual.failures and case.must_pass and can_sample:
@@ -216,7 +218,7 @@ def _is_own(name: str, hold: Hold, criteria: Criteria) -> bool:
     return fisher(graded(hold.baseline), graded(criteria.expected[name])) > _SAME_BASELINE_FROM
 
 
-def _last_word_on_the_suite(history: Sequence[PastRun]) -> PastRun | None:
+def _deciding_push(history: Sequence[PastRun]) -> PastRun | None:
     """The latest push that showed a fall of the suite, or was sound enough to clear one."""
     whole = (past for past in reversed(history) if not past.summary.partial)
     return next((p for p in whole if p.summary.suite_regressed or is_sound(p.summary)), None)

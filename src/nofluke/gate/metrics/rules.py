@@ -259,7 +259,7 @@ def _past_limit(each: Evidence, limit: Limit, change: MetricChange) -> str | Non
 
 
 def _gone(each: Evidence, run: Summary) -> tuple[str, ...]:
-    """Cases that were graded without the metric, and that have it in the baseline."""
+    """The cases that have the metric in the baseline, and were graded today without it."""
     if not is_reported(each.metric, each.stored.expected):
         return ()
     if each.limit is None and (run.case_metrics is None or run.case_metrics.one_case_in > 1):

@@ -59,6 +59,7 @@ def drop_weight(baseline: Sample, now: Sample, at_least: float = 0.0) -> float:
 
 
 def _passes_to_clear(baseline: Sample, now: Sample, limit: float, at_least: float = 0.0) -> int:
+    """How many more passes would bring the log likelihood ratio for a drop under `limit`."""
     per_pass = drop_weight(baseline, Sample(0, 1), at_least)
     return max(0, math.floor((limit - drop_weight(baseline, now, at_least)) / per_pass) + 1)
 
@@ -70,7 +71,8 @@ def _sampled(baseline: Sample, planned: Sample, now: Sample, taken: int, alpha: 
     if fisher(baseline, planned) <= alpha * _AT_ONCE:
         return REGRESSED
     if planned.trials >= MOST_TRIALS:
-        # The plan is already the whole test. Anything later is another tool's retry-until-pass.
+        # The planned trials already fill the test. Any others are another tool's retries, which
+        # stop at a pass and so are biased.
         now, taken = planned, planned.trials
     needed = failures_to_blame(baseline, taken, alpha)
     if needed is None:
