@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nofluke.gate.samples import same_definition
+from nofluke.gate.counts import same_definition
 from nofluke.pytest_plugin.cases import definition_hash
 
 TEST = "def test_x(case):\n    assert answer(case) == 'yes'\n"

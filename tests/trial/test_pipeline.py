@@ -13,7 +13,7 @@ from nofluke.retry.ledger import MemoryLedger
 from nofluke.store.journal import read_trials
 from nofluke.suite.loader import load_suite
 from nofluke.targets.context import TrialState
-from nofluke.targets.importing import Imports
+from nofluke.targets.imports import Imports
 from nofluke.targets.process import Processes
 from nofluke.trial.assembly import load_graders, suite_grader
 from nofluke.trial.capture import Capture

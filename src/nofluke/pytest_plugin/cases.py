@@ -30,7 +30,7 @@ from nofluke.formats.mask import masked, without_known_secrets
 from nofluke.formats.secrets import mask_text, secret_values, without_secrets
 from nofluke.formats.text import place
 from nofluke.formats.validation import Schema, problems_in
-from nofluke.gate.samples import VALUES_MARK
+from nofluke.gate.counts import VALUES_MARK
 from nofluke.lifecycle.quarantine_entries import with_entry
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.summary import CaseResult, planned_case

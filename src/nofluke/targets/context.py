@@ -19,8 +19,7 @@ from nofluke.formats.storable import as_text, plain_data
 from nofluke.model.answer import NO_USAGE, Answer, Usage
 from nofluke.model.case import Case
 from nofluke.model.policy import RetryPolicy
-from nofluke.model.step import Step
-from nofluke.model.trial import ToolCall
+from nofluke.model.trial import Step, ToolCall
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_answer

@@ -15,8 +15,7 @@ from nofluke.formats.reasoning import split_reasoning
 from nofluke.formats.steps import calls_in, read_steps
 from nofluke.model.answer import INCOMPLETE, NO_USAGE, Answer, Usage, is_cut_off, is_refused
 from nofluke.model.metrics import BadMetric, checked_metrics
-from nofluke.model.step import Step
-from nofluke.model.trial import ToolCall
+from nofluke.model.trial import Step, ToolCall
 from nofluke.targets.messages import Said, messages_in, stop_reason_in
 
 

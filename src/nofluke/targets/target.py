@@ -10,7 +10,7 @@ from typing import Any, Literal, NoReturn, Protocol
 
 from nofluke.formats.text import lfs_digest, pointer_error, shown
 from nofluke.targets.context import Context, TrialState
-from nofluke.targets.importing import with_context
+from nofluke.targets.imports import with_context
 from nofluke.targets.reply import Reply, Ungradable
 from nofluke.targets.streams import drained
 

@@ -20,7 +20,7 @@ from nofluke.retry.throttle import Throttle
 from nofluke.suite.config import Config, TargetConfig
 from nofluke.suite.loader import Suite
 from nofluke.targets.command import CommandTarget
-from nofluke.targets.importing import ClientUnusable, Imports, with_context
+from nofluke.targets.imports import ClientUnusable, Imports, with_context
 from nofluke.targets.process import Processes
 from nofluke.targets.target import PythonTarget, Target
 from nofluke.trial.calls import CallGuard, call_target
@@ -99,14 +99,14 @@ def purity_of(suite: Suite, *, record: bool) -> Purity | None:
 
 
 def load_graders(suite: Suite, imports: Imports, processes: Processes) -> Graders:
-    functions, judge = check_functions(suite, imports), suite.config.judge
+    functions, judge = _check_functions(suite, imports), suite.config.judge
     if judge is None or not any(needs_of(case.expect).judge for case in suite.cases.values()):
         return Graders(functions)
     rules = JudgeRules(judge.blocking, judge.threshold, judge.repeats)
     return Graders(functions, load_target(suite, "judge", imports, processes), rules)
 
 
-def check_functions(
+def _check_functions(
     suite: Suite, imports: Imports
 ) -> dict[tuple[str, Path], Callable[[Any, Any], Any]]:
     functions: dict[tuple[str, Path], Callable[[Any, Any], Any]] = {}

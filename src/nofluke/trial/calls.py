@@ -15,10 +15,9 @@ from nofluke.retry.sdk import charging
 from nofluke.targets.command import CommandExited
 from nofluke.targets.context import TrialState
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_answer
-from nofluke.targets.target import RunsOn, Target, TimeLeft
+from nofluke.targets.target import Overrun, RunsOn, Target, TimeLeft
 from nofluke.trial.capture import CallResult, Failure
 from nofluke.trial.spans import begin_attempt
-from nofluke.workers.guard import Overrun
 
 T = TypeVar("T")
 

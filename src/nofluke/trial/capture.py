@@ -6,8 +6,7 @@ from msgspec import Struct
 
 from nofluke.gate.impurity import output_digest
 from nofluke.model.answer import NO_USAGE, Answer, Usage
-from nofluke.model.step import Step
-from nofluke.model.trial import Attempt, ToolCall
+from nofluke.model.trial import Attempt, Step, ToolCall
 from nofluke.targets.context import TrialState
 from nofluke.targets.reply import steps_of
 from nofluke.trial.trace import Trace

@@ -25,10 +25,9 @@ from nofluke.retry.sdk import charging
 from nofluke.targets.command import trial_variables
 from nofluke.targets.context import Context, TrialState
 from nofluke.targets.process import Processes
-from nofluke.targets.target import Target
+from nofluke.targets.target import Overrun, Target
 from nofluke.trial.calls import CallGuard, ask, countdown
 from nofluke.trial.capture import Capture
-from nofluke.workers.guard import Overrun
 
 
 class Graders(NamedTuple):

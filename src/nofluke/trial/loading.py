@@ -2,7 +2,6 @@
 
 from nofluke.trial.assembly import (  # noqa: F401
     chat_target,
-    check_functions,
     check_prompts,
     load_graders,
     load_target,

@@ -152,18 +152,3 @@ def _with_breaches(trial: Trial, breaches: Breaches) -> Trial:
     return replace(
         trial, outcome="error", message=message, live_hosts=hosts, checks=(), digest=None
     )
-
-
-def TrialRunner(  # transitional
-    *, cases: Any, repeats: int, timeout: float, target: Any, graders: Any, **shared: Any
-) -> Any:
-    from types import SimpleNamespace
-
-    from nofluke.trial.calls import call_target
-    from nofluke.trial.grader import Graders
-
-    guard, processes, folder, functions, rules, judge, judge_rules = graders
-    own = Graders(functions, judge, judge_rules)
-    pipeline = Pipeline(grader=SuiteGrader(own, guard, processes, rules, folder, timeout), **shared)
-    call = partial(call_target, target, guard, timeout)
-    return SimpleNamespace(take=lambda r: pipeline.take(r, cases[r.case], repeats, call))

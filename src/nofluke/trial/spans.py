@@ -15,7 +15,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, Self
 
-from nofluke.model.step import Step
+from nofluke.model.trial import Step
 from nofluke.trial.trace import NO_TRACE, Span, Trace, trace_of
 
 _MOST_SPANS = 100_000

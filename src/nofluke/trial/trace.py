@@ -16,8 +16,7 @@ from nofluke.formats.prices import Tokens, priced
 from nofluke.formats.steps import calls_in, parsed, read_steps
 from nofluke.formats.storable import as_text
 from nofluke.model.answer import Answer, Usage
-from nofluke.model.step import Step
-from nofluke.model.trial import ToolCall
+from nofluke.model.trial import Step, ToolCall
 
 _ROLES = {
     **dict.fromkeys(("llm", "chat", "text_completion", "completion", "generate_content"), "model"),

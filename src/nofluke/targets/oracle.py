@@ -1,3 +1,0 @@
-"""Forwards."""
-
-from nofluke.targets.target import OracleTarget  # noqa: F401

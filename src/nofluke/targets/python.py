@@ -1,3 +1,0 @@
-"""Forwards."""
-
-from nofluke.targets.target import raising  # noqa: F401
