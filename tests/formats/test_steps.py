@@ -1,7 +1,7 @@
 import pytest
 
 from nofluke.formats.steps import read_steps
-from nofluke.model.step import Step
+from nofluke.model.trial import Step
 
 ASKED, LOOKED = Step("user", "hi"), Step("tool", "found", "look", {"q": 1})
 CALL = {"id": "c", "type": "function", "function": {"name": "look", "arguments": '{"q": 1}'}}

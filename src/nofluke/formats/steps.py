@@ -12,8 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from nofluke.formats.storable import as_text, plain_data
-from nofluke.model.step import Step, StepKind
-from nofluke.model.trial import ToolCall
+from nofluke.model.trial import Step, StepKind, ToolCall
 
 _SPELLINGS: dict[StepKind, str] = {
     "system": "system developer system_prompt instructions",

@@ -8,7 +8,7 @@ from nofluke.formats.fields import Data, Flag, Name, Names, Number, Texts
 from nofluke.formats.validation import Schema
 from nofluke.formats.values import parse_bool
 from nofluke.grading.table import CHECKS, checks_in
-from nofluke.suite.quarantine_entry import QuarantineEntry
+from nofluke.suite.quarantine import QuarantineEntry
 
 # The keys of `expect` that are no checks, but change how checks compare.
 _OPTIONS: dict[str, Any] = {

@@ -16,11 +16,10 @@ from nofluke.grading.base import CaseFacts
 from nofluke.grading.table import checks_in, needs_of
 from nofluke.model.case import Case, Quarantine
 from nofluke.model.errors import Problem, UsageError
-from nofluke.suite.case_cells import NAME_LISTS, PHRASE_LISTS, TOOL_LISTS
-from nofluke.suite.case_files import CaseRow
+from nofluke.suite.case_files import CaseRow, CaseSources
 from nofluke.suite.case_schema import CaseSchema
+from nofluke.suite.case_tables import NAME_LISTS, PHRASE_LISTS, TOOL_LISTS
 from nofluke.suite.config import Config
-from nofluke.suite.sources import Sources
 
 
 def build_cases(
@@ -28,7 +27,7 @@ def build_cases(
 ) -> dict[str, Case]:
     cases: dict[str, Case] = {}
     seen: dict[str, tuple[Path, int]] = {}
-    sources = Sources(folder)
+    sources = CaseSources(folder)
     for row in rows:
         document = row.document
         if not isinstance(document.value, dict):
@@ -50,7 +49,7 @@ def build_cases(
     return cases
 
 
-def _case(row: CaseRow, config: Config, sources: Sources) -> Case:
+def _case(row: CaseRow, config: Config, sources: CaseSources) -> Case:
     document, folder = row.document, row.own_folder or sources.folder
     meant = _without_block_ends(document.value)
     given = CaseSchema.model_validate(meant, strict=True)

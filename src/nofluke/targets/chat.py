@@ -23,7 +23,7 @@ from nofluke.formats.secrets import mask_for_digest
 from nofluke.formats.steps import read_steps
 from nofluke.model.answer import Usage
 from nofluke.model.errors import UsageError
-from nofluke.model.step import Step
+from nofluke.model.trial import Step
 from nofluke.model.words import shortened
 from nofluke.providers.base import ChatConfig, Message, Provider, Turn
 from nofluke.providers.table import PROVIDERS, base_url_of

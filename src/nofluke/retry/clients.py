@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.retry.faults import says_no_key  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.suite.case_schema import Expect  # noqa: F401

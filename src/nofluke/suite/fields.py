@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.formats.fields import Day, Name, with_numbers  # noqa: F401
