@@ -9,18 +9,18 @@ from statistics import mean, quantiles
 from typing import NamedTuple
 
 from nofluke.analysis.bisect import Commit, Hunt, Range
-from nofluke.model.probe import Probe
+from nofluke.model.trial import Probe
 from nofluke.stats.culprit import DEFAULT_TRIALS
 from nofluke.stats.exact import Sample
 
 # About what the gate holds when it reports a regression.
 STORED_GOOD_TRIALS, STORED_BAD_TRIALS = 60, 30
-# The search's constants were chosen on the seeds from 0, so those would flatter it.
+# The search's constants were tuned on seeds from 0 up, which would flatter it here.
 FIRST_SEED = 1_000_000
 
 
 class Scenario(NamedTuple):
-    """History saw `before` and `after`. With `everywhere`, all commits have that rate today."""
+    """The stored pass rates `before` and `after` a fall. `everywhere` is every commit's today."""
 
     commits: int
     before: float = 0.99

@@ -12,16 +12,15 @@ from pathlib import Path
 from statistics import median
 
 from nofluke.lifecycle.owner import RunOwner
-from nofluke.model.step import CaseEvidence, Step
 from nofluke.model.summary import Summary, planned_case
-from nofluke.model.trial import Trial
+from nofluke.model.trial import CaseEvidence, Step, Trial
 from scripts.simulated_runs import START
 
 REPEATS, TIMES = 10, 5
 
 
 def store(cases, *, steps, words):
-    """No two texts are alike, so the page saves nothing by storing each once."""
+    """Store a large run in which no two texts are alike, so that sharing texts saves nothing."""
     draw = random.Random(0)
     vocabulary = ["".join(draw.choices("etaoinshrdlu", k=draw.randint(2, 8))) for _ in range(5000)]
 

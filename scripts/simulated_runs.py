@@ -11,9 +11,8 @@ from msgspec.structs import replace
 
 from nofluke.lifecycle.owner import RunOwner
 from nofluke.model.case import Quarantine
-from nofluke.model.step import CaseEvidence, Step
 from nofluke.model.summary import Ci, Fingerprint, Summary, planned_case
-from nofluke.model.trial import Attempt, CheckResult, Trial, TrialRequest
+from nofluke.model.trial import Attempt, CaseEvidence, CheckResult, Step, Trial, TrialRequest
 
 START = datetime(2026, 3, 2, 9, tzinfo=UTC)
 REPEATS = 3

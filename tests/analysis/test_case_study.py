@@ -4,8 +4,7 @@ from hypothesis import strategies as st
 
 from nofluke.analysis.case_study import counted_trials, divergences, grouped
 from nofluke.analysis.word_diff import marked_words
-from nofluke.model.step import Step
-from nofluke.model.trial import Trial
+from nofluke.model.trial import Step, Trial
 
 
 def groups_of(outputs, right=("Refunds take 10 days.",)):

@@ -12,8 +12,7 @@ from support.stored_runs import start, store
 
 from nofluke.commands.history import read_history
 from nofluke.commands.report import open_report, render
-from nofluke.model.step import CaseEvidence
-from nofluke.model.trial import Trial
+from nofluke.model.trial import CaseEvidence, Trial
 from nofluke.report.history import change_text
 
 

@@ -7,10 +7,9 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from nofluke.gate.against.forecast import likely_trials
-from nofluke.gate.against.sensitivity import sensitivity
+from nofluke.gate.against.screen import likely_trials, sensitivity
+from nofluke.gate.counts import graded, same_definition, summed
 from nofluke.gate.regression.power import POWER
-from nofluke.gate.samples import graded, same_definition, summed
 from nofluke.model.policy import GatePolicy
 from nofluke.model.summary import Counts, Summary
 from nofluke.stats.exact import Sample
@@ -133,7 +132,7 @@ def case_samples(runs: Sequence[Summary]) -> dict[str, Sample]:
 
 
 class _NoiseModel:
-    """Each case keeps its own rate, and the whole suite may drift from run to run."""
+    """The pass rate's noise, if each case keeps its own rate and the suite drifts between runs."""
 
     def __init__(self, runs: Sequence[Summary], samples: Mapping[str, Sample]) -> None:
         self.cases = len(samples)

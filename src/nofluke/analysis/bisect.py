@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from nofluke.model.probe import Probe
 from nofluke.model.summary import Counts
+from nofluke.model.trial import Probe
 from nofluke.stats.culprit import SURE, SURE_OF_NONE, Search
 from nofluke.stats.exact import Sample
 from nofluke.stats.rates import sum_of_known

@@ -9,11 +9,10 @@ from functools import cached_property
 from itertools import takewhile, zip_longest
 from typing import Literal, NamedTuple
 
-from nofluke.model.step import CaseEvidence, Step
 from nofluke.model.summary import Summary
-from nofluke.model.trial import CheckResult, Outcome, Trial
+from nofluke.model.trial import CaseEvidence, CheckResult, Outcome, Step, Trial
 
-# Where the trial that is set beside one of this run's comes from.
+# Where the second trial of a contrast comes from.
 ContrastSource = Literal["this_run", "base", "other_run"]
 
 _MOST_TRIED = 20
@@ -25,7 +24,7 @@ Likeness = Literal["said", "phrase", "called", "message", "varied"]
 
 _TOOL_CHECKS = {"tool_called", "forbidden_tools", "tool_order", "max_tool_calls"}
 _ORDER: dict[Outcome, int] = {"fail": 0, "error": 1, "pass": 2}
-# Request ids, addresses and times make one fault read differently each time.
+# Request ids, addresses and times. They are ignored, or one fault would form many groups.
 _INCIDENTAL = re.compile(r"\b(?=[\w-]{0,64}\d)[\w-]{8,}|\d+\.\d+")
 _MOST_ANSWERS_APART = 3
 _ANSWERS_SEARCHED = 100

@@ -14,15 +14,19 @@ from msgspec import Struct
 from nofluke.analysis.history import mean_score
 from nofluke.gate.baseline.eligible import is_unfinished
 from nofluke.gate.baseline.settings import setting_differences
-from nofluke.gate.messages.metrics import amount
-from nofluke.gate.metrics.change import change_between, has_moved, is_reported, planned_figures
+from nofluke.gate.counts import graded, same_definition
+from nofluke.gate.errors import hit_outage
+from nofluke.gate.metrics.change import (
+    amount,
+    change_between,
+    has_moved,
+    is_reported,
+    planned_figures,
+)
 from nofluke.gate.metrics.tally import in_order
-from nofluke.gate.outage import hit_outage
-from nofluke.gate.samples import graded, same_definition
-from nofluke.model.findings import Regression
 from nofluke.model.metrics import MetricChange
 from nofluke.model.prompt_files import holds_prompt
-from nofluke.model.summary import CaseResult, Counts, Summary
+from nofluke.model.summary import CaseResult, Counts, Regression, Summary
 from nofluke.model.words import counted
 from nofluke.stats.exact import fisher
 from nofluke.stats.rates import Z_95, mean, mean_of_known, sample_sd
@@ -125,8 +129,8 @@ def compare(a: Summary, b: Summary, files: CodeChanges | None = None) -> Compari
         if all(case.counts.graded and not case.quarantined for case in pair)
     }
     whole = _group_change(list(pairs.values())) if pairs else None
-    strata = [(graded(old.counts), graded(new.counts)) for old, new in pairs.values()]
-    z = worsening((new, old) for old, new in strata) - worsening(strata)
+    strata = [(graded(in_a.counts), graded(in_b.counts)) for in_a, in_b in pairs.values()]
+    z = worsening((in_b, in_a) for in_a, in_b in strata) - worsening(strata)
     conclusion = _conclusion(z, whole)
     similar = conclusion if whole and _holds_elsewhere(whole) else "within_noise"
     repeats = _repeats_to_settle(strata) if conclusion == "within_noise" else None
@@ -139,8 +143,8 @@ def compare(a: Summary, b: Summary, files: CodeChanges | None = None) -> Compari
         message = f"{_both_ways(cases)} {level if conclusion == 'within_noise' else message}"
     metrics = compare_metrics(a, b)
     return Comparison(
-        a=_side(a, [old for old, _ in pairs.values()]),
-        b=_side(b, [new for _, new in pairs.values()]),
+        a=_side(a, [in_a for in_a, _ in pairs.values()]),
+        b=_side(b, [in_b for _, in_b in pairs.values()]),
         delta=whole.delta if whole else None,
         paired_se=whole.paired_se if whole else None,
         z=z,
@@ -177,15 +181,15 @@ def _side(run: Summary, cases: list[CaseResult]) -> Side:
     )
 
 
-def _case_change(old: CaseResult, new: CaseResult) -> CaseChange:
-    before, after = mean_score(old), mean_score(new)
+def _case_change(a: CaseResult, b: CaseResult) -> CaseChange:
+    before, after = mean_score(a), mean_score(b)
     score_delta = None if before is None or after is None else after - before
-    return CaseChange(old.counts, new.counts, _rate(new) - _rate(old), score_delta)
+    return CaseChange(a.counts, b.counts, _rate(b) - _rate(a), score_delta)
 
 
 def _group_change(pairs: Sequence[_Pair]) -> GroupChange:
     before, after = ([_rate(pair[side]) for pair in pairs] for side in (0, 1))
-    deltas = [new - old for old, new in zip(before, after, strict=True)]
+    deltas = [b - a for a, b in zip(before, after, strict=True)]
     sd = sample_sd(deltas)
     error = None if sd is None else sd / math.sqrt(len(pairs))
     return GroupChange(len(pairs), mean(before), mean(after), mean(deltas), error)
@@ -193,9 +197,9 @@ def _group_change(pairs: Sequence[_Pair]) -> GroupChange:
 
 def _groups(pairs: Sequence[_Pair]) -> dict[str, GroupChange]:
     groups = defaultdict(list)
-    for old, new in pairs:
-        if (group := new.group or old.group) is not None:
-            groups[group].append((old, new))
+    for a, b in pairs:
+        if (group := b.group or a.group) is not None:
+            groups[group].append((a, b))
     return {name: _group_change(groups[name]) for name in sorted(groups)}
 
 
@@ -217,18 +221,18 @@ def _repeats_to_settle(strata: list[Stratum]) -> int | None:
     excess, variance, _ = shift(strata)
     if abs(excess) < 1e-9:
         return None
-    repeats = mean([2 * old.trials * new.trials / (old.trials + new.trials) for old, new in strata])
+    repeats = mean([2 * a.trials * b.trials / (a.trials + b.trials) for a, b in strata])
     needed = repeats * variance * ((Z_95 + NORMAL.inv_cdf(0.8)) / excess) ** 2
     return max(math.ceil(needed), math.floor(repeats) + 1)
 
 
 def _changed_cases(pairs: dict[str, _Pair], *, worse: bool) -> tuple[Regression, ...]:
     found = []
-    for name, (old, new) in pairs.items():
-        before, after = graded(old.counts), graded(new.counts)
+    for name, (a, b) in pairs.items():
+        before, after = graded(a.counts), graded(b.counts)
         if (fisher(before, after) if worse else fisher(after, before)) <= _ONE_SIDE / len(pairs):
-            counts = (old.passes, before.trials, new.passes, after.trials)
-            found.append(Regression(name, _rate(old), _rate(new), *counts))
+            counts = (a.passes, before.trials, b.passes, after.trials)
+            found.append(Regression(name, _rate(a), _rate(b), *counts))
     return tuple(sorted(found, key=lambda case: -abs(case.rate - case.baseline_rate)))
 
 

@@ -14,6 +14,7 @@ from typing import Literal
 from msgspec import Struct
 
 from nofluke.gate.baseline.eligible import deepens_baseline, is_unfinished
+from nofluke.gate.counts import every_trial, graded, same_definition, summed
 from nofluke.gate.metrics.change import (
     described,
     is_reported,
@@ -23,7 +24,6 @@ from nofluke.gate.metrics.change import (
 )
 from nofluke.gate.metrics.tally import added_up, in_order
 from nofluke.gate.reruns import pooled_cases
-from nofluke.gate.samples import every_trial, graded, same_definition, summed
 from nofluke.model.metrics import ByCase, Measurements, MetricChange
 from nofluke.model.summary import CaseResult, Summary
 from nofluke.model.words import counted

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from nofluke.gate.counts import every_trial, graded, summed
 from nofluke.gate.measure import pass_rate
-from nofluke.gate.samples import every_trial, graded, summed
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.words import listed, shortened
 from nofluke.stats.exact import fisher

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from nofluke.analysis.history import case_histories, mean_score, retry_warnings
 from nofluke.gate.baseline.eligible import is_unfinished
+from nofluke.gate.counts import same_definition, summed
 from nofluke.gate.quarantine.rows import Caps, EntryRow, caps_used, entry_rows
 from nofluke.gate.quarantine.rules import passes_in_a_row
-from nofluke.gate.samples import same_definition, summed
 from nofluke.model.summary import Summary, Verdict
 from nofluke.model.words import listed
 from nofluke.stats.rates import mean_of_known

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nofluke.formats import clock
 from nofluke.formats.text import shown
 from nofluke.formats.writes import alone_with
-from nofluke.gate.baseline.accept import Accepted, Move, Source, accept
+from nofluke.gate.baseline.accept import Accepted, Move, RunSource, accept
 from nofluke.hosts.provenance import Provenance, provenance
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
@@ -46,7 +46,7 @@ def accept_run(
         run.policies.deterministic,
         median_low(after[name].counts.graded for name in names),
         changes,
-        Source(run.commit, run.branch, bool(run.dirty), run.ci is not None),
+        RunSource(run.commit, run.branch, bool(run.dirty), run.ci is not None),
         {name: Move(before[name].counts, after[name].counts) for name in changes.updated},
         written=after != before,
     )

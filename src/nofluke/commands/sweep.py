@@ -27,8 +27,8 @@ from nofluke.formats import clock
 from nofluke.formats.digest import file_digest
 from nofluke.formats.text import shown
 from nofluke.formats.writes import write_atomically
-from nofluke.gate.samples import every_trial
-from nofluke.gate.trouble import exception_in
+from nofluke.gate.counts import every_trial
+from nofluke.gate.tally import exception_in
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
 from nofluke.lifecycle.stopping import INTERRUPTED, Stop, cap_reached
@@ -44,10 +44,10 @@ from nofluke.store.index import find_run
 from nofluke.store.journal import read_trials
 from nofluke.store.runs import StoredRun, new_run_id
 from nofluke.store.searches import StoredSweep, find_sweep, write_sweep
-from nofluke.workers.assembly import Executor
+from nofluke.workers.exits import terminate_as_interrupt
 from nofluke.workers.guard import Guard
 from nofluke.workers.pool import Pool
-from nofluke.workers.signals import terminate_as_interrupt
+from nofluke.workers.worker import Worker
 
 _PAGE_FILE = "sweep.html"
 
@@ -190,7 +190,7 @@ class _Lane:
 class _Relay:
     """Hands each trial to its variant's executor, which has a loop of its own."""
 
-    def __init__(self, executors: Sequence[Executor], guard: Guard, pace: Throttle) -> None:
+    def __init__(self, executors: Sequence[Worker], guard: Guard, pace: Throttle) -> None:
         self._executors, self.guard, self._pace = executors, guard, pace
 
     async def take(self, turn: _Turn) -> tuple[int, Trial]:
@@ -211,7 +211,7 @@ class _Rounds:
         self.eligible = self._eligible()
         self.race = self._new_race()
 
-    def run(self, executors: Sequence[Executor], tick: Callable[[], None]) -> None:
+    def run(self, executors: Sequence[Worker], tick: Callable[[], None]) -> None:
         concurrency = self._config.concurrency
         with ExitStack() as stack:
             stack.callback((guard := Guard()).close)
@@ -306,11 +306,11 @@ def _files_tried(lanes: Sequence[_Lane]) -> dict[str, str]:
     return {name: file_digest(file) for name, file in files.items() if file}
 
 
-def _executors(lanes: Sequence[_Lane], stack: ExitStack) -> list[Executor]:
+def _executors(lanes: Sequence[_Lane], stack: ExitStack) -> list[Worker]:
     return [stack.enter_context(_executor(lane.plan, lane.owner)) for lane in lanes]
 
 
-def _executor(plan: Plan, owner: RunOwner) -> AbstractContextManager[Executor]:
+def _executor(plan: Plan, owner: RunOwner) -> AbstractContextManager[Worker]:
     supervised = owner.options.supervised
     return executor_for(
         plan, None, owner.ledger, owner.note_write, remark=owner.remark, supervised=supervised
@@ -320,7 +320,7 @@ def _executor(plan: Plan, owner: RunOwner) -> AbstractContextManager[Executor]:
 def _take_rounds(
     stored: StoredSweep,
     lanes: Sequence[_Lane],
-    executors: Sequence[Executor],
+    executors: Sequence[Worker],
     options: RunOptions,
     progress: Progress,
 ) -> _Rounds:

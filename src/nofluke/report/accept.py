@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from nofluke.gate.baseline.accept import Accepted, Source
-from nofluke.gate.messages.baseline import THIN_UNDER
-from nofluke.gate.messages.metrics import amount
+from nofluke.gate.baseline.accept import Accepted, RunSource
+from nofluke.gate.metrics.change import amount
+from nofluke.gate.regression.power import THIN_UNDER
 from nofluke.model.metrics import MetricChange
 from nofluke.model.words import counted, listed
 from nofluke.report.figures import out_of
@@ -49,7 +49,7 @@ def _texts(accepted: Accepted) -> Iterator[str]:
         yield f"{accepted.file} is unchanged: it held these counts, or larger ones, already."
 
 
-def _made(source: Source) -> str:
+def _made(source: RunSource) -> str:
     place = "in CI" if source.in_ci else "outside CI"
     branch = f" on {source.branch}" if source.branch else ""
     commit = f" at {source.commit[:7]}" if source.commit else ""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from nofluke.analysis.bisect import Bisection
 from nofluke.formats.escape import plain
-from nofluke.model.probe import Probe
+from nofluke.model.trial import Probe
 from nofluke.model.words import counted, percent
 from nofluke.report.figures import dollars, out_of
 from nofluke.report.lines import Line, labelled

@@ -7,9 +7,8 @@ from typing import Any
 
 from nofluke.analysis.case_study import CaseStudy, Contrast, Divergence, Group, shown_steps
 from nofluke.formats.storable import as_text
-from nofluke.model.step import Step
 from nofluke.model.summary import Summary
-from nofluke.model.trial import CheckResult, Trial
+from nofluke.model.trial import CheckResult, Step, Trial
 from nofluke.model.words import counted, listed
 from nofluke.report.figures import dollars
 from nofluke.store.evidence import keeps_evidence

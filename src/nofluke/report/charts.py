@@ -7,8 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from nofluke.analysis.history import MetricPoint, mean_score, metrics_by_commit
-from nofluke.gate.messages.metrics import amount, move_text
-from nofluke.gate.metrics.change import has_moved
+from nofluke.gate.metrics.change import amount, has_moved, move_text
 from nofluke.model.summary import UNFINISHED, Summary
 from nofluke.model.words import percent
 from nofluke.report.figures import commit_name, dollars, run_name

@@ -8,12 +8,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from nofluke.formats.escape import markdown
-from nofluke.gate.messages.against import base_named
-from nofluke.gate.messages.metrics import move_text
-from nofluke.gate.metrics.change import has_moved
-from nofluke.gate.samples import every_trial
-from nofluke.model.findings import Regression
-from nofluke.model.summary import Summary
+from nofluke.gate.against.roles import base_named
+from nofluke.gate.counts import every_trial
+from nofluke.gate.metrics.change import has_moved, move_text
+from nofluke.model.summary import Regression, Summary
 from nofluke.model.words import counted, listed, percent, shortened
 from nofluke.report.figures import cost_of, out_of
 from nofluke.report.reasons import main_reasons, next_steps, plain_moves, reason_texts
@@ -28,8 +26,7 @@ _TITLES = {
     "fail": "❌ Evals failed",
     "untrusted": "⚠️ Evals could not be judged",
 }
-# GitHub and GitLab link to issues, milestones and epics after unescaping, so escaping is not
-# enough.
+# GitHub and GitLab turn these into links to issues, milestones and epics even when escaped.
 _AUTOLINK = re.compile(r"(?:#|%|&amp;|\bGH-)(?=[\w\"])", re.IGNORECASE)
 _COMMAND = re.compile(r"`((?:nofluke|pytest|git) [\w ./=:,'\[\]-]+)`", re.ASCII)
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from nofluke.analysis.compare import CaseChange, Comparison, GroupChange, Side
-from nofluke.gate.messages.metrics import cases_text
-from nofluke.gate.metrics.change import has_moved
+from nofluke.gate.metrics.change import cases_text, has_moved
 from nofluke.model.metrics import MetricChange
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.words import counted, listed, percent
@@ -169,7 +168,7 @@ def group_differences(found: Comparison) -> list[Difference]:
 
 def _of_group(name: str, group: GroupChange) -> Difference:
     interval = None
-    # Where every case moved alike the standard error is 0, which is luck and not certainty.
+    # If every case moved alike, the standard error is 0. That is luck, so show no interval.
     if group.paired_se and group.paired_se > 1e-12:
         half = stdtrit(group.cases - 1, 0.975) * group.paired_se
         interval = (max(-1.0, group.delta - half), min(1.0, group.delta + half))

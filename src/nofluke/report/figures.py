@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 
-from nofluke.gate.messages.errors import by_class
-from nofluke.gate.messages.metrics import amount, signed
-from nofluke.gate.metrics.change import has_moved
-from nofluke.gate.samples import base_trials, every_trial, summed
-from nofluke.gate.scoring import scores_errors, was_stopped
+from nofluke.gate.counts import base_trials, every_trial, summed
+from nofluke.gate.errors import by_class, scores_errors, was_stopped
+from nofluke.gate.metrics.change import amount, has_moved, signed
 from nofluke.model.case import QuarantineKind
 from nofluke.model.metrics import MetricChange
 from nofluke.model.summary import CaseResult, Counts, Origin, Rate, Summary

@@ -12,7 +12,7 @@ from nofluke.analysis.history import (
     RunRow,
     SuiteHistory,
 )
-from nofluke.gate.messages.metrics import amount, move_text
+from nofluke.gate.metrics.change import amount, move_text
 from nofluke.model.words import counted, percent
 from nofluke.report.figures import BARS, cost_of
 from nofluke.report.lines import count_cell, rate_cell, score_cell, sentences, table
@@ -86,11 +86,11 @@ def _status(case: CaseHistory) -> str:
 
 def change_text(change: RateChange) -> str:
     """How a rate changed and between which commits, or between which runs if the commit is one."""
-    old, new = change.last_before, change.first_after
+    last, first = change.last_before, change.first_after
     where = (
-        f"in commits {old.commit[:7]}..{new.commit[:7]}"
-        if old.commit and new.commit and old.commit != new.commit
-        else f"between runs {old.run_id} and {new.run_id}"
+        f"in commits {last.commit[:7]}..{first.commit[:7]}"
+        if last.commit and first.commit and last.commit != first.commit
+        else f"between runs {last.run_id} and {first.run_id}"
     )
     return f"{percent(change.rate_before)} to {percent(change.rate_after)} {where}"
 

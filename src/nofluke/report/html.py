@@ -17,11 +17,10 @@ from nofluke.analysis.compare import Comparison
 from nofluke.analysis.history import CaseHistory, classify
 from nofluke.formats.escape import visible
 from nofluke.formats.text import shown
+from nofluke.gate.counts import same_definition, summed
 from nofluke.gate.metrics.change import has_moved
-from nofluke.gate.samples import same_definition, summed
-from nofluke.model.findings import Regression
 from nofluke.model.metrics import MetricChange
-from nofluke.model.summary import UNFINISHED, Counts, Summary
+from nofluke.model.summary import UNFINISHED, Counts, Regression, Summary
 from nofluke.model.words import counted, percent
 from nofluke.report import pages
 from nofluke.report.charts import charts, known_rate, metric_charts, verdict_of

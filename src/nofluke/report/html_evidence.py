@@ -16,9 +16,8 @@ from nofluke.analysis.case_study import CaseStudy, Contrast, Group, shown_steps
 from nofluke.analysis.word_diff import marked_words
 from nofluke.formats.escape import visible_lines
 from nofluke.formats.storable import abridged
-from nofluke.model.step import Step
 from nofluke.model.summary import Summary
-from nofluke.model.trial import Trial
+from nofluke.model.trial import Step, Trial
 from nofluke.model.words import counted
 from nofluke.report import case_words as words
 from nofluke.report.view import EARLIER_RUNS_SEARCHED, OpenRun, RunView, study_of
@@ -142,7 +141,7 @@ class _CaseRecord:
 
     def record(self) -> dict[str, Any]:
         study, trials = self._study, self._chosen_trials()
-        # Room allowing, the search also has the outputs of the trials that are not listed.
+        # If there is room, the page's search also gets the outputs of unlisted trials.
         searched = study.trials if self._detail.text == _WHOLE else trials
         found = {
             "input": self._data(study.evidence.input),

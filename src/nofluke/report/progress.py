@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from nofluke.formats.escape import plain
-from nofluke.gate.against.orders import Order
-from nofluke.gate.messages.against import base_named
+from nofluke.gate.against.roles import base_named
+from nofluke.gate.sampler import Order
 from nofluke.model.summary import Summary
 from nofluke.model.words import listed
 from nofluke.report.figures import dollars

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nofluke.gate.quarantine.rows import Caps, Change, EntryRow, Review, SuiteQuarantine
+from nofluke.gate.quarantine.rows import Caps, EntryChange, EntryRow, Review, SuiteQuarantine
 from nofluke.model.words import counted, listed, percent, shortened
 from nofluke.report.figures import kind_text
 from nofluke.report.lines import sentences, table
@@ -10,7 +10,7 @@ from nofluke.report.lines import sentences, table
 _COLUMNS = ("Case", "Owner", "Kind", "Age", "Last day", "Reason")
 
 
-def change_lines(change: Change) -> Iterator[str]:
+def change_lines(change: EntryChange) -> Iterator[str]:
     if (entry := change.quarantine) is None:
         yield from sentences(f'Released "{change.case}" in {change.file}. It counts again.')
         return

@@ -8,8 +8,7 @@ import shlex
 from collections.abc import Collection, Iterable
 
 from nofluke.gate.measure import is_flaky
-from nofluke.gate.messages.metrics import move_text, size_text
-from nofluke.gate.metrics.change import has_moved
+from nofluke.gate.metrics.change import has_moved, move_text, size_text
 from nofluke.model.summary import UNFINISHED, Reason, Summary
 from nofluke.model.trial import Trial
 from nofluke.model.words import listed, percent
@@ -71,7 +70,7 @@ def step_after_a_kill(run: Summary, where: str) -> str:
 
 
 def baseline_text(run: Summary, *, in_full: bool = False) -> str:
-    """What the run was judged against, or that there was nothing."""
+    """A sentence on what the run was judged against, or on its having no baseline."""
     if run.baseline is None:
         return ""
     return (None if in_full else run.baseline.brief) or run.baseline.message
@@ -124,7 +123,7 @@ def trouble_word(run: Summary, name: str) -> str:
 
 
 def blamed_cases(run: Summary) -> list[str]:
-    """The troubled cases that the verdict is about. A regression outranks a low pass rate."""
+    """The troubled cases that caused the verdict. Regressed cases displace those of a low rate."""
     pointed = {found.case for found in run.regressions}
     for reason in run.reasons:
         if reason.rule == "must_pass" or not (run.regressions or reason.rule == "limit"):
@@ -156,7 +155,7 @@ def example_trials(trials: Iterable[Trial], cases: Collection[str]) -> dict[str,
 
 
 def what_went_wrong(trial: Trial) -> dict[str, str]:
-    """What was expected and what came, for the check that decided the trial."""
+    """Labelled texts on why a trial did not pass, from the check that decided it."""
     for check in trial.checks:
         if check.outcome == trial.outcome == "fail" and check.blocking:
             return {"expected": check.expected or check.check, "got": check.got or "nothing"}

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from nofluke.analysis.sweep import Sweep, Variant, WeakSpot
-from nofluke.gate.messages.metrics import amount
+from nofluke.gate.metrics.change import amount
 from nofluke.model.metrics import AMOUNTS
 from nofluke.model.words import counted, listed, percent
 from nofluke.report.figures import dollars, out_of
@@ -90,7 +90,7 @@ def _to_settle(sweep: Sweep, level: Sequence[Variant]) -> str:
 
 
 def remarks(sweep: Sweep) -> Iterator[tuple[str, str]]:
-    """What qualifies the answer, and the next steps, each with its label."""
+    """The caveats to the answer and the next steps, each with its label."""
     clear = [_weak_text(spot) for spot in sweep.weak_spots if spot.clear]
     if clear:
         yield "Worse", f"The winner is clearly worse on {listed(clear, 8)}."

@@ -12,7 +12,7 @@ from nofluke.analysis.sweep import Sweep, Variant
 from nofluke.analysis.word_diff import marked_words
 from nofluke.formats.escape import visible_lines
 from nofluke.formats.storable import abridged
-from nofluke.gate.messages.metrics import amount
+from nofluke.gate.metrics.change import amount
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import Trial
 from nofluke.model.words import counted, percent

@@ -9,8 +9,8 @@ from itertools import islice, takewhile
 from msgspec.structs import replace
 
 from nofluke.formats.escape import plain
+from nofluke.gate.counts import every_trial
 from nofluke.gate.impurity import varying_outputs
-from nofluke.gate.samples import every_trial
 from nofluke.model.summary import Summary, Verdict
 from nofluke.model.trial import Trial
 from nofluke.model.words import counted, listed, percent
@@ -81,7 +81,7 @@ def summary_lines(
             yield from labelled("Flaky", f"{len(run.flaky):,}: {listed(run.flaky, _MOST_CASES)}")
     if with_verdict and run.origin != "oracle":
         yield from labelled("Baseline", baseline_text(run, in_full=verbose))
-    if impure := {name for r in run.reasons if r.rule == "impure" for name in r.cases}:
+    if impure := run.cases_under("impure"):
         trials = [trial for trial in trials if trial.outcome != "pass" or trial.case in impure]
         yield from _differences(trials, impure)
     if verbose:
@@ -126,7 +126,7 @@ def _groups(run: Summary) -> Iterator[Line]:
     yield from labelled("Groups", listed(texts, _MOST_GROUPS))
 
 
-def _differences(trials: Iterable[Trial], impure: set[str]) -> Iterator[Line]:
+def _differences(trials: Iterable[Trial], impure: frozenset[str]) -> Iterator[Line]:
     """For each case whose output varied, two outputs around where they first differ."""
     for name, outputs in islice(varying_outputs(trials, impure).items(), _MOST_EXAMPLES):
         yield Line()

@@ -12,7 +12,7 @@ from nofluke.analysis.case_study import CaseStudy, OtherRun, counted_trials, wit
 from nofluke.analysis.compare import Comparison
 from nofluke.analysis.history import with_same_settings
 from nofluke.gate.baseline.eligible import came_before, deepens_baseline
-from nofluke.gate.samples import same_definition, summed
+from nofluke.gate.counts import same_definition, summed
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.trial import Trial

@@ -155,8 +155,8 @@ def _prior(stored: tuple[Sample, Sample]) -> list[list[float]]:
     before = map(mul, _PRIOR_BEFORE, _fits(stored[0])[1])
     after = list(zip(_FAILURE_RATES, map(mul, _PRIOR_AFTER, _fits(stored[1])[1]), strict=True))
     rows = [
-        [weight * other if new - old >= _LEAST_FALL else 0.0 for new, other in after]
-        for old, weight in zip(_FAILURE_RATES, before, strict=True)
+        [weight * other if bad - good >= _LEAST_FALL else 0.0 for bad, other in after]
+        for good, weight in zip(_FAILURE_RATES, before, strict=True)
     ]
     total = sum(map(sum, rows))
     return [[weight / total for weight in row] for row in rows]
@@ -164,15 +164,15 @@ def _prior(stored: tuple[Sample, Sample]) -> list[list[float]]:
 
 @lru_cache(maxsize=8192)
 def _fall(before: Sample, after: Sample, stored: tuple[Sample, Sample]) -> _Hypothesis:
-    (old_best, old), (new_best, new) = _fits(before), _fits(after)
-    prior, new_failing = _prior(stored), list(map(mul, new, _FAILURE_RATES))
-    rows = [fit * sum(map(mul, row, new)) for fit, row in zip(old, prior, strict=True)]
+    (good_best, good), (bad_best, bad) = _fits(before), _fits(after)
+    prior, bad_failing = _prior(stored), list(map(mul, bad, _FAILURE_RATES))
+    rows = [fit * sum(map(mul, row, bad)) for fit, row in zip(good, prior, strict=True)]
     failing = sum(
-        fit * sum(map(mul, row, new_failing)) for fit, row in zip(old, prior, strict=True)
+        fit * sum(map(mul, row, bad_failing)) for fit, row in zip(good, prior, strict=True)
     )
     total = sum(rows)
     return _Hypothesis(
-        old_best + new_best + math.log(total),
+        good_best + bad_best + math.log(total),
         sum(map(mul, rows, _FAILURE_RATES)) / total,
         failing / total,
     )

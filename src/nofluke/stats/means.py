@@ -15,7 +15,7 @@ from nofluke.stats.rates import mean, sample_sd
 from nofluke.stats.special import stdtrit, t_tail
 
 _SHARE_OF_LOGS, _SHARE_OF_MEANS, _SHARE_OF_CASES = 0.7, 0.15, 0.15
-# Values that are often equal, such as scores and counts, can split this few trials by chance.
+# With fewer trials, values that are often equal (scores, counts) can separate by chance.
 _FEWEST_TRIALS = 6
 # How many times its earlier figure a single case must reach, with and without repeats.
 _RUNAWAY, _RUNAWAY_OF_ONE_TRIAL = math.log(3), math.log(10)
@@ -121,8 +121,8 @@ def shift(before: Mapping[str, Moments], after: Mapping[str, Moments]) -> Shift 
     has_logs = len(logs) == len(pairs)
     return Shift(
         len(pairs),
-        mean([old.mean for old, _ in pairs]),
-        mean([new.mean for _, new in pairs]),
+        mean([was.mean for was, _ in pairs]),
+        mean([now.mean for _, now in pairs]),
         _estimate(list(_plain_rows(pairs))),
         _estimate(logs) if has_logs else None,
         dict(_outliers(names, logs)) if has_logs else {},
@@ -130,19 +130,19 @@ def shift(before: Mapping[str, Moments], after: Mapping[str, Moments]) -> Shift 
 
 
 def _plain_rows(pairs: Sequence[tuple[Moments, Moments]]) -> Iterator[_CaseMove]:
-    for old, new in pairs:
-        gap = new.mean - old.mean
-        gap = gap if abs(gap) > _RESOLUTION * abs(old.mean) else 0.0
-        yield _CaseMove(gap, old.trials, new.trials, old.sd * old.sd, new.sd * new.sd)
+    for was, now in pairs:
+        gap = now.mean - was.mean
+        gap = gap if abs(gap) > _RESOLUTION * abs(was.mean) else 0.0
+        yield _CaseMove(gap, was.trials, now.trials, was.sd * was.sd, now.sd * now.sd)
 
 
 def _log_rows(pairs: Sequence[tuple[Moments, Moments]]) -> Iterator[_CaseMove]:
-    for old, new in pairs:
-        if old.log_mean is None or new.log_mean is None:
+    for was, now in pairs:
+        if was.log_mean is None or now.log_mean is None:
             return
-        gap = new.log_mean - old.log_mean
+        gap = now.log_mean - was.log_mean
         gap = gap if abs(gap) > _RESOLUTION else 0.0
-        yield _CaseMove(gap, old.trials, new.trials, old.log_sd**2, new.log_sd**2)
+        yield _CaseMove(gap, was.trials, now.trials, was.log_sd**2, now.log_sd**2)
 
 
 def _estimate(rows: Sequence[_CaseMove]) -> Estimate | None:

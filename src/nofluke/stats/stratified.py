@@ -109,9 +109,9 @@ def excess_variance(shifts: Sequence[FailureShift]) -> float:
     odds = [run.log_odds for run in usable]
     centre = mean(odds)
     spread = math.fsum((value - centre) ** 2 for value in odds) / (count - 1)
-    # A lasting improvement widens the spread far more than the steps from run to run.
+    # A lasting improvement is no drift. It widens the spread but hardly the steps between runs.
     steps = mean([(later - earlier) ** 2 for earlier, later in pairwise(odds)]) / 2
-    own = (count - 1) / count  # a run's distance from the others overstates that from the mean
+    own = (count - 1) / count  # a run is further from the others than from the mean of all
     sampling = mean([1 / run.variance for run in usable]) * own
     return max(0.0, min(spread, 1.5 * steps) * own**2 - sampling)
 

@@ -22,9 +22,8 @@ from nofluke.commands.suite_run.resuming import resume_run
 from nofluke.commands.suite_run.running import run_suite
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
-from nofluke.model.step import CaseEvidence, Step
 from nofluke.model.summary import Shard
-from nofluke.model.trial import Trial
+from nofluke.model.trial import CaseEvidence, Step, Trial
 from nofluke.report.show import case_lines, trial_lines
 from nofluke.store import lookup
 from nofluke.suite.loader import load_suite

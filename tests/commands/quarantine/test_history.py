@@ -19,8 +19,7 @@ from support.quarantining import (
 from nofluke.commands.accept import accept_run
 from nofluke.lifecycle.quarantine_history import earlier_passes, refuse_hidden_regressions
 from nofluke.model.errors import UsageError
-from nofluke.model.findings import Regression
-from nofluke.model.summary import Ci, Fingerprint, Reason
+from nofluke.model.summary import Ci, Fingerprint, Reason, Regression
 
 NAMED = {"regressions": (Regression("a", 1.0, 0.6, 60, 60, 6, 10),)}
 DROPPED = "PPFPFPFPFP"

@@ -17,8 +17,7 @@ from support.quarantining import (
     write_suite,
 )
 
-from nofluke.gate.messages import warning_for
-from nofluke.gate.quarantine.rules import quarantine_cautions
+from nofluke.gate.quarantine.rules import quarantine_warnings
 from nofluke.model.criteria import Criteria
 from nofluke.model.policy import Policies
 from nofluke.model.summary import Counts
@@ -224,8 +223,7 @@ def test_a_wrong_id_or_path_is_explained(project):
 
 def warnings_for(case, **criteria):
     policies = Policies(deterministic=criteria.pop("deterministic", False))
-    cautions = quarantine_cautions(summary({"a": case}), Criteria(policies, **criteria))
-    return [warning_for(caution) for caution in cautions]
+    return list(quarantine_warnings(summary({"a": case}), Criteria(policies, **criteria)))
 
 
 def test_a_run_says_whose_entry_ended():

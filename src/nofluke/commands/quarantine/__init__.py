@@ -23,7 +23,7 @@ from nofluke.gate.measure import measure
 from nofluke.gate.quarantine.past import CasePast
 from nofluke.gate.quarantine.rows import (
     Caps,
-    Change,
+    EntryChange,
     Review,
     SuiteQuarantine,
     caps_used,
@@ -97,7 +97,7 @@ class _Scope(NamedTuple):
         return {n: e for n, e in self.filed.items() if not any(n in p.cases for p in plans)}
 
 
-def add_entry(name: str, path: Path, request: EntryRequest) -> Change:
+def add_entry(name: str, path: Path, request: EntryRequest) -> EntryChange:
     with alone_with(project_root()):
         scope = _read_scope(path)
         holders = _holders(name, scope)
@@ -121,7 +121,7 @@ def add_entry(name: str, path: Path, request: EntryRequest) -> Change:
 
 
 def _holders(name: str, scope: _Scope) -> list[_PlannedSuite]:
-    """The suites that have the case. Several may, if one entry serves them all."""
+    """The suites that have the case. Several are allowed only if they share one entry."""
     found = [suite for suite in scope.suites if name in suite.plan.cases]
     if len({suite.rows and suite.rows[name].resolve() for suite in found}) > 1:
         suites = " and ".join(suite.plan.suite for suite in found)
@@ -133,7 +133,7 @@ def _holders(name: str, scope: _Scope) -> list[_PlannedSuite]:
     return found
 
 
-def _add_unseen(name: str, scope: _Scope, request: EntryRequest) -> Change:
+def _add_unseen(name: str, scope: _Scope, request: EntryRequest) -> EntryChange:
     policy = scope.project.settings.quarantine
     current = scope.filed[name].entry if name in scope.filed else None
     entry = _entry(name, request, current, None, policy)
@@ -212,14 +212,14 @@ def _crossing(name: str, source: str | None, reason: Reason) -> Problem:
 
 def _change(
     name: str, file: Path, entry: Quarantine, current: Quarantine | None, policy: QuarantinePolicy
-) -> Change:
+) -> EntryChange:
     notes = []
     if entry.until == last_day(entry.since, policy):
         notes.append(f"It cannot be renewed: max_days is {policy.max_days}, from {entry.since}.")
-    return Change("renewed" if current else "added", name, shown(file), entry, notes)
+    return EntryChange("renewed" if current else "added", name, shown(file), entry, notes)
 
 
-def release_entry(name: str, path: Path) -> Change:
+def release_entry(name: str, path: Path) -> EntryChange:
     """Remove an entry. Nothing is validated, so that an invalid entry can still be removed."""
     with alone_with(project_root()):
         own_file = _folder_of(path) / QUARANTINE_FILE
@@ -241,7 +241,7 @@ def release_entry(name: str, path: Path) -> Change:
             edit_quarantine_file(own_file, name, None)
         else:
             edit_row(files[0], name, None, lines[files[0]])
-        return Change("released", name, shown(files[0]), None, [])
+        return EntryChange("released", name, shown(files[0]), None, [])
 
 
 def _rows_with_entries(path: Path) -> Iterator[tuple[str, Path, int]]:

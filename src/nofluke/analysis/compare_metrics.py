@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.analysis.compare import compare_metrics  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.report.view import view_of  # noqa: F401

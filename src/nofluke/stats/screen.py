@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.stats.sequential import log_odds_of_drop  # noqa: F401
