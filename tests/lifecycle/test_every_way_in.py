@@ -11,13 +11,13 @@ from typing import NamedTuple
 import pytest
 from support.suites import case, run, write_suite
 
-from nofluke.commands.history.accept import accept_run
-from nofluke.commands.history.gating import gate_run
-from nofluke.commands.suite_run.merging import merge_runs
-from nofluke.commands.suite_run.resuming import resume_run
+from nofluke.commands.accept import accept_run
+from nofluke.commands.gate import gate_run
+from nofluke.commands.merge import merge_runs
+from nofluke.commands.run import resume_run
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
-from nofluke.store.find import find_run
+from nofluke.store.index import find_run
 
 # The file `mood` says how it answers. When it hangs, case a has failed already.
 AGENT = """

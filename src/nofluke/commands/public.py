@@ -8,13 +8,14 @@ from typing import Any
 
 import msgspec
 
-from nofluke.commands.suite_run.running import run_suites
+from nofluke.commands.run import run_suites
+from nofluke.formats.writes import needing_space
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import EXIT_CODES, Verdict
 from nofluke.store.runs import StoredRun
 from nofluke.suite.config import MOST_REPEATS
-from nofluke.suite.discovery import find_suites
+from nofluke.suite.loader import find_suites
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ def run(
         max_cost=max_cost,
     )
     found = find_suites(Path(path))
-    runs = list(run_suites(found, options))
+    with needing_space():
+        runs = list(run_suites(found, options))
     summary = collection_summary(runs) if found.is_collection else runs[0].summary
     verdict = worst_verdict(runs)
     plain = msgspec.json.decode(msgspec.json.encode(summary))

@@ -5,11 +5,9 @@ from dataclasses import replace
 from itertools import islice
 
 from nofluke.analysis.advice import cost_of_a_trial
-from nofluke.gate.baseline.choosing import project_criteria, run_criteria
+from nofluke.gate.baseline.criteria import ANCESTORS_UNKNOWN, project_criteria, run_criteria
 from nofluke.gate.baseline.eligible import is_earlier_attempt, is_merged, is_unfinished
-from nofluke.gate.causes import AncestorsUnknown
-from nofluke.gate.messages import warning_for
-from nofluke.gate.outage import hit_outage
+from nofluke.gate.errors import hit_outage
 from nofluke.gate.verdict import judge
 from nofluke.lifecycle.lineage import (
     ancestor_runs,
@@ -17,18 +15,17 @@ from nofluke.lifecycle.lineage import (
     earlier_pushes,
     target_branches,
 )
-from nofluke.lifecycle.quarantine_history import earlier_passes
+from nofluke.lifecycle.quarantine import earlier_passes
 from nofluke.model.criteria import Criteria
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import UNFINISHED, Summary
 from nofluke.store.accepted import accepted_path, read_accepted
-from nofluke.store.ancestry import ancestry
-from nofluke.store.find import find_run
-from nofluke.store.git import project_root
+from nofluke.store.git import ancestry, project_root
 from nofluke.store.index import (
     Entry,
     all_entries,
     entries,
+    find_run,
     readable,
     summaries,
     unreadable_warnings,
@@ -42,9 +39,10 @@ _RUNS_FOR_A_PRICE = 3
 def criteria_for(
     run: Summary, *, baseline: str | None = None, pool: bool | None = None, tip: str | None = None
 ) -> Criteria:
-    """`baseline` names a run to judge against. `pool` is None for: in CI, and not locally.
+    """The run's history or named `baseline`, and its earlier attempts.
 
-    History is that of the commit `tip` and its ancestors: by default, of what the run checked out.
+    `pool` says whether earlier attempts count; unset, they do in CI and not locally. History comes
+    from the commit `tip` and its ancestors, by default from the commit that the run checked out.
     """
     if tip is None and run.base and run.base.choice == "given":
         tip = run.against
@@ -65,7 +63,7 @@ def criteria_for(
 
 
 def _without_copies(criteria: Criteria, run: Summary) -> Criteria:
-    """One failure that is counted many times would look like a regression."""
+    """Expect nothing of a test whose trials are copies: one fluke would look like a regression."""
     expected = {
         name: counts
         for name, counts in criteria.expected.items()
@@ -87,19 +85,19 @@ def _from_history(
     behind = ancestor_runs(tip or (checked_out(run) if sound else None), sound)
     accepted = read_accepted(accepted_path(run)).get(run.suite, {})
     for number, attempt in enumerate(attempts):
-        if UNFINISHED in attempt.flags:  # it was killed, so nothing has judged what it saw
+        if UNFINISHED in attempt.flags:  # It was killed, so its trials have not been judged.
             past = summaries(_candidates(attempt, behind.entries))
             its_own = project_criteria(attempt, accepted, past, attempts[:number], targets=targets)
             attempts[number] = judge(attempt, its_own)
     history = summaries(_candidates(run, behind.entries))
-    lessons = summaries(_on_bases_behind(run, earlier))
+    base_runs = summaries(_on_bases_behind(run, earlier))
     own = earlier_pushes(run, earlier, is_target=is_merged(run, targets))
     pushes = list(summaries(entry for entry in own if pool is not False or entry.tree != run.tree))
     criteria = project_criteria(
-        run, accepted, history, attempts, targets=targets, pushes=pushes, lessons=lessons
+        run, accepted, history, attempts, targets=targets, pushes=pushes, base_runs=base_runs
     )
     if behind.by_clock:
-        return replace(criteria, warnings=(*criteria.warnings, warning_for(AncestorsUnknown())))
+        return replace(criteria, warnings=(*criteria.warnings, ANCESTORS_UNKNOWN))
     return criteria
 
 
@@ -112,7 +110,7 @@ def _on_bases_behind(run: Summary, earlier: list[Entry]) -> Iterator[Entry]:
 
 
 def _candidates(run: Summary, sound: list[Entry]) -> list[Entry]:
-    """Runs with the same settings come first, so that the rest are seldom read."""
+    """The runs that may be history. Those with the same settings come first, and mostly suffice."""
     same = [entry for entry in sound if entry.settings == run.fingerprint.settings]
     others = [entry for entry in sound if entry.settings != run.fingerprint.settings]
     latest = [entry for entry in others if entry.settings == others[0].settings]
@@ -120,6 +118,7 @@ def _candidates(run: Summary, sound: list[Entry]) -> list[Entry]:
 
 
 def _attempts(run: Summary, earlier: list[Entry], pool: bool | None) -> list[Summary]:
+    """Earlier runs of the same code and settings, oldest first."""
     if pool is False or (pool is None and run.ci is None):
         return []
     key = (run.tree, run.fingerprint.code, run.fingerprint.settings)
@@ -133,7 +132,8 @@ def _attempts(run: Summary, earlier: list[Entry], pool: bool | None) -> list[Sum
 
 
 def _judged_by(baseline: Summary, attempts: list[Summary]) -> list[Summary]:
-    """`gate --baseline` stores no verdict, so a stored one may rest on another baseline."""
+    """Judge the attempts against this baseline too. `gate --baseline` stores no verdict, so the
+    stored ones may have been reached against another."""
     judged: list[Summary] = []
     for attempt in attempts:
         if attempt.run_id == baseline.run_id:

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from nofluke.model.summary import Summary
-from nofluke.store.ancestry import ancestry, deepened
-from nofluke.store.git import ask_git, project_root
+from nofluke.store.git import ancestry, ask_git, deepened, project_root
 from nofluke.store.index import Entry
 
 _MOST_PUSHES = 50
@@ -22,7 +21,8 @@ class Ancestors(NamedTuple):
 def target_branches(run: Summary, earlier: Iterable[Entry]) -> frozenset[str]:
     """The branches besides the default one that changes are merged into, such as a release's.
 
-    A pull request knows only its own, so that what it was once stacked on excuses nothing.
+    For a pull request that is only its own target. Otherwise a branch that it was once stacked
+    on could excuse its failures.
     """
     if run.ci and run.ci.pull_request is not None:
         names = {run.ci.base_branch}
@@ -34,7 +34,8 @@ def target_branches(run: Summary, earlier: Iterable[Entry]) -> frozenset[str]:
 
 
 def checked_out(run: Summary) -> str | None:
-    """A pull request's summary names its head, and its job may have run the test merge."""
+    """The commit that really ran. A pull request's summary names its head commit, but its job may
+    have checked out the test merge."""
     if run.ci is None or run.commit is None:
         return run.commit
     head, _, tree = (ask_git(project_root(), "rev-parse", "HEAD", "HEAD^{tree}") or "").partition(
@@ -44,9 +45,9 @@ def checked_out(run: Summary) -> str | None:
 
 
 def ancestor_runs(tip: str | None, entries: Sequence[Entry]) -> Ancestors:
-    """Those of `entries` that ran on `tip`, which is any commit, or on one of its ancestors.
+    """Those of `entries` that ran on the commit `tip` or on one of its ancestors.
 
-    A run that git does not place counts only if it is older than everything that git does.
+    A run whose commit git does not know counts only if it is older than all that git does know.
     """
     if tip is None or not entries:
         return Ancestors(list(entries))
@@ -74,9 +75,9 @@ def ancestor_runs(tip: str | None, entries: Sequence[Entry]) -> Ancestors:
 def earlier_pushes(run: Summary, earlier: Sequence[Entry], *, is_target: bool) -> list[Entry]:
     """The runs of this pull request or branch since its oldest recent red, oldest first.
 
-    Commits are in the order in which they first ran, which a rebase does not upset and a job
-    that is run again does not change. On a branch that is merged into, history does this work,
-    and only a developer's own runs are left.
+    Commits are ordered by when they first ran, which neither a rebase nor a re-run changes. On a
+    branch that changes are merged into (`is_target`), CI's runs are history already, so this
+    gives only a developer's local runs.
     """
     number = run.ci.pull_request if run.ci else None
 

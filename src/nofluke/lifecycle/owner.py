@@ -1,68 +1,73 @@
 """One run from its plan to its verdict.
 
-The owner has the journal, the retry ledger, the rules for stopping, the confirmation loop and the
-finish. A way in only takes the trials that the owner asks for, and hands them to `add`.
+The owner has the journal, the retry ledger, the base commit, the rules for stopping, the loop of
+extra trials and the finish. A way in (`run`, pytest, `exec`, `import`) only takes the trials that
+the owner asks for, and hands them to `add`.
 """
 
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from nofluke.formats.clock import steady
-from nofluke.formats.masking import masked, masked_trial
+from nofluke.formats.mask import masked, masked_trial
 from nofluke.formats.text import shown
-from nofluke.gate.confirm import Sampler
+from nofluke.formats.writes import needing_space
+from nofluke.gate.counts import same_definition
 from nofluke.gate.impurity import impurity_reasons
 from nofluke.gate.metrics.evidence import limits_want_round
+from nofluke.gate.sampler import Order, Sampler
 from nofluke.gate.tally import Tally
 from nofluke.gate.verdict import judge
-from nofluke.lifecycle.base_commit.planning import with_base
+from nofluke.lifecycle.base_choice import joined_bases, with_base
 from nofluke.lifecycle.criteria import criteria_for, trial_price
-from nofluke.lifecycle.numbering import Numbering
-from nofluke.lifecycle.options import RunOptions
-from nofluke.lifecycle.pinning import pinned
-from nofluke.lifecycle.quarantine_history import refuse_hidden_regressions
-from nofluke.lifecycle.stopping import (
-    INTERRUPTED,
-    Stop,
-    cap_reached,
-    refusal_in,
-)
-from nofluke.lifecycle.witnessing import Witnessing
+from nofluke.lifecycle.options import RunOptions, pinned
+from nofluke.lifecycle.quarantine import refuse_hidden_regressions
+from nofluke.lifecycle.source import BaseSource, CommitCases
+from nofluke.lifecycle.stops import INTERRUPTED, Stop, cap_reached, refusal_in
 from nofluke.model.errors import Problem, UsageError
-from nofluke.model.step import CaseEvidence
 from nofluke.model.summary import (
     ERROR,
     FAIL,
     MISSING,
     PASS,
     UNFINISHED,
+    BaseCommit,
     CaseResult,
     Reason,
     Retries,
     Summary,
 )
-from nofluke.model.trial import Trial, TrialRequest, lost_trial
+from nofluke.model.trial import CaseEvidence, Purpose, Trial, TrialRequest, lost_trial
 from nofluke.report.progress import Status, forecast_line, stage_of
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.store.evidence import EvidenceFile, keeps_evidence, read_evidence
 from nofluke.store.journal import Journal, note_side_effect, read_side_effects, read_trials
-from nofluke.store.one_case import index_cases
-from nofluke.store.recounting import require_whole_journal
-from nofluke.store.runs import StoredRun, make_run_folder, remove_unstarted_run, write_summary
-from nofluke.workers.signals import terminate_as_interrupt
+from nofluke.store.lookup import index_cases
+from nofluke.store.runs import (
+    StoredRun,
+    make_run_folder,
+    remove_unstarted_run,
+    require_whole_journal,
+    write_summary,
+)
+from nofluke.workers.exits import terminate_as_interrupt
 
-# Takes the trials and adds them. There are as many as the number says.
+if TYPE_CHECKING:
+    from nofluke.lifecycle.checkout import Checkout
+
+# Takes the requested trials and adds them to the run. The number is how many requests there are.
 Take = Callable[[Iterable[TrialRequest], int], None]
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, with what was finished."""
+    """Ctrl-C, with the run as far as it got."""
 
     def __init__(self, run: StoredRun) -> None:
         super().__init__()
@@ -70,20 +75,24 @@ class Interrupted(KeyboardInterrupt):
 
 
 def confirm(wanted: Callable[[], list[TrialRequest]], take: Take) -> None:
-    """Apart from the owner, since an xdist worker asks an owner in another process."""
+    """Take extra trials until the gate wants no more.
+
+    This is not a method of the owner, since an xdist worker's owner is in another process.
+    """
     while batch := wanted():
         take(batch, len(batch))
 
 
-class RunOwner(Witnessing):
+class RunOwner:
     """Nothing is written until `begin` or `reopen`. From then until `finish`, the stored summary
     says that the run has not finished, so a killed run is never green.
 
-    `whole_trials` are the planned trials of all shards together. Threads need a lock to share it.
+    `whole_trials` are the planned trials of all shards together. The owner is not thread-safe.
     """
 
     folder: Path
-    _unfinished: Summary | None = None  # as it is stored, of a run with a base commit
+    # The summary as last stored, while a run with a base commit is under way.
+    _unfinished: Summary | None = None
 
     def __init__(
         self, plan: Summary, options: RunOptions | None = None, whole_trials: int | None = None
@@ -106,7 +115,8 @@ class RunOwner(Witnessing):
         self._on_base, self._forecast = 0, ""
         self._is_reopened = False
         self._sampler = Sampler(self.plan, self.criteria)
-        self._numbering = Numbering()
+        self._purposes: dict[TrialRequest, Purpose | None] = {}
+        self.base = BaseSource(plan, self)
 
     def begin(self) -> "RunOwner":
         self._open(make_run_folder(self.plan.run_id, self.options.out))
@@ -115,19 +125,24 @@ class RunOwner(Witnessing):
 
     @contextmanager
     def begun(self) -> Iterator[None]:
-        """For a way in that still has code to load. A kill in that time leaves the run as the
-        latest. A mistake that shows before any trial was asked for leaves no run."""
+        """Begin a run whose code has still to load. A kill during the load leaves the run stored,
+        so that an earlier green is not taken for the latest. A user's mistake leaves no run."""
         self.begin()
         try:
-            yield
+            with needing_space():
+                yield
         except UsageError:
-            if not self._asked_for:
-                self._journal.close()
-                remove_unstarted_run(self.folder, self.plan.run_id)
+            self.discard_if_unstarted()
             raise
 
+    def discard_if_unstarted(self) -> None:
+        if not (self._asked_for or self.tally.trials):
+            self._unfinished = None
+            self._journal.close()
+            remove_unstarted_run(self.folder, self.plan.run_id)
+
     def reopen(self, stored: StoredRun) -> "RunOwner":
-        """Go on from the journal. A trial that may have written something is not taken again."""
+        """Continue a stored run. A trial that may have written something is not taken again."""
         require_whole_journal(*stored)
         self._open(stored.folder)
         self._is_reopened = True
@@ -153,8 +168,11 @@ class RunOwner(Witnessing):
             self.ledger.refuse()
 
     def replan(self, plan: Summary, *, forget_trials: bool = False) -> None:
-        """For a way in that learns its cases as it goes. Earlier attempts are found by their
-        cases, so the criteria are gathered again. Forgotten trials must be added anew."""
+        """Replace the plan, for a way in that only learns its cases while it runs.
+
+        The criteria are gathered again, since earlier attempts are matched by their cases. After
+        `forget_trials`, the caller adds every trial again.
+        """
         refuse_hidden_regressions(plan)
         plan = replace(plan, against=self.plan.against, base=self.plan.base)
         plan = with_base(plan, self.options)
@@ -168,6 +186,35 @@ class RunOwner(Witnessing):
             self._whole_trials = sum(case.planned for case in plan.cases.values())
             self.ledger = self._new_ledger(0)
         self._store_unfinished()
+
+    def check_out_base(self, stack: ExitStack) -> "Checkout | None":
+        """The base commit's checkout, which lasts as long as `stack`. None if the run has none."""
+        if self.plan.against:
+            from nofluke.lifecycle.checkout import base_checkout
+
+            with self.base.under_the_rules():
+                opening = base_checkout(self.plan.against, self.plan.policies.gate.base_setup)
+                self.base.checkout = stack.enter_context(opening)
+                stack.callback(self._note_doubts)
+            self._note_doubts()
+        return self.base.checkout
+
+    def learn_of_base(self, found: CommitCases) -> None:
+        if self.plan.against is None:
+            return
+        news = BaseCommit(doubts=found.doubts, lacking=found.lacking, unchanged=found.unchanged)
+        if (hashes := found.hashes) is not None:
+            ours = self.plan.cases
+            redefined = (n for n in ours if not same_definition(hashes.get(n), ours[n].hash))
+            added = (name for name in ours if name not in hashes)
+            news = replace(
+                news, added=tuple(added), redefined=tuple(redefined), removed=found.removed
+            )
+        self._set_base(self.plan.against, joined_bases([self.plan.base or BaseCommit(), news]))
+
+    def go_without_base(self, why: str) -> None:
+        """Judge by the stored counts. `why` completes "There is no base commit to run: "."""
+        self._set_base(None, BaseCommit(absent=why))
 
     def sample(self, take: Take, *, parallel: int, planned: bool = True) -> None:
         """Take the planned trials that have no grade, and then those that the gate asks for."""
@@ -187,13 +234,14 @@ class RunOwner(Witnessing):
         confirm(partial(self.next_trials, parallel=parallel), counted)
 
     def forecast(self) -> str:
-        """What a run with a base commit is likely to cost. Empty for any other."""
-        trials = self._asking().forecast()
+        """A line on what the run is likely to cost. It is empty if there is no base commit."""
+        trials = self._current_sampler().forecast()
         return "" if trials is None else forecast_line(self.plan, trials, trial_price(self.plan))
 
     def untaken(self) -> Iterator[TrialRequest]:
+        """The planned trials, and the base's first ones, that have no grade yet."""
         outcome_of = self.tally.outcome_of
-        for request in self._asking().opening():
+        for request in self._current_sampler().opening():
             if outcome_of(request) not in (PASS, FAIL) and request not in self._unrepeatable:
                 yield request
 
@@ -204,22 +252,26 @@ class RunOwner(Witnessing):
         cases: Mapping[str, CaseResult] | None = None,
         only: str | None = None,
     ) -> list[TrialRequest]:
-        """The next trials beyond the plan. `cases` stand in for the counts so far. With `only`,
-        they are those that screen that case against the base commit."""
+        """The next extra trials that the gate wants, judging by `cases` or else the counts so far.
+
+        With `only`, they are just those that screen that one case against the base commit.
+        """
+        if only is None:
+            self._note_doubts()
         in_outage = self.tally.retry_refused and self.taken["error"] > self.taken["pass"]
         if self.stopped or in_outage:
             return []
         counts = self.tally.cases() if cases is None else cases
-        sampler = self._asking()
+        sampler = self._current_sampler()
         if only is None:
             orders = sampler.further(counts, parallel=parallel, wants_round=self._wants_round)
         else:
             orders = sampler.screening(only, counts[only])
         self._stage = stage_of(orders, has_base=self.plan.against is not None) or self._stage
-        return self._numbering.requests(orders, self.tally)
+        return self._numbered(orders)
 
     def may_start(self, request: TrialRequest) -> bool:
-        """To be asked once for each trial, just before it starts."""
+        """Ask this once for each trial, just before it starts: it counts the trial as started."""
         if cap := cap_reached(self.options, self._started, self.tally.cost_usd or 0, self._share):
             self.stop(cap)
         if self.stopped:
@@ -233,12 +285,12 @@ class RunOwner(Witnessing):
         note_side_effect(self.folder, request)
 
     def keep_evidence(self, cases: Iterable[CaseEvidence]) -> None:
-        """Each case's input and expectation, at any time once the run is open. The first that is
-        given for a case stays."""
+        """Store each case's input and expectation. For a case given twice, the first stays."""
         self._evidence.keep(cases)
 
     def add(self, trial: Trial) -> None:
-        trial = self._numbering.with_purpose(trial)
+        if self._purposes and (purpose := self._purposes.pop(trial.request, None)):
+            trial = replace(trial, purpose=purpose)
         self._on_base += trial.on_base
         self._journal.append(self._evidence.storable(masked_trial(trial)))
         self.tally.add(trial)
@@ -250,7 +302,7 @@ class RunOwner(Witnessing):
         self.stopped = why
 
     def flag(self, *reasons: Reason) -> None:
-        """What only the maker of the trials can see. Every verdict on the run includes it."""
+        """Add reasons that the counts cannot show. Every later verdict on the run keeps them."""
         self._flags.update(dict.fromkeys(masked(reasons)))
 
     def remark(self, *notes: str) -> None:
@@ -266,9 +318,9 @@ class RunOwner(Witnessing):
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
-        """Ctrl-C and SIGTERM stop the run, and what it has is kept."""
+        """Inside this, Ctrl-C and SIGTERM stop the run and keep its trials."""
         try:
-            with terminate_as_interrupt():
+            with terminate_as_interrupt(), needing_space():
                 yield
         except KeyboardInterrupt:
             self.stop(INTERRUPTED)
@@ -278,22 +330,45 @@ class RunOwner(Witnessing):
             raise
 
     def finish(self) -> StoredRun:
-        """Judges and stores the run. Raises Interrupted, with the run, where it was that."""
+        """Judge and store the run. If it was interrupted, it is then raised as `Interrupted`."""
+        self._note_doubts()
         self._unfinished = None
         self._journal.close()
-        index_cases(self.folder)
         if self.options.max_cost is not None and self.tally.cost_usd is None:
             self.remark("--max-cost had no effect, since the target reported no cost.")
         stop = [self.stopped.reason(self._resume_command())] if self.stopped else []
         run = self._so_far(*stop, *self._impurities(), *self._flags)
         stored = StoredRun(judge(run, self.criteria), self.folder)
         write_summary(self.folder, stored.summary)
+        index_cases(self.folder)
         if self.stopped is INTERRUPTED:
             raise Interrupted(stored)
         return stored
 
-    def _asking(self) -> Sampler:
-        """What is known of the base commit, and the plan itself, can change during a run."""
+    def _numbered(self, orders: Iterable[Order]) -> list[TrialRequest]:
+        """Give each extra trial its number, and remember its purpose until it comes back."""
+        requests, numbers = [], Counter[tuple[str, str]]()
+        for name, phase, purpose in orders:
+            numbers[name, phase] += 1
+            repeat = self.tally.last_repeat(name, phase) + numbers[name, phase]
+            requests.append(TrialRequest(name, repeat, phase))
+            self._purposes[requests[-1]] = purpose
+        return requests
+
+    def _note_doubts(self) -> None:
+        """This is asked again and again, since only running shows which files the base reads."""
+        if self.base.checkout:
+            self.learn_of_base(CommitCases(doubts=tuple(self.base.checkout.doubts())))
+
+    def _set_base(self, commit: str | None, base: BaseCommit) -> None:
+        """It is stored at once, since a resumed run may never start the base and learn it again."""
+        if (commit, base) != (self.plan.against, self.plan.base):
+            self.plan = replace(self.plan, against=commit, base=base)
+            if self._unfinished:
+                write_summary(self.folder, replace(self._unfinished, against=commit, base=base))
+
+    def _current_sampler(self) -> Sampler:
+        """The sampler is made again whenever the plan or the criteria have changed."""
         if self._sampler.run is not self.plan or self._sampler.criteria is not self.criteria:
             self._sampler = Sampler(self.plan, self.criteria)
         return self._sampler
@@ -311,11 +386,6 @@ class RunOwner(Witnessing):
         plan = replace(so_far, flags=(UNFINISHED, *self.plan.flags), reasons=(UNFINISHED,))
         write_summary(self.folder, plan)
         self._unfinished = plan if plan.against else None
-
-    def _store_witness(self) -> None:
-        if stored := self._unfinished:
-            stored = replace(stored, against=self.plan.against, base=self.plan.base)
-            write_summary(self.folder, stored)
 
     def _so_far(self, *flags: Reason) -> Summary:
         elapsed = (self.plan.seconds or 0) + steady() - self._opened
@@ -339,6 +409,7 @@ class RunOwner(Witnessing):
         return f"nofluke run --resume {shlex.quote(shown(self.folder))}"
 
     def _settle_side_effects(self) -> None:
+        """A trial that was cut off after it may have written something becomes an error."""
         cases, started = self.plan.cases, read_side_effects(self.folder)
         self._unrepeatable = {r for r in started if cases[r.case].side_effects != "idempotent"}
         for request in sorted(self._unrepeatable):
@@ -351,10 +422,11 @@ class RunOwner(Witnessing):
         return MemoryLedger(self.plan.policies.retry, self._whole_trials, forgiven=forgiven)
 
     def _catch_up(self) -> None:
+        """Bring the ledger up to the requests and retries that the trials record."""
         self.ledger.catch_up(self.tally.requests, self.tally.retries_by_class.total())
 
     def _renew_budget(self, *, was_crossed: bool) -> None:
-        """What is left of the budget, or a new one where it was blown and trials remain."""
+        """A resumed run gets a new retry budget if it spent the first and has trials left."""
         self._catch_up()
         if (self.tally.retry_refused or self.ledger.crossed) and any(self.untaken()):
             self.ledger = self._new_ledger(self.tally.retries_by_class.total())

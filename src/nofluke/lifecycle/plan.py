@@ -1,4 +1,4 @@
-"""A run that has not started."""
+"""The summary of a run that has not started, whichever way in it comes by."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from nofluke.formats import clock
 from nofluke.formats.digest import digest
-from nofluke.formats.masking import masked_config, remember, without_known_secrets
+from nofluke.formats.mask import masked_config, remember, without_known_secrets
 from nofluke.gate.measure import measure
 from nofluke.gate.quarantine.rules import quarantine_reasons
+from nofluke.hosts.provenance import provenance
 from nofluke.lifecycle.criteria import criteria_for
 from nofluke.model.summary import CaseResult, Fingerprint, Origin, Reason, Summary
 from nofluke.store.git import in_project, project_root
-from nofluke.store.provenance import provenance
 from nofluke.store.runs import new_run_id
 
 
@@ -53,7 +53,7 @@ def plan_run(
 
 
 def whole_suite_reasons(run: Summary, everything: dict[str, CaseResult]) -> tuple[Reason, ...]:
-    """A filter must not be a way around the quarantine caps and the coverage floors."""
+    """Check the quarantine caps and coverage floors on all cases, so no filter evades them."""
     whole = measure(replace(run, cases=everything, partial=False, shard=None))
     reasons = quarantine_reasons(whole, criteria_for(whole, pool=False))
     return tuple(

@@ -1,18 +1,23 @@
-"""The configuration for trials that another tool makes: pytest, `exec` and imports."""
+"""The settings and stored case ids of a project that pytest, `exec` or `import` gates."""
 
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from nofluke.formats.masking import remember
+from nofluke.formats.mask import remember
 from nofluke.formats.toml_files import read_toml
 from nofluke.formats.validation import validate
-from nofluke.lifecycle.quarantine_entries import quarantine_from_file
+from nofluke.lifecycle.quarantine import quarantine_from_file
 from nofluke.model.policy import Policies
-from nofluke.model.summary import CaseResult
+from nofluke.model.summary import CaseResult, Origin
+from nofluke.store.accepted import ACCEPTED_FILE, read_accepted
+from nofluke.store.index import entries, summaries
 from nofluke.suite.config import CONFIG_FILE, Config
 
 _ONLY_FOR_RUN = {"cases", "pin", "target", "judge", "pure"}
+PYTEST_SUITE = "pytest"
+_MOST_RUNS_READ = 5
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,7 @@ class Project:
 
     @property
     def name(self) -> str | None:
-        """A suite of our own keeps its name, and so its history, to itself."""
+        """None if the file is a suite with a target, whose history other tools must not share."""
         return None if self.settings.target else self.settings.name
 
     @property
@@ -52,3 +57,15 @@ def load_project(folder: Path | None = None) -> Project:
         if "nofluke" in document.value.get("tool", {}):
             return Project(folder, validate(document.part("tool").part("nofluke"), Config))
     return Project(folder, Config())
+
+
+def accepted_ids(folder: Path, suite: str) -> set[str]:
+    return set(read_accepted(folder / ACCEPTED_FILE).get(suite, ()))
+
+
+def recent_ids(suite: str, origin: Origin) -> set[str]:
+    """The case ids of the suite's latest runs, and of the latest one that counts as history."""
+    found = [entry for entry in entries(suite) if entry.origin == origin]
+    sound = islice((entry for entry in found if entry.deepens_baseline), 1)
+    runs = summaries(dict.fromkeys([*sound, *found[:_MOST_RUNS_READ]]))
+    return {name for run in runs for name in run.cases}

@@ -7,23 +7,25 @@ from typing import Any
 
 import pytest
 
-from nofluke.commands.pytest.session import PytestRun
 from nofluke.formats.clock import keep_time
 from nofluke.formats.lost_output import forgiving_lost_output
 from nofluke.model.errors import UsageError
-from nofluke.pytest_plugin.judging import Judging
+from nofluke.pytest_plugin.base_hooks import BaseHooks, connection_of
 from nofluke.pytest_plugin.options import options_of
-from nofluke.pytest_plugin.serving import Serving, connection_of
-from nofluke.pytest_plugin.taking import Taking
+from nofluke.pytest_plugin.trial_hooks import TrialHooks
 from nofluke.pytest_plugin.trials import TrialTaker
-from nofluke.pytest_plugin.workers import CHANNEL, Remote
+from nofluke.pytest_plugin.verdict_hooks import VerdictHooks
+from nofluke.pytest_plugin.xdist_calls import CHANNEL, Remote
+from nofluke.sources.pytest_run import PytestRun
 
 _ENVIRONMENT = pytest.StashKey[dict[str, str]]()
 
 
 def before_conftests(config: pytest.Config) -> None:
-    """A conftest may freeze the clock or set variables. This module's imports come first too, so
-    that they bind the real `datetime` and `sleep`."""
+    """Keep the real clock and the variables, since a conftest may freeze the one and set the other.
+
+    This module is imported before any conftest too, so its imports bind the real `sleep`.
+    """
     keep_time()
     stack = ExitStack()
     stack.enter_context(forgiving_lost_output())
@@ -35,7 +37,7 @@ def activate(config: pytest.Config) -> None:
     try:
         _activate(config)
     except UsageError as error:
-        raise pytest.UsageError from error  # pytest takes any other exception for a crash
+        raise pytest.UsageError from error  # pytest takes any other exception for a crash.
 
 
 def _activate(config: pytest.Config) -> None:
@@ -44,14 +46,16 @@ def _activate(config: pytest.Config) -> None:
         config.addinivalue_line("markers", "flaky: has no effect under --nofluke")
     run: Any
     if connection := connection_of(config):
-        register(Serving(config, connection, TrialTaker(config, options)), "nofluke-serving")
+        register(BaseHooks(config, connection, TrialTaker(config, options)), "nofluke-serving")
         return
     if hasattr(config, "workerinput"):
         run = Remote(config.workerinput.pop(CHANNEL))
     else:
         run = PytestRun(options, config.stash.get(_ENVIRONMENT, os.environ))
         config.add_cleanup(run.close)
-        register(Judging(config, run), "nofluke-judging")
+        register(VerdictHooks(config, run), "nofluke-judging")
         if config.getoption("dist", "no") != "no" and config.getoption("tx", None):
             return
-    register(Taking(run, options.project.settings, TrialTaker(config, options)), "nofluke-taking")
+    register(
+        TrialHooks(run, options.project.settings, TrialTaker(config, options)), "nofluke-taking"
+    )

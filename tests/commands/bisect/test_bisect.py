@@ -9,10 +9,10 @@ from support.suites import case, write_suite
 
 from benchmarks.bisect_search import Scenario, simulate
 from nofluke.analysis.bisect import Commit, Hunt, Range
-from nofluke.commands.bisect.bisecting import bisect_case
+from nofluke.commands.bisect.search import bisect_case
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
-from nofluke.model.probe import Probe
+from nofluke.model.trial import Probe
 from nofluke.stats.exact import Sample
 
 AGENT = """

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from importers.helpers import blocks, case, junit, outcomes, rules, run_block
 
-from nofluke.commands.external.executing import ExecOptions, execute
-from nofluke.commands.external.importing import import_results
-from nofluke.commands.history.gating import gate_run
-from nofluke.hosts.setup_step import run_setup
+from nofluke.commands.exec import ExecOptions, execute
+from nofluke.commands.gate import gate_run
+from nofluke.commands.import_ import import_results
+from nofluke.commands.setup_step import run_setup
 from nofluke.lifecycle.project import load_project
 from nofluke.model.errors import UsageError
 from nofluke.model.policy import RetryPolicy

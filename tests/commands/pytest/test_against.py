@@ -141,14 +141,15 @@ def test_a_base_whose_pytest_cannot_start_excuses_nothing(team):
     broken_base = team.commit()
     team.project.write("conftest.py", "")
     team.commit("b")
+    team.project.git("branch", "-f", "main", broken_base)
 
-    done = team.judged("pytest", f"--nofluke-against={broken_base}")
+    done = team.judged("pytest")
 
     assert (done.returncode, done.summary["against"]) == (3, None)
     assert "pytest could not start there" in done.text and "no database" in done.text
 
 
-def test_whole_goes_stay_within_a_budget_that_the_user_set(team):
+def test_whole_invocations_stay_within_a_budget_that_the_user_set(team):
     team.commit("b", gate="confirm_budget = 10")
 
     done = team.judged("exec")

@@ -3,14 +3,13 @@
 import pytest
 from support.suites import case, run, write_suite
 
-from nofluke.commands.history.accept import accept_run
-from nofluke.commands.history.gating import gate_run
-from nofluke.commands.history.reading import read_history
-from nofluke.commands.suite_run.resuming import resume_run
-from nofluke.commands.suite_run.running import run_suites
+from nofluke.commands.accept import accept_run
+from nofluke.commands.gate import gate_run
+from nofluke.commands.history import read_history
+from nofluke.commands.run import resume_run, run_suites
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
-from nofluke.suite.discovery import find_suites
+from nofluke.suite.loader import find_suites
 
 AGENT = """
 import os

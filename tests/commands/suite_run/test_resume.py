@@ -14,7 +14,7 @@ from support.chat_server import ChatServer, Status
 from support.suites import case, chat, run, trials_in, write_suite
 
 from nofluke import UsageError
-from nofluke.commands.suite_run.resuming import resume_run
+from nofluke.commands.run import resume_run
 from nofluke.gate.tally import untried
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.summary import UNFINISHED
@@ -90,6 +90,7 @@ def test_a_journal_cut_at_any_byte_resumes_whole(project, monkeypatch, share):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.cold
 def test_ctrl_c_keeps_what_was_finished(project, how):
     write_suite(
         project, [case("a")], SELF_KILLING, top="concurrency = 1\nrepeats = 9", tables=MEASURE

@@ -5,12 +5,12 @@ from support.chat_server import ChatServer
 from support.suites import case, chat, run, write_suite
 
 from nofluke import UsageError
-from nofluke.commands.suite_run.planning import plan_suite
-from nofluke.commands.suite_run.running import run_suite
-from nofluke.lifecycle.base_commit.checkout import base_checkout
-from nofluke.lifecycle.base_commit.graders import grader_doubts
+from nofluke.commands.run import run_suite
+from nofluke.lifecycle.checkout import base_checkout
 from nofluke.lifecycle.options import RunOptions
-from nofluke.suite.loading import load_suite
+from nofluke.sources.changed_graders import grader_doubts
+from nofluke.sources.suite_plan import plan_suite
+from nofluke.suite.loader import load_suite
 
 AUTO = '[gate]\nagainst = "auto"\n'
 AGENT_AND_CHECKS = """

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from nofluke import UsageError
-from nofluke.lifecycle.base_commit.checkout import base_checkout
+from nofluke.lifecycle.checkout import base_checkout
 from nofluke.store.worktree import remove_abandoned_worktrees
 
 
@@ -176,7 +176,7 @@ def test_only_a_change_of_dependencies_is_doubted(here):
 
 USE_THE_BASE = """
 import os, subprocess, sys
-from nofluke.lifecycle.base_commit.checkout import base_checkout
+from nofluke.lifecycle.checkout import base_checkout
 with base_checkout("HEAD") as base:
     subprocess.run(["git", "reset", "-q", "--hard"], cwd=base.folder, env=base.environment)
     if "die" in sys.argv:

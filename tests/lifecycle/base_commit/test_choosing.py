@@ -5,10 +5,10 @@ from contextlib import chdir
 import pytest
 from support.base_projects import Team
 
-from nofluke.commands.suite_run.planning import plan_suite
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
-from nofluke.suite.loading import load_suite
+from nofluke.sources.suite_plan import plan_suite
+from nofluke.suite.loader import load_suite
 
 
 @pytest.fixture

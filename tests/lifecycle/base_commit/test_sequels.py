@@ -6,14 +6,13 @@ import pytest
 from support.base_projects import NAMES, Team
 from support.suites import case
 
-from nofluke.commands.history.accept import accept_run
-from nofluke.commands.history.gating import gate_run
-from nofluke.commands.suite_run.merging import merge_runs
-from nofluke.commands.suite_run.resuming import resume_run
-from nofluke.commands.suite_run.running import run_suite
+from nofluke.commands.accept import accept_run
+from nofluke.commands.gate import gate_run
+from nofluke.commands.merge import merge_runs
+from nofluke.commands.run import resume_run, run_suite
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.summary import Shard
-from nofluke.suite.loading import load_suite
+from nofluke.suite.loader import load_suite
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Lets xdist's workers call the controller's one run, so that they share its budgets.
+"""Let xdist's workers call the controller's one run, so that they share its budgets.
 
 Calls travel on a channel of xdist's own connection, which needs no file that both can see.
 """
@@ -14,7 +14,7 @@ CHANNEL = "nofluke_channel"
 
 
 def serve(run: object, lock: threading.Lock, channel: Any) -> None:
-    """Answers in the connection's own thread."""
+    """Answer a worker's calls of the methods of `run`, in the connection's own thread."""
 
     def answer(message: bytes) -> None:
         number, method, args, kwargs = pickle.loads(message)
@@ -30,7 +30,7 @@ def serve(run: object, lock: threading.Lock, channel: Any) -> None:
 
 
 class Remote:
-    """Has the methods of the object that `serve` was given."""
+    """A worker's stand-in for the run: each of its methods is called in the controller."""
 
     def __init__(self, channel: Any) -> None:
         self._channel, self._lock, self._calls = channel, threading.Lock(), 0

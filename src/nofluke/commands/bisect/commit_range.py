@@ -8,15 +8,13 @@ from typing import NamedTuple
 
 from nofluke.analysis.bisect import Commit, Range
 from nofluke.commands.bisect.subject import Subject
-from nofluke.gate.samples import every_trial, graded, same_definition
+from nofluke.gate.counts import every_trial, graded, same_definition
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Counts, Summary
-from nofluke.stats.change import Change, change_point
 from nofluke.stats.culprit import NO_SAMPLE
-from nofluke.stats.exact import Sample
+from nofluke.stats.exact import ChangePoint, Sample, change_point
 from nofluke.store.accepted import ACCEPTED_FILE, read_accepted
-from nofluke.store.ancestry import ancestry
-from nofluke.store.git import ask_git
+from nofluke.store.git import ancestry, ask_git
 from nofluke.store.index import entries, summaries
 from nofluke.store.worktree import resolve_commit
 
@@ -24,7 +22,7 @@ _RUNS_READ = 200
 _CHANGE_ALPHA = 0.05
 
 
-class _Point(NamedTuple):
+class _StoredTrials(NamedTuple):
     commit: str
     sample: Sample
 
@@ -60,7 +58,8 @@ def _resolved(root: Path, flag: str, ref: str) -> str:
 
 
 def _runs_of(subject: Subject) -> Iterator[Summary]:
-    """Newest first. A commit's own settings may be the culprit, so runs with any of them count."""
+    """The case's stored runs, newest first. Runs with other settings count too, since a commit's
+    change of settings may be the culprit."""
     for run in summaries(entries(subject.suite)[:_RUNS_READ]):
         case = run.cases.get(subject.case)
         is_alike = case and same_definition(case.hash, subject.hash) and not run.dirty
@@ -68,10 +67,10 @@ def _runs_of(subject: Subject) -> Iterator[Summary]:
             yield run
 
 
-def _points(root: Path, tip: str, subject: Subject, runs: Sequence[Summary]) -> list[_Point]:
+def _points(root: Path, tip: str, subject: Subject, runs: Sequence[Summary]) -> list[_StoredTrials]:
     """The stored trials of each commit behind `tip`, oldest first."""
     behind = ancestry(root, tip)
-    # Each place is first given to its commit, and then to that commit's tree.
+    # `places` lists each commit before its tree, so in reverse the commit wins.
     commits = {place: name for name, place in reversed(behind.places.items())}
     counts: dict[int, Counts] = defaultdict(Counts)
     for run in runs:
@@ -82,11 +81,11 @@ def _points(root: Path, tip: str, subject: Subject, runs: Sequence[Summary]) -> 
         ):
             if place is not None and seen.graded:
                 counts[place] += seen
-    return [_Point(commits[at], graded(counts[at])) for at in sorted(counts, reverse=True)]
+    return [_StoredTrials(commits[at], graded(counts[at])) for at in sorted(counts, reverse=True)]
 
 
-def _latest_fall(series: Sequence[Sample]) -> Change | None:
-    """Where the clearest change is a rise, the fall is looked for after it, and then before."""
+def _latest_fall(series: Sequence[Sample]) -> ChangePoint | None:
+    """The clearest fall. If the clearest change is a rise, look after it, and then before it."""
     change = change_point(series, _CHANGE_ALPHA)
     if change is None or change.after.fails_more_than(change.before):
         return change
@@ -99,9 +98,9 @@ def _latest_fall(series: Sequence[Sample]) -> Change | None:
 
 
 def _known_good(
-    root: Path, tip: str, subject: Subject, runs: Sequence[Summary], points: Sequence[_Point]
+    root: Path, tip: str, subject: Subject, runs: Sequence[Summary], points: Sequence[_StoredTrials]
 ) -> Iterator[str]:
-    """Where history shows no clear fall: the commit that was accepted, or the first sound one."""
+    """Good commits for a history with no clear fall: the accepted one, or else the oldest."""
     file = subject.folder / ACCEPTED_FILE
     accepted = read_accepted(file).get(subject.suite, {}).get(subject.case)
     if accepted and accepted.run:
@@ -125,8 +124,8 @@ def _gates_counts(subject: Subject, runs: Sequence[Summary]) -> tuple[Sample, Sa
 
 
 def _commits(root: Path, good: str, bad: str) -> list[Commit]:
-    """One line of descent, along first parents where it can. A good commit on another branch
-    stands for the commit at which the two parted."""
+    """The commits from good to bad, along first parents where possible. If the good one is on
+    another branch, the line starts where the two branches parted."""
     start = ask_git(root, "merge-base", good, bad)
     if start is None or start == bad:
         raise UsageError(

@@ -1,32 +1,39 @@
-"""The plugin of each process that runs tests: take a test's trials, and report it once."""
+"""The hooks of each process that runs tests: take a test's trials, and report the test once."""
 
 from collections.abc import Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pytest
 from msgspec.structs import replace
 
-from nofluke.formats.abridging import plain_data
+from nofluke.formats.storable import plain_data
+from nofluke.formats.writes import needing_space
 from nofluke.lifecycle.owner import confirm
+from nofluke.lifecycle.source import BaseSource
 from nofluke.model.answer import Usage
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import TrialRequest
 from nofluke.model.words import counted, listed
-from nofluke.pytest_plugin.base_side import BaseSide
-from nofluke.pytest_plugin.collecting import collected_in, node_ids
+from nofluke.pytest_plugin.cases import collected_in, node_ids
 from nofluke.pytest_plugin.copies import SAME_SEED
 from nofluke.pytest_plugin.parameters import described, parameters_of
-from nofluke.pytest_plugin.showing import Shown
+from nofluke.pytest_plugin.reports import TrialReports
 from nofluke.pytest_plugin.trials import TrialTaker
 from nofluke.retry.ledger import RemoteLedger
+from nofluke.sources.pytest_process import PytestProcess, PytestSetup, PytestSource
+from nofluke.sources.pytest_run import Started
 from nofluke.suite.config import Config
 
 if TYPE_CHECKING:
-    from nofluke.commands.pytest.session import PytestRun
+    from nofluke.sources.pytest_run import PytestRun
 
 
-class Taking:
+class TrialHooks:
+    _base: BaseSource
+
     def __init__(self, run: "PytestRun", settings: Config, taker: TrialTaker) -> None:
         self._run, self._settings, self._taker = run, settings, taker
         self._ledger = RemoteLedger(run.take_retry)
@@ -34,8 +41,9 @@ class Taking:
         self._names: dict[pytest.Item, str] = {}
         self._items: dict[str, pytest.Item] = {}
         self._cases: dict[str, CaseResult] = {}
+        # A test that has been reported, and needs extra trials now that all the others are done.
         self._straggler: pytest.Item | None = None
-        self._base: BaseSide | None = None
+        self._open = ExitStack()
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += items
@@ -45,19 +53,18 @@ class Taking:
         with self._taker.sealed():
             result = yield
         if session.testsfailed and not session.config.option.continue_on_collection_errors:
-            self._run.stop()  # as pytest does, though not under xdist
+            self._run.stop()  # pytest stops here by itself, but not under xdist.
         try:
             started = self._run.begin(collected_in(session, self._deselected, self._settings))
         except UsageError as error:
             self._run.refuse(error.problems)
             return result
         if started:
-            retry, self._cases = self._settings.retry, started.cases
+            retry, self._cases = self._settings.retry, started.plan.cases
             self._names = {i: started.names.get(n, "") for i, n in node_ids(session.items).items()}
             self._items = {name: item for item, name in self._names.items()}
-            self._taker.begin(started.run_id, retry, self._ledger)
-            if started.base:
-                self._base = BaseSide(session.config, self._run, started, retry, self._ledger)
+            self._taker.begin(started.plan.run_id, retry, self._ledger)
+            self._open_base(session.config, started)
             self._note_flaky_markers()
         return result
 
@@ -69,18 +76,17 @@ class Taking:
                 session.config.hook.pytest_runtest_protocol(item=self._straggler, nextitem=None)
             return result
         finally:
-            if self._base:
-                self._base.close()
+            self._open.close()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
-        """Comes before every plugin that would rerun the test, and leaves them nothing to do."""
+        """This runs first and returns True, so that no other plugin gets to rerun the test."""
         was_reported, self._straggler = item is self._straggler, None
         name = self._names.get(item, "")
         if name not in self._cases or self._run.is_stopped():
             self._release(item, None)
             return True
-        shown = Shown(item, name, self._cases[name])
+        shown = TrialReports(item, name, self._cases[name])
         if not was_reported:
             item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
             self._take_planned(item, name, shown)
@@ -96,7 +102,26 @@ class Taking:
             item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 
-    def _take_planned(self, item: pytest.Item, name: str, shown: Shown) -> None:
+    def _open_base(self, config: pytest.Config, started: Started) -> None:
+        """Each process that runs tests has a pytest of its own in the base commit's checkout."""
+        plan, names, checkout = started
+        self._base = BaseSource(plan, self._run, checkout)
+        if checkout is None:
+            return
+        files = list(dict.fromkeys(node_id.partition("::")[0] for node_id in names))
+        setup = PytestSetup(files, f"{plan.run_id}/base", self._settings.retry)
+        arguments = list(map(str, config.invocation_params.args))
+        source = PytestSource(
+            partial(PytestProcess, checkout, arguments, config.rootpath, setup, self._ledger),
+            {name: (node_id, plan.cases[name]) for node_id, name in names.items()},
+        )
+        config.add_cleanup(self._open.close)
+        try:
+            self._base.use(self._open.enter_context(closing(source)))
+        except UsageError as error:
+            self._run.refuse(error.problems)
+
+    def _take_planned(self, item: pytest.Item, name: str, shown: TrialReports) -> None:
         planned, skips = self._cases[name].planned, 0
         if parameters := parameters_of(item):
             self._run.keep_input(name, plain_data(described(parameters)))
@@ -107,7 +132,7 @@ class Taking:
         if skips:
             self._run.skipped(name, always=skips == planned)
 
-    def _confirm(self, item: pytest.Item, name: str, shown: Shown) -> None:
+    def _confirm(self, item: pytest.Item, name: str, shown: TrialReports) -> None:
         def take(requests: Iterable[TrialRequest], number: int) -> None:
             for request in requests:
                 if self._run.is_stopped():
@@ -121,13 +146,18 @@ class Taking:
 
         confirm(lambda: self._run.confirmations(name), take)
 
-    def _take(self, item: pytest.Item, request: TrialRequest, shown: Shown) -> bool:
-        """False where the test skipped."""
-        taken = self._taker.take(item, self._cases[request.case], request)
+    def _take(self, item: pytest.Item, request: TrialRequest, shown: TrialReports) -> bool:
+        """Take one trial of today's test. Returns False if the test skipped."""
+        try:
+            with needing_space():
+                taken = self._taker.take(item, self._cases[request.case], request)
+        except UsageError as error:
+            self._run.refuse(error.problems)
+            return True
         copied = shown.copied
         shown.add(taken)
         self._run.note(*self._ledger.drain())
-        if taken.go.teardown_broke and not self._cases[request.case].quarantined:
+        if taken.invocation.teardown_broke and not self._cases[request.case].quarantined:
             self._run.teardown_broke(request.case)
         if trial := taken.trial:
             is_paid_for = bool(copied and shown.copied) and copied != SAME_SEED
@@ -137,18 +167,24 @@ class Taking:
         return taken.trial is not None
 
     def _take_on_base(self, item: pytest.Item, request: TrialRequest) -> bool:
-        assert self._base is not None
-        with self._taker.goes.untimed(item):
-            trial = self._base.take(request)
+        """Returns False if the base gave no trial."""
+        try:
+            with needing_space(), self._taker.invoker.untimed(item):
+                trials = self._base.take([request])
+        except UsageError as error:
+            self._run.refuse(error.problems)
+            return False
         self._run.note(*self._ledger.drain())
-        if trial:
+        for trial in trials:
             self._run.add(trial)
-        return trial is not None
+        if self._base.failure:
+            self._run.show_base_output(self._base.failure.fix or "")
+        return bool(trials)
 
     def _release(
         self, item: pytest.Item, following: pytest.Item | None
     ) -> pytest.TestReport | None:
-        if broken := self._taker.goes.release(item, following):
+        if broken := self._taker.invoker.release(item, following):
             self._run.teardown_broke(self._names[item])
         return broken
 

@@ -1,4 +1,4 @@
-"""The plugin of the main process: notice trouble outside any trial, and give the verdict."""
+"""The hooks of pytest's main process: notice trouble outside any trial, and give the verdict."""
 
 import threading
 import traceback
@@ -7,19 +7,18 @@ from typing import Any
 
 import pytest
 
-from nofluke.commands.pytest.session import PytestRun
 from nofluke.formats.escape import plain
 from nofluke.formats.text import shown
-from nofluke.hosts.publish import publish
+from nofluke.hosts.registry import publish
 from nofluke.model.errors import raise_problems
 from nofluke.model.summary import EXIT_CODES
 from nofluke.model.words import counted, listed
 from nofluke.pytest_plugin.exiting import VERDICT_CODE
-from nofluke.pytest_plugin.junit import list_every_trial
-from nofluke.pytest_plugin.reruns import rerun_notes
-from nofluke.pytest_plugin.showing import ERRORED
-from nofluke.pytest_plugin.workers import CHANNEL, serve
+from nofluke.pytest_plugin.options import rerun_notes
+from nofluke.pytest_plugin.reports import ERRORED, list_every_trial
+from nofluke.pytest_plugin.xdist_calls import CHANNEL, serve
 from nofluke.report.terminal import summary_lines
+from nofluke.sources.pytest_run import PytestRun
 from nofluke.store.journal import read_trials
 from nofluke.store.runs import StoredRun
 
@@ -27,7 +26,7 @@ _INTERRUPTED = 130
 _SEE_ABOVE = "Read pytest's output above."
 
 
-class Judging:
+class VerdictHooks:
     def __init__(self, config: pytest.Config, run: PytestRun) -> None:
         self._config, self._run, self._lock = config, run, threading.Lock()
         self._uncollected: list[str] = []
@@ -70,7 +69,7 @@ class Judging:
         self._flag("pytest or one of its plugins crashed.")
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        """pytest and xdist raise subclasses for -x and for a collection error."""
+        """Only the class itself is Ctrl-C: -x and a collection error raise subclasses of it."""
         self._interrupted = excinfo.type is KeyboardInterrupt
         if self._interrupted:
             self._flag("The run was interrupted.", None)
@@ -81,7 +80,7 @@ class Judging:
     def pytest_sessionfinish(
         self, session: pytest.Session, exitstatus: int
     ) -> Generator[None, object, object]:
-        """Outermost, so that the verdict is the last thing printed and the last word."""
+        """This wraps all other hooks, so the verdict is printed last and sets the exit code."""
         result = None
         try:
             result = yield

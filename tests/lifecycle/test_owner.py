@@ -1,11 +1,12 @@
 from support.suites import case, write_suite
 
-from nofluke.commands.suite_run.planning import plan_suite
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
-from nofluke.model.base_commit import Doubt
-from nofluke.store.find import find_run
-from nofluke.suite.loading import load_suite
+from nofluke.lifecycle.source import CommitCases
+from nofluke.model.summary import Doubt
+from nofluke.sources.suite_plan import plan_suite
+from nofluke.store.index import find_run
+from nofluke.suite.loader import load_suite
 
 
 def test_what_is_learned_of_the_base_is_stored_before_the_run_ends(project, monkeypatch):
@@ -17,7 +18,7 @@ def test_what_is_learned_of_the_base_is_stored_before_the_run_ends(project, monk
     plan = plan_suite(load_suite(project.path / "nofluke.toml", {}), options)
     owner = RunOwner(plan.run, options).begin()
 
-    owner.doubt(doubt)
+    owner.learn_of_base(CommitCases(doubts=(doubt,)))
 
     assert doubt in find_run(None).summary.base.doubts
     owner.finish()

@@ -1,24 +1,127 @@
-"""Follow a Python function to the definitions and files that it uses, without running it.
+"""Find the changed files that a check or the judge loads.
 
-It goes by name and not by file, since a check often shares its file with the agent.
+Both versions are graded with today's checks, so a fault in one fails its cases on both. The base
+must not excuse such a failure.
 """
 
 import ast
 import os
+import shlex
+import shutil
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from nofluke.formats.references import module_file
-from nofluke.lifecycle.base_commit.checkout import Checkout
+from nofluke.formats.references import anchored, module_file
+from nofluke.grading.table import needs_of
+from nofluke.lifecycle.checkout import Checkout
+from nofluke.model.case import Case
+from nofluke.model.summary import Doubt
+from nofluke.suite.config import Config, JudgeConfig
+from nofluke.suite.fingerprint import prompt_files
+from nofluke.workers.workload import Workload
 
-# A name in a module, or with None all of it.
+_LONGEST_SCRIPT = 1 << 20
+# A module's file and a name in it. The name None stands for the whole module.
 _Use = tuple[Path, str | None]
 _Definitions = dict[str | None, list[ast.stmt]]
 
 
-class Reach:
+def grader_doubts(job: Workload, base: Checkout, base_config: Config | None) -> list[Doubt]:
+    """One doubt for each such file, with the cases that it grades."""
+    graders, judge = _GraderFiles(job, base), job.suite.config.judge
+    by_judge = (
+        graders.of_judge(judge, base_config.judge if base_config else None) if judge else set()
+    )
+    cases: dict[str, list[str]] = {}
+    for case in job.suite.cases.values():
+        for name in graders.of_case(case) | (by_judge if needs_of(case.expect).judge else set()):
+            cases.setdefault(name, []).append(case.id)
+    return [Doubt("checks", name, tuple(ids)) for name, ids in sorted(cases.items())]
+
+
+class _GraderFiles:
+    """Each method gives the changed files that one kind of grader loads."""
+
+    def __init__(self, job: Workload, base: Checkout) -> None:
+        self._base, self._folder = base, job.suite.folder
+        installed = (Path(entry) for entry in sys.path if "-packages" not in entry)
+        self._search = [*job.search, *(p for p in installed if p.is_relative_to(base.today))]
+        self._calls = _CallGraph(base, self._search)
+        self._of_function, self._of_command = cache(self._function), cache(self._command)
+
+    def of_case(self, case: Case) -> set[str]:
+        found: set[str] = set()
+        needs = needs_of(case.expect)
+        for reference in needs.functions:
+            found |= self._of_function(reference, case.folder)
+        for words in needs.commands:
+            found |= self._of_command(tuple(words), case.folder)
+        if case.folder != self._folder and (needs.functions or needs.commands):
+            found |= self._changed_under(case.folder) - self._changed_under(case.path)
+        return found
+
+    def of_judge(self, judge: JudgeConfig, before: JudgeConfig | None) -> set[str]:
+        found = set() if _behaviour(judge) == _behaviour(before) else {"[judge]"}
+        for file in prompt_files(judge, self._folder):
+            found |= self._changed_under(file)
+        if judge.python:
+            found |= self._of_function(judge.python, self._folder)
+        if words := judge.command:
+            listed = shlex.split(words) if isinstance(words, str) else words
+            found |= self._of_command(tuple(listed), self._folder)
+        return found
+
+    def _function(self, reference: str, home: Path) -> set[str]:
+        module, _, name = reference.rpartition(":")
+        file = module_file(module, [home, *self._search])
+        return self._calls.changed_from(file, name.partition(".")[0]) if file else set()
+
+    def _command(self, written: Sequence[str], home: Path) -> set[str]:
+        found: set[str] = set()
+        for path in self._named_by(anchored(written, [home, self._folder]), home):
+            if path.suffix == ".py":
+                found |= self._calls.changed_from(path, None)
+            elif path not in (self._folder, self._base.today):
+                found |= self._changed_under(path) | self._mentioned_in(path)
+        return found
+
+    def _named_by(self, words: list[str], home: Path) -> Iterator[Path]:
+        paths: list[Path | None] = [Path(w) for w in (shutil.which(words[0]), *words) if w]
+        if "-m" in words[:-1]:
+            paths.append(module_file(words[words.index("-m") + 1], [home, *self._search]))
+        for path in filter(None, paths):
+            if path.is_absolute() and (real := _real(path)).is_relative_to(self._base.today):
+                yield real
+
+    def _changed_under(self, path: Path) -> set[str]:
+        name = Path(os.path.relpath(_real(path), self._base.today)).as_posix()
+        return {each for each in self._base.changed if f"{each}/".startswith(f"{name}/")}
+
+    def _mentioned_in(self, script: Path) -> set[str]:
+        with suppress(OSError), script.open("rb") as file:
+            text = file.read(_LONGEST_SCRIPT)
+            return {name for name in self._base.changed if os.fsencode(Path(name).name) in text}
+        return set()
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _behaviour(judge: JudgeConfig | None) -> object:
+    return judge and judge.model_dump(exclude={judge.kind: {"prices"}} if judge.chat else None)
+
+
+class _CallGraph:
+    """Follows a Python function to the definitions and files that it uses, without running it.
+
+    It goes by name and not by file, since a check often shares its file with the agent.
+    """
+
     def __init__(self, base: Checkout, search: Sequence[Path]) -> None:
         self._base, self._search = base, search
         self._changed = set(base.changed)
@@ -83,7 +186,7 @@ class Reach:
         return module_file(name, folders)
 
     def _data_files(self, statement: ast.stmt) -> Iterator[str]:
-        """Those whose name, or whose folder's, stands in a string."""
+        """The changed files whose name, or whose folder's name, is in one of its strings."""
         words = {
             part
             for node in ast.walk(statement)

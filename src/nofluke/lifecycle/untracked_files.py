@@ -1,7 +1,10 @@
-"""Give the base what today's checkout holds and git does not.
+"""Give another commit's checkout the files that today's has and git does not track.
 
-An ignored input, such as `.env`, is the same for both versions. A cache is left behind. Installed
-libraries are shared. Anything else may be today's work, so it is only lent, and watched.
+- An input, such as `.env`, is the same for both versions, and is copied.
+- Litter, such as a cache or a log, is left behind.
+- Installed libraries are shared through links.
+- A build product may come from today's code. It is copied ("lent"), and if the base then reads it,
+  the comparison is unfair.
 """
 
 import os
@@ -14,6 +17,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
+from nofluke.formats.writes import refuse_if_no_space
 from nofluke.store.git import ask_git, git_names
 from nofluke.store.runs import home
 from nofluke.store.worktree import Worktree
@@ -33,13 +37,17 @@ _SETTINGS = re.compile(r"\.env(rc|\..*)?|.*\.env")
 _WORDS_PER_SEARCH = 500
 _MOST_FILES_COPIED = 2000
 _MOST_BYTES_COPIED = 64 << 20
-# Older than any source, so that `make` rebuilds what it knows how to. A read moves it on.
+# The time given to every supplied file. It is older than any source, so `make` rebuilds what it
+# can, and a later access time shows that the base read the file.
 _LONG_AGO = 400_000_000
 
 
 @dataclass
 class Supplies:
-    """Names from the root. `lent` has each lent file, with the name to report it by."""
+    """What the base was `given` of today's files, and what is `missing` since that failed.
+
+    `lent` maps each file of a build product to the product's name. All are relative to the root.
+    """
 
     given: set[str] = field(default_factory=set)
     lent: dict[str, str] = field(default_factory=dict)
@@ -47,6 +55,8 @@ class Supplies:
 
 
 class Untracked:
+    """Today's untracked files, by kind. `new_files` are those that the change itself adds."""
+
     def __init__(self, today: Path, tree: Worktree) -> None:
         self._today, self._tree = today, tree
         self.supplies = Supplies()
@@ -57,13 +67,13 @@ class Untracked:
                 self._survey(prefix)
 
     def give_inputs(self) -> None:
-        """Copies alone, since `base_setup` could write through a link into today's files."""
+        """Give only what can be copied, since `base_setup` could write through a link."""
         for name, kind in self._kinds.items():
             if kind == "input" and _is_small(self._today / name):
                 self._supply(name, kind)
 
     def share_what_is_large(self) -> bool:
-        """Libraries and large inputs, by links. False where there were none."""
+        """Link the libraries and the large inputs. Returns whether there were any."""
         before = len(self.supplies.given)
         for name, kind in self._kinds.items():
             if kind != "product":
@@ -71,7 +81,7 @@ class Untracked:
         return len(self.supplies.given) > before
 
     def give_the_rest(self) -> None:
-        """What the base has not built for itself by now."""
+        """Give everything that `base_setup` has not built."""
         for name, kind in self._kinds.items():
             self._supply(name, kind)
 
@@ -96,7 +106,7 @@ class Untracked:
                     self._kinds[name] = "product"
 
     def _sorted_out(self, name: str) -> Iterator[tuple[str, _Kind]]:
-        """A folder of inputs may hold a program too."""
+        """The kind of an ignored path. A folder of inputs is entered, as it may hold a program."""
         path = self._today / name
         kind = _kind_of(path)
         is_folder = kind == "input" and path.is_dir() and not path.is_symlink() and _is_small(path)
@@ -107,7 +117,7 @@ class Untracked:
             yield name, kind
 
     def _mentioned(self, paths: list[Path]) -> set[Path]:
-        """A file that is neither tracked nor ignored is the change's, unless the base names it."""
+        """The new files that the base needs too, since its code names them or PATH has them."""
         words = {path: path.stem if path.suffix == ".py" else path.name for path in paths}
         patterns, found = [f"-e{word}" for word in set(words.values())], set[str]()
         for start in range(0, len(patterns), _WORDS_PER_SEARCH):
@@ -129,7 +139,8 @@ class Untracked:
                 copy.symlink_to(source)
             else:
                 self._copy(source, copy)
-        except OSError:
+        except OSError as error:
+            refuse_if_no_space(error, copy)
             self.supplies.missing.append(name)
             return
         self.supplies.given.add(name)
@@ -152,7 +163,8 @@ class Untracked:
             shutil.copy(source, copy)
 
     def _mirror(self, source: Path, copy: Path) -> None:
-        """npm links a workspace's packages in among the libraries, and those are the base's own."""
+        """Link node_modules package by package. npm links a workspace's own packages in there
+        too, and for those the base must get its own version."""
         copy.mkdir()
         for child in source.iterdir():
             if child.name.startswith("@") or child.name == ".bin":
@@ -171,6 +183,7 @@ class Untracked:
 
 
 def were_read(root: Path, lent: dict[str, str]) -> set[str]:
+    """The names of the lent products of which the base has read a file."""
     found = set()
     for file, name in lent.items():
         with suppress(OSError):
@@ -180,7 +193,7 @@ def were_read(root: Path, lent: dict[str, str]) -> set[str]:
 
 
 def reads_show(folder: Path) -> bool:
-    """Some file systems keep no time of access."""
+    """Whether reading a file here moves its access time. Some file systems keep none."""
     probe = folder / "probe"
     probe.write_text("probe")
     os.utime(probe, (_LONG_AGO, _LONG_AGO))

@@ -1,11 +1,12 @@
-"""The one record of a pytest session, whichever processes take its trials.
+"""The run of one pytest session, whichever processes take its trials.
 
-A suspect is confirmed straight after its planned trials, while its fixtures are alive. What only
-the whole run can show to be a suspect is confirmed after the last test. With a base commit, a test
-is screened straight away, and the fresh pairs come after the last test.
+A test that looks worse gets its extra trials straight after its planned ones, while its fixtures
+are alive. Extra trials that depend on the whole run come after the last test. With a base commit
+that means: each test is screened straight away, and the fresh pairs come at the end.
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
@@ -13,34 +14,46 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nofluke.commands.pytest.homes import file_of, home_of
-from nofluke.commands.pytest.left_out import LeftOut
-from nofluke.commands.pytest.planning import Collected, PytestOptions, cases_digest, plan_tests
+from nofluke.formats.writes import needing_space
 from nofluke.gate.measure import is_flaky
-from nofluke.lifecycle.base_commit.checkout import Checkout
-from nofluke.lifecycle.base_commit.opening import open_base
+from nofluke.lifecycle.checkout import Checkout
 from nofluke.lifecycle.owner import RunOwner
+from nofluke.lifecycle.source import CommitCases
+from nofluke.model.criteria import Criteria
 from nofluke.model.errors import Problem, UsageError
-from nofluke.model.step import CaseEvidence
-from nofluke.model.summary import CaseResult, Counts, Reason
-from nofluke.model.trial import Trial, TrialRequest
+from nofluke.model.summary import CaseResult, Counts, Reason, Summary
+from nofluke.model.trial import CaseEvidence, Trial, TrialRequest
+from nofluke.model.words import counted, listed
+from nofluke.sources.pytest_plan import (
+    Collected,
+    PytestOptions,
+    cases_digest,
+    file_of,
+    home_of,
+    plan_tests,
+)
 from nofluke.store.git import project_root
 from nofluke.store.runs import StoredRun
 
+_MAKE_THEM_DIFFER = (
+    "Ask the model in the test or in a function fixture, with no fixed seed or cassette. "
+    "If the answers are meant to be fixed, set deterministic = true."
+)
+
 
 class Started(NamedTuple):
-    """`names` has the case id for each node id."""
+    """What a process needs to take trials. `names` has the case id for each node id."""
 
-    run_id: str
-    cases: dict[str, CaseResult]
+    plan: Summary
     names: dict[str, str]
-    base: Checkout | None
+    checkout: Checkout | None
 
 
 class PytestRun:
-    """`problems` are the user's mistakes, after which there is no verdict. Not thread-safe.
+    """Lives in pytest's main process, where xdist's workers call it. It is not thread-safe.
 
-    `environment` is as pytest was started in, before any conftest changed it.
+    A user's mistake cannot be raised across processes, so it is kept in `problems`, and there is
+    then no verdict. `environment` has pytest's variables from before any conftest changed them.
     """
 
     def __init__(self, options: PytestOptions, environment: Mapping[str, str]) -> None:
@@ -52,9 +65,8 @@ class PytestRun:
         self._untested: set[str] = set()
         self._promised: dict[str, int] = {}
         self._queue: dict[str, list[TrialRequest]] = {}
-        self._left_out = LeftOut()
+        self._left_out = _LeftOut()
         self._broken_teardowns: set[str] = set()
-        self._base: Checkout | None = None
         self._opening: dict[str, TrialRequest] = {}
         self._open = ExitStack()
         self._stopped = False
@@ -88,14 +100,11 @@ class PytestRun:
     def begin(self, collected: Collected) -> Started | None:
         """Every process says what it collected, and the first one's list is the plan."""
         if self._owner is None and not self.problems:
-            try:
-                with chdir(self._folder):
-                    self._begin(collected)
-            except UsageError as error:
-                self.refuse(error.problems)
+            with self._refusing(), chdir(self._folder):
+                self._begin(collected)
         if self.problems:
             return None
-        return Started(self.owner.plan.run_id, self.owner.plan.cases, self._names, self._base)
+        return Started(self.owner.plan, self._names, self.owner.base.checkout)
 
     def take_retry(self, requests: int, retries: int) -> bool:
         self.note(requests, retries)
@@ -105,16 +114,12 @@ class PytestRun:
         self.owner.ledger.note(requests, retries)
 
     def add(self, trial: Trial) -> None:
-        try:
+        with self._refusing():
             self.owner.add(trial)
-        except UsageError as error:
-            self.refuse(error.problems)
 
     def keep_input(self, name: str, parameters: object) -> None:
-        try:
+        with self._refusing():
             self.owner.keep_evidence([CaseEvidence(name, parameters)])
-        except UsageError as error:
-            self.refuse(error.problems)
 
     def skipped(self, name: str, *, always: bool) -> None:
         """A test that skips only sometimes may be hiding its failures, so its trials are owed."""
@@ -124,26 +129,22 @@ class PytestRun:
             self._left_out.sometimes_skipped.add(name)
 
     def copied(self, name: str, cause: str | None) -> None:
-        """None takes it back."""
+        """Note why the test's trials are copies of one answer, or with None that they are not."""
         if cause is None or is_flaky(self.owner.tally.cases()[name]):
             self._left_out.copies.pop(name, None)
         else:
             self._left_out.copies[name] = cause
 
-    def base_collected(self, hashes: Mapping[str, str]) -> list[str]:
-        """`hashes` are by node id. Returns the cases that the base lacks or defines otherwise."""
-        theirs = {self._names[n]: hash for n, hash in hashes.items() if n in self._names}
-        lacking = [n for n, case in self.owner.plan.cases.items() if theirs.get(n) != case.hash]
-        self.owner.base_defines(theirs, theirs)
-        self.lacks_base(lacking)
-        return lacking
+    def learn_of_base(self, found: CommitCases) -> None:
+        with self._refusing():
+            self.owner.learn_of_base(found)
 
-    def lacks_base(self, names: list[str]) -> None:
-        if self.owner.plan.against:
-            self.owner.lacks_base(names)
+    def go_without_base(self, why: str) -> None:
+        with self._refusing():
+            self.owner.go_without_base(why)
 
-    def base_failed(self, why: str, output: str) -> None:
-        self.owner.without_base(why)
+    def show_base_output(self, output: str) -> None:
+        """It is printed with the verdict, and not stored, since a summary holds no output."""
         self.base_output = output
 
     def confirmations(self, name: str) -> list[TrialRequest]:
@@ -154,7 +155,8 @@ class PytestRun:
             return self._wanted().pop(name, [])
         if self.owner.plan.against:
             return self._screening(name)
-        # Which skips are known by now depends on other workers, and must not move this test.
+        # The plan is not brought up to date here: which skips are known by now depends on other
+        # workers, and that must not change how many trials this test gets.
         cases = self.owner.tally.cases()
         if not (cases[name].failures or cases[name].errors or name in self.owner.criteria.holds):
             return []
@@ -166,7 +168,7 @@ class PytestRun:
         return batch
 
     def done(self, name: str) -> str | None:
-        """For the process that ends the last test: a test that still needs trials."""
+        """Note that a test is over. After the last, this names one that needs more trials."""
         self._untested.discard(name)
         self._queue.pop(name, None)
         if self._untested or self._stopped:
@@ -178,6 +180,8 @@ class PytestRun:
     ) -> StoredRun | None:
         self.stop()
         if self.begin(Collected({}, {})) is None:
+            if self._owner:
+                self._owner.discard_if_unstarted()
             return None
         self._bring_plan_up_to_date()
         if names := tuple(sorted(self._broken_teardowns)):
@@ -207,16 +211,17 @@ class PytestRun:
 
     def _open_base(self, owner: RunOwner) -> None:
         if os.name == "nt":
-            owner.without_base("pytest cannot yet run a base commit on Windows")
+            owner.go_without_base("pytest cannot yet run a base commit on Windows")
         elif not self._options.start.rootdir.resolve().is_relative_to(project_root().resolve()):
-            owner.without_base("pytest's rootdir is outside the git repository")
+            owner.go_without_base("pytest's rootdir is outside the git repository")
         with _under(self._environment):
-            self._base = open_base(owner, self._open)
-        self._opening = {r.case: r for r in owner.untaken() if r.phase == "reference"}
+            owner.check_out_base(self._open)
+        self._opening = {r.case: r for r in owner.untaken() if r.on_base}
         self.forecast = owner.forecast()
 
     def _closed(self, name: str, case: CaseResult) -> CaseResult:
-        """A case that gets no trials now. Those that another process is taking are spent."""
+        """Mark a case as getting no trials now. Those that another process is still taking count
+        against the budget."""
         owed = max(0, self._promised.get(name, 0) - case.confirmation.total)
         return replace(case, confirm=False, confirmation=case.confirmation + Counts(errors=owed))
 
@@ -240,17 +245,21 @@ class PytestRun:
         return self._queue
 
     def _bring_plan_up_to_date(self) -> None:
+        """Drop the tests that were skipped, and mark those whose trials are copies."""
         owner = self.owner
-        if self._base and owner.plan.against:
-            owner.doubt(*self._base.doubts())
         if (cases := self._left_out.applied_to(owner.plan.cases)) == owner.plan.cases:
             return
         fingerprint = replace(owner.plan.fingerprint, cases=cases_digest(cases))
-        with chdir(self._folder):
-            try:
-                owner.replan(replace(owner.plan, cases=cases, fingerprint=fingerprint))
-            except UsageError as error:
-                self.refuse(error.problems)
+        with self._refusing(), chdir(self._folder):
+            owner.replan(replace(owner.plan, cases=cases, fingerprint=fingerprint))
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            with needing_space():
+                yield
+        except UsageError as error:
+            self.refuse(error.problems)
 
 
 @contextmanager
@@ -263,3 +272,70 @@ def _under(environment: Mapping[str, str]) -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(now)
+
+
+class _LeftOut:
+    """The tests that gave no sample, or fewer than they seem to, and what a run says of them.
+
+    `copies` has the cause for each test whose trials are copies of one answer.
+    """
+
+    def __init__(self) -> None:
+        self.skipped: dict[str, CaseResult] = {}
+        self.sometimes_skipped: set[str] = set()
+        self.copies: dict[str, str] = {}
+
+    def __contains__(self, name: str) -> bool:
+        """Whether further trials of the test would be of no use."""
+        return name in self.skipped or name in self.sometimes_skipped or name in self.copies
+
+    def applied_to(self, cases: Mapping[str, CaseResult]) -> dict[str, CaseResult]:
+        kept = {name: case for name, case in cases.items() if name not in self.skipped}
+        return kept | {
+            name: replace(kept[name], copies=True, confirm=False) for name in self.copies
+        }
+
+    def reasons(
+        self, cases: Mapping[str, CaseResult], criteria: Criteria, *, has_base: bool
+    ) -> Iterator[Reason]:
+        if names := sorted(n for n, c in self.skipped.items() if c.must_pass and not c.quarantined):
+            message = f"{counted(len(names), 'test')} that must always pass did not run."
+            advice = "Remove the skip or xfail, or deselect the test."
+            yield Reason("incomplete", message, tuple(names), advice)
+
+        def is_unexplained(name: str) -> bool:
+            case, before = cases[name], criteria.cases.get(name)
+            if not case.failures or case.quarantined or case.must_pass or name in criteria.expected:
+                return False
+            return (
+                has_base or criteria.policies.bar is None or bool(before and before.counts.passes)
+            )
+
+        if names := sorted(filter(is_unexplained, self.copies)):
+            message = (
+                f"{counted(len(names), 'test')} failed on copies of one answer, which cannot tell "
+                "a regression from a fluke."
+            )
+            yield Reason("incomplete", message, tuple(names), _MAKE_THEM_DIFFER)
+
+    def notes(self, criteria: Criteria) -> Iterator[str]:
+        if skipped := sorted(self.skipped):
+            yield (
+                f"{counted(len(skipped), 'test')} gave no trial, being skipped or xfail: "
+                f"{listed(skipped)}."
+            )
+        if known := [name for name in skipped if name in criteria.cases]:
+            yield (
+                f"The baseline has {counted(len(known), 'test')} that did not run, so a "
+                f"regression there would not be seen: {listed(known)}."
+            )
+        if names := sorted(self.sometimes_skipped):
+            yield f"Skipped or xfail in some trials only, which count as not run: {listed(names)}."
+        by_cause = defaultdict(list)
+        for name, cause in sorted(self.copies.items()):
+            by_cause[cause].append(name)
+        for cause, names in by_cause.items():
+            yield (
+                f"The repeats of {counted(len(names), 'test')} are copies of one answer, since "
+                f"{cause}: {listed(names)}. They enter no baseline and get no extra trials."
+            )

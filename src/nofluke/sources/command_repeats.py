@@ -1,11 +1,11 @@
-"""The planned goes of another runner, as a plan that grows and as trials. Each is read once."""
+"""The planned invocations of another tool's command, whose reports add up to the run's plan."""
 
 from collections import Counter
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from nofluke.gate.trouble import exception_in
+from nofluke.gate.tally import exception_in
 from nofluke.importers.combine import Combined
 from nofluke.importers.report import CaseKey, ListedCase, Report
 from nofluke.model.summary import MISSING, CaseResult
@@ -13,7 +13,7 @@ from nofluke.model.trial import Trial
 
 
 class Repeats:
-    """`blank` makes an empty report, in which to note the trials that a go left out.
+    """`blank` makes an empty report, for noting the trials that an invocation left out.
 
     `listed` has every case that a report names, by its id.
     """
@@ -26,12 +26,12 @@ class Repeats:
         self._blank, self._confirm = blank, confirm
         self._listings: list[dict[CaseKey, ListedCase]] = []
         self._sampled: dict[CaseKey, ListedCase] = {}
-        self._goes_listing = Counter[CaseKey]()
+        self._times_listed = Counter[CaseKey]()
 
     def add(self, reports: list[Report]) -> bool:
-        """True where the go changed the ids of earlier ones, whose trials are then read again.
+        """Add one invocation. Returns whether earlier cases were renamed, and must be read again.
 
-        That happens when a second model or provider turns up, which ids must then name.
+        That happens when a second model or provider turns up, since ids must then name it.
         """
         before, after = self._left_out(reports)
         fresh = [before, *reports, after]
@@ -54,12 +54,12 @@ class Repeats:
         return is_renamed
 
     def give_up(self) -> None:
-        """Every case misses a trial in each go that is left."""
+        """Count the invocations that are left as having missed a trial of every case."""
         while self.done < self.total:
             self.add([])
 
     def expected(self) -> dict[str, CaseResult]:
-        """The cases with the trials that they will have, if the goes that are left are alike."""
+        """The cases with the trials that they will have, if the invocations to come are alike."""
         if not (left := self.total - self.done):
             return dict(self.combined.cases)
         return {
@@ -68,7 +68,10 @@ class Repeats:
         }
 
     def _left_out(self, reports: list[Report]) -> tuple[Report, Report]:
-        """A case that one go has, and another does not even skip, missed a trial in that one."""
+        """A case that one invocation ran, and another did not even list as skipped, missed a trial.
+
+        The two reports note those that earlier invocations missed, and those that this one did.
+        """
         before, after = self._blank(), self._blank()
         present = {key for report in reports for key in report.cases}
         for key, case in self._sampled.items():
@@ -77,9 +80,9 @@ class Repeats:
         for key, case in (item for report in reports for item in report.cases.items()):
             if case.planned and key not in self._sampled:
                 self._sampled[key] = case
-                for _ in range(self.done - self._goes_listing[key]):
+                for _ in range(self.done - self._times_listed[key]):
                     before.miss(_like(case, before))
-        self._goes_listing.update(present)
+        self._times_listed.update(present)
         return before, after
 
 
@@ -88,5 +91,6 @@ def _like(case: ListedCase, blank: Report) -> ListedCase:
 
 
 def noting_exception(trial: Trial) -> Trial:
-    """A base commit that raises where today's version answers may be broken by its move."""
+    """Mark a failure that is an exception. A base that raises where today's version answers may
+    only be broken by running in another folder, and then excuses nothing."""
     return replace(trial, raised=True) if trial.outcome == "fail" and exception_in(trial) else trial

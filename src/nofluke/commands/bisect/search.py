@@ -1,0 +1,165 @@
+"""`nofluke bisect`: sample the most telling commit, until one is to blame or none is."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from nofluke.analysis.bisect import Bisection, Commit, Hunt, Range
+from nofluke.commands.bisect.commit_range import find_range
+from nofluke.commands.bisect.subject import Subject, find_subject
+from nofluke.gate.tally import exception_in
+from nofluke.lifecycle.checkout import base_checkout
+from nofluke.lifecycle.options import RunOptions
+from nofluke.lifecycle.source import NOT_THE_COMMITS_FAULT, Source
+from nofluke.lifecycle.stops import INTERRUPTED, Stop, cap_reached, refusal_in
+from nofluke.model.errors import UsageError
+from nofluke.model.trial import Probe, Trial, TrialRequest
+from nofluke.model.words import counted, shortened
+from nofluke.report.bisect import answer_text
+from nofluke.report.reasons import what_went_wrong
+from nofluke.store.git import ask_git, project_root
+from nofluke.store.searches import bisect_file, read_probes, write_probes
+from nofluke.workers.exits import terminate_as_interrupt
+
+_MOST_OPEN = 6
+
+# Is told the search's state at the start, and after each trial (with it) or skipped commit.
+Watch = Callable[[Bisection, Probe | None], None]
+
+
+class Bisected(NamedTuple):
+    found: Bisection
+    interrupted: bool
+
+
+class _OpenCommits:
+    """A source for each commit. The latest few stay open, since a search ends among a few."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._open: dict[str, tuple[Source, ExitStack]] = {}
+
+    def take(self, commit: str, number: int) -> Trial:
+        """Raises UsageError if the commit cannot run the case."""
+        entry = self._open.pop(commit) if commit in self._open else self._opened(commit)
+        source, _ = self._open[commit] = entry
+        trials = source.take([TrialRequest(self._subject.id_in_source, number, "reference")])
+        if not trials:
+            failure = source.cases().load_failure
+            skipped = "the test is missing or skipped there, or its trials are copies of one"
+            raise UsageError(failure.cause if failure else skipped)
+        return trials[0]
+
+    def close(self) -> None:
+        with ExitStack() as everything:
+            for _, stack in self._open.values():
+                everything.push(stack)
+
+    def _opened(self, commit: str) -> tuple[Source, ExitStack]:
+        if len(self._open) >= _MOST_OPEN:
+            self._open.pop(next(iter(self._open)))[1].close()
+        with ExitStack() as stack:
+            checkout = stack.enter_context(base_checkout(commit, self._subject.base_setup))
+            source = stack.enter_context(closing(self._subject.source_at(checkout)))
+            source.start()
+            return source, stack.pop_all()
+
+
+def bisect_case(
+    path: Path, case: str, good: str | None, bad: str | None, options: RunOptions, watch: Watch
+) -> Bisected:
+    root = project_root()
+    if not (root / ".git").exists():
+        fix = "Run it inside the repository that holds the case."
+        raise UsageError("bisect needs a git repository", place=root, fix=fix)
+    subject = find_subject(path, case, options)
+    search = _BisectRun(subject, find_range(root, subject, good, bad), options)
+    try:
+        with terminate_as_interrupt(), closing(_OpenCommits(subject)) as commits:
+            stopped = search.run(commits, watch)
+    except KeyboardInterrupt:
+        stopped = INTERRUPTED
+    found = search.result()
+    if found.finding in ("culprit", "no_commit"):
+        search.file.unlink(missing_ok=True)  # A later search must take new samples.
+    found = replace(
+        found,
+        stopped=stopped and stopped.message.replace("The run", "The search"),
+        notes=tuple(_notes(root, found, search)),
+    )
+    return Bisected(replace(found, message=answer_text(found)), stopped is INTERRUPTED)
+
+
+class _BisectRun:
+    def __init__(self, subject: Subject, span: Range, options: RunOptions) -> None:
+        self._subject, self.span, self._options = subject, span, options
+        ends = (span.commits[0].id, span.commits[-1].id)
+        self.file = bisect_file([*subject[:3], options.overrides, ends])
+        self._spent = read_probes(self.file)
+        self.resumed = len(self._spent)
+        # Earlier errors are dropped, so that an outage that is over gets no commit skipped.
+        self._probes = [probe for probe in self._spent if probe.outcome != "error"]
+        self._unusable: dict[str, str] = {}
+
+    def result(self) -> Bisection:
+        return self._hunt().result(self._subject.case, self._spent)
+
+    def run(self, commits: _OpenCommits, watch: Watch) -> Stop | None:
+        watch(self.result(), None)
+        while not (hunt := self._hunt()).belief.is_sure:
+            cost = sum(probe.cost_usd or 0 for probe in self._spent)
+            if cap := cap_reached(self._options, len(self._spent), cost, 1.0):
+                return cap
+            commit = hunt.next_commit()
+            try:
+                trial = commits.take(commit.id, len(self._spent) + 1)
+            except NOT_THE_COMMITS_FAULT:
+                raise
+            except UsageError as error:
+                self._unusable[commit.id] = shortened(error.problems[0].cause, 300)
+                watch(self.result(), None)
+                continue
+            watch(*self._add(commit, trial))
+            if stop := self._trouble(commit, trial):
+                return stop
+        return None
+
+    def _hunt(self) -> Hunt:
+        return Hunt(self.span, self._probes, self._unusable)
+
+    def _add(self, commit: Commit, trial: Trial) -> tuple[Bisection, Probe]:
+        exception = exception_in(trial) if trial.outcome == "fail" else None
+        probe = Probe(commit.id, trial.outcome, exception, trial.cost_usd)
+        self._spent.append(probe)
+        self._probes.append(probe)
+        write_probes(self.file, self._spent)
+        return self.result(), probe
+
+    def _trouble(self, commit: Commit, trial: Trial) -> Stop | None:
+        """Whether an error stops the search. An early commit may ask for a model or a key that is
+        gone, and then only that commit is skipped."""
+        if trial.outcome != "error":
+            return None
+        hunt, said = self._hunt(), shortened(what_went_wrong(trial).get("error", ""), 300)
+        if refusal := refusal_in(trial):
+            if hunt.has_answered(commit) or commit == self.span.commits[-1]:
+                return Stop(f"{refusal.message} {refusal.remedy}.")
+            self._unusable[commit.id] = said
+        return (
+            Stop(f"The run stopped, since every trial errors. {said}") if hunt.in_outage else None
+        )
+
+
+def _notes(root: Path, found: Bisection, search: _BisectRun) -> Iterator[str]:
+    if search.resumed:
+        yield f"Went on from {counted(search.resumed, 'trial')} of an earlier start."
+    for before, commit in pairwise(search.span.commits):
+        if commit.id == found.culprit and commit.parents[1:]:
+            side = next(parent for parent in commit.parents if parent != before.id)
+            yield f"It is a merge. To look inside it, give --good {before.id[:7]} --bad {side[:7]}."
+    if found.finding == "no_commit" and ask_git(root, "status", "--porcelain", "-uno"):
+        yield "Your uncommitted changes were not tested."

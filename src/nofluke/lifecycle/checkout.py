@@ -1,0 +1,253 @@
+"""Check another commit out, so that programs behave there as they did at that commit.
+
+Paths, variables and imports that lead into today's files are pointed at the checkout. Where that
+cannot be done, or the change makes the comparison unfair, the checkout reports a doubt.
+"""
+
+import filecmp
+import json
+import os
+import re
+import shutil
+import sys
+import sysconfig
+import tomllib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from nofluke.formats.text import decoded
+from nofluke.lifecycle.source import SharedInstallChanged
+from nofluke.lifecycle.untracked_files import Supplies, Untracked, reads_show, were_read
+from nofluke.model.errors import UsageError
+from nofluke.model.summary import Doubt
+from nofluke.store.git import git_names, project_root, without_repository_variables
+from nofluke.store.worktree import Worktree, worktree
+from nofluke.targets import old_code
+from nofluke.targets.base_imports import SEEN_FILE
+from nofluke.workers.foreground import run_child
+
+_INSTALLS = re.compile(r"\b(install|sync|ci|add|venv)\b")
+_MACHINE_VARIABLES = ("NOFLUKE_", "HOME", "TMPDIR")
+_DEPENDENCY_FILE = re.compile(
+    r"(^|/)([^/]*(requirements|constraints)[^/]*\.(txt|in)|requirements/.*\.(txt|in)"
+    r"|[^/]*[.-]lock(\.(json|ya?ml|toml|b)|b|file)?|pylock\.([^/]*\.)?toml|npm-shrinkwrap\.json"
+    r"|Pipfile|Gemfile|go\.(mod|sum)|setup\.(py|cfg)|environment\.ya?ml|pom\.xml"
+    r"|build\.gradle(\.kts)?|\.(python-version|nvmrc|node-version|tool-versions))$"
+)
+# These files hold much else, so only their lists of dependencies count.
+_MANIFESTS = {"pyproject.toml", "Cargo.toml", "pixi.toml", "package.json", "composer.json"}
+_DEPENDENCY_KEY = re.compile(r"(?i).*(dependenc|require|overrides|resolutions|sources).*")
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """Start the base's programs in `folder`, with `environment` as their whole environment.
+
+    `today` is the root of the user's repository, and `root` that of this checkout. `changed` are
+    the files in which they differ, relative to the root. `hook` is the folder of the import hook
+    that keeps the base's Python processes away from today's code.
+    """
+
+    commit: str
+    today: Path
+    root: Path
+    folder: Path
+    hook: Path
+    changed: Sequence[str]
+    supplies: Supplies
+    environment: dict[str, str] = field(default_factory=dict)
+    known_doubts: tuple[Doubt, ...] = ()
+
+    def twin(self, path: Path) -> Path:
+        """The base's counterpart of one of today's paths, whether or not anything is there."""
+        return self.root / path.relative_to(self.today)
+
+    def own(self, word: str) -> str:
+        """Turn an absolute path into today's checkout into the base's own.
+
+        Any other word stays as it is. So does a path to what both versions share, such as a log or
+        a virtual environment.
+        """
+        path = Path(os.path.realpath(word)) if Path(word).is_absolute() else None
+        if path is None or not path.is_relative_to(self.today):
+            return word
+        inside = path.relative_to(self.today)
+        names = {each.as_posix() for each in (inside, *inside.parents)}
+        if names & self.supplies.given and names.isdisjoint(self.supplies.lent.values()):
+            return word
+        is_new = any(f"{name}/".startswith(f"{inside.as_posix()}/") for name in self.changed)
+        return str(self.root / inside) if is_new or os.path.lexists(self.root / inside) else word
+
+    def own_argument(self, word: str) -> str:
+        """Like `own`, also for a path inside a word: `--report=PATH`, or a line for `sh -c`."""
+        if (whole := self.own(word)) != word:
+            return whole
+        inside = re.escape(str(self.today)) + r"""(?![\w.-])[^\s'":;,|&]*"""
+        return re.sub(inside, lambda path: self.own(path[0]), word)
+
+    def doubts(self) -> list[Doubt]:
+        """Why a comparison with this commit may be unfair. Running it can add to the list."""
+        used = were_read(self.root, self.supplies.lent)
+        with suppress(OSError):
+            used.update(os.fsdecode((self.hook / SEEN_FILE).read_bytes()).splitlines())
+        return [*self.known_doubts, *(Doubt("todays_code", name) for name in sorted(used))]
+
+
+@contextmanager
+def base_checkout(commit: str, setup: str | None = None) -> Iterator[Checkout]:
+    """Check the commit out and run `[gate] base_setup` there. Raises UsageError if that fails."""
+    today = project_root().resolve()
+    with worktree(today, commit) as tree:
+        tracked = _changed_files(today, tree)
+        untracked = Untracked(today, tree)
+        changed = [*tracked, *untracked.new_files]
+        doubts = [
+            Doubt("dependencies", n) for n in _changed_dependencies(today, tree.root, changed)
+        ]
+        folder = tree.root / Path.cwd().resolve().relative_to(today)
+        folder.mkdir(parents=True, exist_ok=True)
+        hook = _write_import_hook(today, tree, tracked)
+        base = Checkout(commit, today, tree.root, folder, hook, tracked, untracked.supplies)
+        untracked.give_inputs()
+        if setup:
+            _set_up(base, setup, untracked)
+        untracked.give_the_rest()
+        doubts += (Doubt("moved", name) for name in (*tree.missing, *base.supplies.missing))
+        if base.supplies.lent and not reads_show(tree.scratch):
+            doubts += (Doubt("todays_code", n) for n in dict.fromkeys(base.supplies.lent.values()))
+        yield replace(
+            base, changed=changed, environment=_environment(base), known_doubts=tuple(doubts)
+        )
+
+
+def _set_up(base: Checkout, setup: str, untracked: Untracked) -> None:
+    """Run `base_setup`, at first without today's libraries: an installer would change them through
+    their links. A command that fails, and does not look like an installer, is tried with them."""
+    shell = [os.environ.get("COMSPEC", "cmd"), "/c"] if os.name == "nt" else ["/bin/sh", "-c"]
+    while True:
+        ended = run_child(
+            [*shell, setup],
+            timeout=None,
+            keep_stdout=True,
+            spare_children=False,
+            folder=base.folder,
+            environment=_environment(base),
+        )
+        _refuse_redirected_install(base)
+        if ended.code == 0:
+            return
+        if _INSTALLS.search(setup) or not untracked.share_what_is_large():
+            fix = "See what it printed above, and correct base_setup under [gate]."
+            raise UsageError(f"base_setup {ended.how} on commit {base.commit[:7]}", fix=fix)
+        print("Trying base_setup again, with today's installed libraries.", file=sys.stderr)
+
+
+def _refuse_redirected_install(base: Checkout) -> None:
+    """If the set-up installed the base into our environment, both versions would run its code."""
+    for record in Path(sysconfig.get_path("purelib")).glob("*.dist-info/direct_url.json"):
+        if base.root.parent.name in record.read_text(errors="replace"):
+            raise SharedInstallChanged(
+                f"base_setup installed the base commit's {record.parent.stem} over today's",
+                fix="Install your project again, and have base_setup only build: "
+                "the base finds its own modules with no install.",
+            )
+
+
+def _write_import_hook(today: Path, tree: Worktree, changed: Iterable[str]) -> Path:
+    folder = tree.scratch / "python"
+    folder.mkdir()
+    shutil.copyfile(old_code.__file__, folder / "sitecustomize.py")
+    layout = {"today": str(today), "old": str(tree.root), "changed": list(changed)}
+    (folder / old_code.LAYOUT_FILE).write_text(json.dumps(layout))
+    (folder / old_code.SEEN_FILE).touch()
+    return folder
+
+
+def _environment(base: Checkout) -> dict[str, str]:
+    """Today's variables, with each path into today's files pointed at the base's."""
+    variables = {
+        name: value
+        if name.startswith(_MACHINE_VARIABLES)
+        else os.pathsep.join(map(base.own, value.split(os.pathsep)))
+        for name, value in without_repository_variables(os.environ).items()
+    }
+    variables["PYTHONPATH"] = _joined(str(base.hook), variables.get("PYTHONPATH"))
+    programs = base.hook.with_name("programs")
+    if _link_programs(variables.get("PATH", ""), base, programs):
+        variables["PATH"] = _joined(str(programs), variables["PATH"])
+    return variables
+
+
+def _joined(*entries: str | None) -> str:
+    return os.pathsep.join(filter(None, entries))
+
+
+def _link_programs(path: str, base: Checkout, programs: Path) -> bool:
+    """For each program on PATH that is a link into today's files, link the base's into the
+    folder `programs`. Returns whether there was any."""
+    shutil.rmtree(programs, ignore_errors=True)
+    programs.mkdir()
+    seen: set[str] = set()
+    for folder in filter(os.path.isabs, path.split(os.pathsep)):
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                is_link = entry.name not in seen and entry.is_symlink()
+                if is_link and (ours := base.own(entry.path)) != entry.path:
+                    (programs / entry.name).symlink_to(ours)
+                seen.add(entry.name)
+    return any(programs.iterdir())
+
+
+def _changed_files(today: Path, tree: Worktree) -> list[str]:
+    """The tracked files that differ between the two versions, uncommitted edits included."""
+    names: set[str] = set()
+    for prefix, commit in tree.commits.items():
+        if (today / prefix / ".git").exists():
+            # Unlike `git diff`, this never writes the index. It also lists files that were
+            # only touched, so the contents are compared below.
+            listed = git_names(today / prefix, "diff-index", "-z", "--name-only", commit, "--")
+            names.update(prefix + name for name in listed)
+        else:
+            names.update(name for name in tree.files if name.startswith(prefix))
+    return sorted(name for name in names if _differs(today / name, tree.root / name))
+
+
+def _differs(one: Path, other: Path) -> bool:
+    if one.is_file() and other.is_file():
+        return not filecmp.cmp(one, other, shallow=False)
+    return one.is_file() or other.is_file()
+
+
+def _changed_dependencies(today: Path, root: Path, changed: Iterable[str]) -> list[str]:
+    return [
+        name
+        for name in changed
+        if _DEPENDENCY_FILE.search(name)
+        or (Path(name).name in _MANIFESTS and _required(today / name) != _required(root / name))
+    ]
+
+
+def _required(manifest: Path) -> object:
+    """The dependencies that a manifest lists, or its whole text if it cannot be parsed."""
+    try:
+        text = decoded(manifest.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    try:
+        return _lists_in(json.loads(text) if manifest.suffix == ".json" else tomllib.loads(text))
+    except ValueError:
+        return text
+
+
+def _lists_in(table: Any) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        return {}
+    found = {
+        key: value if _DEPENDENCY_KEY.fullmatch(key) else _lists_in(value)
+        for key, value in table.items()
+        if key not in ("nofluke", "pytest", "scripts")
+    }
+    return {key: value for key, value in found.items() if value}

@@ -1,0 +1,103 @@
+"""The hooks of a pytest in another commit's checkout: take the trials that it is asked for.
+
+The other end is `sources.pytest_process`.
+"""
+
+import os
+from collections.abc import Generator
+from multiprocessing.connection import Connection
+from typing import Any
+
+import pytest
+
+from nofluke.lifecycle.project import load_project
+from nofluke.pytest_plugin.cases import definition_hash, node_ids, planned_test
+from nofluke.pytest_plugin.exiting import VERDICT_CODE
+from nofluke.pytest_plugin.trials import TrialTaker
+from nofluke.retry.ledger import RemoteLedger
+from nofluke.sources.pytest_process import (
+    CONNECTION_VARIABLE,
+    Collection,
+    PytestSetup,
+    RetryWanted,
+    TrialReply,
+)
+from nofluke.store.git import project_root
+
+_CONNECTION = pytest.StashKey["Connection[Any, Any]"]()
+# This pytest is given today's command line. These options are switched off, since they would start
+# workers, stop early or write reports.
+_OPTIONS: dict[str, Any] = {
+    **dict.fromkeys(("xmlpath", "basetemp", "report_log", "log_file"), None),
+    **dict.fromkeys(("lf", "stepwise", "usepdb", "trace", "distload", "looponfail"), False),
+    **dict.fromkeys(("numprocesses", "maxfail"), 0),
+    "dist": "no",
+    "tx": [],
+    "continue_on_collection_errors": True,
+}
+
+
+def quieten(config: pytest.Config) -> None:
+    """If nofluke started this pytest for another commit, connect to it and switch those off."""
+    if descriptor := os.environ.pop(CONNECTION_VARIABLE, None):
+        os.set_inheritable(int(descriptor), False)
+        config.stash[_CONNECTION], config.stash[VERDICT_CODE] = Connection(int(descriptor)), 0
+        vars(config.option).update({k: v for k, v in _OPTIONS.items() if k in config.option})
+
+
+def connection_of(config: pytest.Config) -> "Connection[Any, Any] | None":
+    return config.stash.get(_CONNECTION, None)
+
+
+class BaseHooks:
+    def __init__(
+        self, config: pytest.Config, connection: "Connection[Any, Any]", taker: TrialTaker
+    ) -> None:
+        self._connection, self._taker = connection, taker
+        self._ledger = RemoteLedger(self._ask_for_retry)
+        self._root, self._errors = project_root(), dict[str, str]()
+        setup: PytestSetup = connection.recv()
+        config.args, config.option.pyargs = setup.files, False
+        taker.begin(setup.run_id, setup.retry, self._ledger)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        with self._taker.sealed():
+            return (yield)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._errors[report.nodeid or "the session"] = report.longreprtext
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        """A message is a node id alone, to ask for its definition, or with a trial to take."""
+        self._items = {name: item for item, name in node_ids(session.items).items()}
+        hashes = {name: definition_hash(item, self._root) for name, item in self._items.items()}
+        self._connection.send(Collection(hashes, self._errors))
+        last = None
+        while True:
+            try:
+                name, *self._asked = self._connection.recv()
+            except (EOFError, OSError):
+                return True
+            item = self._items[name]
+            if not self._asked:
+                hashed, settings = definition_hash(item, self._root), load_project().settings
+                self._connection.send(planned_test(item, hashed, settings, self._root))
+                continue
+            if last is not None and last is not item:
+                self._taker.invoker.release(last, item)
+            # Other plugins set their timers and filters around this hook, so it is called.
+            session.config.hook.pytest_runtest_protocol(item=(last := item), nextitem=None)
+            self._connection.send(TrialReply(self._trial, *self._ledger.drain()))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> bool:
+        taken = self._taker.take(item, *self._asked)
+        self._trial = None if taken.copied else taken.trial
+        return True
+
+    def _ask_for_retry(self, requests: int, retries: int) -> bool:
+        self._connection.send(RetryWanted(requests, retries))
+        return bool(self._connection.recv())

@@ -1,0 +1,1 @@
+"""Where a run's trials come from: a suite of our own, pytest, or another tool's command."""

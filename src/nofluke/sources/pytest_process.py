@@ -1,0 +1,217 @@
+"""A pytest in another commit's checkout, as a source of trials.
+
+It collects once, and then takes single trials on request. The other end of the connection is
+`pytest_plugin.base_hooks`.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nofluke.formats.mask import masked
+from nofluke.lifecycle.checkout import Checkout
+from nofluke.lifecycle.source import CommitCases
+from nofluke.model.errors import Problem, UsageError
+from nofluke.model.policy import RetryPolicy
+from nofluke.model.summary import CaseResult
+from nofluke.model.trial import Trial, TrialRequest, lost_trial
+from nofluke.model.words import listed
+from nofluke.retry.ledger import Ledger
+from nofluke.targets.process import end_group, start_group
+
+CONNECTION_VARIABLE = "NOFLUKE_PYTEST_CONNECTION"
+_SECONDS_FOR_TEARDOWN = 60
+_LAST_LINES = 15
+_MOST_DEATHS = 3
+
+
+class PytestSetup(NamedTuple):
+    """The first message: which files to collect, and under which rules to take trials."""
+
+    files: list[str]
+    run_id: str
+    retry: RetryPolicy
+
+
+class Collection(NamedTuple):
+    """The reply to it: each test's hash by node id, and the error of each file that failed."""
+
+    hashes: dict[str, str]
+    errors: dict[str, str]
+
+
+class RetryWanted(NamedTuple):
+    requests: int
+    retries: int
+
+
+class TrialReply(NamedTuple):
+    """`trial` is None if the test gives no sample: it skipped, or its trials are copies."""
+
+    trial: Trial | None
+    requests: int
+    retries: int
+
+
+class PytestEnded(UsageError):
+    """The process ended before it replied. Its last lines of output are the problem's `fix`."""
+
+
+class PytestSource:
+    """`tests` has today's node id and definition for each case id.
+
+    The commit lacks a test that it defines differently, since that asks another question. A pytest
+    that dies in a trial is started again, twice at most.
+    """
+
+    def __init__(
+        self,
+        start_pytest: "Callable[[], PytestProcess]",
+        tests: Mapping[str, tuple[str, CaseResult]],
+    ) -> None:
+        self._start_pytest, self._tests = start_pytest, tests
+        self._process: PytestProcess | None = None
+        self._found, self._deaths = CommitCases(), 0
+
+    def cases(self) -> CommitCases:
+        return self._found
+
+    def start(self) -> None:
+        self._running()
+
+    def take(self, requests: Sequence[TrialRequest]) -> list[Trial]:
+        return list(filter(None, map(self._take, requests)))
+
+    def close(self) -> None:
+        if self._process:
+            self._process.close()
+
+    def _take(self, request: TrialRequest) -> Trial | None:
+        process = self._running()
+        node_id, case = self._tests[request.case]
+        if process.collection.hashes.get(node_id) != case.hash:
+            return None
+        try:
+            trial = process.take(node_id, case, request)
+        except PytestEnded as ended:
+            self._process, self._deaths = None, self._deaths + 1
+            if self._deaths == _MOST_DEATHS:
+                raise UsageError("its pytest kept dying", fix=ended.problems[0].fix) from None
+            return lost_trial(request, "The base commit's pytest ended during this trial.")
+        if trial is None:
+            self._found = CommitCases(lacking=(request.case,))
+        return trial
+
+    def _running(self) -> "PytestProcess":
+        if self._process is None:
+            self._process = self._start_pytest()
+            self._found = self._compared_with_today(self._process.collection)
+        return self._process
+
+    def _compared_with_today(self, collection: Collection) -> CommitCases:
+        theirs, errors = collection
+        hashes = {name: theirs[node] for name, (node, _) in self._tests.items() if node in theirs}
+        lacking = (name for name, (_, case) in self._tests.items() if hashes.get(name) != case.hash)
+        failure = None
+        if errors and len(hashes) < len(self._tests):
+            cause = f"pytest could not collect {listed(list(errors), 3)} there"
+            failure = Problem(cause, fix=_last_lines(next(iter(errors.values()))))
+        return CommitCases(hashes, lacking=tuple(lacking), load_failure=failure)
+
+
+class PytestProcess:
+    """Starts pytest in the checkout, and waits until it has collected.
+
+    `arguments`, `rootdir` and the files of `setup` are today's, and are pointed at the checkout.
+    """
+
+    def __init__(
+        self,
+        base: Checkout,
+        arguments: Sequence[str],
+        rootdir: Path,
+        setup: PytestSetup,
+        ledger: Ledger,
+    ) -> None:
+        self._ledger, self._is_busy = ledger, False
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (`close` closes it)
+        self._connection, theirs = Pipe()
+        own = ["--nofluke", f"--rootdir={base.twin(rootdir.resolve())}"]
+        words = list(map(base.own_argument, arguments))
+        at = words.index("--") if "--" in words else len(words)
+        with theirs:
+            self._process = start_group(
+                [sys.executable, "-m", "pytest", *words[:at], *own, *words[at:]],
+                cwd=base.folder,
+                env=base.environment | {CONNECTION_VARIABLE: str(theirs.fileno())},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=subprocess.STDOUT,
+            )
+        files = [base.twin(rootdir.resolve()) / file for file in setup.files]
+        setup = setup._replace(files=[str(file) for file in files if file.exists()])
+        try:
+            self.collection: Collection = self._ask(setup)
+        except PytestEnded as ended:
+            raise UsageError("pytest could not start there", fix=ended.problems[0].fix) from None
+
+    def case(self, node_id: str) -> CaseResult:
+        """The test as its markers define it."""
+        found: CaseResult = self._ask((node_id,))
+        return found
+
+    def take(self, node_id: str, case: CaseResult, request: TrialRequest) -> Trial | None:
+        reply = self._ask((node_id, case, request))
+        while isinstance(reply, RetryWanted):
+            self._ledger.note(*reply)
+            reply = self._ask(self._ledger.take())
+        result: TrialReply = reply
+        self._ledger.note(result.requests, result.retries)
+        return result.trial
+
+    def close(self) -> None:
+        """End the process, after giving it time to tear its fixtures down."""
+        if self._connection.closed:
+            return
+        self._connection.close()
+        try:
+            with suppress(subprocess.TimeoutExpired, ProcessLookupError):
+                if self._is_busy:
+                    os.kill(self._process.pid, signal.SIGINT)
+                self._process.wait(_SECONDS_FOR_TEARDOWN)
+        finally:
+            end_group(self._process.pid)
+            self._process.wait()
+            self._log.close()
+
+    def _ask(self, message: object) -> Any:
+        self._is_busy = True
+        try:
+            self._connection.send(message)
+            # A child that it forked may hold the connection open after its death.
+            while not self._connection.poll(1):
+                if self._process.poll() is not None:
+                    raise EOFError
+            reply = self._connection.recv()
+        except (EOFError, OSError):
+            self._is_busy = False
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_SECONDS_FOR_TEARDOWN)
+            self._log.seek(0)
+            output = _last_lines(self._log.read().decode(errors="replace"))
+            self.close()
+            raise PytestEnded("pytest ended", fix=output) from None
+        self._is_busy = False
+        return reply
+
+
+def _last_lines(output: str) -> str:
+    return "\n".join(masked(output).strip().splitlines()[-_LAST_LINES:])

@@ -1,0 +1,131 @@
+"""The trials of a suite of our own, for a run or a bisect."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from nofluke.lifecycle.options import RunOptions
+from nofluke.lifecycle.owner import RunOwner
+from nofluke.lifecycle.source import CommitCases
+from nofluke.model.case import Case
+from nofluke.model.trial import CaseEvidence, Trial, TrialRequest
+from nofluke.report.progress import Show
+from nofluke.retry.ledger import Ledger
+from nofluke.sources.suite_plan import Plan
+from nofluke.workers.exits import terminate_as_interrupt
+from nofluke.workers.pool import Pool
+from nofluke.workers.worker import Listeners, Worker, open_worker
+
+if TYPE_CHECKING:
+    from nofluke.sources.suite_at_commit import SuiteAtCommit
+
+
+def sample(plan: Plan, owner: RunOwner, *, planned: bool = True, is_new: bool = False) -> None:
+    """Open the sources of the change and of its base, and take what the owner asks of them.
+
+    A run that `is_new` is begun here, before any of its code loads.
+    """
+    options, listeners = owner.options, Listeners(owner.note_write, owner.remark)
+    with ExitStack() as stack:
+        stack.enter_context(terminate_as_interrupt())
+        if is_new and options.out is None:
+            stack.enter_context(owner.begun())
+        base = _base_worker(plan, owner, stack)
+        if is_new and options.out is not None:
+            # Made before the base's checkout, this folder would look like a file of the change.
+            stack.enter_context(owner.begun())
+        change = SuiteSource(plan, owner.ledger, listeners, options=options)
+        stack.enter_context(closing(change)).start()
+        owner.keep_evidence(map(evidence_of, plan.job.suite.cases.values()))
+        with options.progress(plan.run.suite) as show, owner.interruptible():
+            worker = _for_both(change.worker, base) if base else change.worker
+            _take_in_a_pool(owner, worker, plan.job.suite.config.concurrency, show, planned=planned)
+
+
+def _base_worker(plan: Plan, owner: RunOwner, stack: ExitStack) -> Worker | None:
+    """Its process is started now, while no thread exists and a cheap fork is still safe."""
+    if (checkout := owner.check_out_base(stack)) is None:
+        return None
+    from nofluke.sources.suite_at_commit import SuiteAtCommit
+
+    at = SuiteAtCommit(plan, checkout, is_named=owner.base.is_named)
+    source = SuiteSource(plan, owner.ledger, Listeners(owner.note_write), at=at)
+    owner.base.use(stack.enter_context(closing(source)))
+    return source.worker if owner.plan.against else None
+
+
+def _for_both(change: Worker, base: Worker) -> Worker:
+    """Both versions share one pool, so that they meet the provider at the same time."""
+    return change._replace(take=lambda each: (base if each.on_base else change).take(each))
+
+
+def _take_in_a_pool(
+    owner: RunOwner, worker: Worker, concurrency: int, show: Show, *, planned: bool
+) -> None:
+    def record(trial: Trial) -> None:
+        owner.add(trial)
+        if owner.stopped and owner.stopped.at_once:
+            pool.stop_soon()
+
+    def take(requests: Iterable[TrialRequest], number: int) -> None:
+        show(owner.status())
+        pool.run(owner.base.takeable(requests), number)
+
+    pool = Pool(
+        worker,
+        concurrency=concurrency,
+        may_start=owner.may_start,
+        record=record,
+        tick=lambda: show(owner.status()),
+    )
+    with closing(pool), worker.session():
+        owner.sample(take, parallel=concurrency, planned=planned)
+
+
+def evidence_of(case: Case) -> CaseEvidence:
+    return CaseEvidence(case.id, case.input, case.expect)
+
+
+class SuiteSource:
+    """The suite's trials on today's code, wherever `options` say, or `at` another commit."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        ledger: Ledger,
+        listeners: Listeners,
+        *,
+        options: RunOptions | None = None,
+        at: "SuiteAtCommit | None" = None,
+    ) -> None:
+        self._plan, self._ledger, self._listeners = plan, ledger, listeners
+        self._options, self._at = options or RunOptions(), at
+        self._open = ExitStack()
+
+    @cached_property
+    def worker(self) -> Worker:
+        """For taking many trials at a time. Another commit's loads no code until `start`."""
+        opening = open_worker(
+            self._at.workload() if self._at else self._plan.job,
+            self._ledger,
+            self._listeners,
+            executor=self._options.executor,
+            supervised=self._options.supervised,
+            lazy=self._at is not None,
+        )
+        return self._open.enter_context(opening)
+
+    def cases(self) -> CommitCases:
+        return self._at.cases if self._at else CommitCases()
+
+    def start(self) -> None:
+        self.worker.load()
+
+    def take(self, requests: Sequence[TrialRequest]) -> list[Trial]:
+        worker = self.worker
+        with worker.session():
+            return [worker.guard.loop.wait_for(worker.take(each)) for each in requests]
+
+    def close(self) -> None:
+        self._open.close()
