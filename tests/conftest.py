@@ -1,4 +1,5 @@
 import compileall
+import gc
 import json
 import os
 import re
@@ -19,6 +20,8 @@ from support.startup import warm_start
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 start_at_noon()
+# With every SDK imported, the default of 700 searches a large heap for cycles far too often.
+gc.set_threshold(100_000)
 
 REPOSITORY = Path(__file__).parent.parent
 CLOSED_PORT = "http://127.0.0.1:9"
@@ -81,6 +84,7 @@ def sealed_environment(monkeypatch):
     for name in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GITHUB_API_URL"):
         monkeypatch.setenv(name, CLOSED_PORT)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_SYSTEM", str(REPOSITORY / "tests/support/gitconfig"))
     for role in ("AUTHOR", "COMMITTER"):
         monkeypatch.setenv(f"GIT_{role}_NAME", "test")
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")

@@ -14,7 +14,7 @@ SURROUNDINGS = """
 import atexit, os, sys
 
 print("nofluke.cli" in sys.modules)
-print(sys.argv, sys.orig_argv, sys.path, os.getcwd(), os.environ["WORD"], input())
+print(sys.argv, sys.orig_argv, sys.path, os.getcwd(), os.getppid(), os.environ["WORD"], input())
 print(sorted(n for n in os.listdir("/proc/self/fd") if int(n) < 500), file=sys.stderr)
 print(sys.stdout, sys.stdout.line_buffering, sys.stdout.write_through)
 

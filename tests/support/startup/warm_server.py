@@ -1,11 +1,13 @@
 """An interpreter that has imported nofluke and pytest, and forks for each start of either.
 
 Importing them is most of what a short command costs. A fork gets the command line, folder,
-environment and open files of the process that it replaces (see warm_start.py), and exits through
-Python's own shutdown. It differs in its process id, its parent and group, and in what is imported
-already, and all forks share one hash seed. A test about any of those uses the `cold` marker.
+environment and open files of the process that it replaces (see warm_start.py). At its end it
+waits for threads and runs exit hooks, but runs no destructors. It also differs in its process id
+and group, and in what is imported already, and all forks share one hash seed. A test about any of
+those uses the `cold` marker.
 """
 
+import atexit
 import fcntl
 import gc
 import inspect
@@ -30,9 +32,25 @@ _TOO_EAGER = ("dask", "distributed", "langsmith", "numpy")
 
 def main():
     listener, own_start = socket.socket(fileno=int(sys.argv[1])), fixed_at_start()
-    if sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
-        import_programs()
+    if sys.stdin in select.select([listener, sys.stdin], [], [])[0]:
+        return  # No test started anything.
+    exit_codes = []
+    atexit.register(leave_quickly, exit_codes)
+    import_programs()
+    try:
         run(*serve(listener, own_start))
+    except SystemExit as end:
+        exit_codes.append(end.code)
+        raise
+
+
+def leave_quickly(exit_codes):
+    """The last exit hook. Freeing every object after it would be a third of a command's cost."""
+    if exit_codes and isinstance(exit_codes[0], int):
+        with suppress(OSError, ValueError):  # Python's own shutdown then reports the lost output.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(exit_codes[0])
 
 
 def import_programs():
@@ -122,7 +140,10 @@ def take_over(stand_in, files):
         setattr(sys, f"__{name}__", new)
 
 
-def run(command, arguments, folder, environment):
+def run(command, arguments, folder, environment, parent):
+    # A target that kills its parent must reach the process that started it, and not this server.
+    fork, real_parent = os.getpid(), os.getppid
+    os.getppid = lambda: parent if os.getpid() == fork else real_parent()
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)

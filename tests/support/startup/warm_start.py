@@ -45,11 +45,13 @@ def hand_over():
     import _socket as socket
 
     files = [int(n) for n in os.listdir("/proc/self/fd") if os.path.exists(f"/proc/self/fd/{n}")]
-    state = (sys.orig_argv, sys.argv, os.getcwd(), dict(os.environ), files, fixed_at_start())
+    command = (sys.orig_argv, sys.argv, os.getcwd(), dict(os.environ), os.getppid())
+    message = marshal.dumps((*command, files, fixed_at_start()))
     rights = b"".join(number.to_bytes(4, sys.byteorder) for number in files)
     server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    server.connect(os.environ[ADDRESS])
-    server.sendmsg([marshal.dumps(state)], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
+    if server.connect_ex(os.environ[ADDRESS]):
+        sys.exit("The tests' warm server is gone.")  # Python would go on after another exception.
+    server.sendmsg([message], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
     if not (fork := int(server.recv(32) or 0)):
         server.close()
         return
