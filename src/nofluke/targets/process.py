@@ -1,5 +1,6 @@
 """Run a program so that it and its children always end, and its output is bounded."""
 
+import atexit
 import os
 import signal
 import subprocess
@@ -12,14 +13,14 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from nofluke.formats import limits
-from nofluke.targets.reaper import end_with_us, get_ready, has_ended
+from nofluke.targets.reaper import ProcessMark, end_with_us, get_ready, has_ended
 
 _POLL_SECONDS = 0.05
 _KEPT_STDERR_BYTES = 8000
 
 
 class Finished(NamedTuple):
-    """`code` is None for a program that ran out of time."""
+    """How a program ended. `code` is None if it ran out of time or flooded its output."""
 
     code: int | None
     stdout: str
@@ -28,7 +29,18 @@ class Finished(NamedTuple):
 
 
 def start_group(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
-    """A process in a session of its own, which does not outlive us. End it with `end_group`."""
+    """Start a program in a session of its own. End it with `end_group`.
+
+    Whatever it detaches, such as a server for its next invocation, is ended when we exit.
+    """
+    mark = ProcessMark()
+    atexit.register(mark.end_processes)
+    with mark.applied():
+        return start_session(command, **options)
+
+
+def start_session(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+    """Like `start_group`, but what the program detaches is left to the caller's own mark."""
     get_ready()
     process = subprocess.Popen(command, start_new_session=True, **options)
     end_with_us(process.pid)
@@ -36,7 +48,7 @@ def start_group(command: Sequence[str], **options: Any) -> "subprocess.Popen[byt
 
 
 def end_group(leader: int) -> None:
-    """End a process that leads a session, with all that it started."""
+    """Kill a process that leads a session, and the rest of its process group."""
     with suppress(ProcessLookupError, PermissionError):
         if sys.platform == "win32":
             os.kill(leader, signal.SIGTERM)
@@ -69,7 +81,7 @@ class _Reader(threading.Thread):
 
 
 class Processes:
-    """The programs that one run has going. They get `environment`, or else our own."""
+    """Runs the commands of one worker's trials. They get `environment`, or else our own."""
 
     def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
         self._environment = environment
@@ -86,7 +98,7 @@ class Processes:
         variables: Mapping[str, str],
         time_left: Callable[[], float],
     ) -> Finished:
-        """Raises OSError where the program cannot be started."""
+        """Run a program until it ends or `time_left` is 0. Raises OSError if it cannot start."""
         process = self._start(command, folder, stdin, variables)
         stdout = _Reader(process.stdout, limits.OUTPUT_BYTES)
         stderr = _Reader(process.stderr, _KEPT_STDERR_BYTES)
@@ -118,7 +130,7 @@ class Processes:
                 raise OSError("the run has ended")
             given.write(stdin.encode(errors="replace"))
             given.seek(0)
-            process = start_group(
+            process = start_session(
                 command,
                 cwd=folder,
                 env={**self._environment, **variables},

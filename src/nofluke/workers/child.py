@@ -19,8 +19,8 @@ from nofluke.formats.document import Document, KeyPath
 from nofluke.formats.toml_files import read_toml
 from nofluke.model.errors import UsageError, raise_problems
 from nofluke.targets.context import mark_folders_with, new_mark, remove_folders_marked
-from nofluke.targets.process import end_group, start_group
-from nofluke.targets.reaper import end_with_us
+from nofluke.targets.process import end_group, start_session
+from nofluke.targets.reaper import ProcessMark, end_with_us
 from nofluke.workers.child_main import serve
 from nofluke.workers.protocol import HEARTBEAT_SECONDS, Heartbeat, Load, Loaded, Pipe, WorkerBug
 from nofluke.workers.workload import Workload, WorkloadFiles
@@ -46,12 +46,13 @@ class Child:
         self._threads: list[threading.Thread] = []
         self._spawned: subprocess.Popen[bytes] | None = None
         self._unsent: Workload | WorkloadFiles | None = None
-        self._mark = new_mark()
-        if sys.platform == "linux" and threading.active_count() == 1:
-            self._pid, self.pipe = _fork(workload, self._mark)
-            return
-        command = [sys.executable, "-P", "-m", "nofluke.workers.child_main", self._mark]
-        process = start_group(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._folder_mark, self._process_mark = new_mark(), ProcessMark()
+        with self._process_mark.applied():
+            if sys.platform == "linux" and threading.active_count() == 1:
+                self._pid, self.pipe = _fork(workload, self._folder_mark)
+                return
+            command = [sys.executable, "-P", "-m", "nofluke.workers.child_main", self._folder_mark]
+            process = start_session(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert process.stdin and process.stdout
         self._spawned, self._pid, self._unsent = process, process.pid, workload
         self.pipe = Pipe(process.stdout, process.stdin)
@@ -142,7 +143,8 @@ class Child:
                 if not self._gone.is_set():
                     end_group(self._pid)
                     self._wait(_SECONDS_FOR_EXIT_HOOKS)
-                    remove_folders_marked(self._mark)
+                    self._process_mark.end_processes()
+                    remove_folders_marked(self._folder_mark)
                     self._gone.set()
             self.pipe.hang_up()
 

@@ -1,4 +1,4 @@
-"""Run a command of the user's in the foreground, and leave none of it behind when stopped."""
+"""Run one of the user's commands in the foreground, and leave none of it behind when stopped."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ from pathlib import Path
 from shutil import which
 from typing import NamedTuple
 
-from nofluke.targets.process import end_group, start_group
+from nofluke.targets.process import end_group, start_group, start_session
 from nofluke.targets.reaper import has_ended
 from nofluke.workers.exits import terminate_as_interrupt
 
@@ -18,7 +18,7 @@ _GRACE_SECONDS = 5
 
 
 class Ended(NamedTuple):
-    """`code` is None for a command that did not exit by itself. `how` reads on from its name."""
+    """How a command ended. `code` is None unless it exited by itself. `how` follows its name."""
 
     code: int | None
     how: str
@@ -34,14 +34,15 @@ def run_child(
     environment: Mapping[str, str] | None = None,
     spare_children: bool = True,
 ) -> Ended:
-    """With `keep_stdout`, the command's own goes to stderr.
+    """Run a command to its end. With `keep_stdout`, its stdout goes to our stderr.
 
-    It gets no stdin, which also keeps a runner out of its watch mode. A set-up step may leave a
-    server running, which is what `spare_children` is for.
+    It gets no stdin, which also keeps a test runner out of its watch mode. With `spare_children`,
+    what it leaves running stays, as the server that a CI set-up step starts must.
     """
     sys.stdout.flush()
+    start = start_session if spare_children else start_group
     try:
-        process = start_group(
+        process = start(
             # Windows finds `npx.cmd` only by its full name.
             [which(command[0]) or command[0], *command[1:]] if os.name == "nt" else command,
             stdin=subprocess.DEVNULL,
@@ -67,7 +68,7 @@ def run_child(
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    """Asks first, so that a runner can stop the containers and servers that it started."""
+    """Send SIGTERM first, so that a runner can stop the containers and servers that it started."""
     try:
         if sys.platform != "win32":
             with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):

@@ -16,6 +16,7 @@ from nofluke.retry.ledger import Ledger
 from nofluke.retry.sdk import counting_sdk_retries
 from nofluke.targets.imports import ClientUnusable, Imports
 from nofluke.targets.process import Processes
+from nofluke.targets.reaper import ProcessMark
 from nofluke.targets.target import OracleTarget, Target, raising
 from nofluke.trial.assembly import (
     check_prompts,
@@ -36,8 +37,15 @@ from nofluke.workers.workload import Workload
 def unsupervised_worker(
     workload: Workload, ledger: Ledger, listeners: Listeners
 ) -> Iterator[Worker]:
-    """A worker in the owner's own process, which the user's code must not end with success."""
+    """A worker in the owner's own process.
+
+    With no parent to watch over it, it must itself end what the user's code leaves running, and
+    keep that code from exiting with 0.
+    """
     with ExitStack() as stack:
+        mark = ProcessMark()
+        stack.callback(mark.end_processes)
+        stack.enter_context(mark.applied())
         stack.enter_context(no_exit_with_zero())
         if workload.runs_python:
             stack.enter_context(native_exit_through_python())
