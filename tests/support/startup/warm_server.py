@@ -1,8 +1,8 @@
 """An interpreter that has imported nofluke and pytest, and forks for each start of either.
 
 Importing them is most of what a short command costs. A fork gets the command line, folder,
-environment and open files of the process that it replaces (see warm_start.py). At its end it
-waits for threads and runs exit hooks, but runs no destructors. It also differs in its process id
+environment, limits and open files of the process that it replaces (see warm_start.py). At its end
+it waits for threads and runs exit hooks, but runs no destructors. It also differs in its process id
 and group, and in what is imported already, and all forks share one hash seed. A test about any of
 those uses the `cold` marker.
 """
@@ -15,6 +15,7 @@ import io
 import marshal
 import os
 import pkgutil
+import resource
 import runpy
 import select
 import signal
@@ -28,6 +29,7 @@ from warm_start import fixed_at_start, program_of
 
 # These read their settings or start threads as they are imported, so the server must not have them.
 _TOO_EAGER = ("dask", "distributed", "langsmith", "numpy")
+_KINDS_OF_LIMIT = 16
 
 
 def main():
@@ -97,7 +99,7 @@ def serve(listener, own_start):
             continue
         stand_in, _ = listener.accept()
         message, files, *_ = socket.recv_fds(stand_in, 1 << 20, 64)
-        *command, numbers, start = marshal.loads(message) if message else (None, None)
+        *command, process_id, numbers, start = marshal.loads(message) if message else [None] * 3
         if start != own_start:
             stand_in.close()
         elif fork := os.fork():
@@ -106,6 +108,8 @@ def serve(listener, own_start):
             for other in (listener, *(other for _, other in running.values())):
                 other.detach()
             take_over(stand_in, dict(zip(numbers, files, strict=True)))
+            for limit in range(_KINDS_OF_LIMIT):
+                resource.setrlimit(limit, resource.prlimit(process_id, limit))
             return command
         for file in files:
             os.close(file)

@@ -18,9 +18,8 @@ _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 def fixed_at_start():
     """What a fork cannot change. A process that differs from the server in any of it stays cold."""
-    with open("/proc/self/status") as status, open("/proc/self/limits") as limits:
+    with open("/proc/self/status") as status:
         kernel = [line for line in status if line.startswith(("Umask", "Uid", "SigIgn", "SigBlk"))]
-        kernel += limits
     prefixes = ("PYTHON", "LANG=", "LC_", "TZ=", "SSL_")
     variables = sorted(f"{name}={value}" for name, value in os.environ.items())
     variables = [each for each in variables if each.startswith(prefixes)]
@@ -46,7 +45,7 @@ def hand_over():
 
     files = [int(n) for n in os.listdir("/proc/self/fd") if os.path.exists(f"/proc/self/fd/{n}")]
     command = (sys.orig_argv, sys.argv, os.getcwd(), dict(os.environ), os.getppid())
-    message = marshal.dumps((*command, files, fixed_at_start()))
+    message = marshal.dumps((*command, os.getpid(), files, fixed_at_start()))
     rights = b"".join(number.to_bytes(4, sys.byteorder) for number in files)
     server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     if server.connect_ex(os.environ[ADDRESS]):
