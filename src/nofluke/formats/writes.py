@@ -11,7 +11,6 @@ from pathlib import Path
 from nofluke.formats.text import shown
 from nofluke.model.errors import UsageError
 
-_OVER_SIZE_LIMIT = os.strerror(errno.EFBIG)
 # These are matched as text, because shutil, sqlite, git and a worker process pass on no errno.
 _NO_SPACE = re.compile(
     "|".join(re.escape(os.strerror(code)) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
@@ -19,50 +18,68 @@ _NO_SPACE = re.compile(
 )
 
 
-class NoSpaceError(UsageError):
-    """A write failed for lack of space. Code that carries on after other usage errors must let
-    this one through, or a full disk would change a verdict."""
+class NoSpaceError(Exception):
+    """A write failed for lack of space. `path` is what was being written, if that is known.
+
+    This is neither an OSError nor a UsageError, because much code carries on after those: without
+    a base commit, say. A full disk must not change a verdict, so only `needing_space` catches it.
+    """
 
     def __init__(self, cause: str, path: Path | None = None) -> None:
-        # `gettempdir()` would try to write a file, so use only what it has already found.
-        found = getattr(sys.modules.get("tempfile"), "tempdir", None)
-        temporary = Path(found or os.environ.get("TMPDIR") or "/tmp")
-        if cause == _OVER_SIZE_LIMIT:
-            fix = "Raise the limit on the size of a file (`ulimit -f`), or use another disk."
-        elif path in (None, temporary) or str(path).startswith(str(temporary / "nofluke-")):
-            fix = "Free some space there, or set TMPDIR to a folder that has room."
-        else:
-            fix = "Free some space on that disk."
-        super().__init__(f"cannot be written ({cause})", place=shown(path or temporary), fix=fix)
+        super().__init__(cause)
+        self.path = path
 
 
 def refuse_if_no_space(error: object, path: Path | None = None) -> None:
-    """Raise NoSpaceError if an exception, or a program's error output, tells of a lack of space.
-
-    `path` is what was being written. It defaults to the temporary folder.
-    """
-    if not isinstance(error, UsageError) and (found := _NO_SPACE.search(str(error))):
+    """Raise NoSpaceError if an exception, or a program's error output, tells of a lack of space."""
+    if found := _NO_SPACE.search(str(error)):
         raise NoSpaceError(found[0], path) from None
 
 
 @contextmanager
 def needing_space() -> Iterator[None]:
-    """Turn any exception that comes from a lack of space into NoSpaceError.
+    """Turn any exception that comes from a lack of space into a usage error.
 
-    The command line, the pytest plugin and `nofluke.run` each run inside this. A write outside the
-    temporary folder also belongs inside `writing`, so that the message names its file.
+    The command line, the pytest plugin and `nofluke.run` each run inside this.
     """
     try:
         yield
+    except NoSpaceError as error:
+        raise _no_space(str(error), error.path) from None
     except Exception as error:
-        name = getattr(error, "filename2", None) or getattr(error, "filename", None)
-        refuse_if_no_space(error, Path(name) if isinstance(name, str | Path) else None)
+        if not isinstance(error, UsageError) and (found := _NO_SPACE.search(str(error))):
+            raise _no_space(found[0], None) from None
         raise
+
+
+def _no_space(cause: str, path: Path | None) -> UsageError:
+    """If the file is not known, name the temporary or the working folder, whichever is fuller."""
+    import tempfile
+
+    # `gettempdir()` would try to write a file, so use only what it has already found.
+    temporary = Path(tempfile.tempdir or os.environ.get("TMPDIR") or "/tmp")
+    path = path or min(temporary, Path(), key=_free_bytes)
+    if cause == os.strerror(errno.EFBIG):
+        fix = "Raise the limit on the size of a file (`ulimit -f`), or use another disk."
+    elif path == temporary or str(path).startswith(str(temporary / "nofluke-")):
+        fix = "Free some space there, or set TMPDIR to a folder that has room."
+    else:
+        fix = "Free some space on that disk."
+    place = shown(path) if path.name else os.path.realpath(path)
+    return UsageError(f"cannot be written ({cause})", place=place, fix=fix)
+
+
+def _free_bytes(folder: Path) -> int:
+    import shutil
+
+    with suppress(OSError):
+        return shutil.disk_usage(folder).free
+    return 0
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turn the system's refusal to write `path` into a usage error."""
+    """Turn the system's refusal to write `path` into a usage error, or into NoSpaceError."""
     try:
         yield
     except OSError as error:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import pytest
 
 from nofluke.formats.escape import plain
+from nofluke.formats.writes import NoSpaceError, needing_space, refuse_if_no_space
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.summary import EXIT_CODES
 from nofluke.workers.native_exit import native_exit_through_python
@@ -20,7 +21,10 @@ _BAD_USAGE = 2
 
 
 def exiting_with_the_verdict(config: pytest.Config) -> Generator[None, object, object]:
-    """The body of a hook wrapper. pytest's own code for bad usage, 4, is ours for a bug."""
+    """The body of the wrapper around pytest's main hook, which returns our exit code.
+
+    pytest exits with 4 for bad usage, but for nofluke 4 means a bug, so that becomes 2.
+    """
     code = yield from _exit_code(config)
     if code and _is_the_program():
         _keep_at_exit(code)
@@ -30,33 +34,49 @@ def exiting_with_the_verdict(config: pytest.Config) -> Generator[None, object, o
 
 
 def _exit_code(config: pytest.Config) -> Generator[None, Any, int]:
-    try:
-        with no_early_success(config):
-            return (yield) or _in_place_of_success(config)
-    except UsageError as error:
-        _print_problems(error.problems)
-    except pytest.UsageError as error:
-        if isinstance(error.__cause__, UsageError):
-            _print_problems(error.__cause__.problems)
-        for message in error.args:
-            print(f"error: {message}", file=sys.stderr)
+    if not hasattr(config, "workerinput"):  # xdist sends a worker's crash to the controller
+        config.pluginmanager.register(_NoSpaceHooks(), "nofluke-no-space")
+    with no_early_success(config):
+        try:
+            with needing_space():
+                return (yield) or _in_place_of_success(config)
+        except UsageError as error:
+            _print_problems(error.problems)
+        except pytest.UsageError as error:
+            if isinstance(error.__cause__, UsageError):
+                _print_problems(error.__cause__.problems)
+            for message in error.args:
+                print(f"error: {message}", file=sys.stderr)
     return _BAD_USAGE
 
 
+class _NoSpaceHooks:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_internalerror(
+        self, excinfo: pytest.ExceptionInfo[BaseException]
+    ) -> Generator[None, object, object]:
+        """Raise a lack of space on to `_exit_code`, before pytest prints it as a crash."""
+        if isinstance(excinfo.value, NoSpaceError | UsageError):
+            raise excinfo.value
+        refuse_if_no_space(excinfo.value)
+        return (yield)
+
+
 def _is_the_program() -> bool:
-    """A program that calls `pytest.main()` chooses its own exit code, until its exit hooks run."""
+    """Whether pytest is the program. A caller of `pytest.main()` chooses its own exit code."""
     program = Path(sys.argv[0])
     name = program.parent.name if program.name == "__main__.py" else program.name
     return name.removesuffix(".exe") in ("pytest", "py.test")
 
 
 def _keep_at_exit(code: int) -> None:
-    """An `atexit` hook or a last thread may call `os._exit(0)`, to get past threads that hang."""
+    """Keep a red code even if an `atexit` hook calls `os._exit(0)` to get past hung threads."""
     atexit.unregister(os._exit)
     os._exit = _exit_with(lambda: code)  # type: ignore[assignment]
 
 
 def _exit_with(in_place_of_success: Callable[[], int]) -> Callable[[int], NoReturn]:
+    """A replacement for `os._exit` that swaps a status of 0, except in a forked process."""
     pid, real_exit = os.getpid(), os._exit
 
     def exit_at_once(status: int) -> NoReturn:
@@ -68,11 +88,15 @@ def _exit_with(in_place_of_success: Callable[[], int]) -> Callable[[int], NoRetu
 
 @contextmanager
 def no_early_success(config: pytest.Config) -> Iterator[None]:
-    """A conftest may leave by `sys.exit(0)`, or by `os._exit(0)` to escape a thread that hangs."""
+    """Keep a conftest's `sys.exit(0)` or `os._exit(0)` from passing a run that did not pass."""
     with pytest.MonkeyPatch.context() as patch, native_exit_through_python():
         patch.setattr(os, "_exit", _exit_with(lambda: _in_place_of_success(config)))
         try:
-            yield
+            with needing_space():
+                yield
+        except UsageError as error:  # pytest needs temporary files before it loads a conftest
+            _print_problems(error.problems)
+            raise SystemExit(_BAD_USAGE) from None
         except SystemExit as error:
             error.code = error.code or _in_place_of_success(config)
             raise

@@ -91,11 +91,9 @@ def _check_out(folder: Path, *arguments: str) -> bool:
     variables = {"GIT_LFS_SKIP_SMUDGE": "1", "LANGUAGE": "en"}
     done = run_git(folder, "-c", f"core.hooksPath={os.devnull}", *arguments, variables=variables)
     if done.returncode:
-        said, places = done.stderr.decode(errors="replace"), (Path(tempfile.gettempdir()), folder)
-        fullest = min(places, key=lambda place: shutil.disk_usage(place).free)
-        refuse_if_no_space(said, fullest)
+        refuse_if_no_space(said := done.stderr.decode(errors="replace"))
         if _WRITE_FAILED.search(said):
-            raise NoSpaceError("git has no room to check out another commit", fullest)
+            raise NoSpaceError("git has no room to check out another commit")
     return done.returncode == 0
 
 
