@@ -10,7 +10,6 @@ import click
 from nofluke import __version__
 from nofluke.cli.commands import project, stored_runs, trials
 from nofluke.formats.lost_output import forgiving_lost_output
-from nofluke.formats.writes import needing_space
 from nofluke.model.errors import UsageError
 
 BAD_USAGE, OUR_BUG, INTERRUPTED = 2, 4, 130
@@ -63,13 +62,12 @@ def _leave_despite_threads(code: int) -> None:
 
 
 def _exit_code() -> int:
-    """Run the command, which returns its exit code or None for 0, and print any error."""
+    """Run the command, and print any error that it raises."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        with needing_space():
-            return int(nofluke.main(prog_name="nofluke", standalone_mode=False) or 0)
+        return _run_command()
     except click.ClickException as error:
         error.show()
         return BAD_USAGE
@@ -92,3 +90,13 @@ def _exit_code() -> int:
         click.echo(masked(traceback.format_exc()), err=True, nl=False)
         click.echo("This is a bug in nofluke. Please report it with the lines above.", err=True)
         return OUR_BUG
+
+
+def _run_command() -> int:
+    try:
+        return int(nofluke.main(prog_name="nofluke", standalone_mode=False) or 0)
+    except Exception:
+        from nofluke.formats.writes import needing_space  # not before, so that --help stays quick
+
+        with needing_space():
+            raise

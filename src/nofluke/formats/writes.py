@@ -14,7 +14,7 @@ from nofluke.model.errors import UsageError
 # These are matched as text, because shutil, sqlite, git and a worker process pass on no errno.
 _NO_SPACE = re.compile(
     "|".join(re.escape(os.strerror(code)) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
-    + "|No usable temporary directory|database or disk is full"
+    + "|No usable temporary directory|database or disk is full|Out of diskspace"
 )
 
 

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from nofluke.formats.writes import refuse_if_no_space
+
 # git sets these when it runs a hook. If we passed them on, a command that is meant for another
 # checkout would act on the user's own index.
 _OF_ONE_CHECKOUT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_PREFIX")
@@ -35,7 +37,7 @@ def run_git(
     has_own = any(os.path.lexists(path / ".git") for path in (folder, *folder.absolute().parents))
     inherited = without_repository_variables(os.environ) if has_own else os.environ
     try:
-        return subprocess.run(
+        done = subprocess.run(
             ["git", "--no-optional-locks", *arguments],
             cwd=folder,
             env={**inherited, "GIT_TERMINAL_PROMPT": "0", **(variables or {})},
@@ -45,11 +47,13 @@ def run_git(
             start_new_session=detached,
             check=False,
         )
-    except subprocess.TimeoutExpired:
-        cause = f"git {arguments[0]} took over {timeout} s"
-    except OSError as error:
-        cause = str(error)
-    return subprocess.CompletedProcess(arguments, 1, b"", cause.encode(errors="replace"))
+    except (OSError, subprocess.TimeoutExpired) as error:
+        late = f"git {arguments[0]} took over {timeout} s"
+        cause = str(error) if isinstance(error, OSError) else late
+        return subprocess.CompletedProcess(arguments, 1, b"", cause.encode(errors="replace"))
+    if done.returncode:  # lines about the remote tell of its disk, and not of ours
+        refuse_if_no_space([line for line in done.stderr.splitlines() if b"remote" not in line])
+    return done
 
 
 def ask_git(

@@ -54,12 +54,17 @@ def home() -> Path:
 
 
 def make_home() -> Path:
-    with writing(home()):
-        is_new = not home().exists()
-        runs_folder().mkdir(parents=True, exist_ok=True)
-        if is_new:
-            (home() / ".gitignore").write_text("*\n")
-    return home()
+    with writing(folder := home()):
+        if not folder.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                (folder / ".gitignore").write_text("*\n")
+            except OSError:  # a home that stayed would never be hidden from git
+                (folder / ".gitignore").unlink(missing_ok=True)
+                folder.rmdir()
+                raise
+        runs_folder().mkdir(exist_ok=True)
+    return folder
 
 
 def runs_folder() -> Path:

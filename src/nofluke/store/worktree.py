@@ -11,14 +11,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nofluke.formats.text import lfs_digest
-from nofluke.formats.writes import NoSpaceError, refuse_if_no_space, try_lock
+from nofluke.formats.writes import NoSpaceError, try_lock
 from nofluke.model.errors import UsageError
 from nofluke.store.git import LOCK_FILE, ask_git, git_folder, git_names, run_git
 
 _PREFIX = "nofluke-against-"
 _SUBMODULE, _LINK = "160000", "120000"
-# How git says that it ran out of space while it wrote a file. It does not always give the cause.
-_WRITE_FAILED = re.compile(r"unable to write file|write error|died of signal 25")
+# How git says that it ran out of space in a checkout, where it does not give the system's words.
+_WRITE_FAILED = re.compile(rb"unable to write file|write error|died of signal 25")
 
 
 @dataclass
@@ -90,10 +90,8 @@ def _check_out(folder: Path, *arguments: str) -> bool:
     """
     variables = {"GIT_LFS_SKIP_SMUDGE": "1", "LANGUAGE": "en"}
     done = run_git(folder, "-c", f"core.hooksPath={os.devnull}", *arguments, variables=variables)
-    if done.returncode:
-        refuse_if_no_space(said := done.stderr.decode(errors="replace"))
-        if _WRITE_FAILED.search(said):
-            raise NoSpaceError("git has no room to check out another commit")
+    if done.returncode and _WRITE_FAILED.search(done.stderr):
+        raise NoSpaceError("git has no room to check out another commit")
     return done.returncode == 0
 
 
