@@ -16,6 +16,10 @@ from nofluke.store.runs import home, runs_folder
 pytestmark = pytest.mark.usefixtures("here")
 
 
+def recent(suite, count):
+    return list(index.summaries(index.entries(suite)))[:count]
+
+
 def stored(count, **fields):
     return [store(run_of({"a": "PPP"}, **fields)) for _ in range(count)]
 
@@ -24,11 +28,11 @@ def test_recent_is_newest_first_for_one_suite_and_without_oracle_runs():
     runs = stored(3)
     stored(1, suite="another")
     stored(1, origin="oracle")
-    assert index.recent("demo", 2) == [runs[2], runs[1]]
+    assert recent("demo", 2) == [runs[2], runs[1]]
 
 
 def test_reading_an_empty_history_creates_nothing():
-    assert index.recent(None, 5) == []
+    assert recent(None, 5) == []
     assert not home().exists()
 
 
@@ -71,7 +75,7 @@ def test_a_damaged_index_is_rebuilt(damage):
         path.unlink()
         if damage == "a folder":
             path.mkdir()
-    assert index.recent("demo", 9) == runs[::-1]
+    assert recent("demo", 9) == runs[::-1]
 
 
 def test_damaged_and_newer_summaries_are_left_out_with_a_warning():
@@ -79,7 +83,7 @@ def test_damaged_and_newer_summaries_are_left_out_with_a_warning():
     (runs_folder() / broken.run_id / "summary.json").write_text('{"format": 1, "run')
     store(replace(newer, format=99))
     criteria = criteria_for(run_of({"a": "---"}))
-    assert index.recent("demo", 9) == [good]
+    assert recent("demo", 9) == [good]
     assert criteria.runs == 1
     assert "is not a run summary" in " ".join(criteria.warnings)
     assert "Upgrade nofluke" in " ".join(criteria.warnings)

@@ -14,7 +14,6 @@ from nofluke.formats.text import place, read_lines, read_text
 from nofluke.model.errors import Problem, UsageError
 
 _BETWEEN = re.compile(r"[\s,:]*")
-_TOO_DEEP = f"nested deeper than the limit of {limits.NESTING} levels"
 
 
 class Member(NamedTuple):
@@ -51,7 +50,7 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
     except ValueError as error:
         cause, line, fix = str(error), first_line, "Keep one value."
     except RecursionError:
-        cause, line, fix = _TOO_DEEP, first_line, "Flatten the data."
+        cause, line, fix = limits.TOO_DEEP, first_line, "Flatten the data."
     raise UsageError(cause, place=place(path, line), fix=fix)
 
 

@@ -12,7 +12,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 from nofluke.formats import limits
 from nofluke.model.errors import UsageError
@@ -143,19 +142,3 @@ def shown(path: Path) -> str:
 
 def place(path: Path, line: int | None = None) -> str:
     return f"{shown(path)}:{line}" if line else shown(path)
-
-
-class Encoding(NamedTuple):  # transitional
-    name: str
-    mark: bytes = b""
-
-
-def detect_encoding(start: bytes) -> Encoding:  # transitional: use decoded(data, "replace")
-    name = json.detect_encoding(start)
-    mark = encoded_like(start, "")
-    order = "-le" if mark.startswith(b"\xff") else "-be"
-    return Encoding("utf-8" if name == "utf-8-sig" else name + order if mark else name, mark)
-
-
-def decode(data: bytes, path: Path) -> tuple[str, None]:  # transitional: use text_of
-    return text_of(data, path), None

@@ -28,21 +28,17 @@ def read_toml(path: Path) -> Document:
             fix="Put text in quotes, write true and false in lower case, and use a decimal point.",
         ) from None
     except RecursionError:
-        raise UsageError(
-            f"nested deeper than the limit of {limits.NESTING} levels",
-            place=place(path),
-            fix="Flatten the data.",
-        ) from None
+        raise UsageError(limits.TOO_DEEP, place=place(path), fix="Flatten the data.") from None
 
     def line_of(keys: KeyPath) -> int:
-        lines = key_lines(text)
+        lines = _key_lines(text)
         prefixes = (tuple(keys[:length]) for length in range(len(keys), 0, -1))
         return next((lines[prefix] for prefix in prefixes if prefix in lines), 1)
 
     return Document(value, path, line_of)
 
 
-def key_lines(text: str) -> dict[tuple[str | int, ...], int]:
+def _key_lines(text: str) -> dict[tuple[str | int, ...], int]:
     """The first line of every table and key. Keys inside an inline table are not listed."""
     lines: dict[tuple[str | int, ...], int] = {}
     array_lengths: dict[tuple[str | int, ...], int] = {}

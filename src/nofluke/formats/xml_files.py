@@ -68,8 +68,7 @@ def read_xml(path: Path) -> Element:
         cause, fix = "declares XML entities, which are not read", "Remove its DOCTYPE."
         raise UsageError(cause, place=shown(path), fix=fix) from None
     except _TooDeep:
-        cause = f"nested deeper than the limit of {limits.NESTING} levels"
-        raise UsageError(cause, place=shown(path), fix="Flatten the data.") from None
+        raise UsageError(limits.TOO_DEEP, place=shown(path), fix="Flatten the data.") from None
     return root
 
 

@@ -131,8 +131,7 @@ class _YamlBuilder:
     def _begin(self, event: Any, empty: Any) -> None:
         self._refuse_as_key(event)
         if len(self._open) > limits.NESTING:
-            cause = f"nested deeper than the limit of {limits.NESTING} levels"
-            self._refuse(event, cause, "Flatten the data.")
+            self._refuse(event, limits.TOO_DEEP, "Flatten the data.")
         if event.anchor:
             self._name(event, None)
         self._open.append(_OpenCollection(empty, event.start_mark.line, event.anchor, self._size))

@@ -51,7 +51,7 @@ def run_git(
         late = f"git {arguments[0]} took over {timeout} s"
         cause = str(error) if isinstance(error, OSError) else late
         return subprocess.CompletedProcess(arguments, 1, b"", cause.encode(errors="replace"))
-    if done.returncode:  # lines about the remote tell of its disk, and not of ours
+    if done.returncode:  # a line about the remote is left out, since that disk is not ours
         refuse_if_no_space([line for line in done.stderr.splitlines() if b"remote" not in line])
     return done
 

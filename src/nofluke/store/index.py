@@ -10,7 +10,6 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from datetime import datetime
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -143,11 +142,6 @@ def summaries(chosen: Iterable[Entry]) -> Iterator[Summary]:
             yield open_run(entry.folder).summary
 
 
-def recent(suite: str | None, count: int) -> list[Summary]:
-    """The last `count` summaries of a suite, or of all suites, newest first."""
-    return list(islice(summaries(entries(suite)), count))
-
-
 def unreadable_warnings(found: Iterable[Entry], suite: str | None = None) -> list[str]:
     bad = [e for e in found if e.problem and (suite is None or e.suite in (None, suite))]
     lines = [
@@ -160,7 +154,19 @@ def unreadable_warnings(found: Iterable[Entry], suite: str | None = None) -> lis
 def all_entries() -> list[Entry]:
     """Every run folder, readable or not, newest first."""
     stamps = _stamps()
-    found = _indexed(stamps) if stamps else []
+    return _newest_first(_indexed(stamps) if stamps else [])
+
+
+def newest_folders() -> list[Path]:
+    """The folders that have a summary, newest first, judged by only its first bytes.
+
+    This is quicker than `all_entries` after a large run, whose summary that would read whole.
+    """
+    names = (file.parent.name for file in runs_folder().glob(f"*/{SUMMARY_FILE}"))
+    return [entry.folder for entry in _newest_first(_from_first_bytes(name) for name in names)]
+
+
+def _newest_first(found: Iterable[Entry]) -> list[Entry]:
     return sorted(found, key=lambda entry: (entry.started, entry.name), reverse=True)
 
 
@@ -232,7 +238,7 @@ def _read(name: str, stamp: str) -> Entry:
         run = open_run(runs_folder() / name).summary
     except UsageError as error:
         cause, _, fix = error.problems[0]
-        return _damaged(name, stamp)._replace(problem=f"{cause}. {fix}")
+        return _from_first_bytes(name)._replace(stamp=stamp, problem=f"{cause}. {fix}")
     return Entry(
         name,
         stamp,
@@ -257,8 +263,8 @@ def _read(name: str, stamp: str) -> Entry:
     )
 
 
-def _damaged(name: str, stamp: str) -> Entry:
-    """An entry from what is left of a summary. The run keeps its place: it may be the latest."""
+def _from_first_bytes(name: str) -> Entry:
+    """An entry from the start of a summary, which gives even a damaged run its place in time."""
     start = b""
     with suppress(OSError), (runs_folder() / name / SUMMARY_FILE).open("rb") as file:
         start = file.read(_BYTES_WITH_THE_NAMES)
@@ -267,7 +273,7 @@ def _damaged(name: str, stamp: str) -> Entry:
         with suppress(ValueError):
             found.setdefault(key.decode(), msgspec.json.decode(value))
     label, started = found.get("label", _ANY_LABEL), _started(name, found.get("started_at"))
-    return Entry(name, stamp, name, found.get("suite"), label, started=started)
+    return Entry(name, "", name, found.get("suite"), label, started=started)
 
 
 def _started(name: str, stated: str | None) -> float:

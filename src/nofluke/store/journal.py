@@ -101,6 +101,6 @@ def note_side_effect(folder: Path, request: TrialRequest) -> None:
 def read_side_effects(folder: Path) -> set[TrialRequest]:
     path, requests = folder / _EFFECTS_FILE, set()
     for line in path.read_bytes().splitlines() if path.exists() else ():
-        with suppress(ValueError):  # a torn line's trial never started
+        with suppress(ValueError):  # a torn line means that its trial never started
             requests.add(msgspec.json.decode(line, type=TrialRequest))
     return requests

@@ -6,7 +6,6 @@ since is searched, and without a usable index the whole file is searched.
 """
 
 import mmap
-import os
 import re
 import sqlite3
 import zlib
@@ -14,7 +13,6 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -27,20 +25,17 @@ from nofluke.model.errors import UsageError
 from nofluke.model.step import CaseEvidence
 from nofluke.model.trial import Trial
 from nofluke.store.evidence import EVIDENCE_FILE
+from nofluke.store.index import newest_folders  # noqa: F401
 from nofluke.store.journal import TRIALS_FILE
 from nofluke.store.runs import (
-    SUMMARY_FILE,
     StoredRun,
     decode_summary,
-    runs_folder,
     summary_file,
     whole_folder,
 )
 
 _Fields = dict[str, msgspec.Raw]
 _TRIAL, _EVIDENCE = msgspec.json.Decoder(Trial), msgspec.json.Decoder(CaseEvidence)
-_STARTED = re.compile(rb'"started_at": ?("[^"]*")')
-_HEAD_BYTES = 4096
 
 _INDEXED_FROM = 16 * 1024 * 1024
 _KEY = re.compile(rb'\{"case":"(?:[^"\\]++|\\.)*+')
@@ -114,21 +109,6 @@ def case_ids(path: Path) -> list[str]:
     with reading(file):
         cases = msgspec.json.decode(file.read_bytes(), type=_Fields).get("cases")
     return list(msgspec.json.decode(cases, type=_Fields)) if cases else []
-
-
-def newest_folders() -> list[Path]:
-    """The run folders, newest first, from only the first bytes of each summary.
-
-    The index of runs would be slower here, since it reads the whole of a summary that is new to it.
-    """
-    started = {}
-    with suppress(OSError), os.scandir(runs_folder()) as folders:
-        for folder in map(Path, folders):
-            with suppress(OSError, ValueError), (folder / SUMMARY_FILE).open("rb") as file:
-                found = _STARTED.search(file.read(_HEAD_BYTES))
-                when = found and msgspec.json.decode(found[1], type=datetime).timestamp()
-                started[folder] = (when or os.fstat(file.fileno()).st_mtime, folder.name)
-    return sorted(started, key=started.__getitem__, reverse=True)
 
 
 def index_cases(folder: Path) -> None:

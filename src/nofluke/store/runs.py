@@ -59,7 +59,7 @@ def make_home() -> Path:
             folder.mkdir(parents=True, exist_ok=True)
             try:
                 (folder / ".gitignore").write_text("*\n")
-            except OSError:  # a home that stayed would never be hidden from git
+            except OSError:  # start afresh next time, or the folder would never be hidden from git
                 (folder / ".gitignore").unlink(missing_ok=True)
                 folder.rmdir()
                 raise

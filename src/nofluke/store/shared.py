@@ -161,7 +161,7 @@ def _outgoing(
             continue
         try:
             data = read_bytes(file)
-            if entry.unfinished:  # the next attempt's machine gets no journal to count
+            if entry.unfinished:  # the journal is not pushed, so count it into the summary
                 data = _with_its_journal(data, file)
             if there and _is_blob(data, snapshot.files[there]):
                 continue

@@ -150,7 +150,7 @@ def files_under(path: Path) -> list[Path]:
     ]
 
 
-def refuse_pointers(path: Path) -> None:
+def _refuse_pointers(path: Path) -> None:
     for file in files_under(path):
         with reading(file):
             if lfs_digest(file):
@@ -184,7 +184,7 @@ class CaseSources:
 
     def _digest(self, path: Path) -> dict[str, str]:
         if path not in self._digests:
-            refuse_pointers(path)
+            _refuse_pointers(path)
             self._digests[path] = {
                 file.relative_to(path).as_posix(): file_digest(file) for file in files_under(path)
             }
@@ -200,5 +200,5 @@ def _function_source(reference: str, folders: list[Path]) -> str | None:
     try:
         definitions = [node for node in ast.parse(text).body if getattr(node, "name", "") == name]
     except (SyntaxError, ValueError):
-        return None  # importing it reports the error
+        return None  # the error is reported when the file is imported
     return ast.get_source_segment(text, definitions[-1]) if definitions else None

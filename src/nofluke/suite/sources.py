@@ -1,7 +1,4 @@
 """Moved to `nofluke.suite.case_files`."""
 
 from nofluke.suite.case_files import CaseSources as Sources  # noqa: F401
-from nofluke.suite.case_files import (
-    files_under,  # noqa: F401
-    refuse_pointers,  # noqa: F401
-)
+from nofluke.suite.case_files import files_under  # noqa: F401
