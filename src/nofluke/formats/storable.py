@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nofluke.formats import limits
-from nofluke.model.step import Step
+from nofluke.model.trial import Step
 
 
 def abridged(text: str, most: int) -> str:

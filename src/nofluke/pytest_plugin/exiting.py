@@ -14,7 +14,7 @@ from nofluke.formats.escape import plain
 from nofluke.formats.writes import NoSpaceError, needing_space, refuse_if_no_space
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.summary import EXIT_CODES
-from nofluke.workers.native_exit import native_exit_through_python
+from nofluke.workers.exits import native_exit_through_python
 
 VERDICT_CODE = pytest.StashKey[int]()
 _BAD_USAGE = 2

@@ -13,9 +13,8 @@ from nofluke.formats.mask import masked_data
 from nofluke.formats.storable import abridged_data, abridged_steps, plain_data
 from nofluke.formats.text import reading
 from nofluke.formats.writes import writing
-from nofluke.model.step import CaseEvidence
 from nofluke.model.summary import Summary
-from nofluke.model.trial import ToolCall, Trial
+from nofluke.model.trial import CaseEvidence, ToolCall, Trial
 
 EVIDENCE_FILE = "evidence.jsonl"
 NOT_KEPT = "(not kept, since evidence = false)"

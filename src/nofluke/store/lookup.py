@@ -22,8 +22,7 @@ import msgspec
 from nofluke.formats.text import reading, shown
 from nofluke.formats.writes import draft_of
 from nofluke.model.errors import UsageError
-from nofluke.model.step import CaseEvidence
-from nofluke.model.trial import Trial
+from nofluke.model.trial import CaseEvidence, Trial
 from nofluke.store.evidence import EVIDENCE_FILE
 from nofluke.store.index import newest_folders  # noqa: F401
 from nofluke.store.journal import TRIALS_FILE

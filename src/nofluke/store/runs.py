@@ -19,8 +19,8 @@ from msgspec.structs import replace
 
 from nofluke.formats.text import reading, shown
 from nofluke.formats.writes import write_atomically, writing
+from nofluke.gate.counts import base_trials, every_trial
 from nofluke.gate.measure import measure
-from nofluke.gate.samples import base_trials, every_trial
 from nofluke.gate.tally import Tally, untried
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import FORMAT, NO_TRIALS, UNFINISHED, CaseResult, Counts, Summary

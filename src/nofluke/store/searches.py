@@ -11,7 +11,7 @@ from nofluke.formats.digest import short_digest
 from nofluke.formats.text import reading, shown
 from nofluke.formats.writes import write_atomically
 from nofluke.model.errors import UsageError
-from nofluke.model.probe import Probe
+from nofluke.model.trial import Probe
 from nofluke.store.runs import home, make_home
 
 LATEST = "latest"

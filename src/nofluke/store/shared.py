@@ -23,7 +23,7 @@ from nofluke.formats.limits import DOCUMENT_BYTES, MIB
 from nofluke.formats.text import read_bytes, shown
 from nofluke.formats.writes import write_atomically, writing
 from nofluke.gate.baseline.eligible import deepens_baseline, is_unfinished
-from nofluke.gate.samples import every_trial
+from nofluke.gate.counts import every_trial
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import CaseResult, Summary
 from nofluke.model.words import counted
