@@ -47,9 +47,8 @@ def _tool_called(
 
     for one in (ToolCall(**given) for given in wanted):
         if not serve(one, set()):
-            article = (
-                "a further" if any(_fits(one, call, context.options) for call in calls) else "a"
-            )
+            is_taken = any(_fits(one, call, context.options) for call in calls)
+            article = "a further" if is_taken else "a"
             return Mismatch(f"{article} call of {_calls_text([one])}", _made(answer))
     return None
 
