@@ -2,7 +2,7 @@
 
 from support.stored_runs import finish, start, store
 
-from nofluke.commands.external.importing import import_results
+from nofluke.commands.import_ import import_results
 from nofluke.commands.report import open_report, render
 from nofluke.model.trial import Trial
 from nofluke.report.html import case_data, statuses_of

@@ -7,8 +7,7 @@ from nofluke.gate.rejudge import with_stored_findings
 from nofluke.gate.verdict import judge
 from nofluke.lifecycle.criteria import criteria_for
 from nofluke.lifecycle.project import load_project
-from nofluke.lifecycle.quarantine_entries import with_entry
-from nofluke.lifecycle.quarantine_history import history_problems, runs_behind
+from nofluke.lifecycle.quarantine import history_problems, runs_behind, with_entry
 from nofluke.model.errors import UsageError, raise_problems
 from nofluke.model.summary import Summary
 from nofluke.store.git import project_root

@@ -9,7 +9,7 @@ import dataclasses
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -18,10 +18,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nofluke.analysis.sweep import Sweep, conclude, tried, variant_names
-from nofluke.commands.suite_run.executors import executor_for
-from nofluke.commands.suite_run.planning import Plan
-from nofluke.commands.suite_run.resuming import reopen_run
-from nofluke.commands.suite_run.sampling import evidence_of
+from nofluke.commands.run import reopen_run
 from nofluke.commands.sweep_grid import named_file, plan_variants, trial_costs
 from nofluke.formats import clock
 from nofluke.formats.digest import file_digest
@@ -31,7 +28,7 @@ from nofluke.gate.counts import every_trial
 from nofluke.gate.tally import exception_in
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
-from nofluke.lifecycle.stopping import INTERRUPTED, Stop, cap_reached
+from nofluke.lifecycle.stops import INTERRUPTED, Stop, cap_reached
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import FAIL, PASS
 from nofluke.model.trial import Trial, TrialRequest
@@ -39,6 +36,8 @@ from nofluke.model.words import counted, shortened
 from nofluke.report.sweep import LiveRow, ShowSweep, Standings, answer_text, forecast_text
 from nofluke.report.sweep_page import sweep_page
 from nofluke.retry.throttle import Throttle
+from nofluke.sources.suite import evidence_of
+from nofluke.sources.suite_plan import Plan
 from nofluke.stats.race import Race
 from nofluke.store.index import find_run
 from nofluke.store.journal import read_trials
@@ -47,13 +46,14 @@ from nofluke.store.searches import StoredSweep, find_sweep, write_sweep
 from nofluke.workers.exits import terminate_as_interrupt
 from nofluke.workers.guard import Guard
 from nofluke.workers.pool import Pool
-from nofluke.workers.worker import Worker
+from nofluke.workers.worker import Listeners, open_worker
 
 _PAGE_FILE = "sweep.html"
 
 # Takes the forecast of the grid's cost, and shows the standings while its context is open.
 Progress = Callable[[str], AbstractContextManager[ShowSweep]]
 
+# A variant's index, and a trial to take of it.
 _Turn = tuple[int, TrialRequest]
 
 _UNANSWERED_IN_A_ROW = 10
@@ -78,11 +78,13 @@ def start_sweep(
         planned.notes,
     )
     with ExitStack() as stack:
-        executors = _executors(lanes, stack)
+        for lane in lanes:
+            lane.open_worker(stack)
         for lane in lanes:
             lane.owner.begin().keep_evidence(map(evidence_of, lane.plan.job.suite.cases.values()))
         write_sweep(stored)
-        rounds = _take_rounds(stored, lanes, executors, options, progress)
+        rounds = _Rounds(stored, lanes, options)
+        rounds.take_all(progress)
     return _finish(stored, rounds, options, page)
 
 
@@ -99,7 +101,10 @@ def resume_sweep(
     for lane in lanes:
         lane.catch_up()
     with ExitStack() as stack:
-        rounds = _take_rounds(stored, lanes, _executors(lanes, stack), options, progress)
+        for lane in lanes:
+            lane.open_worker(stack)
+        rounds = _Rounds(stored, lanes, options)
+        rounds.take_all(progress)
     return _finish(stored, rounds, options, page)
 
 
@@ -123,6 +128,12 @@ class _Lane:
         if self.owner.stopped is None:
             return None
         return f"{self.owner.stopped.message} {shortened(self._last_trouble, 300)}".strip()
+
+    def open_worker(self, stack: ExitStack) -> None:
+        owner, supervised = self.owner, self.owner.options.supervised
+        listeners = Listeners(owner.note_write, owner.remark)
+        opening = open_worker(self.plan.job, owner.ledger, listeners, supervised=supervised)
+        self.worker = stack.enter_context(opening)
 
     def catch_up(self) -> None:
         """Count the trials from before a resume, except errors, which are taken again."""
@@ -160,8 +171,7 @@ class _Lane:
         return any(case.must_pass and every_trial(case).failures for case in cases)
 
     def unchecked_must_pass(self) -> list[TrialRequest]:
-        """The must-pass trials that a full run would still take. An early winner must pass them
-        too."""
+        """The must-pass trials that a full run would still take, which a winner is not spared."""
         return [
             TrialRequest(name, case.confirmation.total + number, "confirmation")
             for name, case in self.owner.tally.cases().items()
@@ -187,59 +197,60 @@ class _Lane:
             self.owner.stop(Stop(f"{which} gave no answer to grade."))
 
 
-class _Relay:
-    """Hands each trial to its variant's executor, which has a loop of its own."""
-
-    def __init__(self, executors: Sequence[Worker], guard: Guard, pace: Throttle) -> None:
-        self._executors, self.guard, self._pace = executors, guard, pace
-
-    async def take(self, turn: _Turn) -> tuple[int, Trial]:
-        while wait := self._pace.admit(holding_slot=True):
-            await asyncio.sleep(wait)
-        variant, request = turn
-        executor = self._executors[variant]
-        taking = partial(executor.guard.loop.wait_for, executor.take(request))
-        return variant, await self.guard.on_thread(taking)
-
-
 class _Rounds:
-    def __init__(self, lanes: Sequence[_Lane], options: RunOptions) -> None:
+    """Takes a sweep's rounds. To the pool it is one worker, which hands each trial to its lane."""
+
+    def __init__(self, stored: StoredSweep, lanes: Sequence[_Lane], options: RunOptions) -> None:
         self.lanes, self._options = lanes, options
+        self._names = variant_names([tried(lane.plan.run, stored.keys) for lane in lanes])
         self._config = lanes[0].plan.job.suite.config
+        self._pace = Throttle(self._config.concurrency, self._config.requests_per_minute)
         self._started = sum(lane.outcomes.total() for lane in lanes)
         self.stopped: Stop | None = None
-        self.eligible = self._eligible()
+        self._eligible = self._still_eligible()
         self.race = self._new_race()
 
-    def run(self, executors: Sequence[Worker], tick: Callable[[], None]) -> None:
+    def take_all(self, progress: Progress) -> None:
+        suites = [lane.plan.job.suite for lane in self.lanes]
+        forecast = forecast_text(trial_costs(suites), len(suites[0].cases), self.race.most_rounds)
         concurrency = self._config.concurrency
-        with ExitStack() as stack:
-            stack.callback((guard := Guard()).close)
+        with progress(forecast) as show, closing(Guard()) as self.guard, ExitStack() as stack:
             pool = Pool(
-                _Relay(executors, guard, Throttle(concurrency, self._config.requests_per_minute)),
+                self,
                 concurrency=concurrency,
                 may_start=self._may_start,
                 record=lambda done: self.lanes[done[0]].add(done[1]),
-                tick=tick,
+                tick=lambda: show(self._standings()),
             )
-            for executor in executors:
-                stack.enter_context(executor.session())
+            for lane in self.lanes:
+                stack.enter_context(lane.worker.session())
             stack.callback(pool.close)
             try:
                 with terminate_as_interrupt():
                     while not (self.race.is_over or self.stopped):
-                        tick()
+                        show(self._standings())
                         pool.run(self._turns(), concurrency)
                         self._end_round()
                         if self.race.is_over and len(self.race.running) == 1 and not self.stopped:
-                            pool.run(self._last_checks(self.race.running[0]), concurrency)
+                            winner = self.race.running[0]
+                            checks = self.lanes[winner].unchecked_must_pass()
+                            pool.run([(winner, request) for request in checks], concurrency)
                             self._restart_if_any_left()
             except KeyboardInterrupt:
                 self.stopped = INTERRUPTED
 
+    async def take(self, turn: _Turn) -> tuple[int, Trial]:
+        """Each lane's worker has an event loop of its own, so a thread waits for it."""
+        while wait := self._pace.admit(holding_slot=True):
+            await asyncio.sleep(wait)
+        variant, request = turn
+        worker = self.lanes[variant].worker
+        taking = partial(worker.guard.loop.wait_for, worker.take(request))
+        return variant, await self.guard.on_thread(taking)
+
     def _turns(self) -> Iterator[_Turn]:
-        """The next round's trials. They go case by case, so that a provider's bad minute touches
-        all variants alike, and are shuffled, so that a stretch of hard cases looks like no
+        """The next round's trials: case by case, so that a provider's bad minute touches all
+        variants alike, and shuffled, so that a stretch of hard cases does not look like an
         outage."""
         number = self.race.rounds + 1
         wanted = {v: set(self.lanes[v].untaken(number)) for v in sorted(self.race.running)}
@@ -251,9 +262,6 @@ class _Rounds:
             for variant in wanted
             if request in wanted[variant] and not self.lanes[variant].trouble
         )
-
-    def _last_checks(self, winner: int) -> list[_Turn]:
-        return [(winner, request) for request in self.lanes[winner].unchecked_must_pass()]
 
     def _may_start(self, turn: _Turn) -> bool:
         spent = sum(lane.owner.tally.cost_usd or 0 for lane in self.lanes)
@@ -271,17 +279,27 @@ class _Rounds:
     def _restart_if_any_left(self) -> bool:
         """Start the race again if a variant has left it, so that those it knocked out are back in.
         The rounds so far are replayed from the stored trials, and not taken again."""
-        before, self.eligible = self.eligible, self._eligible()
-        if self.eligible != before:
+        before, self._eligible = self._eligible, self._still_eligible()
+        if self._eligible != before:
             self.race = self._new_race()
-        return self.eligible != before
+        return self._eligible != before
 
-    def _eligible(self) -> list[int]:
+    def _still_eligible(self) -> list[int]:
         lanes = enumerate(self.lanes)
         return [index for index, lane in lanes if not (lane.trouble or lane.failed_must_pass())]
 
     def _new_race(self) -> Race:
-        return Race(self.eligible, len(self.lanes[0].plan.run.active), self._config.repeats)
+        return Race(self._eligible, len(self.lanes[0].plan.run.active), self._config.repeats)
+
+    def _standings(self) -> Standings:
+        rows = []
+        for index, lane in enumerate(self.lanes):
+            state = "dropped" if index in self.race.dropped else "running"
+            if lane.trouble or index not in self._eligible:
+                state = "no answers" if lane.trouble else "ruled out"
+            counts = (lane.outcomes[outcome] for outcome in ("pass", "fail", "error"))
+            rows.append(LiveRow(self._names[index], state, lane.owner.tally.cost_usd, *counts))
+        return Standings(self.race.rounds + 1, self.race.most_rounds, rows)
 
 
 def _uncapped(options: RunOptions) -> RunOptions:
@@ -304,42 +322,6 @@ def _files_tried(lanes: Sequence[_Lane]) -> dict[str, str]:
     suites = (lane.plan.job.suite for lane in lanes)
     files = {v: named_file(v, s.folder) for s in suites for v in map(str, s.overrides.values())}
     return {name: file_digest(file) for name, file in files.items() if file}
-
-
-def _executors(lanes: Sequence[_Lane], stack: ExitStack) -> list[Worker]:
-    return [stack.enter_context(_executor(lane.plan, lane.owner)) for lane in lanes]
-
-
-def _executor(plan: Plan, owner: RunOwner) -> AbstractContextManager[Worker]:
-    supervised = owner.options.supervised
-    return executor_for(
-        plan, None, owner.ledger, owner.note_write, remark=owner.remark, supervised=supervised
-    )
-
-
-def _take_rounds(
-    stored: StoredSweep,
-    lanes: Sequence[_Lane],
-    executors: Sequence[Worker],
-    options: RunOptions,
-    progress: Progress,
-) -> _Rounds:
-    rounds, suites = _Rounds(lanes, options), [lane.plan.job.suite for lane in lanes]
-    names = variant_names([tried(lane.plan.run, stored.keys) for lane in lanes])
-    forecast = forecast_text(trial_costs(suites), len(suites[0].cases), rounds.race.most_rounds)
-    with progress(forecast) as show:
-        rounds.run(executors, lambda: show(_standings(rounds, names)))
-    return rounds
-
-
-def _standings(rounds: _Rounds, names: Sequence[str]) -> Standings:
-    race, rows = rounds.race, []
-    for index, lane in enumerate(rounds.lanes):
-        state = "dropped" if index in race.dropped else "running"
-        state = "no answers" if lane.trouble else state if index in rounds.eligible else "ruled out"
-        counts = (lane.outcomes[outcome] for outcome in ("pass", "fail", "error"))
-        rows.append(LiveRow(names[index], state, lane.owner.tally.cost_usd, *counts))
-    return Standings(race.rounds + 1, race.most_rounds, rows)
 
 
 def _finish(

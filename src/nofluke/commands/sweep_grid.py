@@ -13,8 +13,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nofluke.commands.suite_run.planning import Plan, plan_suite
-from nofluke.commands.suite_run.running import check_options
+from nofluke.commands.run import check_options
 from nofluke.formats.digest import canonical_json
 from nofluke.formats.prices import Tokens, has_list_price, priced
 from nofluke.formats.references import names_prompt_file
@@ -25,6 +24,7 @@ from nofluke.model.summary import Summary
 from nofluke.model.words import counted, listed
 from nofluke.providers.base import ChatConfig
 from nofluke.providers.table import base_url_of
+from nofluke.sources.suite_plan import Plan, plan_suite
 from nofluke.store.index import all_entries, readable, summaries
 from nofluke.suite.loader import Suite, find_suites, load_suite, parse_overrides
 

@@ -7,9 +7,9 @@ from support.suites import case, problems, run, write_suite
 
 from nofluke.commands.accept import accept_run
 from nofluke.commands.compare import compare_runs
-from nofluke.commands.external.importing import import_results
 from nofluke.commands.gate import gate_run
 from nofluke.commands.history import read_history
+from nofluke.commands.import_ import import_results
 from nofluke.gate.metrics import tally
 from nofluke.gate.metrics.change import change_between
 from nofluke.gate.metrics.tally import added_up, moments_of

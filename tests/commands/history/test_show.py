@@ -15,11 +15,10 @@ from support.stored_runs import NASTY, start, store
 from support.suites import case, chat, run, write_suite
 
 from nofluke.commands.history_sync import add_history
+from nofluke.commands.merge import merge_runs
 from nofluke.commands.report import open_report, render
+from nofluke.commands.run import resume_run, run_suite
 from nofluke.commands.show import study_case
-from nofluke.commands.suite_run.merging import merge_runs
-from nofluke.commands.suite_run.resuming import resume_run
-from nofluke.commands.suite_run.running import run_suite
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Shard

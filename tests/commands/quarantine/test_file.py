@@ -21,9 +21,9 @@ from support.quarantining import (
     write_suite,
 )
 
-from nofluke.commands.external.importing import import_results
 from nofluke.commands.gate import gate_run
-from nofluke.lifecycle.quarantine_entries import quarantine_from_file
+from nofluke.commands.import_ import import_results
+from nofluke.lifecycle.quarantine import quarantine_from_file
 from nofluke.model.policy import QuarantinePolicy
 
 TABLE = f'owner = "team"\nkind = "broken fixture"\nreason = "{REASON}"\nsince = {day(0)}\n'

@@ -17,7 +17,7 @@ from support.quarantining import (
 )
 
 from nofluke.commands.accept import accept_run
-from nofluke.lifecycle.quarantine_history import earlier_passes, refuse_hidden_regressions
+from nofluke.lifecycle.quarantine import earlier_passes, refuse_hidden_regressions
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Ci, Fingerprint, Reason, Regression
 

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from pydantic import ValidationError
 
 from nofluke.analysis.weekly import is_whole
-from nofluke.commands.suite_run.planning import plan_suite
 from nofluke.formats import clock
 from nofluke.formats.text import shown
 from nofluke.formats.toml_files import read_toml
@@ -35,13 +34,13 @@ from nofluke.hosts.provenance import provenance
 from nofluke.lifecycle.criteria import criteria_for
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.project import Project, load_project
-from nofluke.lifecycle.quarantine_entries import with_entry
-from nofluke.lifecycle.quarantine_history import history_problems, runs_behind
+from nofluke.lifecycle.quarantine import history_problems, runs_behind, with_entry
 from nofluke.model.case import Quarantine
 from nofluke.model.errors import Problem, UsageError, raise_problems, suggest
 from nofluke.model.policy import QuarantinePolicy
 from nofluke.model.summary import Reason, Summary
 from nofluke.model.words import counted, listed
+from nofluke.sources.suite_plan import plan_suite
 from nofluke.store.git import in_project, project_root
 from nofluke.store.index import Entry, entries, summaries
 from nofluke.suite.case_files import matching, read_rows

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.commands.accept import accept_run  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.commands.history import read_history  # noqa: F401
