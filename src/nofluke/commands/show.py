@@ -12,8 +12,8 @@ from nofluke.model.trial import Trial
 from nofluke.model.words import listed
 from nofluke.report.case_words import trial_name
 from nofluke.report.view import EARLIER_RUNS_SEARCHED, OpenRun, study_of
-from nofluke.store.index import find_folder
-from nofluke.store.lookup import CaseRecords, case_ids, newest_folders, open_for_case
+from nofluke.store.index import find_folder, newest_folders
+from nofluke.store.lookup import CaseRecords, case_ids, open_for_case
 from nofluke.store.runs import SUMMARY_FILE
 
 _RUNS_SEARCHED = 20
