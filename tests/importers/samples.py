@@ -50,7 +50,9 @@ def inspect_archive(log, header="header.json"):
 def zstandard_zip(members, declared_size=None):
     body = directory = b""
     for name, data in members.items():
-        packed, size = zstandard.compress(data), declared_size or len(data)
+        # In two frames, as Inspect writes a large member.
+        packed = zstandard.compress(data[:20]) + zstandard.compress(data[20:])
+        size = declared_size or len(data)
         facts = struct.pack(
             "<5H3L2H", 63, 0, 93, 0, 33, zlib.crc32(data), len(packed), size, len(name), 0
         )

@@ -7,11 +7,11 @@ from nofluke.commands.quarantine.changes import Request, add_entry, release_entr
 from nofluke.commands.quarantine.review import review_quarantine
 from nofluke.formats import clock
 from nofluke.gate.measure import measure
-from nofluke.lifecycle.quarantine_entries import today
 from nofluke.model.case import Quarantine
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import NO_TRIALS, CaseResult, Summary
 from nofluke.store.runs import make_run_folder, new_run_id, write_summary
+from nofluke.suite.quarantine import today
 
 REASON = "label predates the new policy"
 FLAGS = ("--owner", "billing-team", "--kind", "wrong label", "--reason", REASON)

@@ -19,6 +19,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec.structs import replace
 
+from nofluke.formats.digest import digest
 from nofluke.formats.secrets import (
     MASK,
     SHORTEST_SECRET,
@@ -173,6 +174,12 @@ def without_known_secrets(name: str) -> str:
         if not _WORDS.fullmatch(secret.value):
             name = secret.hidden_in(name)
     return name
+
+
+def public_name(name: str) -> str:
+    """An id, group or tag as it may be stored. A digest keeps apart two that differ in a secret."""
+    public = without_known_secrets(name)
+    return name if public == name else f"{public} #{digest(name)[-6:]}"
 
 
 def _masked_text(text: str) -> str:

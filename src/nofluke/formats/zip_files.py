@@ -16,13 +16,13 @@ from nofluke.model.errors import UsageError
 if sys.version_info >= (3, 14):
     import zipfile
 
-    from compression.zstd import ZstdError
+    from compression.zstd import ZstdDecompressor, ZstdError
 else:
-    from backports.zstd import ZstdError, zipfile
+    from backports.zstd import ZstdDecompressor, ZstdError, zipfile
 
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_ZSTANDARD)
 _DAMAGE = (zipfile.BadZipFile, zlib.error, ZstdError, struct.error, EOFError, ValueError)
-# Some versions of zipfile unpack all that one `read` takes in, whatever size the member declares.
+# All that one `read` takes in is unpacked, whatever size the member declares.
 _BYTES_AT_ONCE = 4096
 # An archive that unpacks to no more than this may have any ratio.
 _SMALL_BYTES = 16 * limits.MIB
@@ -50,6 +50,8 @@ class Archive:
             if (method := self._zip.getinfo(name).compress_type) not in _METHODS:
                 raise ValueError(f"compression method {method} is not read")
             with self._zip.open(name) as stream:
+                if method == zipfile.ZIP_ZSTANDARD:
+                    stream._decompressor = _EveryFrame()  # type: ignore[attr-defined]
                 try:
                     return b"".join(iter(partial(stream.read, _BYTES_AT_ONCE), b""))
                 except zipfile.BadZipFile:
@@ -71,6 +73,25 @@ class Archive:
             place=shown(self._path),
             fix="Split the run into shards, and import them together.",
         )
+
+
+class _EveryFrame:
+    """zipfile stops after a member's first Zstandard frame, and Inspect writes a large member as
+    several. Given this decompressor, it reads them all."""
+
+    eof = False
+
+    def __init__(self) -> None:
+        self._frame = ZstdDecompressor()
+
+    def decompress(self, data: bytes) -> bytes:
+        unpacked = b""
+        while data:
+            unpacked += self._frame.decompress(data)
+            if not self._frame.eof:
+                break
+            data, self._frame = self._frame.unused_data, ZstdDecompressor()
+        return unpacked
 
 
 @contextmanager

@@ -34,8 +34,10 @@ from nofluke.model.summary import (
     EXIT_CODES,
     FAILING_RULES,
     MISSING,
+    NO_TRIALS,
     BaseCommit,
     CaseResult,
+    Counts,
     Reason,
     Summary,
     Verdict,
@@ -51,10 +53,20 @@ def judge(run: Summary, criteria: Criteria) -> Summary:
     # The rules may count errors as failures or the reverse, but a summary keeps the true counts.
     as_scored = measure(scored(run, criteria.policies.gate))
     judged = _apply_rules(as_scored, criteria, breakdown(run.cases))
-    judged = replace(judged, cases=_with_best(run, criteria))
+    judged = replace(judged, cases=_with_base_counts(run, _with_best(run, criteria)))
     if only_measures:
         return _without_verdict(judged)
     return replace(judged, warnings=(*gain_warnings(judged, criteria), *judged.warnings))
+
+
+def _with_base_counts(run: Summary, cases: dict[str, CaseResult]) -> dict[str, CaseResult]:
+    """In a run with a base commit, programs read every case's base counts, even if they are zero.
+
+    msgspec leaves out a field that holds its default object, but writes one that only equals it.
+    """
+    if run.against is None:
+        return cases
+    return {n: replace(c, base=Counts()) if c.base is NO_TRIALS else c for n, c in cases.items()}
 
 
 def _apply_rules(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summary:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from nofluke.analysis.advice import cost_of_a_trial
+from nofluke.formats.mask import public_name
 from nofluke.gate.baseline.criteria import ANCESTORS_UNKNOWN, project_criteria, run_criteria
 from nofluke.gate.baseline.eligible import is_earlier_attempt, is_merged, is_unfinished
 from nofluke.gate.errors import hit_outage
@@ -58,7 +59,14 @@ def criteria_for(
     else:
         criteria = _from_history(run, earlier, attempts, tip, pool)
     warnings = (*criteria.warnings, *unreadable_warnings(stored, run.suite))
-    criteria = replace(criteria, warnings=warnings, earlier_passes=earlier_passes(run))
+    # An earlier release stored tags unmasked, and they must still match today's.
+    tagged = {
+        n: c._replace(tags=tuple(map(public_name, c.tags)))
+        for n, c in criteria.cases.items()
+        if c.tags
+    }
+    cases = {**criteria.cases, **tagged} if tagged else criteria.cases
+    criteria = replace(criteria, cases=cases, warnings=warnings, earlier_passes=earlier_passes(run))
     return _without_copies(criteria, run) if run.origin == "pytest" else criteria
 
 

@@ -28,6 +28,7 @@ from nofluke.gate.verdict import judge
 from nofluke.lifecycle.base_choice import joined_bases, with_base
 from nofluke.lifecycle.criteria import criteria_for, trial_price
 from nofluke.lifecycle.options import RunOptions, pinned
+from nofluke.lifecycle.plan import without_secrets
 from nofluke.lifecycle.quarantine import refuse_hidden_regressions
 from nofluke.lifecycle.source import BaseSource, CommitCases
 from nofluke.lifecycle.stops import INTERRUPTED, Stop, cap_reached, refusal_in
@@ -98,7 +99,7 @@ class RunOwner:
         self, plan: Summary, options: RunOptions | None = None, whole_trials: int | None = None
     ) -> None:
         refuse_hidden_regressions(plan)
-        plan, self.options = pinned(plan, options or RunOptions())
+        plan, self.options = pinned(without_secrets(plan), options or RunOptions())
         plan = with_base(plan, self.options)
         self.plan, self.tally = plan, Tally(plan.cases, plan.policies.gate.limits)
         self.criteria = criteria_for(plan, baseline=self.options.baseline, pool=self.options.pool)
@@ -174,7 +175,7 @@ class RunOwner:
         `forget_trials`, the caller adds every trial again.
         """
         refuse_hidden_regressions(plan)
-        plan = replace(plan, against=self.plan.against, base=self.plan.base)
+        plan = replace(without_secrets(plan), against=self.plan.against, base=self.plan.base)
         plan = with_base(plan, self.options)
         if forget_trials:
             self._journal.clear()

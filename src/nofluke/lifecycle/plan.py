@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nofluke.formats import clock
 from nofluke.formats.digest import digest
-from nofluke.formats.mask import masked_config, remember, without_known_secrets
+from nofluke.formats.mask import masked, masked_config, public_name, remember, without_known_secrets
 from nofluke.gate.measure import measure
 from nofluke.gate.quarantine.rules import quarantine_reasons
 from nofluke.hosts.provenance import provenance
@@ -35,11 +35,11 @@ def plan_run(
     `cases` come from `planned_case`. `folder` holds the suite's configuration and baseline, and
     `inputs` are the files that the run reads.
     """
-    remember(folders=[folder, Path()])
+    remember(config, [folder, Path()])
     now = clock.now()
     return Summary(
         run_id=new_run_id(now),
-        suite=suite,
+        suite=public_name(suite),
         label=label and without_known_secrets(label),
         origin=origin,
         started_at=now,
@@ -52,9 +52,29 @@ def plan_run(
     )
 
 
+def without_secrets(plan: Summary) -> Summary:
+    """Mask the text that a plan takes from the user's cases, since a summary gets shared."""
+    cases = {
+        name: public
+        for name, case in plan.cases.items()
+        if (case.group or case.tags) and (public := _with_public_labels(case)) != case
+    }
+    config = plan.config
+    if floors := plan.policies.gate.coverage:
+        floors = {public_name(tag): floor for tag, floor in floors.items()}
+        config = config | {"gate": config["gate"] | {"coverage": floors}}
+    cases = plan.cases | cases if cases else plan.cases
+    return replace(plan, cases=cases, config=config, notes=masked(plan.notes))
+
+
+def _with_public_labels(case: CaseResult) -> CaseResult:
+    group = case.group and public_name(case.group)
+    return replace(case, group=group, tags=tuple(map(public_name, case.tags)))
+
+
 def whole_suite_reasons(run: Summary, everything: dict[str, CaseResult]) -> tuple[Reason, ...]:
     """Check the quarantine caps and coverage floors on all cases, so no filter evades them."""
-    whole = measure(replace(run, cases=everything, partial=False, shard=None))
+    whole = measure(without_secrets(replace(run, cases=everything, partial=False, shard=None)))
     reasons = quarantine_reasons(whole, criteria_for(whole, pool=False))
     return tuple(
         replace(reason, cases=tuple(name for name in reason.cases if name in run.cases))

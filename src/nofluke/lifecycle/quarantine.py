@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
+from nofluke.formats.mask import masked, public_name
 from nofluke.gate.baseline.eligible import is_experiment, on_default_branch, shares_branch
 from nofluke.gate.quarantine.past import CaseDrop, CasePast
 from nofluke.model.case import Quarantine
@@ -34,6 +35,7 @@ def with_entry(case: CaseResult, entry: Quarantine | None) -> CaseResult:
     """Give a case its entry. One that has ended stays on the case, so that reports can name it."""
     if entry is None:
         return case
+    entry = replace(entry, owner=public_name(entry.owner), reason=masked(entry.reason))
     return replace(case, quarantine=entry, quarantined=today() <= entry.until)
 
 

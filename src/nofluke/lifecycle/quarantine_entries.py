@@ -1,6 +1,3 @@
 """Moved."""
 
-from nofluke.lifecycle.quarantine import (
-    quarantine_from_file,  # noqa: F401
-    with_entry,  # noqa: F401
-)
+from nofluke.lifecycle.quarantine import with_entry  # noqa: F401

@@ -15,7 +15,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from nofluke.formats.mask import masked
-from nofluke.formats.writes import NoSpaceError
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.summary import Doubt, Summary
 from nofluke.model.trial import Trial, TrialRequest
@@ -67,10 +66,6 @@ class BaseRecord(Protocol):
 
 class SharedInstallChanged(UsageError):
     """Setting a commit up installed it over today's code, so both versions would run it."""
-
-
-# These stop a run or a bisect. Passing over the commit instead would change the verdict.
-NOT_THE_COMMITS_FAULT = (SharedInstallChanged, NoSpaceError)
 
 
 class BaseSource:
@@ -126,7 +121,7 @@ class BaseSource:
         """A UsageError inside is the base's failure: it refuses the run or gives the base up."""
         try:
             yield
-        except NOT_THE_COMMITS_FAULT:
+        except SharedInstallChanged:
             raise
         except UsageError as error:
             error.problems = list(map(self._reworded, error.problems))

@@ -23,7 +23,7 @@ from nofluke.gate.counts import base_trials, every_trial
 from nofluke.gate.measure import measure
 from nofluke.gate.tally import Tally, untried
 from nofluke.model.errors import UsageError
-from nofluke.model.summary import FORMAT, NO_TRIALS, UNFINISHED, CaseResult, Counts, Summary
+from nofluke.model.summary import FORMAT, UNFINISHED, CaseResult, Summary
 from nofluke.model.words import listed
 from nofluke.store.git import HOME_NAME, project_root
 from nofluke.store.journal import TRIALS_FILE, read_trials
@@ -109,21 +109,11 @@ def _in_pieces(summary: Summary) -> Iterator[bytes]:
     """The summary as JSON, in pieces, so that a million cases are never in memory twice."""
     yield msgspec.json.encode(replace(summary, cases={})).removesuffix(b"}}")
     cases = iter(summary.cases.items())
-    if summary.against:
-        cases = ((name, _with_base_counts(case)) for name, case in cases)
     separator = b""
     while batch := dict(islice(cases, _CASES_IN_A_PIECE)):
         yield separator + msgspec.json.encode(batch)[1:-1]
         separator = b","
     yield b"}}\n"
-
-
-def _with_base_counts(case: CaseResult) -> CaseResult:
-    """Make a case store its base counts even if they are zero, since programs read that key.
-
-    msgspec leaves out a field that holds its default object, but writes one that only equals it.
-    """
-    return replace(case, base=Counts()) if case.base is NO_TRIALS else case
 
 
 def write_summary(folder: Path, summary: Summary) -> None:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from nofluke.formats.digest import short_digest
 from nofluke.formats.document import Block, Document, Renamed
 from nofluke.formats.fields import as_list
+from nofluke.formats.mask import public_name, remember
 from nofluke.formats.text import place
 from nofluke.formats.validation import problems_in
 from nofluke.grading.base import CaseFacts
@@ -28,6 +29,7 @@ def build_cases(
     cases: dict[str, Case] = {}
     seen: dict[str, tuple[Path, int]] = {}
     sources = CaseSources(folder)
+    remember(config.resolved(), [folder, Path()])
     for row in rows:
         document = row.document
         if not isinstance(document.value, dict):
@@ -70,7 +72,7 @@ def _case(row: CaseRow, config: Config, sources: CaseSources) -> Case:
     definition = [*hashed, *sources.of_case(expect, folder, workspace)]
     expect = _prepared(expect, "fill", facts, document)
     return Case(
-        id=given.id,
+        id=public_name(given.id),
         input=input,
         expect=expect,
         hash=short_digest(definition),

@@ -198,3 +198,21 @@ def test_the_base_has_its_own_variables_and_its_retries_deaths_and_skips_are_cou
     assert (done.returncode, done.summary["retries"]["total"]) == (0, 1), done.text
     assert done.summary["cases"]["test_agent.py::test_b"]["reference"]["errors"] == 1
     assert done.summary["witness"]["lacking"] == ["test_agent.py::test_c"]
+    assert "Neither the base nor an earlier run covers 1 case" in done.text
+
+
+def test_a_base_that_cannot_collect_one_file_keeps_the_others_unless_it_was_named(team):
+    for first_line in ("import not_installed", ""):
+        test = "from agent import answer\ndef test_d(): answer('d')"
+        team.project.write("test_more.py", f"{first_line}\n{test}")
+        team.project.commit()
+    team.project.git("branch", "-f", "main", "HEAD~")
+    team.calls.write_text("")
+
+    named = team.project.run("pytest", "--nofluke", "--nofluke-against=main")
+
+    assert (named.code, team.calls.read_text()) == (2, "")
+    assert "could not collect test_more.py there" in named.text and "not_installed" in named.text
+    chosen = team.judged("pytest")
+    assert chosen.summary["witness"]["lacking"] == ["test_more.py::test_d"]
+    assert chosen.summary["cases"]["test_agent.py::test_answer[a]"]["reference"]["passes"]

@@ -14,7 +14,7 @@ from nofluke.commands.bisect.subject import Subject, find_subject
 from nofluke.gate.tally import exception_in
 from nofluke.lifecycle.checkout import base_checkout
 from nofluke.lifecycle.options import RunOptions
-from nofluke.lifecycle.source import NOT_THE_COMMITS_FAULT, Source
+from nofluke.lifecycle.source import SharedInstallChanged, Source
 from nofluke.lifecycle.stops import INTERRUPTED, Stop, cap_reached, refusal_in
 from nofluke.model.errors import UsageError
 from nofluke.model.trial import Probe, Trial, TrialRequest
@@ -117,7 +117,7 @@ class _BisectRun:
             commit = hunt.next_commit()
             try:
                 trial = commits.take(commit.id, len(self._spent) + 1)
-            except NOT_THE_COMMITS_FAULT:
+            except SharedInstallChanged:
                 raise
             except UsageError as error:
                 self._unusable[commit.id] = shortened(error.problems[0].cause, 300)

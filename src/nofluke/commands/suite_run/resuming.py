@@ -1,6 +1,3 @@
 """Moved."""
 
-from nofluke.commands.run import (
-    reopen_run,  # noqa: F401
-    resume_run,  # noqa: F401
-)
+from nofluke.commands.run import resume_run  # noqa: F401

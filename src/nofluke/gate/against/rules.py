@@ -337,8 +337,11 @@ def _report(
             f"The base was not run for {counted(len(roles.unchanged), 'case')} whose request is "
             "the same on both versions."
         )
-    if alone := len(set(roles.stored).difference(roles.compared)):
-        caveats.append(f"Earlier runs stood in for the base in {counted(alone, 'case')}.")
+    alone = set(roles.stored).difference(roles.compared)
+    if known := len(alone.intersection(comparison.criteria.expected)):
+        caveats.append(f"Earlier runs stood in for the base in {counted(known, 'case')}.")
+    if unknown := len(alone) - known:
+        caveats.append(f"Neither the base nor an earlier run covers {counted(unknown, 'case')}.")
     rates = sorted(case.counts.rate or 0.0 for case in run.active.values())
     typical = rates[len(rates) // 2] if rates and not policies.deterministic else None
     return replace(

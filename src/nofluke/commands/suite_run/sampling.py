@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.sources.suite import evidence_of  # noqa: F401
