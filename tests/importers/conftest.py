@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nofluke.commands.external.importing import import_results
+from nofluke.commands.import_ import import_results
 
 
 @pytest.fixture

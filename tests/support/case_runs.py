@@ -2,8 +2,7 @@
 
 from support.stored_runs import NASTY, OUTCOMES, start
 
-from nofluke.model.step import CaseEvidence, Step
-from nofluke.model.trial import CheckResult, Trial
+from nofluke.model.trial import CaseEvidence, CheckResult, Step, Trial
 
 ASKED = "How long does a refund take?"
 ARABIC = "\u0643\u0645 \u064a\u0633\u062a\u063a\u0631\u0642\u061f"

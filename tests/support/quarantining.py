@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from nofluke.commands.quarantine.changes import Request, add_entry, release_entry
-from nofluke.commands.quarantine.review import review_quarantine
+from nofluke.commands.quarantine import EntryRequest, add_entry, release_entry, review_quarantine
 from nofluke.formats import clock
 from nofluke.gate.measure import measure
 from nofluke.model.case import Quarantine
@@ -55,7 +54,7 @@ def answer(name):
 
 def add(name, path=".", **given):
     usual = {"owner": "billing-team", "kind": "wrong_label", "reason": REASON}
-    return add_entry(name, Path(path), Request(**usual | given))
+    return add_entry(name, Path(path), EntryRequest(**usual | given))
 
 
 def release(name, path="."):
