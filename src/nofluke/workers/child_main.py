@@ -54,7 +54,7 @@ def serve(pipe: Pipe, inherited: Workload | WorkloadFiles | None = None) -> NoRe
             try:
                 workload = given.load() if isinstance(given, WorkloadFiles) else given
                 worker = stack.enter_context(
-                    local_worker(workload, server.ledger, server.listeners)
+                    local_worker(workload, server.ledger, server.listeners, is_child=True)
                 )
             except UsageError as error:
                 pipe.send(Loaded([Problem(*masked(list(each))) for each in error.problems]))

@@ -11,7 +11,7 @@ import inspect
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -32,15 +32,21 @@ class Guard:
     """Calls code on the right thread or loop, and gives up on it at its deadline.
 
     Await its coroutines on `loop`. `remark` gets notes for the report. With `main`, the user's
-    plain functions run on the main thread, while that thread is inside `wait`.
+    plain functions run on the main thread, while that thread is inside `wait`. With
+    `stand_in_for_main`, they share one other thread, which has an event loop as the main one has.
     """
 
     def __init__(
-        self, remark: Callable[[str], None] = lambda _: None, main: MainThread | None = None
+        self,
+        remark: Callable[[str], None] = lambda _: None,
+        main: MainThread | None = None,
+        *,
+        stand_in_for_main: bool = False,
     ) -> None:
         self.loop, self.main = Loop(), main
         self.has_left_code_running = False
-        self._idle: list[_Inbox] = []
+        self._threads = _Threads(_serve)
+        self._users_threads = _Threads(_serve_with_loop) if stand_in_for_main else self._threads
         self._hold_ups = _HoldUps(remark)
 
     async def call(self, function: Callable[[], Any], time_left: TimeLeft, runs_on: RunsOn) -> Any:
@@ -50,7 +56,8 @@ class Guard:
         if runs_on == "users_thread" and self.main and not self.main.is_stuck:
             result = await self._on_main(self.main, function, time_left)
         elif runs_on in ("thread", "users_thread"):
-            result = await self.on_thread(function, time_left)
+            threads = self._users_threads if runs_on == "users_thread" else self._threads
+            result = await self._on_one_of(threads, function, time_left)
         else:
             result = function()
         if not inspect.isawaitable(result):
@@ -73,24 +80,9 @@ class Guard:
                 raise Ungradable("Another trial's blocking call held up the event loop.")
             time_left = _afresh(time_left, time.monotonic() - began)
 
-    async def on_thread(
-        self, function: Callable[[], T], time_left: TimeLeft = lambda: _AN_HOUR
-    ) -> T:
-        """Call `function` on a spare thread. By default there is no deadline."""
-        if self._idle:
-            inbox = self._idle.pop()
-        else:
-            inbox = SimpleQueue()
-            threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
-        awaited = _Awaited(self.loop)
-        inbox.put((awaited.call, function))
-        if not await self._ends_in_time(awaited, time_left):
-            inbox.put(None)
-            self.has_left_code_running |= not awaited.call.is_done
-            raise Overrun
-        self._idle.append(inbox)
-        result: T = awaited.call.result()
-        return result
+    async def on_thread(self, function: Callable[[], T]) -> T:
+        """Call `function` on a spare thread, with no deadline."""
+        return await self._on_one_of(self._threads, function, lambda: _AN_HOUR)
 
     def wait(self, done: threading.Event, seconds: float) -> bool:
         """On the thread that opened the run, wait up to `seconds` for `release(done)`."""
@@ -109,7 +101,7 @@ class Guard:
             if theirs and not awaited.call.withdraw() and awaited.call.task:
                 theirs.post(partial(awaited.call.task.cancel, None))
         self.loop.close(last)
-        for inbox in list(self._idle):
+        for inbox in {*self._threads.idle, *self._users_threads.idle}:
             inbox.put(None)
 
     async def _on_main(
@@ -122,12 +114,23 @@ class Guard:
             raise Overrun
         return awaited.call.result()
 
-    async def _ends_in_time(self, awaited: "_Awaited", time_left: TimeLeft) -> bool:
+    async def _on_one_of(
+        self, threads: "_Threads", function: Callable[[], T], time_left: TimeLeft
+    ) -> T:
+        inbox, awaited = threads.take(), _Awaited(self.loop)
+        inbox.put((awaited.call, function))
         self._hold_ups.watch(awaited, None)
         try:
-            return await awaited.ends_in_time(time_left)
+            is_in_time = await awaited.ends_in_time(time_left)
         finally:
             del self._hold_ups.watched[awaited]
+        if not is_in_time:
+            inbox.put(None)
+            self.has_left_code_running |= not awaited.call.is_done
+            raise Overrun
+        threads.idle.append(inbox)
+        result: T = awaited.call.result()
+        return result
 
 
 def _afresh(time_left: TimeLeft, lost: float) -> TimeLeft:
@@ -135,10 +138,37 @@ def _afresh(time_left: TimeLeft, lost: float) -> TimeLeft:
     return lambda: time_left() + lost
 
 
+class _Threads:
+    """Threads that take calls from an inbox each. One that gets None ends."""
+
+    def __init__(self, serve: Callable[[_Inbox], None]) -> None:
+        self.idle: list[_Inbox] = []
+        self._serve = serve
+
+    def take(self) -> _Inbox:
+        """The inbox of an idle thread, or else of a new one."""
+        if self.idle:
+            return self.idle.pop()
+        inbox: _Inbox = SimpleQueue()
+        threading.Thread(target=self._serve, args=(inbox,), daemon=True).start()
+        return inbox
+
+
 def _serve(inbox: _Inbox) -> None:
     while (work := inbox.get()) is not None:
         call, function = work
         call.run(function)
+
+
+def _serve_with_loop(inbox: _Inbox) -> None:
+    """Give `asyncio.get_event_loop()` a loop. It outlives the run, as a client bound to it may."""
+    if _stand_in_loop().is_running() or _stand_in_loop().is_closed():
+        _stand_in_loop.cache_clear()
+    asyncio.set_event_loop(_stand_in_loop())
+    _serve(inbox)
+
+
+_stand_in_loop = cache(asyncio.new_event_loop)
 
 
 class _Awaited:

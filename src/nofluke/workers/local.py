@@ -6,6 +6,7 @@ in `trial`.
 """
 
 import os
+import sys
 from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager, nullcontext
@@ -28,7 +29,7 @@ from nofluke.trial.assembly import (
 from nofluke.trial.grader import Graders
 from nofluke.workers.exits import native_exit_through_python, no_exit_with_zero
 from nofluke.workers.guard import Guard
-from nofluke.workers.main_thread import MainThread
+from nofluke.workers.main_thread import MainThread, needs_main_thread
 from nofluke.workers.worker import Listeners, Worker
 from nofluke.workers.workload import Workload
 
@@ -49,24 +50,30 @@ def unsupervised_worker(
         stack.enter_context(no_exit_with_zero())
         if workload.runs_python:
             stack.enter_context(native_exit_through_python())
-        yield stack.enter_context(local_worker(workload, ledger, listeners))
+        yield stack.enter_context(local_worker(workload, ledger, listeners, is_child=False))
 
 
 @contextmanager
-def local_worker(workload: Workload, ledger: Ledger, listeners: Listeners) -> Iterator[Worker]:
+def local_worker(
+    workload: Workload, ledger: Ledger, listeners: Listeners, *, is_child: bool
+) -> Iterator[Worker]:
     """Load the code, so that every mistake in the suite shows before any trial."""
     suite, version = workload.suite, workload.version
     remember([suite.config.resolved(), version.config.resolved()], [suite.folder, *workload.search])
     purity = None if workload.oracle else purity_of(suite, record=workload.record)
     sealed = purity.sealed if purity else nullcontext
+    callers_modules = set(sys.modules)
     with ExitStack() as stack:
         # The user's imports may change the working folder, by which runs and baselines are found.
         with sealed(), chdir(Path.cwd()):
             code = _LoadedCode(workload, stack)
         check_prompts(code.target, code.graders.judge, suite, version.config.settings)
-        is_serial = suite.config.concurrency == 1 and workload.runs_python
-        main = MainThread() if is_serial and MainThread.is_at_hand() else None
-        guard = Guard(listeners.remark, main)
+        if not (suite.config.concurrency == 1 and workload.runs_python and MainThread.is_at_hand()):
+            guard = Guard(listeners.remark)
+        elif is_child or needs_main_thread(workload.code, callers_modules):
+            guard = Guard(listeners.remark, MainThread(is_replaceable=is_child))
+        else:
+            guard = Guard(listeners.remark, stand_in_for_main=True)
         stack.callback(guard.close, code.close)
         stack.callback(code.end_processes)
         stack.enter_context(counting_sdk_retries())
@@ -86,6 +93,7 @@ def local_worker(workload: Workload, ledger: Ledger, listeners: Listeners) -> It
 
         @contextmanager
         def session() -> Iterator[None]:
+            main = guard.main
             with chdir(code.folder), sealed(), main.serving() if main else nullcontext():
                 yield
 

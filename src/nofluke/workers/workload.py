@@ -46,8 +46,8 @@ class Version(NamedTuple):
 class Workload:
     """A suite, and the version of the code that answers its cases.
 
-    The cases, checks and judge are always the suite's own. Only a cluster needs `code` and
-    `fingerprint`: the files to send, and what they must add up to on arrival.
+    The cases, checks and judge are always the suite's own. `code` lists the files of today's
+    version. A cluster is sent those, and checks them against `fingerprint`.
     """
 
     suite: Suite
