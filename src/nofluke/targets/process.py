@@ -57,7 +57,7 @@ def end_group(leader: int) -> None:
     has_ended(leader)
 
 
-class _Reader(threading.Thread):
+class _OutputTail(threading.Thread):
     """Keeps the last `keep` bytes of a pipe, and counts them all."""
 
     def __init__(self, pipe: IO[bytes] | None, keep: int) -> None:
@@ -100,8 +100,8 @@ class Processes:
     ) -> Finished:
         """Run a program until it ends or `time_left` is 0. Raises OSError if it cannot start."""
         process = self._start(command, folder, stdin, variables)
-        stdout = _Reader(process.stdout, limits.OUTPUT_BYTES)
-        stderr = _Reader(process.stderr, _KEPT_STDERR_BYTES)
+        stdout = _OutputTail(process.stdout, limits.OUTPUT_BYTES)
+        stderr = _OutputTail(process.stderr, _KEPT_STDERR_BYTES)
         try:
             while process.poll() is None and time_left() > 0 and stdout.size <= limits.OUTPUT_BYTES:
                 if stdout.is_alive():

@@ -214,11 +214,11 @@ def _picklable(workload: Workload) -> Workload:
     def picklable(document: Document) -> Document:
         return replace(document, line_of=partial(_line_in, document.path))
 
-    base = workload.old_version
+    base = workload.base_version
     return replace(
         workload,
         suite=replace(workload.suite, document=picklable(workload.suite.document)),
-        old_version=base and base._replace(document=picklable(base.document)),
+        base_version=base and base._replace(document=picklable(base.document)),
     )
 
 

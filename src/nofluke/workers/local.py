@@ -116,7 +116,7 @@ class _LoadedCode:
             self.target = self._load(workload, stack)
         except ClientUnusable as error:
             # A stand-in target stops the run at its first trial, which only today's code may do.
-            if workload.old_version:
+            if workload.base_version:
                 raise
             self.target = raising(error)
         self.folder = Path.cwd()

@@ -59,9 +59,6 @@ def child_worker(
         yield Worker(supervisor.take, guard, load=supervisor.load)
 
 
-supervised_executor = child_worker  # transitional
-
-
 class CaseLimits(NamedTuple):
     """What a supervisor must know of a case. On a cluster it does not have the suite itself."""
 
@@ -137,7 +134,7 @@ class Supervisor:
         self._child = Child(workload)
         self._under_way: dict[TrialRequest, _UnderWay] = {}
         self._unsent: list[tuple[object, ...]] = []
-        self.is_loaded = self._is_listening = self._is_lost = self._is_closed = False
+        self._is_loaded = self._is_listening = self._is_lost = self._is_closed = False
         self._is_clean = True
         self._unloadable: UsageError | None = None
         # These cases may crash a process, so each of their trials gets it to itself.
@@ -147,9 +144,9 @@ class Supervisor:
 
     def load(self) -> None:
         """Have the child import the suite's code, once. Raises UsageError if it cannot."""
-        if not self.is_loaded:
+        if not self._is_loaded:
             self._child.load()
-            self.is_loaded = True
+            self._is_loaded = True
 
     async def take(self, request: TrialRequest) -> Trial:
         if request.case in self._taken_alone:
@@ -163,7 +160,7 @@ class Supervisor:
 
     def close(self) -> None:
         self._is_closed = True
-        self._child.close(at_once=bool(self._under_way) or not self.is_loaded)
+        self._child.close(at_once=bool(self._under_way) or not self._is_loaded)
 
     async def _try_alone(self, request: TrialRequest) -> Trial | _Loss:
         async with self._turn:
@@ -215,7 +212,7 @@ class Supervisor:
     def _start_new_child(self) -> None:
         self._child.close(at_once=True)
         self._child = Child(self._workload)
-        self.is_loaded, self._is_listening, self._is_clean = False, False, True
+        self._is_loaded, self._is_listening, self._is_clean = False, False, True
         if self._is_closed:
             self.close()
         self.load()

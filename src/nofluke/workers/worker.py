@@ -63,11 +63,11 @@ def open_worker(
     always gets a child. With `lazy`, a child imports nothing until `Worker.load` is called.
     """
     remove_abandoned_worktrees(project_root())
-    if executor not in (None, "local") and not workload.old_version:
+    if executor not in (None, "local") and not workload.base_version:
         from nofluke.workers.cluster import cluster_worker
 
         return cluster_worker(executor, workload, ledger, listeners)
-    if workload.old_version or (supervised and workload.runs_python):
+    if workload.base_version or (supervised and workload.runs_python):
         from nofluke.workers.supervisor import child_worker
 
         return child_worker(workload, ledger, listeners, lazy=lazy)

@@ -53,7 +53,7 @@ class Workload:
     suite: Suite
     search: list[Path]
     run_id: str
-    old_version: Version | None = None  # transitional
+    base_version: Version | None = None
     oracle: bool = False
     record: bool = False
     code: Sequence[Path] = ()
@@ -61,11 +61,11 @@ class Workload:
 
     def on_base(self, version: Version) -> "Workload":
         """The same cases, answered by another commit's target and settings."""
-        return replace(self, old_version=version)
+        return replace(self, base_version=version)
 
     @property
     def version(self) -> Version:
-        return self.old_version or Version(self.suite.config, self.suite.document, self.search)
+        return self.base_version or Version(self.suite.config, self.suite.document, self.search)
 
     @property
     def runs_python(self) -> bool:

@@ -177,9 +177,9 @@ def test_a_worker_refuses_code_that_differs_from_the_fingerprint(project, here):
         spec.load()
 
 
-def test_against_runs_the_old_code_on_todays_cases_and_cleans_up(project):
+def test_against_runs_the_bases_code_on_todays_cases_and_cleans_up(project):
     seeded_suite(project, rate=1, retry="budget = 500")
-    old = project.commit()
+    base = project.commit()
     project.write("helper.py", "RATE = 1\n")
     assert project.nofluke("run", "--against", "main").code == 0
 
@@ -192,7 +192,7 @@ def test_against_runs_the_old_code_on_todays_cases_and_cleans_up(project):
     project.write("cases.jsonl", [*(case(f"c{n}") for n in range(24)), case("added", "new")])
     done = project.nofluke("run", "--against", "main", "--json")
 
-    assert (done.code, done.json["against"]) == (1, old)
+    assert (done.code, done.json["against"]) == (1, base)
     assert [each["case"] for each in done.json["regressions"]] == ["added"]
     assert len(project.git("worktree", "list").splitlines()) == 1
     assert "git knows no commit" in project.nofluke("run", "--against", "nowhere").err
@@ -201,9 +201,7 @@ def test_against_runs_the_old_code_on_todays_cases_and_cleans_up(project):
 @pytest.mark.parametrize(
     "target", ['python = "agent:answer"', 'command = ["python", "agent.py"]'], ids=["py", "command"]
 )
-def test_the_old_version_does_not_import_todays_code_through_an_install(
-    project, monkeypatch, target
-):
+def test_the_base_does_not_import_todays_code_through_an_install(project, monkeypatch, target):
     agent = """
         from core import reply
         def answer(text):

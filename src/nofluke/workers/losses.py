@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.workers.supervisor import limits_of  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.workers.exits import native_exit_through_python  # noqa: F401
