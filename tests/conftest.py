@@ -26,14 +26,6 @@ gc.set_threshold(100_000)
 REPOSITORY = Path(__file__).parent.parent
 CLOSED_PORT = "http://127.0.0.1:9"
 OUTSIDE_VARIABLES = ("GITHUB_", "GH_", "GITLAB_", "CI_", "NOFLUKE_", "OPENAI_", "ANTHROPIC_")
-UNMARKED_COLD = (  # transitional
-    "test_ctrl_c_keeps_what_was_finished",
-    "test_leaving_early_with_code_0_is_not_green",
-    "test_without_the_flag_the_plugin_is_inert",
-    "test_exit_hooks_run_and_open_files_are_flushed",
-    "test_a_signal_always_works_and_no_child_outlives_the_run",
-    "test_output_that_cannot_be_written_leaves_the_verdict_as_it_is",
-)
 
 
 def pytest_configure(config):
@@ -97,9 +89,7 @@ def sealed_environment(monkeypatch):
 @pytest.fixture(autouse=True)
 def cold_starts(request, monkeypatch):
     """For tests of imports, start-up, signals or exit, in which a fork could hide a fault."""
-    if request.node.get_closest_marker("cold") or any(
-        map(request.node.nodeid.count, UNMARKED_COLD)
-    ):
+    if request.node.get_closest_marker("cold"):
         monkeypatch.delenv(warm_start.ADDRESS, raising=False)
 
 
