@@ -16,7 +16,7 @@ import atexit, os, sys
 print("nofluke.cli" in sys.modules)
 print(sys.argv, sys.orig_argv, sys.path, os.getcwd(), os.getppid(), os.environ["WORD"], input())
 print(sorted(n for n in os.listdir("/proc/self/fd") if int(n) < 500), file=sys.stderr)
-print(sys.stdout, sys.stdout.line_buffering, sys.stdout.write_through)
+print(sys.stdout, sys.stdout.line_buffering, sys.stdout.write_through, sys.dont_write_bytecode)
 
 from nofluke.formats import clock
 
@@ -27,13 +27,15 @@ raise SystemExit(7)
 WAITING = "import time\nprint(flush=True)\ntime.sleep(60)\n"
 
 
-def test_a_fork_has_the_surroundings_of_a_real_start(project, monkeypatch):
+@pytest.mark.parametrize("flags", [(), ("-B", "-u")])
+def test_a_fork_has_the_surroundings_of_a_real_start(project, monkeypatch, flags):
     project.write("probe.py", SURROUNDINGS)
     monkeypatch.setenv("WORD", "ours")
+    command = [sys.executable, *flags, *PYTEST[1:]]
 
-    warm = project.run(*PYTEST, input="typed\n")
+    warm = project.run(*command, input="typed\n")
     monkeypatch.delenv("TESTS_WARM_SERVER")
-    cold = project.run(*PYTEST, input="typed\n")
+    cold = project.run(*command, input="typed\n")
 
     assert (warm.out.split()[0], cold.out.split()[0]) == ("True", "False")
     assert (warm.code, warm.out.replace("True", "False", 1), warm.err) == (7, cold.out, cold.err)

@@ -131,17 +131,6 @@ def take_over(stand_in, files):
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     os.write(lifeline, b"%d" % os.getpid())
-    for number, name in enumerate(("stdin", "stdout", "stderr")):
-        old = getattr(sys, name)
-        buffering = 0 if isinstance(old.buffer, io.FileIO) else -1
-        binary = open(number, old.buffer.mode, buffering, closefd=False)  # noqa: SIM115
-        getattr(binary, "raw", binary).name = old.name
-        new = io.TextIOWrapper(
-            binary, old.encoding, old.errors, "\n", old.line_buffering, old.write_through
-        )
-        new.mode = old.mode
-        setattr(sys, name, new)
-        setattr(sys, f"__{name}__", new)
 
 
 def run(command, arguments, folder, environment, parent):
@@ -152,13 +141,30 @@ def run(command, arguments, folder, environment, parent):
     os.environ.clear()
     os.environ.update(environment)
     sys.orig_argv, sys.argv[:] = command, arguments
-    program = program_of(command)
+    flags, program = program_of(command)
+    open_streams(unbuffered="-u" in flags or bool(os.environ.get("PYTHONUNBUFFERED")))
+    sys.dont_write_bytecode |= "-B" in flags
+    first_folder = {"-m": folder, "-c": ""}.get(arguments[0], program.rpartition("/")[0])
+    sys.path[:1] = [] if "-P" in flags else [first_folder]
     if arguments[0] == "-m":
-        sys.path[:1] = [] if command[1] == "-P" else [folder]
         runpy.run_module(program, run_name="__main__", alter_sys=True)
+    elif arguments[0] == "-c":
+        exec(program, {"__name__": "__main__"})
     else:
-        sys.path[0] = program.rpartition("/")[0]
         runpy.run_path(program, run_name="__main__")
+
+
+def open_streams(unbuffered):
+    """The server's stream objects remember what kind of file they were opened on."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        old = getattr(sys, name)
+        binary = open(number, f"{old.mode}b", 0 if number and unbuffered else -1, closefd=False)  # noqa: SIM115
+        getattr(binary, "raw", binary).name = old.name
+        by_line = name == "stderr" and not unbuffered
+        new = io.TextIOWrapper(binary, old.encoding, old.errors, "\n", by_line, unbuffered)
+        new.mode = old.mode
+        setattr(sys, name, new)
+        setattr(sys, f"__{name}__", new)
 
 
 if __name__ == "__main__":

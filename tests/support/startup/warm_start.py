@@ -10,9 +10,12 @@ import _signal as signal
 import marshal
 import os
 import sys
+from itertools import takewhile
 
 ADDRESS = "TESTS_WARM_SERVER"
-PROGRAMS = ("nofluke", "pytest")
+_PROGRAMS = ("nofluke", "pytest")
+_XDIST_WORKER = "import sys;exec(eval(sys.stdin.readline()))"
+_FLAGS = ("-B", "-P", "-u")
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -28,12 +31,15 @@ def fixed_at_start():
 
 
 def program_of(command):
-    """The module or script that a Python command line runs, if the server has it, else None."""
-    match command[1:]:
-        case ["-m", module, *_] | ["-P", "-m", module, *_] if module.split(".")[0] in PROGRAMS:
-            return module
-        case [script, *_] if script in [f"{sys.prefix}/bin/{name}" for name in PROGRAMS]:
-            return script
+    """The flags of a Python command line, and what it runs. None unless the server has that."""
+    flags = list(takewhile(_FLAGS.__contains__, command[1:]))
+    match command[1 + len(flags) :]:
+        case ["-m", module, *_] if module.split(".")[0] in _PROGRAMS:
+            return flags, module
+        case ["-c", code] if code == _XDIST_WORKER:
+            return flags, code
+        case [script, *_] if script in [f"{sys.prefix}/bin/{name}" for name in _PROGRAMS]:
+            return flags, script
     return None
 
 
