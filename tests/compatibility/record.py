@@ -80,6 +80,7 @@ def weather(city, unit="C"):
 def answer(city):
     return weather(city, unit="F")["sky"]
 """
+# This alone uses private names, those of d90259c. A later release needs its own here.
 INDEX_A_SMALL_RUN = """
 from pathlib import Path
 from nofluke.store import lookup, one_case
