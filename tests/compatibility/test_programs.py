@@ -55,8 +55,8 @@ hours 2 pass ok, warm 2
 refused
 """,
     "api_timeout": """\
-in native code F
 under a bare except F
+in native code F
 """,
 }
 

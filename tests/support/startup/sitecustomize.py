@@ -29,4 +29,5 @@ if __name__ == "sitecustomize":
     import warm_start
 
     warm_start.hand_over()
+    del sys.modules["warm_start"]  # nofluke would take its signal handlers for the user's.
     sys.meta_path.insert(0, ShiftOnImport())
