@@ -9,8 +9,8 @@ from support.made_runs import accepted, case, criteria_of, gated, named, rules, 
 from support.suites import case as row
 from support.suites import run, write_suite
 
-from nofluke.commands.external.importing import import_results
 from nofluke.commands.gate import gate_run
+from nofluke.commands.import_ import import_results
 from nofluke.gate.baseline.criteria import run_criteria
 from nofluke.gate.tally import error_class, exception_in
 from nofluke.gate.verdict import judge

@@ -12,8 +12,7 @@ from support.suites import case, write_suite
 
 from nofluke.commands.comment import CommentOptions, comment
 from nofluke.hosts.rest import Clock
-from nofluke.model.findings import Regression
-from nofluke.model.summary import Ci, Reason, Summary, planned_case
+from nofluke.model.summary import Ci, Reason, Regression, Summary, planned_case
 from nofluke.report.comment import comment_text
 
 MINUTES = count()

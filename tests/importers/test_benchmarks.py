@@ -7,7 +7,7 @@ import pytest
 from importers.helpers import noted, outcomes, rules
 from importers.samples import harbor, harbor_job, lm_eval_row, terminal_bench_trial
 
-from nofluke.commands.external.importing import import_results
+from nofluke.commands.import_ import import_results
 from nofluke.model.errors import UsageError
 
 

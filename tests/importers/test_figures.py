@@ -6,7 +6,7 @@ import pytest
 from importers import samples
 from importers.helpers import noted
 
-from nofluke.commands.external.importing import import_results
+from nofluke.commands.import_ import import_results
 from nofluke.model.errors import UsageError
 from nofluke.store.evidence import read_evidence
 from nofluke.store.journal import read_trials

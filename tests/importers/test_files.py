@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from importers import samples
 from importers.helpers import case, junit, noted, outcomes, rules
 
-from nofluke.commands.external.importing import import_results
+from nofluke.commands.import_ import import_results
 from nofluke.importers.combine import Combined
 from nofluke.importers.files import read_reports
 from nofluke.importers.registry import IMPORTERS

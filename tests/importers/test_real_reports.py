@@ -5,7 +5,7 @@ import json
 import pytest
 from importers.helpers import noted
 
-from nofluke.commands.external.importing import import_results
+from nofluke.commands.import_ import import_results
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Counts
 

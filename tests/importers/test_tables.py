@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from importers.helpers import blocks, noted, outcomes, rules, run_block
 
-from nofluke.commands.external.importing import import_results
+from nofluke.commands.import_ import import_results
 from nofluke.importers.combine import Combined
 from nofluke.importers.registry import read_report
 from nofluke.model.errors import UsageError

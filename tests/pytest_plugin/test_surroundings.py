@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from nofluke.commands.pytest.homes import Start, home_of
 from nofluke.formats import clock
 from nofluke.lifecycle.project import Project
+from nofluke.sources.pytest_plan import PytestStart, home_of
 from nofluke.suite.config import Config
 
 SWITCH = "import os\ndef test_a(): assert 'BROKEN' not in os.environ\n"
@@ -57,7 +57,7 @@ def test_ids_and_names_are_the_stored_ones_or_else_from_the_root(
     found = Project(project.path / configured if configured else rootdir, Config())
     node_id = f"{file.relative_to(rootdir)}::test_a"
 
-    home = home_of(Start(found, bool(configured), rootdir, False), [node_id], None)
+    home = home_of(PytestStart(found, bool(configured), rootdir, False), [node_id], None)
 
     assert (home.project.folder, home.suite) == (project.path / at, suite)
     assert home.case_id(node_id, rootdir) == expected

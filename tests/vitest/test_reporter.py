@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from importers.helpers import blocks, outcomes, run_block
 
-from nofluke.commands.external.importing import import_results
+from nofluke.commands.import_ import import_results
 from nofluke.commands.init.starter import write_vitest_reporter
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Counts

@@ -8,8 +8,8 @@ import click
 from nofluke.cli import INTERRUPTED
 from nofluke.cli.options import echo_json, is_verbose
 from nofluke.formats.text import shown
-from nofluke.gate.shards import shard_exit_code
-from nofluke.hosts.publish import publish
+from nofluke.gate.verdict import shard_exit_code
+from nofluke.hosts.registry import publish
 from nofluke.model.summary import EXIT_CODES
 from nofluke.report.lines import Line
 from nofluke.report.terminal import collection_lines, summary_lines

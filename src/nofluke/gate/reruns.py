@@ -12,7 +12,7 @@ from nofluke.gate.counts import ROUNDING, every_trial, summed
 from nofluke.gate.errors import hit_outage, scored
 from nofluke.model.criteria import Criteria
 from nofluke.model.policy import Policies
-from nofluke.model.summary import ERROR, CaseResult, EarlierAttempt, Rate, Reason, Summary
+from nofluke.model.summary import ERROR, CaseResult, EarlierAttempt, Rate, Summary
 from nofluke.model.words import counted, listed, percent
 from nofluke.stats.rates import mean
 
@@ -130,11 +130,3 @@ def _described(attempt: EarlierAttempt) -> str:
     name = f"attempt {attempt.attempt}, run" if attempt.attempt else "run"
     rate = "unfinished" if attempt.pass_rate is None else percent(attempt.pass_rate)
     return f"{name} {attempt.run_id} ({attempt.verdict}, {rate})"
-
-
-def pooled_must_pass(  # transitional
-    active: Mapping[str, CaseResult], criteria: Criteria
-) -> Iterator[Reason]:
-    from nofluke.gate import pass_rate
-
-    return pass_rate.pooled_must_pass(active, criteria)

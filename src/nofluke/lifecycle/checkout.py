@@ -25,7 +25,7 @@ from nofluke.model.errors import UsageError
 from nofluke.model.summary import Doubt
 from nofluke.store.git import git_names, project_root, without_repository_variables
 from nofluke.store.worktree import Worktree, worktree
-from nofluke.targets import old_code
+from nofluke.targets import base_imports
 from nofluke.targets.base_imports import SEEN_FILE
 from nofluke.workers.foreground import run_child
 
@@ -159,10 +159,10 @@ def _refuse_redirected_install(base: Checkout) -> None:
 def _write_import_hook(today: Path, tree: Worktree, changed: Iterable[str]) -> Path:
     folder = tree.scratch / "python"
     folder.mkdir()
-    shutil.copyfile(old_code.__file__, folder / "sitecustomize.py")
-    layout = {"today": str(today), "old": str(tree.root), "changed": list(changed)}
-    (folder / old_code.LAYOUT_FILE).write_text(json.dumps(layout))
-    (folder / old_code.SEEN_FILE).touch()
+    shutil.copyfile(base_imports.__file__, folder / "sitecustomize.py")
+    layout = {"today": str(today), "base": str(tree.root), "changed": list(changed)}
+    (folder / base_imports.LAYOUT_FILE).write_text(json.dumps(layout))
+    (folder / base_imports.SEEN_FILE).touch()
     return folder
 
 

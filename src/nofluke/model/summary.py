@@ -393,8 +393,6 @@ class Summary(Struct, frozen=True, kw_only=True):
         return msgspec.convert(self.config.get("run") or {}, Asked)
 
     def with_asked(self, **changes: Any) -> "Summary":
-        if "whole_goes" in changes:  # transitional
-            changes["all_cases_at_once"] = changes.pop("whole_goes")
         asked = msgspec.to_builtins(msgspec.structs.replace(self.asked, **changes))
         return msgspec.structs.replace(self, config=self.config | {"run": asked})
 

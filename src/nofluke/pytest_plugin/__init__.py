@@ -71,8 +71,8 @@ def pytest_load_initial_conftests(
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     if not _is_active(config):
         return (yield)
+    from nofluke.pytest_plugin.base_hooks import quieten
     from nofluke.pytest_plugin.exiting import exiting_with_the_verdict
-    from nofluke.pytest_plugin.serving import quieten
 
     quieten(config)
     return (yield from exiting_with_the_verdict(config))

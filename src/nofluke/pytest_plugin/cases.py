@@ -22,7 +22,6 @@ import pytest
 from msgspec.structs import replace
 from pydantic import Field, ValidationError, create_model
 
-from nofluke.commands.pytest.planning import Collected
 from nofluke.formats.clock import real_date
 from nofluke.formats.digest import short_digest
 from nofluke.formats.document import at_line
@@ -31,11 +30,12 @@ from nofluke.formats.secrets import mask_text, secret_values, without_secrets
 from nofluke.formats.text import place
 from nofluke.formats.validation import Schema, problems_in
 from nofluke.gate.counts import VALUES_MARK
-from nofluke.lifecycle.quarantine_entries import with_entry
+from nofluke.lifecycle.quarantine import with_entry
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.summary import CaseResult, planned_case
 from nofluke.pytest_plugin.options import given_paths, path_in
 from nofluke.pytest_plugin.parameters import described, parameters_of
+from nofluke.sources.pytest_plan import Collected
 from nofluke.store.git import in_project, project_root
 from nofluke.suite.case_schema import CaseSchema
 from nofluke.suite.config import MOST_REPEATS, Config

@@ -14,14 +14,13 @@ from typing import Any
 import pytest
 
 from nofluke.audit.lint.findings import spares_wrong_answers
-from nofluke.commands.pytest.homes import Start
-from nofluke.commands.pytest.planning import PytestOptions
 from nofluke.formats.document import at_line
 from nofluke.formats.validation import validate
 from nofluke.lifecycle.project import Project, load_project
 from nofluke.model.errors import UsageError, raise_problems
 from nofluke.model.summary import CaseResult
 from nofluke.model.words import counted, percent
+from nofluke.sources.pytest_plan import PytestOptions, PytestStart
 from nofluke.store.git import project_root
 from nofluke.suite.config import CONFIG_FILE, Config
 
@@ -53,7 +52,9 @@ def options_of(config: pytest.Config) -> PytestOptions:
         raise UsageError("needs a deterministic suite", place="--nofluke-record", fix=fix)
     out = config.option.nofluke_out
     return PytestOptions(
-        Start(Project(project.folder, settings), bool(found), config.rootpath, _is_rooted(config)),
+        PytestStart(
+            Project(project.folder, settings), bool(found), config.rootpath, _is_rooted(config)
+        ),
         out=config.invocation_params.dir / out if out else None,
         label=config.option.nofluke_label,
         baseline=config.option.nofluke_baseline,

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import pytest
 from msgspec.structs import replace
 
-from nofluke.commands.pytest.planning import PytestOptions
 from nofluke.formats.clock import timestamp
 from nofluke.formats.mask import excerpt, remember
 from nofluke.model.answer import Answer, Usage
@@ -21,6 +20,7 @@ from nofluke.pytest_plugin.invocations import Invocation, Invoker, Trouble
 from nofluke.retry.ledger import Ledger
 from nofluke.retry.retrier import Attempted, Retrier, RetryRules
 from nofluke.retry.sdk import counting_sdk_retries
+from nofluke.sources.pytest_plan import PytestOptions
 from nofluke.targets.context import TrialState
 from nofluke.targets.reply import Ungradable
 from nofluke.trial.calls import with_retries
@@ -42,10 +42,6 @@ class TakenTrial(NamedTuple):
     invocation: Invocation
     copied: str | None = None
 
-    @property
-    def go(self) -> Invocation:  # transitional
-        return self.invocation
-
 
 class TrialTaker:
     """Takes the trials of one pytest process, one at a time. Call `begin` before `take`."""
@@ -53,7 +49,6 @@ class TrialTaker:
     def __init__(self, config: pytest.Config, options: PytestOptions) -> None:
         self._settings = settings = options.project.settings
         self.invoker, self._copies, self._purity = Invoker(), Copies(), None
-        self.goes = self.invoker  # transitional
         config.pluginmanager.register(self.invoker, "nofluke-invoker")
         config.pluginmanager.register(self._copies, "nofluke-copies")
         remember(settings.resolved(), [options.project.folder])

@@ -24,7 +24,6 @@ from nofluke.formats.writes import draft_of
 from nofluke.model.errors import UsageError
 from nofluke.model.trial import CaseEvidence, Trial
 from nofluke.store.evidence import EVIDENCE_FILE
-from nofluke.store.index import newest_folders  # noqa: F401
 from nofluke.store.journal import TRIALS_FILE
 from nofluke.store.runs import (
     StoredRun,

@@ -40,7 +40,7 @@ class BaseImports:
         with open(os.path.join(folder, LAYOUT_FILE), encoding="utf-8") as file:
             layout = json.load(file)
         self._today: str = layout["today"] + os.sep
-        self._base: str = layout.get("base", layout.get("old")) + os.sep  # transitional
+        self._base: str = layout["base"] + os.sep
         self._changed: set[str] = set(layout["changed"])
         self._seen_file, self._seen = os.path.join(folder, SEEN_FILE), {""}
         self._is_comparing = False

@@ -8,13 +8,12 @@ import pytest
 from click.testing import CliRunner
 from support.suites import case, run, trials_in, write_suite
 
-from nofluke.cli.commands.run import command as run_command
-from nofluke.commands.suite_run.merging import merge_runs
-from nofluke.commands.suite_run.resuming import resume_run
-from nofluke.commands.suite_run.running import run_suite
+from nofluke.cli.commands.trials import run_command
+from nofluke.commands.merge import merge_runs
+from nofluke.commands.run import resume_run, run_suite
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.summary import Shard
-from nofluke.suite.loading import load_suite
+from nofluke.suite.loader import load_suite
 
 MEASURE = "[gate]\nmin_pass_rate = 0"
 SEEDED = """

@@ -1,4 +1,4 @@
-"""With real git: the base commit decides, and excuses only what it is a fair witness to."""
+"""With real git: the base commit decides, and excuses only what it can fairly show."""
 
 import pytest
 from support.base_projects import NAMES, Team

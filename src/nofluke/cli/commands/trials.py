@@ -136,8 +136,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> obje
 def run_command(path: Path, resume: str | None, as_json: bool, **asked: Any) -> int:
     """Run a suite, every suite under a folder, or one case folder."""
     from nofluke.cli.output import show_collection, show_finished, show_interrupted
-    from nofluke.commands.suite_run.resuming import resume_run
-    from nofluke.commands.suite_run.running import run_suites
+    from nofluke.commands.run import resume_run, run_suites
     from nofluke.lifecycle.owner import Interrupted
     from nofluke.report.progress import progress_on_stderr
     from nofluke.suite.loader import find_suites
@@ -169,7 +168,7 @@ def merge_command(runs: tuple[str, ...], as_json: bool, **asked: Any) -> int:
     run this where the suite itself can run.
     """
     from nofluke.cli.output import show_interrupted, show_verdict
-    from nofluke.commands.suite_run.merging import merge_runs
+    from nofluke.commands.merge import merge_runs
     from nofluke.lifecycle.owner import Interrupted
     from nofluke.report.progress import progress_on_stderr
 
@@ -196,7 +195,7 @@ def merge_command(runs: tuple[str, ...], as_json: bool, **asked: Any) -> int:
     "--timeout",
     type=FiniteRange(0, 1e6, min_open=True),
     metavar="SECONDS",
-    help="Stop the command when one go takes longer.",
+    help="Stop the command when one invocation takes longer.",
 )
 @_stored_as_options
 @click.option(
@@ -226,7 +225,7 @@ def exec_command(arguments: tuple[str, ...], setup: bool, as_json: bool, **optio
     if options["report"] is None:
         raise click.UsageError("Say with --report PATH where the command writes its results.")
     from nofluke.cli.output import show_interrupted, show_verdict
-    from nofluke.commands.external.executing import ExecOptions, execute
+    from nofluke.commands.exec import ExecOptions, execute
     from nofluke.lifecycle.owner import Interrupted
 
     try:
@@ -237,7 +236,7 @@ def exec_command(arguments: tuple[str, ...], setup: bool, as_json: bool, **optio
 
 
 def _set_up(arguments: tuple[str, ...], options: dict[str, Any], as_json: bool) -> int:
-    from nofluke.hosts.setup_step import run_setup
+    from nofluke.commands.setup_step import run_setup
     from nofluke.lifecycle.project import load_project
     from nofluke.model.summary import EXIT_CODES
     from nofluke.model.words import counted
@@ -279,7 +278,7 @@ def import_command(files: tuple[Path, ...], as_json: bool, **asked: Any) -> None
     Exits 0 once the run is stored. `nofluke gate` gives the verdict.
     """
     from nofluke.cli.output import show_run
-    from nofluke.commands.external.importing import import_results
+    from nofluke.commands.import_ import import_results
 
     show_run(import_results(files, **asked), as_json=as_json)
 
@@ -360,7 +359,7 @@ def bisect_command(
     and 3 without.
     """
     from nofluke.cli.output import search_exit_code, show_result
-    from nofluke.commands.bisect.bisecting import bisect_case
+    from nofluke.commands.bisect.search import bisect_case
     from nofluke.report.bisect import bisect_lines, progress_lines
     from nofluke.stats.culprit import DEFAULT_TRIALS
 

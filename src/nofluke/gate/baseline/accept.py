@@ -227,6 +227,3 @@ def _lowered(
         return name in blamed or graded(entry.counts).fails_more_than(graded(prior.counts))
 
     return tuple(name for name, entry in taken.items() if is_lower(name, entry))
-
-
-from nofluke.gate.baseline.accept import RunSource as Source  # noqa: F401, E402

@@ -57,7 +57,6 @@ def project_criteria(
     targets: Container[str] = (),
     pushes: Sequence[Summary] = (),
     base_runs: Iterable[Summary] = (),
-    lessons: Iterable[Summary] = (),  # transitional
 ) -> Criteria:
     """The criteria that the project's accepted counts and history give.
 
@@ -66,7 +65,6 @@ def project_criteria(
     at the same code, and the earlier `pushes` of the run's own branch, are oldest first. `targets`
     are the branches that count as the default one does.
     """
-    base_runs = base_runs or lessons  # transitional
     policies, merged = run.policies, is_merged(run, targets)
     pooled = {attempt.run_id for attempt in since_last_green(attempts, policies.bar)}
     accepted = {name: _as_scored(entry, policies.gate) for name, entry in accepted.items()}

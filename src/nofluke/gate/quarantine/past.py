@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from datetime import date
 from typing import NamedTuple
 
-from nofluke.gate.baseline.eligible import is_experiment, on_default_branch, shares_branch  # noqa: F401
+from nofluke.gate.baseline.eligible import on_default_branch, shares_branch
 from nofluke.gate.counts import every_trial, graded, same_definition, summed
 from nofluke.gate.quarantine.rules import has_fallen, passes_in_a_row
 from nofluke.model.criteria import AcceptedCase
@@ -157,6 +157,3 @@ def _missed_acceptance(run: Summary, accepted: AcceptedCase) -> bool:
     if not (accepted.reset and report and report.source == "project"):
         return False
     return accepted.reset not in report.acceptances
-
-
-from nofluke.gate.quarantine.past import CaseDrop as Drop  # noqa: F401, E402

@@ -103,6 +103,3 @@ def caps_used(run: Summary, rows: list[EntryRow]) -> Caps:
     policy, count = run.policies.quarantine, sum(not row.ended for row in rows)
     share = count / len(run.cases) if run.cases else 0.0
     return Caps(count, policy.max_count, share, policy.max_share, len(run.cases))
-
-
-from nofluke.gate.quarantine.rows import EntryChange as Change  # noqa: F401, E402

@@ -112,6 +112,3 @@ def has_fallen(before: Counts, after: Counts, *, to_at_most: float = 0.5) -> boo
         return False
     is_steep = before.rate >= _RELIABLE_FROM and after.rate <= to_at_most
     return is_steep and fisher(graded(before), graded(after)) <= _FALL_ALPHA
-
-
-from nofluke.gate.quarantine.rules import quarantine_warnings as quarantine_cautions  # noqa: F401, E402

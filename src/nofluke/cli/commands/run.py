@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.cli.commands.trials import run_command as command  # noqa: F401

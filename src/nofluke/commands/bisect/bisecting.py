@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.commands.bisect.search import bisect_case  # noqa: F401

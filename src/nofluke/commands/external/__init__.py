@@ -1,1 +1,0 @@
-"""Trials of other tools: `exec` and `import`."""

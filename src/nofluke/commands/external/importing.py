@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.commands.import_ import import_results  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.commands.gate import gate_run  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.commands.quarantine import review_quarantine  # noqa: F401

@@ -1,1 +1,0 @@
-"""Trials of our own suites: `run`, resume and `merge`."""

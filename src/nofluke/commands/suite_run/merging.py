@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.commands.merge import merge_runs  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.sources.suite_plan import Plan  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.commands.run import resume_run  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.gate.sampler import Order  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.gate.against.screen import sensitivity  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.gate.regression.power import THIN_UNDER  # noqa: F401

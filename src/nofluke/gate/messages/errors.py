@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.gate.errors import by_class  # noqa: F401

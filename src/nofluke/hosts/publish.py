@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.hosts.registry import publish, publish_warnings  # noqa: F401

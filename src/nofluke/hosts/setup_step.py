@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.commands.setup_step import run_setup  # noqa: F401

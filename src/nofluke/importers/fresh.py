@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.importers.files import Before  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.lifecycle.quarantine import with_entry  # noqa: F401

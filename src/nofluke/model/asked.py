@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.model.summary import Asked  # noqa: F401

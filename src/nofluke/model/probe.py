@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.model.trial import Probe  # noqa: F401

@@ -1,6 +1,0 @@
-"""Moved to `nofluke.store.index`."""
-
-from nofluke.store.index import (
-    find_folder,  # noqa: F401
-    find_run,  # noqa: F401
-)

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from nofluke.hosts.provenance import Provenance, provenance  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved to `nofluke.formats.writes`."""
-
-from nofluke.formats.writes import alone_with  # noqa: F401
