@@ -51,7 +51,7 @@ def plan_variants(path: Path, tries: Sequence[str], options: RunOptions) -> Plan
     usual = load_suite(_one_suite(path), options.overrides)
     options = replace(options, measure=True)
     whole = plan_suite(usual, options)
-    grid = _read_grid(tries, usual, whole.code)
+    grid = _read_grid(tries, usual, whole.job.code)
     active = whole.run.active
     unsafe = [name for name, case in active.items() if case.side_effects and not case.confirm]
     if not (cases := tuple(name for name in active if name not in unsafe)):

@@ -43,13 +43,11 @@ _REPEATS_AGAINST = 5
 class Plan:
     """`run` is the summary before any trial, and `job` is what a worker needs to take them.
 
-    `code` are the files behind the code fingerprint. `whole_trials` are the planned trials of all
-    shards, and `case_ids` are those of the whole suite.
+    `whole_trials` are the planned trials of all shards, and `case_ids` those of the whole suite.
     """
 
     run: Summary
     job: Workload
-    code: list[Path]
     whole_trials: int
     case_ids: Container[str] = ()
 
@@ -96,7 +94,7 @@ def plan_suite(suite: Suite, options: RunOptions) -> Plan:
         code=code,
         fingerprint=run.fingerprint,
     )
-    return Plan(run, job, code, len(selected) * suite.config.repeats, suite.cases)
+    return Plan(run, job, len(selected) * suite.config.repeats, suite.cases)
 
 
 def asked_of(run: Summary, given: RunOptions) -> dict[str, Any]:
