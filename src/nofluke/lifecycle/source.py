@@ -22,6 +22,8 @@ from nofluke.model.trial import Trial, TrialRequest
 if TYPE_CHECKING:
     from nofluke.lifecycle.checkout import Checkout
 
+_OR_ANOTHER = "That is the base that you named. Name another, or give --against auto."
+
 
 class CommitCases(NamedTuple):
     """What a source has found out about the run's cases at its commit.
@@ -126,6 +128,8 @@ class BaseSource:
         except UsageError as error:
             error.problems = list(map(self._reworded, error.problems))
             if self.is_named:
+                last = error.problems[-1]
+                error.problems[-1] = last._replace(fix=f"{last.fix or ''}\n{_OR_ANOTHER}".strip())
                 raise
             self._source, self.failure = None, error.problems[0]
             where = f" ({self.failure.place})" if self.failure.place else ""

@@ -213,6 +213,7 @@ def test_a_base_that_cannot_collect_one_file_keeps_the_others_unless_it_was_name
 
     assert (named.code, team.calls.read_text()) == (2, "")
     assert "could not collect test_more.py there" in named.text and "not_installed" in named.text
+    assert "give --nofluke-against auto" in named.text
     chosen = team.judged("pytest")
     assert chosen.summary["witness"]["lacking"] == ["test_more.py::test_d"]
     assert chosen.summary["cases"]["test_agent.py::test_answer[a]"]["reference"]["passes"]
