@@ -9,7 +9,7 @@ from support.stored_runs import finish, start, store
 from nofluke import UsageError
 from nofluke.commands.history_sync import add_history, pull_history, push_history
 from nofluke.model.summary import Ci
-from nofluke.store import branch, shared
+from nofluke.store import branch, shared_history
 from nofluke.store.index import entries
 from nofluke.store.runs import open_run, runs_folder
 
@@ -216,7 +216,7 @@ def test_unsound_files_on_the_branch_are_left_out_and_named(team, monkeypatch):
         laptop.write(f"runs/demo/other/1Z_{name}.json", json.dumps(content))
     laptop.commit()
     laptop.git("push", "origin", "nofluke-history")
-    monkeypatch.setattr(shared, "DOCUMENT_BYTES", 10_000)
+    monkeypatch.setattr(shared_history, "DOCUMENT_BYTES", 10_000)
     job = team.job()
     with job.inside():
         done = pull().transfer

@@ -14,8 +14,8 @@ from nofluke.model.summary import Summary
 from nofluke.model.words import listed
 from nofluke.store.accepted import accepted_path, read_accepted, write_accepted
 from nofluke.store.git import ancestry, project_root
-from nofluke.store.index import Entry, all_entries, find_run, readable, summaries
-from nofluke.store.shared import was_pulled
+from nofluke.store.index import IndexEntry, all_entries, find_run, readable, summaries
+from nofluke.store.shared_history import was_pulled
 
 _MOST_READ = 20
 _NAME_IT = "name the one that you mean: `nofluke accept RUN`. `nofluke history` lists them."
@@ -56,7 +56,7 @@ class _CandidateRun(NamedTuple):
     """A run that could be meant. `place` counts the commits back from the checkout to the run's,
     and is None if that commit was rewritten. `pulled` says that it came from the history branch."""
 
-    entry: Entry
+    entry: IndexEntry
     place: int | None
     pulled: bool
 
@@ -85,7 +85,7 @@ def _own_latest_run(cases: Collection[str]) -> Summary:
     return run
 
 
-def _candidates(entries: Sequence[Entry], here: Provenance) -> list[_CandidateRun]:
+def _candidates(entries: Sequence[IndexEntry], here: Provenance) -> list[_CandidateRun]:
     behind = ancestry(project_root(), here.commit) if here.commit else None
     found = []
     for entry in entries:
@@ -135,6 +135,6 @@ def _refuse_parallel_jobs(
         )
 
 
-def _described(entry: Entry) -> str:
+def _described(entry: IndexEntry) -> str:
     commit = f" at {entry.commit[:7]}" if entry.commit else ""
     return f"{entry.run_id}, made on {entry.branch or 'no branch'}{commit}"

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from nofluke.hosts.comments import CommentKeeper, Posted, topic_of
+from nofluke.hosts.comments import CommentKeeper, CommentOutcome, topic_of
 from nofluke.hosts.host import CiJob, NoComment
 from nofluke.hosts.registry import ci_job, host_for_comments
 from nofluke.hosts.rest import Clock, NotFetched, connect
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.store.index import all_entries, find_run, readable, summaries
-from nofluke.store.shared import was_pulled
+from nofluke.store.shared_history import was_pulled
 
 
 class CommentOptions(NamedTuple):
@@ -53,19 +53,21 @@ def _is_elsewhere(run: Summary, job: CiJob) -> bool:
 
 def comment(
     runs: Sequence[Summary], options: CommentOptions, say: Callable[[str], None]
-) -> list[Posted]:
-    async def post_all() -> list[Posted]:
+) -> list[CommentOutcome]:
+    async def post_all() -> list[CommentOutcome]:
         return list(await asyncio.gather(*(_post(run, options, say) for run in runs)))
 
     return asyncio.run(post_all())
 
 
-async def _post(run: Summary, options: CommentOptions, say: Callable[[str], None]) -> Posted:
+async def _post(
+    run: Summary, options: CommentOptions, say: Callable[[str], None]
+) -> CommentOutcome:
     job = ci_job()
     try:
         api = host_for_comments().comment_api(_request_number(run, job, options))
     except NoComment as why:
-        return Posted(run.suite, "skipped", reason=str(why))
+        return CommentOutcome(run.suite, "skipped", reason=str(why))
     head = job.pushed if job and job.ci.pull_request is not None else None
     async with connect(api.endpoint, options.clock, say) as client:
         keeper = CommentKeeper(client, api, run, options.job, options.author)
@@ -75,7 +77,7 @@ async def _post(run: Summary, options: CommentOptions, say: Callable[[str], None
             reason = f"The comment could not be posted: {refusal}. The verdict is in the job's log."
             if refusal.status in (401, 403, 404):
                 reason = f"The token may not comment here ({refusal}). {api.how_to_allow}"
-            return Posted(run.suite, "skipped", reason=reason)
+            return CommentOutcome(run.suite, "skipped", reason=reason)
 
 
 def _request_number(run: Summary, job: CiJob | None, options: CommentOptions) -> int:

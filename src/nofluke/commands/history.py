@@ -16,7 +16,7 @@ from nofluke.analysis.history import (
 from nofluke.model.errors import UsageError, suggest
 from nofluke.model.summary import Summary
 from nofluke.model.words import counted, listed
-from nofluke.store.index import Entry, all_entries, readable, summaries, unreadable_warnings
+from nofluke.store.index import IndexEntry, all_entries, readable, summaries, unreadable_warnings
 
 
 class ChosenRuns(NamedTuple):
@@ -89,7 +89,7 @@ def choose_runs(suite: str | None, last: int, *, branch: str | None, for_rates: 
     return ChosenRuns(suite, runs, unreadable_warnings(stored, suite), notes)
 
 
-def _of_branch(entries: list[Entry], branch: str) -> list[Entry]:
+def _of_branch(entries: list[IndexEntry], branch: str) -> list[IndexEntry]:
     branches = {entry.branch for entry in entries if entry.branch}
     if branch not in branches:
         fix = suggest(branch, sorted(branches))

@@ -9,12 +9,11 @@ from nofluke.hosts.registry import ci_job
 from nofluke.lifecycle.project import load_project
 from nofluke.model.errors import UsageError
 from nofluke.model.words import counted, listed
-from nofluke.store import shared
 from nofluke.store.artifacts import add_runs
 from nofluke.store.branch import Branch, GitRefused
 from nofluke.store.git import project_root, repository_of
 from nofluke.store.index import entries, summaries
-from nofluke.store.shared import Transfer
+from nofluke.store.shared_history import Sleep, Transfer, pull, push
 
 
 class SyncResult(NamedTuple):
@@ -23,11 +22,11 @@ class SyncResult(NamedTuple):
     warnings: list[str]
 
 
-def pull_history(folder: Path, remote: str, *, sleep: shared.Sleep = time.sleep) -> SyncResult:
+def pull_history(folder: Path, remote: str, *, sleep: Sleep = time.sleep) -> SyncResult:
     """Fetch the history branch, or raise, since a run without history could pass unearned."""
     branch = Branch(_clone_for(folder), remote, load_project(folder).settings.history.branch)
     try:
-        done = shared.pull(branch, sleep)
+        done = pull(branch, sleep)
     except GitRefused as refusal:
         fix = "Check the network, and that this clone's credentials may read the repository."
         raise UsageError(f"cannot be read: {refusal}", place=branch, fix=fix) from None
@@ -39,11 +38,11 @@ def pull_history(folder: Path, remote: str, *, sleep: shared.Sleep = time.sleep)
     return SyncResult(done, message, _skipped(done))
 
 
-def push_history(folder: Path, remote: str, *, sleep: shared.Sleep = time.sleep) -> SyncResult:
+def push_history(folder: Path, remote: str, *, sleep: Sleep = time.sleep) -> SyncResult:
     """Push to the history branch. A pull request often may not, so there a refusal only warns."""
     settings = load_project(folder).settings.history
     branch = Branch(_clone_for(folder), remote, settings.branch)
-    done = shared.push(branch, settings.keep, sleep)
+    done = push(branch, settings.keep, sleep)
     if done.refusal is None:
         pruned = f" and pruned {len(done.pruned):,}" if done.pruned else ""
         message = f"Pushed {counted(len(done.added), 'run')}{pruned}; {branch} has {done.total:,}."

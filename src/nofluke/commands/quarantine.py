@@ -42,7 +42,7 @@ from nofluke.model.summary import Reason, Summary
 from nofluke.model.words import counted, listed
 from nofluke.sources.suite_plan import plan_suite
 from nofluke.store.git import in_project, project_root
-from nofluke.store.index import Entry, entries, summaries
+from nofluke.store.index import IndexEntry, entries, summaries
 from nofluke.suite.case_files import matching, read_rows
 from nofluke.suite.config import CONFIG_FILE
 from nofluke.suite.editor.files import edit_quarantine_file, edit_row, id_of
@@ -367,7 +367,7 @@ def _read_scope(path: Path) -> _Scope:
 
 def _plans_of_other_tools(project: Project) -> Iterator[Summary]:
     """Plan the suites of pytest and other tools from stored runs, which alone list their cases."""
-    by_suite: dict[str | None, list[Entry]] = {}
+    by_suite: dict[str | None, list[IndexEntry]] = {}
     for entry in entries():
         if entry.origin != "run":
             by_suite.setdefault(entry.suite, []).append(entry)

@@ -16,7 +16,7 @@ from nofluke.model.words import counted
 from nofluke.report.view import RunView, view_of
 from nofluke.store.git import project_root
 from nofluke.store.index import (
-    Entry,
+    IndexEntry,
     all_entries,
     find_run,
     readable,
@@ -72,7 +72,7 @@ def weekly_report(path: Path | None = None) -> Weekly:
     from nofluke.suite.quarantine import today
 
     stored, day = all_entries(), today()
-    by_suite: dict[str | None, list[Entry]] = defaultdict(list)
+    by_suite: dict[str | None, list[IndexEntry]] = defaultdict(list)
     for entry in readable(stored):
         by_suite[entry.suite].append(entry)
     if not by_suite:
@@ -88,7 +88,7 @@ def weekly_report(path: Path | None = None) -> Weekly:
     return Weekly(day - timedelta(6), day, weeks, unreadable_warnings(stored))
 
 
-def _is_under(entries: list[Entry], path: Path | None) -> bool:
+def _is_under(entries: list[IndexEntry], path: Path | None) -> bool:
     if path is None:
         return True
     top = (path.parent if path.is_file() else path).resolve()
@@ -96,7 +96,7 @@ def _is_under(entries: list[Entry], path: Path | None) -> bool:
     return any(folder.resolve().is_relative_to(top) for folder in folders)
 
 
-def _suite_week(entries: list[Entry], day: date) -> SuiteWeek | None:
+def _suite_week(entries: list[IndexEntry], day: date) -> SuiteWeek | None:
     """One suite's digest, from the default branch if it has runs, so other work is left out."""
     default_branches = {entry.branch for entry in entries if entry.deepens_baseline}
     runs: list[Summary] = []

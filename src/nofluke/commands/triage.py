@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nofluke.audit.triage.audit import Audit, make_audit
-from nofluke.audit.triage.saved import read_saved
+from nofluke.audit.triage.saved_files import read_saved
 from nofluke.audit.triage.scope import (
     QUESTION,
     REPOSITORY,

@@ -28,7 +28,7 @@ _REPLACED = "This result has moved to an earlier comment."
 _MARKER = re.compile(r"<!-- nofluke (\w+) (\d{1,20}) (\d{1,20}) (\d{1,20}) -->")
 
 
-class Marker(NamedTuple):
+class CommentMarker(NamedTuple):
     """The hidden first line of a comment, which says what it is about and how new it is.
 
     `pipeline` is the CI run's id, or 0 if unknown. `started` is in microseconds.
@@ -42,14 +42,14 @@ class Marker(NamedTuple):
     def __str__(self) -> str:
         return f"<!-- nofluke {' '.join(map(str, self))} -->"
 
-    def is_newer_than(self, other: "Marker") -> bool:
+    def is_newer_than(self, other: "CommentMarker") -> bool:
         """Compare by pipeline if both have one, since a re-run of an old commit starts late."""
         if self.pipeline and other.pipeline:
             return self[1:] > other[1:]
         return self.started > other.started
 
 
-class Posted(Struct, frozen=True):
+class CommentOutcome(Struct, frozen=True):
     """What became of one suite's comment. `reason` says why it was skipped."""
 
     suite: str
@@ -60,7 +60,7 @@ class Posted(Struct, frozen=True):
 
 class _Comment(NamedTuple):
     id: int
-    marker: Marker
+    marker: CommentMarker
     body: str
     url: str | None
 
@@ -78,15 +78,17 @@ class CommentKeeper:
         self._suite, self._marker = run.suite, _marker_of(run, job)
         self._body = f"{self._marker}\n{comment_text(run, job=job, log_url=api.log_url)}"
 
-    async def post(self, head: str | None, *, may_create: bool) -> Posted:
+    async def post(self, head: str | None, *, may_create: bool) -> CommentOutcome:
         """Create or update the comment, unless `head` is no longer the request's newest commit."""
-        written: Posted | None = None
+        written: CommentOutcome | None = None
         trouble = "other jobs kept changing the comment"
         for _ in range(_MOST_READS):
             try:
                 ours = await self._our_comments()
                 if written is None and (reason := await self._why_skip(ours, head, may_create)):
-                    return Posted(self._suite, "skipped", ours[0].url if ours else None, reason)
+                    return CommentOutcome(
+                        self._suite, "skipped", ours[0].url if ours else None, reason
+                    )
                 if ours:
                     written, has_changed = await self._converge(ours, written)
                     if not has_changed:
@@ -94,7 +96,7 @@ class CommentKeeper:
                 elif written:
                     return written  # the list is not up to date yet, or someone deleted the comment
                 else:
-                    written = Posted(self._suite, "created", (await self._create()).url)
+                    written = CommentOutcome(self._suite, "created", (await self._create()).url)
             except UncertainWrite as fault:
                 trouble = str(fault)
             except NotFetched:
@@ -121,7 +123,9 @@ class CommentKeeper:
             )
         return None
 
-    async def _converge(self, ours: list[_Comment], written: Posted | None) -> tuple[Posted, bool]:
+    async def _converge(
+        self, ours: list[_Comment], written: CommentOutcome | None
+    ) -> tuple[CommentOutcome, bool]:
         """Leave only the oldest comment, with the newest text. Also says if it wrote anything."""
         kept, *extra = ours
         marker, body = self._marker, self._body
@@ -135,7 +139,7 @@ class CommentKeeper:
         for comment in extra:
             await self._remove(comment)
         is_own = written is not None and written.action == "created" and not extra
-        posted = Posted(self._suite, "created" if is_own else "updated", kept.url)
+        posted = CommentOutcome(self._suite, "created" if is_own else "updated", kept.url)
         return posted, differs or bool(extra)
 
     async def _create(self) -> _Comment:
@@ -200,13 +204,13 @@ class CommentKeeper:
             isinstance(number, int) and isinstance(body, str) and (found := _MARKER.match(body))
         ):
             return None
-        marker = Marker(found[1], *map(int, found.groups()[1:]))
+        marker = CommentMarker(found[1], *map(int, found.groups()[1:]))
         return _Comment(number, marker, body, self._api.link(row))
 
 
-def _marker_of(run: Summary, job: str | None) -> Marker:
+def _marker_of(run: Summary, job: str | None) -> CommentMarker:
     pipeline = (run.ci and run.ci.run_id) or ""
-    return Marker(
+    return CommentMarker(
         topic_of(run, job),
         int(pipeline) if re.fullmatch(r"[0-9]{1,20}", pipeline) else 0,
         (run.ci and run.ci.attempt) or 1,

@@ -33,7 +33,7 @@ from nofluke.store.git import (
     repository_of,
     run_git,
 )
-from nofluke.store.index import Entry, entries, summaries
+from nofluke.store.index import IndexEntry, entries, summaries
 from nofluke.store.worktree import resolve_commit
 from nofluke.suite.config import CONFIG_FILE, JudgeConfig
 
@@ -213,7 +213,7 @@ def _is_untracked(run: Summary, root: Path) -> bool:
     return (status or "").startswith(("??", "A"))
 
 
-def _of_first_attempt(run: Summary, stored: list[Entry]) -> ChosenBase | None:
+def _of_first_attempt(run: Summary, stored: list[IndexEntry]) -> ChosenBase | None:
     """A re-run reuses its first attempt's base, since a newer one might contain the regression."""
     if run.ci is None or run.ci.run_id is None:
         return None
@@ -225,7 +225,7 @@ def _of_first_attempt(run: Summary, stored: list[Entry]) -> ChosenBase | None:
     return None
 
 
-def _for_checkout(run: Summary, root: Path, head: str, stored: list[Entry]) -> ChosenBase:
+def _for_checkout(run: Summary, root: Path, head: str, stored: list[IndexEntry]) -> ChosenBase:
     job = ci_job()
     if job and job.is_proposal and (base := _of_proposal(job, root, head)):
         return base
@@ -279,7 +279,7 @@ def _branch_point(root: Path, head: str, target: str, job: CiJob | None) -> str:
 
 
 def _on_default_branch(
-    run: Summary, root: Path, head: str, stored: list[Entry], job: CiJob | None
+    run: Summary, root: Path, head: str, stored: list[IndexEntry], job: CiJob | None
 ) -> ChosenBase:
     if passed := _passed_commits(run, stored):
         deepened(root, head, ancestry(root, head))
@@ -294,7 +294,7 @@ def _on_default_branch(
     raise NoBaseFound("this is the first commit. The next change will be judged against it")
 
 
-def _passed_commits(run: Summary, stored: list[Entry]) -> set[str]:
+def _passed_commits(run: Summary, stored: list[IndexEntry]) -> set[str]:
     """The commits whose latest run passed on a branch that changes are merged into.
 
     One job of a matrix goes by the runs with its own settings. If there are none, all must pass.

@@ -23,7 +23,7 @@ from nofluke.model.summary import UNFINISHED, Summary
 from nofluke.store.accepted import accepted_path, read_accepted
 from nofluke.store.git import ancestry, project_root
 from nofluke.store.index import (
-    Entry,
+    IndexEntry,
     all_entries,
     entries,
     find_run,
@@ -81,7 +81,11 @@ def _without_copies(criteria: Criteria, run: Summary) -> Criteria:
 
 
 def _from_history(
-    run: Summary, earlier: list[Entry], attempts: list[Summary], tip: str | None, pool: bool | None
+    run: Summary,
+    earlier: list[IndexEntry],
+    attempts: list[Summary],
+    tip: str | None,
+    pool: bool | None,
 ) -> Criteria:
     targets = target_branches(run, earlier)
     sound = [
@@ -109,7 +113,7 @@ def _from_history(
     return criteria
 
 
-def _on_bases_behind(run: Summary, earlier: list[Entry]) -> Iterator[Entry]:
+def _on_bases_behind(run: Summary, earlier: list[IndexEntry]) -> Iterator[IndexEntry]:
     """The runs whose base commit is this run's, or an ancestor of it."""
     based = [entry for entry in earlier if entry.merged_base and not entry.unfinished]
     if based and run.against:
@@ -117,7 +121,7 @@ def _on_bases_behind(run: Summary, earlier: list[Entry]) -> Iterator[Entry]:
         yield from (entry for entry in based[:_MOST_RUNS_READ] if entry.merged_base in behind)
 
 
-def _candidates(run: Summary, sound: list[Entry]) -> list[Entry]:
+def _candidates(run: Summary, sound: list[IndexEntry]) -> list[IndexEntry]:
     """The runs that may be history. Those with the same settings come first, and mostly suffice."""
     same = [entry for entry in sound if entry.settings == run.fingerprint.settings]
     others = [entry for entry in sound if entry.settings != run.fingerprint.settings]
@@ -125,7 +129,7 @@ def _candidates(run: Summary, sound: list[Entry]) -> list[Entry]:
     return same[:_MOST_RUNS_READ] + latest[: _MOST_RUNS_READ // 2]
 
 
-def _attempts(run: Summary, earlier: list[Entry], pool: bool | None) -> list[Summary]:
+def _attempts(run: Summary, earlier: list[IndexEntry], pool: bool | None) -> list[Summary]:
     """Earlier runs of the same code and settings, oldest first."""
     if pool is False or (pool is None and run.ci is None):
         return []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nofluke.model.summary import Summary
 from nofluke.store.git import ancestry, ask_git, deepened, project_root
-from nofluke.store.index import Entry
+from nofluke.store.index import IndexEntry
 
 _MOST_PUSHES = 50
 
@@ -14,11 +14,11 @@ _MOST_PUSHES = 50
 class Ancestors(NamedTuple):
     """`entries` is newest first. `by_clock` says that git could not place some of them."""
 
-    entries: list[Entry]
+    entries: list[IndexEntry]
     by_clock: bool = False
 
 
-def target_branches(run: Summary, earlier: Iterable[Entry]) -> frozenset[str]:
+def target_branches(run: Summary, earlier: Iterable[IndexEntry]) -> frozenset[str]:
     """The branches besides the default one that changes are merged into, such as a release's.
 
     For a pull request that is only its own target. Otherwise a branch that it was once stacked
@@ -44,7 +44,7 @@ def checked_out(run: Summary) -> str | None:
     return head if tree == run.tree else run.commit
 
 
-def ancestor_runs(tip: str | None, entries: Sequence[Entry]) -> Ancestors:
+def ancestor_runs(tip: str | None, entries: Sequence[IndexEntry]) -> Ancestors:
     """Those of `entries` that ran on the commit `tip` or on one of its ancestors.
 
     A run whose commit git does not know counts only if it is older than all that git does know.
@@ -72,7 +72,9 @@ def ancestor_runs(tip: str | None, entries: Sequence[Entry]) -> Ancestors:
     return Ancestors([*placed, *older], by_clock=bool(older and known.edges))
 
 
-def earlier_pushes(run: Summary, earlier: Sequence[Entry], *, is_target: bool) -> list[Entry]:
+def earlier_pushes(
+    run: Summary, earlier: Sequence[IndexEntry], *, is_target: bool
+) -> list[IndexEntry]:
     """The runs of this pull request or branch since its oldest recent red, oldest first.
 
     Commits are ordered by when they first ran, which neither a rebase nor a re-run changes. On a
@@ -81,7 +83,7 @@ def earlier_pushes(run: Summary, earlier: Sequence[Entry], *, is_target: bool) -
     """
     number = run.ci.pull_request if run.ci else None
 
-    def is_same_branch(entry: Entry) -> bool:
+    def is_same_branch(entry: IndexEntry) -> bool:
         if is_target:
             return run.ci is None and not entry.in_ci and entry.branch == run.branch
         if None not in (number, entry.pull_request):
@@ -99,7 +101,7 @@ def earlier_pushes(run: Summary, earlier: Sequence[Entry], *, is_target: bool) -
     return pushes[next(reds, len(pushes)) :]
 
 
-def _first_runs(entries: Sequence[Entry]) -> dict[str, float]:
+def _first_runs(entries: Sequence[IndexEntry]) -> dict[str, float]:
     """For each entry, when its commit first ran."""
     first: dict[str, float] = {}
     for entry in sorted(entries, key=lambda entry: entry.started):

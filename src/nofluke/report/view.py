@@ -18,7 +18,7 @@ from nofluke.model.summary import Counts, Summary
 from nofluke.model.trial import Trial
 from nofluke.model.words import counted
 from nofluke.store.evidence import keeps_evidence
-from nofluke.store.index import Entry, all_entries, entries, readable, summaries
+from nofluke.store.index import IndexEntry, all_entries, entries, readable, summaries
 from nofluke.store.journal import read_trials
 from nofluke.store.lookup import CaseRecords
 from nofluke.store.runs import StoredRun
@@ -82,7 +82,7 @@ def view_of(
     )
 
 
-def _own_line(newest_first: list[Entry], run: Summary) -> list[Entry]:
+def _own_line(newest_first: list[IndexEntry], run: Summary) -> list[IndexEntry]:
     """The runs with this run's settings, and those from before it had them. Other settings that ran
     alongside, as in a matrix's other jobs, are left out."""
     alike = [entry for entry in newest_first if entry.settings == run.fingerprint.settings]

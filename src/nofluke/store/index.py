@@ -31,7 +31,7 @@ _BYTES_WITH_THE_NAMES = 4096
 _NAMES = re.compile(rb'"(suite|label|started_at)"\s*:\s*(null|"(?:[^"\\]|\\.)*")')
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     """What the index knows of one run.
 
     `name` is the run's folder under `runs`. `stamp` changes whenever its summary file does.
@@ -98,7 +98,7 @@ def find_folder(run_name: str | None) -> Path:
     return latest.folder
 
 
-def _named(run_name: str, entries: list[Entry]) -> list[Entry]:
+def _named(run_name: str, entries: list[IndexEntry]) -> list[IndexEntry]:
     if by_id := [entry for entry in entries if entry.run_id == run_name]:
         return by_id
     if any(entry.label == run_name for entry in entries):
@@ -118,31 +118,31 @@ def _named(run_name: str, entries: list[Entry]) -> list[Entry]:
     return begun
 
 
-def entries(suite: str | None = None) -> list[Entry]:
+def entries(suite: str | None = None) -> list[IndexEntry]:
     """The readable runs, of one suite or of all, newest first. Oracle runs are left out."""
     return readable(all_entries(), suite)
 
 
 def readable(
-    found: Iterable[Entry], suite: str | None = None, *, measured: bool = False
-) -> list[Entry]:
+    found: Iterable[IndexEntry], suite: str | None = None, *, measured: bool = False
+) -> list[IndexEntry]:
     """The runs that can be read. Those of `--measure` judge nothing, and need `measured`."""
     left_out = ("oracle",) if measured else ("oracle", "measure")
-    by_id: dict[str, Entry] = {}  # a run that was copied in twice is still one run
+    by_id: dict[str, IndexEntry] = {}  # a run that was copied in twice is still one run
     for entry in found:
         if not entry.problem and entry.origin not in left_out and suite in (None, entry.suite):
             by_id.setdefault(entry.run_id, entry)
     return list(by_id.values())
 
 
-def summaries(chosen: Iterable[Entry]) -> Iterator[Summary]:
+def summaries(chosen: Iterable[IndexEntry]) -> Iterator[Summary]:
     """Read the runs' summaries one at a time, skipping any that has just been pruned."""
     for entry in chosen:
         with suppress(UsageError):
             yield open_run(entry.folder).summary
 
 
-def unreadable_warnings(found: Iterable[Entry], suite: str | None = None) -> list[str]:
+def unreadable_warnings(found: Iterable[IndexEntry], suite: str | None = None) -> list[str]:
     bad = [e for e in found if e.problem and (suite is None or e.suite in (None, suite))]
     lines = [
         f"{shown(entry.folder / SUMMARY_FILE)} is left out of history: it {entry.problem}"
@@ -151,7 +151,7 @@ def unreadable_warnings(found: Iterable[Entry], suite: str | None = None) -> lis
     return lines + ([f"{len(bad) - 3:,} more summaries are left out too."] if bad[3:] else [])
 
 
-def all_entries() -> list[Entry]:
+def all_entries() -> list[IndexEntry]:
     """Every run folder, readable or not, newest first."""
     stamps = _stamps()
     return _newest_first(_indexed(stamps) if stamps else [])
@@ -166,7 +166,7 @@ def newest_folders() -> list[Path]:
     return [entry.folder for entry in _newest_first(_from_first_bytes(name) for name in names)]
 
 
-def _newest_first(found: Iterable[Entry]) -> list[Entry]:
+def _newest_first(found: Iterable[IndexEntry]) -> list[IndexEntry]:
     return sorted(found, key=lambda entry: (entry.started, entry.name), reverse=True)
 
 
@@ -193,7 +193,7 @@ def _stat_of_run(folder: Path) -> os.stat_result | None:
     return None
 
 
-def _indexed(stamps: dict[str, str]) -> list[Entry]:
+def _indexed(stamps: dict[str, str]) -> list[IndexEntry]:
     """The entries from the index, or from a rebuilt one, or failing that from the folders."""
     path = home() / INDEX_FILE
     try:
@@ -209,13 +209,15 @@ def _indexed(stamps: dict[str, str]) -> list[Entry]:
         return [_read(name, stamp) for name, stamp in stamps.items()]
 
 
-def _refreshed(path: Path, stamps: dict[str, str]) -> list[Entry]:
+def _refreshed(path: Path, stamps: dict[str, str]) -> list[IndexEntry]:
     with closing(sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)) as database:
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = NORMAL")
-        columns = ", ".join(f"[{name}]" for name in Entry._fields)
+        columns = ", ".join(f"[{name}]" for name in IndexEntry._fields)
         database.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE} ({columns}, PRIMARY KEY (name))")
-        known = {row[0]: Entry(*row) for row in database.execute(f"SELECT {columns} FROM {_TABLE}")}
+        known = {
+            row[0]: IndexEntry(*row) for row in database.execute(f"SELECT {columns} FROM {_TABLE}")
+        }
         fresh = [
             _read(name, stamp)
             for name, stamp in stamps.items()
@@ -226,20 +228,20 @@ def _refreshed(path: Path, stamps: dict[str, str]) -> list[Entry]:
             # A deferred transaction fails at once when it meets another writer.
             database.execute("BEGIN IMMEDIATE")
             database.executemany(f"DELETE FROM {_TABLE} WHERE name = ?", gone)
-            marks = ", ".join("?" * len(Entry._fields))
+            marks = ", ".join("?" * len(IndexEntry._fields))
             database.executemany(f"INSERT OR REPLACE INTO {_TABLE} VALUES ({marks})", fresh)
             database.execute("COMMIT")
     known.update((entry.name, entry) for entry in fresh)
     return [known[name] for name in stamps]
 
 
-def _read(name: str, stamp: str) -> Entry:
+def _read(name: str, stamp: str) -> IndexEntry:
     try:
         run = open_run(runs_folder() / name).summary
     except UsageError as error:
         cause, _, fix = error.problems[0]
         return _from_first_bytes(name)._replace(stamp=stamp, problem=f"{cause}. {fix}")
-    return Entry(
+    return IndexEntry(
         name,
         stamp,
         run.run_id,
@@ -263,7 +265,7 @@ def _read(name: str, stamp: str) -> Entry:
     )
 
 
-def _from_first_bytes(name: str) -> Entry:
+def _from_first_bytes(name: str) -> IndexEntry:
     """An entry from the start of a summary, which gives even a damaged run its place in time."""
     start = b""
     with suppress(OSError), (runs_folder() / name / SUMMARY_FILE).open("rb") as file:
@@ -273,7 +275,7 @@ def _from_first_bytes(name: str) -> Entry:
         with suppress(ValueError):
             found.setdefault(key.decode(), msgspec.json.decode(value))
     label, started = found.get("label", _ANY_LABEL), _started(name, found.get("started_at"))
-    return Entry(name, "", name, found.get("suite"), label, started=started)
+    return IndexEntry(name, "", name, found.get("suite"), label, started=started)
 
 
 def _started(name: str, stated: str | None) -> float:

@@ -40,7 +40,7 @@ class StoredRun(NamedTuple):
     folder: Path
 
 
-class _Versioned(msgspec.Struct):
+class _FormatNumber(msgspec.Struct):
     format: int
 
 
@@ -127,7 +127,7 @@ def write_summary(folder: Path, summary: Summary) -> None:
 
 def decode_summary(data: bytes, place: str) -> Summary:
     try:
-        version = msgspec.json.decode(data, type=_Versioned).format
+        version = msgspec.json.decode(data, type=_FormatNumber).format
         if version > FORMAT:
             raise UsageError(
                 f"is in run format {version}, and this nofluke reads up to format {FORMAT}",

@@ -50,36 +50,36 @@ def resolve_commit(root: Path, ref: str) -> str:
 
 
 @contextmanager
-def worktree(today: Path, commit: str) -> Iterator[Worktree]:
-    """A checkout of `commit`, for as long as the block lasts. `today` is the user's checkout."""
-    remove_abandoned_worktrees(today)
+def worktree(original: Path, commit: str) -> Iterator[Worktree]:
+    """A checkout of `commit`, for as long as the block lasts. `original` is the user's checkout."""
+    remove_abandoned_worktrees(original)
     parent = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
-    tree = Worktree(parent / (today.name or "root"), parent / "nofluke.scratch")
+    tree = Worktree(parent / (original.name or "root"), parent / "nofluke.scratch")
     with (parent / LOCK_FILE).open("w") as lock:
         try:
             try_lock(lock.fileno())
             tree.scratch.mkdir()
-            if not _check_out(today, "worktree", "add", "--detach", str(tree.root), commit):
+            if not _check_out(original, "worktree", "add", "--detach", str(tree.root), commit):
                 fix = "Check that the repository is writable and that the commit is whole."
                 raise UsageError(f"git could not check out {commit[:7]}", fix=fix)
-            _complete(tree, today, "", commit)
+            _complete(tree, original, "", commit)
             yield tree
         finally:
-            _remove(today, tree.root)
+            _remove(original, tree.root)
 
 
-def remove_abandoned_worktrees(today: Path) -> None:
+def remove_abandoned_worktrees(original: Path) -> None:
     """Remove the checkouts that killed runs left behind. git is started only if there is one."""
     with suppress(OSError, ValueError):
-        git = today / ".git"
+        git = original / ".git"
         if git.is_file():
-            git = today / git.read_text().removeprefix("gitdir:").strip()
+            git = original / git.read_text().removeprefix("gitdir:").strip()
         if (git / "commondir").is_file():
             git /= (git / "commondir").read_text().strip()
         for record in list(git.glob("worktrees/*/gitdir")):
             root = (record.parent / record.read_text().strip()).resolve().parent
-            if root.parent.name.startswith(_PREFIX) and root != today and _is_abandoned(root):
-                _remove(today, root)
+            if root.parent.name.startswith(_PREFIX) and root != original and _is_abandoned(root):
+                _remove(original, root)
 
 
 def _check_out(folder: Path, *arguments: str) -> bool:
@@ -103,30 +103,30 @@ def _is_abandoned(root: Path) -> bool:
         return True
 
 
-def _remove(today: Path, root: Path) -> None:
+def _remove(original: Path, root: Path) -> None:
     shutil.rmtree(root.parent, ignore_errors=True)
-    ask_git(today, "worktree", "remove", "--force", "--force", str(root))
+    ask_git(original, "worktree", "remove", "--force", "--force", str(root))
 
 
-def _complete(tree: Worktree, today: Path, prefix: str, commit: str) -> None:
+def _complete(tree: Worktree, original: Path, prefix: str, commit: str) -> None:
     """List a checkout's files, and add its LFS files and submodules.
 
     `prefix` is "" for the root, or a submodule's name with a slash.
     """
     folder = tree.root / prefix
     tree.commits[prefix] = commit
-    tree.missing += (prefix + name for name in _fill_pointers(folder, today / prefix))
+    tree.missing += (prefix + name for name in _fill_pointers(folder, original / prefix))
     for entry in git_names(folder, "ls-tree", "-r", "-z", commit):
         details, _, name = entry.partition("\t")
         mode, _, target = details.split()
         if mode == _LINK:
-            _redirect_link(tree.root, today, prefix + name)
+            _redirect_link(tree.root, original, prefix + name)
         if mode != _SUBMODULE:
             tree.files.add(prefix + name)
-        elif _is_unused(today / prefix / name):
+        elif _is_unused(original / prefix / name):
             continue
-        elif _check_out_submodule(folder, today / prefix, name, target):
-            _complete(tree, today, f"{prefix}{name}/", target)
+        elif _check_out_submodule(folder, original / prefix, name, target):
+            _complete(tree, original, f"{prefix}{name}/", target)
         else:
             tree.missing.append(prefix + name)
 
@@ -136,9 +136,9 @@ def _is_unused(submodule: Path) -> bool:
     return submodule.is_dir() and not any(submodule.iterdir())
 
 
-def _check_out_submodule(folder: Path, today: Path, name: str, commit: str) -> bool:
+def _check_out_submodule(folder: Path, original: Path, name: str, commit: str) -> bool:
     """Check a submodule out, if possible from the user's copy of it, which needs no network."""
-    ours, theirs = folder / name, today / name
+    ours, theirs = folder / name, original / name
     if not (theirs / ".git").exists():
         update = ("-c", f"submodule.active={name}", "submodule", "update", "--checkout", "--", name)
         _check_out(folder, *update)
@@ -157,20 +157,20 @@ def _check_out_submodule(folder: Path, today: Path, name: str, commit: str) -> b
     return _check_out(ours, "checkout", "--detach", commit)
 
 
-def _redirect_link(root: Path, today: Path, name: str) -> None:
+def _redirect_link(root: Path, original: Path, name: str) -> None:
     """Point a link where it points in the user's checkout, or at this checkout's copy of that."""
     link = root / name
     if not link.is_symlink():
         return
-    meant = Path(os.path.normpath((today / name).parent / link.readlink()))
-    if meant.is_relative_to(today):
-        meant = root / meant.relative_to(today)
+    meant = Path(os.path.normpath((original / name).parent / link.readlink()))
+    if meant.is_relative_to(original):
+        meant = root / meant.relative_to(original)
     if meant != Path(os.path.normpath(link.parent / link.readlink())):
         link.unlink()
         link.symlink_to(meant)
 
 
-def _fill_pointers(folder: Path, today: Path) -> list[str]:
+def _fill_pointers(folder: Path, original: Path) -> list[str]:
     """Replace Git LFS pointers by their files, and return the names of those that cannot be had.
 
     A file that is only a pointer in the user's own checkout stays one here.
@@ -178,13 +178,13 @@ def _fill_pointers(folder: Path, today: Path) -> list[str]:
     wanted = {
         name: digest
         for name in git_names(folder, "ls-files", "-z", ":(attr:filter=lfs)")
-        if (digest := _pointed_to(folder / name)) and not _pointed_to(today / name)
+        if (digest := _pointed_to(folder / name)) and not _pointed_to(original / name)
     }
     if not wanted:
         return []
-    objects = (git_folder(today) or today / ".git") / "lfs/objects"
+    objects = (git_folder(original) or original / ".git") / "lfs/objects"
     for name, digest in list(wanted.items()):
-        for source in (objects / digest[:2] / digest[2:4] / digest, today / name):
+        for source in (objects / digest[:2] / digest[2:4] / digest, original / name):
             if _digest_of(source) == digest:
                 shutil.copyfile(source, folder / name)
                 del wanted[name]

@@ -6,10 +6,10 @@ from support.github_server import NAME, Repository
 
 from nofluke.audit.triage.audit import make_audit
 from nofluke.audit.triage.history import JobStep
-from nofluke.audit.triage.saved import read_saved
+from nofluke.audit.triage.report import as_markdown, audit_blocks, print_blocks
+from nofluke.audit.triage.saved_files import read_saved
 from nofluke.audit.triage.scope import AuditScope, ResolvedScope
 from nofluke.audit.triage.tally import failing_step
-from nofluke.audit.triage.wording import as_markdown, audit_blocks, print_blocks
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 CONCLUSIONS = {"p": "success", "F": "failure", "T": "timed_out", "c": "cancelled", "s": "skipped"}

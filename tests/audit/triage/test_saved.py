@@ -6,7 +6,7 @@ import pytest
 from support.github_server import Repository
 
 from nofluke.audit.triage.audit import make_audit
-from nofluke.audit.triage.saved import read_saved
+from nofluke.audit.triage.saved_files import read_saved
 from nofluke.audit.triage.scope import AuditScope, ResolvedScope
 from nofluke.model.errors import UsageError
 

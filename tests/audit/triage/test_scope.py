@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nofluke.audit.triage.orders import find_order
+from nofluke.audit.triage.injection import find_order
 from nofluke.audit.triage.scope import (
     AuditScope,
     TriageFlags,

@@ -13,7 +13,7 @@ from nofluke.audit.lint.shell import (
     VITEST,
     ShellCommand,
     ShellLoop,
-    Word,
+    ShellWord,
     parse,
     retrier_in,
     runner_of,
@@ -39,7 +39,7 @@ class Script:
         kinds = [(command, _runner(command)) for command in self.commands]
         return [(command, kind) for command, kind in kinds if kind]
 
-    def line_of(self, word: Word) -> int:
+    def line_of(self, word: ShellWord) -> int:
         """The word's line in the file, found by searching, since YAML may fold or quote it."""
         sought = re.split(r"""["'\\\n]""", word.raw)[0]
         earlier = self.text.count(sought, 0, word.offset)
@@ -85,7 +85,7 @@ def _runner(command: ShellCommand) -> str | None:
     return runner_of(command.texts) or next(filter(None, nested), None)
 
 
-def _inner_script(command: ShellCommand) -> Word | None:
+def _inner_script(command: ShellCommand) -> ShellWord | None:
     """The script of `bash -c SCRIPT`, or the command in `out="$(COMMAND)"`."""
     words = command.words
     for shell, flag, inner in zip(words, words[1:], words[2:], strict=False):
@@ -98,7 +98,7 @@ def _inner_script(command: ShellCommand) -> Word | None:
 
 def _violations_of(
     script: Script, command: ShellCommand, kind: str, pytest_options: Sequence[str]
-) -> Iterator[tuple[Word, Violation]]:
+) -> Iterator[tuple[ShellWord, Violation]]:
     texts = command.texts
     if inner := _inner_script(command):
         for _, violation in script_violations(
@@ -121,7 +121,7 @@ def _violations_of(
         yield mask[0], findings.masked_failure(f"`{mask[1]}` on the evals")
 
 
-def _vitest_options(command: ShellCommand) -> Iterator[tuple[Word, Violation]]:
+def _vitest_options(command: ShellCommand) -> Iterator[tuple[ShellWord, Violation]]:
     if option_values(command.texts, "--retry.condition"):
         return
     for option in ("--retry", "--retry.count"):
@@ -181,7 +181,7 @@ def _fallback(script: Script, command: ShellCommand) -> list[ShellCommand]:
     return []
 
 
-def _second_try(script: Script, command: ShellCommand) -> Word | None:
+def _second_try(script: Script, command: ShellCommand) -> ShellWord | None:
     """Find the retry in `evals || evals`, `evals || (sleep 5; evals)` or `if ! evals; ...`."""
     rest = _fallback(script, command)
     if command.keywords[-2:] == ["if", "!"]:
@@ -203,7 +203,7 @@ def _opens_group(script: Script, command: ShellCommand) -> bool:
     return before.endswith(("(", "{", "then"))
 
 
-def _mask(script: Script, command: ShellCommand) -> tuple[Word, str] | None:
+def _mask(script: Script, command: ShellCommand) -> tuple[ShellWord, str] | None:
     """The word that discards the command's exit code, and its name for the message."""
     rest = _fallback(script, command)
     if rest and rest[0].joiner:

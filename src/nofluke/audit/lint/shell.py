@@ -55,7 +55,7 @@ _RUNNERS = {"pytest": PYTEST, "py.test": PYTEST, "vitest": VITEST}
 _RUNNERS |= dict.fromkeys(("jest", "tox", "nox", "unittest", "evalite", "lm_eval"), OTHER_RUNNER)
 
 
-class Word(NamedTuple):
+class ShellWord(NamedTuple):
     """A word of a script. `raw` is as written at `offset`, and `text` is without its quotes."""
 
     text: str
@@ -65,7 +65,7 @@ class Word(NamedTuple):
 
 @dataclass(eq=False)
 class ShellLoop:
-    keyword: Word
+    keyword: ShellWord
     head: list["ShellCommand"] = field(default_factory=list)
     body: list["ShellCommand"] = field(default_factory=list)
     in_body: bool = False
@@ -78,8 +78,8 @@ class ShellCommand:
     `joiner` is the operator before it, and `keywords` are the words such as `if` and `!` before it.
     """
 
-    words: list[Word]
-    joiner: Word | None
+    words: list[ShellWord]
+    joiner: ShellWord | None
     keywords: list[str]
     loops: list[ShellLoop]
 
@@ -115,9 +115,9 @@ def parse(script: str) -> list[ShellCommand]:
     return commands
 
 
-def _split(script: str) -> Iterator[tuple[Word | None, list[Word]]]:
+def _split(script: str) -> Iterator[tuple[ShellWord | None, list[ShellWord]]]:
     """Yield the words of each command, with the operator that joins it to the one before."""
-    joiner, words = None, list[Word]()
+    joiner, words = None, list[ShellWord]()
     for kind, word in _tokens(script):
         if kind == "word":
             words.append(word)
@@ -132,16 +132,16 @@ def _split(script: str) -> Iterator[tuple[Word | None, list[Word]]]:
         yield joiner, words
 
 
-def _tokens(script: str) -> Iterator[tuple[str, Word]]:
+def _tokens(script: str) -> Iterator[tuple[str, ShellWord]]:
     position, delimiter = 0, None
     while match := _TOKEN.match(script, position):
         position = match.end()
         if match["heredoc"]:
             delimiter = match["delimiter"]
         elif match["word"]:
-            yield "word", Word(_unquoted(match[0]), match[0], match.start())
+            yield "word", ShellWord(_unquoted(match[0]), match[0], match.start())
         elif match["operator"]:
-            yield "operator", Word(match[0], match[0], match.start())
+            yield "operator", ShellWord(match[0], match[0], match.start())
         if match[0] == "\n" and delimiter:
             end = re.compile(rf"^\s*{delimiter}$", re.MULTILINE).search(script, position)
             position, delimiter = end.end() if end else position, None

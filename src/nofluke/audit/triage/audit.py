@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from nofluke.audit.triage.history import ActionsHistory, ActionsRun
-from nofluke.audit.triage.orders import Flagged, find_order
+from nofluke.audit.triage.injection import FlaggedText, find_order
 from nofluke.audit.triage.scope import REPOSITORY, AuditScope, ResolvedScope
 from nofluke.audit.triage.tally import JobTally, Streak, tally_jobs, workflow_names
 from nofluke.model.words import counted, listed
@@ -23,7 +23,7 @@ BROKEN_LATEST_RUNS = 5
 FEW_ATTEMPTS = 20
 
 
-class Rated(JobTally, frozen=True, kw_only=True):
+class RatedJob(JobTally, frozen=True, kw_only=True):
     classification: str
     failure_rate: float
     few_runs: bool
@@ -45,12 +45,12 @@ class Audit(Struct, frozen=True):
     runs: int | None
     gaps: list[str]
     notes: list[str]
-    flagged: list[Flagged]
-    jobs: list[Rated]
+    flagged: list[FlaggedText]
+    jobs: list[RatedJob]
     unrated: list[JobTally]
     next_steps: list[NextStep]
 
-    def classed(self, classification: str) -> list[Rated]:
+    def classed(self, classification: str) -> list[RatedJob]:
         return [job for job in self.jobs if job.classification == classification]
 
     @property
@@ -93,12 +93,12 @@ def make_audit(
     )
 
 
-def _worst_first(job: Rated) -> tuple[int, float, int, str, str]:
+def _worst_first(job: RatedJob) -> tuple[int, float, int, str, str]:
     position = _ORDER.index(job.classification)
     return position, -job.failure_rate, -job.failures, job.workflow, job.name
 
 
-def _without_suspects(jobs: Sequence[Rated], history: ActionsHistory) -> str:
+def _without_suspects(jobs: Sequence[RatedJob], history: ActionsHistory) -> str:
     if history.gaps:
         return INCOMPLETE
     if not jobs:
@@ -117,15 +117,15 @@ def _notes_on_runs(runs: Sequence[ActionsRun]) -> Iterator[str]:
         )
 
 
-def _flagged_names(tallies: Sequence[JobTally], runs: Sequence[ActionsRun]) -> list[Flagged]:
-    names = [Flagged("workflow", run.workflow) for run in runs if run.workflow]
+def _flagged_names(tallies: Sequence[JobTally], runs: Sequence[ActionsRun]) -> list[FlaggedText]:
+    names = [FlaggedText("workflow", run.workflow) for run in runs if run.workflow]
     for tally in tallies:
-        names += [Flagged("workflow", tally.workflow), Flagged("job", tally.name)]
-        names += [Flagged("step", step.name) for step in tally.failing_steps]
+        names += [FlaggedText("workflow", tally.workflow), FlaggedText("job", tally.name)]
+        names += [FlaggedText("step", step.name) for step in tally.failing_steps]
     return [name for name in dict.fromkeys(names) if find_order(name.text) is not None]
 
 
-def _commands(job: Rated, repository: str | None, host: str | None) -> list[str]:
+def _commands(job: RatedJob, repository: str | None, host: str | None) -> list[str]:
     """`gh` commands to look into a job. People paste them, so they hold no unchecked text."""
     target = ""
     if repository and re.fullmatch(REPOSITORY, repository):
@@ -140,12 +140,12 @@ def _commands(job: Rated, repository: str | None, host: str | None) -> list[str]
     ]
 
 
-def _rate(tally: JobTally, threshold: float) -> Rated:
+def _rate(tally: JobTally, threshold: float) -> RatedJob:
     """Classify a job that passed or failed at least once."""
     attempts = tally.failures + tally.successes
     failure_rate = tally.failures / attempts
     classification = _classify(tally, failure_rate, threshold)
-    return Rated(
+    return RatedJob(
         **asdict(tally),
         classification=classification,
         failure_rate=failure_rate,

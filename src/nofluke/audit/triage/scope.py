@@ -13,7 +13,7 @@ from typing import Annotated, TypeVar
 from msgspec import Struct
 from pydantic import Field
 
-from nofluke.audit.triage.orders import Flagged, find_order, normalised
+from nofluke.audit.triage.injection import FlaggedText, find_order, normalised
 from nofluke.formats.document import Document
 from nofluke.formats.secrets import mask_text
 from nofluke.formats.toml_files import read_toml
@@ -143,7 +143,7 @@ class ResolvedScope(Struct, frozen=True):
 
     scope: AuditScope
     question: str | None = None
-    flagged: list[Flagged] = []
+    flagged: list[FlaggedText] = []
     notes: list[str] = []
 
 
@@ -171,7 +171,7 @@ def resolve(request: AuditRequest, flags: TriageFlags, settings: TriageSettings)
     return ResolvedScope(
         scope,
         question=None if scope.repository else QUESTION,
-        flagged=[Flagged("request", mask_text(text)) for text in request.ignored],
+        flagged=[FlaggedText("request", mask_text(text)) for text in request.ignored],
         notes=[
             f'Not understood in the request, and left out: "{mask_text(text)}".'
             for text in request.unread

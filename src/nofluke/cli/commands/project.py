@@ -278,8 +278,8 @@ def triage_command(
 
     Exits 0 whatever it finds, and 3 if the history was empty or could not all be read.
     """
+    from nofluke.audit.triage.report import as_markdown, audit_blocks, print_blocks, scope_blocks
     from nofluke.audit.triage.scope import TriageFlags
-    from nofluke.audit.triage.wording import as_markdown, audit_blocks, print_blocks, scope_blocks
     from nofluke.commands.triage import require_repository, resolve_scope, triage
     from nofluke.formats.writes import write_atomically
     from nofluke.model.summary import EXIT_CODES

@@ -76,7 +76,7 @@ class Transfer:
         self.skipped.append(f"{place} {cause}. {fix or ''}".strip())
 
 
-class _Outgoing(NamedTuple):
+class _OutgoingRun(NamedTuple):
     run_id: str
     data: bytes
     replaces: str | None
@@ -152,7 +152,7 @@ def _push_onto(snapshot: Snapshot, branch: Branch, keep: int) -> Transfer:
 
 def _outgoing(
     snapshot: Snapshot, branch: Branch, done: Transfer
-) -> Iterator[tuple[str, _Outgoing]]:
+) -> Iterator[tuple[str, _OutgoingRun]]:
     """The runs to push, by path. A pulled run is not sent back, so a pruned one stays pruned."""
     paths = {run_id: path for path, run_id in _runs_in(snapshot).items()}
     for entry in entries():
@@ -167,7 +167,7 @@ def _outgoing(
                 continue
             run = decode_received(data, shown(file))
             if not there or _supersedes_file(run, branch, snapshot, there):
-                yield _path_of(run), _Outgoing(run.run_id, data, there)
+                yield _path_of(run), _OutgoingRun(run.run_id, data, there)
         except UsageError as error:
             done.skip(error)
 

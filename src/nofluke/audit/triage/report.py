@@ -14,9 +14,9 @@ from nofluke.audit.triage.audit import (
     FEW_ATTEMPTS,
     FLAKY,
     Audit,
-    Rated,
+    RatedJob,
 )
-from nofluke.audit.triage.orders import Flagged
+from nofluke.audit.triage.injection import FlaggedText
 from nofluke.audit.triage.scope import ALL_BRANCHES, AuditScope, ResolvedScope
 from nofluke.audit.triage.tally import OTHER, SETUP, TESTS, UNKNOWN_WORKFLOW, JobTally
 from nofluke.formats.escape import markdown, plain
@@ -116,7 +116,7 @@ def _scope(scope: AuditScope, *, has_window: bool) -> Iterator[AuditBlock]:
         yield AuditBlock("item", f"Without jobs matching: {', '.join(scope.exclude)}")
 
 
-def _remarks(flagged: Sequence[Flagged], notes: Sequence[str]) -> Iterator[AuditBlock]:
+def _remarks(flagged: Sequence[FlaggedText], notes: Sequence[str]) -> Iterator[AuditBlock]:
     for one in flagged[:_MOST_FLAGGED]:
         where = "the request" if one.source == "request" else f"a {one.source} name"
         yield AuditBlock(
@@ -134,7 +134,7 @@ def _label(workflow: str, name: str) -> str:
     return name if workflow == UNKNOWN_WORKFLOW else f"{workflow} / {name}"
 
 
-def _job(job: Rated) -> AuditBlock:
+def _job(job: RatedJob) -> AuditBlock:
     attempts = counted(job.failures + job.successes, "attempt")
     recoveries = counted(job.rerun_recoveries, "recovery", "recoveries")
     few = "; the rate rests on few runs" if job.few_runs else ""

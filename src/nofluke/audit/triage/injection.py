@@ -42,7 +42,7 @@ _ORDER = re.compile(
 )
 
 
-class Flagged(Struct, frozen=True):
+class FlaggedText(Struct, frozen=True):
     """Text that looks like an order. `source` is `request`, `workflow`, `job` or `step`."""
 
     source: str
