@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from collections import Counter
 
 import pytest
 from compatibility.record import PLACE
@@ -19,6 +20,17 @@ RUNS = {
 
 def summary_of(label):
     return json.loads((RUNS[label] / "summary.json").read_text())
+
+
+def stored_counts(label):
+    """A killed run's summary is only its plan, so its counts are those of its journal."""
+    if label != "killed":
+        return counts(summary_of(label))
+    taken = Counter((trial["case"], trial["outcome"]) for trial in trials_in(RUNS[label]))
+    return {
+        name: (taken[name, "pass"], taken[name, "fail"], taken[name, "error"])
+        for name in summary_of(label)["cases"]
+    }
 
 
 @pytest.fixture
@@ -54,14 +66,14 @@ def counts(summary):
     }
 
 
-@pytest.mark.parametrize("label", ["main", "against", "pytest", "exec", "import"])
+@pytest.mark.parametrize("label", ["main", "against", "pytest", "exec", "import", "killed"])
 def test_a_run_of_each_origin_is_judged_as_it_was_and_reported(used, label):
-    before = summary_of(label)
+    verdict = summary_of(label)["verdict"]
 
     now = used.nofluke("gate", label, "--no-pool", "--json").json
     reported = used.nofluke("report", label, "--html", "r.html", "--junit", "r.xml")
 
-    assert (now["verdict"], counts(now), reported.code) == (before["verdict"], counts(before), 0)
+    assert (now["verdict"], counts(now), reported.code) == (verdict, stored_counts(label), 0)
     assert [each["case"] for each in now["regressions"]] == ["refund"] * (label == "against")
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import random
 import re
+from datetime import date
 from itertools import product
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from support.stored_runs import start, store
 
 from nofluke.commands.history import read_history
 from nofluke.commands.report import open_report, render
+from nofluke.model.case import Quarantine
 from nofluke.model.trial import CaseEvidence, Trial
 from nofluke.report.history import change_text
 
@@ -37,6 +39,18 @@ def test_the_page_of_a_killed_run_says_how_to_resume_and_gives_no_rate(here):
     assert "It has 1 of 3 planned trials." in page
     assert "<code>nofluke run --resume .nofluke/runs/run-1</code>" in page
     assert "0%" not in page
+
+
+def test_the_page_of_a_killed_run_lists_its_quarantined_case(here):
+    entry = Quarantine("billing-team", "wrong_label", "old", date(2025, 12, 22), date(2026, 1, 9))
+    definitions = {"fees": {"quarantine": entry, "quarantined": True}}
+    start(1, {"refund": "PPP", "fees": "FFF"}, definitions=definitions).add(refund_trial(1, "fail"))
+
+    done = here.nofluke("report", "--html", "-")
+
+    assert done.code == 0
+    assert "<h2>Quarantine: 1 case (50%)" in done.out
+    assert "<td>billing-team</td>" in done.out
 
 
 def test_the_page_has_each_cases_history_as_history_gives_it(here):

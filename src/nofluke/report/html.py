@@ -118,10 +118,11 @@ def _reasons_and_figures(view: RunView) -> dict[str, Any]:
         found |= {} if counts.graded else {"Pass rate": "unknown: no trial was graded"}
         return {"reasons": reason_texts(run), "next_steps": next_steps(run), "figures": found}
     planned = counted(sum(case.planned for case in run.cases.values()), "planned trial")
+    known = {label: found[label] for label in ("Trials", "Quarantine")}
     return {
         "reasons": [(UNFINISHED.rule, f"{IS_UNFINISHED} It has {counts.total:,} of {planned}.")],
         "next_steps": [step_after_a_kill(run, shown(view.folder) if view.folder else run.run_id)],
-        "figures": {"Pass rate": "unknown until the run is finished", "Trials": found["Trials"]},
+        "figures": {"Pass rate": "unknown until the run is finished"} | known,
     }
 
 
