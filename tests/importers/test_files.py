@@ -138,7 +138,6 @@ def read(content):
         [report] = read_reports([Path(folder, "report")])
     combined = Combined([report])
     trials = list(combined.trials())
-    report.close()
     assert all(trial.case in combined.cases for trial in trials)
     return trials
 

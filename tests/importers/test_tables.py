@@ -184,7 +184,6 @@ def test_any_table_reads_back_as_written(table, delimiter, encoding, words, firs
         path.write_bytes(text.getvalue().encode(encoding))
         report = read_report(path)
     found = {(t.case, t.repeat): t.outcome == "pass" for t in Combined([report]).trials()}
-    report.close()
 
     assert found == {(n, t): p for n, trials in table.items() for t, p in enumerate(trials, 1)}
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from nofluke.commands.import_ import executed_suite, likely_suite, plan_of, sett
 from nofluke.formats.mask import masked_config
 from nofluke.formats.secrets import MASK, secret_values
 from nofluke.importers.combine import Combined, gaps
-from nofluke.importers.files import format_named
+from nofluke.importers.registry import format_named
 from nofluke.importers.report import storable
 from nofluke.importers.selection import Selection
 from nofluke.lifecycle.options import RunOptions
@@ -49,7 +49,7 @@ def execute(command: Sequence[str], options: ExecOptions, say: Say) -> StoredRun
         timeout=options.timeout,
         keep_stdout=options.keep_stdout,
     )
-    with closing(runner), ExitStack() as stack:
+    with ExitStack() as stack:
         return _ExecRun(runner, options, say, stack).run()
 
 
@@ -73,7 +73,7 @@ class _ExecRun:
             owner.plan = owner.plan.with_asked(all_cases_at_once=True)
         self._can_confirm = bool(self._selection or checkout)
         self._repeats = Repeats(
-            options.repeats or project.repeats, runner.blank, confirm=self._can_confirm
+            options.repeats or project.repeats, options.report, confirm=self._can_confirm
         )
         shared = (self._selection, self._repeats, lambda: owner.plan.cases, say)
         self._change = CommandSource(runner, *shared)

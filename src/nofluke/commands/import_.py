@@ -7,7 +7,8 @@ from typing import Any
 
 from nofluke.formats.secrets import mask_config
 from nofluke.importers.combine import Combined, gaps, unevenness
-from nofluke.importers.files import close, format_named, read_reports, refuse_if_empty
+from nofluke.importers.files import read_reports, refuse_if_empty
+from nofluke.importers.registry import format_named
 from nofluke.importers.report import Report, storable
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
@@ -32,20 +33,17 @@ def import_results(
     """Nothing is stored unless every file could be read."""
     project = load_project()
     reports = read_reports(paths, format_named(format))
-    try:
-        refuse_if_empty(reports)
-        combined = Combined(reports)
-        name = suite or suite_name(project, reports)
-        plan = plan_of(combined, project, name, "import", label)
-        owner = RunOwner(plan, RunOptions(out=out, label=label)).begin()
-        owner.keep_evidence(combined.evidence())
-        for trial in combined.trials():
-            owner.add(trial)
-        owner.flag(*gaps(reports))
-        owner.remark(*combined.notes(), *unevenness(combined.cases))
-        return owner.finish()
-    finally:
-        close(reports)
+    refuse_if_empty(reports)
+    combined = Combined(reports)
+    name = suite or suite_name(project, reports)
+    plan = plan_of(combined, project, name, "import", label)
+    owner = RunOwner(plan, RunOptions(out=out, label=label)).begin()
+    owner.keep_evidence(combined.evidence())
+    for trial in combined.trials():
+        owner.add(trial)
+    owner.flag(*gaps(reports))
+    owner.remark(*combined.notes(), *unevenness(combined.cases))
+    return owner.finish()
 
 
 def plan_of(

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from nofluke.formats.digest import digest
 from nofluke.formats.mask import without_known_secrets
 from nofluke.formats.secrets import mask_text
-from nofluke.formats.text import shown
 from nofluke.importers.report import ListedCase, Report, storable
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import MISSING, CaseResult, Fingerprint, Reason, planned_case
@@ -143,7 +142,7 @@ class Combined:
         if before.hash and case.hash and before.hash != case.hash:
             raise UsageError(
                 f'"{self.naming.id(case)}" has another input or expectation than in a file before',
-                place=shown(report.path),
+                place=report.place,
                 fix="These are not repeats of one run. Import them one by one, and use `compare`.",
             )
         return replace(

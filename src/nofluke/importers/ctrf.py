@@ -6,7 +6,6 @@ from msgspec import Struct, field
 
 from nofluke.formats.digest import canonical_json, file_digest
 from nofluke.formats.secrets import mask_config
-from nofluke.formats.text import shown
 from nofluke.importers.causes import PASSED, UNKNOWN, Ending, ending_of
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import ListedCase, Report, variant_of
@@ -53,7 +52,7 @@ def _recognises(value: dict[str, Any]) -> bool:
 
 
 def _read(report: Report, value: Any) -> None:
-    results = shaped(value, _CtrfFile, "a CTRF reporter", shown(report.path)).results
+    results = shaped(value, _CtrfFile, "a CTRF reporter", report.place).results
     tests, summary = results.tests, results.summary
     report.identity = file_digest(report.path) if summary.start else None
     report.shows_retries = any(t.retries is not None or t.retry_attempts for t in tests)

@@ -10,15 +10,9 @@ from typing import NamedTuple
 
 from nofluke.formats import limits
 from nofluke.formats.text import reading, shown
-from nofluke.importers.registry import (
-    IMPORTERS,
-    OtherFileError,
-    all_importers,
-    read_report,
-    suffixes,
-)
+from nofluke.importers.registry import OtherFileError, all_importers, read_report, suffixes
 from nofluke.importers.report import Report
-from nofluke.model.errors import UsageError, suggest
+from nofluke.model.errors import UsageError
 from nofluke.model.words import listed
 
 _APPENDABLE = (".csv", ".tsv", ".jsonl", ".ndjson")
@@ -26,15 +20,9 @@ _APPENDABLE = (".csv", ".tsv", ".jsonl", ".ndjson")
 
 def read_reports(paths: Sequence[Path], format: str | None = None) -> list[Report]:
     """Read every report at the files, folders and globs that a user named."""
-    reports: list[Report] = []
-    try:
-        for path in paths:
-            reports += _read_each(path, files_at(path), format)
-        _refuse_copies(reports)
-        _complete_jobs(reports)
-    except BaseException:
-        close(reports)
-        raise
+    reports = [report for path in paths for report in _read_each(path, files_at(path), format)]
+    _refuse_copies(reports)
+    _complete_jobs(reports)
     return reports
 
 
@@ -45,16 +33,6 @@ def read_files(source: Path, files: Iterable[Path], format: str | None) -> list[
     return reports
 
 
-def format_named(name: str | None) -> str | None:
-    """The format that the value of `--format` stands for."""
-    if name is None:
-        return None
-    for format, importer in all_importers():
-        if name.lower() in (format, *importer.aliases):
-            return format
-    raise UsageError(f'unknown format "{name}"', place="--format", fix=suggest(name, IMPORTERS))
-
-
 def refuse_if_empty(reports: Sequence[Report]) -> None:
     if any(case.planned for report in reports for case in report.cases.values()):
         return
@@ -63,14 +41,9 @@ def refuse_if_empty(reports: Sequence[Report]) -> None:
         causes = ["every test in it was skipped"]
     raise UsageError(
         ": ".join(["holds no trial", *causes]),
-        place=listed([shown(report.path) for report in reports], 3),
+        place=listed([report.place for report in reports], 3),
         fix="Nothing was stored. Check that the tool found its cases and ran them.",
     )
-
-
-def close(reports: Iterable[Report]) -> None:
-    for report in reports:
-        report.close()
 
 
 def files_at(path: Path) -> list[Path]:
@@ -103,24 +76,13 @@ def _read_each(source: Path, files: Iterable[Path], format: str | None) -> list[
     """Read each file. In a folder, skip a sound file of another kind, but never a broken one."""
     reports: list[Report] = []
     others = []
-    try:
-        for file in files:
-            try:
-                reports.append(read_report(file, format))
-            except OtherFileError:
-                if file == source:
-                    raise
-                others.append(file.name)
-        _check_together(source, reports)
-    except BaseException:
-        close(reports)
-        raise
-    if others:
-        reports[0].note(f"Not read as results: {listed(sorted(set(others)))}.")
-    return reports
-
-
-def _check_together(source: Path, reports: list[Report]) -> None:
+    for file in files:
+        try:
+            reports.append(read_report(file, format))
+        except OtherFileError:
+            if file == source:
+                raise
+            others.append(file.name)
     if not reports:
         fix = f"Name a file, or a folder with files that end in {', '.join(suffixes())}."
         raise UsageError("holds no results that nofluke reads", place=shown(source), fix=fix)
@@ -130,6 +92,9 @@ def _check_together(source: Path, reports: list[Report]) -> None:
             place=shown(source),
             fix="Choose one with --format, or name the files.",
         )
+    if others:
+        reports[0].note(f"Not read as results: {listed(sorted(set(others)))}.")
+    return reports
 
 
 def _complete_jobs(reports: Sequence[Report]) -> None:
@@ -155,8 +120,8 @@ def _refuse_copies(reports: Sequence[Report]) -> None:
         for key in (report.identity, report.path.resolve()):
             if key and (other := first.setdefault(key, report)) is not report:
                 raise UsageError(
-                    f"holds the same results as {shown(other.path)}, which would count twice",
-                    place=shown(report.path),
+                    f"holds the same results as {other.place}, which would count twice",
+                    place=report.place,
                     fix="Name only one of them: the newer, if one continues the other.",
                 )
 

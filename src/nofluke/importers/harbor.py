@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from nofluke.formats.text import shown
 from nofluke.importers.causes import Ending, ending_of
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import Report, variant_of
@@ -187,9 +186,9 @@ def _results_in(files: Sequence[str], folders: Sequence[str]) -> list[str] | Non
 def _read(report: Report, value: Any) -> None:
     report.shows_retries = False
     if "n_total_trials" in value:
-        _read_job(report, shaped(value, _HarborJob, "Harbor", shown(report.path)))
+        _read_job(report, shaped(value, _HarborJob, "Harbor", report.place))
         return
-    trial = shaped(value, _HarborTrial, "Harbor", shown(report.path))
+    trial = shaped(value, _HarborTrial, "Harbor", report.place)
     report.identity, report.trial_name = trial.id, trial.trial_name
     _add(report, trial)
 

@@ -145,11 +145,11 @@ def _recognises_archive(archive: Archive) -> bool:
 
 
 def _read(report: Report, value: Any) -> None:
-    header = shaped(value, _InspectHeader, _TOOL, shown(report.path))
+    header = shaped(value, _InspectHeader, _TOOL, report.place)
     _read_log(
         report,
         header,
-        shaped(value.get("samples") or [], list[_InspectSample], _TOOL, shown(report.path)),
+        shaped(value.get("samples") or [], list[_InspectSample], _TOOL, report.place),
     )
 
 
@@ -189,7 +189,7 @@ def _read_log(report: Report, header: _InspectHeader, samples: Iterable[_Inspect
     epochs = range(1, (spec.config.epochs or 1) + 1)
     if len(results) * len(epochs) > _MOST_PLANNED:
         cause = f"plans more than the limit of {_MOST_PLANNED:,} trials"
-        raise UsageError(cause, place=shown(report.path), fix="Split the eval.")
+        raise UsageError(cause, place=report.place, fix="Split the eval.")
     variant = (("task", _task(spec)), ("model", spec.model))
     for id, by_epoch in results.items():
         name, definition = identities.get(id, (id, None))

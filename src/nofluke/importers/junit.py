@@ -12,7 +12,6 @@ from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element
 
 from nofluke.formats.digest import file_digest
-from nofluke.formats.text import shown
 from nofluke.formats.values import parse_number
 from nofluke.formats.xml_files import must_pass
 from nofluke.importers.causes import PASSED, UNKNOWN, Ending, ending_of, worst
@@ -325,7 +324,7 @@ def _promptfoo_test(report: Report, owner: str, title: str) -> _JunitTest:
     if numbered and not numbered[1]:
         raise UsageError(
             f'"{title}" has only its position for a name, which changes with every repeat',
-            place=shown(report.path),
+            place=report.place,
             fix="Give each test a description, or import promptfoo's JSON output.",
         )
     title = numbered[1] if numbered else title

@@ -8,7 +8,6 @@ from typing import Any
 from msgspec import Struct, field
 
 from nofluke.formats.json_files import read_json_lines
-from nofluke.formats.text import shown
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import Report, variant_of
 from nofluke.importers.shapes import as_text, graded_by_scores, shaped, side_file
@@ -86,7 +85,7 @@ def _deciding_metric(report: Report, sample: _LmEvalSample, figures: dict[str, f
     if not usable:
         raise UsageError(
             "has no metric that says whether one document passed",
-            place=shown(report.path),
+            place=report.place,
             fix="Import a task that has one, such as acc or exact_match.",
         )
     name = next((name for name in _PREFERRED if name in usable), usable[0])

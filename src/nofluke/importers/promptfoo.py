@@ -8,7 +8,6 @@ from msgspec import Struct, field
 from nofluke.formats.digest import short_digest
 from nofluke.formats.json_files import read_json_lines
 from nofluke.formats.steps import parsed, read_steps
-from nofluke.formats.text import shown
 from nofluke.importers.causes import PASSED, Ending
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import Report, Variant, storable
@@ -115,7 +114,7 @@ def _recognises_row(value: dict[str, Any]) -> bool:
 
 
 def _read(report: Report, value: Any) -> None:
-    file = shaped(value, _PromptfooFile, "promptfoo", shown(report.path))
+    file = shaped(value, _PromptfooFile, "promptfoo", report.place)
     report.suite = file.config.description
     rows, stats = file.results.results, file.results.stats
     if (counted := stats.successes + stats.failures + stats.errors) > len(rows):

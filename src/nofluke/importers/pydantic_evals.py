@@ -6,7 +6,6 @@ from typing import Any
 from msgspec import Struct
 
 from nofluke.formats.digest import file_digest, short_digest
-from nofluke.formats.text import shown
 from nofluke.importers.causes import PASSED, Ending, ending_of
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import ListedCase, Report, variant_of
@@ -68,7 +67,7 @@ def _recognises(value: dict[str, Any]) -> bool:
 
 
 def _read(report: Report, value: Any) -> None:
-    file = shaped(value, _PydanticFile, "pydantic-evals", shown(report.path))
+    file = shaped(value, _PydanticFile, "pydantic-evals", report.place)
     report.suite, report.shows_retries = file.dataset_name, False
     if any(result.task_duration for result in file.cases):
         report.identity = file_digest(report.path)

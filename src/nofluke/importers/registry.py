@@ -17,7 +17,7 @@ from nofluke.formats.text import decoded, read_text, reading, shown
 from nofluke.formats.xml_files import read_xml
 from nofluke.formats.zip_files import open_archive
 from nofluke.importers.report import Report
-from nofluke.model.errors import UsageError
+from nofluke.model.errors import UsageError, suggest
 
 # Each format's name and module. They are asked in this order, and imported only when asked.
 # "table" refuses any .csv that it cannot read, so put another tool's CSV format before it.
@@ -79,19 +79,25 @@ class OtherFileError(UsageError):
 
 def read_report(path: Path, format: str | None = None) -> Report:
     report = Report(path)
-    try:
-        with _opened(path) as contents:
-            report.format, reader = _choose_reader(path, contents, format)
-            reader.read(report, contents[reader.container])
-    except BaseException:
-        report.close()
-        raise
+    with _opened(path) as contents:
+        report.format, reader = _choose_reader(path, contents, format)
+        reader.read(report, contents[reader.container])
     return report
 
 
 def all_importers() -> Iterator[tuple[str, Importer]]:
     for format, module in IMPORTERS.items():
         yield format, import_module(f"nofluke.importers.{module}").IMPORTER
+
+
+def format_named(name: str | None) -> str | None:
+    """The format that the value of `--format` stands for."""
+    if name is None:
+        return None
+    for format, importer in all_importers():
+        if name.lower() in (format, *importer.aliases):
+            return format
+    raise UsageError(f'unknown format "{name}"', place="--format", fix=suggest(name, IMPORTERS))
 
 
 def suffixes() -> tuple[str, ...]:

@@ -4,11 +4,13 @@ An importer fills a `Report`. Trials wait in a temporary file, so a large report
 for its cases, and nothing is stored until every file has been read whole.
 """
 
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import suppress
 from pathlib import Path
 from tempfile import SpooledTemporaryFile, gettempdir
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 from msgspec import Struct
@@ -17,6 +19,7 @@ from msgspec.structs import replace
 from nofluke.formats import limits
 from nofluke.formats.mask import excerpt, masked
 from nofluke.formats.storable import abridged_data, abridged_steps, plain_data
+from nofluke.formats.text import shown
 from nofluke.formats.writes import writing
 from nofluke.importers.causes import Ending
 from nofluke.model.trial import Attempt, Outcome, Phase, Step, Trial
@@ -67,6 +70,30 @@ class ListedCase(Struct, gc=False):
     is_described: bool = False
 
 
+class _Spool:
+    """Lines of JSON, which move from memory to a temporary file once there are many.
+
+    The file has no name, and is closed when the spool is dropped, so no caller has to close it.
+    """
+
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(limits.MIB)  # noqa: SIM115
+        weakref.finalize(self, self._discard, self._file)
+
+    def write(self, value: object) -> None:
+        with writing(Path(gettempdir())):
+            self._file.write(_ENCODER.encode(value) + b"\n")
+
+    def lines(self) -> Iterator[bytes]:
+        self._file.seek(0)
+        return iter(self._file)
+
+    @staticmethod
+    def _discard(file: IO[bytes]) -> None:
+        with suppress(OSError):  # Closing writes out the buffer, which fails on a full disk.
+            file.close()
+
+
 class Report:
     """The cases and trials of one file.
 
@@ -81,7 +108,7 @@ class Report:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.place = path, shown(path)
         self.format = ""
         self.suite: str | None = None
         self.identity: str | None = None
@@ -97,8 +124,7 @@ class Report:
         self.gaps: list[str] = []
         self._repeats: Sequence[int] | None = None
         self._batch: list[tuple[int, Trial]] = []
-        self._spool = SpooledTemporaryFile(limits.MIB)  # noqa: SIM115  (`close` closes it)
-        self._descriptions = SpooledTemporaryFile(limits.MIB)  # noqa: SIM115
+        self._trials, self._descriptions = _Spool(), _Spool()
 
     def case(self, name: str, variant: Variant = (), **facts: Any) -> ListedCase:
         """The case with this name and variant. `facts` are used only if it is new."""
@@ -174,8 +200,7 @@ class Report:
             return
         case.is_described, most = True, limits.STORED_OUTPUT_CHARACTERS
         kept = [abridged_data(masked(plain_data(part)), most) for part in (input, expect)]
-        with writing(Path(gettempdir())):
-            self._descriptions.write(_ENCODER.encode((case.index, *kept)) + b"\n")
+        self._descriptions.write((case.index, *kept))
 
     def miss(self, case: ListedCase, remark: str | None = None) -> None:
         """Record that the case's next trial was planned, but no sample was taken."""
@@ -199,20 +224,14 @@ class Report:
     def trials(self) -> Iterator[tuple[int, int, Trial]]:
         """Yield the case's index, the repeat number and the trial, for each trial."""
         self._flush()
-        self._spool.seek(0)
         repeats = iter(self._repeats or ())
-        for line in self._spool:
+        for line in self._trials.lines():
             for index, trial in _DECODER.decode(line):
                 yield index, next(repeats, trial.repeat), self._with_true_metrics(trial)
 
     def descriptions(self) -> Iterator[tuple[int, Any, Any]]:
         """Yield the index, the input and the expectation of each described case."""
-        self._descriptions.seek(0)
-        return map(msgspec.json.decode, self._descriptions)
-
-    def close(self) -> None:
-        self._spool.close()
-        self._descriptions.close()
+        return map(msgspec.json.decode, self._descriptions.lines())
 
     def _with_true_metrics(self, trial: Trial) -> Trial:
         if not trial.metrics or self.not_metrics.isdisjoint(trial.metrics):
@@ -221,8 +240,7 @@ class Report:
         return replace(trial, metrics=kept)
 
     def _flush(self) -> None:
-        with writing(Path(gettempdir())):
-            self._spool.write(_ENCODER.encode(self._batch) + b"\n")
+        self._trials.write(self._batch)
         self._batch.clear()
 
 

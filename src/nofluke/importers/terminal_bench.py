@@ -8,7 +8,6 @@ from typing import Any
 from msgspec import Struct
 
 from nofluke.formats.digest import short_digest
-from nofluke.formats.text import shown
 from nofluke.importers.causes import PASSED, Ending
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import Report, variant_of
@@ -61,11 +60,11 @@ def _results_in(files: Sequence[str], folders: Sequence[str]) -> list[str] | Non
 def _read(report: Report, value: Any) -> None:
     report.shows_retries = False
     if "results" not in value:
-        trial = shaped(value, _TbenchTrial, _TOOL, shown(report.path))
+        trial = shaped(value, _TbenchTrial, _TOOL, report.place)
         report.identity, report.trial_name = trial.id, trial.trial_name
         _add(report, _metadata(report.path.resolve().parent.parent.parent), trial)
         return
-    run, about = shaped(value, _TbenchRun, _TOOL, shown(report.path)), _metadata(report.path.parent)
+    run, about = shaped(value, _TbenchRun, _TOOL, report.place), _metadata(report.path.parent)
     report.identity = run.id
     report.promised_trials = len(about.task_ids or ()) * about.n_attempts
     report.add_the_rest = partial(_add_from_run, report, about, run)

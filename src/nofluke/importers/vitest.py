@@ -5,7 +5,6 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from nofluke.formats.digest import file_digest
-from nofluke.formats.text import shown
 from nofluke.importers.causes import PASSED, UNKNOWN, Ending, ending_of, worst
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import ListedCase, Report, Variant
@@ -78,7 +77,7 @@ def _read(report: Report, value: Any) -> None:
     if "nofluke_vitest" in value:
         _read_reporter(report, value)
         return
-    results = shaped(value, _VitestFile, "Vitest", shown(report.path))
+    results = shaped(value, _VitestFile, "Vitest", report.place)
     report.identity = file_digest(report.path) if results.start_time else None
     paths = portable_paths(module.name for module in results.test_results)
     for module in results.test_results:
@@ -120,8 +119,8 @@ def _add_result(report: Report, case: ListedCase, test: _VitestResult) -> None:
 def _read_reporter(report: Report, value: dict[str, Any]) -> None:
     if value["nofluke_vitest"] != _REPORTER_FORMAT:
         cause = "was written by a newer nofluke's Vitest reporter"
-        raise UsageError(cause, place=shown(report.path), fix="Upgrade nofluke.")
-    results = shaped(value, _ReporterFile, "nofluke's Vitest reporter", shown(report.path))
+        raise UsageError(cause, place=report.place, fix="Upgrade nofluke.")
+    results = shaped(value, _ReporterFile, "nofluke's Vitest reporter", report.place)
     report.identity = file_digest(report.path) if results.started else None
     if not results.finished:
         report.gaps.append("Vitest did not finish.")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from nofluke.formats.secrets import mask_text
 from nofluke.formats.text import shown
 from nofluke.gate.counts import same_definition
 from nofluke.importers.combine import gaps
-from nofluke.importers.files import Before, close, read_files
+from nofluke.importers.files import Before, read_files
 from nofluke.importers.report import Report, storable
 from nofluke.importers.selection import Selection
 from nofluke.lifecycle.checkout import Checkout
@@ -80,15 +80,14 @@ class CommandSource:
         case_id = self._repeats.combined.naming.id
         hashes: dict[str, str | None] = {}
         trials: list[Trial] = []
-        with closing(self._runner):
-            reports = self._runner.invoke(arguments)
-            for report in reports:
-                names = {case.index: case_id(case) for case in report.cases.values()}
-                hashes |= {names[c.index]: c.hash for c in report.cases.values() if c.planned}
-                trials += (
-                    replace(noting_exception(trial), case=names[index], phase=phase)
-                    for index, _, trial in report.trials()
-                )
+        reports = self._runner.invoke(arguments)
+        for report in reports:
+            names = {case.index: case_id(case) for case in report.cases.values()}
+            hashes |= {names[c.index]: c.hash for c in report.cases.values() if c.planned}
+            trials += (
+                replace(noting_exception(trial), case=names[index], phase=phase)
+                for index, _, trial in report.trials()
+            )
         self.gaps = gaps(reports)
         self._found = self._compared_with_today(asked, hashes, {trial.case for trial in trials})
         return [trial for trial in trials if trial.case in today]
@@ -132,7 +131,7 @@ class BaseCommandSource(CommandSource):
 
 
 class Runner:
-    """Starts the command, and reads its report. Every report stays open until `close`.
+    """Starts the command, and reads its report.
 
     `has_succeeded` says that some invocation exited 0, and so reached every test that there is.
     `load_failure` is what the latest report itself says broke outside any test, if anything did.
@@ -152,7 +151,6 @@ class Runner:
         self.command, self._path, self._format = command, report, format
         self._timeout, self._keep_stdout = timeout, keep_stdout
         self._identities: set[str] = set()
-        self._open: list[Report] = []
         self.has_succeeded = False
         self.load_failure: str | None = None
 
@@ -170,7 +168,6 @@ class Runner:
             advice = "Check that it is installed and on the PATH."
             raise RunnerError(f"{self.command[0]} {ended.how}", advice)
         reports = self._read(before, ended)
-        self._open += reports
         self._refuse_replays(reports)
         self.load_failure = next((gap for report in reports for gap in report.gaps), None)
         explained = any(report.has_failure or report.gaps for report in reports)
@@ -200,14 +197,6 @@ class Runner:
             base=base,
         )
 
-    def blank(self) -> Report:
-        self._open.append(report := Report(self._path))
-        return report
-
-    def close(self) -> None:
-        close(self._open)
-        self._open.clear()
-
     def _read(self, before: Before, ended: Ended) -> list[Report]:
         try:
             if files := before.written_since():
@@ -225,7 +214,7 @@ class Runner:
         for report in reports:
             if report.identity in self._identities:
                 raise RunnerError(
-                    f"{shown(report.path)} is a copy of an earlier report, down to its times",
+                    f"{report.place} is a copy of an earlier report, down to its times",
                     "A stored result is no new sample. Switch the runner's cache off.",
                 )
         self._identities.update(report.identity for report in reports if report.identity)

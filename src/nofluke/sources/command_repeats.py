@@ -1,7 +1,7 @@
 """The planned invocations of another tool's command, whose reports add up to the run's plan."""
 
 from collections import Counter
-from collections.abc import Callable
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -13,17 +13,14 @@ from nofluke.model.trial import Trial
 
 
 class Repeats:
-    """`blank` makes an empty report, for noting the trials that an invocation left out.
+    """`path` is where the command writes its report. `listed` has each case named there, by id."""
 
-    `listed` has every case that a report names, by its id.
-    """
-
-    def __init__(self, total: int, blank: Callable[[], Report], *, confirm: bool) -> None:
+    def __init__(self, total: int, path: Path, *, confirm: bool) -> None:
         self.total, self.done = total, 0
         self.reports: list[Report] = []
         self.listed: dict[str, ListedCase] = {}
         self.combined = Combined([], confirm=confirm)
-        self._blank, self._confirm = blank, confirm
+        self._path, self._confirm = path, confirm
         self._listings: list[dict[CaseKey, ListedCase]] = []
         self._sampled: dict[CaseKey, ListedCase] = {}
         self._times_listed = Counter[CaseKey]()
@@ -72,7 +69,7 @@ class Repeats:
 
         The two reports note those that earlier invocations missed, and those that this one did.
         """
-        before, after = self._blank(), self._blank()
+        before, after = Report(self._path), Report(self._path)
         present = {key for report in reports for key in report.cases}
         for key, case in self._sampled.items():
             if key not in present:
