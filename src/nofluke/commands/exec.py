@@ -73,7 +73,7 @@ class _ExecRun:
             owner.plan = owner.plan.with_asked(all_cases_at_once=True)
         self._can_confirm = bool(self._selection or checkout)
         self._repeats = Repeats(
-            options.repeats or project.repeats, options.report, confirm=self._can_confirm
+            options.repeats or project.settings.repeats, options.report, confirm=self._can_confirm
         )
         shared = (self._selection, self._repeats, lambda: owner.plan.cases, say)
         self._change = CommandSource(runner, *shared)

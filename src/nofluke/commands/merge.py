@@ -168,5 +168,5 @@ def _must_pass_in_replaced_shards(shards: list[StoredRun], owner: RunOwner) -> l
 
 def _plan_of_whole(shard: StoredRun, owner: RunOwner) -> Plan:
     today, _ = plan_again(shard, owner.options, whole=True)
-    job = dataclasses.replace(today.job, run_id=owner.plan.run_id)
-    return dataclasses.replace(today, run=owner.plan, job=job)
+    workload = dataclasses.replace(today.workload, run_id=owner.plan.run_id)
+    return dataclasses.replace(today, run=owner.plan, workload=workload)

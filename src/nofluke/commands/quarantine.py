@@ -396,7 +396,7 @@ def _planned_again(runs: list[Summary], project: Project) -> Summary:
         run_id="",
         started_at=clock.now(),
         partial=runs[-1].partial,
-        config=runs[0].config | msgspec.to_builtins(project.policies),
+        config=runs[0].config | msgspec.to_builtins(project.settings.policies),
         cases=project.with_quarantine(cases),
         **provenance(project.folder, ())._asdict(),
     )

@@ -193,8 +193,8 @@ def _as_continuation(plan: Plan, before: Summary) -> Plan:
     failed_before = (flag for flag in before.flags if flag.rule == "must_pass")
     run = structs.replace(run, flags=(*run.flags, *failed_before))
     run = run.with_asked(retries_before_resume=before.asked.retries_before_resume)
-    job = replace(plan.job, run_id=before.run_id)
-    return replace(plan, run=run, job=job)
+    workload = replace(plan.workload, run_id=before.run_id)
+    return replace(plan, run=run, workload=workload)
 
 
 def _oracle_notes(suite: Suite, graded: Mapping[str, CaseResult], pin: Path | None) -> list[str]:

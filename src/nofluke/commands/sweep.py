@@ -81,7 +81,7 @@ def start_sweep(
         for lane in lanes:
             lane.open_worker(stack)
         for lane in lanes:
-            lane.owner.begin().keep_evidence(map(evidence_of, lane.plan.job.suite.cases.values()))
+            lane.owner.begin().keep_evidence(map(evidence_of, lane.plan.suite.cases.values()))
         write_sweep(stored)
         rounds = _Rounds(stored, lanes, options)
         rounds.take_all(progress)
@@ -132,7 +132,7 @@ class _Lane:
     def open_worker(self, stack: ExitStack) -> None:
         owner, supervised = self.owner, self.owner.options.supervised
         listeners = Listeners(owner.note_write, owner.remark)
-        opening = open_worker(self.plan.job, owner.ledger, listeners, supervised=supervised)
+        opening = open_worker(self.plan.workload, owner.ledger, listeners, supervised=supervised)
         self.worker = stack.enter_context(opening)
 
     def catch_up(self) -> None:
@@ -203,7 +203,7 @@ class _Rounds:
     def __init__(self, stored: StoredSweep, lanes: Sequence[_Lane], options: RunOptions) -> None:
         self.lanes, self._options = lanes, options
         self._names = variant_names([tried(lane.plan.run, stored.keys) for lane in lanes])
-        self._config = lanes[0].plan.job.suite.config
+        self._config = lanes[0].plan.suite.config
         self._pace = Throttle(self._config.concurrency, self._config.requests_per_minute)
         self._started = sum(lane.outcomes.total() for lane in lanes)
         self.stopped: Stop | None = None
@@ -211,7 +211,7 @@ class _Rounds:
         self.race = self._new_race()
 
     def take_all(self, progress: Progress) -> None:
-        suites = [lane.plan.job.suite for lane in self.lanes]
+        suites = [lane.plan.suite for lane in self.lanes]
         forecast = forecast_text(trial_costs(suites), len(suites[0].cases), self.race.most_rounds)
         concurrency = self._config.concurrency
         with progress(forecast) as show, closing(Guard()) as self.guard, ExitStack() as stack:
@@ -319,7 +319,7 @@ def _with_rounds(stored: StoredRun, rounds: int | None) -> StoredRun:
 
 def _files_tried(lanes: Sequence[_Lane]) -> dict[str, str]:
     """The digest of each file that a tried value names, since no fingerprint covers those."""
-    suites = (lane.plan.job.suite for lane in lanes)
+    suites = (lane.plan.suite for lane in lanes)
     files = {v: named_file(v, s.folder) for s in suites for v in map(str, s.overrides.values())}
     return {name: file_digest(file) for name, file in files.items() if file}
 

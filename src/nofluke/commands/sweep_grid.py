@@ -51,7 +51,7 @@ def plan_variants(path: Path, tries: Sequence[str], options: RunOptions) -> Plan
     usual = load_suite(_one_suite(path), options.overrides)
     options = replace(options, measure=True)
     whole = plan_suite(usual, options)
-    grid = _read_grid(tries, usual, whole.job.code)
+    grid = _read_grid(tries, usual, whole.workload.code)
     active = whole.run.active
     unsafe = [name for name, case in active.items() if case.side_effects and not case.confirm]
     if not (cases := tuple(name for name in active if name not in unsafe)):
@@ -66,7 +66,7 @@ def plan_variants(path: Path, tries: Sequence[str], options: RunOptions) -> Plan
         suite, own = load_suite(usual.path, overrides), replace(options, overrides=overrides)
         check_options(suite, own)
         variants.append((plan_suite(suite, own), own))
-    notes = _notes(unsafe, [plan.job.suite for plan, _ in variants])
+    notes = _notes(unsafe, [plan.suite for plan, _ in variants])
     return PlannedSweep(variants, grid.keys, tuple(notes))
 
 

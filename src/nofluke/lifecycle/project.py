@@ -9,7 +9,6 @@ from nofluke.formats.mask import remember
 from nofluke.formats.toml_files import read_toml
 from nofluke.formats.validation import validate
 from nofluke.lifecycle.quarantine import quarantine_from_file
-from nofluke.model.policy import Policies
 from nofluke.model.summary import CaseResult, Origin
 from nofluke.store.accepted import ACCEPTED_FILE, read_accepted
 from nofluke.store.index import entries, summaries
@@ -33,14 +32,6 @@ class Project:
     @property
     def config(self) -> dict[str, Any]:
         return {k: v for k, v in self.settings.resolved().items() if k not in _ONLY_FOR_RUN}
-
-    @property
-    def policies(self) -> Policies:
-        return self.settings.policies
-
-    @property
-    def repeats(self) -> int:
-        return self.settings.repeats
 
     def with_quarantine(self, cases: dict[str, CaseResult]) -> dict[str, CaseResult]:
         return quarantine_from_file(cases, self.folder, self.settings.quarantine)

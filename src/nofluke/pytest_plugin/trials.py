@@ -1,9 +1,8 @@
 """Take a test's trials through the trial pipeline, where the "call" step runs the test."""
 
-from collections.abc import Coroutine
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pytest
 from msgspec.structs import replace
@@ -18,7 +17,7 @@ from nofluke.pytest_plugin.copies import Copies
 from nofluke.pytest_plugin.fixture import STATE, case_of
 from nofluke.pytest_plugin.invocations import Invocation, Invoker, Trouble
 from nofluke.retry.ledger import Ledger
-from nofluke.retry.retrier import Attempted, Retrier, RetryRules
+from nofluke.retry.retrier import Attempted, Retrier, RetryRules, blocking_sleep, without_a_loop
 from nofluke.retry.sdk import counting_sdk_retries
 from nofluke.sources.pytest_plan import PytestOptions
 from nofluke.targets.context import TrialState
@@ -76,30 +75,15 @@ class TrialTaker:
                 counting_sdk_retries(),
                 self._copies.around_trial(item, state.repeat),
             ):
-                await with_retries(state, partial(test.attempt, state), self._sleep)
+                await with_retries(state, partial(test.attempt, state), blocking_sleep)
             return test.result(state)
 
-        trial = _without_a_loop(self._pipeline.take(request, case, planned.planned, call))
+        # The pipeline runs with no event loop, since the test may start one of its own.
+        trial = without_a_loop(self._pipeline.take(request, case, planned.planned, call))
         if test.skipped:
             return TakenTrial(None, test.last)
         # A deterministic suite expects its repeats to be copies.
         return TakenTrial(trial, test.last, None if self._purity else self._copies.cause)
-
-    async def _sleep(self, seconds: float) -> None:
-        self._pipeline.rules.sleep(seconds)
-
-
-def _without_a_loop(steps: Coroutine[Any, Any, Trial]) -> Trial:
-    """Run the pipeline on pytest's own thread with no event loop, since a test may start one.
-
-    This works because nothing in a test's trial suspends: its steps block instead.
-    """
-    try:
-        steps.send(None)
-    except StopIteration as finished:
-        trial: Trial = finished.value
-        return trial
-    raise AssertionError("a step of a test's trial waited for an event loop")
 
 
 class _TestCall:

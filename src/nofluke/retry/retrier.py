@@ -1,13 +1,14 @@
 """Make one trial's requests, retry those that hit a transport fault, and record each attempt."""
 
-import random as random_module
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from random import random
+from time import sleep  # bound now, since a test under pytest may patch `time.sleep`
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from nofluke.model.case import SideEffects
@@ -37,8 +38,6 @@ class RetryRules:
     policy: RetryPolicy
     ledger: Ledger
     throttle: Throttle | None = None
-    sleep: Callable[[float], object] = time.sleep
-    random: Callable[[], float] = random_module.random
     now: Callable[[], float] = time.time
 
 
@@ -66,6 +65,20 @@ async def attempted(request: Callable[[], Awaitable[Any]]) -> Attempted:
         return Attempted(error=error)
 
 
+async def blocking_sleep(seconds: float) -> None:
+    sleep(seconds)
+
+
+def without_a_loop(steps: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on this thread with no event loop. Its steps must block, and not suspend."""
+    try:
+        steps.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    raise AssertionError("a blocking step waited for an event loop")
+
+
 class Retrier:
     """Retries the requests of one trial.
 
@@ -75,35 +88,29 @@ class Retrier:
     def __init__(self, rules: RetryRules, side_effects: SideEffects = False) -> None:
         self.attempts: list[Attempt] = []
         self.waited = self._redone = 0.0
-        self.wrote = False
+        self.wrote = self.closed = False
         self._rules, self._side_effects = rules, side_effects
         self._unanswered: dict[object, float] = {}
         self._given_up: list[BaseException] = []
-        self._holds_slot = self._start_unused = self._closed = False
+        self._holds_slot = self._start_unused = False
 
     def call(self, request: Callable[[], T], defer: Callable[[T], bool]) -> T:
         """Make a request, with retries.
 
         If `defer(result)` is true, the request has not been sent yet, so no attempt is recorded.
         """
-        for retries in count():
-            for wait in self._waits_to_start("request", retries):
-                self._rules.sleep(wait)
-            sent_at, began = self._now(), self._own_time()
+
+        async def attempt() -> Attempted:
             try:
-                result = request()
+                value = request()
             except Exception as error:
-                if (pause := self._after_error(error, retries, "request", sent_at)) is None:
-                    raise
-                self._rules.sleep(pause)
-                self._redone += self._own_time() - began
-            else:
-                if defer(result):
-                    self._start_unused = True
-                else:
-                    self._after_result()
-                return result
-        raise AssertionError
+                return Attempted(error=error)
+            if is_deferred := defer(value):
+                self._start_unused = True
+            return Attempted(value, is_request=not is_deferred)
+
+        result: T = without_a_loop(self.retry(attempt, "request", blocking_sleep)).result()
+        return result
 
     async def call_async(self, request: Callable[[], Awaitable[T]]) -> T:
         import asyncio
@@ -147,10 +154,10 @@ class Retrier:
         return classify(error, self._rules.policy.also, self._rules.now)
 
     def _after_error(
-        self, error: BaseException, retries: int, scope: Scope, sent_at: float = 0.0
+        self, error: BaseException, retries: int, scope: Scope, sent_at: float
     ) -> float | None:
         """Record the attempt. Returns the seconds to wait before a retry, or None for no retry."""
-        if self._closed or self._has_given_up_on(error):
+        if self.closed or self._has_given_up_on(error):
             return None
         if (fault := self.fault_in(error)) is None:
             if scope == "request" or not self.attempts or self.attempts[-1].decision:
@@ -161,7 +168,7 @@ class Retrier:
             self._side_effects or (self.wrote and scope == "trial")
         )
         decision = decide_retry(fault, rules.policy, retries=retries, safe=safe)
-        wait = wait_before_retry(fault, rules.policy, retries=retries, random=rules.random)
+        wait = wait_before_retry(fault, rules.policy, retries=retries, random=random)
         if rules.throttle and fault.kind == RATE_LIMIT and wait <= rules.policy.max_wait:
             rules.throttle.rate_limited(wait, sent_at=sent_at, retries=retries)
             self._release_slot()
@@ -175,7 +182,7 @@ class Retrier:
         self.waited += wait
         return wait
 
-    def _after_result(self, since: int | None = None) -> None:
+    def _after_result(self, since: int | None) -> None:
         """Record a successful attempt.
 
         A whole call of the target passes `since`, the number of attempts before it began. It adds
@@ -220,7 +227,7 @@ class Retrier:
         self._unanswered[request] = time.monotonic()
 
     def answered(self, request: object) -> None:
-        if not self._closed:
+        if not self.closed:
             self._unanswered.pop(request, None)
 
     def stall_behind_overrun(self, timeout: float) -> Fault | None:
@@ -235,12 +242,8 @@ class Retrier:
         self._record_last(Attempt(fault.kind, "unsafe_to_repeat", fault.message))
         return fault
 
-    @property
-    def closed(self) -> bool:
-        return self._closed
-
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         self._release_slot()
 
     def _now(self) -> float:
@@ -254,7 +257,7 @@ class Retrier:
         throttle = self._rules.throttle
         has_start = scope == "request" and self._start_unused
         self._start_unused = scope == "trial"
-        while not self._closed:
+        while not self.closed:
             if has_start or throttle is None:
                 return
             if not (wait := throttle.admit(holding_slot=self._holds_slot, retries=retries)):

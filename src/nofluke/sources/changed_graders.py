@@ -6,7 +6,6 @@ must not excuse such a failure.
 
 import ast
 import os
-import shlex
 import shutil
 import sys
 from collections import defaultdict
@@ -30,14 +29,14 @@ _Use = tuple[Path, str | None]
 _Definitions = dict[str | None, list[ast.stmt]]
 
 
-def grader_doubts(job: Workload, base: Checkout, base_config: Config | None) -> list[Doubt]:
+def grader_doubts(workload: Workload, base: Checkout, base_config: Config | None) -> list[Doubt]:
     """One doubt for each such file, with the cases that it grades."""
-    graders, judge = _GraderFiles(job, base), job.suite.config.judge
+    graders, judge = _GraderFiles(workload, base), workload.suite.config.judge
     by_judge = (
         graders.of_judge(judge, base_config.judge if base_config else None) if judge else set()
     )
     cases: dict[str, list[str]] = {}
-    for case in job.suite.cases.values():
+    for case in workload.suite.cases.values():
         for name in graders.of_case(case) | (by_judge if needs_of(case.expect).judge else set()):
             cases.setdefault(name, []).append(case.id)
     return [Doubt("checks", name, tuple(ids)) for name, ids in sorted(cases.items())]
@@ -46,10 +45,10 @@ def grader_doubts(job: Workload, base: Checkout, base_config: Config | None) -> 
 class _GraderFiles:
     """Each method gives the changed files that one kind of grader loads."""
 
-    def __init__(self, job: Workload, base: Checkout) -> None:
-        self._base, self._folder = base, job.suite.folder
+    def __init__(self, workload: Workload, base: Checkout) -> None:
+        self._base, self._folder = base, workload.suite.folder
         installed = (Path(entry) for entry in sys.path if "-packages" not in entry)
-        self._search = [*job.search, *(p for p in installed if p.is_relative_to(base.today))]
+        self._search = [*workload.search, *(p for p in installed if p.is_relative_to(base.today))]
         self._calls = _CallGraph(base, self._search)
         self._of_function, self._of_command = cache(self._function), cache(self._command)
 
@@ -70,9 +69,8 @@ class _GraderFiles:
             found |= self._changed_under(file)
         if judge.python:
             found |= self._of_function(judge.python, self._folder)
-        if words := judge.command:
-            listed = shlex.split(words) if isinstance(words, str) else words
-            found |= self._of_command(tuple(listed), self._folder)
+        if judge.command:
+            found |= self._of_command(judge.words, self._folder)
         return found
 
     def _function(self, reference: str, home: Path) -> set[str]:
@@ -134,7 +132,7 @@ class _CallGraph:
         seen: set[_Use] = set()
         while pending:
             path, name = pending.pop()
-            use = (path := Path(os.path.realpath(path)), name)
+            use = (path := _real(path), name)
             if use in seen or not path.is_relative_to(self._base.today):
                 continue
             seen.add(use)

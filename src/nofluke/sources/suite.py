@@ -37,10 +37,10 @@ def sample(plan: Plan, owner: RunOwner, *, planned: bool = True, is_new: bool = 
             stack.enter_context(owner.begun())
         change = SuiteSource(plan, owner.ledger, listeners, options=options)
         stack.enter_context(closing(change)).start()
-        owner.keep_evidence(map(evidence_of, plan.job.suite.cases.values()))
+        owner.keep_evidence(map(evidence_of, plan.suite.cases.values()))
         with options.progress(plan.run.suite) as show, owner.interruptible():
             worker = _for_both(change.worker, base) if base else change.worker
-            _take_in_a_pool(owner, worker, plan.job.suite.config.concurrency, show, planned=planned)
+            _take_in_a_pool(owner, worker, plan.suite.config.concurrency, show, planned=planned)
 
 
 def _base_worker(plan: Plan, owner: RunOwner, stack: ExitStack) -> Worker | None:
@@ -107,7 +107,7 @@ class SuiteSource:
     def worker(self) -> Worker:
         """For taking many trials at a time. Another commit's loads no code until `start`."""
         opening = open_worker(
-            self._at.workload() if self._at else self._plan.job,
+            self._at.workload() if self._at else self._plan.workload,
             self._ledger,
             self._listeners,
             executor=self._options.executor,

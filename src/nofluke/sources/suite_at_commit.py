@@ -1,6 +1,5 @@
 """A suite at another commit: that commit's target and settings, on today's cases and checks."""
 
-import shlex
 import shutil
 from contextlib import suppress
 from dataclasses import replace
@@ -17,7 +16,7 @@ from nofluke.model.summary import Doubt
 from nofluke.sources.changed_graders import grader_doubts
 from nofluke.sources.suite_plan import Plan
 from nofluke.store.git import git_names
-from nofluke.suite.config import Config, TargetConfig
+from nofluke.suite.config import TargetConfig
 from nofluke.suite.loader import load_suite, read_config
 from nofluke.trial.assembly import chat_target
 from nofluke.workers.workload import Surroundings, Version, Workload
@@ -29,11 +28,11 @@ class SuiteAtCommit:
 
     def __init__(self, plan: Plan, checkout: Checkout, *, is_named: bool = True) -> None:
         self._plan, self._checkout, self._is_named = plan, checkout, is_named
-        self._suite, self._lacking = plan.job.suite, set[str]()
+        self._suite, self._lacking = plan.suite, set[str]()
 
     def workload(self) -> Workload:
         suite = self._suite.only(name for name in self._suite.cases if name not in self._lacking)
-        return replace(self._plan.job, suite=suite).on_base(self._version)
+        return replace(self._plan.workload, suite=suite, base_version=self._version)
 
     @cached_property
     def cases(self) -> CommitCases:
@@ -42,7 +41,7 @@ class SuiteAtCommit:
         if file is None and suite.target.chat and not self._is_named:
             raise UsageError(f"commit {checkout.commit[:7]} does not have this suite yet")
         config = self._version.config
-        doubts = grader_doubts(self._plan.job, checkout, config if file else None)
+        doubts = grader_doubts(self._plan.workload, checkout, config if file else None)
         if file is None and (suite.config.settings or suite.target.chat):
             doubts.append(Doubt("settings", suite.path.name))
         if config.timeout > suite.config.timeout:
@@ -60,7 +59,11 @@ class SuiteAtCommit:
         """Which cases both chat targets ask alike, and which the commit's prompt cannot ask."""
         suite, version = self._suite, self._version
         before = chat_target(version)
-        now = chat_target(self._plan.job.version) if suite.target.chat and self._own_file else None
+        now = (
+            chat_target(self._plan.workload.version)
+            if suite.target.chat and self._own_file
+            else None
+        )
         same, unfilled = [], {}
         for case in suite.cases.values():
             try:
@@ -89,7 +92,7 @@ class SuiteAtCommit:
     @cached_property
     def _version(self) -> Version:
         suite, base, file = self._suite, self._checkout, self._own_file
-        search = [base.twin(folder.resolve()) for folder in self._plan.job.search]
+        search = [base.twin(folder.resolve()) for folder in self._plan.workload.search]
         if file:
             config, document = read_config(file, suite.overrides)
         else:
@@ -100,16 +103,11 @@ class SuiteAtCommit:
             fix = "Name a commit whose suite has one."
             raise UsageError(f"commit {base.commit[:7]} has no [target]", fix=fix)
         _require_module(config.target, search, base)
+        if words := config.target.words:
+            target = config.target.model_copy(update={"command": tuple(map(base.own, words))})
+            config = config.model_copy(update={"target": target})
         surroundings = Surroundings(base.folder, base.environment, base.hook)
-        return Version(_with_own_paths(config, config.target, base), document, search, surroundings)
-
-
-def _with_own_paths(config: Config, target: TargetConfig, base: Checkout) -> Config:
-    if not (command := target.command):
-        return config
-    words = shlex.split(command) if isinstance(command, str) else command
-    own = target.model_copy(update={"command": tuple(map(base.own, words))})
-    return config.model_copy(update={"target": own})
+        return Version(config, document, search, surroundings)
 
 
 def _require_module(target: TargetConfig, search: list[Path], base: Checkout) -> None:

@@ -41,15 +41,20 @@ _REPEATS_AGAINST = 5
 
 @dataclass(frozen=True)
 class Plan:
-    """`run` is the summary before any trial, and `job` is what a worker needs to take them.
+    """`run` is the summary before any trial, and `workload` is what a worker needs.
 
     `whole_trials` are the planned trials of all shards, and `case_ids` those of the whole suite.
     """
 
     run: Summary
-    job: Workload
+    workload: Workload
     whole_trials: int
-    case_ids: Container[str] = ()
+    case_ids: Container[str]
+
+    @property
+    def suite(self) -> Suite:
+        """The suite, with only this run's cases."""
+        return self.workload.suite
 
 
 def plan_suite(suite: Suite, options: RunOptions) -> Plan:
@@ -85,7 +90,7 @@ def plan_suite(suite: Suite, options: RunOptions) -> Plan:
     )
     if len(selected) < len(suite.cases) and not options.oracle:
         run = replace(run, flags=whole_suite_reasons(run, everything))
-    job = Workload(
+    workload = Workload(
         suite.only(mine),
         search,
         run.run_id,
@@ -94,7 +99,7 @@ def plan_suite(suite: Suite, options: RunOptions) -> Plan:
         code=code,
         fingerprint=run.fingerprint,
     )
-    return Plan(run, job, len(selected) * suite.config.repeats, suite.cases)
+    return Plan(run, workload, len(selected) * suite.config.repeats, suite.cases)
 
 
 def asked_of(run: Summary, given: RunOptions) -> dict[str, Any]:

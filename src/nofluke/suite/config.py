@@ -61,6 +61,12 @@ class TargetConfig(_ChatTables):
         return next(kind for kind in _TARGET_KINDS if getattr(self, kind) is not None)
 
     @property
+    def words(self) -> tuple[str, ...]:
+        """The command's program and arguments. It is empty for another kind of target."""
+        command = self.command or ()
+        return tuple(shlex.split(command)) if isinstance(command, str) else command
+
+    @property
     def chat(self) -> ChatConfig | None:
         return getattr(self, self.kind) if self.kind in PROVIDERS else None
 

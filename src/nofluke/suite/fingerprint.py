@@ -4,7 +4,6 @@ They ignore row order, line endings, the checkout's location, quarantine entries
 """
 
 import os
-import shlex
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -105,8 +104,7 @@ def prompt_files(target: TargetConfig, folder: Path) -> list[Path]:
 
 
 def _own_files(target: TargetConfig, search: list[Path]) -> list[Path]:
-    if target.command:
-        words = shlex.split(target.command) if isinstance(target.command, str) else target.command
+    if words := target.words:
         paths = [Path(word) for word in set(anchored(words, search[:1])) - set(words)]
         if "-m" in words[:-1]:
             paths += _module_files(words[words.index("-m") + 1], search)

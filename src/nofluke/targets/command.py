@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -45,13 +44,12 @@ class CommandTarget(Target):
 
     def __init__(
         self,
-        command: str | Sequence[str],
+        words: Sequence[str],
         folder: Path,
         processes: Processes,
         where: str,
         edits_files: Callable[[Case], bool],
     ) -> None:
-        words = shlex.split(command) if isinstance(command, str) else command
         self._command = anchored(words, [folder])
         self._folder, self._processes, self._edits_files = folder, processes, edits_files
         program = self._command[0]

@@ -1,7 +1,6 @@
-"""Turn what a suite names into a target, checks and a pipeline, refusing any mistake in it."""
+"""Turn what a suite names into a target, graders and retry rules, refusing any mistake in it."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import urlsplit
@@ -12,7 +11,6 @@ from nofluke.grading.base import JudgeRules
 from nofluke.grading.table import needs_of
 from nofluke.model.case import Case
 from nofluke.model.errors import Problem, UsageError, raise_problems
-from nofluke.model.trial import Trial, TrialRequest
 from nofluke.providers.table import base_url_of
 from nofluke.retry.ledger import Ledger
 from nofluke.retry.retrier import RetryRules
@@ -23,9 +21,8 @@ from nofluke.targets.command import CommandTarget
 from nofluke.targets.imports import ClientUnusable, Imports, with_context
 from nofluke.targets.process import Processes
 from nofluke.targets.target import PythonTarget, Target
-from nofluke.trial.calls import CallGuard, call_target
+from nofluke.trial.calls import CallGuard
 from nofluke.trial.grader import Graders, SuiteGrader
-from nofluke.trial.pipeline import Pipeline
 from nofluke.trial.purity import Purity, real_time
 
 if TYPE_CHECKING:
@@ -42,45 +39,15 @@ class Configured(Protocol):
     def document(self) -> Document: ...
 
 
-def suite_pipeline(
-    suite: Suite,
-    *,
-    run_id: str,
-    settings: Mapping[str, Any],
-    target: Target,
-    graders: Graders,
-    guard: CallGuard,
-    processes: Processes,
-    ledger: Ledger,
-    purity: Purity | None,
-    on_write: Callable[[TrialRequest], object],
-    on_answer: Callable[[Trial], None] | None,
-) -> Callable[[TrialRequest], Awaitable[Trial]]:
-    """A function that takes one of the suite's trials. Await it on the guard's loop."""
-    config = suite.config
-    pipeline = Pipeline(
-        run_id,
-        settings,
-        _retry_rules(suite, ledger, config.requests_per_minute),
-        config.deterministic,
-        purity,
-        suite_grader(suite, graders, guard, processes, ledger),
-        on_write=on_write,
-        on_answer=on_answer,
-    )
-    call = partial(call_target, target, guard, config.timeout)
-    return lambda request: pipeline.take(request, suite.cases[request.case], config.repeats, call)
-
-
 def suite_grader(
     suite: Suite, graders: Graders, guard: CallGuard, processes: Processes, ledger: Ledger
 ) -> SuiteGrader:
     # Grading has a throttle of its own, since the target's rate limit is not the judge's.
-    rules = _retry_rules(suite, ledger, None)
+    rules = retry_rules(suite, ledger, None)
     return SuiteGrader(graders, guard, processes, rules, suite.folder, suite.config.timeout)
 
 
-def _retry_rules(suite: Suite, ledger: Ledger, per_minute: float | None) -> RetryRules:
+def retry_rules(suite: Suite, ledger: Ledger, per_minute: float | None) -> RetryRules:
     config = suite.config
     budget = config.retry.budget_for(len(suite.cases) * config.repeats)
     throttle = Throttle(config.concurrency, per_minute, budget=budget)
@@ -133,7 +100,7 @@ def load_target(version: Configured, table: str, imports: Imports, processes: Pr
     if config.python:
         return PythonTarget(imports.function(config.python, where), where)
     if config.command:
-        return CommandTarget(config.command, folder, processes, where, _edits_files)
+        return CommandTarget(config.words, folder, processes, where, _edits_files)
     return chat_target(version, table)
 
 

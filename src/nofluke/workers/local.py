@@ -8,11 +8,13 @@ in `trial`.
 import os
 import sys
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 from nofluke.formats.mask import remember
+from nofluke.model.trial import Trial, TrialRequest
 from nofluke.retry.ledger import Ledger
 from nofluke.retry.sdk import counting_sdk_retries
 from nofluke.targets.imports import ClientUnusable, Imports
@@ -24,9 +26,12 @@ from nofluke.trial.assembly import (
     load_graders,
     load_target,
     purity_of,
-    suite_pipeline,
+    retry_rules,
+    suite_grader,
 )
+from nofluke.trial.calls import call_target
 from nofluke.trial.grader import Graders
+from nofluke.trial.pipeline import Pipeline
 from nofluke.workers.exits import native_exit_through_python, no_exit_with_zero
 from nofluke.workers.guard import Guard
 from nofluke.workers.main_thread import MainThread, needs_main_thread
@@ -77,19 +82,21 @@ def local_worker(
         stack.callback(guard.close, code.close)
         stack.callback(code.end_processes)
         stack.enter_context(counting_sdk_retries())
-        take = suite_pipeline(
-            suite,
-            run_id=workload.run_id,
-            settings=version.config.settings,
-            target=code.target,
-            graders=code.graders,
-            guard=guard,
-            processes=code.graders_processes,
-            ledger=ledger,
-            purity=purity,
+        config = suite.config
+        pipeline = Pipeline(
+            workload.run_id,
+            version.config.settings,
+            retry_rules(suite, ledger, config.requests_per_minute),
+            config.deterministic,
+            purity,
+            suite_grader(suite, code.graders, guard, code.graders_processes, ledger),
             on_write=listeners.on_write,
             on_answer=listeners.on_answer,
         )
+        call = partial(call_target, code.target, guard, config.timeout)
+
+        def take(request: TrialRequest) -> Awaitable[Trial]:
+            return pipeline.take(request, suite.cases[request.case], config.repeats, call)
 
         @contextmanager
         def session() -> Iterator[None]:

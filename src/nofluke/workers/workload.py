@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,10 +58,6 @@ class Workload:
     record: bool = False
     code: Sequence[Path] = ()
     fingerprint: Fingerprint | None = None
-
-    def on_base(self, version: Version) -> "Workload":
-        """The same cases, answered by another commit's target and settings."""
-        return replace(self, base_version=version)
 
     @property
     def version(self) -> Version:

@@ -278,9 +278,9 @@ def test_setup_backs_off_up_to_the_longest_wait(project, executed):
     project.write("nofluke.toml", "[retry]\ncount = 4\ndelay = 10\nmax_wait = 60\n")
     waits = []
 
-    run_setup(["false"], load_project().policies.retry, say=print, sleep=waits.append)
+    run_setup(["false"], load_project().settings.retry, say=print, sleep=waits.append)
     missing = run_setup(
-        ["./no-such-installer"], load_project().policies.retry, say=print, sleep=waits.append
+        ["./no-such-installer"], load_project().settings.retry, say=print, sleep=waits.append
     )
 
     assert (waits, missing.attempts) == ([10, 20, 40, 60], 1)

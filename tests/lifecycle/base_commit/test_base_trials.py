@@ -63,7 +63,7 @@ def test_a_change_to_what_a_check_loads_is_doubted_for_its_cases_alone(here, edi
     write(None)
     commit = here.commit()
     write(edit)
-    job = plan_suite(load_suite(here.path / "nofluke.toml"), RunOptions()).job
+    job = plan_suite(load_suite(here.path / "nofluke.toml"), RunOptions()).workload
 
     with base_checkout(commit) as base:
         found = grader_doubts(job, base, job.suite.config)

@@ -244,7 +244,7 @@ def _set_up(arguments: tuple[str, ...], options: dict[str, Any], as_json: bool) 
     timeout = options.pop("timeout")
     if given := [name for name, value in options.items() if value is not None]:
         raise click.UsageError(f"--{given[0]} is for evals, and does not go with --setup.")
-    policy = load_project().policies.retry
+    policy = load_project().settings.retry
     result = run_setup(arguments, policy, say=_say, timeout=timeout, keep_stdout=as_json)
     retries = counted(result.retries, "retry", "retries")
     if as_json:

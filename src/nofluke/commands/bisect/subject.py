@@ -105,9 +105,9 @@ class _TodaysTest:
         self.node_id, self.rootdir = node_id, _rootdir(path, name, root)
         self.file = self.rootdir / name
         project = load_project()
-        self.folder, self.base_setup = project.folder, project.policies.gate.base_setup
-        self._setup = PytestSetup([name], new_run_id(clock.now()), project.policies.retry)
-        self._ledger = MemoryLedger(project.policies.retry, DEFAULT_TRIALS)
+        self.folder, self.base_setup = project.folder, project.settings.gate.base_setup
+        self._setup = PytestSetup([name], new_run_id(clock.now()), project.settings.retry)
+        self._ledger = MemoryLedger(project.settings.retry, DEFAULT_TRIALS)
         self.case = self._todays_case(root)
         _refuse_side_effects(node_id, self.case)
 
