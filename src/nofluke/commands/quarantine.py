@@ -173,7 +173,7 @@ def _entry(
     )
     if not today() <= until <= limit or (is_stuck and not given.until):
         wanted = given.until or max(usual, limit + timedelta(1))
-        cause, _, fix = too_long(since, wanted, policy).partition("\n")
+        cause, fix = too_long(since, wanted, policy)
         raise UsageError(f'quarantine of "{name}": {cause}', fix=fix)
     return Quarantine(given.owner, given.kind, given.reason, since, until)
 

@@ -23,12 +23,12 @@ from nofluke.store.index import find_run
 from nofluke.store.journal import TRIALS_FILE
 from nofluke.store.runs import StoredRun
 from nofluke.suite.fingerprint import changed_parts
-from nofluke.suite.loader import Found, Suite, load_suite
+from nofluke.suite.loader import FoundSuites, Suite, load_suite
 
 _MOST_NAMED = 50
 
 
-def run_suites(found: Found, options: RunOptions) -> Iterator[StoredRun]:
+def run_suites(found: FoundSuites, options: RunOptions) -> Iterator[StoredRun]:
     """Every suite is read before the first is run. The caps hold for all of them together."""
     for suite, own in _each_with_options(found, options):
         run = run_suite(
@@ -48,7 +48,7 @@ def run_suite(suite: Suite, options: RunOptions) -> StoredRun:
     return owner.finish()
 
 
-def _each_with_options(found: Found, options: RunOptions) -> list[tuple[Suite, RunOptions]]:
+def _each_with_options(found: FoundSuites, options: RunOptions) -> list[tuple[Suite, RunOptions]]:
     suites, problems = [], []
     for path in found.suites:
         try:

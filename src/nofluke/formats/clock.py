@@ -9,7 +9,7 @@ import os
 import time
 
 
-class _Real:
+class _RealTime:
     """Holds the real values as class attributes, where freezegun does not look."""
 
     datetime = dates.datetime
@@ -18,7 +18,7 @@ class _Real:
 
 def keep_time() -> None:
     """Note the time now, and from here on add the elapsed time to it instead of asking again."""
-    _Real.started = time.time() - steady()
+    _RealTime.started = time.time() - steady()
 
 
 def steady() -> float:
@@ -29,13 +29,13 @@ def steady() -> float:
 
 
 def timestamp() -> float:
-    return time.time() if _Real.started is None else _Real.started + steady()
+    return time.time() if _RealTime.started is None else _RealTime.started + steady()
 
 
 def now() -> dates.datetime:
-    return _Real.datetime.fromtimestamp(timestamp(), dates.UTC)
+    return _RealTime.datetime.fromtimestamp(timestamp(), dates.UTC)
 
 
 def real_date(day: dates.date) -> dates.date:
     """The same day as a plain `date`, because freezegun's subclass cannot be stored."""
-    return _Real.datetime.fromordinal(day.toordinal()).date()
+    return _RealTime.datetime.fromordinal(day.toordinal()).date()

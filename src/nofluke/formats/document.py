@@ -29,7 +29,7 @@ def at_line(value: Any, path: Path, line: int) -> Document:
     return Document(value, path, lambda _: line)
 
 
-class Spelled(float):
+class SpelledNumber(float):
     """A YAML scalar such as `1.10`, which as a number would lose its spelling.
 
     The reader of each field decides: a number field takes the number, a text field `text`.
@@ -37,7 +37,7 @@ class Spelled(float):
 
     text: str
 
-    def __new__(cls, text: str) -> "Spelled":
+    def __new__(cls, text: str) -> "SpelledNumber":
         number = super().__new__(cls, text)
         number.text = text
         return number
@@ -46,11 +46,11 @@ class Spelled(float):
         return self.text
 
 
-class Block(str):
+class BlockText(str):
     """Text written as a block of lines. Its last newline is syntax, and not part of the value."""
 
 
-class Renamed(dict[str, Any]):
+class ColumnInput(dict[str, Any]):
     """An object made of a table's columns, keyed by their headers as written.
 
     A value can also be looked up by its column's tidied name (see `tables.column_name`).

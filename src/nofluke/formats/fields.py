@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from nofluke.formats.document import Block, Spelled
+from nofluke.formats.document import BlockText, SpelledNumber
 from nofluke.formats.values import parse_bool, parse_date, parse_number
 
 
 def _as_text(value: Any) -> Any:
-    if isinstance(value, Block):
+    if isinstance(value, BlockText):
         value = str.__str__(value)
     if isinstance(value, int | float) and not isinstance(value, bool):
         return str(value)
@@ -63,7 +63,7 @@ def with_numbers(value: Any) -> Any:
         return {key: with_numbers(item) for key, item in value.items()}
     if isinstance(value, list):
         return [with_numbers(item) for item in value]
-    return float(value) if isinstance(value, Spelled) else value
+    return float(value) if isinstance(value, SpelledNumber) else value
 
 
 def _as_data(value: Any, *, nested: bool = False) -> Any:
@@ -76,7 +76,7 @@ def _as_data(value: Any, *, nested: bool = False) -> Any:
         return value.isoformat()
     if isinstance(value, str):
         return _as_text(value)
-    if not isinstance(value, Spelled):
+    if not isinstance(value, SpelledNumber):
         return value
     if not nested:
         return value.text

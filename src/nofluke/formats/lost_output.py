@@ -11,7 +11,7 @@ from typing import Any, TextIO
 _LOST = {errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF}
 
 
-class _Forgiving(io.FileIO):
+class _LossyFile(io.FileIO):
     """Drops output that cannot be written, and warns once unless the reader has just left."""
 
     _has_warned = False
@@ -36,10 +36,10 @@ def forgiving_lost_output() -> Iterator[None]:
     A stream that the program has replaced is left alone.
     """
     with ExitStack() as stack:
-        if sys.stdout is sys.__stdout__ and (stream := _forgiving(sys.stdout)):
+        if sys.stdout is sys.__stdout__ and (stream := _lossy_stream(sys.stdout)):
             stack.enter_context(redirect_stdout(stream))
             stack.callback(_flush, stream)
-        if sys.stderr is sys.__stderr__ and (stream := _forgiving(sys.stderr)):
+        if sys.stderr is sys.__stderr__ and (stream := _lossy_stream(sys.stderr)):
             stack.enter_context(redirect_stderr(stream))
             stack.callback(_flush, stream)
         yield
@@ -48,16 +48,16 @@ def forgiving_lost_output() -> Iterator[None]:
 def forgiving_copy(stream: TextIO) -> TextIO:
     """A stream to where `stream` leads now, which later redirection does not affect."""
     stream.flush()
-    raw = _Forgiving(os.dup(stream.fileno()), "w")
+    raw = _LossyFile(os.dup(stream.fileno()), "w")
     return io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding, "backslashreplace")
 
 
-def _forgiving(stream: Any) -> io.TextIOWrapper | None:
+def _lossy_stream(stream: Any) -> io.TextIOWrapper | None:
     buffer = getattr(stream, "buffer", None)
     if not isinstance(getattr(buffer, "raw", buffer), io.FileIO) or stream.closed:
         return None
     stream.flush()
-    raw = _Forgiving(stream.fileno(), "w", closefd=False)
+    raw = _LossyFile(stream.fileno(), "w", closefd=False)
     return io.TextIOWrapper(
         raw if isinstance(buffer, io.FileIO) else io.BufferedWriter(raw),
         stream.encoding,

@@ -11,9 +11,10 @@ import os
 import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 from urllib.parse import unquote
 
 import msgspec
@@ -30,7 +31,8 @@ from nofluke.formats.secrets import (
 )
 from nofluke.formats.storable import abridged
 from nofluke.formats.text import decoded
-from nofluke.model.trial import Trial
+
+T = TypeVar("T")
 
 _FRAGMENT = 6
 _LINE_BREAK = r"(?:[ \t]*(?:\r?\n|\\+n)[ \t]*)?"
@@ -134,19 +136,12 @@ def _is_named_secret(name: Any, value: Any) -> bool:
     )
 
 
-def masked_trial(trial: Trial) -> Trial:
-    safe: Trial = masked_data(trial)
-    return safe
-
-
-def masked_data(value: Any) -> Any:
+def masked_data(value: T) -> T:
     """A faster `masked` for what JSON can hold: it first searches the whole value at once."""
-    try:
+    with suppress(UnicodeError):
         if not _KNOWN.may_be_in(msgspec.json.encode(value).decode()):
             return value
-    except UnicodeError:
-        pass
-    return masked(value)
+    return cast(T, masked(value))
 
 
 def excerpt(text: str, most: int) -> str:

@@ -3,8 +3,7 @@
 import csv
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,56 +33,78 @@ class Row(NamedTuple):
     quoted: Collection[str] = ()
 
 
-@dataclass(frozen=True)
 class Table:
-    """An open table. `rows` can be read once; a malformed row goes to `problems` instead."""
+    """An open table, whose header is the first row that has all the `required` columns.
 
-    columns: list[str]
-    header_line: int
-    delimiter: str
-    rows: Iterator[Row]
-    problems: list[Problem]
-    headers: list[str]
+    Its rows can be read once. A malformed row goes to `problems` instead.
+    """
 
-    @property
-    def decimal_comma(self) -> bool:
-        return self.delimiter == ";"
+    def __init__(self, path: Path, required: Collection[str]) -> None:
+        csv.field_size_limit(limits.LINE_CHARACTERS)
+        lines = read_lines(path)
+        opening = list(islice(lines, limits.TITLE_ROWS + 1))
+        self.path = path
+        self.problems: list[Problem] = []
+        self.header_line, self.delimiter = _find_header(path, opening, set(required))
+        self._header = opening[self.header_line - 1]
+        self._lines: Iterator[str] = chain(opening[self.header_line :], lines)
+        self.headers = _headers(self._header, self.delimiter)
+        self.columns = list(map(column_name, self.headers))
+        for name in self.columns:
+            if name and self.columns.count(name) > 1:
+                cause, fix = f'two columns are named "{name}"', "Rename or remove one of them."
+                raise UsageError(cause, place=place(path, self.header_line), fix=fix)
+
+    def rows(self) -> Iterator[Row]:
+        columns, delimiter = self.columns, self.delimiter
+        reader = csv.reader(self._lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        unnamed = [index for index, name in enumerate(columns) if not name]
+        last_line = self.header_line
+        try:
+            for cells in reader:
+                line, last_line = last_line + 1, self.header_line + reader.line_num
+                cells += [""] * (len(columns) - len(cells))
+                if "".join([*cells[len(columns) :], *(cells[index] for index in unnamed)]).strip():
+                    fix = f"Quote a cell that contains {delimiter!r}, or name the column."
+                    self._reject(line, "a cell is under no column", fix)
+                elif "".join(cells).strip():
+                    named = dict(zip(columns, cells, strict=False))
+                    named.pop("", None)
+                    yield Row(line, last_line, named)
+        except csv.Error as error:
+            fix = 'Close the quoted cell, and write a quote inside one as "".'
+            self._reject(last_line + 1, f"broken quoting: {error}", fix)
+
+    def rows_with_spaces(self) -> Iterator[Row]:
+        """The rows, with the spaces around each cell, unless those only line the table up."""
+        self._lines, copy = tee(self._lines)
+        copied_to = self.header_line
+        is_lined_up = any(c != c.strip() for c in written_cells(self._header, self.delimiter))
+        for row in self.rows():
+            text = "".join(islice(copy, row.line - copied_to - 1, row.last_line - copied_to))
+            copied_to = row.last_line
+            spaced = f"{self.delimiter} " in text or text[0] == " "
+            if spaced or any(cell != cell.strip() for cell in row.cells.values()):
+                yield self._with_spaces(row, text, is_lined_up)
+            else:
+                yield row
+
+    def _with_spaces(self, row: Row, text: str, is_lined_up: bool) -> Row:
+        """Put back the spaces that the csv module dropped from the row's `text`."""
+        raw = dict(zip(self.columns, written_cells(text, self.delimiter), strict=False))
+        filled = [cell for cell in raw.values() if cell.strip()]
+        is_padded = all(c[0] == " " for c in filled[1:]) or all(c[-1] == " " for c in filled[:-1])
+        quoted = {name for name, cell in raw.items() if cell.lstrip(" ").startswith('"')}
+        for name in raw.keys() - quoted - {""}:
+            row.cells[name] = raw[name].strip() if is_lined_up or is_padded else raw[name]
+        return row._replace(quoted=quoted)
+
+    def _reject(self, line: int, cause: str, fix: str) -> None:
+        self.problems.append(Problem(cause, place(self.path, line), fix))
 
 
 def column_name(header: str) -> str:
     return re.sub(r"[\s_-]+", "_", header.strip().lower())
-
-
-def read_table(path: Path, required: Collection[str], *, keeps_spaces: bool = False) -> Table:
-    """Open a table, whose header is the first row that has all the `required` columns.
-
-    With `keeps_spaces`, a cell keeps the spaces around it, unless they only line the table up.
-    """
-    csv.field_size_limit(limits.LINE_CHARACTERS)
-    lines = read_lines(path)
-    opening = list(islice(lines, limits.TITLE_ROWS + 1))
-    index, delimiter, columns = _find_header(path, opening, set(required))
-    for name in columns:
-        if name and columns.count(name) > 1:
-            raise UsageError(
-                f'two columns are named "{name}"',
-                place=place(path, index + 1),
-                fix="Rename or remove one of them.",
-            )
-    problems: list[Problem] = []
-    body = chain(opening[index + 1 :], lines)
-    written: list[str] = []
-    rows = _rows(
-        path,
-        _noted(body, written) if keeps_spaces else body,
-        index + 1,
-        delimiter,
-        columns,
-        problems,
-    )
-    if keeps_spaces:
-        rows = _with_spaces(rows, written, opening[index], delimiter, columns)
-    return Table(columns, index + 1, delimiter, rows, problems, _headers(opening[index], delimiter))
 
 
 def written_cells(text: str, delimiter: str) -> list[str]:
@@ -96,46 +117,20 @@ def written_cells(text: str, delimiter: str) -> list[str]:
     return cells
 
 
-def _noted(lines: Iterator[str], written: list[str]) -> Iterator[str]:
-    for line in lines:
-        written.append(line)
-        yield line
-
-
-def _with_spaces(
-    rows: Iterator[Row], written: list[str], header: str, delimiter: str, columns: list[str]
-) -> Iterator[Row]:
-    """Put back the spaces that the csv module dropped. `written` holds the lines just read."""
-    is_lined_up = any(cell != cell.strip() for cell in written_cells(header, delimiter))
-    for row in rows:
-        text = "".join(written[row.line - row.last_line - 1 :])
-        written.clear()
-        spaced = f"{delimiter} " in text or text[0] == " "
-        if not spaced and all(cell == cell.strip() for cell in row.cells.values()):
-            yield row
-            continue
-        raw = dict(zip(columns, written_cells(text, delimiter), strict=False))
-        filled = [cell for cell in raw.values() if cell.strip()]
-        is_padded = all(c[0] == " " for c in filled[1:]) or all(c[-1] == " " for c in filled[:-1])
-        quoted = {name for name, cell in raw.items() if cell.lstrip(" ").startswith('"')}
-        for name in raw.keys() - quoted - {""}:
-            row.cells[name] = raw[name].strip() if is_lined_up or is_padded else raw[name]
-        yield row._replace(quoted=quoted)
-
-
 def _headers(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _find_header(path: Path, lines: list[str], required: set[str]) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, lines: list[str], required: set[str]) -> tuple[int, str]:
+    """The header's line and its delimiter."""
     nearest_line, found = 1, set[str]()
-    for index, line in enumerate(lines):
+    for number, line in enumerate(lines, 1):
         for delimiter in _DELIMITERS:
-            columns = [column_name(cell) for cell in _headers(line, delimiter)]
-            if required <= set(columns):
-                return index, delimiter, columns
-            if len(required & set(columns)) > len(found):
-                nearest_line, found = index + 1, required & set(columns)
+            named = required.intersection(map(column_name, _headers(line, delimiter)))
+            if named == required:
+                return number, delimiter
+            if len(named) > len(found):
+                nearest_line, found = number, named
     error = NoHeaderError(
         f"no header row with the column {', '.join(sorted(required - found))}",
         place=place(path, nearest_line),
@@ -143,37 +138,3 @@ def _find_header(path: Path, lines: list[str], required: set[str]) -> tuple[int,
     )
     error.has_some_columns = bool(found)
     raise error
-
-
-def _rows(
-    path: Path,
-    lines: Iterator[str],
-    header_line: int,
-    delimiter: str,
-    columns: list[str],
-    problems: list[Problem],
-) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    unnamed = [index for index, name in enumerate(columns) if not name]
-    last_line = header_line
-    while True:
-        line = last_line + 1
-        try:
-            cells = next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            fix = 'Close the quoted cell, and write a quote inside one as "".'
-            problems.append(Problem(f"broken quoting: {error}", place(path, line), fix))
-            return
-        last_line = header_line + reader.line_num
-        if not "".join(cells).strip():
-            continue
-        cells += [""] * (len(columns) - len(cells))
-        if "".join([*cells[len(columns) :], *(cells[index] for index in unnamed)]).strip():
-            fix = f"Quote a cell that contains {delimiter!r}, or name the column."
-            problems.append(Problem("a cell is under no column", place(path, line), fix))
-            continue
-        named = dict(zip(columns, cells, strict=False))
-        named.pop("", None)
-        yield Row(line, last_line, named)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from nofluke.formats.document import Renamed
+from nofluke.formats.document import ColumnInput
 
 if TYPE_CHECKING:
     import jinja2
@@ -51,7 +51,7 @@ class Template:
 
     def filled(self, input: Any, **others: Any) -> str:
         """Render the template with `input`, the input's keys, and `others`."""
-        fields = input.with_both_names() if isinstance(input, Renamed) else input
+        fields = input.with_both_names() if isinstance(input, ColumnInput) else input
         fields = fields if isinstance(fields, dict) else {}
         ours = {"input": input, **others}
         for name, written in self.foreign.items():

@@ -104,7 +104,7 @@ def _named_readings(text: str) -> set[date]:
     return set()
 
 
-class Numbers:
+class NumberReader:
     """Reads a table's numbers, where `1.200` and `1,200` mean what the rest of the file shows.
 
     `cells` gives every cell that may be a number. It is called only for an ambiguous value.

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 import yaml
 
 from nofluke.formats import limits
-from nofluke.formats.document import Block, Document, KeyPath, Spelled
+from nofluke.formats.document import BlockText, Document, KeyPath, SpelledNumber
 from nofluke.formats.text import place, read_text
 from nofluke.model.errors import UsageError
 
@@ -81,7 +81,7 @@ class _OpenCollection:
         self.depth = 1
 
 
-class _Anchored(NamedTuple):
+class _Anchor(NamedTuple):
     value: Any
     lines: _Lines
     size: int
@@ -95,7 +95,7 @@ class _YamlBuilder:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._open = [_OpenCollection([], 0, None, 0)]
-        self._anchors: dict[str, _Anchored | None] = {}
+        self._anchors: dict[str, _Anchor | None] = {}
         self._size = self._growth = 0
 
     def built(self, events: Iterable[Any]) -> tuple[Any, _Lines]:
@@ -118,7 +118,7 @@ class _YamlBuilder:
         size = 1 + len(event.value) // 100
         self._size += size
         if event.anchor:
-            self._name(event, _Anchored(None, (0, None), size, 0, event))
+            self._name(event, _Anchor(None, (0, None), size, 0, event))
         self._place_scalar(event)
 
     def _place_scalar(self, event: Any) -> None:
@@ -143,7 +143,7 @@ class _YamlBuilder:
         lines = (done.line, done.lines)
         if done.anchor:
             size = self._size - done.size_before
-            self._anchors[done.anchor] = _Anchored(value, lines, size, done.depth)
+            self._anchors[done.anchor] = _Anchor(value, lines, size, done.depth)
         self._place(value, lines, done.depth)
 
     def _add_alias(self, event: Any) -> None:
@@ -182,7 +182,7 @@ class _YamlBuilder:
             holder.value[key.value] = value
             holder.lines[key.value] = (key.start_mark.line, lines[1])
 
-    def _name(self, event: Any, anchored: _Anchored | None) -> None:
+    def _name(self, event: Any, anchored: _Anchor | None) -> None:
         if event.anchor in self._anchors:
             cause = f"not valid YAML: the anchor &{event.anchor} stands twice"
             self._refuse(event, cause, "Rename one of them.")
@@ -199,7 +199,7 @@ class _YamlBuilder:
 def _scalar(event: Any) -> Any:
     text = event.value
     if event.style:
-        return Block(text) if event.style in "|>" and text.endswith("\n") else text
+        return BlockText(text) if event.style in "|>" and text.endswith("\n") else text
     if not text[-1:].isdigit():
         return _CONSTANTS.get(text.lower(), text) if len(text) <= len("false") else text
     # YAML 1.1 has no number such as -.5
@@ -209,5 +209,5 @@ def _scalar(event: Any) -> Any:
     if _INTEGER.fullmatch(text):
         return int(text)
     if _DECIMAL.fullmatch(text):
-        return float(text) if repr(float(text)) == text else Spelled(text)
+        return float(text) if repr(float(text)) == text else SpelledNumber(text)
     return text

@@ -51,7 +51,7 @@ class Archive:
                 raise ValueError(f"compression method {method} is not read")
             with self._zip.open(name) as stream:
                 if method == zipfile.ZIP_ZSTANDARD:
-                    stream._decompressor = _EveryFrame()  # type: ignore[attr-defined]
+                    stream._decompressor = _MultiFrameDecompressor()  # type: ignore[attr-defined]
                 try:
                     return b"".join(iter(partial(stream.read, _BYTES_AT_ONCE), b""))
                 except zipfile.BadZipFile:
@@ -75,7 +75,7 @@ class Archive:
         )
 
 
-class _EveryFrame:
+class _MultiFrameDecompressor:
     """zipfile stops after a member's first Zstandard frame, and Inspect writes a large member as
     several. Given this decompressor, it reads them all."""
 

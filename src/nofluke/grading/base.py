@@ -10,7 +10,6 @@ from nofluke.model.trial import CheckResult
 
 # A case's `expect`, in which a check looks up `ignore_case`, `exact` and the other options.
 Options = Mapping[str, Any]
-ListKind = Literal["phrases", "names", "tools"]
 
 
 class Check(NamedTuple):
@@ -24,7 +23,7 @@ class Check(NamedTuple):
     # The argument is a list, and each item is graded and reported by itself.
     per_item: bool = False
     # What a list argument holds, which says how a table's cell is split.
-    lists: ListKind | None = None
+    lists: Literal["phrases", "names", "tools"] | None = None
     # It waits for other code or may take seconds, so it runs on a thread.
     slow: bool = False
     # A pass says that something is absent, which a reply that was cut off cannot show.

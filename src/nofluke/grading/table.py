@@ -11,16 +11,7 @@ from msgspec.structs import replace
 
 from nofluke.formats.mask import excerpt
 from nofluke.formats.reasoning import TAG
-from nofluke.grading.base import (
-    Check,
-    CheckContext,
-    CheckError,
-    ListKind,
-    Mismatch,
-    Needs,
-    Options,
-    Services,
-)
+from nofluke.grading.base import Check, CheckContext, CheckError, Mismatch, Needs, Options, Services
 from nofluke.grading.checks import (
     code,
     json_schema,
@@ -64,11 +55,6 @@ _LONGEST_DETAIL = 2000
 def checks_in(expect: Options) -> list[tuple[Check, Any]]:
     """Each check that a case names, with its argument. The other keys are options."""
     return [(CHECKS[name], argument) for name, argument in expect.items() if name in CHECKS]
-
-
-def checks_listing(kind: ListKind) -> set[str]:
-    """The names of the checks whose argument is a list of this kind."""
-    return {name for name, check in CHECKS.items() if check.lists == kind}
 
 
 def needs_of(expect: Options) -> Needs:

@@ -14,9 +14,9 @@ from unicodedata import normalize
 
 from nofluke.formats.document import Document
 from nofluke.formats.json_files import read_json_lines
-from nofluke.formats.tables import NoHeaderError, Table, column_name, read_table
+from nofluke.formats.tables import NoHeaderError, Table, column_name
 from nofluke.formats.text import place
-from nofluke.formats.values import Numbers, is_blank, parse_bool
+from nofluke.formats.values import NumberReader, is_blank, parse_bool
 from nofluke.importers.registry import DELIMITED_SUFFIXES, Importer, OtherFileError, Reader
 from nofluke.importers.report import ListedCase, Report, Variant
 from nofluke.importers.shapes import as_text
@@ -82,18 +82,18 @@ def _recognises_header(path: Path) -> bool:
 
 
 def _open_delimited(path: Path) -> Table:
-    return read_table(path, ("case", "passed"))
+    return Table(path, ("case", "passed"))
 
 
 def _read_delimited(report: Report, path: Path) -> None:
     table = _open_delimited(path)
-    rows = ((row.line, row.cells) for row in table.rows)
-    numbers = Numbers(table.delimiter, partial(_figure_cells, path))
+    rows = ((row.line, row.cells) for row in table.rows())
+    numbers = NumberReader(table.delimiter, partial(_figure_cells, path))
     _TableRows(report, table.problems, numbers).read(rows)
 
 
 def _figure_cells(path: Path) -> Iterator[str]:
-    rows = _open_delimited(path).rows
+    rows = _open_delimited(path).rows()
     return (cell for row in rows for name, cell in row.cells.items() if _is_figure(name))
 
 
@@ -101,13 +101,13 @@ def _read_lines_of_json(report: Report, _: object) -> None:
     problems: list[Problem] = []
     documents = read_json_lines(report.path, problems)
     rows = ((document.line_of(()), document.value) for document in documents)
-    _TableRows(report, problems, Numbers(",")).read(_objects(report, rows, problems))
+    _TableRows(report, problems, NumberReader(",")).read(_objects(report, rows, problems))
 
 
 def _read_array_of_json(report: Report, document: Document) -> None:
     problems: list[Problem] = []
     rows = ((document.line_of((index,)), row) for index, row in enumerate(document.value))
-    _TableRows(report, problems, Numbers(",")).read(_objects(report, rows, problems))
+    _TableRows(report, problems, NumberReader(",")).read(_objects(report, rows, problems))
 
 
 def _objects(
@@ -128,7 +128,7 @@ def _objects(
 class _TableRows:
     """Adds rows to a report, keeping three numbers a row to number the trials at the end."""
 
-    def __init__(self, report: Report, problems: list[Problem], numbers: Numbers) -> None:
+    def __init__(self, report: Report, problems: list[Problem], numbers: NumberReader) -> None:
         self._report = report
         self._problems = problems
         self._measures = _RowMeasures(report, numbers)
@@ -284,7 +284,7 @@ class _RowMeasures:
     the earlier rows too.
     """
 
-    def __init__(self, report: Report, numbers: Numbers) -> None:
+    def __init__(self, report: Report, numbers: NumberReader) -> None:
         self._report, self._numbers = report, numbers
         self._passed_over = {*_NOT_FIGURES, *_EXAMPLES}
         self._metrics: set[str] = set()

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from nofluke.formats.clock import steady
-from nofluke.formats.mask import masked, masked_trial
+from nofluke.formats.mask import masked, masked_data
 from nofluke.formats.text import shown
 from nofluke.formats.writes import needing_space
 from nofluke.gate.counts import same_definition
@@ -293,7 +293,7 @@ class RunOwner:
         if self._purposes and (purpose := self._purposes.pop(trial.request, None)):
             trial = replace(trial, purpose=purpose)
         self._on_base += trial.on_base
-        self._journal.append(self._evidence.storable(masked_trial(trial)))
+        self._journal.append(self._evidence.storable(masked_data(trial)))
         self.tally.add(trial)
         self.taken[trial.outcome] += 1
         if refusal := refusal_in(trial):

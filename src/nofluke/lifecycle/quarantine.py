@@ -118,7 +118,7 @@ def history_problems(plan: Summary, runs: Sequence[Summary]) -> Iterator[Problem
             continue
         past = CasePast(plan, name, runs)
         if (since := past.first_day()) and entry.until > last_day(since, policy):
-            cause, _, fix = too_long(since, entry.until, policy).partition("\n")
+            cause, fix = too_long(since, entry.until, policy)
             yield Problem(f'"{name}" is in quarantine since {since}: {cause}', case.source, fix)
         if entry.kind == "policy_change":
             continue

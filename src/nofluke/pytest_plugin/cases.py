@@ -151,12 +151,9 @@ def planned_test(item: pytest.Item, hash: str | None, settings: Config, root: Pa
         confirm=given.side_effects is False if given.confirm is None else given.confirm,
         source=f"{in_project(item.path, root)}:{line}",
     )
-    try:
-        entry = given.quarantine and given.quarantine.resolved(settings.quarantine)
-    except ValueError as error:
-        cause, _, fix = str(error).partition("\n")
-        raise UsageError(f"quarantine: {cause}", place=place(item.path, line), fix=fix) from None
-    if entry:
+    entry = None
+    if given.quarantine:
+        entry = given.quarantine.resolved(settings.quarantine, "quarantine", place(item.path, line))
         entry = replace(entry, since=real_date(entry.since), until=real_date(entry.until))
     return with_entry(case, entry)
 

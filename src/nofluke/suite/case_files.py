@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from nofluke.formats.by_suffix import DOCUMENT_READERS, read_document
 from nofluke.formats.digest import file_digest
-from nofluke.formats.document import Block, Document
+from nofluke.formats.document import BlockText, Document
 from nofluke.formats.json_files import read_json, read_json_lines
 from nofluke.formats.references import anchored, module_file
 from nofluke.formats.text import lfs_digest, pointer_error, read_text, reading, shown
@@ -135,7 +135,7 @@ def _as_blocks(value: Any) -> Any:
         return {key: _as_blocks(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_as_blocks(item) for item in value]
-    return Block(value) if isinstance(value, str) and value.endswith("\n") else value
+    return BlockText(value) if isinstance(value, str) and value.endswith("\n") else value
 
 
 def files_under(path: Path) -> list[Path]:

@@ -14,21 +14,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nofluke.formats.document import Document, Renamed, at_line
+from nofluke.formats.document import ColumnInput, Document, at_line
 from nofluke.formats.json_files import parse_json
-from nofluke.formats.tables import Row, Table, read_table
+from nofluke.formats.tables import Row, Table
 from nofluke.formats.text import place
-from nofluke.grading.table import CHECKS, checks_listing
+from nofluke.grading.table import CHECKS
 from nofluke.model.errors import Problem, UsageError, raise_problems, suggest
 from nofluke.model.words import shortened
 from nofluke.suite.case_schema import CaseSchema, Expect
 from nofluke.suite.quarantine import QuarantineEntry
 
-NAME_LISTS = {"tags", "ignore_fields", *checks_listing("names")}
-TOOL_LISTS = checks_listing("tools")
-PHRASE_LISTS = checks_listing("phrases")
+# The keys whose value is a list, with what each list holds.
+LIST_KINDS = {"tags": "names", "ignore_fields": "names"} | {
+    name: check.lists for name, check in CHECKS.items() if check.lists
+}
 # These checks would always pass if a list were misread as one phrase, which no output contains.
-_FOR_ABSENCE = {name for name in PHRASE_LISTS if CHECKS[name].for_absence is True}
+_FOR_ABSENCE = {name for name, check in CHECKS.items() if check.for_absence is True}
 
 _OWN_COLUMNS = CaseSchema.model_fields.keys() - {"expect", "quarantine"}
 _COLUMNS: dict[str, tuple[str, ...]] = {
@@ -36,9 +37,6 @@ _COLUMNS: dict[str, tuple[str, ...]] = {
     **{name: ("expect", name) for name in Expect.model_fields},
     **{f"quarantine_{name}": ("quarantine", name) for name in QuarantineEntry.model_fields},
 }
-_ALWAYS_TEXT = {"id", "input", "group", "equals", "reference"}
-_LISTS = PHRASE_LISTS | NAME_LISTS | TOOL_LISTS
-_NUMBERS = {"timeout", "tolerance"}
 _JSON = re.compile(r'\{(?![{%])|\[\s*["{]')
 _DECIMAL = re.compile(r"-?\d+[.,]\d+")
 
@@ -69,21 +67,9 @@ def column_keys(column: str) -> tuple[str, ...] | None:
 
 def read_case_table(path: Path, problems: list[Problem]) -> Iterator[tuple[Document, Any]]:
     """Each case, with its tidied reading."""
-    table = read_table(path, required=["id"], keeps_spaces=True)
-    header = place(path, table.header_line)
-    keys = {column: found for column in table.columns if (found := column_keys(column))}
-    faults = [
-        Problem(f'unknown column "{column}"', header, suggest(column, sorted(_COLUMNS)))
-        for column in table.columns
-        if column and column not in keys
-    ]
-    if len(set(keys.values())) < len(keys):
-        faults.append(Problem("two columns fill one field", header, "Remove one of them."))
-    if "input" in keys and any(column.startswith("input.") for column in keys):
-        faults.append(Problem("has both input and input.NAME", header, "Use one or the other."))
-    raise_problems(faults)
-    reader = _RowReader(path, table, keys)
-    for row in table.rows:
+    table = Table(path, required=["id"])
+    reader = _RowReader(table)
+    for row in table.rows_with_spaces():
         try:
             case, tidied = reader.read(row)
             yield at_line(case, path, row.line), tidied
@@ -95,11 +81,28 @@ def read_case_table(path: Path, problems: list[Problem]) -> Iterator[tuple[Docum
     problems.extend(table.problems)
 
 
+def _keys_by_column(table: Table) -> dict[str, tuple[str, ...]]:
+    header = place(table.path, table.header_line)
+    keys = {column: found for column in table.columns if (found := column_keys(column))}
+    problems = [
+        Problem(f'unknown column "{column}"', header, suggest(column, sorted(_COLUMNS)))
+        for column in table.columns
+        if column and column not in keys
+    ]
+    if len(set(keys.values())) < len(keys):
+        problems.append(Problem("two columns fill one field", header, "Remove one of them."))
+    if "input" in keys and any(column.startswith("input.") for column in keys):
+        problems.append(Problem("has both input and input.NAME", header, "Use one or the other."))
+    raise_problems(problems)
+    return keys
+
+
 class _RowReader:
-    def __init__(self, path: Path, table: Table, keys: dict[str, tuple[str, ...]]) -> None:
-        self._path, self._keys, self._decimal_comma = path, keys, table.decimal_comma
+    def __init__(self, table: Table) -> None:
+        self._path, self._keys = table.path, _keys_by_column(table)
+        self._decimal_comma = table.delimiter == ";"
         self._input_names = {
-            keys[column][1]: _input_name(header.strip(), keys[column][1])
+            self._keys[column][1]: _input_name(header.strip(), self._keys[column][1])
             for column, header in zip(table.columns, table.headers, strict=True)
             if column.startswith("input.")
         }
@@ -108,44 +111,40 @@ class _RowReader:
         case: dict[str, Any] = {"expect": {}}
         tidied: dict[str, Any] = {"expect": {}}
         for column, cell in row.cells.items():
-            if text := cell.strip():
+            if cell.strip():
                 *parents, name = self._keys[column]
-                values = self._readings(parents, name, cell, text, row)
-                for whole, value in zip((case, tidied), values, strict=True):
+                for whole, value in zip((case, tidied), self._readings(row, column), strict=True):
                     (whole.setdefault(parents[0], {}) if parents else whole)[name] = value
         if self._input_names and "input" in case:
-            case["input"] = Renamed.of(case["input"], self._input_names)
+            case["input"] = ColumnInput.of(case["input"], self._input_names)
         if "equals" in case["expect"]:
             case["expect"]["equals"] = self._expected_value(case["expect"])
         return case, tidied
 
-    def _readings(
-        self, parents: list[str], name: str, cell: str, text: str, row: Row
-    ) -> tuple[Any, Any]:
-        """A cell's meaning and its tidied reading. `text` is the cell without outer spaces."""
-        if parents == ["input"] or name in ("input", "reference"):
+    def _readings(self, row: Row, column: str) -> tuple[Any, Any]:
+        """A cell's meaning and its tidied reading."""
+        keys, cell = self._keys[column], row.cells[column]
+        field, name, text = keys[0], keys[-1], cell.strip()
+        if field in ("input", "reference"):
             return cell, text
-        if name in _ALWAYS_TEXT or parents == ["quarantine"]:
+        if field in ("id", "group", "quarantine") or name == "equals":
             return text, text
-        if self._decimal_comma and name in _NUMBERS:
+        if self._decimal_comma and name in ("timeout", "tolerance"):
             text = _with_decimal_point(text)
-        if name in _LISTS and (items := _listed_in(name, text)) is not None:
+        holds = LIST_KINDS.get(name)
+        if holds and (items := _listed_in(name, text)) is not None:
             return items or None, items or None
-        if name in PHRASE_LISTS:
+        if holds == "phrases":
             # An unquoted space at the end is a slip, and would let a forbidden phrase through.
-            is_meant = name != "python" and (cell[0] == " " or self._column(name) in row.quoted)
+            is_meant = name != "python" and (cell[0] == " " or column in row.quoted)
             is_meant = is_meant and cell.strip(" ") == text
             return _phrases_in(name, cell if is_meant else text), _pieces(text, "\n")
         if _JSON.match(text):
             data = parse_json(text, self._path, row.line)
             return data, data
-        if name in _LISTS:
-            names = _names_in(name, text)
-            return names, _pieces(text) if name in NAME_LISTS else text
+        if holds:
+            return _names_in(name, text), _pieces(text) if holds == "names" else text
         return text, text
-
-    def _column(self, name: str) -> str:
-        return next(column for column, keys in self._keys.items() if keys == ("expect", name))
 
     def _expected_value(self, expect: dict[str, Any]) -> Any:
         text: str = expect["equals"]

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from nofluke.formats.digest import short_digest
-from nofluke.formats.document import Block, Document, Renamed
+from nofluke.formats.document import BlockText, ColumnInput, Document
 from nofluke.formats.fields import as_list
 from nofluke.formats.mask import public_name, remember
 from nofluke.formats.text import place
@@ -19,7 +19,7 @@ from nofluke.model.case import Case, Quarantine
 from nofluke.model.errors import Problem, UsageError
 from nofluke.suite.case_files import CaseRow, CaseSources
 from nofluke.suite.case_schema import CaseSchema
-from nofluke.suite.case_tables import NAME_LISTS, PHRASE_LISTS, TOOL_LISTS
+from nofluke.suite.case_tables import LIST_KINDS
 from nofluke.suite.config import Config
 
 
@@ -55,7 +55,7 @@ def _case(row: CaseRow, config: Config, sources: CaseSources) -> Case:
     document, folder = row.document, row.own_folder or sources.folder
     meant = _without_block_ends(document.value)
     given = CaseSchema.model_validate(meant, strict=True)
-    input = meant["input"] if isinstance(meant["input"], Renamed) else given.input
+    input = meant["input"] if isinstance(meant["input"], ColumnInput) else given.input
     facts = CaseFacts(folder, input, given.reference, config.settings)
     expect = _prepared(given.expect.model_dump(exclude_none=True), "load", facts, document)
     hashed = [given.input, expect]
@@ -112,20 +112,18 @@ def _without_block_ends(case: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(expect := case.get("expect"), dict):
         return case
     trimmed = {
-        name: [(one.rstrip("\n") or one) if isinstance(one, Block) else one for one in phrases]
-        for name in expect.keys() & (PHRASE_LISTS | NAME_LISTS | TOOL_LISTS)
-        if Block in map(type, phrases := as_list(expect[name]))
+        name: [(one.rstrip("\n") or one) if isinstance(one, BlockText) else one for one in phrases]
+        for name in expect.keys() & LIST_KINDS.keys()
+        if BlockText in map(type, phrases := as_list(expect[name]))
     }
     return case | {"expect": expect | trimmed} if trimmed else case
 
 
 def _quarantine(given: CaseSchema, config: Config, document: Document) -> Quarantine | None:
-    try:
-        return given.quarantine.resolved(config.quarantine) if given.quarantine else None
-    except ValueError as error:
-        cause, _, fix = str(error).partition("\n")
-        where = document.place("quarantine")
-        raise UsageError(f'quarantine of "{given.id}": {cause}', place=where, fix=fix) from None
+    if given.quarantine is None:
+        return None
+    subject = f'quarantine of "{given.id}"'
+    return given.quarantine.resolved(config.quarantine, subject, document.place("quarantine"))
 
 
 def _subfolder(name: str | None, key: str, document: Document, folder: Path) -> Path | None:

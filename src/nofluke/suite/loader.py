@@ -49,7 +49,7 @@ class Suite:
         return replace(self, cases={name: self.cases[name] for name in names})
 
 
-class Found(NamedTuple):
+class FoundSuites(NamedTuple):
     """The configuration files under a path. `case_folder` is set if the path is one case's."""
 
     suites: list[Path]
@@ -57,7 +57,7 @@ class Found(NamedTuple):
     case_folder: Path | None = None
 
 
-def find_suites(path: Path) -> Found:
+def find_suites(path: Path) -> FoundSuites:
     """What a path given to `run` means: a suite, a folder of suites, or one case's folder."""
     path = Path(os.path.normpath(path.absolute()))
     if not path.exists():
@@ -66,18 +66,18 @@ def find_suites(path: Path) -> Found:
         if path.suffix != ".toml":
             fix = f"Give the {CONFIG_FILE} that names these cases, or its folder."
             raise UsageError("is not a suite", place=shown(path), fix=fix)
-        return Found([path])
+        return FoundSuites([path])
     folder = path.parent if path.is_file() else path
     if _is_suite(folder / CONFIG_FILE):
-        return Found([folder / CONFIG_FILE])
+        return FoundSuites([folder / CONFIG_FILE])
     if case_file_in(folder):
         for parent in folder.parents:
             if _is_suite(parent / CONFIG_FILE):
-                return Found([parent / CONFIG_FILE], case_folder=folder)
+                return FoundSuites([parent / CONFIG_FILE], case_folder=folder)
     if suites := _suites_under(folder):
-        return Found(suites, is_collection=True)
+        return FoundSuites(suites, is_collection=True)
     if (folder / CONFIG_FILE).is_file():
-        return Found([folder / CONFIG_FILE])
+        return FoundSuites([folder / CONFIG_FILE])
     raise UsageError(
         f"holds no {CONFIG_FILE}",
         place=folder,

@@ -14,11 +14,12 @@ from pydantic import BeforeValidator, ValidationError, model_validator
 from nofluke.formats import clock
 from nofluke.formats.document import Document
 from nofluke.formats.fields import Day, Name
+from nofluke.formats.text import place
 from nofluke.formats.toml_files import read_toml
 from nofluke.formats.validation import Schema, problems_in
 from nofluke.formats.values import is_blank
 from nofluke.model.case import Quarantine, QuarantineKind
-from nofluke.model.errors import Problem, raise_problems
+from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.policy import QuarantinePolicy
 from nofluke.model.words import counted
 
@@ -112,20 +113,21 @@ class QuarantineEntry(Schema):
             )
         return value
 
-    def resolved(self, policy: QuarantinePolicy) -> Quarantine:
-        """The entry with its end date. Raises ValueError with two lines: the cause and the fix."""
+    def resolved(self, policy: QuarantinePolicy, subject: str, where: str) -> Quarantine:
+        """The entry with its end date. An error starts with `subject`, and points to `where`."""
         # East of Greenwich, today's date can be one ahead of UTC's.
         if self.since > today() + timedelta(1):
-            raise ValueError(
-                f"since is {self.since}, which is in the future\nGive the day on which it began."
-            )
+            cause = f"{subject}: since is {self.since}, which is in the future"
+            raise UsageError(cause, place=where, fix="Give the day on which it began.")
         limit = last_day(self.since, policy)
         until = self.until or min(self.since + timedelta(policy.days), limit)
         if until < self.since:
-            raise ValueError(f"until ({until}) is before since ({self.since})\nCorrect the dates.")
+            cause = f"{subject}: until ({until}) is before since ({self.since})"
+            raise UsageError(cause, place=where, fix="Correct the dates.")
         # An entry that has ended excuses nothing, so it need not stop a run.
         if until > limit and until >= today():
-            raise ValueError(too_long(self.since, until, policy))
+            cause, fix = too_long(self.since, until, policy)
+            raise UsageError(f"{subject}: {cause}", place=where, fix=fix)
         return Quarantine(self.owner, self.kind, self.reason, self.since, until)
 
 
@@ -133,13 +135,13 @@ def last_day(since: date, policy: QuarantinePolicy) -> date:
     return since + timedelta(policy.max_days)
 
 
-def too_long(since: date, until: date, policy: QuarantinePolicy) -> str:
-    """The message for an entry that outlasts `max_days`, in two lines: the cause and the fix."""
-    limit = last_day(since, policy)
+def too_long(since: date, until: date, policy: QuarantinePolicy) -> tuple[str, str]:
+    """The cause and the fix for an entry that outlasts `max_days`."""
+    limit, days = last_day(since, policy), counted((until - since).days, "day")
     shorten = f"End it by {limit}, or repair" if limit >= today() else "Repair"
     return (
-        f"it would last {counted((until - since).days, 'day')} from {since}, and max_days is "
-        f"{policy.max_days}, renewals included\n{shorten} the case and release it."
+        f"it would last {days} from {since}, and max_days is {policy.max_days}, renewals included",
+        f"{shorten} the case and release it.",
     )
 
 
@@ -157,24 +159,24 @@ def read_quarantine_file(folder: Path, policy: QuarantinePolicy) -> dict[str, Fi
     entries: dict[str, FileEntry] = {}
     problems: list[Problem] = []
     for name in document.value:
-        part, found = document.part(name), []
+        part, subject = document.part(name), f'quarantine of "{name}"'
         try:
-            entries[name] = FileEntry(_entry(part, policy), part.line_of(()))
+            entries[name] = _file_entry(part, subject, policy)
         except ValidationError as error:
             found = problems_in(error, part, QuarantineEntry)
-        except ValueError as error:
-            cause, _, fix = str(error).partition("\n")
-            found = [Problem(cause, part.place(), fix)]
-        problems += [p._replace(cause=f'quarantine of "{name}": {p.cause}') for p in found]
+            problems += [each._replace(cause=f"{subject}: {each.cause}") for each in found]
+        except UsageError as error:
+            problems += error.problems
     raise_problems(problems)
     return entries
 
 
-def _entry(part: Document, policy: QuarantinePolicy) -> Quarantine:
-    fields = part.value
+def _file_entry(part: Document, subject: str, policy: QuarantinePolicy) -> FileEntry:
+    fields, line = part.value, part.line_of(())
+    where = place(part.path, line)
     if not isinstance(fields, dict) or any(isinstance(v, dict) for v in fields.values()):
-        raise ValueError(
-            "this is not a table of owner, kind, reason and since\n"
-            'Head each entry with its case\'s id in quotes, such as ["tests/test_a.py::test_b"].'
-        )
-    return QuarantineEntry.model_validate(fields, strict=True).resolved(policy)
+        cause = f"{subject}: this is not a table of owner, kind, reason and since"
+        fix = 'Head each entry with its case\'s id in quotes, such as ["tests/test_a.py::test_b"].'
+        raise UsageError(cause, place=where, fix=fix)
+    given = QuarantineEntry.model_validate(fields, strict=True)
+    return FileEntry(given.resolved(policy, subject, where), line)

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from nofluke.formats import limits
-from nofluke.formats.mask import excerpt, masked_trial
+from nofluke.formats.mask import excerpt, masked_data
 from nofluke.formats.writes import refuse_if_no_space
 from nofluke.grading.table import outcome_of
 from nofluke.model.answer import Usage
@@ -133,7 +133,7 @@ def as_trial(
         list_priced=usage.list_priced,
         unpriced=usage.unpriced,
     )
-    return masked_trial(_with_breaches(trial, breaches) if breaches else trial)
+    return masked_data(_with_breaches(trial, breaches) if breaches else trial)
 
 
 def _target_usage(own: Usage) -> TargetUsage:

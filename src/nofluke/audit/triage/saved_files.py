@@ -28,7 +28,7 @@ from nofluke.audit.triage.history import (
 from nofluke.audit.triage.scope import ALL_BRANCHES, AuditScope
 from nofluke.audit.triage.tally import UNKNOWN_WORKFLOW, FailedRun, JobTally
 from nofluke.formats.json_files import parse_json, skip_separators
-from nofluke.formats.tables import column_name, read_table
+from nofluke.formats.tables import Table, column_name
 from nofluke.formats.text import place, read_text, shown
 from nofluke.formats.values import parse_number
 from nofluke.model.errors import Problem, UsageError, raise_problems, suggest
@@ -242,8 +242,8 @@ def _gaps(runs: list[ActionsRun]) -> Iterator[str]:
 
 
 def _table_rows(path: Path) -> list[_CountRow]:
-    table = read_table(path, ["failures"])
-    rows: list[_CountRow] = [(place(path, row.line), row.cells) for row in table.rows]
+    table = Table(path, ["failures"])
+    rows: list[_CountRow] = [(place(path, row.line), row.cells) for row in table.rows()]
     raise_problems(table.problems)
     if not rows:
         raise UsageError("the table has no rows", place=place(path), fix="Add one for each job.")

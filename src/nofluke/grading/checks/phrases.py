@@ -25,7 +25,7 @@ def _must_not_contain(phrases: list[str], answer: Answer, context: CheckContext)
 
 
 def _in_order(phrases: list[str], answer: Answer, context: CheckContext) -> Mismatch | None:
-    count = _Search(answer.text, context.options).count_in_order(phrases)
+    count = _PhraseFinder(answer.text, context.options).count_in_order(phrases)
     if count == len(phrases):
         return None
     after = f" after {quoted(phrases[count - 1])}" if count else ""
@@ -71,11 +71,11 @@ def _select(phrases: list[str], answer: Answer, options: Options, *, found: bool
     is_plain = not found and text.isascii() and "\\" not in text
     if is_plain and all(phrase in text for phrase in phrases):
         return []
-    search = _Search(text, options)
+    search = _PhraseFinder(text, options)
     return [phrase for phrase in phrases if search.has(phrase) == found]
 
 
-class _Search:
+class _PhraseFinder:
     """Folds the text once, however many phrases are looked for."""
 
     def __init__(self, text: str, options: Options) -> None:

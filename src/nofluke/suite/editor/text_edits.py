@@ -12,7 +12,7 @@ from typing import Any
 
 from nofluke.formats.document import KeyPath
 from nofluke.formats.json_files import members, skip_separators
-from nofluke.formats.tables import Row, read_table, written_cells
+from nofluke.formats.tables import Row, Table, written_cells
 from nofluke.suite.case_tables import column_keys
 
 Fields = dict[str, str | date]
@@ -83,10 +83,10 @@ class _Sheet:
     """A table that is being edited. Its cells are as written, quotes and spaces included."""
 
     def __init__(self, text: str, path: Path) -> None:
-        table = read_table(path, required=["id"])
+        table = Table(path, required=["id"])
         self.delimiter = table.delimiter
         self.header = Row(table.header_line, table.header_line, {})
-        self.rows = list(table.rows)
+        self.rows = list(table.rows())
         self.lines = lines_of(text)
         self.columns = {
             keys[1]: number
