@@ -17,16 +17,16 @@ samples = st.integers(1, 90).flatmap(lambda n: st.builds(Sample, st.integers(0, 
 
 
 @given(samples, samples)
-def test_fisher_agrees_with_scipy(old, new):
-    table = [[s.failures, s.trials - s.failures] for s in (new, old)]
+def test_fisher_agrees_with_scipy(base, new):
+    table = [[s.failures, s.trials - s.failures] for s in (new, base)]
     expected = stats.fisher_exact(table, alternative="greater").pvalue
-    assert fisher(old, new) == pytest.approx(expected, rel=1e-8)
+    assert fisher(base, new) == pytest.approx(expected, rel=1e-8)
 
 
 @given(samples, st.sampled_from([0.02, 1e-4]))
-def test_the_critical_count_is_the_first_that_rejects(old, alpha):
-    rejecting = [k for k in range(81) if fisher(old, Sample(k, 80)) <= alpha]
-    assert critical_failures(old, 80, alpha) == min(rejecting, default=None)
+def test_the_critical_count_is_the_first_that_rejects(base, alpha):
+    rejecting = [k for k in range(81) if fisher(base, Sample(k, 80)) <= alpha]
+    assert critical_failures(base, 80, alpha) == min(rejecting, default=None)
 
 
 @given(samples, st.floats(0, 1, allow_subnormal=False).map(lambda p: round(p, 6)))
@@ -44,8 +44,8 @@ def test_wilson_agrees_with_scipy(passes, trials):
 @given(st.lists(st.tuples(samples, samples), min_size=1, max_size=4))
 def test_the_stratified_test_agrees_with_scipys_hypergeometric(strata):
     chances, variance = np.ones(1), 0.0
-    for old, new in strata:
-        shape = (old.trials + new.trials, old.failures + new.failures, new.trials)
+    for base, new in strata:
+        shape = (base.trials + new.trials, base.failures + new.failures, new.trials)
         pmf = stats.hypergeom.pmf(np.arange(new.trials + 1), *shape)
         chances = np.convolve(chances, pmf)
         variance += pmf @ np.arange(len(pmf)) ** 2 - (pmf @ np.arange(len(pmf))) ** 2
@@ -59,10 +59,10 @@ def test_drift_never_makes_a_fall_look_surer(strata):
     assert 0 <= worsening(strata, 0.09) <= worsening(strata) + 1e-9
 
 
-@pytest.mark.parametrize(("old", "new"), [(0.02, 0.02), (0.3, 0.3), (0.8, 0.8), (0.5, 0.2)])
-def test_the_e_value_has_a_mean_of_at_most_one_when_nothing_got_worse(old, new):
+@pytest.mark.parametrize(("base", "new"), [(0.02, 0.02), (0.3, 0.3), (0.8, 0.8), (0.5, 0.2)])
+def test_the_e_value_has_a_mean_of_at_most_one_when_nothing_got_worse(base, new):
     counts = np.arange(13)
-    chances = np.outer(stats.binom.pmf(counts, 12, old), stats.binom.pmf(counts, 12, new))
+    chances = np.outer(stats.binom.pmf(counts, 12, base), stats.binom.pmf(counts, 12, new))
     values = np.exp([[log_e_value(a, b, 12) for b in range(13)] for a in range(13)])
     assert (chances * values).sum() <= 1
 

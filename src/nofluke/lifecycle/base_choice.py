@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from nofluke.formats.secrets import mask_config
 from nofluke.formats.text import decoded
-from nofluke.gate.against.loosening import loosenings
 from nofluke.gate.baseline.settings import judge_of
+from nofluke.gate.policy_changes import loosened_keys
 from nofluke.hosts.host import CiJob
 from nofluke.hosts.registry import ci_job
 from nofluke.lifecycle.lineage import target_branches
@@ -158,7 +158,7 @@ def _loosened(config: dict[str, Any] | None, plan: Summary) -> tuple[str, ...]:
         if config is not None:
             before = msgspec.convert(config.get("gate", {}), GatePolicy)
             planned = sum(case.planned for case in plan.cases.values())
-            return tuple(loosenings(before, plan.policies.gate, planned))
+            return tuple(loosened_keys(before, plan.policies.gate, planned))
     return ()
 
 

@@ -7,7 +7,7 @@ from itertools import islice
 from nofluke.analysis.advice import cost_of_a_trial
 from nofluke.formats.mask import public_name
 from nofluke.gate.baseline.criteria import ANCESTORS_UNKNOWN, project_criteria, run_criteria
-from nofluke.gate.baseline.eligible import is_earlier_attempt, is_merged, is_unfinished
+from nofluke.gate.baseline.eligible import is_earlier_attempt, is_unfinished, on_default_branch
 from nofluke.gate.errors import hit_outage
 from nofluke.gate.verdict import judge
 from nofluke.lifecycle.lineage import (
@@ -103,7 +103,7 @@ def _from_history(
             attempts[number] = judge(attempt, its_own)
     history = summaries(_candidates(run, behind.entries))
     base_runs = summaries(_on_bases_behind(run, earlier))
-    own = earlier_pushes(run, earlier, is_target=is_merged(run, targets))
+    own = earlier_pushes(run, earlier, is_target=on_default_branch(run, targets))
     pushes = list(summaries(entry for entry in own if pool is not False or entry.tree != run.tree))
     criteria = project_criteria(
         run, accepted, history, attempts, targets=targets, pushes=pushes, base_runs=base_runs

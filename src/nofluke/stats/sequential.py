@@ -30,15 +30,15 @@ def log_likelihood_ratio(sample: Sample, usual: float, worse: float) -> float:
 
 
 @lru_cache(maxsize=65536)
-def log_e_value(base_failures: int, new_failures: int, pairs: int, drop: float = 0.39) -> float:
-    """Evidence, from pairs of trials, that the new version fails more often than the base.
+def log_e_value(base_failures: int, change_failures: int, pairs: int, drop: float = 0.39) -> float:
+    """Evidence, from pairs of trials, that the change fails more often than the base.
 
     For two rates, the likelihood of a pair under them, over its likelihood under their midpoint,
-    has a mean of at most 1 whenever the new version is no worse. So has any fixed mixture of
+    has a mean of at most 1 whenever the change is no worse. So has any fixed mixture of
     such products, and by Ville's inequality it ever reaches 1/alpha with chance at most alpha.
     The mixture is keenest for falls of about `drop`.
     """
-    base, new = Sample(base_failures, pairs), Sample(new_failures, pairs)
+    base, change = Sample(base_failures, pairs), Sample(change_failures, pairs)
     logs = []
     for usual, usual_weight in _BASE_FAILURE_RATES.items():
         for lost, lost_weight in _SHARES_OF_PASSES_LOST.items():
@@ -48,17 +48,17 @@ def log_e_value(base_failures: int, new_failures: int, pairs: int, drop: float =
             logs.append(
                 math.log(usual_weight * lost_weight)
                 + log_likelihood_ratio(base, middle, usual)
-                + log_likelihood_ratio(new, middle, worse)
+                + log_likelihood_ratio(change, middle, worse)
             )
     top = max(logs)
     return top + math.log(math.fsum(math.exp(value - top) for value in logs))
 
 
 @lru_cache(maxsize=1 << 18)
-def log_odds_of_drop(base: Sample, new: Sample, drop: float) -> float:
-    """The log odds that `new` comes from a pass rate `drop` lower than the base's, rather than from
+def log_odds_of_drop(base: Sample, change: Sample, drop: float) -> float:
+    """The log odds that `change` comes from a pass rate `drop` lower than the base's, rather than from
     the same rate. The base's rate is uncertain, since `base` may have few trials."""
-    belief, failures, passes = _log_belief(base), new.failures, new.trials - new.failures
+    belief, failures, passes = _log_belief(base), change.failures, change.trials - change.failures
 
     def explained(rates: list[tuple[float, float]]) -> float:
         weighed = zip(belief, rates, strict=False)
@@ -115,12 +115,12 @@ def weight(seen: Sample) -> float:
 
 def screening_score(strata: Iterable[Stratum]) -> RoundScore:
     total = variance = 0.0
-    for base, new in strata:
-        failures, trials = base.failures + new.failures, base.trials + new.trials
-        if base.trials and new.trials and 0 < failures < trials:
+    for base, change in strata:
+        failures, trials = base.failures + change.failures, base.trials + change.trials
+        if base.trials and change.trials and 0 < failures < trials:
             each = weight(Sample(failures, trials))
-            total += each * (new.failures - new.trials * failures / trials)
-            spread = base.trials * new.trials * failures * (trials - failures)
+            total += each * (change.failures - change.trials * failures / trials)
+            spread = base.trials * change.trials * failures * (trials - failures)
             variance += each**2 * spread / (trials**2 * (trials - 1))
     return RoundScore(total, variance)
 

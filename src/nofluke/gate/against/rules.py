@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from nofluke.gate.against.comparison import OPEN, BaseComparison, RunStatus, State
-from nofluke.gate.against.loosening import gate_loosened
 from nofluke.gate.against.roles import base_named
 from nofluke.gate.against.screen import sides
 from nofluke.gate.counts import base_trials, every_trial, mostly_fails, summed
+from nofluke.gate.policy_changes import gate_loosened
 from nofluke.gate.reasons import (
     MOST_DESCRIBED,
     Names,

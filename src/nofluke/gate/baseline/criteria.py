@@ -12,8 +12,7 @@ from itertools import islice
 
 from msgspec import structs
 
-from nofluke.gate.against.loosening import gate_loosened
-from nofluke.gate.baseline.eligible import came_before, deepens_baseline, is_merged
+from nofluke.gate.baseline.eligible import came_before, deepens_baseline, on_default_branch
 from nofluke.gate.baseline.expectation import Expectation, PastRun, expectation, past_run
 from nofluke.gate.baseline.holds import (
     with_asked_cases,
@@ -26,6 +25,7 @@ from nofluke.gate.baseline.settings import setting_differences, shared_differenc
 from nofluke.gate.counts import graded, same_definition, summed
 from nofluke.gate.errors import scored
 from nofluke.gate.metrics.baseline import project_baselines, run_baselines
+from nofluke.gate.policy_changes import gate_loosened
 from nofluke.gate.reruns import since_last_green
 from nofluke.model.criteria import AcceptedCase, BaselineCase, Criteria
 from nofluke.model.policy import GatePolicy
@@ -65,7 +65,7 @@ def project_criteria(
     at the same code, and the earlier `pushes` of the run's own branch, are oldest first. `targets`
     are the branches that count as the default one does.
     """
-    policies, merged = run.policies, is_merged(run, targets)
+    policies, merged = run.policies, on_default_branch(run, targets)
     pooled = {attempt.run_id for attempt in since_last_green(attempts, policies.bar)}
     accepted = {name: _as_scored(entry, policies.gate) for name, entry in accepted.items()}
     chosen = _choose_history(run, earlier, pooled, targets)

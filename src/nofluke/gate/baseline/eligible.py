@@ -11,7 +11,7 @@ def is_unfinished(run: Summary) -> bool:
     return was_stopped(run) or any(case.missing for case in run.cases.values())
 
 
-def is_merged(run: Summary, targets: Container[str] = ()) -> bool:
+def on_default_branch(run: Summary, targets: Container[str] = ()) -> bool:
     """Whether the run is of the default branch or of one of `targets`, and not of a pull request.
 
     `targets` are the other branches that changes are merged into.
@@ -21,13 +21,9 @@ def is_merged(run: Summary, targets: Container[str] = ()) -> bool:
     return run.branch == run.default_branch or run.branch in targets
 
 
-def on_default_branch(run: Summary) -> bool:
-    return is_merged(run)
-
-
 def deepens_baseline(run: Summary, targets: Container[str] = ()) -> bool:
     """Whether the run belongs in history."""
-    return is_merged(run, targets) and is_sound(run)
+    return on_default_branch(run, targets) and is_sound(run)
 
 
 def is_sound(run: Summary) -> bool:

@@ -10,7 +10,7 @@ _LOOSER_WHEN_LOWER = ("min_pass_rate", "false_alarm_rate", "catch_chance")
 _LOOSER_WHEN_HIGHER = ("max_error_share", "catch_drop")
 
 
-def loosenings(base: GatePolicy, change: GatePolicy, planned: int) -> Iterator[str]:
+def loosened_keys(base: GatePolicy, change: GatePolicy, planned: int) -> Iterator[str]:
     """Describe each key that is more lenient in the change's `[gate]` than in the base's."""
     for key in (*_LOOSER_WHEN_LOWER, *_LOOSER_WHEN_HIGHER):
         before, now = getattr(base, key), getattr(change, key)
