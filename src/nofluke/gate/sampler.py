@@ -9,9 +9,10 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from nofluke.gate.against.comparison import CONFIRMED_AT_ONCE, BaseComparison, CaseStatus, RunStatus
+from nofluke.gate.against.comparison import CONFIRMED_AT_ONCE, BaseComparison, RunStatus
 from nofluke.gate.against.pairs import rounds_taken
 from nofluke.gate.against.screen import likely_trials
+from nofluke.gate.against.status import CaseStatus
 from nofluke.gate.counts import base_trials, every_trial, planned_trials
 from nofluke.gate.errors import scored_cases, too_many_errors
 from nofluke.gate.regression.case_test import Finding
@@ -74,8 +75,8 @@ class Sampler:
         if self._comparison is None:
             wanted = next_trials(self.run, cases, self.criteria, parallel=parallel)
             return [Order(request.case, request.phase) for request in wanted]
-        scored = scored_cases(cases, self.criteria.policies.gate)
-        return _next_against_base(self._comparison, scored, wants_round)
+        status = RunStatus(self._comparison, scored_cases(cases, self.criteria.policies.gate))
+        return _next_against_base(status, self._comparison.budget, wants_round)
 
     def screening(self, name: str, case: CaseResult) -> list[Order]:
         """The trials that screen one case, for a runner that finishes a case before the next.
@@ -154,17 +155,17 @@ def _opening_on_base(comparison: BaseComparison) -> set[str]:
 
 
 def _next_against_base(
-    comparison: BaseComparison, cases: Mapping[str, CaseResult], wants_round: Callable[[], bool]
+    status: RunStatus, budget: int, wants_round: Callable[[], bool]
 ) -> list[Order]:
     """The next batch, within the budget.
 
     The stages come in order: screen each case, test the promoted ones in pairs, check that the
     base works at all, and last test the whole suite in rounds.
     """
-    policies, status = comparison.criteria.policies, comparison.read(cases)
-    orders = [*_screening(status), *_for_stored_counts(comparison, cases)]
+    policies, cases = status.criteria.policies, status.own
+    orders = [*_screening(status), *_for_stored_counts(status)]
     if policies.deterministic:  # a failure needs only one trial of the base, and no pairs
-        return orders or _try_the_base(comparison, status)
+        return orders or _try_the_base(status)
     in_outage = any(case.errors for case in cases.values()) and too_many_errors(
         cases.values(), policies.gate
     )
@@ -175,13 +176,13 @@ def _next_against_base(
     screening = set(status.in_state("screening"))
     if not (status.is_early or any(order.case in screening for order in orders)):
         orders += _pairs(status, in_outage)
-    left = comparison.budget - _extra_trials(cases)
-    orders = orders or _try_the_base(comparison, status)
+    left = budget - _extra_trials(cases)
+    orders = orders or _try_the_base(status)
     if orders or status.is_early:
         return orders[: max(left, 0)]
-    if in_outage or not (comparison.suite_state(status) == "open" or wants_round()):
+    if in_outage or not (status.suite_state() == "open" or wants_round()):
         return []
-    whole_round = list(_next_round(comparison.paired_cases(cases)))
+    whole_round = list(_next_round(status.paired_cases()))
     return whole_round if len(whole_round) <= left else []
 
 
@@ -197,14 +198,12 @@ def _wanted_by(name: str, status: CaseStatus) -> list[Order]:
     return [Order(name, _ON_CHANGE)] * status.on_change + [Order(name, _ON_BASE)] * status.on_base
 
 
-def _for_stored_counts(
-    comparison: BaseComparison, cases: Mapping[str, CaseResult]
-) -> Iterator[Order]:
+def _for_stored_counts(status: RunStatus) -> Iterator[Order]:
     """Trials for the cases that stored counts judge, although the run has a base."""
-    if not comparison.roles.stored:
+    if not status.roles.stored:
         return
-    ready = {name: cases[name] for name in comparison.roles.stored if not cases[name].missing}
-    exam = examine(ready, comparison.roles.stored_criteria())
+    ready = {name: status.own[name] for name in status.roles.stored if not status.own[name].missing}
+    exam = examine(ready, status.roles.stored_criteria())
     for name, finding in exam.findings.items():
         if name not in exam.set_aside:
             yield from [Order(name, _ON_CHANGE)] * finding.wanted
@@ -230,16 +229,16 @@ def _pairs(status: RunStatus, in_outage: bool) -> Iterator[Order]:
                 yield Order(name, _ON_BASE, "pair")
 
 
-def _try_the_base(comparison: BaseComparison, status: RunStatus) -> list[Order]:
+def _try_the_base(status: RunStatus) -> list[Order]:
     """A base that cannot work at all would excuse every failure, so it must pass something.
 
     Until it has, try it on the cases that do best on the change, one trial at a time.
     """
-    cases, paired = status.cases, comparison.roles.paired
-    if status.is_early or not paired or not comparison.base_passed_nothing(status):
+    cases, paired = status.cases, status.roles.paired
+    if status.is_early or not paired or not status.base_passed_nothing():
         return []
     best = sorted(paired, key=lambda name: -(cases[name].counts.rate or 0.0))[:_TRIES_FOR_A_PASS]
-    tries = 1 if comparison.criteria.policies.deterministic else _TRIES_FOR_A_PASS // len(best)
+    tries = 1 if status.criteria.policies.deterministic else _TRIES_FOR_A_PASS // len(best)
     owed = [name for name in best if base_trials(cases[name]).total < tries]
     return [Order(name, _ON_BASE) for name in owed[:1]]
 

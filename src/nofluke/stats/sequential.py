@@ -56,8 +56,8 @@ def log_e_value(base_failures: int, change_failures: int, pairs: int, drop: floa
 
 @lru_cache(maxsize=1 << 18)
 def log_odds_of_drop(base: Sample, change: Sample, drop: float) -> float:
-    """The log odds that `change` comes from a pass rate `drop` lower than the base's, rather than from
-    the same rate. The base's rate is uncertain, since `base` may have few trials."""
+    """The log odds that `change` comes from a pass rate `drop` lower than the base's, rather
+    than from the same rate. The base's rate is uncertain, since `base` may have few trials."""
     belief, failures, passes = _log_belief(base), change.failures, change.trials - change.failures
 
     def explained(rates: list[tuple[float, float]]) -> float:

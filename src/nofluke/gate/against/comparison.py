@@ -2,14 +2,12 @@
 
 A case is screened first. If the screen promotes it, fresh pairs test whether the change is to
 blame. A case that fails but is not blamed may still have fallen on both versions, which history
-can show. The sampler and the verdict both read the run through `BaseComparison`, so they agree.
+can show. The sampler and the verdict both read the run through `RunStatus`, so they agree.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal, NamedTuple
 
 from nofluke.gate.against.pairs import SuiteState, confirm_in_pairs, confirm_in_rounds
 from nofluke.gate.against.roles import roles_of
@@ -23,6 +21,7 @@ from nofluke.gate.against.screen import (
     trials_to_settle,
     weighted,
 )
+from nofluke.gate.against.status import RED, CaseStatus, State
 from nofluke.gate.counts import base_trials, every_trial, graded, mostly_fails, planned_trials
 from nofluke.gate.regression.case_test import MOST_TRIALS
 from nofluke.gate.reruns import pooled_cases
@@ -43,67 +42,11 @@ _WORTH_A_LOOK, _STRONG_SIGN = math.log(3), math.log(50)
 _FEWEST_TO_DECIDE, _ENOUGH_FOR_A_COLLAPSE = 3, 10
 # What is assumed of a case that was redefined before any run saw it.
 _PRESUMED_STEADY = Counts(19, 1)
-
-State = Literal[
-    "screening",  # the screen wants more trials
-    "pairing",  # it was promoted, and wants fresh pairs
-    "checking",  # the change is not blamed, and more trials will show if it fell against history
-    "regressed",  # it is worse on the change
-    "masked",  # it is worse on the change if its errors are failures
-    "outside",  # it fell on both versions, so the cause lies outside the change
-    "outside_again",  # the same, and the default branch's previous run showed that too
-    "likely_outside",  # it seems to have fallen on both, but history is too thin to show it
-    "redefined",  # it was edited or renamed, and does worse on both versions than it used to
-    "unjudged",  # it fails, the base is unfair or gives no grade, and history is too thin
-    "fell_by_history",  # the base gives no grade, and history shows a fall
-]
-OPEN: tuple[State, ...] = ("screening", "pairing", "checking")
-_RED: tuple[State, ...] = ("regressed", "masked", "redefined")
-
-
-class CaseStatus(NamedTuple):
-    """Where a case stands. A case that is cleared has no status, so None stands for that."""
-
-    state: State
-    on_change: int = 0  # the trials that it wants next: on each version, or in fresh pairs
-    on_base: int = 0
-    pairs: int = 0
-    weight: float = 0.0  # the log odds of a fall
-
-
-@dataclass
-class RunStatus:
-    """Where every case stands, given the trials so far."""
-
-    own: Mapping[str, CaseResult]  # the counts of this run alone
-    cases: Mapping[str, CaseResult]  # the same, plus earlier attempts' for cases they left open
-    each: dict[str, CaseStatus] = field(default_factory=dict)  # the cases that are not cleared
-    set_aside: frozenset[str] = frozenset()  # open cases that are not worth more trials
-    most_fell: tuple[str, ...] = ()  # the cases that fell on both versions, if most of them did
-    is_early: bool = False  # some planned trial is still to come
-
-    def in_state(self, *states: State) -> tuple[str, ...]:
-        return tuple(name for name, status in self.each.items() if status.state in states)
-
-
-class _Fall(NamedTuple):
-    """Whether a case fell against its history. "likely" means that it seems to have, but that
-    history is too thin ever to show it."""
-
-    state: Literal["none", "open", "likely", "fell"]
-    wanted: int = 0
-
-    def as_status(self, if_fell: State) -> CaseStatus | None:
-        if self.state == "open":
-            return CaseStatus("checking", on_change=self.wanted)
-        return {"fell": CaseStatus(if_fell), "likely": CaseStatus("likely_outside")}.get(self.state)
-
-
-_NO_FALL, _FELL = _Fall("none"), _Fall("fell")
+_LIKELY_FALL = CaseStatus("likely_outside")
 
 
 class BaseComparison:
-    """Compares a run with its base. It keeps no evidence: `read` is given all the counts."""
+    """Classifies single cases. It keeps no evidence: each call is given the case's counts."""
 
     def __init__(self, run: Summary, criteria: Criteria) -> None:
         self.run, self.criteria, self.roles = run, criteria, roles_of(run, criteria)
@@ -114,7 +57,7 @@ class BaseComparison:
         self._unchanged = frozenset(self.roles.unchanged)
         self._paired = frozenset(self.roles.paired)
         self._before_edit = _before_their_edit(run, criteria)
-        self._left_open = {
+        self.left_open = {
             name
             for attempt in criteria.pooled
             for name in (*attempt.cases_under("no_baseline"), *attempt.unsettled)
@@ -122,70 +65,24 @@ class BaseComparison:
         # Most cases do not change between two batches, and are not screened again.
         self._screened: dict[str, tuple[CaseResult, CaseStatus | None]] = {}
 
-    def read(self, own: Mapping[str, CaseResult]) -> RunStatus:
-        """Where every case stands. One that an earlier attempt left open goes on from there."""
-        cases = own
-        if left_open := {name: own[name] for name in self._left_open & own.keys()}:
-            cases = {**own, **pooled_cases(left_open, self.criteria.pooled)}
-        found, promoted = RunStatus(own, cases), {}
-        for name in self.roles.compared:
-            case, known = cases[name], self._screened.get(name)
-            if known is None or known[0] is not case:
-                if case.missing:
-                    found.is_early = True
-                    continue
-                known = self._screened[name] = (case, self._screen(name, case))
-            if (status := known[1]) and status.state == "pairing":
-                promoted[name] = status.weight
-            elif status:
-                found.each[name] = status
-        for name, weight in promoted.items():
-            alpha = self.roles.case_alpha / len(promoted)
-            if status := self._in_pairs(name, cases[name], alpha, weight):
-                found.each[name] = status
-        self._set_aside(found)
-        return found
+    def screened(self, name: str, case: CaseResult) -> CaseStatus | None:
+        """A case's status without the test of its pairs. A promoted case is "pairing"."""
+        known = self._screened.get(name)
+        if known is None or known[0] is not case:
+            known = self._screened[name] = (case, self._screen(name, case))
+        return known[1]
 
     def screening(self, name: str, case: CaseResult) -> CaseStatus | None:
         """One case's status if it is still in the screen, which needs no other case's counts."""
-        if name not in self._paired or name in self._left_open or case.missing:
+        if name not in self._paired or name in self.left_open or case.missing:
             return None
         status = self._screen(name, case)
         return status if status and status.state == "screening" else None
 
-    def suite_state(self, status: RunStatus) -> SuiteState:
-        """Where the test of the whole suite stands. It is skipped if single cases have decided
-        the run, or the change accepts a drop of most cases."""
-        accepted = self.run.base.accepted if self.run.base else ()
-        is_decided = status.most_fell or status.in_state(*_RED)
-        if is_decided or self._deterministic or 2 * len(accepted) > len(status.own):
-            return "cleared"
-        cases = self.paired_cases(status.own)
-        if any(case.must_pass and every_trial(case).failures for case in cases.values()):
-            return "cleared"
-        red = [attempt for attempt in self.criteria.pooled if attempt.suite_regressed]
-        is_suspect, alpha = bool(red or self.criteria.suite_held), self.roles.alpha / 2
-        return confirm_in_rounds(cases, self.history, red, alpha, is_suspect=is_suspect)
-
-    def base_passed_nothing(self, status: RunStatus) -> tuple[str, ...]:
-        """If the base was tried and has yet to pass any trial: the cases that fail today."""
-        cases, roles = status.cases, self.roles
-        if any(base_trials(cases[name]).passes for name in roles.paired):
-            return ()
-        if any(every_trial(cases[name]).passes for name in roles.unchanged):
-            return ()
-        if not (roles.unchanged or any(base_trials(cases[name]).total for name in roles.paired)):
-            return ()
-        failing = tuple(name for name in roles.compared if every_trial(cases[name]).failures)
-        # A filter may pick just the cases that are known to fail, which say nothing of the base.
-        are_known = all(mostly_fails(self.history.get(name, NO_TRIALS)) for name in failing)
-        return () if self.run.partial and are_known else failing
-
-    def paired_cases(self, cases: Mapping[str, CaseResult]) -> dict[str, CaseResult]:
-        return {name: cases[name] for name in self.roles.paired}
+    def in_pairs(self, name: str, case: CaseResult, alpha: float) -> CaseStatus | None:
+        return self._or_by_history(name, *sides(case), confirm_in_pairs(case, alpha, self.limits))
 
     def _screen(self, name: str, case: CaseResult) -> CaseStatus | None:
-        """A case's status without the test of its pairs. A promoted case is "pairing"."""
         base, change = sides(case)
         if case.must_pass and (change.failures or case.errors):
             return None  # the rule for `must_pass` has decided the run already
@@ -196,23 +93,16 @@ class BaseComparison:
         if case.pairs.total or case.base_pairs.total:  # once promoted, always promoted
             weight = log_odds_of_drop(graded(base), graded(case.counts), self.limits.drop)
             return CaseStatus("pairing", weight=weight)
-        result = screen(self.history.get(name, NO_TRIALS), base, change, self.limits)
-        if result.state == "cleared":
-            return self._not_blamed(name, base, change)
-        if result.state == "base_ungraded":
-            return self._by_history_alone(name, change)
-        state: State = "screening" if result.state == "open" else "pairing"
-        return CaseStatus(state, result.on_change, result.on_base, weight=result.weight)
+        status = screen(self.history.get(name, NO_TRIALS), base, change, self.limits)
+        return self._or_by_history(name, base, change, status)
 
-    def _in_pairs(
-        self, name: str, case: CaseResult, alpha: float, weight: float
+    def _or_by_history(
+        self, name: str, base: Counts, change: Counts, status: CaseStatus | None
     ) -> CaseStatus | None:
-        state, wanted = confirm_in_pairs(case, alpha, self.limits)
-        if state == "cleared":
-            return self._not_blamed(name, *sides(case))
-        if state == "base_ungraded":
-            return self._by_history_alone(name, sides(case)[1])
-        return CaseStatus("pairing" if state == "open" else state, pairs=wanted, weight=weight)
+        """Turn to history if the base cleared the case, or gave no grade to compare with."""
+        if status is None:
+            return self._not_blamed(name, base, change)
+        return self._by_history_alone(name, change) if status.state == "base_ungraded" else status
 
     def _without_sampling(self, name: str, base: Counts, change: Counts) -> CaseStatus | None:
         """In a deterministic suite, one trial of the base says whether a failure is new."""
@@ -242,16 +132,17 @@ class BaseComparison:
             return CaseStatus("unjudged") if base_is_bad else None
         both = Counts(base.passes, base.failures) + change
         if (before := self._before_edit.get(name)) is not None:
-            fall = self._exact_fall(before) or _fall_since_edit(before, both, self.limits)
-            return fall.as_status("redefined")
+            if self._deterministic:
+                return _exact_fall(before, "redefined")
+            return _fall_since_edit(before, both, self.limits)
         if usual is None:
             return None
         if self.criteria.outside_falls_block and name in self.criteria.outside:
-            fall = self._fall(usual, both, self.roles.outside_alpha)
-            if fall.state != "likely":
-                return fall.as_status("outside_again")
+            fall = self._fall(usual, both, self.roles.outside_alpha, "outside_again")
+            if fall != _LIKELY_FALL:
+                return fall
         alpha = min(_MOST_ALPHA_FOR_A_WARNING, _FALSE_WARNINGS_A_RUN / len(self.roles.compared))
-        return self._fall(usual, both, alpha).as_status("outside")
+        return self._fall(usual, both, alpha, "outside")
 
     def _by_history_alone(self, name: str, change: Counts) -> CaseStatus | None:
         """Classify a case on which the base raises or errors, although the change answers."""
@@ -262,45 +153,107 @@ class BaseComparison:
         usual, limits = self.history.get(name), self.limits
         if usual is None or self._is_too_thin(usual, change):
             return CaseStatus("unjudged")
-        fall = self._fall(usual, change, self.roles.outside_alpha)
-        if fall.state == "likely":
+        fall = self._fall(usual, change, self.roles.outside_alpha, "fell_by_history")
+        if fall == _LIKELY_FALL:
             return CaseStatus("unjudged")
-        if fall == _NO_FALL and not self._deterministic and change.total < limits.most_screened:
+        if fall is None and not self._deterministic and change.total < limits.most_screened:
             # Nothing else will look at this case, so sample it until the screen would clear it.
             is_clear = log_odds(usual, change, limits.drop) < limits.clear
             return None if is_clear else CaseStatus("checking", on_change=1)
-        return fall.as_status("fell_by_history")
+        return fall
 
     def _is_too_thin(self, usual: Counts, change: Counts) -> bool:
         """Whether history is too short to judge a case: it has hardly any trials, or it strongly
         suggests a fall that no number of further trials could confirm."""
         if self._deterministic:
             return False
-        fall = self._fall(usual, change, self.roles.stored_case_alpha)
+        fall = self._fall(usual, change, self.roles.stored_case_alpha, "fell_by_history")
         # Luck in a short history often suggests a fall, so only a strong sign counts.
         has_collapsed = not change.passes and usual.graded < _ENOUGH_FOR_A_COLLAPSE
         is_strong = has_collapsed or log_odds(usual, change, self.limits.drop) > _STRONG_SIGN
-        return usual.graded < _FEWEST_TO_DECIDE or (fall.state == "likely" and is_strong)
+        return usual.graded < _FEWEST_TO_DECIDE or (fall == _LIKELY_FALL and is_strong)
 
-    def _fall(self, usual: Counts, now: Counts, alpha: float) -> _Fall:
-        return self._exact_fall(usual) or _fall_from(usual, now, alpha, self.limits)
+    def _fall(self, usual: Counts, now: Counts, alpha: float, if_fell: State) -> CaseStatus | None:
+        if self._deterministic:
+            return _exact_fall(usual, if_fell)
+        return _fall_from(usual, now, alpha, self.limits, if_fell)
 
-    def _exact_fall(self, before: Counts) -> _Fall | None:
-        """In a deterministic suite, a failing case fell if it used to pass. Otherwise None."""
-        if not self._deterministic:
-            return None
-        return _FELL if before.passes > before.failures else _NO_FALL
 
-    def _set_aside(self, found: RunStatus) -> None:
-        """Stop sampling the open cases once many are red, or most have fallen on both versions."""
-        waiting = found.in_state("pairing", "checking")
-        if len(found.in_state(*_RED)) >= CONFIRMED_AT_ONCE:
-            found.set_aside = frozenset(waiting)
+class RunStatus:
+    """Where every case stands, and the suite as a whole, given the trials so far."""
+
+    def __init__(self, comparison: BaseComparison, own: Mapping[str, CaseResult]) -> None:
+        self.run, self.criteria = comparison.run, comparison.criteria
+        self.roles, self.history = comparison.roles, comparison.history
+        self.own = own  # the counts of this run alone
+        self.cases = own  # the same, plus earlier attempts' for the cases that they left open
+        if left_open := {name: own[name] for name in comparison.left_open & own.keys()}:
+            self.cases = {**own, **pooled_cases(left_open, self.criteria.pooled)}
+        self.each: dict[str, CaseStatus] = {}  # the cases that are not cleared
+        self.is_early = False  # some planned trial is still to come
+        self.set_aside = frozenset[str]()  # open cases that are not worth more trials
+        self.most_fell: tuple[str, ...] = ()  # the cases that fell on both versions, if most did
+        self._classify(comparison)
+        self._stop_sampling()
+
+    def _classify(self, comparison: BaseComparison) -> None:
+        promoted = {}
+        for name in self.roles.compared:
+            if (case := self.cases[name]).missing:
+                self.is_early = True
+            elif (status := comparison.screened(name, case)) and status.state == "pairing":
+                promoted[name] = status.weight
+            elif status:
+                self.each[name] = status
+        for name, weight in promoted.items():
+            alpha = self.roles.case_alpha / len(promoted)
+            if status := comparison.in_pairs(name, self.cases[name], alpha):
+                self.each[name] = status._replace(weight=weight)
+
+    def _stop_sampling(self) -> None:
+        """Set the open cases aside once many are red, or most have fallen on both versions."""
+        waiting = self.in_state("pairing", "checking")
+        if len(self.in_state(*RED)) >= CONFIRMED_AT_ONCE:
+            self.set_aside = frozenset(waiting)
             return
-        fell = found.in_state("outside", "outside_again", "likely_outside")
+        fell = self.in_state("outside", "outside_again", "likely_outside")
         half = (len(self.roles.compared) + len(self.criteria.holds)) / 2
         if len(fell) > half or (len(fell) >= CONFIRMED_AT_ONCE and len(fell + waiting) > half):
-            found.most_fell, found.set_aside = fell + waiting, frozenset(waiting)
+            self.most_fell, self.set_aside = fell + waiting, frozenset(waiting)
+
+    def in_state(self, *states: State) -> tuple[str, ...]:
+        return tuple(name for name, status in self.each.items() if status.state in states)
+
+    def paired_cases(self) -> dict[str, CaseResult]:
+        return {name: self.own[name] for name in self.roles.paired}
+
+    def suite_state(self) -> SuiteState:
+        """Where the test of the whole suite stands. It is skipped if single cases have decided
+        the run, or the change accepts a drop of most cases."""
+        accepted = self.run.base.accepted if self.run.base else ()
+        is_decided = self.most_fell or self.in_state(*RED)
+        if is_decided or self.criteria.policies.deterministic or 2 * len(accepted) > len(self.own):
+            return "cleared"
+        cases = self.paired_cases()
+        if any(case.must_pass and every_trial(case).failures for case in cases.values()):
+            return "cleared"
+        red = [attempt for attempt in self.criteria.pooled if attempt.suite_regressed]
+        is_suspect, alpha = bool(red or self.criteria.suite_held), self.roles.alpha / 2
+        return confirm_in_rounds(cases, self.history, red, alpha, is_suspect=is_suspect)
+
+    def base_passed_nothing(self) -> tuple[str, ...]:
+        """If the base was tried and has yet to pass any trial: the cases that fail today."""
+        cases, roles = self.cases, self.roles
+        if any(base_trials(cases[name]).passes for name in roles.paired):
+            return ()
+        if any(every_trial(cases[name]).passes for name in roles.unchanged):
+            return ()
+        if not (roles.unchanged or any(base_trials(cases[name]).total for name in roles.paired)):
+            return ()
+        failing = tuple(name for name in roles.compared if every_trial(cases[name]).failures)
+        # A filter may pick just the cases that are known to fail, which say nothing of the base.
+        are_known = all(mostly_fails(self.history.get(name, NO_TRIALS)) for name in failing)
+        return () if self.run.partial and are_known else failing
 
 
 def extra_budget(policy: GatePolicy, run: Summary) -> int:
@@ -318,33 +271,40 @@ def extra_budget(policy: GatePolicy, run: Summary) -> int:
     return cases * each + at_full_length * longest
 
 
+def _exact_fall(before: Counts, if_fell: State) -> CaseStatus | None:
+    """In a deterministic suite, a failing case fell if it used to pass."""
+    return CaseStatus(if_fell) if before.passes > before.failures else None
+
+
 @lru_cache(maxsize=1 << 16)
-def _fall_from(usual: Counts, now: Counts, alpha: float, limits: Sensitivity) -> _Fall:
+def _fall_from(
+    usual: Counts, now: Counts, alpha: float, limits: Sensitivity, if_fell: State
+) -> CaseStatus | None:
     """Test a case against its history by Fisher's test, but only if the fall also looks large."""
     before, after = graded(usual), graded(now)
     if not before.trials or log_odds_of_drop(before, after, limits.drop) < _WORTH_A_LOOK:
-        return _NO_FALL
+        return None
     if fisher(before, after) <= alpha:
-        return _FELL
+        return CaseStatus(if_fell)
     needed = critical_failures(before, MOST_TRIALS, alpha)
     if needed is None or now.total >= MOST_TRIALS or needed / MOST_TRIALS > after.failure_rate:
-        return _Fall("likely")
+        return _LIKELY_FALL
     for more in range(1, 4):
         if fisher(before, Sample(after.failures + more, after.trials + more)) <= alpha:
-            return _Fall("open", more)
-    return _Fall("open", 4)
+            return CaseStatus("checking", on_change=more)
+    return CaseStatus("checking", on_change=4)
 
 
 @lru_cache(maxsize=1 << 12)
-def _fall_since_edit(before: Counts, now: Counts, limits: Sensitivity) -> _Fall:
+def _fall_since_edit(before: Counts, now: Counts, limits: Sensitivity) -> CaseStatus | None:
     """Whether a case does clearly worse than it did under its earlier definition."""
     now = Counts(now.passes, now.failures)
     odds = log_odds_of_drop(graded(before), graded(now), limits.drop)
     if odds < limits.clear:
-        return _NO_FALL
+        return None
     if odds > PROMOTE or now.total >= limits.most_screened // 2:
-        return _FELL if odds > 0 else _NO_FALL
-    return _Fall("open", trials_to_settle(before, now, limits))
+        return CaseStatus("redefined") if odds > 0 else None
+    return CaseStatus("checking", on_change=trials_to_settle(before, now, limits))
 
 
 def _before_their_edit(run: Summary, criteria: Criteria) -> dict[str, Counts]:

@@ -8,9 +8,10 @@ import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from nofluke.gate.against.screen import Sensitivity, is_base_ungraded, log_odds, sides
+from nofluke.gate.against.status import CaseStatus
 from nofluke.gate.counts import graded
 from nofluke.model.summary import FAIL, NO_TRIALS, PASS, CaseResult, Counts, Summary
 from nofluke.stats.sequential import (
@@ -27,35 +28,28 @@ from nofluke.stats.sequential import (
 # One case
 
 
-class PairsResult(NamedTuple):
-    """A case is "masked" if it is worse on the change only with its errors counted as failures."""
-
-    state: Literal["cleared", "open", "regressed", "masked", "base_ungraded"]
-    wanted: int = 0  # the fewest further pairs that could settle it
-
-
-def confirm_in_pairs(case: CaseResult, alpha: float, limits: Sensitivity) -> PairsResult:
-    """Test a case that the screen promoted."""
+def confirm_in_pairs(case: CaseResult, alpha: float, limits: Sensitivity) -> CaseStatus | None:
+    """Test a case that the screen promoted, or ask for the fewest pairs that could settle it."""
     base, change = sides(case)
     pairs = max(case.pairs.total, case.base_pairs.total)
     # A trial of the base that errored or is missing counts as a failure, in the change's favour.
     base_failures = pairs - case.base_pairs.passes
     to_blame = _pairs_to_blame(base_failures, case.pairs.failures, pairs, alpha, limits)
     if to_blame == 0:
-        return PairsResult("regressed")
+        return CaseStatus("regressed")
     if is_base_ungraded(base, change):
-        return PairsResult("base_ungraded")
+        return CaseStatus("base_ungraded")
     not_passed = case.pairs.failures + case.pairs.errors
     at_worst = _pairs_to_blame(base_failures, not_passed, pairs, alpha, limits)
     if at_worst == 0:
         # If real failures outnumber the errors, more pairs may show the fall without them.
         is_worse = log_odds_of_drop(graded(base), graded(change), limits.drop) > 0
         if to_blame and is_worse and case.pairs.errors < case.pairs.failures:
-            return PairsResult("open", to_blame)
-        return PairsResult("masked")
+            return CaseStatus("pairing", pairs=to_blame)
+        return CaseStatus("masked")
     if at_worst is None or (pairs and log_odds(base, change, limits.drop) < limits.clear):
-        return PairsResult("cleared")
-    return PairsResult("open", min(at_worst, _pairs_to_clear(base, change, limits)))
+        return None
+    return CaseStatus("pairing", pairs=min(at_worst, _pairs_to_clear(base, change, limits)))
 
 
 @lru_cache(maxsize=1 << 16)

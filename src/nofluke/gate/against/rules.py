@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from nofluke.gate.against.comparison import OPEN, BaseComparison, RunStatus, State
+from nofluke.gate.against.comparison import BaseComparison, RunStatus
 from nofluke.gate.against.roles import base_named
 from nofluke.gate.against.screen import sides
+from nofluke.gate.against.status import OPEN, State
 from nofluke.gate.counts import base_trials, every_trial, mostly_fails, summed
 from nofluke.gate.policy_changes import gate_loosened
 from nofluke.gate.reasons import (
@@ -61,9 +62,8 @@ SHARED_STATE = (
 def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
     """Judge the run by its base commit, and by stored counts where the base cannot judge."""
     run = _with_its_pairs(run)
-    comparison = BaseComparison(run, criteria)
-    status = comparison.read(run.cases)
-    stored = _by_stored_counts(comparison, status)
+    status = RunStatus(BaseComparison(run, criteria), run.cases)
+    stored = _by_stored_counts(status)
     # With nothing expected this tests nothing, and only reports the cases that came or went.
     untested = find_regressions(
         run, dataclasses.replace(criteria, expected={}, holds={}, suite_held=False)
@@ -71,10 +71,10 @@ def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
 
     blamed = status.in_state("regressed")
     in_pairs = [regression_of(n, base_trials(status.cases[n]), status.cases[n]) for n in blamed]
-    by_history = _falls_from_history(comparison, status, "fell_by_history")
-    again = _falls_from_history(comparison, status, "outside_again")
+    by_history = _falls_from_history(status, "fell_by_history")
+    again = _falls_from_history(status, "outside_again")
     by_stored = {fall.case for fall in stored.regressions}
-    suite = comparison.suite_state(status)
+    suite = status.suite_state()
     suite_regressed = suite in ("regressed", "held") or bool(blamed and status.set_aside)
     waiting = () if is_closed(run) else status.in_state(*OPEN)
     wants_rounds = suite == "open" and not (is_closed(run) or waiting or status.is_early)
@@ -83,32 +83,32 @@ def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
     if falls := worst_first([*in_pairs, *by_history]):
         reasons.append(cases_fell(falls, recheck_command(run, criteria, _names(falls))))
     if suite_regressed and not stored.baseline.suite_regressed:
-        reasons.append(_suite_fell(comparison, status, earlier=suite == "held"))
+        reasons.append(_suite_fell(status, earlier=suite == "held"))
     if again:
         reasons.append(_fell_on_both_again(again))
     reported = {*blamed, *_names(again)}
     reasons += (reason for reason in stored.reasons if not _only_repeats(reason, reported))
     if not (blamed or by_stored):
-        reasons += _base_is_broken(comparison, status)
-    reasons += _not_judged(comparison, status, by_stored)
+        reasons += _base_is_broken(status)
+    reasons += _not_judged(status, by_stored)
     if undecided := tuple(name for name in waiting if name not in status.set_aside):
         reasons.append(_cut_short(undecided, listed(undecided, MOST_DESCRIBED)))
     elif wants_rounds:
-        reasons.append(_cut_short(comparison.roles.paired, "the suite as a whole"))
+        reasons.append(_cut_short(status.roles.paired, "the suite as a whole"))
 
     # Where two tests found the same case, the later one in this list gives its counts.
     by_case = {fall.case: fall for fall in (*stored.regressions, *again, *by_history, *in_pairs)}
     unsettled = (*waiting, *status.in_state("masked"), *stored.unsettled)
-    unsettled += comparison.roles.paired if wants_rounds else ()
-    warnings = with_remark_once(_warnings(comparison, status), SHARED_STATE)
+    unsettled += status.roles.paired if wants_rounds else ()
+    warnings = with_remark_once(_warnings(status), SHARED_STATE)
     return RegressionResult(
-        _report(comparison, untested.baseline, stored.baseline, suite_regressed),
+        _report(status, untested.baseline, stored.baseline, suite_regressed),
         tuple(reasons),
         (*warnings, *stored.warnings, *untested.warnings),
         worst_first(by_case.values()),
         tuple(dict.fromkeys(unsettled)),
-        compared=frozenset(comparison.roles.compared),
-        outside=tuple(dict.fromkeys(_outside_changes(comparison, status))),
+        compared=frozenset(status.roles.compared),
+        outside=tuple(dict.fromkeys(_outside_changes(status))),
         redefined=status.in_state("redefined"),
     )
 
@@ -124,24 +124,22 @@ def _with_its_pairs(run: Summary) -> Summary:
     return replace(run, cases=cases)
 
 
-def _by_stored_counts(comparison: BaseComparison, status: RunStatus) -> RegressionResult:
+def _by_stored_counts(status: RunStatus) -> RegressionResult:
     """Judge the cases that are left to the stored counts.
 
     A base that is broken would excuse too much, so the stored counts then judge every case, from
     the trials already taken.
     """
-    run, criteria = comparison.run, comparison.roles.stored_criteria()
-    if not (status.most_fell or comparison.base_passed_nothing(status)):
-        cases = {name: run.cases[name] for name in comparison.roles.stored}
+    run, criteria = status.run, status.roles.stored_criteria()
+    if not (status.most_fell or status.base_passed_nothing()):
+        cases = {name: run.cases[name] for name in status.roles.stored}
         return find_regressions(replace(run, cases=cases, partial=True), criteria)
     result = find_regressions(replace(run, partial=True), criteria, closed=True)
     return result._replace(warnings=())
 
 
-def _falls_from_history(
-    comparison: BaseComparison, status: RunStatus, state: State
-) -> tuple[Regression, ...]:
-    expected = comparison.criteria.expected
+def _falls_from_history(status: RunStatus, state: State) -> tuple[Regression, ...]:
+    expected = status.criteria.expected
     return tuple(regression_of(n, expected[n], status.cases[n]) for n in status.in_state(state))
 
 
@@ -151,9 +149,9 @@ def _only_repeats(reason: Reason, reported: set[str]) -> bool:
     return is_about_cases and reported.issuperset(reason.cases)
 
 
-def _outside_changes(comparison: BaseComparison, status: RunStatus) -> Iterator[str]:
+def _outside_changes(status: RunStatus) -> Iterator[str]:
     """The cases that fell on both versions, in this run or in an earlier one and still."""
-    criteria = comparison.criteria
+    criteria = status.criteria
     yield from status.in_state("outside", "outside_again")
     yield from status.most_fell
     if criteria.outside_falls_block:
@@ -161,7 +159,7 @@ def _outside_changes(comparison: BaseComparison, status: RunStatus) -> Iterator[
         return
     # Another branch expects only what the default one has done since the fall, so it sees none.
     for name in criteria.inherited:
-        was_outside = name in criteria.outside and name in comparison.roles.compared
+        was_outside = name in criteria.outside and name in status.roles.compared
         if was_outside and name not in status.each and every_trial(status.cases[name]).failures:
             yield name
 
@@ -169,11 +167,11 @@ def _outside_changes(comparison: BaseComparison, status: RunStatus) -> Iterator[
 # Reasons
 
 
-def _suite_fell(comparison: BaseComparison, status: RunStatus, *, earlier: bool) -> Reason:
+def _suite_fell(status: RunStatus, *, earlier: bool) -> Reason:
     rates = {}
-    for name, case in comparison.paired_cases(status.own).items():
+    for name, case in status.paired_cases().items():
         base = base_trials(case)
-        usual = (base if base.graded else comparison.history.get(name, NO_TRIALS)).rate
+        usual = (base if base.graded else status.history.get(name, NO_TRIALS)).rate
         if usual is not None and (rate := every_trial(case).rate) is not None:
             rates[name] = (usual, rate)
     before, now = (sum(r[side] for r in rates.values()) / max(1, len(rates)) for side in (0, 1))
@@ -192,18 +190,18 @@ def _fell_on_both_again(falls: tuple[Regression, ...]) -> Reason:
     )
 
 
-def _base_is_broken(comparison: BaseComparison, status: RunStatus) -> Iterator[Reason]:
-    commit = (comparison.run.against or "")[:8]
+def _base_is_broken(status: RunStatus) -> Iterator[Reason]:
+    commit = (status.run.against or "")[:8]
     if status.most_fell:
         yield Reason(
             "no_baseline",
-            f"{len(status.most_fell):,} of {counted(len(comparison.run.active), 'case')} fell on "
+            f"{len(status.most_fell):,} of {counted(len(status.run.active), 'case')} fell on "
             f"the base, commit {commit}, as well. That is not this change's doing, but too little "
             "works to judge it.",
             status.most_fell,
             "Check the provider, the keys and the default branch, then run this again.",
         )
-    elif failing := comparison.base_passed_nothing(status):
+    elif failing := status.base_passed_nothing():
         yield Symptom(
             "no_baseline",
             f"The base, commit {commit}, passed no trial, so it cannot show whether this "
@@ -215,13 +213,11 @@ def _base_is_broken(comparison: BaseComparison, status: RunStatus) -> Iterator[R
         )
 
 
-def _not_judged(
-    comparison: BaseComparison, status: RunStatus, by_stored: set[str]
-) -> Iterator[Reason]:
+def _not_judged(status: RunStatus, by_stored: set[str]) -> Iterator[Reason]:
     """The cases that can be neither blamed nor excused."""
     if masked := status.in_state("masked"):
         yield errors_mask_cases(masked)
-    if comparison.criteria.policies.bar == 0:  # `min_pass_rate = 0` switches `no_baseline` off
+    if status.criteria.policies.bar == 0:  # `min_pass_rate = 0` switches `no_baseline` off
         return
     if names := status.in_state("redefined"):
         yield Reason(
@@ -234,7 +230,7 @@ def _not_judged(
     by_doubt: dict[Doubt, list[str]] = {}
     for name in status.in_state("unjudged"):
         if name not in by_stored:
-            by_doubt.setdefault(comparison.roles.doubts.get(name, Doubt("raises")), []).append(name)
+            by_doubt.setdefault(status.roles.doubts.get(name, Doubt("raises")), []).append(name)
     for doubt, doubted in by_doubt.items():
         names = tuple(doubted)
         yield Reason(
@@ -260,17 +256,17 @@ def _cut_short(names: Names, what: str) -> Reason:
 # Warnings
 
 
-def _warnings(comparison: BaseComparison, status: RunStatus) -> Iterator[str]:
-    run, criteria, roles = comparison.run, comparison.criteria, comparison.roles
+def _warnings(status: RunStatus) -> Iterator[str]:
+    run, criteria, roles = status.run, status.criteria, status.roles
     if run.base and run.base.loosened:
         yield gate_loosened(run.base.loosened)
-    if not status.most_fell and (falls := _falls_from_history(comparison, status, "outside")):
+    if not status.most_fell and (falls := _falls_from_history(status, "outside")):
         yield fell_on_both(falls, run.against or "", blocks_next=criteria.outside_falls_block)
     told_elsewhere = {*roles.stored, *status.in_state("regressed")}
     if names := tuple(n for n in criteria.inherited if n in status.own and n not in told_elsewhere):
         yield fell_on_default_branch(run, criteria, names, of=len(status.own))
-    if not (status.most_fell or comparison.base_passed_nothing(status)):
-        yield from _excused(comparison, status)
+    if not (status.most_fell or status.base_passed_nothing()):
+        yield from _excused(status)
     if status.set_aside and not status.most_fell:
         yield not_sampled(tuple(name for name in status.each if name in status.set_aside))
     failing = [name for name in roles.doubts if every_trial(status.cases[name]).failures]
@@ -289,12 +285,12 @@ def fell_on_both(falls: tuple[Regression, ...], commit: str, blocks_next: bool) 
     )
 
 
-def _excused(comparison: BaseComparison, status: RunStatus) -> Iterator[str]:
+def _excused(status: RunStatus) -> Iterator[str]:
     """The cases that mostly fail on both versions, with too little history to show a fall."""
-    criteria, added = comparison.criteria, (comparison.run.base or BaseCommit()).added
+    criteria, added = status.criteria, (status.run.base or BaseCommit()).added
     new: list[str] = []
     known = list(status.in_state("likely_outside"))
-    for name in comparison.roles.compared:
+    for name in status.roles.compared:
         case = status.cases[name]
         is_untested = case.failures and name not in status.each and name not in criteria.expected
         if is_untested and mostly_fails(summed(sides(case))):
@@ -318,12 +314,9 @@ def fails_on_both(names: Names, are_new: bool) -> str:
 
 
 def _report(
-    comparison: BaseComparison,
-    untested: BaselineReport,
-    stored: BaselineReport,
-    suite_regressed: bool,
+    status: RunStatus, untested: BaselineReport, stored: BaselineReport, suite_regressed: bool
 ) -> BaselineReport:
-    run, roles, policies = comparison.run, comparison.roles, comparison.criteria.policies
+    run, roles, policies = status.run, status.roles, status.criteria.policies
     base, power, caveats = f"Judged against {base_named(run)}.", [], []
     if policies.deterministic:
         power.append("Any case that passes there and fails now is a regression.")
@@ -338,7 +331,7 @@ def _report(
             "the same on both versions."
         )
     alone = set(roles.stored).difference(roles.compared)
-    if known := len(alone.intersection(comparison.criteria.expected)):
+    if known := len(alone.intersection(status.criteria.expected)):
         caveats.append(f"Earlier runs stood in for the base in {counted(known, 'case')}.")
     if unknown := len(alone) - known:
         caveats.append(f"Neither the base nor an earlier run covers {counted(unknown, 'case')}.")
@@ -349,7 +342,7 @@ def _report(
         message=" ".join([base, *power, *caveats]),
         brief=" ".join([base, *caveats]),
         source="against",
-        runs=comparison.criteria.runs,
+        runs=status.criteria.runs,
         suite_regressed=suite_regressed or stored.suite_regressed,
         detectable_rate=typical and round(max(0.0, typical - policies.gate.catch_drop), 2),
         blind=stored.blind,

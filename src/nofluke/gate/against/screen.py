@@ -9,8 +9,9 @@ import random
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from nofluke.gate.against.status import CaseStatus
 from nofluke.gate.counts import (
     base_trials,
     counts_of,
@@ -59,38 +60,28 @@ def sensitivity(policy: GatePolicy) -> Sensitivity:
     )
 
 
-class ScreenResult(NamedTuple):
-    state: Literal["cleared", "open", "promoted", "base_ungraded"]
-    on_change: int = 0  # the trials to take next, on each version
-    on_base: int = 0
-    weight: float = 0.0  # the log odds of a fall
-
-
-CLEARED = ScreenResult("cleared")
-
-
 @lru_cache(maxsize=1 << 16)
-def screen(history: Counts, base: Counts, change: Counts, limits: Sensitivity) -> ScreenResult:
+def screen(history: Counts, base: Counts, change: Counts, limits: Sensitivity) -> CaseStatus | None:
     """Screen one case: its trials on the change, against its history and its trials on the base."""
     if change.failures and is_base_ungraded(base, change):
-        return ScreenResult("base_ungraded")
+        return CaseStatus("base_ungraded")
     if base.passes and fisher(graded(base), graded(history)) <= _OUTDATED_ALPHA:
         history = NO_TRIALS
     elif _may_have_been_fixed(history, base, change):
-        return ScreenResult("open", on_base=1)
+        return CaseStatus("screening", on_base=1)
     before = history + base
     odds = log_odds(before, change, limits.drop)
     if odds < limits.clear:
-        return CLEARED
+        return None
     behind = change.total - before.total
     if change.total >= limits.most_screened or (odds > PROMOTE and behind <= 0):
-        return ScreenResult("promoted", weight=odds) if odds > 0 else CLEARED
+        return CaseStatus("pairing", weight=odds) if odds > 0 else None
     if (change.failures or change.errors) and behind > 0:
         # Less is known about how the case did before, so a trial of the base says more.
         more = min((behind + 1) // 2, limits.most_screened)
-        return ScreenResult("open", on_base=more, weight=odds)
+        return CaseStatus("screening", on_base=more, weight=odds)
     more = min(trials_to_settle(before, change, limits), limits.most_screened - change.total)
-    return ScreenResult("open", on_change=more, weight=odds)
+    return CaseStatus("screening", on_change=more, weight=odds)
 
 
 def _may_have_been_fixed(history: Counts, base: Counts, change: Counts) -> bool:
@@ -198,7 +189,7 @@ def _simulated_trials(planned: int, history: Counts, limits: Sensitivity) -> flo
         rate = (history.passes + prior) / (history.graded + 1)
         change = taken(min(planned, limits.most_screened), rate)
         base = NO_TRIALS if history.graded else taken(1, rate)
-        while (step := screen(history, base, change, limits)).state == "open":
+        while (step := screen(history, base, change, limits)) and step.state == "screening":
             base, change = base + taken(step.on_base, rate), change + taken(step.on_change, rate)
         trials += base.total + max(change.total, planned)
     return trials / len(_LIKELY_RATES)
