@@ -5,6 +5,7 @@ It also judges the options of pytest-rerunfailures, which several kinds of file 
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import regex
 from msgspec import Struct
@@ -12,10 +13,6 @@ from msgspec import Struct
 from nofluke.formats import limits
 from nofluke.model.words import percent
 
-BARE_RERUNS = "bare-reruns"
-VITEST_RETRY = "vitest-retry"
-RETRIED_EVAL = "retried-eval"
-SELF_RERUN = "self-rerun"
 MASKED_FAILURE = "masked-failure"
 
 _EXAMPLE_RATE = 0.6
@@ -27,7 +24,7 @@ _COMMENT_LINE = re.compile(r"\s*(?:#|//|/\*|;)")
 _WRONG_ANSWER = "AssertionError: assert 1 == 2"
 
 
-class LintFinding(Struct, frozen=True, order=True):
+class LintFinding(Struct, frozen=True):
     file: str
     line: int
     rule: str
@@ -35,15 +32,12 @@ class LintFinding(Struct, frozen=True, order=True):
     fix: str
 
 
-class Violation(Struct, frozen=True):
+class Violation(NamedTuple):
     """A finding before its file and line are known."""
 
     rule: str
     message: str
     fix: str
-
-    def at(self, file: str, line: int) -> LintFinding:
-        return LintFinding(file, line, self.rule, self.message, self.fix)
 
 
 def is_silenced(finding: LintFinding, lines: Sequence[str]) -> bool:
@@ -73,7 +67,7 @@ def bare_reruns(what: str, retries: int | None, *, in_marker: bool = False) -> V
     option = "only_rerun=" if in_marker else "--only-rerun "
     otherwise = "remove the marker" if in_marker else "run pytest with --nofluke"
     return Violation(
-        BARE_RERUNS,
+        "bare-reruns",
         f"{what} retries wrong answers too: {_odds_of_passing(retries)}.",
         f'Retry transport faults alone, with {option}"{_TRANSPORT_ERRORS}", or {otherwise}.',
     )
@@ -81,7 +75,7 @@ def bare_reruns(what: str, retries: int | None, *, in_marker: bool = False) -> V
 
 def vitest_retry(what: str, retries: int | None) -> Violation:
     return Violation(
-        VITEST_RETRY,
+        "vitest-retry",
         f"{what} retries wrong answers too: {_odds_of_passing(retries)}.",
         "Retry transport faults alone, with retry: { count: 2, condition: /^(429|5\\d\\d) / } "
         "(Vitest 4.1 or later), and measure variance with `nofluke exec`.",
@@ -90,7 +84,7 @@ def vitest_retry(what: str, retries: int | None) -> Violation:
 
 def retried_eval(what: str, retries: int | None = None) -> Violation:
     return Violation(
-        RETRIED_EVAL,
+        "retried-eval",
         f"{what} runs the evals again until they pass: {_odds_of_passing(retries)}.",
         "Run the evals once, and retry only the set-up, in a step of its own. `nofluke run` "
         "retries transport faults itself, and counts every sample.",
@@ -99,7 +93,7 @@ def retried_eval(what: str, retries: int | None = None) -> Violation:
 
 def self_rerun(what: str) -> Violation:
     return Violation(
-        SELF_RERUN,
+        "self-rerun",
         f"{what} starts the workflow again when it fails: {_odds_of_passing(None)}.",
         "Remove it, or make it depend on a set-up step alone: "
         "if: failure() && steps.setup.outcome == 'failure'.",

@@ -6,7 +6,7 @@ given in one place excuses `--reruns` in another.
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -22,7 +22,12 @@ from nofluke.audit.lint.pytest_files import (
 )
 from nofluke.audit.lint.scripts import script_violations
 from nofluke.audit.lint.vitest import vitest_violations
-from nofluke.audit.lint.workflows import WorkflowNode, pytest_commands, workflow_violations
+from nofluke.audit.lint.workflows import (
+    Workflow,
+    WorkflowNode,
+    pytest_commands,
+    workflow_violations,
+)
 from nofluke.formats.escape import plain
 from nofluke.formats.json_files import read_json
 from nofluke.formats.text import decoded, read_bytes, read_text, shown
@@ -63,12 +68,16 @@ def lint(paths: Sequence[Path] = ()) -> LintReport:
             place=", ".join(map(str, paths)),
             fix="Run it in the project's top folder, or name the files.",
         )
-    project, report = _LintedProject(), LintReport(len(files), [], [])
+    report, ci_narrows = LintReport(len(files), [], []), cache(_ci_narrows)
     problems: list[Problem] = []
     for path, kind in sorted(files.items()):
         try:
-            for finding in project.findings(path, kind):
-                is_quiet = is_silenced(finding, project.lines(path))
+            if kind in _TELLTALES and _TELLTALES[kind] not in decoded(read_bytes(path), "replace"):
+                continue
+            lines = _lines(path)
+            for line, violation in sorted(set(_violations(path, kind, lines, ci_narrows))):
+                finding = LintFinding(shown(path), line, *violation)
+                is_quiet = is_silenced(finding, lines)
                 (report.silenced if is_quiet else report.findings).append(finding)
         except UsageError as error:
             problems += error.problems
@@ -93,70 +102,51 @@ def lint_text(report: LintReport) -> str:
     return "\n".join(lines)
 
 
-class _LintedProject:
-    """Applies the rules to a file, in the light of the project's other files."""
-
-    def __init__(self) -> None:
-        self.lines = cache(lambda path: read_text(path).split("\n"))
-        self._ci_narrows = cache(self._ci_narrows_reruns)
-
-    def findings(self, path: Path, kind: _FileKind) -> list[LintFinding]:
-        if kind in _TELLTALES and _TELLTALES[kind] not in decoded(read_bytes(path), "replace"):
-            return []
-        return sorted(
-            {violation.at(shown(path), line) for line, violation in self._violations(path, kind)}
-        )
-
-    def workflow(self, path: Path) -> WorkflowNode:
-        return WorkflowNode(read_yaml(path), self.lines(path))
-
-    def pytest_options(self, path: Path) -> list[str]:
-        """The options in the nearest pytest configuration, up to the project's top folder."""
-        top = _top_folder(path)
-        for folder in path.parents:
-            for file in filter(Path.is_file, (folder / name for name in CONFIG_FILES)):
-                if config := read_pytest_config(file, self.lines(file)):
-                    return config.options
-            if folder == top:
-                break
-        return []
-
-    def _violations(self, path: Path, kind: _FileKind) -> Iterator[tuple[int, Violation]]:
-        lines = self.lines(path)
-        if kind == "workflow":
-            yield from workflow_violations(self.workflow(path), self.pytest_options(path))
-        elif kind == "vitest":
-            yield from vitest_violations("\n".join(lines))
-        elif kind == "package":
-            scripts = WorkflowNode(read_json(path), lines).child("scripts")
-            for name in scripts.document.value if isinstance(scripts.document.value, dict) else ():
-                yield from script_violations(scripts.script(name))
-        elif kind == "python":
-            is_filtered = is_narrowed(self.pytest_options(path)) or self._ci_narrows(
-                _top_folder(path)
-            )
-            yield from marker_violations("\n".join(lines), path, is_filtered=is_filtered)
-        else:
-            yield from self._configuration_violations(path, lines)
-
-    def _configuration_violations(
-        self, path: Path, lines: list[str]
-    ) -> Iterator[tuple[int, Violation]]:
+def _violations(
+    path: Path, kind: _FileKind, lines: list[str], ci_narrows: Callable[[Path], bool]
+) -> Iterator[tuple[int, Violation]]:
+    """Apply the rules to a file, in the light of the project's other files."""
+    if kind == "workflow":
+        yield from workflow_violations(Workflow(read_yaml(path), lines), _pytest_options(path))
+    elif kind == "vitest":
+        yield from vitest_violations("\n".join(lines))
+    elif kind == "package":
+        scripts = WorkflowNode(read_json(path), lines).child("scripts")
+        for name in scripts.names():
+            yield from script_violations(scripts.script(name))
+    elif kind == "python":
+        is_filtered = is_narrowed(_pytest_options(path)) or ci_narrows(_top_folder(path))
+        yield from marker_violations("\n".join(lines), path, is_filtered=is_filtered)
+    else:
         if path.name == "tox.ini":
-            yield from tox_violations(lines, self.pytest_options(path))
+            yield from tox_violations(lines, _pytest_options(path))
         config = read_pytest_config(path, lines)
-        if (
-            config
-            and (violations := list(config.violations()))
-            and not self._ci_narrows(_top_folder(path))
-        ):
-            yield from violations
+        if config and any(config.violations()) and not ci_narrows(_top_folder(path)):
+            yield from config.violations()
 
-    def _ci_narrows_reruns(self, top: Path) -> bool:
-        """Whether the workflows run pytest, and always with `--nofluke` or a filter on reruns."""
-        workflows = sorted((top / ".github" / "workflows").glob("*.y*ml"))
-        commands = [one for path in workflows for one in pytest_commands(self.workflow(path))]
-        return bool(commands) and all(map(is_narrowed, commands))
+
+def _lines(path: Path) -> list[str]:
+    return read_text(path).split("\n")
+
+
+def _pytest_options(path: Path) -> list[str]:
+    """The options in the nearest pytest configuration, up to the project's top folder."""
+    top = _top_folder(path)
+    for folder in path.parents:
+        for file in filter(Path.is_file, (folder / name for name in CONFIG_FILES)):
+            if config := read_pytest_config(file, _lines(file)):
+                return config.options
+        if folder == top:
+            break
+    return []
+
+
+def _ci_narrows(top: Path) -> bool:
+    """Whether the workflows run pytest, and always with `--nofluke` or a filter on reruns."""
+    commands: list[list[str]] = []
+    for path in sorted((top / ".github" / "workflows").glob("*.y*ml")):
+        commands += pytest_commands(Workflow(read_yaml(path), _lines(path)))
+    return bool(commands) and all(map(is_narrowed, commands))
 
 
 def _top_folder(path: Path) -> Path:

@@ -39,6 +39,9 @@ class Script:
         kinds = [(command, _runner(command)) for command in self.commands]
         return [(command, kind) for command, kind in kinds if kind]
 
+    def after(self, command: ShellCommand) -> list[ShellCommand]:
+        return self.commands[self.commands.index(command) + 1 :]
+
     def line_of(self, word: ShellWord) -> int:
         """The word's line in the file, found by searching, since YAML may fold or quote it."""
         sought = re.split(r"""["'\\\n]""", word.raw)[0]
@@ -70,9 +73,9 @@ def script_violations(
 
 def has_verdict(script: Script, after: ShellCommand | None = None) -> bool:
     """Whether the script runs `nofluke gate` or `merge`, and lets its failure stand."""
-    start = script.commands.index(after) + 1 if after else 0
+    commands = script.after(after) if after else script.commands
     return any(
-        kind == NOFLUKE_GATE and command in script.commands[start:] and not _mask(script, command)
+        kind == NOFLUKE_GATE and command in commands and not _mask(script, command)
         for command, kind in script.runners
     )
 
@@ -154,11 +157,8 @@ def _heeds_status(command: ShellCommand) -> bool:
 
 
 def _ends_well(command: ShellCommand) -> bool:
-    return command.texts[0] == "break" or command.texts in (
-        ["exit", "0"],
-        ["exit"],
-        ["return", "0"],
-    )
+    texts = command.texts
+    return texts[0] == "break" or texts in (["exit", "0"], ["exit"], ["return", "0"])
 
 
 def _turns(loop: ShellLoop) -> int | None:
@@ -172,7 +172,7 @@ def _turns(loop: ShellLoop) -> int | None:
 
 def _fallback(script: Script, command: ShellCommand) -> list[ShellCommand]:
     """The commands after the `||` that catches this command's failure."""
-    rest = script.commands[script.commands.index(command) + 1 :]
+    rest = script.after(command)
     for index, one in enumerate(rest):
         if one.follows("||"):
             return rest[index:]
@@ -185,7 +185,7 @@ def _second_try(script: Script, command: ShellCommand) -> ShellWord | None:
     """Find the retry in `evals || evals`, `evals || (sleep 5; evals)` or `if ! evals; ...`."""
     rest = _fallback(script, command)
     if command.keywords[-2:] == ["if", "!"]:
-        rest = script.commands[script.commands.index(command) + 1 :]
+        rest = script.after(command)
     for index, one in enumerate(rest):
         if index and (one.follows(")") or {"fi", "else", "}"} & set(one.keywords)):
             break
@@ -214,9 +214,8 @@ def _mask(script: Script, command: ShellCommand) -> tuple[ShellWord, str] | None
         if first == ["exit", "0"] or (first[0] in _HARMLESS and not is_handled):
             return rest[0].joiner, "|| exit 0" if first[0] == "exit" else f"|| {first[0]}"
         return None
-    position = script.commands.index(command)
-    switches = [one for one in script.commands[:position] if one.texts[0] == "set"]
-    later = script.commands[position + 1 :]
+    earlier, later = script.commands[: script.commands.index(command)], script.after(command)
+    switches = [one for one in earlier if one.texts[0] == "set"]
     is_unchecked = later and not command.keywords and not _fails_later(later)
     if switches and "+e" in switches[-1].texts and is_unchecked:
         return switches[-1].words[0], "set +e"

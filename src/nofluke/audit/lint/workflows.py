@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from nofluke.audit.lint import findings
 from nofluke.audit.lint.findings import (
     Violation,
     bare_rerun_option,
     is_narrowed,
+    masked_failure,
+    retried_eval,
     retries_in,
     self_rerun,
 )
@@ -56,6 +57,9 @@ class WorkflowNode:
         value = self.get(key)
         return "" if value is None else str(value)
 
+    def names(self) -> list[str]:
+        return list(self.document.value) if isinstance(self.document.value, dict) else []
+
     def line(self, *keys: str) -> int:
         return self.document.line_of(keys)
 
@@ -78,6 +82,13 @@ class WorkflowNode:
 
 @dataclass(frozen=True)
 class WorkflowStep(WorkflowNode):
+    job: "WorkflowJob"
+    index: int
+
+    @property
+    def later_steps(self) -> list["WorkflowStep"]:
+        return self.job.steps[self.index + 1 :]
+
     @property
     def action(self) -> str:
         return self.text("uses").partition("@")[0]
@@ -106,81 +117,99 @@ class WorkflowStep(WorkflowNode):
         names = (self.text("name").lower().strip(), self.text("id").lower())
         return bool(self.shell.runners) or any(map(_EVAL_NAME.fullmatch, names))
 
+    @property
+    def gives_verdict(self) -> bool:
+        return has_verdict(self.shell) and not self.may_fail
+
+    @property
+    def pytest_env(self) -> WorkflowNode:
+        """The nearest `env` that sets PYTEST_ADDOPTS, or else the step's own."""
+        tables = [node.child("env") for node in (self, self.job, self.job.workflow)]
+        return next((env for env in tables if env.get(_ADDOPTS) is not None), tables[0])
+
+    @property
+    def addopts(self) -> list[str]:
+        return split_words(self.pytest_env.text(_ADDOPTS))
+
 
 @dataclass(frozen=True)
 class WorkflowJob(WorkflowNode):
+    workflow: "Workflow"
     id: str
 
     @cached_property
     def steps(self) -> list[WorkflowStep]:
         steps = self.part("steps")
         count = len(steps.value) if isinstance(steps.value, list) else 0
-        return [WorkflowStep(steps.part(index), self.lines) for index in range(count)]
+        return [WorkflowStep(steps.part(index), self.lines, self, index) for index in range(count)]
 
     @property
     def runs_evals(self) -> bool:
         calls_evals = bool(_EVAL_ACTION.search(self.text("uses")))
         return calls_evals or any(step.runs_evals for step in self.steps)
 
+    @cached_property
+    def is_gated_later(self) -> bool:
+        """Whether a job that needs this one gives the verdict, as with `nofluke merge`."""
+        return any(
+            self.id in re.findall(r"[\w-]+", other.text("needs"))
+            and not other.may_fail
+            and any(step.gives_verdict for step in other.steps)
+            for other in self.workflow.jobs
+        )
+
+
+class Workflow(WorkflowNode):
+    @cached_property
+    def jobs(self) -> list[WorkflowJob]:
+        """The steps of a composite action count as one job."""
+        action = [WorkflowJob(self.part("runs"), self.lines, self, "")] if self.get("runs") else []
+        jobs = self.child("jobs")
+        return action + [WorkflowJob(jobs.part(key), self.lines, self, key) for key in jobs.names()]
+
 
 def workflow_violations(
-    workflow: WorkflowNode, pytest_options: Sequence[str]
+    workflow: Workflow, pytest_options: Sequence[str]
 ) -> Iterator[tuple[int, Violation]]:
     """Yield each violation with its line. `pytest_options` are from pytest's configuration."""
-    jobs = list(_jobs_of(workflow))
-    yield from _restart_violations(workflow, jobs)
-    for job in jobs:
-        is_gated = _is_gated_by_a_later_job(job, jobs)
-        if job.may_fail and job.runs_evals and not is_gated:
-            violation = findings.masked_failure("`continue-on-error` on the job")
-            yield job.line("continue-on-error"), violation
-        for index, step in enumerate(job.steps):
+    for job in workflow.jobs:
+        if job.may_fail and job.runs_evals and not job.is_gated_later:
+            yield job.line("continue-on-error"), masked_failure("`continue-on-error` on the job")
+        for step in job.steps:
+            yield from _restart_violations(step)
             if step.runs_evals:
-                later = job.steps[index + 1 :]
-                yield from _addopts_violations((step, job, workflow), step, pytest_options)
-                options = [*pytest_options, *_addopts((step, job, workflow))]
-                yield from _step_violations(step, later, options, is_gated)
+                yield from _addopts_violations(step, pytest_options)
+                yield from _step_violations(step, [*pytest_options, *step.addopts])
 
 
-def pytest_commands(workflow: WorkflowNode) -> Iterator[list[str]]:
+def pytest_commands(workflow: Workflow) -> Iterator[list[str]]:
     """The options of each pytest command, with those of its environment."""
-    for job in _jobs_of(workflow):
+    for job in workflow.jobs:
         for step in job.steps:
             for command, kind in step.shell.runners:
                 if kind == PYTEST:
-                    yield [*_addopts((step, job, workflow)), *command.texts]
-
-
-def _jobs_of(workflow: WorkflowNode) -> Iterator[WorkflowJob]:
-    """The workflow's jobs. The steps of a composite action count as one job."""
-    if workflow.get("runs"):
-        yield WorkflowJob(workflow.part("runs"), workflow.lines, "")
-    jobs = workflow.child("jobs")
-    for name in jobs.document.value if isinstance(jobs.document.value, dict) else ():
-        yield WorkflowJob(jobs.part(name), workflow.lines, name)
+                    yield [*step.addopts, *command.texts]
 
 
 def _step_violations(
-    step: WorkflowStep, later: Sequence[WorkflowStep], pytest_options: Sequence[str], is_gated: bool
+    step: WorkflowStep, pytest_options: Sequence[str]
 ) -> Iterator[tuple[int, Violation]]:
-    is_gated = is_gated or any(has_verdict(one.shell) and not one.may_fail for one in later)
+    is_gated = step.job.is_gated_later or any(one.gives_verdict for one in step.later_steps)
     yield from script_violations(step.shell, pytest_options=pytest_options, is_gated_later=is_gated)
     if step.is_retry_action and (retries := _retries_of(step)) != 0:
-        yield step.line("uses"), findings.retried_eval(f"`{step.action}`", retries)
+        yield step.line("uses"), retried_eval(f"`{step.action}`", retries)
     if step.is_our_action:
         setup = step.child("with").script("setup")
         for command, _ in setup.runners:
-            yield setup.line_of(command.words[0]), findings.retried_eval("The action's `setup`")
+            yield setup.line_of(command.words[0]), retried_eval("The action's `setup`")
     if not step.may_fail:
         return
-    on_failure = [
-        one for one in later if ("steps", step.text("id")) in _failed_parts(one.text("if"))
-    ]
-    if again := next((one for one in on_failure if one.runs_evals), None):
-        yield again.line("if"), findings.retried_eval("This second step", 1)
-    elif not is_gated and not _is_checked_later(f"steps.{step.text('id')}.outcome", later):
-        violation = findings.masked_failure("`continue-on-error` on the eval step")
-        yield step.line("continue-on-error"), violation
+    for later in step.later_steps:
+        if later.runs_evals and ("steps", step.text("id")) in _failed_parts(later.text("if")):
+            yield later.line("if"), retried_eval("This second step", 1)
+            return
+    if not is_gated and not _is_checked_later(step):
+        yield step.line("continue-on-error"), masked_failure("`continue-on-error` on the eval step")
 
 
 def _retries_of(step: WorkflowStep) -> int | None:
@@ -189,62 +218,34 @@ def _retries_of(step: WorkflowStep) -> int | None:
     return attempts - 1 if attempts else None
 
 
-def _is_checked_later(result: str, steps: Sequence[WorkflowStep]) -> bool:
-    """Whether a step reads the result and can fail on it."""
+def _is_checked_later(step: WorkflowStep) -> bool:
+    """Whether a later step reads this one's outcome and can fail on it."""
     fails = re.compile(r"\bexit [1-9$]|^\s*(?:false|test |\[)|setFailed", re.MULTILINE)
     return any(
-        result in str(step.document.value)
-        and not step.may_fail
-        and fails.search(f"{step.text('run')}\n{step.text('with')}")
-        for step in steps
+        f"steps.{step.text('id')}.outcome" in str(later.document.value)
+        and not later.may_fail
+        and fails.search(f"{later.text('run')}\n{later.text('with')}")
+        for later in step.later_steps
     )
-
-
-def _is_gated_by_a_later_job(job: WorkflowJob, jobs: Sequence[WorkflowJob]) -> bool:
-    """Whether a job that needs this one gives the verdict, as with `nofluke merge` of shards."""
-    return any(
-        job.id in re.findall(r"[\w-]+", other.text("needs"))
-        and not other.may_fail
-        and any(has_verdict(step.shell) and not step.may_fail for step in other.steps)
-        for other in jobs
-    )
-
-
-def _addopts_holder(nearest_first: Sequence[WorkflowNode]) -> WorkflowNode | None:
-    environments = (node.child("env") for node in nearest_first)
-    return next((one for one in environments if one.get(_ADDOPTS) is not None), None)
-
-
-def _addopts(nearest_first: Sequence[WorkflowNode]) -> list[str]:
-    holder = _addopts_holder(nearest_first)
-    return split_words(holder.text(_ADDOPTS)) if holder else []
 
 
 def _addopts_violations(
-    nearest_first: Sequence[WorkflowNode], step: WorkflowStep, pytest_options: Sequence[str]
+    step: WorkflowStep, pytest_options: Sequence[str]
 ) -> Iterator[tuple[int, Violation]]:
-    holder, found = _addopts_holder(nearest_first), bare_rerun_option(_addopts(nearest_first))
+    found = bare_rerun_option(step.addopts)
     commands = [[*pytest_options, *command.texts] for command, _ in step.shell.runners]
-    if holder and found and not all(map(is_narrowed, commands or [[*pytest_options]])):
-        yield holder.line(_ADDOPTS), found[1]
+    if found and not all(map(is_narrowed, commands or [[*pytest_options]])):
+        yield step.pytest_env.line(_ADDOPTS), found[1]
 
 
-def _restart_violations(
-    workflow: WorkflowNode, jobs: Sequence[WorkflowJob]
-) -> Iterator[tuple[int, Violation]]:
-    """Find the steps that start the workflow again when it fails."""
-    for job in jobs:
-        for step in job.steps:
-            condition = f"{job.text('if')} {step.text('if')}"
-            if _is_about_setup(condition, job, jobs):
-                continue
-            for line, what, is_fallback in _restarts(workflow, step):
-                if (
-                    is_fallback
-                    or _ON_FAILURE.search(condition)
-                    or _watches_failures(workflow, step)
-                ):
-                    yield line, self_rerun(what)
+def _restart_violations(step: WorkflowStep) -> Iterator[tuple[int, Violation]]:
+    """Find where the step starts the workflow again when it fails."""
+    condition = f"{step.job.text('if')} {step.text('if')}"
+    if _is_about_setup(condition, step.job):
+        return
+    for line, what, is_fallback in _restarts(step):
+        if is_fallback or _ON_FAILURE.search(condition) or _watches_failures(step):
+            yield line, self_rerun(what)
 
 
 def _failed_parts(condition: str) -> list[tuple[str, str]]:
@@ -252,26 +253,26 @@ def _failed_parts(condition: str) -> list[tuple[str, str]]:
     return _FAILED_PART.findall(condition)
 
 
-def _is_about_setup(condition: str, job: WorkflowJob, jobs: Sequence[WorkflowJob]) -> bool:
+def _is_about_setup(condition: str, job: WorkflowJob) -> bool:
     """Whether the condition asks only for the failure of steps or jobs that run no evals."""
     evals = {("steps", step.text("id")) for step in job.steps if step.runs_evals}
-    evals |= {("needs", other.id) for other in jobs if other.runs_evals}
+    evals |= {("needs", other.id) for other in job.workflow.jobs if other.runs_evals}
     parts = _failed_parts(condition)
     is_narrow = not ("||" in condition and "failure()" in condition)
     return bool(parts and evals) and is_narrow and not evals.intersection(parts)
 
 
-def _watches_failures(workflow: WorkflowNode, step: WorkflowStep) -> bool:
+def _watches_failures(step: WorkflowStep) -> bool:
     """Whether this is a `workflow_run` workflow whose step itself tests for a failure."""
-    return "workflow_run" in workflow.text("on") and "failure" in str(step.document.value)
+    return "workflow_run" in step.job.workflow.text("on") and "failure" in str(step.document.value)
 
 
-def _restarts(workflow: WorkflowNode, step: WorkflowStep) -> Iterator[tuple[int, str, bool]]:
+def _restarts(step: WorkflowStep) -> Iterator[tuple[int, str, bool]]:
     """Yield each restart's line and name, and whether the script runs it after a failure."""
     commands = step.shell.commands
     for index, command in enumerate(commands):
         text = " ".join(command.texts)
-        is_dispatch = _DISPATCH_COMMAND.search(text) and _is_self(workflow, step, text)
+        is_dispatch = _DISPATCH_COMMAND.search(text) and _is_self(step, text)
         if is_dispatch or _RERUN_COMMAND.search(text):
             after_failure = index > 0 and commands[index - 1].keywords[-2:] == ["if", "!"]
             name = " ".join(text.split()[: 3 if text.startswith(("gh run", "gh workflow")) else 1])
@@ -280,14 +281,15 @@ def _restarts(workflow: WorkflowNode, step: WorkflowStep) -> Iterator[tuple[int,
     inputs = step.text("with")
     is_dispatch_action = "dispatch" in step.action.lower() or _DISPATCH_CALL.search(inputs)
     is_rerun_action = _RERUN_ACTION.search(step.action) or _RERUN_CALL.search(inputs)
-    if is_rerun_action or (is_dispatch_action and _is_self(workflow, step, inputs)):
+    if is_rerun_action or (is_dispatch_action and _is_self(step, inputs)):
         yield step.line("uses"), f"`{step.action}`", False
 
 
-def _is_self(workflow: WorkflowNode, step: WorkflowStep, text: str) -> bool:
+def _is_self(step: WorkflowStep, text: str) -> bool:
     """Whether a dispatch names this workflow, or a helper workflow that re-runs it."""
     if re.search(r"\$\{?\w", text):
         text += step.text("env")
+    workflow = step.job.workflow
     names = [workflow.document.path.name, workflow.text("name")]
     names += ["github.workflow", "GITHUB_WORKFLOW", "context.workflow", "github.workflow_ref"]
     event_types = workflow.child("on").child("repository_dispatch").get("types")
