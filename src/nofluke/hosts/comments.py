@@ -12,12 +12,7 @@ from msgspec import Struct
 
 from nofluke.formats.digest import short_digest
 from nofluke.hosts.host import CommentApi, value_at
-from nofluke.hosts.rest import (
-    NotFetched,
-    RateLimited,
-    RestClient,
-    UncertainWrite,
-)
+from nofluke.hosts.rest import NotFetched, RateLimited, RestClient, UncertainWrite
 from nofluke.model.summary import Summary
 from nofluke.report.comment import comment_text
 

@@ -42,9 +42,8 @@ class InstallSource(NamedTuple):
     @property
     def pip_requirement(self) -> str | None:
         if self.uses:
-            return (
-                self.uses if self.uses.startswith("./") else f"git+https://github.com/{self.uses}"
-            )
+            is_folder = self.uses.startswith("./")
+            return self.uses if is_folder else f"git+https://github.com/{self.uses}"
         if self.url is None:
             return None
         # pip does not know git's short form, user@host:path.
@@ -102,10 +101,9 @@ def _folder_source(folder: Path, root: Path) -> InstallSource:
     if not (folder / "action.yml").is_file():
         return InstallSource()
     if not (folder / ".git").exists() or folder == root.resolve():
-        inside = folder.is_relative_to(root.resolve())
-        return (
-            InstallSource(f"./{in_project(folder, root.resolve())}") if inside else InstallSource()
-        )
+        if not folder.is_relative_to(root.resolve()):
+            return InstallSource()
+        return InstallSource(f"./{in_project(folder, root.resolve())}")
     url = ask_git(folder, "remote", "get-url", "origin") or ""
     # A commit that was never pushed cannot be fetched.
     pushed = ask_git(folder, "merge-base", "HEAD", "origin/HEAD")
@@ -123,10 +121,6 @@ def _url_source(url: str, ref: str) -> InstallSource:
 
 
 def template_text(name: str, values: Mapping[str, object]) -> str:
-    return _templates().get_template(f"{name}.jinja").render(values)
-
-
-def _templates() -> jinja2.Environment:
     # Workflows use Jinja's usual braces themselves, so the templates have other delimiters.
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nofluke", "templates"),
@@ -140,7 +134,7 @@ def _templates() -> jinja2.Environment:
     )
     environment.filters["yaml"] = _scalar
     environment.filters["toml"] = lambda value: json.dumps(value, ensure_ascii=False)
-    return environment
+    return environment.get_template(f"{name}.jinja").render(values)
 
 
 def _scalar(text: str) -> str:

@@ -9,11 +9,13 @@ from nofluke.formats.text import read_bytes, shown
 from nofluke.formats.writes import writing
 from nofluke.formats.zip_files import open_archive
 from nofluke.model.errors import UsageError
+from nofluke.store.evidence import EVIDENCE_FILE
+from nofluke.store.journal import EFFECTS_FILE, TRIALS_FILE
 from nofluke.store.runs import SUMMARY_FILE, make_home, runs_folder
 from nofluke.store.shared_history import Transfer, decode_received, is_news, store_received
 
 # The record of side effects is copied too, since a resumed run could otherwise repeat one.
-_JOURNALS = ("trials.jsonl", "evidence.jsonl", "side_effects.jsonl")
+_JOURNALS = (TRIALS_FILE, EVIDENCE_FILE, EFFECTS_FILE)
 
 
 def add_runs(path: Path, done: Transfer) -> None:

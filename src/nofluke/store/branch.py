@@ -41,16 +41,13 @@ class Blob(NamedTuple):
     size: int
 
 
-class Snapshot(NamedTuple):
-    """The branch as it was fetched. `commit` is None if it does not exist yet."""
-
-    commit: str | None
-    files: dict[str, Blob]
-
-
 class Branch:
+    """`commit` and `files` are as last fetched. `commit` is None if the branch does not exist."""
+
     def __init__(self, root: Path, remote: str, name: str) -> None:
         self.root, self.remote, self.name = root, remote, name
+        self.commit: str | None = None
+        self.files: dict[str, Blob] = {}
         self._ref = f"refs/heads/{name}"
         folder = git_folder(root)
         if folder is None and is_refused_for_its_owner(root):
@@ -76,20 +73,20 @@ class Branch:
         with writing(self._lock_file):
             return FileLock(self._lock_file).acquire()
 
-    def fetch(self) -> Snapshot:
+    def fetch(self) -> None:
+        self.commit, self.files = None, {}
         listed = self._git("ls-remote", "--", self.remote, self._ref).decode(errors="replace")
         if self._ref not in listed.split():
-            return Snapshot(None, {})
+            return
         options = [*fetch_options(self.root, depth=1), "--no-filter"]
         self._git("fetch", *options, "--", self.remote, f"+{self._ref}:{_FETCHED}")
-        commit = self._git("rev-parse", _FETCHED).decode().strip()
-        files = {}
-        for line in self._git("ls-tree", "-r", "-l", "-z", "--full-tree", commit).split(b"\0")[:-1]:
+        self.commit = self._git("rev-parse", _FETCHED).decode().strip()
+        tree = self._git("ls-tree", "-r", "-l", "-z", "--full-tree", self.commit)
+        for line in tree.split(b"\0")[:-1]:
             about, _, path = line.decode(errors="replace").partition("\t")
             mode, _, blob, size = about.split()
             if mode.startswith("100") and size.isdecimal():
-                files[path] = Blob(blob, int(size))
-        return Snapshot(commit, files)
+                self.files[path] = Blob(blob, int(size))
 
     def read(self, blobs: Iterable[Blob]) -> Iterator[bytes]:
         """Each blob's content, in order."""
@@ -101,13 +98,12 @@ class Branch:
                 end = start + blob.size
                 yield answer[start:end]
 
-    def push(
-        self, parent: str | None, written: Mapping[str, bytes], removed: Collection[str], why: str
-    ) -> None:
+    def push(self, written: Mapping[str, bytes], removed: Collection[str], why: str) -> None:
+        """Push one commit on top of the one that was last fetched."""
         nobody = f"nofluke <nofluke@localhost> {int(time.time())} +0000"
         committer = ask_git(self.root, "var", "GIT_COMMITTER_IDENT") or nobody
         script = [f"reset {_OUTGOING}\ncommit {_OUTGOING}\ncommitter {committer}\n".encode()]
-        script += [_sized(why.encode()), f"from {parent}\n".encode() if parent else b""]
+        script += [_sized(why.encode()), f"from {self.commit}\n".encode() if self.commit else b""]
         script += [f"D {path}\n".encode() for path in removed]
         for path, data in written.items():
             script += [f"M 100644 inline {path}\n".encode(), _sized(data)]

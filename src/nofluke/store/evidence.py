@@ -1,7 +1,6 @@
 """`evidence.jsonl`: each case's input and expectation, once. It never leaves the run folder."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +10,15 @@ from msgspec.structs import replace
 from nofluke.formats import limits
 from nofluke.formats.mask import masked_data
 from nofluke.formats.storable import abridged_data, abridged_steps, plain_data
-from nofluke.formats.text import reading
 from nofluke.formats.writes import writing
 from nofluke.model.summary import Summary
 from nofluke.model.trial import CaseEvidence, ToolCall, Trial
+from nofluke.store.journal import intact_lines
 
 EVIDENCE_FILE = "evidence.jsonl"
 NOT_KEPT = "(not kept, since evidence = false)"
 
 _ENCODER = msgspec.json.Encoder()
-_DECODER = msgspec.json.Decoder(CaseEvidence)
 
 
 def keeps_evidence(run: Summary) -> bool:
@@ -67,13 +65,7 @@ def _line(found: CaseEvidence) -> bytes:
 
 def read_evidence(folder: Path) -> Iterator[CaseEvidence]:
     """Every case's evidence. No verdict rests on it, so a torn or damaged line is skipped."""
-    path = folder / EVIDENCE_FILE
-    if not path.is_file():
-        return
-    with reading(path), path.open("rb") as file:
-        for line in file:
-            with suppress(ValueError, RecursionError):
-                yield _DECODER.decode(line)
+    return intact_lines(folder / EVIDENCE_FILE, CaseEvidence)
 
 
 def _without_evidence(trial: Trial) -> Trial:

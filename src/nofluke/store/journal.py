@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
+from typing import TypeVar
 from weakref import WeakSet
 
 import msgspec
@@ -15,8 +16,10 @@ from nofluke.formats.writes import try_lock, writing
 from nofluke.model.errors import UsageError
 from nofluke.model.trial import Trial, TrialRequest
 
+T = TypeVar("T")
+
 TRIALS_FILE = "trials.jsonl"
-_EFFECTS_FILE = "side_effects.jsonl"
+EFFECTS_FILE = "side_effects.jsonl"
 
 _ENCODER = msgspec.json.Encoder()
 _DECODER = msgspec.json.Decoder(Trial)
@@ -91,7 +94,7 @@ def read_trials(folder: Path) -> Iterator[Trial]:
 
 def note_side_effect(folder: Path, request: TrialRequest) -> None:
     """Record, before it happens, that a trial may write something: a resume must not repeat it."""
-    path = folder / _EFFECTS_FILE
+    path = folder / EFFECTS_FILE
     with writing(path), path.open("ab") as file:
         file.write(b"\n" + _ENCODER.encode(request))
         file.flush()
@@ -99,8 +102,16 @@ def note_side_effect(folder: Path, request: TrialRequest) -> None:
 
 
 def read_side_effects(folder: Path) -> set[TrialRequest]:
-    path, requests = folder / _EFFECTS_FILE, set()
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        with suppress(ValueError):  # a torn line means that its trial never started
-            requests.add(msgspec.json.decode(line, type=TrialRequest))
-    return requests
+    """A torn line is skipped, since it means that its trial never started."""
+    return set(intact_lines(folder / EFFECTS_FILE, TrialRequest))
+
+
+def intact_lines(path: Path, kind: type[T]) -> Iterator[T]:
+    """The records in a JSONL file, without any torn or damaged line. A missing file has none."""
+    if not path.is_file():
+        return
+    decoder = msgspec.json.Decoder(kind)
+    with reading(path), path.open("rb") as file:
+        for line in file:
+            with suppress(ValueError, RecursionError):
+                yield decoder.decode(line)

@@ -25,12 +25,7 @@ from nofluke.model.errors import UsageError
 from nofluke.model.trial import CaseEvidence, Trial
 from nofluke.store.evidence import EVIDENCE_FILE
 from nofluke.store.journal import TRIALS_FILE
-from nofluke.store.runs import (
-    StoredRun,
-    decode_summary,
-    summary_file,
-    whole_folder,
-)
+from nofluke.store.runs import StoredRun, decode_summary, summary_file, whole_folder
 
 _Fields = dict[str, msgspec.Raw]
 _TRIAL, _EVIDENCE = msgspec.json.Decoder(Trial), msgspec.json.Decoder(CaseEvidence)
@@ -136,7 +131,7 @@ def _write_index(path: Path) -> None:
 class _CaseLines:
     """One file's lines, by case."""
 
-    def __init__(self, path: Path, *, for_all: bool = False) -> None:
+    def __init__(self, path: Path, *, for_all: bool) -> None:
         self._path, self._for_all = path, for_all
 
     def of(self, case: str) -> list[bytes]:

@@ -27,7 +27,7 @@ from nofluke.gate.counts import every_trial
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import CaseResult, Summary
 from nofluke.model.words import counted
-from nofluke.store.branch import Blob, Branch, GitRefused, Snapshot
+from nofluke.store.branch import Blob, Branch, GitRefused
 from nofluke.store.index import entries
 from nofluke.store.runs import (
     SUMMARY_FILE,
@@ -84,11 +84,11 @@ class _OutgoingRun(NamedTuple):
 
 def pull(branch: Branch, sleep: Sleep) -> Transfer:
     with branch.locked():
-        snapshot = _fetch(branch, sleep)
-        runs = _runs_in(snapshot)
+        _fetch(branch, sleep)
+        runs = _runs_in(branch)
         done, wanted = Transfer(total=len(runs)), {}
         for path, run_id in runs.items():
-            blob = snapshot.files[path]
+            blob = branch.files[path]
             if blob.size > DOCUMENT_BYTES:
                 done.skipped.append(f"{branch}:{path} is over {DOCUMENT_BYTES // MIB} MiB.")
             elif _pulled_blob(runs_folder() / run_id) != blob.id:
@@ -113,24 +113,24 @@ def push(branch: Branch, keep: int, sleep: Sleep) -> Transfer:
     with branch.locked():
         for race in range(_MOST_RACES):
             try:
-                snapshot = _fetch(branch, sleep)
+                _fetch(branch, sleep)
             except GitRefused as refusal:
-                own = [e.run_id for e in entries() if _pulled_blob(e.folder) is None]
+                own = [e.run_id for e in entries() if not was_pulled(e.folder)]
                 return Transfer(unsaved=done.unsaved or own, refusal=str(refusal))
-            refusals = refusals + 1 if race and snapshot.commit == refused_at else 0
+            refusals = refusals + 1 if race and branch.commit == refused_at else 0
             if refusals == _TRIES:
                 break
-            done = _push_onto(snapshot, branch, keep)
+            done = _push_onto(branch, keep)
             if done.refusal is None:
                 break
-            refused_at = snapshot.commit
+            refused_at = branch.commit
             sleep(random.uniform(0, min(0.2 * (race + 1), 3)))
     return done
 
 
-def _push_onto(snapshot: Snapshot, branch: Branch, keep: int) -> Transfer:
-    runs, done = _runs_in(snapshot), Transfer()
-    outgoing = dict(_outgoing(snapshot, branch, done))
+def _push_onto(branch: Branch, keep: int) -> Transfer:
+    runs, done = _runs_in(branch), Transfer()
+    outgoing = dict(_outgoing(branch, done))
     replaced = {new.replaces for new in outgoing.values() if new.replaces}
     too_old = _too_old(runs.keys() - replaced, set(outgoing), keep)
     written = {path: new.data for path, new in outgoing.items() if path not in too_old}
@@ -141,7 +141,7 @@ def _push_onto(snapshot: Snapshot, branch: Branch, keep: int) -> Transfer:
         return done
     why = f"Add {counted(len(written), 'run')} [skip ci]\n"
     try:
-        branch.push(snapshot.commit, {_MARK: _MARK_TEXT} | written, removed, why)
+        branch.push({_MARK: _MARK_TEXT} | written, removed, why)
     except GitRefused as refusal:
         done.unsaved, done.refusal = run_ids, str(refusal)
         return done
@@ -150,23 +150,21 @@ def _push_onto(snapshot: Snapshot, branch: Branch, keep: int) -> Transfer:
     return done
 
 
-def _outgoing(
-    snapshot: Snapshot, branch: Branch, done: Transfer
-) -> Iterator[tuple[str, _OutgoingRun]]:
+def _outgoing(branch: Branch, done: Transfer) -> Iterator[tuple[str, _OutgoingRun]]:
     """The runs to push, by path. A pulled run is not sent back, so a pruned one stays pruned."""
-    paths = {run_id: path for path, run_id in _runs_in(snapshot).items()}
+    paths = {run_id: path for path, run_id in _runs_in(branch).items()}
     for entry in entries():
         there, file = paths.get(entry.run_id), entry.folder / SUMMARY_FILE
-        if snapshot.commit and not there and _pulled_blob(entry.folder):
+        if branch.commit and not there and _pulled_blob(entry.folder):
             continue
         try:
             data = read_bytes(file)
             if entry.unfinished:  # the journal is not pushed, so count it into the summary
                 data = _with_its_journal(data, file)
-            if there and _is_blob(data, snapshot.files[there]):
+            if there and _is_blob(data, branch.files[there]):
                 continue
             run = decode_received(data, shown(file))
-            if not there or _supersedes_file(run, branch, snapshot, there):
+            if not there or _supersedes_file(run, branch, there):
                 yield _path_of(run), _OutgoingRun(run.run_id, data, there)
         except UsageError as error:
             done.skip(error)
@@ -177,11 +175,11 @@ def _with_its_journal(data: bytes, file: Path) -> bytes:
     return data if recounted == decode_received(data, shown(file)) else encode_summary(recounted)
 
 
-def _supersedes_file(run: Summary, branch: Branch, snapshot: Snapshot, path: str) -> bool:
-    blob = snapshot.files[path]
+def _supersedes_file(run: Summary, branch: Branch, path: str) -> bool:
+    blob = branch.files[path]
     if blob.size > DOCUMENT_BYTES:
         return False
-    return supersedes(run, decode_received(next(branch.read([blob])), f"{branch}:{path}"))
+    return _supersedes(run, decode_received(next(branch.read([blob])), f"{branch}:{path}"))
 
 
 def _too_old(present: set[str], new: set[str], keep: int) -> set[str]:
@@ -196,27 +194,25 @@ def _too_old(present: set[str], new: set[str], keep: int) -> set[str]:
     }
 
 
-def _fetch(branch: Branch, sleep: Sleep) -> Snapshot:
-    for wait in range(1, _TRIES):
+def _fetch(branch: Branch, sleep: Sleep) -> None:
+    for attempt in range(1, _TRIES + 1):
         try:
-            return _ours(branch.fetch(), branch)
+            branch.fetch()
+            break
         except GitRefused:
-            sleep(wait)
-    return _ours(branch.fetch(), branch)
-
-
-def _ours(snapshot: Snapshot, branch: Branch) -> Snapshot:
-    if snapshot.commit and _MARK not in snapshot.files:
+            if attempt == _TRIES:
+                raise
+            sleep(attempt)
+    if branch.commit and _MARK not in branch.files:
         raise UsageError(
             f"is not a history branch: it has no {_MARK}",
             place=branch,
             fix="Set branch under [history] to a name that is not in use.",
         )
-    return snapshot
 
 
-def _runs_in(snapshot: Snapshot) -> dict[str, str]:
-    return {path: found[1] for path in snapshot.files if (found := _RUN_FILE.fullmatch(path))}
+def _runs_in(branch: Branch) -> dict[str, str]:
+    return {path: found[1] for path in branch.files if (found := _RUN_FILE.fullmatch(path))}
 
 
 def _path_of(run: Summary) -> str:
@@ -277,15 +273,15 @@ def _adds_up(case: CaseResult) -> bool:
     )
 
 
-def supersedes(new: Summary, old: Summary) -> bool:
-    """Whether `new` is the same run further on, as after a resume, with no failure lost."""
-    if (new.suite, new.fingerprint) != (old.suite, old.fingerprint):
+def _supersedes(new: Summary, known: Summary) -> bool:
+    """Whether `new` is the `known` run further on, as after a resume, with no failure lost."""
+    if (new.suite, new.fingerprint) != (known.suite, known.fingerprint):
         return False
-    for name, case in old.cases.items():
+    for name, case in known.cases.items():
         failures = every_trial(case).failures
         if failures and (name not in new.cases or every_trial(new.cases[name]).failures < failures):
             return False
-    return _progress(new) > _progress(old)
+    return _progress(new) > _progress(known)
 
 
 def _progress(run: Summary) -> tuple[int, bool, int]:
@@ -296,7 +292,7 @@ def _progress(run: Summary) -> tuple[int, bool, int]:
 def is_news(run: Summary) -> bool:
     """Whether the home lacks this run, or has only an earlier state of it."""
     with suppress(UsageError):
-        return supersedes(run, open_run(runs_folder() / run.run_id).summary)
+        return _supersedes(run, open_run(runs_folder() / run.run_id).summary)
     return True
 
 
