@@ -1,8 +1,9 @@
 """`triage`: audit a repository's GitHub Actions history, from the API or from saved files."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,7 +13,6 @@ from nofluke.audit.triage.scope import (
     QUESTION,
     REPOSITORY,
     ResolvedScope,
-    TriageFlags,
     parse_request,
     read_settings,
     resolve,
@@ -26,7 +26,7 @@ from nofluke.store.runs import make_home
 
 
 def resolve_scope(
-    request: str, flags: TriageFlags, ask: Callable[[str], str] | None = None
+    request: str, flags: Mapping[str, Any], ask: Callable[[str], str] | None = None
 ) -> ResolvedScope:
     """Work out what to audit, offline. `ask` is called if the request names no repository."""
     resolved = resolve(parse_request(request), flags, read_settings(Path.cwd()))
@@ -34,7 +34,7 @@ def resolve_scope(
         return resolved
     remote = _remote_repository()
     question = f"{QUESTION} This folder's git remote is {remote}." if remote else QUESTION
-    if ask and (repository := parse_request(ask(question)).repository):
+    if ask and (repository := parse_request(ask(question)).choices["repository"]):
         return replace(
             resolved, scope=replace(resolved.scope, repository=repository), question=None
         )
@@ -74,7 +74,7 @@ def _fetch_and_audit(resolved: ResolvedScope) -> Audit:
     from nofluke.hosts.rest import Clock
 
     endpoint, cache = find_endpoint(), make_home() / "triage"
-    with progress_bar() as watcher:
-        scope, history = asyncio.run(collect(resolved.scope, endpoint, cache, Clock(), watcher))
+    with progress_bar() as callbacks:
+        scope, history = asyncio.run(collect(resolved.scope, endpoint, cache, Clock(), callbacks))
     resolved = replace(resolved, scope=scope)
     return make_audit(resolved, history, str(endpoint.url), enterprise_host(endpoint.url))

@@ -6,7 +6,7 @@ from support.github_server import NAME, Repository, busy_repository, serving
 from yarl import URL
 
 from nofluke.audit.triage.audit import make_audit
-from nofluke.audit.triage.collect import Watcher, collect
+from nofluke.audit.triage.collect import ProgressCallbacks, collect
 from nofluke.audit.triage.scope import AuditScope, ResolvedScope
 from nofluke.hosts.github import endpoint_at, find_endpoint
 from nofluke.hosts.rest import Clock, rate_limit_wait
@@ -28,13 +28,13 @@ def audit(tmp_path, waits):
     async def sleep(seconds):
         waits.append(seconds)
 
-    def fetch(server, name=NAME, watcher=None, **scope):
+    def fetch(server, name=NAME, callbacks=None, **scope):
         endpoint, clock = (
             endpoint_at(URL(server.url), "token-for-tests"),
             Clock(NOW.timestamp, sleep),
         )
         collecting = collect(
-            AuditScope(name, **scope), endpoint, tmp_path, clock, watcher or Watcher()
+            AuditScope(name, **scope), endpoint, tmp_path, clock, callbacks or ProgressCallbacks()
         )
         found_scope, history = asyncio.run(collecting)
         return make_audit(ResolvedScope(found_scope), history, server.url)
@@ -123,7 +123,9 @@ def test_jobs_are_read_past_their_first_page(audit):
     progress = []
 
     with serving(repository) as server:
-        found = audit(server, watcher=Watcher(progress=lambda *step: progress.append(step)))
+        found = audit(
+            server, callbacks=ProgressCallbacks(progress=lambda *step: progress.append(step))
+        )
 
     assert [job.successes for job in found.jobs] == [1] * 131
     assert progress == [(1, 1)]

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from nofluke.audit.triage.injection import find_order
 from nofluke.audit.triage.scope import (
     AuditScope,
-    TriageFlags,
     TriageSettings,
     parse_request,
     read_settings,
@@ -21,7 +20,7 @@ NAME = "acme/widgets"
 
 
 def resolved(text, **flags):
-    return resolve(parse_request(text), TriageFlags(**flags), TriageSettings())
+    return resolve(parse_request(text), flags, TriageSettings())
 
 
 @pytest.mark.parametrize(

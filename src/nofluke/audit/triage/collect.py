@@ -18,10 +18,9 @@ from nofluke.audit.triage.history import (
     ActionsHistory,
     ActionsJob,
     ActionsRun,
-    default_branch,
     read_job,
     read_run,
-    rows_of,
+    required,
 )
 from nofluke.audit.triage.scope import AuditScope
 from nofluke.formats.digest import short_digest
@@ -29,6 +28,7 @@ from nofluke.formats.writes import writing
 from nofluke.hosts.rest import Clock, Endpoint, NotFetched, RateLimited, RestClient, connect
 from nofluke.model.errors import UsageError
 from nofluke.model.words import counted
+from nofluke.store.journal import intact_lines
 
 _RESULT_CAP = 1000
 _WORKERS = 6
@@ -39,26 +39,30 @@ _ACCESS = "Set GH_TOKEN to a token that can read the repository's Actions, or ru
 
 
 @dataclass(frozen=True)
-class Watcher:
-    """Callbacks for showing progress. `progress` is given the runs done and the total."""
+class ProgressCallbacks:
+    """`progress` is given the runs done and the total."""
 
     progress: Callable[[int, int], None] = lambda done, total: None
     say: Callable[[str], None] = lambda message: None
 
 
 async def collect(
-    scope: AuditScope, endpoint: Endpoint, cache_folder: Path, clock: Clock, watcher: Watcher
+    scope: AuditScope,
+    endpoint: Endpoint,
+    cache_folder: Path,
+    clock: Clock,
+    callbacks: ProgressCallbacks,
 ) -> tuple[AuditScope, ActionsHistory]:
     """Fetch the history. Also returns the scope, with the default branch's name filled in."""
     assert scope.repository is not None
     until = datetime.fromtimestamp(int(clock.now()), UTC)
     cache = _JobCache(cache_folder, str(endpoint.url), scope.repository)
-    async with connect(endpoint, clock, watcher.say) as client:
-        collector = _Collector(client, f"repos/{scope.repository}", cache, watcher)
+    async with connect(endpoint, clock, callbacks.say) as client:
+        collector = _Collector(client, f"repos/{scope.repository}", cache, callbacks)
         try:
             if scope.branch is None:
                 about = await client.get(collector.root)
-                scope = replace(scope, branch=default_branch(about))
+                scope = replace(scope, branch=required(about, str, "default_branch"))
             collector.branch = scope.named_branch
             await collector.list_runs(until - timedelta(days=scope.window_days), until)
         except (NotFetched, ValueError) as error:
@@ -73,15 +77,15 @@ async def collect(
 
 
 @contextmanager
-def progress_bar() -> Iterator[Watcher]:
-    """A watcher that draws a bar on stderr, if that is a terminal."""
+def progress_bar() -> Iterator[ProgressCallbacks]:
+    """Callbacks that draw a bar on stderr, if that is a terminal."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
         task = bar.add_task("Fetching runs", total=None)
-        yield Watcher(
+        yield ProgressCallbacks(
             progress=lambda done, total: bar.update(task, completed=done, total=total),
             say=lambda message: console.print(Text(message)),
         )
@@ -92,7 +96,7 @@ class _Collector:
     client: RestClient
     root: str
     cache: "_JobCache"
-    watcher: Watcher
+    callbacks: ProgressCallbacks
     branch: str | None = None
     runs: dict[int, ActionsRun] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
@@ -118,7 +122,7 @@ class _Collector:
         query |= {"branch": self.branch} if self.branch else {}
         listed, announced = set(), 0
         async for page in self.client.pages(f"{self.root}/actions/runs", **query):
-            for run in map(read_run, rows_of(page, "workflow_runs")):
+            for run in map(read_run, required(page, list, "workflow_runs")):
                 listed.add(run.id)
                 if run.is_on(self.branch) and since <= (run.created or since) <= until:
                     self.runs[run.id] = run
@@ -150,7 +154,7 @@ class _Collector:
                     is_gone = isinstance(error, NotFetched) and error.status in (404, 410)
                     failures_in_a_row += not is_gone
                 done += 1
-                self.watcher.progress(done, len(wanted))
+                self.callbacks.progress(done, len(wanted))
 
         await asyncio.gather(*(work() for _ in range(_WORKERS)))
         if missing := sum(run.jobs is None for run in self.runs.values()):
@@ -173,7 +177,7 @@ class _Collector:
         jobs: list[ActionsJob] = []
         announced = None
         async for page in self.client.pages(path, **query):
-            jobs += (read_job(row, attempt) for row in rows_of(page, "jobs"))
+            jobs += (read_job(row, attempt) for row in required(page, list, "jobs"))
             announced = page.get("total_count")
         if isinstance(announced, int) and len(jobs) < announced:
             raise NotFetched("GitHub listed fewer jobs than it announced")
@@ -217,16 +221,12 @@ class _JobCache:
     def __init__(self, folder: Path, api_url: str, repository: str) -> None:
         self._path = folder / f"jobs-{short_digest([api_url, repository.lower()])}.jsonl"
         self._entries: dict[int, _CachedRun] = {}
-        decoder = msgspec.json.Decoder(_CachedRun)
-        with suppress(OSError), self._path.open("rb") as file:
-            for line in file:
-                with suppress(ValueError):
-                    entry = decoder.decode(line)
-                    self._entries[entry.run] = entry
+        with suppress(OSError, UsageError):
+            self._entries = {entry.run: entry for entry in intact_lines(self._path, _CachedRun)}
 
     def jobs_of(self, run: ActionsRun) -> tuple[ActionsJob, ...] | None:
-        entry = self._entries.get(run.id)
-        if entry and not run.unfinished and (entry.attempt, entry.updated) == _version(run):
+        entry = None if run.unfinished else self._entries.get(run.id)
+        if entry and (entry.attempt, entry.updated) == (run.attempt, run.updated):
             return entry.jobs
         return None
 
@@ -234,12 +234,8 @@ class _JobCache:
         if run.unfinished or any(job.conclusion is None for job in jobs):
             return
         # The newline comes first, to end any line that an interrupted audit left half written.
-        line = b"\n" + msgspec.json.encode(_CachedRun(run.id, *_version(run), jobs))
+        line = b"\n" + msgspec.json.encode(_CachedRun(run.id, run.attempt, run.updated, jobs))
         with writing(self._path):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("ab") as file:
                 file.write(line)
-
-
-def _version(run: ActionsRun) -> tuple[int, datetime | None]:
-    return run.attempt, run.updated

@@ -150,18 +150,11 @@ def attempt_of(row: Any) -> int | None:
     return attempt
 
 
-def rows_of(reply: Any, key: str) -> list[Any]:
-    rows = _field(reply, list, key)
-    if rows is None:
+def required(reply: Any, kind: type[T], key: str) -> T:
+    value = _field(reply, kind, key)
+    if value is None:
         raise ValueError(f'"{key}" is missing')
-    return rows
-
-
-def default_branch(reply: Any) -> str:
-    branch = _field(reply, str, "default_branch")
-    if branch is None:
-        raise ValueError('"default_branch" is missing')
-    return branch
+    return value
 
 
 def _field(row: Any, kind: type[T], *names: str) -> T | None:

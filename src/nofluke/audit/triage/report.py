@@ -14,6 +14,7 @@ from nofluke.audit.triage.audit import (
     FEW_ATTEMPTS,
     FLAKY,
     Audit,
+    NextStep,
     RatedJob,
 )
 from nofluke.audit.triage.injection import FlaggedText
@@ -130,8 +131,8 @@ def _remarks(flagged: Sequence[FlaggedText], notes: Sequence[str]) -> Iterator[A
         yield AuditBlock("text", f"Note: {note}")
 
 
-def _label(workflow: str, name: str) -> str:
-    return name if workflow == UNKNOWN_WORKFLOW else f"{workflow} / {name}"
+def _label(job: JobTally | NextStep) -> str:
+    return job.name if job.workflow == UNKNOWN_WORKFLOW else f"{job.workflow} / {job.name}"
 
 
 def _job(job: RatedJob) -> AuditBlock:
@@ -157,7 +158,7 @@ def _job(job: RatedJob) -> AuditBlock:
         lines.append(f"Runner time lost to re-runs: {job.rerun_minutes:,.1f} minutes.")
     if apart := _counted_apart(job):
         lines.append(f"Counted apart: {apart}.")
-    return AuditBlock("item", f"{_label(job.workflow, job.name)}: {job.classification}", lines)
+    return AuditBlock("item", f"{_label(job)}: {job.classification}", lines)
 
 
 def _counted_apart(job: JobTally) -> str:
@@ -192,13 +193,13 @@ def _nothing(audit: Audit) -> Iterator[AuditBlock]:
 
 def _apart(audit: Audit) -> Iterator[AuditBlock]:
     if running := [job for job in (*audit.jobs, *audit.unrated) if job.running]:
-        names = listed([_label(job.workflow, job.name) for job in running], _MOST_RUNNING)
+        names = listed([_label(job) for job in running], _MOST_RUNNING)
         yield AuditBlock("text", f"Still running or waiting, and not yet counted: {names}.")
     if ended := [job for job in audit.unrated if _counted_apart(job) or not job.running]:
-        names = listed([_label(job.workflow, job.name) for job in ended])
+        names = listed([_label(job) for job in ended])
         yield AuditBlock("text", f"Not classified, since they never passed or failed: {names}.")
     often_cancelled = [
-        f"{_label(job.workflow, job.name)} ({job.cancelled:,})"
+        f"{_label(job)} ({job.cancelled:,})"
         for job in (*audit.classed(CLEAN), *audit.unrated)
         if job.cancelled
         and job.cancelled >= audit.scope.threshold * (job.cancelled + job.successes + job.failures)
@@ -225,4 +226,4 @@ def _next_steps(audit: Audit) -> Iterator[AuditBlock]:
         "Read the logs of a failure to find its cause.",
     )
     for step in audit.next_steps:
-        yield AuditBlock("commands", _label(step.workflow, step.name), step.commands)
+        yield AuditBlock("commands", _label(step), step.commands)

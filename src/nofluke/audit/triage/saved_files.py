@@ -22,7 +22,7 @@ from nofluke.audit.triage.history import (
     attempt_of,
     read_job,
     read_run,
-    rows_of,
+    required,
     run_of_job,
 )
 from nofluke.audit.triage.scope import ALL_BRANCHES, AuditScope
@@ -125,7 +125,7 @@ class _SavedReplies:
             raise ValueError("is the report of an incomplete audit, whose counts may be short")
         elif key := next((key for key in _RUN_LISTS if isinstance(value.get(key), list)), None):
             named = value.get("repo") if isinstance(value.get("repo"), str) else None
-            self.add(rows_of(value, key), where, named)
+            self.add(value[key], where, named)
         elif "jobs" in value:
             self._add_listing(value, where, repository)
         elif "run_id" in value or "steps" in value:
@@ -136,7 +136,7 @@ class _SavedReplies:
             raise ValueError("holds neither runs, jobs nor counts")
 
     def _add_listing(self, value: dict[str, Any], where: str, repository: str | None) -> None:
-        rows = rows_of(value, "jobs")
+        rows = required(value, list, "jobs")
         if any(isinstance(row, dict) and "failures" in row for row in rows):
             self.add(rows, where)
             return

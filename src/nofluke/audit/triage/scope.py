@@ -5,10 +5,9 @@ The request is plain words. Rules read it in turn, and each removes the words th
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from msgspec import Struct
 from pydantic import Field
@@ -96,26 +95,15 @@ class TriageSettings(Schema):
     exclude: tuple[str, ...] = ()
 
 
-class TriageFlags(Struct, frozen=True):
-    window_days: int | None = None
-    threshold: str | None = None
-    branch: str | None = None
-    include: Sequence[str] = ()
-    exclude: Sequence[str] = ()
+class AuditRequest(Struct, frozen=True):
+    """What a request asks for, by the name of the scope's field.
 
+    `ignored` is text that gave orders, and `unread` fit no rule.
+    """
 
-@dataclass
-class AuditRequest:
-    """What a request asks for. `ignored` is text that gave orders, and `unread` fit no rule."""
-
-    repository: str | None = None
-    window_days: int | None = None
-    threshold: float | None = None
-    branch: str | None = None
-    include: list[str] = field(default_factory=list)
-    exclude: list[str] = field(default_factory=list)
-    ignored: list[str] = field(default_factory=list)
-    unread: list[str] = field(default_factory=list)
+    choices: dict[str, Any]
+    ignored: list[str]
+    unread: list[str]
 
 
 class AuditScope(Struct, frozen=True):
@@ -147,27 +135,26 @@ class ResolvedScope(Struct, frozen=True):
     notes: list[str] = []
 
 
-def resolve(request: AuditRequest, flags: TriageFlags, settings: TriageSettings) -> ResolvedScope:
-    threshold = _first(_share(flags.threshold), request.threshold, settings.threshold)
-    window_days = _first(flags.window_days, request.window_days, settings.window_days)
-    if not 0 <= threshold <= 1:
+def resolve(
+    request: AuditRequest, flags: Mapping[str, Any], settings: TriageSettings
+) -> ResolvedScope:
+    """`flags` are the command's options, which have the names of the settings."""
+    flags = {**flags, "threshold": _share(flags.get("threshold"))}
+    chosen: dict[str, Any] = {"repository": None, **dict(settings)}
+    for override in (request.choices, flags):
+        chosen |= {name: value for name, value in override.items() if value not in (None, ())}
+    chosen["branch"] = chosen["branch"] or None
+    scope = AuditScope(**chosen)
+    if not 0 <= scope.threshold <= 1:
         raise UsageError(
-            f"a threshold of {threshold:g} is not between 0 and 1",
+            f"a threshold of {scope.threshold:g} is not between 0 and 1",
             fix="Give a share of attempts, such as 0.2 or 20%.",
         )
-    if not 1 <= window_days <= _LONGEST_WINDOW:
+    if not 1 <= scope.window_days <= _LONGEST_WINDOW:
         raise UsageError(
-            f"a window of {window_days:,} days cannot be used",
+            f"a window of {scope.window_days:,} days cannot be used",
             fix=f"Give from 1 to {_LONGEST_WINDOW:,} days.",
         )
-    scope = AuditScope(
-        repository=request.repository,
-        window_days=window_days,
-        threshold=threshold,
-        branch=_first(flags.branch, request.branch, settings.branch) or None,
-        include=tuple(flags.include or request.include or settings.include),
-        exclude=tuple(flags.exclude or request.exclude or settings.exclude),
-    )
     return ResolvedScope(
         scope,
         question=None if scope.repository else QUESTION,
@@ -198,17 +185,17 @@ def parse_request(text: str) -> AuditRequest:
     honest, ignored = _without_orders(normalised(text))
     words = _UnreadWords(honest)
     repositories = words.take(_REPOSITORY_URL, lambda match: match[1])
-    request = AuditRequest(ignored=ignored)
-    request.exclude = _take_jobs(words, _EXCLUDE)
-    request.include = _take_jobs(words, r"\b(?:only|just|includ(?:e|ing))")
-    request.branch = _only_one("branch", _take_branches(words, bool(repositories)))
+    choices: dict[str, Any] = {
+        "exclude": _take_jobs(words, _EXCLUDE),
+        "include": _take_jobs(words, r"\b(?:only|just|includ(?:e|ing))"),
+        "branch": _only_one("branch", _take_branches(words, bool(repositories))),
+    }
     repositories += _take_repositories(words)
     names = {name.lower().removesuffix(".git"): name.removesuffix(".git") for name in repositories}
-    request.repository = _only_one("repository", list(names.values()))
-    request.window_days = _only_one("window", _take_windows(words))
-    request.threshold = _only_one("threshold", _take_thresholds(words))
-    request.unread = words.take(_UNREAD, lambda match: match[0].rstrip(".;?!"))
-    return request
+    choices["repository"] = _only_one("repository", list(names.values()))
+    choices["window_days"] = _only_one("window", _take_windows(words))
+    choices["threshold"] = _only_one("threshold", _take_thresholds(words))
+    return AuditRequest(choices, ignored, words.take(_UNREAD, lambda m: m[0].rstrip(".;?!")))
 
 
 def _matches(names: Sequence[str], globs: Sequence[str]) -> bool:
@@ -226,10 +213,6 @@ def _table(document: Document, keys: Sequence[str]) -> Document | None:
             return None
         document = document.part(key)
     return document
-
-
-def _first(flag: T | None, requested: T | None, configured: T) -> T:
-    return flag if flag is not None else requested if requested is not None else configured
 
 
 def _share(text: str | None) -> float | None:
@@ -282,10 +265,10 @@ def _take_repositories(words: _UnreadWords) -> list[str]:
     return [name for name in names if not _NOT_A_REPOSITORY.fullmatch(name)]
 
 
-def _take_jobs(words: _UnreadWords, verb: str) -> list[str]:
+def _take_jobs(words: _UnreadWords, verb: str) -> tuple[str, ...]:
     lists = words.take(verb + _JOBS, lambda match: match[1] or match[2] or match[3])
     names = [name for text in lists for name in re.findall(rf"{_QUOTED}|[\w*?-]+", text)]
-    return [_as_glob(name) for name in names if name not in ("and", "or")]
+    return tuple(_as_glob(name) for name in names if name not in ("and", "or"))
 
 
 def _as_glob(name: str) -> str:

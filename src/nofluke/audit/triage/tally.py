@@ -192,8 +192,8 @@ def _recoveries(graded: list[_JobExecution]) -> tuple[int, list[_JobExecution]]:
     for _, group in groupby(graded, lambda one: (one.run.id, one.job.attempt)):
         attempt = list(group)
         run = attempt[0].run
-        is_comparable = run.commit and run.event in _EVENTS_THAT_TEST_THEIR_COMMIT
-        by_code[run.commit if run.commit and is_comparable else run.id].append(attempt)
+        tested = run.commit if run.event in _EVENTS_THAT_TEST_THEIR_COMMIT else None
+        by_code[tested or run.id].append(attempt)
     recoveries, recovered = 0, []
     for attempts in by_code.values():
         waiting: list[_JobExecution] = []

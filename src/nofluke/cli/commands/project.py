@@ -279,7 +279,6 @@ def triage_command(
     Exits 0 whatever it finds, and 3 if the history was empty or could not all be read.
     """
     from nofluke.audit.triage.report import as_markdown, audit_blocks, print_blocks, scope_blocks
-    from nofluke.audit.triage.scope import TriageFlags
     from nofluke.commands.triage import require_repository, resolve_scope, triage
     from nofluke.formats.writes import write_atomically
     from nofluke.model.summary import EXIT_CODES
@@ -288,7 +287,7 @@ def triage_command(
     if prints_markdown and as_json:
         raise click.UsageError("--json and --markdown - both need stdout. Give --markdown a file.")
     can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not saved
-    resolved = resolve_scope(" ".join(words), TriageFlags(**flags), _ask if can_ask else None)
+    resolved = resolve_scope(" ".join(words), flags, _ask if can_ask else None)
     if resolved.question and not saved:
         if as_json:
             echo_json(resolved)
