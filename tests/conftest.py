@@ -7,10 +7,10 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import settings
@@ -24,6 +24,7 @@ start_at_noon()
 gc.set_threshold(100_000)
 
 REPOSITORY = Path(__file__).parent.parent
+MEMORY = "/dev/shm"
 CLOSED_PORT = "http://127.0.0.1:9"
 OUTSIDE_VARIABLES = ("GITHUB_", "GH_", "GITLAB_", "CI_", "NOFLUKE_", "OPENAI_", "ANTHROPIC_")
 
@@ -38,14 +39,24 @@ def pytest_configure(config):
         for folder in ("src", "tests/support"):
             compileall.compile_dir(REPOSITORY / folder, quiet=2, rx=re.compile("nofluke.templates"))
         if sys.platform == "linux":
+            keep_temporary_files_in_memory()
             start_warm_server(config)
+
+
+def keep_temporary_files_in_memory():
+    """git and the journal make many small files, and wait for the disk. TMPDIR overrides this."""
+    if "TMPDIR" in os.environ or not os.access(MEMORY, os.W_OK):
+        return
+    room = os.statvfs(MEMORY)  # A container's is often tiny, and refuses to run programs.
+    if room.f_bavail * room.f_frsize > 2**30 and not room.f_flag & os.ST_NOEXEC:
+        os.environ["TMPDIR"] = tempfile.tempdir = MEMORY
 
 
 def start_warm_server(config):
     """From now on, `nofluke` and `pytest` start as forks of this server, whoever starts them."""
     stack = ExitStack()
     config.add_cleanup(stack.close)
-    address = f"{stack.enter_context(TemporaryDirectory())}/warm"
+    address = f"{stack.enter_context(tempfile.TemporaryDirectory())}/warm"
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(address)
         listener.listen()
@@ -82,8 +93,8 @@ def sealed_environment(monkeypatch):
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("COLUMNS", "200")
-    # LangChain brings this plugin, which would add two seconds to every pytest that a test starts.
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:langsmith_plugin")
+    blocked = (f"-p no:{name}" for name in warm_start.UNUSED_PLUGINS)
+    monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(blocked))
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from nofluke.lifecycle.checkout import base_checkout
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere every start is cold")
 
 PYTEST = [sys.executable, "-m", "pytest", "-qs", "--assert=plain", "-p", "probe"]
@@ -23,6 +25,15 @@ from nofluke.formats import clock
 print(clock.now().date())
 atexit.register(print, "at exit")
 raise SystemExit(7)
+"""
+IMPORTS = """
+import os, sys
+
+sys.path.append(os.environ["LIB"])
+import agent
+
+print("nofluke.cli" in sys.modules, agent.VERSION, sys.path, sys.dont_write_bytecode)
+raise SystemExit
 """
 WAITING = "import time\nprint(flush=True)\ntime.sleep(60)\n"
 
@@ -46,6 +57,21 @@ def test_a_setting_that_python_reads_at_its_start_makes_the_start_cold(project, 
     project.write("probe.py", "import sys\nsys.exit('nofluke.cli' in sys.modules)\n")
 
     assert project.run(*PYTEST, env={variable: "12"}).code == 0
+
+
+def test_a_fork_in_a_base_checkout_has_the_import_hook_of_a_real_start(here):
+    here.write("probe.py", IMPORTS)
+    here.write("lib/agent.py", "VERSION = 'base'")
+    commit = here.commit()
+    here.write("lib/agent.py", "VERSION = 'change'")
+
+    with base_checkout(commit) as base:
+        in_base, env = type(here)(base.folder), base.environment | {"LIB": str(here.path / "lib")}
+        warm = in_base.run(*PYTEST, env=env)
+        cold = in_base.run(*PYTEST, env=env | {"PYTHONHASHSEED": "12"})
+
+    assert warm.out.startswith("True base ")
+    assert warm.out.replace("True", "False", 1) == cold.out
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

@@ -87,6 +87,7 @@ def test_a_broken_case_is_red(team, way, arguments):
     assert (done.returncode, done.blamed, done.summary["against"]) == (1, ["b"], team.base)
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("way", ["pytest", "exec"])
 def test_a_harmless_change_is_green_in_a_shallow_clone(team, way):
     team.project.write("notes.md", "harmless")

@@ -25,7 +25,8 @@ from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import entry_points
 
-from warm_start import fixed_at_start, program_of
+import warm_start
+from warm_start import UNUSED_PLUGINS, base_hook, fixed_at_start, program_of
 
 # These read their settings or start threads as they are imported, so the server must not have them.
 _TOO_EAGER = ("dask", "distributed", "langsmith", "numpy")
@@ -66,7 +67,8 @@ def import_programs():
     sys.modules.update(dict.fromkeys(_TOO_EAGER))
     names = [module.name for module in pkgutil.walk_packages(nofluke.__path__, "nofluke.", id)]
     names += [f"_pytest.{plugin}" for plugin in default_plugins]
-    names += ["pdb", *(plugin.module for plugin in entry_points(group="pytest11"))]
+    plugins = [each for each in entry_points(group="pytest11") if each.name not in UNUSED_PLUGINS]
+    names += ["pdb", *(plugin.module for plugin in plugins)]
     for name in names:
         if not name.endswith("__main__"):
             with suppress(Exception):  # A command that needs a broken module will report it.
@@ -143,9 +145,13 @@ def run(command, arguments, folder, environment, parent):
     sys.orig_argv, sys.argv[:] = command, arguments
     flags, program = program_of(command)
     open_streams(unbuffered="-u" in flags or bool(os.environ.get("PYTHONUNBUFFERED")))
-    sys.dont_write_bytecode |= "-B" in flags
+    sys.dont_write_bytecode = "-B" in flags or bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
     first_folder = {"-m": folder, "-c": ""}.get(arguments[0], program.rpartition("/")[0])
-    sys.path[:1] = [] if "-P" in flags else [first_folder]
+    del sys.path[0]
+    if hook := base_hook():
+        warm_start.hand_over = lambda: None  # The hook goes on to run our own sitecustomize.
+        runpy.run_path(f"{hook}/sitecustomize.py", run_name="sitecustomize")
+    sys.path[:0] = [] if "-P" in flags else [first_folder]
     if arguments[0] == "-m":
         runpy.run_module(program, run_name="__main__", alter_sys=True)
     elif arguments[0] == "-c":

@@ -13,9 +13,12 @@ import sys
 from itertools import takewhile
 
 ADDRESS = "TESTS_WARM_SERVER"
+# The tests' dependencies bring these, and they would slow down every pytest that a test starts.
+UNUSED_PLUGINS = ("langsmith_plugin", "hypothesispytest", "time_machine")
 _PROGRAMS = ("nofluke", "pytest")
 _XDIST_WORKER = "import sys;exec(eval(sys.stdin.readline()))"
 _FLAGS = ("-B", "-P", "-u")
+_SET_BY_FORK = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -24,10 +27,19 @@ def fixed_at_start():
     with open("/proc/self/status") as status:
         kernel = [line for line in status if line.startswith(("Umask", "Uid", "SigIgn", "SigBlk"))]
     prefixes = ("PYTHON", "LANG=", "LC_", "TZ=", "SSL_")
-    variables = sorted(f"{name}={value}" for name, value in os.environ.items())
+    environment = os.environ | dict.fromkeys(_SET_BY_FORK, "")
+    if base_hook():
+        environment["PYTHONPATH"] = environment["PYTHONPATH"].partition(os.pathsep)[2]
+    variables = sorted(f"{name}={value}" for name, value in environment.items())
     variables = [each for each in variables if each.startswith(prefixes)]
     streams = [stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)]
     return [sys.prefix, kernel, variables, streams]
+
+
+def base_hook():
+    """The folder of the import hook that nofluke gives a base's programs, if this is one."""
+    folder = os.environ.get("PYTHONPATH", "").partition(os.pathsep)[0]
+    return folder if os.path.exists(f"{folder}/layout.json") else None
 
 
 def program_of(command):
