@@ -1,14 +1,15 @@
 """`nofluke exec`: repeat another tool's command, and judge its reports. It is never retried."""
 
 import os
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import islice
+from pathlib import Path, PurePath
 
 from msgspec.structs import replace
 
-from nofluke.commands.import_ import executed_suite, likely_suite, plan_of, settings_of
+from nofluke.commands.import_ import UNNAMED_SUITE, plan_of, settings_of, suite_name
 from nofluke.formats.mask import masked_config
 from nofluke.formats.secrets import MASK, secret_values
 from nofluke.importers.combine import Combined, gaps
@@ -17,17 +18,19 @@ from nofluke.importers.report import storable
 from nofluke.importers.selection import Selection
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
-from nofluke.lifecycle.project import load_project
+from nofluke.lifecycle.project import PYTEST_SUITE, Project, accepted_ids, load_project, recent_ids
 from nofluke.model.summary import Reason
 from nofluke.model.trial import Phase, Trial, TrialRequest
 from nofluke.model.words import counted, listed
 from nofluke.sources.command import BaseCommandSource, CommandSource, CutShort, Runner, RunnerError
 from nofluke.sources.command_repeats import Repeats, noting_exception
 from nofluke.store.accepted import ACCEPTED_FILE, accepted_path, read_accepted
+from nofluke.store.index import entries, summaries
 from nofluke.store.runs import StoredRun
 
 Say = Callable[[str], None]
 
+_MOST_RUNS_READ = 20
 _WITHOUT_SELECT = "Without --select, a failure costs more, since each invocation runs every case."
 
 
@@ -62,10 +65,7 @@ class _ExecRun:
         self._selection = None if options.select is None else Selection(options.select)
         self._command = _masked(runner.command)
         self._has_failed = False
-        project.with_quarantine(
-            {}
-        )  # This shows a mistake in that file before any trial is paid for.
-        suite = options.suite or likely_suite(project, self._command)
+        suite = options.suite or _likely_suite(project, self._command)
         plan = plan_of(Combined([]), project, suite, "exec", options.label, command=self._command)
         self._owner = owner = RunOwner(plan, options)
         checkout = owner.check_out_base(stack)
@@ -94,7 +94,7 @@ class _ExecRun:
             extra = _ExtraTrials(owner, self._change, bool(self._selection), self._say)
             with self._stopping_on_trouble():
                 owner.sample(extra.take, parallel=1, planned=extra.has_base)
-        owner.flag(*gaps(repeats.reports), *self._unreached(owner, repeats.listed))
+        owner.flag(*gaps(repeats.reports), *self._unreached())
         owner.remark(*repeats.combined.notes())
         return owner.finish()
 
@@ -120,25 +120,32 @@ class _ExecRun:
             owner.add(noting_exception(trial))
 
     def _suite(self, cases: Collection[str]) -> str:
+        """Unnamed pytest tests share the plugin's suite, unless the project has already stored
+        them as imported ones."""
         if self._options.suite or not cases:
             return self._owner.plan.suite
-        return executed_suite(self._project, self._repeats.reports, cases)
+        project = self._project
+        name = suite_name(project, self._repeats.reports)
+        if project.name or name != UNNAMED_SUITE or not all(".py::" in case for case in cases):
+            return name
+        known = accepted_ids(project.folder, name) | recent_ids(name, "exec")
+        return PYTEST_SUITE if known.isdisjoint(cases) else name
 
-    def _unreached(self, owner: RunOwner, listed: Container[str]) -> Iterator[Reason]:
+    def _unreached(self) -> Iterator[Reason]:
         """A runner that fails at the same test each time leaves reports that look whole.
 
         So the accepted cases must all be listed. History is not used for this: an incomplete run
         never enters it, so a test that was really deleted would keep the run red for ever.
         """
+        owner, plan = self._owner, self._owner.plan
         if self._runner.has_succeeded or self._has_failed or owner.stopped:
             return
-        plan = owner.plan
         if self._options.baseline is None:
             known = tuple(read_accepted(accepted_path(plan)).get(plan.suite, ()))
             if_deleted = f"remove their lines from {ACCEPTED_FILE}"
         else:
             known, if_deleted = tuple(owner.criteria.cases), "name a newer baseline"
-        if absent := tuple(name for name in known if name not in listed):
+        if absent := tuple(name for name in known if name not in self._repeats.listed):
             yield Reason(
                 "incomplete",
                 f"The runner failed every time and never listed {counted(len(absent), 'case')} "
@@ -186,7 +193,7 @@ class _ExtraTrials:
                 self._add(self._owner.base.take(batch))
             else:
                 self._say(f"running again: {what}")
-                self._take_today(batch, is_whole=is_whole)
+                self._take_on_change(batch, is_whole=is_whole)
             if not self.has_base:
                 return  # The invocation may have given several trials, so the gate is asked again.
 
@@ -213,7 +220,7 @@ class _ExtraTrials:
         advice = "Give --select, so that it runs one case at a time, or raise confirm_budget."
         raise CutShort([Reason("incomplete", message, tuple(names), advice)])
 
-    def _take_today(self, batch: list[TrialRequest], *, is_whole: bool) -> None:
+    def _take_on_change(self, batch: list[TrialRequest], *, is_whole: bool) -> None:
         wanted, trials = batch[0].case, self._change.take(batch)
         self._add(trial for trial in trials if self.has_base or trial.case == wanted)
         if self._change.gaps:
@@ -231,6 +238,18 @@ class _ExtraTrials:
             repeat = self._owner.tally.last_repeat(trial.case, trial.phase) + 1
             self._owner.add(replace(trial, repeat=repeat))
             self._spent += trial.phase != "reference"  # The base's first trials are in no budget.
+
+
+def _likely_suite(project: Project, command: list[str]) -> str:
+    """A guess at the suite's name, for a run whose runner has not yet written a report."""
+    if project.name:
+        return project.name
+    executed = (entry for entry in entries() if entry.origin == "exec")
+    for run in summaries(islice(executed, _MOST_RUNS_READ)):
+        if run.config.get("settings", {}).get("command") == command:
+            return run.suite
+    is_pytest = any(PurePath(word).stem == "pytest" for word in command)
+    return PYTEST_SUITE if is_pytest else UNNAMED_SUITE
 
 
 def _masked(command: Sequence[str]) -> list[str]:

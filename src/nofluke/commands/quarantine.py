@@ -46,7 +46,7 @@ from nofluke.store.index import IndexEntry, entries, summaries
 from nofluke.suite.case_files import matching, read_rows
 from nofluke.suite.config import CONFIG_FILE
 from nofluke.suite.editor.files import edit_quarantine_file, edit_row, id_of
-from nofluke.suite.loader import find_suites, load_suite, read_config
+from nofluke.suite.loader import load_suite, read_config, suites_if_any
 from nofluke.suite.quarantine import (
     QUARANTINE_FILE,
     FileEntry,
@@ -75,7 +75,7 @@ class _PlannedSuite(NamedTuple):
     """A suite's plan, and each case's file unless `quarantine.toml` holds its entries."""
 
     plan: Summary
-    rows: dict[str, Path] | None = None
+    case_files: dict[str, Path] | None = None
 
 
 class _Scope(NamedTuple):
@@ -92,7 +92,7 @@ class _Scope(NamedTuple):
     @property
     def unseen(self) -> dict[str, FileEntry]:
         """Entries for cases that no stored run has."""
-        plans = [suite.plan for suite in self.suites if suite.rows is None]
+        plans = [suite.plan for suite in self.suites if suite.case_files is None]
         return {n: e for n, e in self.filed.items() if not any(n in p.cases for p in plans)}
 
 
@@ -102,17 +102,15 @@ def add_entry(name: str, path: Path, request: EntryRequest) -> EntryChange:
         holders = _holders(name, scope)
         if not holders:
             return _add_unseen(name, scope, request)
-        plan, rows = holders[0]
-        current, pasts = (
-            plan.cases[name].quarantine,
-            [runs_behind(each.plan, name) for each in holders],
-        )
+        plan, case_files = holders[0]
+        current = plan.cases[name].quarantine
+        pasts = [runs_behind(holder.plan, name) for holder in holders]
         first_day = CasePast(plan, name, pasts[0]).first_day()
         entry = _entry(name, request, current, first_day, plan.policies.quarantine)
         for holder, runs in zip(holders, pasts, strict=True):
             _refuse_in(holder.plan, name, entry, runs)
-        file = scope.file if rows is None else rows[name]
-        if rows is None:
+        file = scope.file if case_files is None else case_files[name]
+        if case_files is None:
             edit_quarantine_file(file, name, entry)
         else:
             edit_row(file, name, entry, int((plan.cases[name].source or "0").rpartition(":")[2]))
@@ -122,7 +120,7 @@ def add_entry(name: str, path: Path, request: EntryRequest) -> EntryChange:
 def _holders(name: str, scope: _Scope) -> list[_PlannedSuite]:
     """The suites that have the case. Several are allowed only if they share one entry."""
     found = [suite for suite in scope.suites if name in suite.plan.cases]
-    if len({suite.rows and suite.rows[name].resolve() for suite in found}) > 1:
+    if len({suite.case_files and suite.case_files[name].resolve() for suite in found}) > 1:
         suites = " and ".join(suite.plan.suite for suite in found)
         raise UsageError(f'both {suites} have a case "{name}"', fix=_NAME_THE_SUITE)
     if not found and scope.suites and name not in scope.filed:
@@ -166,11 +164,8 @@ def _entry(
     until = given.until or min(max(usual, current.until if current else usual), limit)
     if given.until and given.until < today():
         raise UsageError(f"{until} has passed", place="--until", fix="Give the entry's last day.")
-    is_stuck = current and (current.until, current.owner, current.kind) == (
-        limit,
-        given.owner,
-        given.kind,
-    )
+    is_same = current and (current.owner, current.kind) == (given.owner, given.kind)
+    is_stuck = current and is_same and current.until == limit
     if not today() <= until <= limit or (is_stuck and not given.until):
         wanted = given.until or max(usual, limit + timedelta(1))
         cause, fix = too_long(since, wanted, policy)
@@ -331,16 +326,7 @@ def _folder_of(path: Path) -> Path:
 
 
 def _suite_files(path: Path) -> list[Path]:
-    """The suites at `path`. There may be none, if all cases are pytest's or another tool's."""
-    if path.name in (QUARANTINE_FILE, "pyproject.toml"):
-        return []
-    try:
-        found = find_suites(path).suites
-    except UsageError as error:
-        if path.is_dir() and error.problems[0].cause == f"holds no {CONFIG_FILE}":
-            return []
-        raise
-    return [file for file in found if {"cases", "target"} & read_toml(file).value.keys()]
+    return [] if path.name in (QUARANTINE_FILE, "pyproject.toml") else suites_if_any(path)
 
 
 def _read_scope(path: Path) -> _Scope:
@@ -351,8 +337,8 @@ def _read_scope(path: Path) -> _Scope:
     for file in _suite_files(path):
         try:
             suite = load_suite(file)
-            rows = {name: case.path for name, case in suite.cases.items()}
-            suites.append(_PlannedSuite(plan_suite(suite, RunOptions()).run, rows))
+            case_files = {name: case.path for name, case in suite.cases.items()}
+            suites.append(_PlannedSuite(plan_suite(suite, RunOptions()).run, case_files))
         except UsageError as error:
             problems += error.problems
     try:

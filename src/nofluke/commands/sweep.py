@@ -68,24 +68,11 @@ class SweepResult(NamedTuple):
 def start_sweep(
     path: Path, tries: Sequence[str], options: RunOptions, progress: Progress, page: Path | None
 ) -> SweepResult:
-    planned = plan_variants(path, tries, options)
-    lanes = [_Lane(plan, RunOwner(plan.run, _uncapped(own))) for plan, own in planned.variants]
-    stored = StoredSweep(
-        new_run_id(clock.now()),
-        tuple(lane.plan.run.run_id for lane in lanes),
-        planned.keys,
-        _files_tried(lanes),
-        planned.notes,
-    )
-    with ExitStack() as stack:
-        for lane in lanes:
-            lane.open_worker(stack)
-        for lane in lanes:
-            lane.owner.begin().keep_evidence(map(evidence_of, lane.plan.suite.cases.values()))
-        write_sweep(stored)
-        rounds = _Rounds(stored, lanes, options)
-        rounds.take_all(progress)
-    return _finish(stored, rounds, options, page)
+    plans, keys, notes = plan_variants(path, tries, options)
+    lanes = [_Lane(plan, RunOwner(plan.run, _uncapped(own))) for plan, own in plans]
+    run_ids = tuple(lane.plan.run.run_id for lane in lanes)
+    stored = StoredSweep(new_run_id(clock.now()), run_ids, keys, _files_tried(lanes), notes)
+    return _run_sweep(stored, lanes, options, progress, page, is_new=True)
 
 
 def resume_sweep(
@@ -100,12 +87,45 @@ def resume_sweep(
         raise UsageError("changed since this sweep began", place=changed[0], fix=fix)
     for lane in lanes:
         lane.catch_up()
+    return _run_sweep(stored, lanes, options, progress, page, is_new=False)
+
+
+def _run_sweep(
+    stored: StoredSweep,
+    lanes: Sequence["_Lane"],
+    options: RunOptions,
+    progress: Progress,
+    page: Path | None,
+    *,
+    is_new: bool,
+) -> SweepResult:
     with ExitStack() as stack:
         for lane in lanes:
             lane.open_worker(stack)
+        if is_new:  # Only now, so that a target that cannot load leaves nothing stored.
+            for lane in lanes:
+                lane.owner.begin().keep_evidence(map(evidence_of, lane.plan.suite.cases.values()))
+            write_sweep(stored)
         rounds = _Rounds(stored, lanes, options)
         rounds.take_all(progress)
-    return _finish(stored, rounds, options, page)
+    stopped, troubles = rounds.stopped, [lane.trouble for lane in lanes]
+    for index in rounds.race.running:
+        if stopped and not troubles[index]:
+            lanes[index].owner.stop(Stop(stopped.message))
+    runs = [lane.owner.finish() for lane in lanes]
+    sweep = conclude(
+        stored.sweep_id,
+        [run.summary for run in runs],
+        stored.keys,
+        rounds.race,
+        troubles=troubles,
+        stopped=stopped and stopped.message.replace("The run", "The sweep"),
+        notes=[*stored.notes, *_notes(runs, options)],
+    )
+    page = page or stored.folder / _PAGE_FILE
+    sweep = replace(sweep, message=answer_text(sweep), page=shown(page.absolute()))
+    write_atomically(page, sweep_page(sweep, runs).encode(errors="backslashreplace"))
+    return SweepResult(sweep, stopped is INTERRUPTED)
 
 
 class _Lane:
@@ -231,11 +251,7 @@ class _Rounds:
                         show(self._standings())
                         pool.run(self._turns(), concurrency)
                         self._end_round()
-                        if self.race.is_over and len(self.race.running) == 1 and not self.stopped:
-                            winner = self.race.running[0]
-                            checks = self.lanes[winner].unchecked_must_pass()
-                            pool.run([(winner, request) for request in checks], concurrency)
-                            self._restart_if_any_left()
+                        self._check_the_winner(pool)
             except KeyboardInterrupt:
                 self.stopped = INTERRUPTED
 
@@ -275,6 +291,13 @@ class _Rounds:
             self.lanes[variant].end_round(number)
         if not (self._restart_if_any_left() or self.stopped):
             self.race.add_round({v: self.lanes[v].passed(number) for v in running})
+
+    def _check_the_winner(self, pool: "Pool[_Turn, tuple[int, Trial]]") -> None:
+        if self.race.is_over and len(self.race.running) == 1 and not self.stopped:
+            winner = self.race.running[0]
+            checks = self.lanes[winner].unchecked_must_pass()
+            pool.run([(winner, request) for request in checks], self._config.concurrency)
+            self._restart_if_any_left()
 
     def _restart_if_any_left(self) -> bool:
         """Start the race again if a variant has left it, so that those it knocked out are back in.
@@ -322,30 +345,6 @@ def _files_tried(lanes: Sequence[_Lane]) -> dict[str, str]:
     suites = (lane.plan.suite for lane in lanes)
     files = {v: named_file(v, s.folder) for s in suites for v in map(str, s.overrides.values())}
     return {name: file_digest(file) for name, file in files.items() if file}
-
-
-def _finish(
-    stored: StoredSweep, rounds: _Rounds, options: RunOptions, page: Path | None
-) -> SweepResult:
-    lanes, stopped = rounds.lanes, rounds.stopped
-    troubles = [lane.trouble for lane in lanes]
-    for index in rounds.race.running:
-        if stopped and not troubles[index]:
-            lanes[index].owner.stop(Stop(stopped.message))
-    runs = [lane.owner.finish() for lane in lanes]
-    sweep = conclude(
-        stored.sweep_id,
-        [run.summary for run in runs],
-        stored.keys,
-        rounds.race,
-        troubles=troubles,
-        stopped=stopped and stopped.message.replace("The run", "The sweep"),
-        notes=[*stored.notes, *_notes(runs, options)],
-    )
-    page = page or stored.folder / _PAGE_FILE
-    sweep = replace(sweep, message=answer_text(sweep), page=shown(page.absolute()))
-    write_atomically(page, sweep_page(sweep, runs).encode(errors="backslashreplace"))
-    return SweepResult(sweep, stopped is INTERRUPTED)
 
 
 def _notes(runs: Sequence[StoredRun], options: RunOptions) -> Iterator[str]:

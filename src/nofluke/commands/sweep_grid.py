@@ -51,7 +51,7 @@ def plan_variants(path: Path, tries: Sequence[str], options: RunOptions) -> Plan
     usual = load_suite(_one_suite(path), options.overrides)
     options = replace(options, measure=True)
     whole = plan_suite(usual, options)
-    grid = _read_grid(tries, usual, whole.workload.code)
+    grid, keys = _read_grid(tries, usual, whole.workload.code)
     active = whole.run.active
     unsafe = [name for name, case in active.items() if case.side_effects and not case.confirm]
     if not (cases := tuple(name for name in active if name not in unsafe)):
@@ -61,13 +61,13 @@ def plan_variants(path: Path, tries: Sequence[str], options: RunOptions) -> Plan
     if len(cases) < len(whole.run.cases):
         options = replace(options, cases=cases)
     variants = []
-    for variant in grid.variants:
-        overrides = _with_own_price({**options.overrides, **grid.overrides(variant)}, usual)
+    for variant in grid:
+        overrides = _with_own_price({**options.overrides, **variant}, usual)
         suite, own = load_suite(usual.path, overrides), replace(options, overrides=overrides)
         check_options(suite, own)
         variants.append((plan_suite(suite, own), own))
     notes = _notes(unsafe, [plan.suite for plan, _ in variants])
-    return PlannedSweep(variants, grid.keys, tuple(notes))
+    return PlannedSweep(variants, keys, tuple(notes))
 
 
 def _one_suite(path: Path) -> Path:
@@ -88,18 +88,13 @@ def _notes(unsafe: Sequence[str], suites: Sequence[Suite]) -> Iterator[str]:
         yield f"The suite's own `prices` were used for each of {listed(models)}."
 
 
-class _Grid(NamedTuple):
-    """The variants, keyed as the user typed them. `keys` maps each key to the one it overrides."""
+def _read_grid(
+    tries: Sequence[str], suite: Suite, code: Sequence[Path]
+) -> tuple[list[dict[str, Any]], dict[str, str]]:
+    """Parse the `--try` options into each variant's overrides, and what each typed key overrides.
 
-    variants: list[dict[str, Any]]
-    keys: dict[str, str]
-
-    def overrides(self, variant: Mapping[str, Any]) -> dict[str, Any]:
-        return {self.keys[key]: value for key, value in variant.items()}
-
-
-def _read_grid(tries: Sequence[str], suite: Suite, code: Sequence[Path]) -> _Grid:
-    """Parse the `--try` options. `code` are the target's files, searched for settings it reads."""
+    `code` are the target's files, which are searched for the settings that it reads.
+    """
     keys: dict[str, str] = {}
     choices = []
     for text in tries:
@@ -122,7 +117,7 @@ def _read_grid(tries: Sequence[str], suite: Suite, code: Sequence[Path]) -> _Gri
             f"the grid has {size:,} variants, and the limit is {_MOST_VARIANTS}",
             fix="Try fewer values, or sweep one key at a time and --set the others.",
         )
-    return _Grid([dict(zip(keys, values, strict=True)) for values in product(*choices)], keys)
+    return [dict(zip(keys.values(), values, strict=True)) for values in product(*choices)], keys
 
 
 def named_file(value: object, folder: Path) -> Path | None:
@@ -230,7 +225,7 @@ def _cost_of_a_trial(suite: Suite, past: Summary | None) -> float | None:
     if past and past.input_tokens:
         tokens = Tokens(past.input_tokens // past.trials, (past.output_tokens or 0) // past.trials)
     else:
-        tokens = _guessed_tokens(suite, (chat.system, chat.prompt), chat.parameters)
+        tokens = _guessed_tokens(suite, chat)
     return priced(
         tokens,
         [chat.model],
@@ -239,15 +234,13 @@ def _cost_of_a_trial(suite: Suite, past: Summary | None) -> float | None:
     ).cost_usd
 
 
-def _guessed_tokens(
-    suite: Suite, prompts: tuple[str | None, ...], parameters: Mapping[str, Any]
-) -> Tokens:
-    files = (named_file(prompt, suite.folder) for prompt in prompts)
+def _guessed_tokens(suite: Suite, chat: ChatConfig) -> Tokens:
     texts = [
-        read_text(file) if file else text or "" for file, text in zip(files, prompts, strict=True)
+        read_text(file) if (file := named_file(prompt, suite.folder)) else prompt or ""
+        for prompt in (chat.system, chat.prompt)
     ]
     inputs = sum(len(canonical_json(case.input)) for case in suite.cases.values())
     characters = sum(map(len, texts)) + inputs // len(suite.cases)
-    limits = (value for key, value in parameters.items() if key.startswith("max_"))
+    limits = (value for key, value in chat.parameters.items() if key.startswith("max_"))
     most = min([_USUAL_OUTPUT_TOKENS, *(limit for limit in limits if isinstance(limit, int))])
     return Tokens(characters // _CHARACTERS_IN_A_TOKEN + 1, most)

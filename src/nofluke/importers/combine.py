@@ -52,7 +52,7 @@ class CaseNames:
 
 
 def _public(name: str) -> str:
-    """Mask the secrets in a name. A hash keeps apart names that differ only in a secret."""
+    """As `public_name`, but this also masks text that only looks like a secret."""
     public = without_known_secrets(mask_text(name))
     return storable(name if public == name else f"{public} #{digest(name)[-6:]}")
 
@@ -69,15 +69,12 @@ class Combined:
         self._alike: dict[tuple[object, ...], CaseResult] = {}
         self._retaken = Counter[str]()
         self._unread: deque[tuple[Report, list[str], list[int]]] = deque()
-        self._undescribed: deque[tuple[Report, list[str]]] = deque()
         self.extend(reports)
 
     def extend(self, reports: Sequence[Report]) -> None:
         """Add more reports. Pass them to `naming.add` first."""
         self._reports += reports
-        planned = [(report, *self._plan(report)) for report in reports]
-        self._unread += planned
-        self._undescribed += [(report, ids) for report, ids, _ in planned]
+        self._unread += [(report, *self._plan(report)) for report in reports]
         self._alike.clear()
 
     def fingerprint(self, settings: dict[str, Any]) -> Fingerprint:
@@ -100,15 +97,18 @@ class Combined:
                 yield replace(trial, case=name, repeat=retaken[name])
 
     def evidence(self) -> Iterator[CaseEvidence]:
-        """Yield the inputs and expectations that no earlier call has yielded."""
-        while self._undescribed:
-            report, ids = self._undescribed.popleft()
+        """Yield the inputs and expectations in the reports that `trials` has yet to read."""
+        for report, ids, _ in self._unread:
             for index, input, expect in report.descriptions():
                 yield CaseEvidence(ids[index], input, expect)
 
     def notes(self) -> Iterator[str]:
         """Remarks for the summary. They are complete only after `trials` has been read."""
-        yield from _remarks(self._reports)
+        notes = Counter[str]()
+        for report in self._reports:
+            notes.update(report.notes)
+        for note, times in notes.items():
+            yield _public(note.replace("{n}", f"{times:,}"))
         if self._rescued:
             yield f"Failed, and then passed on a retry: {listed(list(self._rescued))}."
         if self.naming.varying:
@@ -152,13 +152,6 @@ class Combined:
             must_pass=before.must_pass or case.must_pass,
             retries=None if before.retries is None else retries,
         )
-
-
-def _remarks(reports: Sequence[Report]) -> list[str]:
-    notes = Counter[str]()
-    for report in reports:
-        notes.update(report.notes)
-    return [_public(note.replace("{n}", f"{times:,}")) for note, times in notes.items()]
 
 
 def gaps(reports: Sequence[Report]) -> list[Reason]:

@@ -10,14 +10,8 @@ from msgspec import Struct, field
 from nofluke.importers.causes import Ending, ending_of
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import Report, variant_of
-from nofluke.importers.shapes import (
-    Tokens,
-    finite,
-    graded_by_scores,
-    seconds_between,
-    shaped,
-    total,
-)
+from nofluke.importers.shapes import Tokens, finite, graded_by_scores, seconds_between, shaped
+from nofluke.stats.rates import sum_of_known
 
 # A trial's name is this many characters of its task's name, and then a random part.
 _TASK_NAME_CHARACTERS = 32
@@ -171,10 +165,8 @@ class _HarborJob(Struct):
 
 
 def _recognises(value: dict[str, Any]) -> bool:
-    return {"task_name", "trial_name"} <= value.keys() or {
-        "n_total_trials",
-        "stats",
-    } <= value.keys()
+    is_trial = {"task_name", "trial_name"} <= value.keys()
+    return is_trial or {"n_total_trials", "stats"} <= value.keys()
 
 
 def _results_in(files: Sequence[str], folders: Sequence[str]) -> list[str] | None:
@@ -195,14 +187,10 @@ def _read(report: Report, value: Any) -> None:
 
 def _add(report: Report, trial: _HarborTrial) -> None:
     report.suite = trial.source
-    case = report.case(
-        trial.task_name,
-        variant_of(
-            agent=trial.agent_info.name or "none", model=trial.config.agent.model_name or "none"
-        ),
-        hash=trial.task_checksum[:16] if trial.task_checksum else None,
-        title=trial.task_name,
-    )
+    agent, model = trial.agent_info.name or "none", trial.config.agent.model_name or "none"
+    variant = variant_of(agent=agent, model=model)
+    checksum = trial.task_checksum[:16] if trial.task_checksum else None
+    case = report.case(trial.task_name, variant, hash=checksum, title=trial.task_name)
     ending, score = _ending(report, trial)
     steps = [trial] if trial.agent_result else trial.step_results or [trial]
     used = [step.agent_result for step in steps if step.agent_result]
@@ -211,10 +199,10 @@ def _add(report: Report, trial: _HarborTrial) -> None:
         case,
         [ending],
         score=score,
-        seconds=total(seconds_between(one.started_at, one.finished_at) for one in timings),
-        input_tokens=total(usage.n_input_tokens for usage in used),
-        output_tokens=total(usage.n_output_tokens for usage in used),
-        cost_usd=finite(total(finite(usage.cost_usd) for usage in used)),
+        seconds=sum_of_known(seconds_between(one.started_at, one.finished_at) for one in timings),
+        input_tokens=sum_of_known(usage.n_input_tokens for usage in used),
+        output_tokens=sum_of_known(usage.n_output_tokens for usage in used),
+        cost_usd=finite(sum_of_known(finite(usage.cost_usd) for usage in used)),
     )
 
 

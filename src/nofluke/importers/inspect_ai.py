@@ -1,7 +1,7 @@
 """Inspect's logs: `.json` files, and `.eval` archives, even those of a run that was killed."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -22,10 +22,10 @@ from nofluke.importers.shapes import (
     graded_by_scores,
     name_from_content,
     shaped,
-    total,
 )
 from nofluke.model.errors import UsageError
 from nofluke.model.trial import Attempt, Step
+from nofluke.stats.rates import sum_of_known
 
 _TOOL = "Inspect"
 _HEADERS = ("header.json", "_journal/start.json")
@@ -33,6 +33,9 @@ _MOST_PLANNED = 10_000_000
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": "1", "true": "1", "no": "0", "false": "0"}
+
+# The arguments of `Report.add_attempts` for one sample, or None if it counts as not run.
+_Result = dict[str, Any] | None
 
 
 class _InspectDataset(Struct):
@@ -129,13 +132,6 @@ class _InspectSample(Struct):
     total_time: float | None = None
 
 
-class _SampleResult(NamedTuple):
-    """What is kept of a sample while the rest are read. With no endings, it counts as not run."""
-
-    endings: list[Ending]
-    measures: dict[str, Any]
-
-
 def _recognises(value: dict[str, Any]) -> bool:
     return isinstance(value.get("eval"), dict) and "task" in value["eval"]
 
@@ -146,11 +142,8 @@ def _recognises_archive(archive: Archive) -> bool:
 
 def _read(report: Report, value: Any) -> None:
     header = shaped(value, _InspectHeader, _TOOL, report.place)
-    _read_log(
-        report,
-        header,
-        shaped(value.get("samples") or [], list[_InspectSample], _TOOL, report.place),
-    )
+    samples = shaped(value.get("samples") or [], list[_InspectSample], _TOOL, report.place)
+    _read_log(report, header, samples)
 
 
 def _read_archive(report: Report, archive: Archive) -> None:
@@ -171,9 +164,7 @@ def _read_log(report: Report, header: _InspectHeader, samples: Iterable[_Inspect
     report.suite, report.identity = spec.task, spec.task_id
     if header.status != "success":
         report.gaps.append(f'the eval did not finish: its status is "{header.status}".')
-    results: dict[str, dict[int, _SampleResult]] = {
-        str(id): {} for id in spec.dataset.sample_ids or []
-    }
+    results: dict[str, dict[int, _Result]] = {str(id): {} for id in spec.dataset.sample_ids or []}
     is_numbered = _is_numbered(spec.dataset)
     report.note("The samples are only numbered, so each case is named by its input.", is_numbered)
     identities: dict[str, tuple[str, str]] = {}
@@ -198,8 +189,8 @@ def _read_log(report: Report, header: _InspectHeader, samples: Iterable[_Inspect
             case = report.case(f"{name} ({id})", variant, hash=definition, title=id)
         report.describe(case, *asked.get(id, (None, None)))
         for epoch in sorted({*epochs, *by_epoch}):
-            if (result := by_epoch.get(epoch)) and result.endings:
-                report.add_attempts(case, result.endings, **result.measures)
+            if result := by_epoch.get(epoch):
+                report.add_attempts(case, **result)
             else:
                 (report.skip if (id, epoch) in stops else report.miss)(case)
 
@@ -229,14 +220,14 @@ def _wanted(sample: _InspectSample) -> Any:
     return sorted(map(str, sample.choices)) if isinstance(sample.choices, list) else sample.target
 
 
-def _result_of(report: Report, sample: _InspectSample) -> _SampleResult:
+def _result_of(report: Report, sample: _InspectSample) -> _Result:
     """Grade a sample, and keep only what its trial needs."""
     if sample.invalidation:
         report.note("Invalidated samples count as trials that did not run ({n}).")
-        return _SampleResult([], {})
+        return None
     if _is_cached(sample.events):
         report.note(CACHED_NOTE)
-        return _SampleResult([], {})
+        return None
     calls = [event for event in sample.events if event.event == "model"]
     if sample.error:
         ending, score = _raised(sample.error.message), None
@@ -245,18 +236,18 @@ def _result_of(report: Report, sample: _InspectSample) -> _SampleResult:
         ending, score = graded_by_scores(report, list(_numbers(values)))
     earlier = [_raised(error.message) for error in sample.error_retries or []]
     usage = sample.model_usage.values()
-    measures = {
+    return {
+        "endings": [*earlier, ending],
         "inner_retries": list(_request_retries(calls)),
         "output": storable(sample.output.completion or "") if sample.output else None,
         "steps": _steps(sample.messages),
         "stop_reason": _stop_reason(sample.output),
         "score": score,
         "seconds": finite(sample.total_time),
-        "input_tokens": total(model.all_input for model in usage),
-        "output_tokens": total(model.output_tokens for model in usage),
-        "cost_usd": total(finite(model.total_cost) for model in usage),
+        "input_tokens": sum_of_known(model.all_input for model in usage),
+        "output_tokens": sum_of_known(model.output_tokens for model in usage),
+        "cost_usd": sum_of_known(finite(model.total_cost) for model in usage),
     }
-    return _SampleResult([*earlier, ending], measures)
 
 
 def _steps(messages: list[Any]) -> tuple[Step, ...]:

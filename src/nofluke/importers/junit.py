@@ -84,6 +84,7 @@ class _Testcase(NamedTuple):
 
     endings: list[Ending]
     seconds: float | None
+    must_pass: bool
 
 
 def _recognises(root: Element) -> bool:
@@ -118,17 +119,15 @@ def _dialect_of(root: Element) -> _Dialect:
 
 
 def _read_suite(report: Report, suite: Element, dialect: _Dialect) -> None:
-    entries: dict[_JunitTest, list[_Testcase]] = {}
-    elements, required = [], set()
+    elements = []
     for element in suite.findall("testcase"):
         if gap := _stands_for_no_test(element, dialect):
             report.gaps.append(gap)
         else:
             elements.append(element)
+    entries: dict[_JunitTest, list[_Testcase]] = defaultdict(list)
     for test, element in _named_tests(report, suite, elements, dialect):
-        entries.setdefault(test, []).append(_Testcase(_endings(element), _seconds(element)))
-        if must_pass(element):
-            required.add(test)
+        entries[test].append(_Testcase(_endings(element), _seconds(element), must_pass(element)))
     # pytest's count of tests leaves out retried attempts, which gives it away even if the user has
     # renamed the suite.
     reruns = dialect == "pytest" or (dialect == "other" and _count(suite, "tests") == len(entries))
@@ -136,7 +135,7 @@ def _read_suite(report: Report, suite: Element, dialect: _Dialect) -> None:
     report.note(_SHARED_NAME, len(entries) if repeats and dialect != "promptfoo" else 0)
     for test, same_name in entries.items():
         case = report.case(test.name, test.variant, title=test.title, file=test.file)
-        case.must_pass |= test in required
+        case.must_pass |= any(entry.must_pass for entry in same_name)
         if len(same_name) == 1 or repeats:
             _add_each(report, case, same_name)
         else:
@@ -188,7 +187,7 @@ def _add_namesakes(
         report.note(_SHARED_NAME)
         _add_each(report, case, entries)
         return
-    _add_each(report, case, [_Testcase([*hidden, *final], last.seconds)])
+    _add_each(report, case, [last._replace(endings=[*hidden, *final])])
 
 
 def _endings(testcase: Element) -> list[Ending]:

@@ -13,13 +13,12 @@ from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import Report, Variant, storable
 from nofluke.importers.shapes import (
     CACHED_NOTE,
-    UNGRADED,
-    UNGRADED_NOTE,
     Tokens,
     as_text,
     finite,
     name_from_content,
     shaped,
+    ungraded,
 )
 from nofluke.model.errors import Problem, raise_problems
 from nofluke.model.trial import Step
@@ -206,8 +205,7 @@ def _ending(report: Report, row: _PromptfooRow) -> Ending:
     if row.failure_reason == _ERROR or (grade is None and row.error):
         return Ending("error", row.error)
     if grade is None or grade.reason == "No assertions":
-        report.note(UNGRADED_NOTE, row.success)
-        return UNGRADED if row.success else Ending("fail")
+        return ungraded(report) if row.success else Ending("fail")
     parts = [part for part in grade.component_results or [grade] if part]
     crashed = [part for part in parts if (part.metadata or {}).get("graderError")]
     wrong = any(not part.passed and part not in crashed for part in parts)

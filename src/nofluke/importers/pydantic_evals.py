@@ -9,15 +9,7 @@ from nofluke.formats.digest import file_digest, short_digest
 from nofluke.importers.causes import PASSED, Ending, ending_of
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import ListedCase, Report, variant_of
-from nofluke.importers.shapes import (
-    UNGRADED,
-    UNGRADED_NOTE,
-    Tokens,
-    as_text,
-    finite,
-    name_from_content,
-    shaped,
-)
+from nofluke.importers.shapes import Tokens, as_text, finite, name_from_content, shaped, ungraded
 
 _POSITIONAL = re.compile(r"Case \d+")
 
@@ -75,7 +67,7 @@ def _read(report: Report, value: Any) -> None:
         metrics = result.metrics or _PydanticMetrics()
         scores = [s for score in result.scores.values() if (s := finite(score.value)) is not None]
         report.add_attempts(
-            _case(report, file, result),
+            _case(report, result),
             [_ending(report, result)],
             output=as_text(result.output),
             score=finite(sum(scores) / len(scores)) if scores else None,
@@ -86,14 +78,14 @@ def _read(report: Report, value: Any) -> None:
         )
     for failure in file.failures:
         ending = ending_of(failure.error_message, otherwise="error")
-        report.add_attempts(_case(report, file, failure), [ending])
+        report.add_attempts(_case(report, failure), [ending])
 
 
-def _case(report: Report, file: _PydanticFile, result: _PydanticNamed) -> ListedCase:
+def _case(report: Report, result: _PydanticNamed) -> ListedCase:
     title = result.source_case_name or result.name
     definition = short_digest([result.inputs, result.expected_output])
     name = name_from_content(result.inputs) if _POSITIONAL.fullmatch(title) else title
-    variant = variant_of(dataset=file.dataset_name)
+    variant = variant_of(dataset=report.suite)
     case = report.case(name, variant, hash=definition, title=title)
     report.describe(case, result.inputs, result.expected_output)
     return case
@@ -105,10 +97,7 @@ def _ending(report: Report, result: _PydanticCase) -> Ending:
     if result.evaluator_failures:
         crash = result.evaluator_failures[0]
         return Ending("error", f"{crash.name}: {crash.error_message}")
-    if not result.assertions:
-        report.note(UNGRADED_NOTE)
-        return UNGRADED
-    return PASSED
+    return PASSED if result.assertions else ungraded(report)
 
 
 IMPORTER = Importer([Reader("object", _recognises, _read)])

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -23,8 +24,6 @@ T = TypeVar("T")
 Times = Annotated[int, msgspec.Meta(ge=0, le=MOST_ATTEMPTS)]
 Tokens = Annotated[int, msgspec.Meta(ge=0, le=10**15)]
 
-UNGRADED = Ending("error", "Nothing graded this result.")
-UNGRADED_NOTE = "Results that nothing graded are neither passes nor failures, but errors ({n})."
 CACHED_NOTE = (
     "Answers from a cache are no samples, and count as trials that did not run ({n}). "
     "Switch the tool's cache off."
@@ -52,12 +51,6 @@ def finite(number: float | None, scale: float = 1) -> float | None:
     return number * scale if number is not None and math.isfinite(number) else None
 
 
-def total(numbers: Iterable[float | None]) -> Any:
-    """The sum of the numbers that are known, or None if none is."""
-    known = [number for number in numbers if number is not None]
-    return sum(known) if known else None
-
-
 def seconds_between(start: str | None, end: str | None) -> float | None:
     try:
         taken = datetime.fromisoformat(end or "") - datetime.fromisoformat(start or "")
@@ -68,7 +61,7 @@ def seconds_between(start: str | None, end: str | None) -> float | None:
 
 def side_file(path: Path, shape: type[T], tool: str) -> T | None:
     """Read a file that a tool writes beside its results to say what it ran, if it exists."""
-    if not _is_file(str(path)):
+    if not os.path.isfile(path):  # noqa: PTH113
         return None
     return shaped(parse_json(read_text(path), path), shape, tool, shown(path))
 
@@ -82,13 +75,18 @@ def name_from_content(value: Any) -> str:
     return f"{excerpt[:_EXCERPT].rstrip()} #{short_digest(value)[:8]}".lstrip()
 
 
+def ungraded(report: Report) -> Ending:
+    """The ending of a result that no check or scorer looked at."""
+    report.note("Results that nothing graded are neither passes nor failures, but errors ({n}).")
+    return Ending("error", "Nothing graded this result.")
+
+
 def graded_by_scores(report: Report, scores: Sequence[float | None]) -> tuple[Ending, float | None]:
     """The ending that scores from 0 to 1 give, and their mean. A pass needs 1 on every score."""
     usable = [score for score in scores if score is not None and 0 <= score <= 1]
     mean = sum(usable) / len(usable) if usable else None
     if not scores:
-        report.note(UNGRADED_NOTE)
-        return UNGRADED, None
+        return ungraded(report), None
     if usable and min(usable) < 1:
         report.note("Partial credit counts as a failure ({n}).", min(usable) > 0)
         return Ending("fail", f"Scored {min(usable):g}, and a pass is 1."), mean
@@ -113,15 +111,9 @@ def portable_paths(paths: Iterable[str]) -> dict[str, str]:
 def _portable(parts: tuple[str, ...], namesakes: list[tuple[str, ...]]) -> str:
     if parts[0] and not parts[0].endswith(":"):
         return "/".join(parts).removeprefix("./")
-    endings = [parts[start:] for start in range(max(1, len(parts) - 30), len(parts))]
-    unique = (e for e in reversed(endings) if sum(n[-len(e) :] == e for n in namesakes) == 1)
+    tails = [parts[start:] for start in range(max(1, len(parts) - 30), len(parts))]
+    unique = (t for t in reversed(tails) if sum(n[-len(t) :] == t for n in namesakes) == 1)
     shortest = next(unique, parts)
-    here = (e for e in endings if len(e) >= len(shortest) and _is_file("/".join(e)))
-    return "/".join(next(here, shortest))
-
-
-def _is_file(relative: str) -> bool:
-    try:
-        return Path(relative).is_file()
-    except (OSError, ValueError):
-        return False
+    candidates = ("/".join(tail) for tail in tails if len(tail) >= len(shortest))
+    # os.path answers False for a text that is too long to be a file's name.
+    return next(filter(os.path.isfile, candidates), "/".join(shortest))

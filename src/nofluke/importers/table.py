@@ -99,30 +99,28 @@ def _figure_cells(path: Path) -> Iterator[str]:
 
 def _read_lines_of_json(report: Report, _: object) -> None:
     problems: list[Problem] = []
-    documents = read_json_lines(report.path, problems)
-    rows = ((document.line_of(()), document.value) for document in documents)
-    _TableRows(report, problems, NumberReader(",")).read(_objects(report, rows, problems))
+    rows = _objects(read_json_lines(report.path, problems), problems)
+    _TableRows(report, problems, NumberReader(",")).read(rows)
 
 
 def _read_array_of_json(report: Report, document: Document) -> None:
     problems: list[Problem] = []
-    rows = ((document.line_of((index,)), row) for index, row in enumerate(document.value))
-    _TableRows(report, problems, NumberReader(",")).read(_objects(report, rows, problems))
+    rows = _objects(map(document.part, range(len(document.value))), problems)
+    _TableRows(report, problems, NumberReader(",")).read(rows)
 
 
-def _objects(
-    report: Report, rows: Iterable[tuple[int, Any]], problems: list[Problem]
-) -> Iterator[tuple[int, _Cells]]:
-    for line, row in rows:
-        cells = {_column_name(key): row[key] for key in row} if isinstance(row, dict) else None
-        if cells is None:
+def _objects(rows: Iterable[Document], problems: list[Problem]) -> Iterator[tuple[int, _Cells]]:
+    for row in rows:
+        if not isinstance(row.value, dict):
             fix = 'Write one object on each line: {"case": "a", "trial": 1, "passed": true}.'
-            problems.append(Problem("is not an object", place(report.path, line), fix))
-        elif len(cells) < len(row):
+            problems.append(Problem("is not an object", row.place(), fix))
+            continue
+        cells = {_column_name(key): cell for key, cell in row.value.items()}
+        if len(cells) < len(row.value):
             cause = "two keys differ only in their spelling"
-            problems.append(Problem(cause, place(report.path, line), "Keep one of them."))
+            problems.append(Problem(cause, row.place(), "Keep one of them."))
         else:
-            yield line, cells
+            yield row.line_of(()), cells
 
 
 class _TableRows:
@@ -182,12 +180,11 @@ class _TableRows:
     def _outcome(self, cells: _Cells) -> tuple[Outcome | None, str | None]:
         passed, error = cells.get("passed"), _error(cells.get("error"))
         word = str(passed).strip().lower()
-        if word in ("error", "errored"):
+        is_skipped = word in ("skip", "skipped")
+        if word in ("error", "errored") or (error and (is_skipped or is_blank(passed))):
             return "error", error
-        if error and is_blank(passed):
-            return "error", error
-        if word in ("skip", "skipped"):
-            return ("error" if error else None), error
+        if is_skipped:
+            return None, None
         if is_blank(passed):
             raise _BadRow('"passed" is empty, and so is "error"', _HOW_TO_GRADE)
         try:

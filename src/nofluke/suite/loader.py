@@ -85,6 +85,16 @@ def find_suites(path: Path) -> FoundSuites:
     )
 
 
+def suites_if_any(path: Path) -> list[Path]:
+    """The suites at `path`. There may be none, if all cases are pytest's or another tool's."""
+    try:
+        return list(filter(_is_suite, find_suites(path).suites))
+    except UsageError as error:
+        if path.is_dir() and error.problems[0].cause == f"holds no {CONFIG_FILE}":
+            return []
+        raise
+
+
 def _is_suite(path: Path) -> bool:
     """Whether the file is a suite. It may instead hold only settings, for pytest or imports."""
     return path.is_file() and bool({"cases", "target"} & read_toml(path).value.keys())

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from nofluke.analysis.bisect import Commit, Range
 from nofluke.commands.bisect.subject import Subject
@@ -22,24 +21,19 @@ _RUNS_READ = 200
 _CHANGE_ALPHA = 0.05
 
 
-class _StoredTrials(NamedTuple):
-    commit: str
-    sample: Sample
-
-
 def find_range(root: Path, subject: Subject, good: str | None, bad: str | None) -> Range:
     tip = _resolved(root, "--bad", bad or "HEAD")
     start = None if good is None else _resolved(root, "--good", good)
     runs = list(_runs_of(subject))
-    points = _points(root, tip, subject, runs)
-    fall = _latest_fall([point.sample for point in points])
+    samples = _samples_by_commit(root, tip, subject, runs)
+    fall = _latest_fall(list(samples.values()))
     if start is None and fall:
         # A few trials can pass by luck, so the range reaches one run further each way.
-        start = points[max(0, fall.earliest - 2)].commit
-        tip = tip if bad else points[min(fall.latest + 1, len(points) - 1)].commit
-    start = start or next(
-        (c for c in _known_good(root, tip, subject, runs, points) if c != tip), None
-    )
+        sampled = list(samples)
+        start = sampled[max(0, fall.earliest - 2)]
+        tip = tip if bad else sampled[min(fall.latest + 1, len(sampled) - 1)]
+    known_good = _known_good(root, tip, subject, runs, samples)
+    start = start or next((commit for commit in known_good if commit != tip), None)
     if start is None:
         raise UsageError(
             f'history has no earlier commit at which "{subject.case}" was good',
@@ -67,7 +61,9 @@ def _runs_of(subject: Subject) -> Iterator[Summary]:
             yield run
 
 
-def _points(root: Path, tip: str, subject: Subject, runs: Sequence[Summary]) -> list[_StoredTrials]:
+def _samples_by_commit(
+    root: Path, tip: str, subject: Subject, runs: Sequence[Summary]
+) -> dict[str, Sample]:
     """The stored trials of each commit behind `tip`, oldest first."""
     behind = ancestry(root, tip)
     # `places` lists each commit before its tree, so in reverse the commit wins.
@@ -81,7 +77,7 @@ def _points(root: Path, tip: str, subject: Subject, runs: Sequence[Summary]) -> 
         ):
             if place is not None and seen.graded:
                 counts[place] += seen
-    return [_StoredTrials(commits[at], graded(counts[at])) for at in sorted(counts, reverse=True)]
+    return {commits[at]: graded(counts[at]) for at in sorted(counts, reverse=True)}
 
 
 def _latest_fall(series: Sequence[Sample]) -> ChangePoint | None:
@@ -98,7 +94,7 @@ def _latest_fall(series: Sequence[Sample]) -> ChangePoint | None:
 
 
 def _known_good(
-    root: Path, tip: str, subject: Subject, runs: Sequence[Summary], points: Sequence[_StoredTrials]
+    root: Path, tip: str, subject: Subject, runs: Sequence[Summary], samples: dict[str, Sample]
 ) -> Iterator[str]:
     """Good commits for a history with no clear fall: the accepted one, or else the oldest."""
     file = subject.folder / ACCEPTED_FILE
@@ -110,8 +106,9 @@ def _known_good(
                     yield resolve_commit(root, run.commit)
         log = ask_git(root, "log", "--format=%H", f"-S{accepted.run}", tip, "--", str(file))
         yield from (log or "").split()[-1:]
-    if points and points[0].sample.failure_rate <= points[-1].sample.failure_rate:
-        yield points[0].commit
+    rates = [sample.failure_rate for sample in samples.values()]
+    if rates and rates[0] <= rates[-1]:
+        yield next(iter(samples))
 
 
 def _gates_counts(subject: Subject, runs: Sequence[Summary]) -> tuple[Sample, Sample]:

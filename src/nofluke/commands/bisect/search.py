@@ -98,7 +98,9 @@ class _BisectRun:
     def __init__(self, subject: Subject, span: Range, options: RunOptions) -> None:
         self._subject, self.span, self._options = subject, span, options
         ends = (span.commits[0].id, span.commits[-1].id)
-        self.file = bisect_file([*subject[:3], options.overrides, ends])
+        self.file = bisect_file(
+            [subject.suite, subject.case, subject.hash, options.overrides, ends]
+        )
         self._spent = read_probes(self.file)
         self.resumed = len(self._spent)
         # Earlier errors are dropped, so that an outage that is over gets no commit skipped.
@@ -123,21 +125,18 @@ class _BisectRun:
                 self._unusable[commit.id] = shortened(error.problems[0].cause, 300)
                 watch(self.result(), None)
                 continue
-            watch(*self._add(commit, trial))
+            exception = exception_in(trial) if trial.outcome == "fail" else None
+            probe = Probe(commit.id, trial.outcome, exception, trial.cost_usd)
+            self._spent.append(probe)
+            self._probes.append(probe)
+            write_probes(self.file, self._spent)
+            watch(self.result(), probe)
             if stop := self._trouble(commit, trial):
                 return stop
         return None
 
     def _hunt(self) -> Hunt:
         return Hunt(self.span, self._probes, self._unusable)
-
-    def _add(self, commit: Commit, trial: Trial) -> tuple[Bisection, Probe]:
-        exception = exception_in(trial) if trial.outcome == "fail" else None
-        probe = Probe(commit.id, trial.outcome, exception, trial.cost_usd)
-        self._spent.append(probe)
-        self._probes.append(probe)
-        write_probes(self.file, self._spent)
-        return self.result(), probe
 
     def _trouble(self, commit: Commit, trial: Trial) -> Stop | None:
         """Whether an error stops the search. An early commit may ask for a model or a key that is

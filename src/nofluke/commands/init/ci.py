@@ -15,7 +15,7 @@ from nofluke.hosts.workflows import InstallSource, WorkflowPlan, installed_sourc
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.store.git import in_project, project_root
 from nofluke.suite.config import CONFIG_FILE
-from nofluke.suite.loader import find_suites
+from nofluke.suite.loader import suites_if_any
 
 _PIP = "python -m pip install"
 # Some of the top-level folders that setuptools never takes for a package.
@@ -46,7 +46,7 @@ def plan_workflow(
     if not folder.resolve().is_relative_to(root):
         fix = "Run this in the repository that has the evals."
         raise UsageError("is outside this repository", place=folder, fix=fix)
-    has_suite = existing == NOTHING and _has_suite(folder)
+    has_suite = existing == NOTHING and any(folder.rglob(CONFIG_FILE)) and suites_if_any(folder)
     has_policies = not has_suite and (existing == NOTHING or existing.pytest) and _is_set_up(folder)
     uses_pytest, written = bool(has_policies or existing.pytest), list[Path]()
     if not (has_suite or has_policies):
@@ -60,18 +60,6 @@ def plan_workflow(
     branch = default_branch(root) or "main"
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     return WorkflowPlan(root, branch, python, source, setup, environment, path, command), written
-
-
-def _has_suite(folder: Path) -> bool:
-    if not any(folder.rglob(CONFIG_FILE)):
-        return False
-    try:
-        suites = find_suites(folder).suites
-    except UsageError as error:
-        if not error.problems[0].cause.startswith("holds no"):
-            raise
-        return False
-    return any({"cases", "target"} & read_toml(suite).value.keys() for suite in suites)
 
 
 def _is_set_up(folder: Path) -> bool:
