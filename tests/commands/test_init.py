@@ -9,7 +9,7 @@ import pytest
 
 import nofluke
 from nofluke.commands.init.ci import plan_workflow
-from nofluke.commands.init.starter import NOTHING, Existing, write_starter
+from nofluke.commands.init.starter import NOTHING, ExistingParts, write_starter
 from nofluke.hosts.workflows import InstallSource
 from nofluke.store.runs import home
 
@@ -26,7 +26,7 @@ def test_existing_code_and_cases_get_a_verdict_on_the_next_change(here, target):
     here.write("app/bot.py", BOT)
     here.write("data/cases.jsonl", CASES)
     here.commit()
-    write_starter(Path("evals"), Existing(**target, cases=Path("data/cases.jsonl")))
+    write_starter(Path("evals"), ExistingParts(**target, cases=Path("data/cases.jsonl")))
 
     first = nofluke.run("evals").summary
     assert (first["verdict"], first["against"], first["trials"]) == ("pass", None, 9)
@@ -41,7 +41,7 @@ def test_existing_code_and_cases_get_a_verdict_on_the_next_change(here, target):
 
 
 def test_a_first_run_with_failures_says_to_commit_and_not_to_buy_a_baseline(here):
-    write_starter(Path(), Existing(cases=here.write("own.jsonl", CASES)))
+    write_starter(Path(), ExistingParts(cases=here.write("own.jsonl", CASES)))
     summary = nofluke.run(".").summary
     (reason,) = summary["reasons"]
     assert "commit the suite" in reason["advice"] and "accept" not in reason["advice"]
@@ -53,7 +53,7 @@ def test_a_first_run_with_failures_says_to_commit_and_not_to_buy_a_baseline(here
     [("llama3:8b", "openai", "llama3:8b"), ("anthropic:m", "anthropic", "m")],
 )
 def test_a_model_gets_a_prompt_and_a_case(here, model, provider, name):
-    written, _ = write_starter(Path(), Existing(model=model, base_url="http://127.0.0.1:9/v1"))
+    written, _ = write_starter(Path(), ExistingParts(model=model, base_url="http://127.0.0.1:9/v1"))
     target = tomllib.loads(written[0].read_text())["target"][provider]
     assert (target["model"], Path(target["system"]) in written) == (name, True)
 
@@ -69,11 +69,11 @@ def test_a_pytest_folder_gets_only_its_settings(project):
 @pytest.mark.parametrize(
     ("existing", "said"),
     [
-        (Existing(function="missing:answer"), "no module"),
-        (Existing(function="answer"), "names no function"),
-        (Existing(command="./missing"), "cannot be run"),
-        (Existing(command="'open"), "not a command line"),
-        (Existing(cases=Path("bad.jsonl")), "^bad.jsonl:1"),
+        (ExistingParts(function="missing:answer"), "no module"),
+        (ExistingParts(function="answer"), "names no function"),
+        (ExistingParts(command="./missing"), "cannot be run"),
+        (ExistingParts(command="'open"), "not a command line"),
+        (ExistingParts(cases=Path("bad.jsonl")), "^bad.jsonl:1"),
     ],
 )
 def test_a_mistake_writes_nothing(here, existing, said):

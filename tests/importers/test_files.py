@@ -12,7 +12,7 @@ from importers import samples
 from importers.helpers import case, junit, noted, outcomes, rules
 
 from nofluke.commands.import_ import import_results
-from nofluke.importers.combine import Combined
+from nofluke.importers.combine import CombinedReports
 from nofluke.importers.files import read_reports
 from nofluke.importers.registry import IMPORTERS
 from nofluke.model.errors import UsageError
@@ -136,7 +136,7 @@ def read(content):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "report").write_bytes(content)
         [report] = read_reports([Path(folder, "report")])
-    combined = Combined([report])
+    combined = CombinedReports([report])
     trials = list(combined.trials())
     assert all(trial.case in combined.cases for trial in trials)
     return trials

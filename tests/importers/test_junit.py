@@ -6,7 +6,7 @@ import pytest
 from importers.helpers import case, junit, noted, outcomes, rules
 from support.clock import TODAY
 
-from nofluke.importers.causes import ending_of
+from nofluke.importers.endings import ending_of
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Counts
 

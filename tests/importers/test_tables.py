@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from importers.helpers import blocks, noted, outcomes, rules, run_block
 
 from nofluke.commands.import_ import import_results
-from nofluke.importers.combine import Combined
+from nofluke.importers.combine import CombinedReports
 from nofluke.importers.registry import read_report
 from nofluke.model.errors import UsageError
 from nofluke.store.journal import read_trials
@@ -183,7 +183,7 @@ def test_any_table_reads_back_as_written(table, delimiter, encoding, words, firs
         path = Path(folder, "t.csv")
         path.write_bytes(text.getvalue().encode(encoding))
         report = read_report(path)
-    found = {(t.case, t.repeat): t.outcome == "pass" for t in Combined([report]).trials()}
+    found = {(t.case, t.repeat): t.outcome == "pass" for t in CombinedReports([report]).trials()}
 
     assert found == {(n, t): p for n, trials in table.items() for t, p in enumerate(trials, 1)}
 

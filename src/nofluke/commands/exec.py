@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from nofluke.commands.import_ import UNNAMED_SUITE, plan_of, settings_of, suite_name
 from nofluke.formats.mask import masked_config
 from nofluke.formats.secrets import MASK, secret_values
-from nofluke.importers.combine import Combined, gaps
+from nofluke.importers.combine import CombinedReports, gaps
 from nofluke.importers.registry import format_named
 from nofluke.importers.report import storable
-from nofluke.importers.selection import Selection
+from nofluke.importers.select_template import SelectTemplate
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
 from nofluke.lifecycle.project import PYTEST_SUITE, Project, accepted_ids, load_project, recent_ids
@@ -62,11 +62,13 @@ class _ExecRun:
     def __init__(self, runner: Runner, options: ExecOptions, say: Say, stack: ExitStack) -> None:
         self._runner, self._options, self._say = runner, options, say
         self._project = project = load_project()
-        self._selection = None if options.select is None else Selection(options.select)
+        self._selection = None if options.select is None else SelectTemplate(options.select)
         self._command = _masked(runner.command)
         self._has_failed = False
         suite = options.suite or _likely_suite(project, self._command)
-        plan = plan_of(Combined([]), project, suite, "exec", options.label, command=self._command)
+        plan = plan_of(
+            CombinedReports([]), project, suite, "exec", options.label, command=self._command
+        )
         self._owner = owner = RunOwner(plan, options)
         checkout = owner.check_out_base(stack)
         if checkout:

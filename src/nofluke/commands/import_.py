@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nofluke.formats.secrets import mask_config
-from nofluke.importers.combine import Combined, gaps, unevenness
+from nofluke.importers.combine import CombinedReports, gaps, unevenness
 from nofluke.importers.files import read_reports, refuse_if_empty
 from nofluke.importers.registry import format_named
 from nofluke.importers.report import Report, storable
@@ -31,7 +31,7 @@ def import_results(
     project = load_project()
     reports = read_reports(paths, format_named(format))
     refuse_if_empty(reports)
-    combined = Combined(reports)
+    combined = CombinedReports(reports)
     name = suite or suite_name(project, reports)
     plan = plan_of(combined, project, name, "import", label)
     owner = RunOwner(plan, RunOptions(out=out, label=label)).begin()
@@ -44,7 +44,7 @@ def import_results(
 
 
 def plan_of(
-    combined: Combined,
+    combined: CombinedReports,
     project: Project,
     suite: str,
     origin: Origin,
@@ -63,7 +63,7 @@ def plan_of(
     )
 
 
-def settings_of(combined: Combined, project: Project, **more: object) -> dict[str, Any]:
+def settings_of(combined: CombinedReports, project: Project, **more: object) -> dict[str, Any]:
     """The settings that the reports name, such as the model, with the project's own."""
     own = project.config.get("settings", {})
     settings: dict[str, Any] = mask_config(combined.naming.settings | more | own)

@@ -57,7 +57,7 @@ def _public(name: str) -> str:
     return storable(name if public == name else f"{public} #{digest(name)[-6:]}")
 
 
-class Combined:
+class CombinedReports:
     """A run's planned cases and trials. It empties the reports' `cases`, to save memory."""
 
     def __init__(self, reports: Sequence[Report], *, confirm: bool = False) -> None:

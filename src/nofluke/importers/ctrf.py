@@ -6,10 +6,10 @@ from msgspec import Struct, field
 
 from nofluke.formats.digest import canonical_json, file_digest
 from nofluke.formats.secrets import mask_config
-from nofluke.importers.causes import PASSED, UNKNOWN, Ending, ending_of
+from nofluke.importers.conversions import Times, finite, portable_paths, shaped
+from nofluke.importers.endings import PASSED, UNKNOWN, Ending, ending_of
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import ListedCase, Report, variant_of
-from nofluke.importers.shapes import Times, finite, portable_paths, shaped
 
 
 class _CtrfAttempt(Struct, rename="camel"):

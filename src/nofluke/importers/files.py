@@ -132,7 +132,7 @@ class _FileStamp(NamedTuple):
     inode: int
 
 
-class Before:
+class FilesBefore:
     """The files at a report's path before a runner starts, to tell which ones it then writes.
 
     Nothing is moved or deleted, since the path is the user's and may name anything.

@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from nofluke.importers.causes import Ending, ending_of
+from nofluke.importers.conversions import Tokens, finite, graded_by_scores, seconds_between, shaped
+from nofluke.importers.endings import Ending, ending_of
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import Report, variant_of
-from nofluke.importers.shapes import Tokens, finite, graded_by_scores, seconds_between, shaped
 from nofluke.stats.rates import sum_of_known
 
 # A trial's name is this many characters of its task's name, and then a random part.

@@ -11,10 +11,7 @@ from nofluke.formats.secrets import mask_config
 from nofluke.formats.steps import read_steps
 from nofluke.formats.text import shown, text_of
 from nofluke.formats.zip_files import Archive
-from nofluke.importers.causes import Ending, ending_of
-from nofluke.importers.registry import Importer, Reader
-from nofluke.importers.report import UNEXPLAINED, Report, retry, storable
-from nofluke.importers.shapes import (
+from nofluke.importers.conversions import (
     CACHED_NOTE,
     Times,
     Tokens,
@@ -23,6 +20,9 @@ from nofluke.importers.shapes import (
     name_from_content,
     shaped,
 )
+from nofluke.importers.endings import Ending, ending_of
+from nofluke.importers.registry import Importer, Reader
+from nofluke.importers.report import UNEXPLAINED, Report, retry, storable
 from nofluke.model.errors import UsageError
 from nofluke.model.trial import Attempt, Step
 from nofluke.stats.rates import sum_of_known

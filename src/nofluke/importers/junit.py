@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element
 from nofluke.formats.digest import file_digest
 from nofluke.formats.values import parse_number
 from nofluke.formats.xml_files import must_pass
-from nofluke.importers.causes import PASSED, UNKNOWN, Ending, ending_of, worst
+from nofluke.importers.endings import PASSED, UNKNOWN, Ending, ending_of, worst
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import ListedCase, Report, Variant
 from nofluke.model.errors import UsageError

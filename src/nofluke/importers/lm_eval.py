@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import Struct, field
 
 from nofluke.formats.json_files import read_json_lines
+from nofluke.importers.conversions import as_text, graded_by_scores, shaped, side_file
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import Report, variant_of
-from nofluke.importers.shapes import as_text, graded_by_scores, shaped, side_file
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.metrics import BUILT_IN, MOST_METRICS, BadMetric, checked_metrics
 from nofluke.model.trial import Step

@@ -8,10 +8,7 @@ from msgspec import Struct, field
 from nofluke.formats.digest import short_digest
 from nofluke.formats.json_files import read_json_lines
 from nofluke.formats.steps import parsed, read_steps
-from nofluke.importers.causes import PASSED, Ending
-from nofluke.importers.registry import Importer, Reader
-from nofluke.importers.report import Report, Variant, storable
-from nofluke.importers.shapes import (
+from nofluke.importers.conversions import (
     CACHED_NOTE,
     Tokens,
     as_text,
@@ -20,6 +17,9 @@ from nofluke.importers.shapes import (
     shaped,
     ungraded,
 )
+from nofluke.importers.endings import PASSED, Ending
+from nofluke.importers.registry import Importer, Reader
+from nofluke.importers.report import Report, Variant, storable
 from nofluke.model.errors import Problem, raise_problems
 from nofluke.model.trial import Step
 
@@ -149,7 +149,8 @@ def _add_rows(report: Report, rows: list[_PromptfooRow]) -> None:
         report.describe(case, variables, row.test_case.checks)
         response = row.response or _PromptfooResponse()
         if response.cached:
-            report.miss(case, CACHED_NOTE)
+            report.miss(case)
+            report.note(CACHED_NOTE)
             continue
         ending, usage = _ending(report, row), response.token_usage or _PromptfooUsage()
         report.add_attempts(

@@ -6,10 +6,17 @@ from typing import Any
 from msgspec import Struct
 
 from nofluke.formats.digest import file_digest, short_digest
-from nofluke.importers.causes import PASSED, Ending, ending_of
+from nofluke.importers.conversions import (
+    Tokens,
+    as_text,
+    finite,
+    name_from_content,
+    shaped,
+    ungraded,
+)
+from nofluke.importers.endings import PASSED, Ending, ending_of
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import ListedCase, Report, variant_of
-from nofluke.importers.shapes import Tokens, as_text, finite, name_from_content, shaped, ungraded
 
 _POSITIONAL = re.compile(r"Case \d+")
 

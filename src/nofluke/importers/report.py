@@ -21,7 +21,7 @@ from nofluke.formats.mask import excerpt, masked
 from nofluke.formats.storable import abridged_data, abridged_steps, plain_data
 from nofluke.formats.text import shown
 from nofluke.formats.writes import writing
-from nofluke.importers.causes import Ending
+from nofluke.importers.endings import Ending
 from nofluke.model.trial import Attempt, Outcome, Phase, Step, Trial
 from nofluke.model.words import shortened
 from nofluke.retry.kinds import MISSING_KEY
@@ -101,6 +101,7 @@ class Report:
     copy is caught. `notes` counts how often each remark applied. `gaps` say why the results may be
     incomplete, and keep the verdict from passing. `skipped` holds the indexes of the cases that the
     tool chose not to run. `not_metrics` names metrics to drop from trials already added.
+    `repeats`, if set, gives each trial its final number, in the order that they were added.
 
     Some tools write a file for each trial, and one for the whole job. A trial's file sets
     `trial_name`. The job's file sets `promised_trials`, and `add_the_rest`, which is called at the
@@ -122,7 +123,7 @@ class Report:
         self.not_metrics: set[str] = set()
         self.notes = Counter[str]()
         self.gaps: list[str] = []
-        self._repeats: Sequence[int] | None = None
+        self.repeats: Sequence[int] | None = None
         self._batch: list[tuple[int, Trial]] = []
         self._trials, self._descriptions = _Spool(), _Spool()
 
@@ -202,11 +203,9 @@ class Report:
         kept = [abridged_data(masked(plain_data(part)), most) for part in (input, expect)]
         self._descriptions.write((case.index, *kept))
 
-    def miss(self, case: ListedCase, remark: str | None = None) -> None:
+    def miss(self, case: ListedCase) -> None:
         """Record that the case's next trial was planned, but no sample was taken."""
         case.planned += 1
-        if remark:
-            self.note(remark)
 
     def skip(self, case: ListedCase) -> None:
         self.skipped.add(case.index)
@@ -217,14 +216,10 @@ class Report:
         if times:
             self.notes[remark] += times
 
-    def renumber(self, repeats: Sequence[int]) -> None:
-        """Set the final repeat number of each trial so far, in the order that they were added."""
-        self._repeats = repeats
-
     def trials(self) -> Iterator[tuple[int, int, Trial]]:
         """Yield the case's index, the repeat number and the trial, for each trial."""
         self._flush()
-        repeats = iter(self._repeats or ())
+        repeats = iter(self.repeats or ())
         for line in self._trials.lines():
             for index, trial in _DECODER.decode(line):
                 yield index, next(repeats, trial.repeat), self._with_true_metrics(trial)

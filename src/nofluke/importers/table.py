@@ -17,9 +17,9 @@ from nofluke.formats.json_files import read_json_lines
 from nofluke.formats.tables import NoHeaderError, Table, column_name
 from nofluke.formats.text import place
 from nofluke.formats.values import NumberReader, is_blank, parse_bool
+from nofluke.importers.conversions import as_text
 from nofluke.importers.registry import DELIMITED_SUFFIXES, Importer, OtherFileError, Reader
 from nofluke.importers.report import ListedCase, Report, Variant
-from nofluke.importers.shapes import as_text
 from nofluke.model.errors import Problem, raise_problems
 from nofluke.model.metrics import MOST_METRICS, BadMetric, checked_metrics
 from nofluke.model.trial import Outcome
@@ -217,7 +217,7 @@ class _TableRows:
                 for number, row in enumerate(rows, 1):
                     repeats[row] = number
             cases[index].planned = repeats[rows[-1]]
-        self._report.renumber(repeats)
+        self._report.repeats = repeats
 
     def _repeated(self, case: ListedCase, label: int | str, first: int, second: int) -> None:
         what = f'"{case.name}"' if label == "" else f'trial {label} of "{case.name}"'

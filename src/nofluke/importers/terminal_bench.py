@@ -8,10 +8,10 @@ from typing import Any
 from msgspec import Struct
 
 from nofluke.formats.digest import short_digest
-from nofluke.importers.causes import PASSED, Ending
+from nofluke.importers.conversions import Times, Tokens, seconds_between, shaped, side_file
+from nofluke.importers.endings import PASSED, Ending
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import Report, variant_of
-from nofluke.importers.shapes import Times, Tokens, seconds_between, shaped, side_file
 
 _TOOL = "terminal-bench"
 _METADATA = "run_metadata.json"

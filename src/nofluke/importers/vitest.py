@@ -5,10 +5,10 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from nofluke.formats.digest import file_digest
-from nofluke.importers.causes import PASSED, UNKNOWN, Ending, ending_of, worst
+from nofluke.importers.conversions import Times, finite, portable_paths, shaped
+from nofluke.importers.endings import PASSED, UNKNOWN, Ending, ending_of, worst
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import ListedCase, Report, Variant
-from nofluke.importers.shapes import Times, finite, portable_paths, shaped
 from nofluke.model.errors import UsageError
 
 _REPORTER_FORMAT = 1

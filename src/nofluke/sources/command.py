@@ -11,9 +11,9 @@ from nofluke.formats.secrets import mask_text
 from nofluke.formats.text import shown
 from nofluke.gate.counts import same_definition
 from nofluke.importers.combine import gaps
-from nofluke.importers.files import Before, read_files
+from nofluke.importers.files import FilesBefore, read_files
 from nofluke.importers.report import Report, storable
-from nofluke.importers.selection import Selection
+from nofluke.importers.select_template import SelectTemplate
 from nofluke.lifecycle.checkout import Checkout
 from nofluke.lifecycle.source import CommitCases
 from nofluke.model.errors import Problem, UsageError
@@ -55,7 +55,7 @@ class CommandSource:
     def __init__(
         self,
         runner: "Runner",
-        selection: Selection | None,
+        selection: SelectTemplate | None,
         repeats: Repeats,
         cases_now: Callable[[], Mapping[str, CaseResult]],
         say: Callable[[str], None],
@@ -155,7 +155,7 @@ class Runner:
         self.load_failure: str | None = None
 
     def invoke(self, arguments: Sequence[str] = ()) -> list[Report]:
-        before = Before(self._path)
+        before = FilesBefore(self._path)
         ended = run_child(
             [*self.command, *arguments],
             timeout=self._timeout,
@@ -197,7 +197,7 @@ class Runner:
             base=base,
         )
 
-    def _read(self, before: Before, ended: Ended) -> list[Report]:
+    def _read(self, before: FilesBefore, ended: Ended) -> list[Report]:
         try:
             if files := before.written_since():
                 return read_files(self._path, files, self._format)

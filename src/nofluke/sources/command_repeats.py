@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nofluke.gate.tally import exception_in
-from nofluke.importers.combine import Combined
+from nofluke.importers.combine import CombinedReports
 from nofluke.importers.report import CaseKey, ListedCase, Report
 from nofluke.model.summary import MISSING, CaseResult
 from nofluke.model.trial import Trial
@@ -19,7 +19,7 @@ class Repeats:
         self.total, self.done = total, 0
         self.reports: list[Report] = []
         self.listed: dict[str, ListedCase] = {}
-        self.combined = Combined([], confirm=confirm)
+        self.combined = CombinedReports([], confirm=confirm)
         self._path, self._confirm = path, confirm
         self._listings: list[dict[CaseKey, ListedCase]] = []
         self._sampled: dict[CaseKey, ListedCase] = {}
@@ -45,7 +45,7 @@ class Repeats:
         naming = self.combined.naming
         self.listed |= {naming.id(c): c for report in fresh for c in report.cases.values()}
         if is_renamed:
-            self.combined = Combined(fresh, confirm=self._confirm)
+            self.combined = CombinedReports(fresh, confirm=self._confirm)
         else:
             self.combined.extend(fresh)
         return is_renamed

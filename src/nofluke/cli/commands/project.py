@@ -71,7 +71,7 @@ def _host_options(command: Callable[..., None]) -> Callable[..., None]:
 )
 def init_command(folder: Path, vitest: bool, source: str | None, **given: Any) -> None:
     """Write a suite that runs: a starter, or one for code and cases that you have."""
-    from nofluke.commands.init.starter import Existing, write_starter, write_vitest_reporter
+    from nofluke.commands.init.starter import ExistingParts, write_starter, write_vitest_reporter
     from nofluke.formats.escape import plain, visible_lines
     from nofluke.formats.text import shown
 
@@ -85,11 +85,11 @@ def init_command(folder: Path, vitest: bool, source: str | None, **given: Any) -
     if hosts:
         from nofluke.commands.init.ci import write_ci_files
 
-        written, next_steps = write_ci_files(hosts[0], folder, source, Existing(**given))
+        written, next_steps = write_ci_files(hosts[0], folder, source, ExistingParts(**given))
     elif vitest:
         written, next_steps = write_vitest_reporter(folder)
     else:
-        written, next_steps = write_starter(folder, Existing(**given))
+        written, next_steps = write_starter(folder, ExistingParts(**given))
     for path in written:
         click.echo(plain(f"Wrote {shown(path)}"))
     click.echo(visible_lines(next_steps))

@@ -31,7 +31,7 @@ _MOST_OPEN = 6
 Watch = Callable[[Bisection, Probe | None], None]
 
 
-class Bisected(NamedTuple):
+class BisectResult(NamedTuple):
     found: Bisection
     interrupted: bool
 
@@ -71,7 +71,7 @@ class _OpenCommits:
 
 def bisect_case(
     path: Path, case: str, good: str | None, bad: str | None, options: RunOptions, watch: Watch
-) -> Bisected:
+) -> BisectResult:
     root = project_root()
     if not (root / ".git").exists():
         fix = "Run it inside the repository that holds the case."
@@ -91,7 +91,7 @@ def bisect_case(
         stopped=stopped and stopped.message.replace("The run", "The search"),
         notes=tuple(_notes(root, found, search)),
     )
-    return Bisected(replace(found, message=answer_text(found)), stopped is INTERRUPTED)
+    return BisectResult(replace(found, message=answer_text(found)), stopped is INTERRUPTED)
 
 
 class _BisectRun:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from nofluke.commands.init.starter import NOTHING, Existing, write_starter
+from nofluke.commands.init.starter import NOTHING, ExistingParts, write_starter
 from nofluke.formats.text import shown
 from nofluke.formats.toml_files import read_toml
 from nofluke.formats.writes import write_atomically
@@ -23,7 +23,7 @@ _NO_PACKAGES = ("tests", "test", "benchmarks", "examples", "scripts", "tools", "
 
 
 def write_ci_files(
-    host_name: str, folder: Path, source: str | None, existing: Existing = NOTHING
+    host_name: str, folder: Path, source: str | None, existing: ExistingParts = NOTHING
 ) -> tuple[list[Path], str]:
     """Write the files that run the evals in `folder`. Returns them, and what to do next."""
     host, root = host_named(host_name), project_root()
@@ -39,7 +39,7 @@ def write_ci_files(
 
 
 def plan_workflow(
-    folder: Path, existing: Existing, source: InstallSource
+    folder: Path, existing: ExistingParts, source: InstallSource
 ) -> tuple[WorkflowPlan, list[Path]]:
     """Plan the job for the evals in `folder`. With none there, write a starter and list it."""
     root, folder = project_root(), existing.pytest or folder

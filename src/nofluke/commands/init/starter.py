@@ -34,7 +34,7 @@ Commit the reporter's two files, and add nofluke-report.json to .gitignore.
 Copy `retry` from nofluke-example.test.mjs to your own evals, and then delete the example."""
 
 
-class Existing(NamedTuple):
+class ExistingParts(NamedTuple):
     """The code and cases that the user already has. Paths start from the working folder."""
 
     function: str | None = None
@@ -50,10 +50,10 @@ class Existing(NamedTuple):
         return bool(self.function or self.command or self.model)
 
 
-NOTHING = Existing()
+NOTHING = ExistingParts()
 
 
-def write_starter(folder: Path, existing: Existing = NOTHING) -> tuple[list[Path], str]:
+def write_starter(folder: Path, existing: ExistingParts = NOTHING) -> tuple[list[Path], str]:
     """Write a suite around what exists, or a starter. Returns the files, and what to do next.
 
     Nothing is written if a file would be overwritten, or if the suite would not load.
@@ -100,7 +100,7 @@ def write_vitest_reporter(folder: Path) -> tuple[list[Path], str]:
     return written, _VITEST_STEPS
 
 
-def _fix_for_existing(path: Path, existing: Existing) -> str:
+def _fix_for_existing(path: Path, existing: ExistingParts) -> str:
     if existing.pytest:
         return 'Nothing was written. Give it `against = "auto"` under [gate].'
     own = {_CASES: "--cases", _PROMPT: "--system"}.get(path.name)
@@ -108,7 +108,7 @@ def _fix_for_existing(path: Path, existing: Existing) -> str:
     return f"Nothing was written. {use} another folder, as in `nofluke init evals`."
 
 
-def _texts(folder: Path, existing: Existing) -> dict[str, str]:
+def _texts(folder: Path, existing: ExistingParts) -> dict[str, str]:
     def starter(name: str) -> str:
         return (files("nofluke") / "templates/starter" / name).read_text("utf-8")
 
@@ -141,7 +141,7 @@ def _relative_to(folder: Path, path: Path) -> str:
     return in_project(path.resolve(), folder.resolve())
 
 
-def _target(folder: Path, existing: Existing) -> Mapping[str, object]:
+def _target(folder: Path, existing: ExistingParts) -> Mapping[str, object]:
     if existing.model:
         return _model_target(folder, existing, existing.model)
     if existing.command:
@@ -187,7 +187,7 @@ def _command(folder: Path, text: str) -> list[str]:
     return [program, *map(moved, arguments)]
 
 
-def _model_target(folder: Path, existing: Existing, named: str) -> Mapping[str, object]:
+def _model_target(folder: Path, existing: ExistingParts, named: str) -> Mapping[str, object]:
     provider, _, model = named.partition(":")
     if provider not in PROVIDERS:
         is_claude = named.startswith("claude") and existing.base_url is None
@@ -203,7 +203,7 @@ def _model_target(folder: Path, existing: Existing, named: str) -> Mapping[str, 
     return {"table": f"target.{provider}", "target": {k: v for k, v in target.items() if v}}
 
 
-def _next_steps(folder: Path, existing: Existing) -> str:
+def _next_steps(folder: Path, existing: ExistingParts) -> str:
     where = "" if folder.resolve() == Path.cwd() else f" {shlex.quote(shown(folder))}"
     run = f"`{'pytest --nofluke' if existing.pytest else 'nofluke run'}{where}`"
     commit = "commit: each later change is judged against the commit before it."

@@ -2,6 +2,9 @@
 
 Only the exception's type, its HTTP status and its error code mark a transport fault. The text of an
 assertion or of a wrong answer never does, since it may quote anything.
+
+`retry/faults.py` judges live exceptions, by their package and ancestors. A report keeps only a
+bare name, in any language, so the table here is another one.
 """
 
 import re

@@ -12,7 +12,7 @@ _FIELD = re.compile(r"\{([A-Za-z_]+)\}")
 _SPECIAL = re.compile(r"[\\^$.*+?()\[\]{}|]")
 
 
-class Selection:
+class SelectTemplate:
     """A parsed template.
 
     It is split into words before a case's name is filled in, so the name stays one argument and no

@@ -1,4 +1,4 @@
-"""Helpers for importers: check the shape of a tool's JSON, grade scores, and name cases."""
+"""Convert what a tool wrote: its JSON to checked shapes, scores to endings, inputs to names."""
 
 import json
 import math
@@ -15,7 +15,7 @@ from nofluke.formats.json_files import parse_json
 from nofluke.formats.mask import without_known_secrets
 from nofluke.formats.secrets import mask_config, mask_text
 from nofluke.formats.text import read_text, shown
-from nofluke.importers.causes import PASSED, Ending
+from nofluke.importers.endings import PASSED, Ending
 from nofluke.importers.report import MOST_ATTEMPTS, Report
 from nofluke.model.errors import UsageError
 
