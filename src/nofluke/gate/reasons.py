@@ -40,11 +40,25 @@ def with_remark_once(warnings: Iterable[str], remark: str) -> Iterator[str]:
         is_said |= warning.endswith(remark)
 
 
-def accept_command(names: Names = (), *, with_reason: bool = True) -> str:
-    """The command, in backticks, that accepts these cases, or the whole run if there are none."""
+class Detail(str):
+    """A sentence about a run's baseline that a short report can do without."""
+
+
+def in_brief(sentences: Iterable[str]) -> str:
+    return " ".join(sentence for sentence in sentences if not isinstance(sentence, Detail))
+
+
+def accept_step(names: Names = (), *, with_reason: bool = True) -> str:
+    """The advice to accept these cases, or the whole run if there are none."""
     parts = ["nofluke accept", *_case_options(names), *(["--reason WHY"] if with_reason else [])]
     more = len(names) - _MOST_IN_A_COMMAND
-    return f"`{' '.join(parts)}`" + (f" (add a --case for the other {more:,})" if more > 0 else "")
+    others = f" (add a --case for the other {more:,})" if more > 0 else ""
+    return f"run `{' '.join(parts)}`{others} and commit the file"
+
+
+def step_if_intended(names: Names, can_accept: bool) -> str:
+    """`accept` changes only the project's own baseline, so it is no help under `--baseline RUN`."""
+    return accept_step(names) if can_accept else "give --baseline a later run"
 
 
 def recheck_command(run: Summary, criteria: Criteria, names: Names) -> str | None:

@@ -6,7 +6,7 @@ red by itself. So weeks of green nightly runs cannot dilute a bad night.
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from nofluke.gate.counts import ROUNDING, every_trial, summed
 from nofluke.gate.errors import hit_outage, scored
@@ -83,12 +83,9 @@ def pooled_cases(
 
 
 def _added(parts: list[CaseResult]) -> CaseResult:
-    planned = summed(part.counts for part in parts)
     return replace(
         parts[0],
-        passes=planned.passes,
-        failures=planned.failures,
-        errors=planned.errors,
+        **asdict(summed(part.counts for part in parts)),
         outcomes="".join(part.outcomes for part in parts),
         confirmation=summed(part.confirmation for part in parts),
         base=summed(part.base for part in parts),

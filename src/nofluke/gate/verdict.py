@@ -25,7 +25,7 @@ from nofluke.gate.measure import measure
 from nofluke.gate.metrics.rules import judge_metrics
 from nofluke.gate.pass_rate import bar_reasons, bar_warnings, gain_warnings, must_pass_reasons
 from nofluke.gate.quarantine.rules import quarantine_reasons, quarantine_warnings
-from nofluke.gate.reasons import Names, Symptom, Trouble, accept_command
+from nofluke.gate.reasons import Names, Symptom, Trouble, accept_step
 from nofluke.gate.regression.examination import baselines_of
 from nofluke.gate.regression.rules import find_regressions
 from nofluke.gate.reruns import attempt_warnings, earlier_attempts, pooled_cases
@@ -152,7 +152,7 @@ def _no_baseline(run: Summary, criteria: Criteria, compared: frozenset[str]) -> 
     if not names:
         return
     # Accepting the whole run would replace the other cases' counts with this run's few trials.
-    accept = accept_command(names if judged else (), with_reason=False)
+    accept = accept_step(names if judged else (), with_reason=False)
     yield Reason(
         "no_baseline",
         f"{counted(len(names), 'case')} failed, and there is no earlier result or minimum "
@@ -160,7 +160,7 @@ def _no_baseline(run: Summary, criteria: Criteria, compared: frozenset[str]) -> 
         names,
         "Check those cases, and commit the suite. The next change is judged against that commit."
         if run.base and run.base.awaits_commit
-        else f"If these rates are what you expect, run {accept} and commit the file. "
+        else f"If these rates are what you expect, {accept}. "
         "Or set min_pass_rate under [gate] (0 only measures).",
     )
 

@@ -36,6 +36,9 @@ class AcceptedCase(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
         return Counts(self.passes, self.failures, self.errors)
 
 
+AcceptedCases = Mapping[str, AcceptedCase]
+
+
 class BaselineCase(NamedTuple):
     """A case as the baseline last saw it, whether or not the run still has it."""
 

@@ -1,7 +1,7 @@
 """Rates and their intervals."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 
 Z_95 = 1.959963984540054
@@ -9,9 +9,9 @@ Z_95 = 1.959963984540054
 Number = TypeVar("Number", int, float)
 
 
-def wilson(rate: float, n: float, z: float = Z_95) -> tuple[float, float]:
-    """Wilson's score interval, which has width even at 0% and 100%."""
-    spread = z * z / n
+def wilson(rate: float, n: float) -> tuple[float, float]:
+    """Wilson's 95% score interval, which has width even at 0% and 100%."""
+    spread = Z_95 * Z_95 / n
     centre = (rate + spread / 2) / (1 + spread)
     half = math.sqrt(spread * rate * (1 - rate) + spread * spread / 4) / (1 + spread)
     return (0.0 if rate == 0 else centre - half), (1.0 if rate == 1 else centre + half)
@@ -19,6 +19,13 @@ def wilson(rate: float, n: float, z: float = Z_95) -> tuple[float, float]:
 
 def mean(values: Sequence[float]) -> float:
     return math.fsum(values) / len(values)
+
+
+def side_means(pairs: Collection[tuple[float, float]]) -> tuple[float, float]:
+    """The mean of each side of the pairs, such as rates before and now. Both are 0 with no pair."""
+    if not pairs:
+        return 0.0, 0.0
+    return mean([first for first, _ in pairs]), mean([second for _, second in pairs])
 
 
 def mean_of_known(values: Iterable[float | None]) -> float | None:

@@ -13,9 +13,11 @@ from nofluke.gate.counts import base_trials, every_trial, mostly_fails, summed
 from nofluke.gate.policy_changes import gate_loosened
 from nofluke.gate.reasons import (
     MOST_DESCRIBED,
+    Detail,
     Names,
     Symptom,
-    accept_command,
+    accept_step,
+    in_brief,
     recheck_command,
     with_remark_once,
 )
@@ -174,8 +176,7 @@ def _suite_fell(status: RunStatus, *, earlier: bool) -> Reason:
         usual = (base if base.graded else status.history.get(name, NO_TRIALS)).rate
         if usual is not None and (rate := every_trial(case).rate) is not None:
             rates[name] = (usual, rate)
-    before, now = (sum(r[side] for r in rates.values()) / max(1, len(rates)) for side in (0, 1))
-    return suite_fell(rates, before, now, earlier=earlier)
+    return suite_fell(rates, earlier=earlier)
 
 
 def _fell_on_both_again(falls: tuple[Regression, ...]) -> Reason:
@@ -185,8 +186,7 @@ def _fell_on_both_again(falls: tuple[Regression, ...]) -> Reason:
         f"{_falls(falls)}, in a second run of this branch. The base commit fails too, so the "
         "cause is the provider, the data or a slow slide, and not this commit.",
         names,
-        f"Find the cause and fix it. To live with it, run {accept_command(names)} and commit "
-        "the file.",
+        f"Find the cause and fix it. To live with it, {accept_step(names)}.",
     )
 
 
@@ -316,31 +316,14 @@ def fails_on_both(names: Names, are_new: bool) -> str:
 def _report(
     status: RunStatus, untested: BaselineReport, stored: BaselineReport, suite_regressed: bool
 ) -> BaselineReport:
-    run, roles, policies = status.run, status.roles, status.criteria.policies
-    base, power, caveats = f"Judged against {base_named(run)}.", [], []
-    if policies.deterministic:
-        power.append("Any case that passes there and fails now is a regression.")
-    elif roles.paired:
-        power.append(
-            f"A case that loses {policies.gate.catch_drop * 100:g} points is caught about "
-            f"{percent(policies.gate.catch_chance)} of the time."
-        )
-    if roles.unchanged:
-        caveats.append(
-            f"The base was not run for {counted(len(roles.unchanged), 'case')} whose request is "
-            "the same on both versions."
-        )
-    alone = set(roles.stored).difference(roles.compared)
-    if known := len(alone.intersection(status.criteria.expected)):
-        caveats.append(f"Earlier runs stood in for the base in {counted(known, 'case')}.")
-    if unknown := len(alone) - known:
-        caveats.append(f"Neither the base nor an earlier run covers {counted(unknown, 'case')}.")
+    run, policies = status.run, status.criteria.policies
+    sentences = list(_what_was_tested(status))
     rates = sorted(case.counts.rate or 0.0 for case in run.active.values())
     typical = rates[len(rates) // 2] if rates and not policies.deterministic else None
     return replace(
         untested,
-        message=" ".join([base, *power, *caveats]),
-        brief=" ".join([base, *caveats]),
+        message=" ".join(sentences),
+        brief=in_brief(sentences),
         source="against",
         runs=status.criteria.runs,
         suite_regressed=suite_regressed or stored.suite_regressed,
@@ -348,6 +331,28 @@ def _report(
         blind=stored.blind,
         unconfirmed=stored.unconfirmed,
     )
+
+
+def _what_was_tested(status: RunStatus) -> Iterator[str]:
+    roles, policies = status.roles, status.criteria.policies
+    yield f"Judged against {base_named(status.run)}."
+    if policies.deterministic:
+        yield Detail("Any case that passes there and fails now is a regression.")
+    elif roles.paired:
+        yield Detail(
+            f"A case that loses {policies.gate.catch_drop * 100:g} points is caught about "
+            f"{percent(policies.gate.catch_chance)} of the time."
+        )
+    if roles.unchanged:
+        yield (
+            f"The base was not run for {counted(len(roles.unchanged), 'case')} whose request is "
+            "the same on both versions."
+        )
+    alone = set(roles.stored).difference(roles.compared)
+    if known := len(alone.intersection(status.criteria.expected)):
+        yield f"Earlier runs stood in for the base in {counted(known, 'case')}."
+    if unknown := len(alone) - known:
+        yield f"Neither the base nor an earlier run covers {counted(unknown, 'case')}."
 
 
 # Parts of sentences
@@ -375,5 +380,4 @@ def _because(doubt: Doubt) -> str:
 
 
 def _or_accept(names: Names) -> str:
-    command = accept_command(names, with_reason=False)
-    return f"If the new rate is right, run {command} and commit the file."
+    return f"If the new rate is right, {accept_step(names, with_reason=False)}."

@@ -1,8 +1,7 @@
 """Turn a run into accepted counts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import date
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,7 +10,7 @@ from nofluke.gate.baseline.eligible import is_unfinished
 from nofluke.gate.counts import every_trial, graded, same_definition
 from nofluke.gate.errors import breakdown, hit_outage, scored
 from nofluke.gate.metrics.baseline import figures_to_accept
-from nofluke.model.criteria import AcceptedCase
+from nofluke.model.criteria import AcceptedCase, AcceptedCases
 from nofluke.model.errors import UsageError, suggest
 from nofluke.model.metrics import MetricChange
 from nofluke.model.summary import Counts, Summary
@@ -65,22 +64,15 @@ class Accepted(Struct, frozen=True):
     written: bool
 
 
-class Acceptance(NamedTuple):
-    """The suite's new entries, and how they differ from those before."""
-
-    cases: dict[str, AcceptedCase]
-    changes: Changes
-
-
 def accept(
     run: Summary,
-    before: Mapping[str, AcceptedCase],
+    before: AcceptedCases,
     *,
     only: Sequence[str] = (),
     reason: str | None = None,
     today: date,
-) -> Acceptance:
-    """The entries after accepting a run, or `only` some of its cases.
+) -> tuple[dict[str, AcceptedCase], Changes]:
+    """The entries after accepting a run, or `only` some of its cases, and how they changed.
 
     Lowering what is expected needs a `reason`. Accepting a whole run also removes the cases that it
     no longer has.
@@ -135,7 +127,7 @@ def accept(
     ungraded = [name for name in changes.skipped if name not in before and run.cases[name].errors]
     after = kept | _entries(run, ungraded) | changed
     after |= {name: replace(after[name], metrics=figures.get(name)) for name in taken}
-    return Acceptance(after, changes)
+    return after, changes
 
 
 def _check(run: Summary, only: Sequence[str]) -> None:
@@ -188,9 +180,7 @@ def _counts_only(entry: AcceptedCase) -> AcceptedCase:
     return replace(entry, date=None, reason=None, run=None, reset=None, metrics=None)
 
 
-def _better_known(
-    run: Summary, taken: Mapping[str, AcceptedCase], before: Mapping[str, AcceptedCase]
-) -> dict[str, None]:
+def _better_known(run: Summary, taken: AcceptedCases, before: AcceptedCases) -> dict[str, None]:
     """The cases whose accepted counts agree with the run's and have more trials, and so stay.
 
     After a fall of the suite there are none, even though no single case shows the fall.
@@ -214,7 +204,7 @@ def _better_known(
 
 
 def _lowered(
-    blamed: frozenset[str], taken: Mapping[str, AcceptedCase], before: Mapping[str, AcceptedCase]
+    blamed: frozenset[str], taken: AcceptedCases, before: AcceptedCases
 ) -> tuple[str, ...]:
     """The cases that did worse than was accepted, or than the history that judged the run."""
 

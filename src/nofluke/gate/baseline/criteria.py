@@ -5,7 +5,7 @@ adds the reds that still stand. docs/baselines.md gives the rules under "History
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -13,7 +13,7 @@ from itertools import islice
 from msgspec import structs
 
 from nofluke.gate.baseline.eligible import came_before, deepens_baseline, on_default_branch
-from nofluke.gate.baseline.expectation import Expectation, PastRun, expectation, past_run
+from nofluke.gate.baseline.expectation import Baseline, Expectation, PastRun, expectation, past_run
 from nofluke.gate.baseline.holds import (
     with_asked_cases,
     with_attempts,
@@ -27,7 +27,7 @@ from nofluke.gate.errors import scored
 from nofluke.gate.metrics.baseline import project_baselines, run_baselines
 from nofluke.gate.policy_changes import gate_loosened
 from nofluke.gate.reruns import since_last_green
-from nofluke.model.criteria import AcceptedCase, BaselineCase, Criteria
+from nofluke.model.criteria import AcceptedCase, AcceptedCases, BaselineCase, Criteria
 from nofluke.model.policy import GatePolicy
 from nofluke.model.summary import NO_BASE, CaseResult, Counts, Doubt, Summary
 from nofluke.model.words import counted, listed
@@ -45,12 +45,10 @@ ANCESTORS_UNKNOWN = (
     "their time, and may include commits that this branch lacks. Check out more history."
 )
 
-Accepted = Mapping[str, AcceptedCase]
-
 
 def project_criteria(
     run: Summary,
-    accepted: Accepted,
+    accepted: AcceptedCases,
     earlier: Iterable[Summary],
     attempts: Sequence[Summary] = (),
     *,
@@ -81,29 +79,27 @@ def project_criteria(
     drift = _drift(found.values())
     if not policies.deterministic and _has_eroded(found.values(), drift):
         found = {name: _accepted_alone(case) for name, case in found.items()}
+    baseline = Baseline(run, accepted, history, found)
     acceptances = tuple(sorted({entry.reset for entry in accepted.values() if entry.reset}))
     criteria = Criteria(
         policies,
-        description=_description(found.values(), runs, history, targets),
+        description=_description(baseline, runs, targets),
         runs=runs,
-        cases=_last_seen(accepted, history),
+        cases=_last_seen(baseline),
         expected={name: case.counts for name, case in found.items() if case.counts.graded},
         # Today's run drifts, and so does the mean of the runs that it is compared with.
         drift=drift * (1 + 1 / runs) if runs else 0.0,
         acceptances=acceptances,
-        never_graded=_never_graded(run, found, accepted, history),
-        warnings=tuple(_history_warnings(run, accepted, history)),
+        never_graded=_never_graded(baseline),
+        warnings=tuple(_history_warnings(baseline)),
         metrics=project_baselines(run, accepted, chosen, attempts, merged=merged),
     )
-    if merged:
-        criteria = with_standing_drops(criteria, found, history)
-    else:
-        criteria = with_inherited_drops(criteria, found, history, accepted)
+    criteria = (with_standing_drops if merged else with_inherited_drops)(criteria, baseline)
     if with_base:
-        criteria = _with_base_fields(criteria, run, found, history, accepted, merged=merged)
-    criteria = with_asked_cases(criteria, run, found, history)
+        criteria = _with_base_fields(criteria, baseline, merged=merged)
+    criteria = with_asked_cases(criteria, baseline)
     pushes = [push for push in pushes if push.run_id not in pooled]
-    return with_attempts(with_branch_reds(criteria, run, pushes, accepted), attempts, accepted)
+    return with_attempts(with_branch_reds(criteria, baseline, pushes), attempts, accepted)
 
 
 def run_criteria(run: Summary, baseline: Summary, attempts: Sequence[Summary] = ()) -> Criteria:
@@ -246,14 +242,13 @@ def _as_scored(entry: AcceptedCase, policy: GatePolicy) -> AcceptedCase:
     return structs.replace(entry, failures=entry.failures + entry.errors, errors=0)
 
 
-def _never_graded(
-    run: Summary, found: Mapping[str, Expectation], accepted: Accepted, history: list[PastRun]
-) -> frozenset[str]:
+def _never_graded(baseline: Baseline) -> frozenset[str]:
     """The cases whose every stored trial errored.
 
     This looks at trials that set no expectation too, so that a run in which a case errored does not
     undo a failure that is waiting to be accepted.
     """
+    run, accepted, history = baseline.run, baseline.accepted, baseline.history
 
     def only_errored(name: str) -> bool:
         seen = [accepted.get(name), *(past.summary.cases.get(name) for past in history)]
@@ -261,62 +256,50 @@ def _never_graded(
         counts = summed(case.counts for case in alike if not case.quarantined)
         return bool(counts.errors) and not counts.graded
 
-    return frozenset(n for n, case in found.items() if not case.counts.graded and only_errored(n))
+    unknown = (name for name, case in baseline.cases.items() if not case.counts.graded)
+    return frozenset(filter(only_errored, unknown))
 
 
-def _seen(case: CaseResult) -> BaselineCase:
+def _seen(case: CaseResult | AcceptedCase) -> BaselineCase:
     return BaselineCase(case.hash, case.counts, case.quarantined, case.tags)
 
 
-def _last_seen(accepted: Accepted, history: list[PastRun]) -> dict[str, BaselineCase]:
+def _last_seen(baseline: Baseline) -> dict[str, BaselineCase]:
     """Each case as the latest run of history, or else the accepted counts, last saw it."""
-    cases = {name: _seen(c) for name, c in history[-1].summary.cases.items()} if history else {}
-    for name, entry in accepted.items():
-        latest = cases.get(name)
-        if latest is None or history[-1].predates(entry):
-            cases[name] = BaselineCase(entry.hash, entry.counts, entry.quarantined, entry.tags)
+    latest = baseline.latest
+    cases = {name: _seen(case) for name, case in latest.summary.cases.items()} if latest else {}
+    for name, entry in baseline.accepted.items():
+        if latest is None or name not in cases or latest.predates(entry):
+            cases[name] = _seen(entry)
         else:
-            counts = latest.counts
-            if same_definition(latest.hash, entry.hash) and history[-1].summary.run_id != entry.run:
+            seen, counts = cases[name], cases[name].counts
+            if same_definition(seen.hash, entry.hash) and latest.summary.run_id != entry.run:
                 counts += entry.counts
-            tags = tuple(dict.fromkeys(latest.tags + entry.tags))
-            cases[name] = latest._replace(counts=counts, tags=tags)
+            tags = tuple(dict.fromkeys(seen.tags + entry.tags))
+            cases[name] = seen._replace(counts=counts, tags=tags)
     return cases
 
 
 # What a run with a base commit also needs
 
 
-def _with_base_fields(
-    criteria: Criteria,
-    run: Summary,
-    found: Mapping[str, Expectation],
-    history: Sequence[PastRun],
-    accepted: Accepted,
-    *,
-    merged: bool,
-) -> Criteria:
-    latest = history[-1] if history else None
+def _with_base_fields(criteria: Criteria, baseline: Baseline, *, merged: bool) -> Criteria:
+    run, accepted, latest = baseline.run, baseline.accepted, baseline.latest
     differences = shared_differences(latest.summary, run) if latest else ()
     outside = (n for n in latest.outside if not latest.predates(accepted.get(n))) if latest else ()
     return replace(
         criteria,
         outside=frozenset(outside),
         outside_falls_block=merged and not run.dirty,
-        formerly=dict(_formerly(run, criteria, history, accepted)),
-        best={name: case.best for name, case in found.items() if case.best},
+        formerly=dict(_formerly(criteria, baseline)),
+        best={name: case.best for name, case in baseline.cases.items() if case.best},
         doubts=tuple(Doubt("settings", what) for what in differences),
     )
 
 
-def _formerly(
-    run: Summary,
-    criteria: Criteria,
-    history: Sequence[PastRun],
-    accepted: Accepted,
-) -> Iterator[tuple[str, Counts]]:
+def _formerly(criteria: Criteria, baseline: Baseline) -> Iterator[tuple[str, Counts]]:
     """The counts of each case that was removed or redefined, under its earlier definitions."""
-    latest = history[-1] if history else None
+    run, history, latest = baseline.run, baseline.history, baseline.latest
     base = latest and latest.summary.base
     # History already has the new definition of these cases, but it has yet to be accepted.
     waiting = latest.unjudged.intersection(base.redefined) if latest and base else ()
@@ -327,22 +310,16 @@ def _formerly(
         if today and same_definition(known.hash, today.hash) and name not in waiting:
             continue
         parts = [past.summary.cases.get(name) for past in history if name not in past.unjudged]
-        yield (
-            name,
-            summed(
-                part.counts
-                for part in (*parts, accepted.get(name))
-                if part and not (today and same_definition(part.hash, today.hash))
-            ),
-        )
+        seen = filter(None, (*parts, baseline.accepted.get(name)))
+        earlier = (c for c in seen if not (today and same_definition(c.hash, today.hash)))
+        yield name, summed(case.counts for case in earlier)
 
 
 # The baseline in words
 
 
-def _description(
-    cases: Iterable[Expectation], runs: int, history: list[PastRun], targets: Container[str]
-) -> str | None:
+def _description(baseline: Baseline, runs: int, targets: Container[str]) -> str | None:
+    cases, history = baseline.cases.values(), baseline.history
     parts = ["the accepted counts"] if any(case.accepted.graded for case in cases) else []
     branches = {branch for past in history if (branch := past.summary.branch) and branch in targets}
     if branches:
@@ -352,7 +329,8 @@ def _description(
     return " and ".join(parts) or None
 
 
-def _history_warnings(run: Summary, accepted: Accepted, history: list[PastRun]) -> Iterator[str]:
+def _history_warnings(baseline: Baseline) -> Iterator[str]:
+    run, accepted, history = baseline.run, baseline.accepted, baseline.history
     if history and history[0].summary.fingerprint.settings != run.fingerprint.settings:
         yield from _other_settings(history[0].summary, run)
     if history and history[-1].summary.against and run.base is None:

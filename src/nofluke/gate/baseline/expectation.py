@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nofluke.gate.counts import base_trials, every_trial, graded, same_definition, summed
 from nofluke.gate.regression.case_test import drop_weight
-from nofluke.model.criteria import AcceptedCase, Hold
+from nofluke.model.criteria import AcceptedCase, AcceptedCases, Hold
 from nofluke.model.summary import NO_TRIALS, CaseResult, Counts, Regression, Summary
 from nofluke.stats.exact import change_point, fisher
 
@@ -91,6 +91,19 @@ class Expectation(NamedTuple):
         """How the case did before any drop. If the drop has outlasted history, only its hold
         still knows."""
         return self.hold.baseline if self.hold and not self.counts.graded else self.counts
+
+
+class Baseline(NamedTuple):
+    """The accepted counts and the history that judge a `run`, and what they say of its cases."""
+
+    run: Summary
+    accepted: AcceptedCases
+    history: list[PastRun]  # oldest first
+    cases: dict[str, Expectation]
+
+    @property
+    def latest(self) -> PastRun | None:
+        return self.history[-1] if self.history else None
 
 
 def expectation(

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from nofluke.gate.baseline.eligible import is_experiment, is_sound
 from nofluke.gate.baseline.expectation import (
+    Baseline,
     Expectation,
     PastRun,
     expectation,
@@ -19,11 +20,11 @@ from nofluke.gate.baseline.expectation import (
 )
 from nofluke.gate.counts import every_trial, graded, same_definition
 from nofluke.gate.reruns import pooled_attempts
-from nofluke.model.criteria import AcceptedCase, Criteria, Hold
+from nofluke.model.criteria import AcceptedCases, Criteria, Hold
 from nofluke.model.summary import NO_TRIALS, Summary
 from nofluke.model.words import percent
 from nofluke.stats.exact import fisher
-from nofluke.stats.rates import mean
+from nofluke.stats.rates import side_means
 
 # A branch that is under this share of its usual pass rate has collapsed, and excuses nothing.
 _COLLAPSED_UNDER = 0.5
@@ -33,25 +34,19 @@ _SAME_BASELINE_FROM = 0.05
 # Drops on the default branch
 
 
-def with_standing_drops(
-    criteria: Criteria, found: Mapping[str, Expectation], history: list[PastRun]
-) -> Criteria:
+def with_standing_drops(criteria: Criteria, baseline: Baseline) -> Criteria:
     """For a run of the default branch: hold every drop that still stands there."""
-    holds = {name: case.hold for name, case in found.items() if case.hold}
-    last = next((p for p in reversed(history) if p.can_clear or p.summary.suite_regressed), None)
-    return replace(criteria, holds=holds, suite_held=_suite_is_held(last, criteria))
+    holds = {name: case.hold for name, case in baseline.cases.items() if case.hold}
+    decisive = (p for p in reversed(baseline.history) if p.can_clear or p.summary.suite_regressed)
+    return replace(criteria, holds=holds, suite_held=_suite_is_held(next(decisive, None), criteria))
 
 
-def with_inherited_drops(
-    criteria: Criteria,
-    found: Mapping[str, Expectation],
-    history: list[PastRun],
-    accepted: Mapping[str, AcceptedCase],
-) -> Criteria:
+def with_inherited_drops(criteria: Criteria, baseline: Baseline) -> Criteria:
     """For a run of another branch: expect only what the default branch has done since each drop.
 
     If the default branch has collapsed, that would excuse anything, so expect what it did before.
     """
+    accepted, history, found = baseline.accepted, baseline.history, baseline.cases
     lately = {name: c.lately for name, c in found.items() if c.lately and c.lately.graded}
     if not lately:
         return criteria
@@ -75,7 +70,7 @@ def _collapse_warning(cases: Iterable[Expectation]) -> str | None:
         for case in cases
         if (before := case.before.rate) is not None
     ]
-    before, now = (mean([pair[side] for pair in rates] or [0.0]) for side in (0, 1))
+    before, now = side_means(rates)
     if now >= before * _COLLAPSED_UNDER:
         return None
     return (
@@ -85,18 +80,16 @@ def _collapse_warning(cases: Iterable[Expectation]) -> str | None:
     )
 
 
-def with_asked_cases(
-    criteria: Criteria, run: Summary, found: Mapping[str, Expectation], history: list[PastRun]
-) -> Criteria:
+def with_asked_cases(criteria: Criteria, baseline: Baseline) -> Criteria:
     """Hold a case that is down on the default branch if the run asks for it by name.
 
     Such a run asks whether the case is fixed, so the default branch's drop must not excuse it.
     """
     holds = {
         name: hold._replace(later=NO_TRIALS, asked=True)
-        for name in run.asked.cases
-        if name in found and name not in criteria.holds
-        if (hold := _hold_if_fallen(found[name]) or _failed_must_pass(name, run, criteria, history))
+        for name in baseline.run.asked.cases
+        if name in baseline.cases and name not in criteria.holds
+        if (hold := _hold_if_down(name, baseline, criteria))
     }
     return replace(
         criteria,
@@ -106,35 +99,27 @@ def with_asked_cases(
     )
 
 
-def _hold_if_fallen(case: Expectation) -> Hold | None:
-    """A hold on a case that is down, even if it only fell with the suite and was never blamed."""
-    if case.hold or not (case.lately and case.counts.graded):
+def _hold_if_down(name: str, baseline: Baseline, criteria: Criteria) -> Hold | None:
+    """A hold on a case that is down, even if it only fell with the suite and was never blamed, or
+    is a `must_pass` case that failed in the latest run of history."""
+    case, run = baseline.cases[name], baseline.run
+    if case.hold:
         return case.hold
-    fell = graded(case.lately).fails_more_than(graded(case.counts))
-    return Hold(case.counts, None) if fell else None
-
-
-def _failed_must_pass(
-    name: str, run: Summary, criteria: Criteria, history: list[PastRun]
-) -> Hold | None:
-    """A hold on a `must_pass` case that failed in the latest run of history."""
-    if not history or (seen := (last := history[-1].summary).cases.get(name)) is None:
+    if case.lately and graded(case.lately).fails_more_than(graded(case.counts)):
+        return Hold(case.counts, None)
+    last = baseline.latest.summary if baseline.latest else None
+    if last is None or name not in last.cases_under("must_pass") & last.cases.keys():
         return None
-    if name in last.cases_under("must_pass") and same_definition(seen.hash, run.cases[name].hash):
-        return _must_pass_hold(name, last, run, criteria)
-    return None
+    is_same = same_definition(last.cases[name].hash, run.cases[name].hash)
+    return _must_pass_hold(name, last, run, criteria) if is_same else None
 
 
 # Reds of earlier pushes
 
 
-def with_branch_reds(
-    criteria: Criteria,
-    run: Summary,
-    pushes: Sequence[Summary],
-    accepted: Mapping[str, AcceptedCase],
-) -> Criteria:
+def with_branch_reds(criteria: Criteria, baseline: Baseline, pushes: Sequence[Summary]) -> Criteria:
     """Hold the cases that were red in earlier `pushes` of this branch, which are oldest first."""
+    run, accepted = baseline.run, baseline.accepted
     history = [past for past in map(past_run, _relevant_pushes(run, pushes)) if past.can_clear]
     holds: dict[str, Hold] = {}
     committed: dict[str, Summary] = {}  # each case's latest red run on a clean checkout
@@ -202,7 +187,8 @@ def _reds(
 
 
 def _must_pass_hold(name: str, red: Summary, run: Summary, criteria: Criteria) -> Hold | None:
-    """Hold a failed `must_pass` case, if it usually passes and extra trials could clear it."""
+    """Hold a `must_pass` case that failed in the `red` run, if it usually passes and extra trials
+    could clear it."""
     usual, case = criteria.expected.get(name), run.cases[name]
     can_sample = case.confirm and criteria.policies.gate.confirmation_trials(case.planned) > 0
     if usual and usual.passes > usual.failures and case.must_pass and can_sample:
@@ -235,7 +221,7 @@ def _suite_is_held(last: PastRun | None, criteria: Criteria) -> bool:
 
 
 def with_attempts(
-    criteria: Criteria, attempts: Sequence[Summary], accepted: Mapping[str, AcceptedCase]
+    criteria: Criteria, attempts: Sequence[Summary], accepted: AcceptedCases
 ) -> Criteria:
     """Add the earlier attempts at the same code, and hold the cases that regressed in them."""
     pooled = pooled_attempts(attempts, criteria.policies)

@@ -6,7 +6,7 @@ it, and only `accept` can worsen it. Each run of the default branch stores the s
 held to, so the standard outlasts history.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from nofluke.gate.baseline.expectation import PastRun, past_run
@@ -25,7 +25,7 @@ from nofluke.gate.metrics.change import (
 from nofluke.gate.metrics.limits import alpha_of, crosses, is_past, limits_of
 from nofluke.gate.metrics.tally import added_up, in_order
 from nofluke.gate.reruns import since_last_green
-from nofluke.model.criteria import AcceptedCase
+from nofluke.model.criteria import AcceptedCases
 from nofluke.model.errors import UsageError
 from nofluke.model.metrics import (
     AttemptFigures,
@@ -46,15 +46,13 @@ _RUNS_TO_IMPROVE = 3
 _ENOUGH_TRIALS = 60
 _WORSE_ALPHA = 0.01
 
-Accepted = Mapping[str, AcceptedCase]
-
 
 class _PastFigures(NamedTuple):
     """An earlier run's metrics, for the cases that can still be compared with this `run`."""
 
     past: PastRun
     run: Summary
-    accepted: Accepted
+    accepted: AcceptedCases
 
     @property
     def kept(self) -> CaseMetrics:
@@ -84,7 +82,7 @@ class _PastFigures(NamedTuple):
 
 def project_baselines(
     run: Summary,
-    accepted: Accepted,
+    accepted: AcceptedCases,
     history: Sequence[PastRun],
     attempts: Sequence[Summary],
     *,
@@ -122,7 +120,7 @@ def run_baselines(
     return found
 
 
-def _accepted_figures(run: Summary, accepted: Accepted) -> Measurements:
+def _accepted_figures(run: Summary, accepted: AcceptedCases) -> Measurements:
     figures: Measurements = {}
     for name, entry in accepted.items():
         case = run.cases.get(name)
@@ -200,7 +198,7 @@ def _is_better(metric: str, limit: Limit, standard: ByCase, figures: ByCase) -> 
 
 
 def _attempted(
-    metric: str, run: Summary, earlier: Sequence[Summary], accepted: Accepted
+    metric: str, run: Summary, earlier: Sequence[Summary], accepted: AcceptedCases
 ) -> AttemptFigures:
     pooled = since_last_green(earlier, run.policies.bar)
     attempts = [_PastFigures(past_run(attempt), run, accepted) for attempt in pooled]
@@ -215,24 +213,18 @@ def _attempted(
 # What `accept` writes down
 
 
-class AcceptedFigures(NamedTuple):
-    """The figures to write, and the metrics that are new to the file or have `moved` from it."""
-
-    by_case: dict[str, dict[str, Moments]]
-    moved: dict[str, MetricChange]
-
-
 def figures_to_accept(
-    run: Summary, names: Collection[str], before: Mapping[str, AcceptedCase], reason: str | None
-) -> AcceptedFigures:
-    """The figures to accept for these cases.
+    run: Summary, names: Collection[str], before: AcceptedCases, reason: str | None
+) -> tuple[dict[str, dict[str, Moments]], dict[str, MetricChange]]:
+    """The figures to accept, by case, and the metrics that are new to the file or have moved.
 
     Those in the file stay until their metric moves, so that noise does not rewrite it. A move past
     a limit needs a reason, and so does leaving out a metric that the file has.
     """
     chosen, gate = set(names), run.policies.gate
     planned, in_file = planned_figures(run), _accepted_figures(run, before)
-    found, crossed = AcceptedFigures({}, {}), []
+    by_case: dict[str, dict[str, Moments]] = {}
+    changes, crossed = {}, []
     for metric in in_order({*planned, *in_file}):
         now, was = only(planned.get(metric, {}), chosen), only(in_file.get(metric, {}), chosen)
         moved, limit = shift(was, now), limits_of(gate).get(metric)
@@ -252,16 +244,16 @@ def figures_to_accept(
             deeper = {n: m for n, m in now.items() if n not in was or m.trials >= 2 * was[n].trials}
             taken, is_news = was | deeper, False
         if is_news and is_reported(metric, now, was):
-            found.moved[metric] = described(moved, was, now)
+            changes[metric] = described(moved, was, now)
         for name, moments in taken.items() if is_reported(metric, taken) else ():
-            found.by_case.setdefault(name, {})[metric] = moments
+            by_case.setdefault(name, {})[metric] = moments
     if crossed and not reason:
         raise UsageError(
             f"this would accept a move past the limit on {listed(crossed)}",
             place=f"run {run.run_id}",
             fix="If the change is intended, say why with --reason.",
         )
-    return found
+    return by_case, changes
 
 
 def _was_reported(run: Summary, metric: str) -> bool:

@@ -8,7 +8,7 @@ from nofluke.gate.counts import same_definition
 from nofluke.model.metrics import ByCase, CaseMove, Direction, Measurements, MetricChange
 from nofluke.model.summary import CaseResult, Summary
 from nofluke.stats.means import Shift, shift, significant
-from nofluke.stats.rates import mean
+from nofluke.stats.rates import mean, side_means
 
 ALPHA = 0.05
 # A run has several metrics and a team many runs, so a warning needs more than a conclusion does.
@@ -65,7 +65,7 @@ def new_level(
     shared = before.keys() & after.keys()
     if not shared:
         return None
-    was, now = (mean([side[name].mean for name in shared]) for side in (before, after))
+    was, now = side_means([(before[name].mean, after[name].mean) for name in shared])
     moved = shift(before, after) if _is_large(metric, was, now - was) else None
     return moved if moved and moved.direction(alpha) else None
 

@@ -26,6 +26,7 @@ class Evidence:
     on both versions is neither.
     """
 
+    run: Summary
     metric: str
     limit: Limit | None
     now: ByCase  # the planned trials
@@ -60,6 +61,21 @@ class Evidence:
     def in_pairs(self) -> Shift | None:
         return shift(*self.over_the_suite(self.pairs_base, self.pairs_now, self.paired))
 
+    @cached_property
+    def gone(self) -> tuple[str, ...]:
+        """The cases that have the metric in the baseline, and were graded today without it."""
+        kept, expected = self.run.case_metrics, self.stored.expected
+        if not is_reported(self.metric, expected):
+            return ()
+        if self.limit is None and (kept is None or kept.one_case_in > 1):
+            return ()
+        lacking = ((name, self.run.cases.get(name)) for name in expected if name not in self.now)
+        return tuple(name for name, c in lacking if c and c.counts.graded and not c.quarantined)
+
+    @property
+    def is_mostly_gone(self) -> bool:
+        return len(self.gone) > len(self.now)
+
     def over_the_suite(
         self, before: ByCase, after: ByCase, judged: Set[str]
     ) -> tuple[ByCase, ByCase]:
@@ -79,11 +95,12 @@ class Evidence:
         alpha."""
         return crosses(limit, pairs, self.alpha / MOST_ROUNDS)
 
-    def wants_round(self, rounds: int) -> bool:
-        """Whether, after so many `rounds`, another is needed to decide the limit."""
+    def wants_round(self) -> bool:
+        """Whether another round of pairs is needed to decide the limit."""
         limit = self.limit
         if not (limit and self.paired and is_reported(self.metric, self.now)):
             return False
+        rounds = max((len(case.rounds) for case in self.run.cases.values()), default=0)
         if rounds >= MOST_ROUNDS or self.pairs_cross(limit, self.in_pairs):
             return False
         pairs = self.in_pairs
@@ -139,6 +156,7 @@ def evidence_of(run: Summary, criteria: Criteria) -> list[Evidence]:
         unpaired = now.keys() & accepted.union(roles.stored) if roles else now.keys()
         found.append(
             Evidence(
+                run,
                 metric,
                 limits.get(metric),
                 now,
@@ -154,14 +172,10 @@ def evidence_of(run: Summary, criteria: Criteria) -> list[Evidence]:
     return found
 
 
-def rounds_begun(run: Summary) -> int:
-    return max((len(case.rounds) for case in run.cases.values()), default=0)
-
-
 def limits_want_round(run: Summary, criteria: Criteria) -> bool:
     """Whether a limit needs one more round of fresh pairs. `run` has the trials so far."""
     if not criteria.policies.gate.limits:
         return False
-    found, rounds = evidence_of(run, criteria), rounds_begun(run)
+    found = evidence_of(run, criteria)
     is_red = any(each.limit and each.pairs_cross(each.limit, each.in_pairs) for each in found)
-    return not is_red and any(each.wants_round(rounds) for each in found)
+    return not is_red and any(each.wants_round() for each in found)

@@ -14,16 +14,16 @@ from nofluke.gate.metrics.change import (
     is_reported,
     move_text,
 )
-from nofluke.gate.metrics.evidence import Evidence, evidence_of, rounds_begun
+from nofluke.gate.metrics.evidence import Evidence, evidence_of
 from nofluke.gate.metrics.limits import crosses, is_cleared, is_past
-from nofluke.gate.metrics.tally import added_up
-from nofluke.gate.reasons import Symptom
+from nofluke.gate.metrics.tally import added_up, as_stored
+from nofluke.gate.reasons import Symptom, step_if_intended
 from nofluke.model.criteria import Criteria
 from nofluke.model.errors import suggest
 from nofluke.model.metrics import BUILT_IN, ByCase, CaseMetrics, Limit, MetricChange
 from nofluke.model.summary import Reason, Summary
 from nofluke.model.words import counted, listed
-from nofluke.stats.means import rounded, shift
+from nofluke.stats.means import shift
 
 _HOW_TO_REPORT = {
     "cost_usd": "Have the target report its cost or its model's tokens, or set its `prices`",
@@ -61,7 +61,7 @@ def judge_metrics(run: Summary, criteria: Criteria, *, is_red: bool = False) -> 
         if each.limit or is_reported(each.metric, each.now, each.before):
             change = found.changes[each.metric] = _change(each, crossed.get(each.metric))
             if each.metric not in crossed:
-                found.warnings.extend(_warnings(each, change, run))
+                found.warnings.extend(_warnings(each, change))
     if unchecked := [e.metric for e in evidence if e.metric not in crossed and _lacks_baseline(e)]:
         found.warnings.append(
             f"The limit on {listed(unchecked, 20)} was not checked, since no baseline has that "
@@ -69,7 +69,7 @@ def judge_metrics(run: Summary, criteria: Criteria, *, is_red: bool = False) -> 
         )
     found.reasons.extend(_unmeasured(run, evidence))
     if not (is_red or crossed):
-        found.reasons.extend(_undecided(evidence, rounds_begun(run)))
+        found.reasons.extend(_undecided(evidence))
     return found
 
 
@@ -97,12 +97,7 @@ def _with_standards(
         each.metric: (each.base if each.metric in crossed else {}) | (each.stored.standard or {})
         for each in evidence
     }
-    expected = {
-        metric: {name: rounded(standard[name]) for name in run.cases if name in standard}
-        for metric, standard in standards.items()
-        if standard
-    }
-    return replace(run.case_metrics, expected=expected)
+    return replace(run.case_metrics, expected=as_stored(standards, run.cases))
 
 
 # Reasons
@@ -124,11 +119,7 @@ def _limit_crossed(each: Evidence, criteria: Criteria) -> LimitCrossed | None:
         "earlier_run": f"An earlier run on this branch went past the limit of {limit} on {metric}, "
         f"and this one is not clearly back inside it: {moved}.",
     }[shown_by]
-    step = (
-        "give --baseline a later run"
-        if criteria.source == "run"
-        else "run `nofluke accept --reason WHY` and commit the file"
-    )
+    step = step_if_intended((), can_accept=criteria.source != "run")
     advice = f"Look at the cases that moved most. If the change is intended, {step}."
     message += cases_text(metric, change)
     cases = tuple(move.case for move in change.ran_away or change.moved)
@@ -193,15 +184,15 @@ def _unmeasured(run: Summary, evidence: list[Evidence]) -> Iterator[Reason]:
                 message += f" {suggest(metric, dict.fromkeys((*known, *BUILT_IN)))}"
                 advice = "Correct its name, report it in `metrics`, or remove the limit."
             yield Reason("incomplete", message, (), advice)
-        elif _is_mostly_gone(each, run):
+        elif each.is_mostly_gone:
             message = f"Most cases no longer report {metric}, so its limit cannot be checked."
             advice = "Report it again. If that is intended, run `nofluke accept --reason WHY`."
-            yield Reason("incomplete", message, _gone(each, run), advice)
+            yield Reason("incomplete", message, each.gone, advice)
 
 
-def _undecided(evidence: list[Evidence], rounds: int) -> Iterator[Reason]:
+def _undecided(evidence: list[Evidence]) -> Iterator[Reason]:
     for each in evidence:
-        if each.wants_round(rounds):
+        if each.wants_round():
             yield Symptom(
                 "incomplete",
                 "The run stopped before trials beside the base commit could show whether "
@@ -215,7 +206,7 @@ def _undecided(evidence: list[Evidence], rounds: int) -> Iterator[Reason]:
 # Warnings
 
 
-def _warnings(each: Evidence, change: MetricChange, run: Summary) -> Iterator[str]:
+def _warnings(each: Evidence, change: MetricChange) -> Iterator[str]:
     metric, limit = each.metric, each.limit
     if limit and each.stored.inherited:
         yield (
@@ -229,7 +220,7 @@ def _warnings(each: Evidence, change: MetricChange, run: Summary) -> Iterator[st
         if limit:
             remark += f" That does not cross its limit of {limit}."
         yield f"{move_text(metric, change)}.{cases_text(metric, change)}{remark}"
-    if (gone := _gone(each, run)) and not (limit and _is_mostly_gone(each, run)):
+    if (gone := each.gone) and not (limit and each.is_mostly_gone):
         yield (
             f"The baseline has {metric} for {counted(len(gone), 'case')} that no longer reported "
             f"it: {listed(gone)}."
@@ -256,20 +247,6 @@ def _past_limit(each: Evidence, limit: Limit, change: MetricChange) -> str | Non
         f"{move_text(each.metric, change)}. That is past its limit of {limit}, but "
         f"{why}.{cases_text(each.metric, change)}"
     )
-
-
-def _gone(each: Evidence, run: Summary) -> tuple[str, ...]:
-    """The cases that have the metric in the baseline, and were graded today without it."""
-    if not is_reported(each.metric, each.stored.expected):
-        return ()
-    if each.limit is None and (run.case_metrics is None or run.case_metrics.one_case_in > 1):
-        return ()
-    lacking = ((name, run.cases.get(name)) for name in each.stored.expected if name not in each.now)
-    return tuple(name for name, c in lacking if c and c.counts.graded and not c.quarantined)
-
-
-def _is_mostly_gone(each: Evidence, run: Summary) -> bool:
-    return len(_gone(each, run)) > len(each.now)
 
 
 def _lacks_baseline(each: Evidence) -> bool:

@@ -61,13 +61,14 @@ class MetricTally:
     def __init__(self, cases: int, limited: Container[str] = ()) -> None:
         self._limited = limited
         # A power of two, so that two runs of different sizes keep cases in common.
-        self._one_case_in = 1
+        one_case_in = 1
         if cases > _MOST_CASES_KEPT_WHOLE:
-            self._one_case_in = 2 ** math.ceil(math.log2(cases / _MOST_CASES_IN_A_SAMPLE))
-        self._kept = CaseMetrics(one_case_in=self._one_case_in)
+            one_case_in = 2 ** math.ceil(math.log2(cases / _MOST_CASES_IN_A_SAMPLE))
+        self._kept = CaseMetrics(one_case_in=one_case_in)
 
     def add(self, trial: Trial) -> None:
-        is_kept = self._one_case_in == 1 or not _number_of(trial.case) % self._one_case_in
+        one_in = self._kept.one_case_in
+        is_kept = one_in == 1 or not zlib.crc32(trial.case.encode(errors="replace")) % one_in
         if not (is_kept or self._limited) or not (places := self._places_for(trial)):
             return
         for metric, value in figures_of(trial).items():
@@ -91,26 +92,22 @@ class MetricTally:
         return (kept.pairs_now,) if trial.phase == "confirmation" else (kept.base, kept.pairs_base)
 
     def so_far(self, cases: Collection[str]) -> CaseMetrics:
-        """The figures so far, in the order of `cases` rather than that in which trials ended."""
         kept = self._kept
         tables = (kept.planned, kept.base, kept.pairs_now, kept.pairs_base)
-        planned, base, pairs_now, pairs_base = (
-            {
-                metric: {
-                    name: rounded(table[metric][name]) for name in cases if name in table[metric]
-                }
-                for metric in in_order(table)
-            }
-            for table in tables
-        )
-        return CaseMetrics(planned, base, pairs_now, pairs_base, one_case_in=self._one_case_in)
+        planned, base, pairs_now, pairs_base = (as_stored(table, cases) for table in tables)
+        return CaseMetrics(planned, base, pairs_now, pairs_base, one_case_in=kept.one_case_in)
+
+
+def as_stored(table: Measurements, cases: Collection[str]) -> Measurements:
+    """The figures rounded, and in the order of `cases` rather than that in which trials ended."""
+    return {
+        metric: {name: rounded(table[metric][name]) for name in cases if name in table[metric]}
+        for metric in in_order(table)
+        if table[metric]
+    }
 
 
 def in_order(metrics: Iterable[str]) -> list[str]:
     """The built-in metrics first, and then the user's by name."""
     names = set(metrics)
     return [*(name for name in BUILT_IN if name in names), *sorted(names.difference(BUILT_IN))]
-
-
-def _number_of(case: str) -> int:
-    return zlib.crc32(case.encode(errors="replace"))

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nofluke.gate.counts import graded
+from nofluke.gate.reasons import Detail
 from nofluke.gate.regression.case_test import MOST_TRIALS, failures_to_blame
 from nofluke.gate.regression.examination import Examination
 from nofluke.model.summary import Summary
@@ -23,15 +24,17 @@ THIN_UNDER = 30
 class Power(NamedTuple):
     """The drops that a run would catch four times in five."""
 
-    typical: Sample | None  # the baseline of the middle case among those that mostly pass
-    rate: float | None  # the pass rate to which that case must fall to be caught
-    drop: float | None  # what every case must lose for the suite test to catch it
-    blind: tuple[str, ...]  # cases with too little history to show any regression
-    mostly_failing: tuple[str, ...]
-    sampled: bool  # the typical case could take extra trials
+    typical: Sample | None = None  # the baseline of the middle case among those that mostly pass
+    rate: float | None = None  # the pass rate to which that case must fall to be caught
+    drop: float | None = None  # what every case must lose for the suite test to catch it
+    blind: tuple[str, ...] = ()  # cases with too little history to show any regression
+    mostly_failing: tuple[str, ...] = ()
+    sampled: bool = False  # the typical case could take extra trials
 
 
 def power_of(exam: Examination) -> Power:
+    if exam.criteria.policies.deterministic or not exam.cases:
+        return Power()
     baselines = {name: graded(counts) for name, counts in exam.baselines.items()}
     failing = tuple(name for name, sample in baselines.items() if sample.failure_rate > 0.5)
     passing = [name for name, sample in baselines.items() if sample.failure_rate <= 0.5]
@@ -39,7 +42,7 @@ def power_of(exam: Examination) -> Power:
     sizes = [(baselines[name], case.planned) for name, case in exam.cases.items() if case.planned]
     drop = _detectable_drop(sizes, exam.alpha, exam.criteria.drift)
     if not passing:
-        return Power(None, None, drop, blind, failing, False)
+        return Power(drop=drop, blind=blind, mostly_failing=failing)
     middle = sorted(passing, key=lambda name: baselines[name].smoothed)[len(passing) // 2]
     case, needed = exam.cases[middle], _needed(exam, middle)
     rate = None if needed is None else _detectable_rate(baselines[middle], case.planned, needed)
@@ -99,41 +102,32 @@ def _detectable_drop(
 # The same in words
 
 
-class _NotInBrief(str):
-    """A sentence that a short report can do without."""
-
-
-def what_was_tested(run: Summary, exam: Examination, power: Power | None) -> tuple[str, str]:
-    """What the run was judged against and what it could see: in full, and in brief."""
-    sentences = list(_sentences(run, exam, power))
-    return " ".join(sentences), " ".join(s for s in sentences if not isinstance(s, _NotInBrief))
-
-
-def _sentences(run: Summary, exam: Examination, power: Power | None) -> Iterator[str]:
+def what_was_tested(run: Summary, exam: Examination, power: Power) -> Iterator[str]:
+    """Sentences on what the run was judged against, and what it could see."""
     criteria = exam.criteria
     if not exam.cases:
         yield "There is no baseline, so no regression could have been detected."
-        if run.origin != "import" and run.base is None:
-            yield 'Set against = "auto" under [gate] to judge each change by its base commit.'
-        elif run.origin == "import":
+        if run.origin == "import":
             yield "`nofluke accept` records one."
+        elif run.base is None:
+            yield 'Set against = "auto" under [gate] to judge each change by its base commit.'
         return
     stored = criteria.description or "earlier runs"
     yield f"Judged against {stored}."
     if without := exam.active - len(exam.cases):
         yield f"There is no baseline for {counted(without, 'case')} of {exam.active:,}."
-    if power is None:
-        yield _NotInBrief("Any case that passed there and fails now is a regression.")
+    if criteria.policies.deterministic:
+        yield Detail("Any case that passed there and fails now is a regression.")
         return
     yield from _what_it_would_catch(power)
     yield from _too_little_history(run, power)
     if failing := power.mostly_failing:
-        yield _NotInBrief(
+        yield Detail(
             f"{counted(len(failing), 'case')} mostly failed already, with little room to fall: "
             f"{listed(failing, 3)}."
         )
     if criteria.runs < 2:
-        yield _NotInBrief("A baseline of one run cannot show day-to-day drift.")
+        yield Detail("A baseline of one run cannot show day-to-day drift.")
 
 
 def _what_it_would_catch(power: Power) -> Iterator[str]:
@@ -144,11 +138,11 @@ def _what_it_would_catch(power: Power) -> Iterator[str]:
     if power.drop is not None:
         caught.append(f"every case losing about {power.drop * 100:.1f} points")
     if caught:
-        yield _NotInBrief(f"Four times in five, this run would catch {', or '.join(caught)}.")
+        yield Detail(f"Four times in five, this run would catch {', or '.join(caught)}.")
     else:
         yield "There are too few trials to catch a drop reliably."
     if power.typical and not power.sampled:
-        yield _NotInBrief("No further trials could be taken, so only the planned ones were tested.")
+        yield Detail("No further trials could be taken, so only the planned ones were tested.")
 
 
 def _too_little_history(run: Summary, power: Power) -> Iterator[str]:
@@ -161,7 +155,7 @@ def _too_little_history(run: Summary, power: Power) -> Iterator[str]:
             f"The baseline is thin ({counted(power.typical.trials, 'trial')} a case), so only a "
             "large drop can be seen."
         )
-        yield _NotInBrief(thin) if power.blind else thin
+        yield Detail(thin) if power.blind else thin
     if run.origin != "import" and run.base is None and (is_thin or power.blind):
         yield 'Set against = "auto" under [gate] to check every case now.'
     elif is_thin:

@@ -7,13 +7,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nofluke.gate.counts import every_trial, same_definition
-from nofluke.gate.reasons import MOST_DESCRIBED, Names, Symptom, accept_command, recheck_command
+from nofluke.gate.reasons import (
+    MOST_DESCRIBED,
+    Names,
+    Symptom,
+    in_brief,
+    recheck_command,
+    step_if_intended,
+)
 from nofluke.gate.regression.examination import Examination, examine
 from nofluke.gate.regression.power import power_of, what_was_tested
 from nofluke.model.criteria import Criteria, Hold
 from nofluke.model.summary import BaselineReport, CaseResult, Counts, Reason, Regression, Summary
 from nofluke.model.words import counted, listed, percent
-from nofluke.stats.rates import mean
+from nofluke.stats.rates import side_means
 
 _FEW_ENOUGH_TO_LIST = 5
 _MOST_LISTED = 20
@@ -113,8 +120,7 @@ def _reasons(
             for name, case in exam.cases.items()
             if (rate := case.counts.rate) is not None
         }
-        before, now = (mean([pair[side] for pair in rates.values()] or [0.0]) for side in (0, 1))
-        yield suite_fell(rates, before, now, earlier=not exam.suite_fell(), can_accept=can_accept)
+        yield suite_fell(rates, earlier=not exam.suite_fell(), can_accept=can_accept)
     if masked := exam.in_state("masked"):
         yield errors_mask_cases(masked)
     errored = tuple(name for name, case in exam.cases.items() if case.errors)
@@ -155,15 +161,11 @@ def cases_fell(
 
 
 def suite_fell(
-    rates: Mapping[str, tuple[float, float]],
-    before: float,
-    now: float,
-    *,
-    earlier: bool,
-    can_accept: bool = True,
+    rates: Mapping[str, tuple[float, float]], *, earlier: bool, can_accept: bool = True
 ) -> SuiteFell:
     """`rates` has each case's pass rate before and now. `earlier` says that it was an earlier run
     that showed the fall."""
+    before, now = side_means(rates.values())
     moves = {name: after - usual for name, (usual, after) in rates.items() if after < usual}
     return SuiteFell(
         "regression",
@@ -178,12 +180,8 @@ def suite_fell(
 
 
 def _advice(names: Names, recheck: str | None, can_accept: bool) -> str:
-    """What to do about a fall of these cases, or of the suite if there are none.
-
-    `accept` changes only the project's own baseline, so it is no help under `--baseline RUN`.
-    """
-    accept = f"run {accept_command(names)} and commit the file"
-    step = accept if can_accept else "give --baseline a later run"
+    """What to do about a fall of these cases, or of the suite if there are none."""
+    step = step_if_intended(names, can_accept)
     check = f", and check the fix with {recheck}" if recheck else ""
     return f"Fix {'them' if names[1:] else 'it'}{check}. If the drop is intended, {step}."
 
@@ -281,19 +279,19 @@ def _each(names: Names, key: str) -> str:
 
 def _report(run: Summary, exam: Examination, suite_regressed: bool) -> BaselineReport:
     criteria = exam.criteria
-    power = power_of(exam) if exam.cases and not criteria.policies.deterministic else None
-    message, brief = what_was_tested(run, exam, power)
+    power = power_of(exam)
+    sentences = list(what_was_tested(run, exam, power))
     return BaselineReport(
-        message,
-        brief=brief,
+        " ".join(sentences),
+        brief=in_brief(sentences),
         source=criteria.source,
         runs=criteria.runs,
         acceptances=criteria.acceptances,
         tested_trials=run.trials,
         suite_regressed=suite_regressed,
-        detectable_rate=power.rate if power else None,
-        detectable_drop=power.drop if power else None,
-        blind=power.blind if power else (),
+        detectable_rate=power.rate,
+        detectable_drop=power.drop,
+        blind=power.blind,
         unconfirmed=exam.in_state("unconfirmed"),
         deleted=() if run.partial else tuple(n for n in criteria.cases if n not in run.cases),
         redefined=tuple(
