@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from nofluke.formats.secrets import mask_config
 from nofluke.formats.text import decoded
 from nofluke.gate.baseline.settings import judge_of
+from nofluke.gate.counts import planned_trials
 from nofluke.gate.policy_changes import loosened_keys
 from nofluke.hosts.host import CiJob
 from nofluke.hosts.registry import ci_job
@@ -59,7 +60,7 @@ class NotCommitted(NoBaseFound):
 def with_base(plan: Summary, options: RunOptions) -> Summary:
     """The plan with its base commit, if one is wanted. A resumed run keeps the one it has."""
     if plan.base is None and (wanted := _wanted(plan, options)):
-        plan = _with_base(plan, wanted)
+        plan = _with_new_base(plan, wanted)
     if plan.base is not None:
         return plan
     gate = {"confirm_budget": USUAL_CONFIRM_BUDGET, **plan.config.get("gate", {})}
@@ -97,30 +98,30 @@ def with_todays_loosenings(plan: Summary) -> Summary:
     """Compare `[gate]` with the base's again, since it may have been edited before a resume."""
     if plan.against is None or plan.base is None:
         return plan
-    loosened = _loosened(_config_at(project_root(), plan.against, plan), plan)
+    loosened = _loosened(_config_at_base(plan), plan)
     return replace(plan, base=replace(plan.base, loosened=loosened))
 
 
-def _with_base(plan: Summary, wanted: str) -> Summary:
+def _with_new_base(plan: Summary, wanted: str) -> Summary:
     root = project_root()
     try:
-        base = (
-            _choose_base(plan, root)
-            if wanted == AUTO
-            else ChosenBase(resolve_commit(root, wanted), "given")
-        )
+        if wanted == AUTO:
+            base = _choose_base(plan, root)
+        else:
+            base = ChosenBase(resolve_commit(root, wanted), "given")
     except NoBaseFound as why:
         absent = BaseCommit(absent=str(why), awaits_commit=isinstance(why, NotCommitted))
         return replace(plan, base=absent)
-    config = _config_at(root, base.commit, plan)
+    plan = replace(plan, against=base.commit)
+    config = _config_at_base(plan)
     known = BaseCommit(
         base.choice,
         merged=_is_merged(root, base, plan),
         doubts=tuple(_changed_judge(config, plan)),
-        accepted=_accepted_since(root, base.commit, plan),
+        accepted=_accepted_since_base(plan),
         loosened=_loosened(config, plan),
     )
-    return replace(plan, against=base.commit, base=known)
+    return replace(plan, base=known)
 
 
 def _is_merged(root: Path, base: ChosenBase, plan: Summary) -> bool:
@@ -138,17 +139,18 @@ def _is_merged(root: Path, base: ChosenBase, plan: Summary) -> bool:
     )
 
 
-def _file_at(root: Path, commit: str, plan: Summary, name: str) -> str | None:
-    shown = run_git(root, "show", f"{commit}:./{PurePosixPath(plan.suite_dir or '.', name)}")
+def _file_at_base(plan: Summary, name: str) -> str | None:
+    path = PurePosixPath(plan.suite_dir or ".", name)
+    shown = run_git(project_root(), "show", f"{plan.against}:./{path}")
     return decoded(shown.stdout, "replace") if shown.returncode == 0 else None
 
 
-def _config_at(root: Path, commit: str, plan: Summary) -> dict[str, Any] | None:
-    """The suite's configuration at that commit, or None if it has none that can be read."""
+def _config_at_base(plan: Summary) -> dict[str, Any] | None:
+    """The suite's configuration at the base commit, or None if it has none that can be read."""
     with suppress(tomllib.TOMLDecodeError, KeyError, TypeError):
-        if (text := _file_at(root, commit, plan, plan.asked.file or CONFIG_FILE)) is not None:
+        if (text := _file_at_base(plan, plan.asked.file or CONFIG_FILE)) is not None:
             return tomllib.loads(text)
-        text = _file_at(root, commit, plan, "pyproject.toml") or ""
+        text = _file_at_base(plan, "pyproject.toml") or ""
         return dict(tomllib.loads(text)["tool"]["nofluke"])
     return None
 
@@ -157,8 +159,7 @@ def _loosened(config: dict[str, Any] | None, plan: Summary) -> tuple[str, ...]:
     with suppress(msgspec.ValidationError, ValueError):
         if config is not None:
             before = msgspec.convert(config.get("gate", {}), GatePolicy)
-            planned = sum(case.planned for case in plan.cases.values())
-            return tuple(loosened_keys(before, plan.policies.gate, planned))
+            return tuple(loosened_keys(before, plan.policies.gate, planned_trials(plan.cases)))
     return ()
 
 
@@ -175,14 +176,14 @@ def _changed_judge(config: dict[str, Any] | None, plan: Summary) -> Iterator[Dou
         yield Doubt("settings", "the judge", judged)
 
 
-def _accepted_since(root: Path, commit: str, plan: Summary) -> tuple[str, ...]:
+def _accepted_since_base(plan: Summary) -> tuple[str, ...]:
     """The cases that were accepted with a reason after the base commit."""
     today = read_accepted(accepted_path(plan)).get(plan.suite, {})
     if not (resets := {name: entry.reset for name, entry in today.items() if entry.reset}):
         return ()
     before: dict[str, object] = {}
     with suppress(ValueError, KeyError, TypeError, AttributeError):
-        file = msgspec.json.decode(_file_at(root, commit, plan, ACCEPTED_FILE) or "")
+        file = msgspec.json.decode(_file_at_base(plan, ACCEPTED_FILE) or "")
         before = {name: entry.get("reset") for name, entry in file["suites"][plan.suite].items()}
     return tuple(name for name, reset in resets.items() if before.get(name) != reset)
 

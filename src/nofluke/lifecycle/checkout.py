@@ -20,7 +20,7 @@ from typing import Any
 
 from nofluke.formats.text import decoded
 from nofluke.lifecycle.source import SharedInstallChanged
-from nofluke.lifecycle.untracked_files import Supplies, Untracked, reads_show, were_read
+from nofluke.lifecycle.untracked_files import Supplies, UntrackedFiles, keeps_access_times
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Doubt
 from nofluke.store.git import git_names, project_root, without_repository_variables
@@ -61,8 +61,8 @@ class Checkout:
     environment: dict[str, str] = field(default_factory=dict)
     known_doubts: tuple[Doubt, ...] = ()
 
-    def twin(self, path: Path) -> Path:
-        """The base's counterpart of one of today's paths, whether or not anything is there."""
+    def counterpart(self, path: Path) -> Path:
+        """Where one of today's paths is in this checkout, whether or not anything is there."""
         return self.root / path.relative_to(self.today)
 
     def own(self, word: str) -> str:
@@ -90,7 +90,7 @@ class Checkout:
 
     def doubts(self) -> list[Doubt]:
         """Why a comparison with this commit may be unfair. Running it can add to the list."""
-        used = were_read(self.root, self.supplies.lent)
+        used = self.supplies.products_read(self.root)
         with suppress(OSError):
             used.update(os.fsdecode((self.hook / SEEN_FILE).read_bytes()).splitlines())
         return [*self.known_doubts, *(Doubt("todays_code", name) for name in sorted(used))]
@@ -102,7 +102,7 @@ def base_checkout(commit: str, setup: str | None = None) -> Iterator[Checkout]:
     today = project_root().resolve()
     with worktree(today, commit) as tree:
         tracked = _changed_files(today, tree)
-        untracked = Untracked(today, tree)
+        untracked = UntrackedFiles(today, tree)
         changed = [*tracked, *untracked.new_files]
         doubts = [
             Doubt("dependencies", n) for n in _changed_dependencies(today, tree.root, changed)
@@ -116,14 +116,14 @@ def base_checkout(commit: str, setup: str | None = None) -> Iterator[Checkout]:
             _set_up(base, setup, untracked)
         untracked.give_the_rest()
         doubts += (Doubt("moved", name) for name in (*tree.missing, *base.supplies.missing))
-        if base.supplies.lent and not reads_show(tree.scratch):
+        if base.supplies.lent and not keeps_access_times(tree.scratch):
             doubts += (Doubt("todays_code", n) for n in dict.fromkeys(base.supplies.lent.values()))
         yield replace(
             base, changed=changed, environment=_environment(base), known_doubts=tuple(doubts)
         )
 
 
-def _set_up(base: Checkout, setup: str, untracked: Untracked) -> None:
+def _set_up(base: Checkout, setup: str, untracked: UntrackedFiles) -> None:
     """Run `base_setup`, at first without today's libraries: an installer would change them through
     their links. A command that fails, and does not look like an installer, is tried with them."""
     shell = [os.environ.get("COMSPEC", "cmd"), "/c"] if os.name == "nt" else ["/bin/sh", "-c"]

@@ -38,9 +38,8 @@ def checked_out(run: Summary) -> str | None:
     have checked out the test merge."""
     if run.ci is None or run.commit is None:
         return run.commit
-    head, _, tree = (ask_git(project_root(), "rev-parse", "HEAD", "HEAD^{tree}") or "").partition(
-        "\n"
-    )
+    shown = ask_git(project_root(), "rev-parse", "HEAD", "HEAD^{tree}") or ""
+    head, _, tree = shown.partition("\n")
     return head if tree == run.tree else run.commit
 
 

@@ -19,7 +19,7 @@ from nofluke.formats.clock import steady
 from nofluke.formats.mask import masked, masked_data
 from nofluke.formats.text import shown
 from nofluke.formats.writes import needing_space
-from nofluke.gate.counts import same_definition
+from nofluke.gate.counts import planned_trials, same_definition
 from nofluke.gate.impurity import impurity_reasons
 from nofluke.gate.metrics.evidence import limits_want_round
 from nofluke.gate.sampler import Order, Sampler
@@ -42,7 +42,6 @@ from nofluke.model.summary import (
     BaseCommit,
     CaseResult,
     Reason,
-    Retries,
     Summary,
 )
 from nofluke.model.trial import CaseEvidence, Purpose, Trial, TrialRequest, lost_trial
@@ -103,20 +102,23 @@ class RunOwner:
         plan = with_base(plan, self.options)
         self.plan, self.tally = plan, Tally(plan.cases, plan.policies.gate.limits)
         self.criteria = criteria_for(plan, baseline=self.options.baseline, pool=self.options.pool)
-        planned = sum(case.planned for case in plan.cases.values())
+        planned = planned_trials(plan.cases)
         self._whole_trials = whole_trials or planned
         self._share = planned / max(1, self._whole_trials) if plan.shard else 1.0
         self.ledger = self._new_ledger(plan.asked.retries_before_resume)
         self.stopped: Stop | None = None
+        # The outcomes of the trials that were added since this owner was made.
         self.taken = Counter[str]()
         self._flags: dict[Reason, None] = {}
         self._notes: dict[str, None] = {}
         self._unrepeatable: set[TrialRequest] = set()
-        self._stage, self._asked_for, self._started = "running", 0, 0
-        self._on_base, self._forecast = 0, ""
+        self._started = 0
         self._is_reopened = False
         self._sampler = Sampler(self.plan, self.criteria)
         self._purposes: dict[TrialRequest, Purpose | None] = {}
+        # For the progress line.
+        self._stage, self._forecast = "running", ""
+        self._asked_for = self._on_base = 0
         self.base = BaseSource(plan, self)
 
     def begin(self) -> "RunOwner":
@@ -184,7 +186,7 @@ class RunOwner:
         self.plan = plan
         self.criteria = criteria_for(plan, baseline=self.options.baseline, pool=self.options.pool)
         if not self.ledger.requests:
-            self._whole_trials = sum(case.planned for case in plan.cases.values())
+            self._whole_trials = planned_trials(plan.cases)
             self.ledger = self._new_ledger(0)
         self._store_unfinished()
 
@@ -338,7 +340,7 @@ class RunOwner:
         if self.options.max_cost is not None and self.tally.cost_usd is None:
             self.remark("--max-cost had no effect, since the target reported no cost.")
         stop = [self.stopped.reason(self._resume_command())] if self.stopped else []
-        run = self._so_far(*stop, *self._impurities(), *self._flags)
+        run = self._as_finished(*stop, *self._impurities(), *self._flags)
         stored = StoredRun(judge(run, self.criteria), self.folder)
         write_summary(self.folder, stored.summary)
         index_cases(self.folder)
@@ -388,14 +390,20 @@ class RunOwner:
         write_summary(self.folder, plan)
         self._unfinished = plan if plan.against else None
 
-    def _so_far(self, *flags: Reason) -> Summary:
+    def _as_finished(self, *flags: Reason) -> Summary:
         elapsed = (self.plan.seconds or 0) + steady() - self._opened
         counted = self.tally.counted_into(self.plan)
+        self._catch_up()
+        retries = self.ledger.total(
+            self.tally.retries_by_class,
+            all_seen=all(case.retries is not None for case in self.plan.cases.values()),
+            budgeted=self.plan.origin != "import",
+        )
         return replace(
             counted,
             flags=(*self.plan.flags, *flags),
             notes=(*counted.notes, *self._notes),
-            retries=self._retries(),
+            retries=retries,
             seconds=None if self.plan.origin == "import" else round(elapsed, 3),
         )
 
@@ -436,11 +444,3 @@ class RunOwner:
             self._catch_up()
         if self.tally.retry_refused and (was_crossed or not self.ledger.forgiven):
             self.ledger.refuse()
-
-    def _retries(self) -> Retries:
-        self._catch_up()
-        return self.ledger.total(
-            self.tally.retries_by_class,
-            all_seen=all(case.retries is not None for case in self.plan.cases.values()),
-            budgeted=self.plan.origin != "import",
-        )

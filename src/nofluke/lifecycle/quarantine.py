@@ -52,7 +52,7 @@ def quarantine_from_file(
     changed = {
         name: replace(case, quarantine=None, quarantined=False, source=None)
         for name, case in cases.items()
-        if case.quarantine and is_from_file(case)
+        if case.quarantine and _is_from_file(case)
     }
     for name, (entry, line) in entries.items():
         if name in cases:
@@ -60,7 +60,7 @@ def quarantine_from_file(
     return cases | changed if changed else cases
 
 
-def is_from_file(case: CaseResult) -> bool:
+def _is_from_file(case: CaseResult) -> bool:
     return PurePosixPath((case.source or "").rpartition(":")[0]).name == QUARANTINE_FILE
 
 

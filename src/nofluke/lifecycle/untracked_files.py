@@ -53,8 +53,17 @@ class Supplies:
     lent: dict[str, str] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
 
+    def products_read(self, root: Path) -> set[str]:
+        """The names of the lent products of which the base, at `root`, has read a file."""
+        found = set()
+        for file, name in self.lent.items():
+            with suppress(OSError):
+                if name not in found and os.lstat(root / file).st_atime > _LONG_AGO:
+                    found.add(name)
+        return found
 
-class Untracked:
+
+class UntrackedFiles:
     """Today's untracked files, by kind. `new_files` are those that the change itself adds."""
 
     def __init__(self, today: Path, tree: Worktree) -> None:
@@ -94,7 +103,7 @@ class Untracked:
         }
         for name in sorted(ignored - new):
             if ignored.isdisjoint(map(Path.as_posix, Path(name).parents)):
-                self._kinds.update(self._sorted_out(name))
+                self._kinds.update(self._classified(name))
         mentioned = self._mentioned([self._today / name for name in new])
         for name in sorted(new):
             path = self._today / name
@@ -105,14 +114,14 @@ class Untracked:
                 if (kind == "product" and path.is_dir()) or path in mentioned:
                     self._kinds[name] = "product"
 
-    def _sorted_out(self, name: str) -> Iterator[tuple[str, _Kind]]:
+    def _classified(self, name: str) -> Iterator[tuple[str, _Kind]]:
         """The kind of an ignored path. A folder of inputs is entered, as it may hold a program."""
         path = self._today / name
         kind = _kind_of(path)
         is_folder = kind == "input" and path.is_dir() and not path.is_symlink() and _is_small(path)
         children = list(path.iterdir()) if is_folder and os.access(path, os.R_OK) else []
         for child in children:
-            yield from self._sorted_out(f"{name}/{child.name}")
+            yield from self._classified(f"{name}/{child.name}")
         if not children:
             yield name, kind
 
@@ -182,17 +191,7 @@ class Untracked:
         return Path(os.path.relpath(path.resolve(), self._tree.root)).as_posix() in self._tree.files
 
 
-def were_read(root: Path, lent: dict[str, str]) -> set[str]:
-    """The names of the lent products of which the base has read a file."""
-    found = set()
-    for file, name in lent.items():
-        with suppress(OSError):
-            if name not in found and os.lstat(root / file).st_atime > _LONG_AGO:
-                found.add(name)
-    return found
-
-
-def reads_show(folder: Path) -> bool:
+def keeps_access_times(folder: Path) -> bool:
     """Whether reading a file here moves its access time. Some file systems keep none."""
     probe = folder / "probe"
     probe.write_text("probe")

@@ -367,9 +367,8 @@ def _kind_of_setup_error(error: BaseException) -> str | None:
         is_lookup = bool(frames) and frames[-1].f_code.co_qualname == "_Environ.__getitem__"
         return MISSING_KEY if is_lookup and _KEY_VARIABLE.fullmatch(str(error.args[0])) else None
     inside = [frame for frame in frames if is_in_client(frame)]
-    if (inside or _type_names(error)[0].endswith("LocalProtocolError")) and _NO_KEY.match(
-        str(error).removeprefix(f"litellm.{type(error).__name__}: ")
-    ):
+    may_lack_key = inside or _type_names(error)[0].endswith("LocalProtocolError")
+    if may_lack_key and _NO_KEY.match(str(error).removeprefix(f"litellm.{type(error).__name__}: ")):
         return MISSING_KEY
     is_building = any(_CLIENT_CONSTRUCTOR.fullmatch(frame.f_code.co_qualname) for frame in inside)
     return CLIENT_SETUP if is_building else None

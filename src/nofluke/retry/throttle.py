@@ -53,7 +53,7 @@ class Throttle:
         budget: int = 10,
     ) -> None:
         self._budget = budget
-        self._clock, self._lock = clock, threading.Lock()
+        self.now, self._lock = clock, threading.Lock()
         self._most = self.limit = concurrency
         self._least_gap = 60 / requests_per_minute if requests_per_minute else 0.0
         self._in_flight = self._successes = 0
@@ -72,7 +72,7 @@ class Throttle:
         The most-retried requests go first, so that none runs out of retries by bad luck.
         """
         with self._lock:
-            now = self._clock()
+            now = self.now()
             if wait := self._wait(now, holding_slot, retries):
                 self._reserve(retries, now + wait)
                 return wait
@@ -109,12 +109,12 @@ class Throttle:
             is_low = requests_left <= self._in_flight
             self._advised_gap = _PACE_MARGIN * seconds_each if is_low else 0.0
             if requests_left < 1:
-                self._next_start = max(self._next_start, self._clock() + self._advised_gap)
+                self._next_start = max(self._next_start, self.now() + self._advised_gap)
 
     def rate_limited(self, pause: float, *, sent_at: float, retries: int = 0) -> None:
         """Pause after a refusal. Requests that were in flight together halve the limit once."""
         with self._lock:
-            now = self._clock()
+            now = self.now()
             self._refused += 1
             self._served_this_round -= 1
             self._next_start = max(self._next_start, now + pause)
@@ -124,9 +124,6 @@ class Throttle:
                 self._limited_at, self._successes = now, 0
                 self.limit //= 2
             self.limit = max(1, min(self.limit, self._in_flight - 1))
-
-    def now(self) -> float:
-        return self._clock()
 
     def _wait(self, now: float, holding_slot: bool, retries: int) -> float:
         if now < self._next_start:

@@ -151,7 +151,8 @@ class _CallGraph:
         inside = path.relative_to(self._base.today)
         if self._changed.isdisjoint(map(Path.as_posix, (inside, *inside.parents))):
             return False
-        now, before = (self._definitions(p).get(name, []) for p in (path, self._base.twin(path)))
+        now = self._definitions(path).get(name, [])
+        before = self._definitions(self._base.counterpart(path)).get(name, [])
         return list(map(ast.dump, now)) != list(map(ast.dump, before))
 
     def _uses(self, path: Path, statement: ast.stmt) -> Iterator[_Use]:
@@ -217,6 +218,7 @@ def _definitions(path: Path) -> _Definitions:
 
 
 def _set_by(node: ast.AST) -> Iterator[str]:
+    """The names that a statement binds, or may alter by calling a method on them."""
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         yield node.name
     elif isinstance(node, ast.alias):
@@ -227,11 +229,10 @@ def _set_by(node: ast.AST) -> Iterator[str]:
         if isinstance(node.value.func, ast.Attribute):
             yield from _set_by(node.value.func)
     else:
-        is_assignment = isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign)
+        only_read = {"test", "iter", "context_expr"}
+        if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
+            only_read.add("value")
         for field, value in ast.iter_fields(node):
-            if field not in ("test", "iter", "context_expr") and not (
-                is_assignment and field == "value"
-            ):
-                for child in value if isinstance(value, list) else [value]:
-                    if isinstance(child, ast.AST):
-                        yield from _set_by(child)
+            for child in value if isinstance(value, list) else [value]:
+                if field not in only_read and isinstance(child, ast.AST):
+                    yield from _set_by(child)

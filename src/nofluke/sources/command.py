@@ -1,5 +1,6 @@
 """Another tool's command as a source of trials. Each invocation of it writes one report."""
 
+import dataclasses
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -130,6 +131,7 @@ class BaseCommandSource(CommandSource):
         return []
 
 
+@dataclasses.dataclass
 class Runner:
     """Starts the command, and reads its report.
 
@@ -137,32 +139,27 @@ class Runner:
     `load_failure` is what the latest report itself says broke outside any test, if anything did.
     """
 
-    def __init__(
-        self,
-        command: Sequence[str],
-        report: Path,
-        *,
-        format: str | None,
-        timeout: float | None,
-        keep_stdout: bool,
-        base: Checkout | None = None,
-    ) -> None:
-        self._base = base
-        self.command, self._path, self._format = command, report, format
-        self._timeout, self._keep_stdout = timeout, keep_stdout
+    command: Sequence[str]
+    report: Path
+    format: str | None
+    timeout: float | None
+    keep_stdout: bool
+    base: Checkout | None = None
+
+    def __post_init__(self) -> None:
         self._identities: set[str] = set()
         self.has_succeeded = False
         self.load_failure: str | None = None
 
     def invoke(self, arguments: Sequence[str] = ()) -> list[Report]:
-        before = FilesBefore(self._path)
+        before = FilesBefore(self.report)
         ended = run_child(
             [*self.command, *arguments],
-            timeout=self._timeout,
-            keep_stdout=self._keep_stdout,
+            timeout=self.timeout,
+            keep_stdout=self.keep_stdout,
             spare_children=False,
-            folder=self._base.folder if self._base else None,
-            environment=self._base.environment if self._base else None,
+            folder=self.base.folder if self.base else None,
+            environment=self.base.environment if self.base else None,
         )
         if not ended.started:
             advice = "Check that it is installed and on the PATH."
@@ -183,30 +180,23 @@ class Runner:
 
     def on_base(self, base: Checkout) -> "Runner":
         """The same command, in that commit's checkout."""
-        report = base.folder / base.own_argument(str(self._path))
-        if self._path.parent.is_dir():  # A checkout has no empty or ignored folder.
+        report = base.folder / base.own_argument(str(self.report))
+        if self.report.parent.is_dir():  # A checkout has no empty or ignored folder.
             with suppress(OSError):
                 report.parent.mkdir(parents=True, exist_ok=True)
         command = [base.own_argument(word) for word in self.command]
-        return Runner(
-            command,
-            report,
-            format=self._format,
-            timeout=self._timeout,
-            keep_stdout=self._keep_stdout,
-            base=base,
-        )
+        return dataclasses.replace(self, command=command, report=report, base=base)
 
     def _read(self, before: FilesBefore, ended: Ended) -> list[Report]:
         try:
             if files := before.written_since():
-                return read_files(self._path, files, self._format)
+                return read_files(self.report, files, self.format)
         except UsageError as error:
             # The cause may quote the report, so it is printed and stays out of the summary.
             raise RunnerError(f"it {ended.how}, and its report cannot be used") from error
         stale = " (the one there is from before, and was not read)" if before.had_files else ""
         raise RunnerError(
-            f"it {ended.how} and wrote no report at {shown(self._path)}{stale}",
+            f"it {ended.how} and wrote no report at {shown(self.report)}{stale}",
             f"{_SEE_OUTPUT} Check that --report is where it writes.",
         )
 

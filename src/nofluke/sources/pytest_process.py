@@ -143,7 +143,7 @@ class PytestProcess:
         self._ledger, self._is_busy = ledger, False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (`close` closes it)
         self._connection, theirs = Pipe()
-        own = ["--nofluke", f"--rootdir={base.twin(rootdir.resolve())}"]
+        own = ["--nofluke", f"--rootdir={base.counterpart(rootdir.resolve())}"]
         words = list(map(base.own_argument, arguments))
         at = words.index("--") if "--" in words else len(words)
         with theirs:
@@ -156,7 +156,7 @@ class PytestProcess:
                 stdout=self._log,
                 stderr=subprocess.STDOUT,
             )
-        files = [base.twin(rootdir.resolve()) / file for file in setup.files]
+        files = [base.counterpart(rootdir.resolve()) / file for file in setup.files]
         setup = setup._replace(files=[str(file) for file in files if file.exists()])
         try:
             self.collection: Collection = self._ask(setup)

@@ -85,14 +85,14 @@ class SuiteAtCommit:
         if not folder.is_relative_to(checkout.today):
             fix = "Run nofluke from inside the repository that holds the suite."
             raise UsageError("the suite is outside this repository", fix=fix)
-        file = checkout.twin(folder) / self._suite.path.name
+        file = checkout.counterpart(folder) / self._suite.path.name
         is_lent = file.relative_to(checkout.root).as_posix() in checkout.supplies.lent
         return file if file.is_file() and not is_lent else None
 
     @cached_property
     def _version(self) -> Version:
         suite, base, file = self._suite, self._checkout, self._own_file
-        search = [base.twin(folder.resolve()) for folder in self._plan.workload.search]
+        search = [base.counterpart(folder.resolve()) for folder in self._plan.workload.search]
         if file:
             config, document = read_config(file, suite.overrides)
         else:

@@ -126,9 +126,8 @@ class Imports:
         self._add(file.parent)
         self._displace(top := name.partition(".")[0])
         found = importlib.util.find_spec(top)
-        if found and root / top in (
-            Path(at).resolve() for at in found.submodule_search_locations or ()
-        ):
+        locations = (found and found.submodule_search_locations) or ()
+        if root / top in (Path(location).resolve() for location in locations):
             return importlib.import_module(name)
         return self._own(root).module(name)
 
@@ -231,9 +230,8 @@ class _OwnFolder:
     ) -> ModuleType:
         top = name.partition(".")[0]
         if level and globals:
-            module = self._load(
-                importlib.util.resolve_name("." * level + name, globals["__package__"])
-            )
+            absolute = importlib.util.resolve_name("." * level + name, globals["__package__"])
+            module = self._load(absolute)
         elif self._has(top):
             module = self.module(name)
         else:
@@ -250,11 +248,10 @@ class _OwnFolder:
         """
         if name in sys.stdlib_module_names:
             return False
-        if (self._folder / f"{name}.py").is_file() or (
-            self._folder / name / "__init__.py"
-        ).is_file():
+        path = self._folder / name
+        if (self._folder / f"{name}.py").is_file() or (path / "__init__.py").is_file():
             return True
-        if not (self._folder / name).is_dir():
+        if not path.is_dir():
             return False
         return getattr(importlib.util.find_spec(name), "origin", None) is None
 

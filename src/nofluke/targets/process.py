@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from nofluke.formats import limits
-from nofluke.targets.reaper import ProcessMark, end_with_us, get_ready, has_ended
+from nofluke.targets.reaper import ProcessMark, end_with_us, has_ended, start_reaper
 
 _POLL_SECONDS = 0.05
 _KEPT_STDERR_BYTES = 8000
@@ -41,7 +41,7 @@ def start_group(command: Sequence[str], **options: Any) -> "subprocess.Popen[byt
 
 def start_session(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
     """Like `start_group`, but what the program detaches is left to the caller's own mark."""
-    get_ready()
+    start_reaper()
     process = subprocess.Popen(command, start_new_session=True, **options)
     end_with_us(process.pid)
     return process

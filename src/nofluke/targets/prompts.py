@@ -54,12 +54,9 @@ class Prompts:
             except TemplateError as error:
                 problems.append(Problem(str(error), place(case.path, case.line), error.fix))
         raise_problems(problems)
-        if (
-            self._prompt
-            and self._prompt.foreign
-            and any(map(self._drops, (c.input for c in cases)))
-        ):
-            written = next(iter(self._prompt.foreign.values()))
+        prompt = self._prompt
+        if prompt and prompt.foreign and any(self._drops(case.input) for case in cases):
+            written = next(iter(prompt.foreign.values()))
             cause = f"the prompt's {written} is not filled in, so the model would get no input"
             raise UsageError(cause, place=self._where, fix="Write {{ input }} in its place.")
 

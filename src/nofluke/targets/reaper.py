@@ -151,6 +151,8 @@ class _Reaper:
         self._pipe: int | None = None
 
     def tell(self, change: str, entry: int | str) -> None:
+        if sys.platform == "win32":
+            return
         # Without a shell, processes are left behind only if we are killed.
         with self._lock, suppress(OSError):
             if self._pipe is None:
@@ -192,21 +194,19 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def get_ready() -> None:
+def start_reaper() -> None:
     """Start the shell before a group is started, so that listing the group then takes no time."""
     has_ended(0)
 
 
 def end_with_us(entry: int | str) -> None:
     """List a process group or a mark, to be ended when this process is gone."""
-    if sys.platform != "win32":
-        _REAPER.tell("+", entry)
+    _REAPER.tell("+", entry)
 
 
 def has_ended(entry: int | str) -> None:
     """Take an entry off the list. A group's number may later be given to somebody else's."""
-    if sys.platform != "win32":
-        _REAPER.tell("-", entry)
+    _REAPER.tell("-", entry)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from nofluke.targets.chat import ChatTarget
 
 
-class Configured(Protocol):
+class SuiteFile(Protocol):
     """A suite's configuration, at this commit or another. `document` gives the lines of errors."""
 
     @property
@@ -93,7 +93,7 @@ def _check_functions(
     return functions
 
 
-def load_target(version: Configured, table: str, imports: Imports, processes: Processes) -> Target:
+def load_target(version: SuiteFile, table: str, imports: Imports, processes: Processes) -> Target:
     """Load what the configuration's `table`, "target" or "judge", names."""
     config: TargetConfig = getattr(version.config, table)
     folder, where = version.document.path.parent, version.document.place(table, config.kind)
@@ -108,7 +108,7 @@ def _edits_files(case: Case) -> bool:
     return bool(case.workspace or needs_of(case.expect).commands)
 
 
-def chat_target(version: Configured, table: str = "target") -> "ChatTarget":
+def chat_target(version: SuiteFile, table: str = "target") -> "ChatTarget":
     from nofluke.targets.chat import ChatTarget
 
     config: TargetConfig = getattr(version.config, table)

@@ -101,15 +101,16 @@ def _host_and_port(entry: str) -> tuple[str, str | None]:
 @contextmanager
 def _network_limited_to(hosts: Iterable[str], on_block: Callable[[str], None]) -> Iterator[None]:
     """Allow only `hosts`, each `host` or `host:port`. Child processes and C code are not held."""
+    from unittest.mock import patch
+
     allowed = set(map(_host_and_port, hosts))
     allowed |= {(ip, port) for host, port in allowed if host == "localhost" for ip in _LOOPBACK}
     look_up = socket.getaddrinfo
 
     def require(host: Any, port: Any) -> None:
         name = (host.decode() if isinstance(host, bytes) else str(host)).lower()
-        if not any(
-            name == ours and (not port or at in (None, str(port))) for ours, at in [*allowed]
-        ):
+        ports = [at for ours, at in list(allowed) if ours == name]  # other threads add to the set
+        if not any(not port or at in (None, str(port)) for at in ports):
             address = f"{name}:{port}" if port else name
             on_block(address)
             raise NetworkBlocked(f"{address} is not among the suite's allow_hosts")
@@ -130,13 +131,9 @@ def _network_limited_to(hosts: Iterable[str], on_block: Callable[[str], None]) -
 
         return send
 
-    socket.getaddrinfo = guarded_look_up
-    own = {name: vars(socket.socket).get(name) for name in _SENDING_METHODS}
-    for name in own:
-        setattr(socket.socket, name, guarded(getattr(socket.socket, name)))
-    try:
+    with ExitStack() as patches:
+        patches.enter_context(patch.object(socket, "getaddrinfo", guarded_look_up))
+        for name in _SENDING_METHODS:
+            method = guarded(getattr(socket.socket, name))
+            patches.enter_context(patch.object(socket.socket, name, method))
         yield
-    finally:
-        socket.getaddrinfo = look_up
-        for name, method in own.items():
-            delattr(socket.socket, name) if method is None else setattr(socket.socket, name, method)

@@ -119,7 +119,7 @@ class _TodaysTest:
     def _start_at(self, checkout: Checkout) -> PytestProcess:
         """Today's file replaces the commit's only if the test differs there, since the file may
         also hold the code under test."""
-        if checkout.twin(self.file).exists():
+        if checkout.counterpart(self.file).exists():
             process = self._collect(checkout)
             if process.collection.hashes.get(self.node_id) == self.case.hash:
                 return process
@@ -146,7 +146,7 @@ class _TodaysTest:
 
 def _copy_into(base: Checkout, file: Path) -> None:
     """The checkout may hold the file or its folder as a link to today's: never write through it."""
-    own = base.twin(file)
+    own = base.counterpart(file)
     if own.parent.resolve().is_relative_to(base.root.resolve()):
         own.parent.mkdir(parents=True, exist_ok=True)
         own.unlink(missing_ok=True)
