@@ -236,7 +236,8 @@ class _Rounds:
         concurrency = self._config.concurrency
         with progress(forecast) as show, closing(Guard()) as self.guard, ExitStack() as stack:
             pool = Pool(
-                self,
+                self.take,
+                self.guard,
                 concurrency=concurrency,
                 may_start=self._may_start,
                 record=lambda done: self.lanes[done[0]].add(done[1]),

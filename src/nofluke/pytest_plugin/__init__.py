@@ -57,7 +57,7 @@ def pytest_load_initial_conftests(
     if not getattr(early_config.known_args_namespace, "nofluke", False):
         return (yield)
     _import_without_rewriting(early_config)
-    from nofluke.pytest_plugin.exiting import no_early_success
+    from nofluke.pytest_plugin.exit_code import no_early_success
     from nofluke.pytest_plugin.options import take_rerun_options
     from nofluke.pytest_plugin.session import before_conftests
 
@@ -71,11 +71,11 @@ def pytest_load_initial_conftests(
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     if not _is_active(config):
         return (yield)
-    from nofluke.pytest_plugin.base_hooks import quieten
-    from nofluke.pytest_plugin.exiting import exiting_with_the_verdict
+    from nofluke.pytest_plugin.base_hooks import connect_if_base
+    from nofluke.pytest_plugin.exit_code import exit_with_the_verdict
 
-    quieten(config)
-    return (yield from exiting_with_the_verdict(config))
+    connect_if_base(config)
+    return (yield from exit_with_the_verdict(config))
 
 
 def pytest_configure(config: pytest.Config) -> None:

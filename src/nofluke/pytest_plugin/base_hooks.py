@@ -12,19 +12,14 @@ import pytest
 
 from nofluke.lifecycle.project import load_project
 from nofluke.pytest_plugin.cases import definition_hash, node_ids, planned_test
-from nofluke.pytest_plugin.exiting import VERDICT_CODE
+from nofluke.pytest_plugin.exit_code import VERDICT_CODE
 from nofluke.pytest_plugin.trials import TrialTaker
 from nofluke.retry.ledger import RemoteLedger
-from nofluke.sources.pytest_process import (
-    CONNECTION_VARIABLE,
-    Collection,
-    PytestSetup,
-    RetryWanted,
-    TrialReply,
-)
+from nofluke.sources.pytest_process import CONNECTION_VARIABLE, Collection, PytestSetup
 from nofluke.store.git import project_root
+from nofluke.workers.protocol import MayRetry, Results, encode_trial
 
-_CONNECTION = pytest.StashKey["Connection[Any, Any]"]()
+CONNECTION = pytest.StashKey["Connection[Any, Any]"]()
 # This pytest is given today's command line. These options are switched off, since they would start
 # workers, stop early or write reports.
 _OPTIONS: dict[str, Any] = {
@@ -37,16 +32,12 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def quieten(config: pytest.Config) -> None:
+def connect_if_base(config: pytest.Config) -> None:
     """If nofluke started this pytest for another commit, connect to it and switch those off."""
     if descriptor := os.environ.pop(CONNECTION_VARIABLE, None):
         os.set_inheritable(int(descriptor), False)
-        config.stash[_CONNECTION], config.stash[VERDICT_CODE] = Connection(int(descriptor)), 0
+        config.stash[CONNECTION], config.stash[VERDICT_CODE] = Connection(int(descriptor)), 0
         vars(config.option).update({k: v for k, v in _OPTIONS.items() if k in config.option})
-
-
-def connection_of(config: pytest.Config) -> "Connection[Any, Any] | None":
-    return config.stash.get(_CONNECTION, None)
 
 
 class BaseHooks:
@@ -90,14 +81,14 @@ class BaseHooks:
                 self._taker.invoker.release(last, item)
             # Other plugins set their timers and filters around this hook, so it is called.
             session.config.hook.pytest_runtest_protocol(item=(last := item), nextitem=None)
-            self._connection.send(TrialReply(self._trial, *self._ledger.drain()))
+            self._connection.send(Results(self._trials, self._ledger.drain()))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool:
         taken = self._taker.take(item, *self._asked)
-        self._trial = None if taken.copied else taken.trial
+        self._trials = [encode_trial(taken.trial)] if taken.trial and not taken.copied else []
         return True
 
     def _ask_for_retry(self, requests: int, retries: int) -> bool:
-        self._connection.send(RetryWanted(requests, retries))
+        self._connection.send(MayRetry((requests, retries)))
         return bool(self._connection.recv())

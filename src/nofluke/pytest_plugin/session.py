@@ -10,7 +10,7 @@ import pytest
 from nofluke.formats.clock import keep_time
 from nofluke.formats.lost_output import forgiving_lost_output
 from nofluke.model.errors import UsageError
-from nofluke.pytest_plugin.base_hooks import BaseHooks, connection_of
+from nofluke.pytest_plugin.base_hooks import CONNECTION, BaseHooks
 from nofluke.pytest_plugin.options import options_of
 from nofluke.pytest_plugin.trial_hooks import TrialHooks
 from nofluke.pytest_plugin.trials import TrialTaker
@@ -45,17 +45,17 @@ def _activate(config: pytest.Config) -> None:
     if not config.pluginmanager.has_plugin("rerunfailures"):
         config.addinivalue_line("markers", "flaky: has no effect under --nofluke")
     run: Any
-    if connection := connection_of(config):
-        register(BaseHooks(config, connection, TrialTaker(config, options)), "nofluke-serving")
+    if connection := config.stash.get(CONNECTION, None):
+        register(BaseHooks(config, connection, TrialTaker(config, options)), "nofluke-base")
         return
     if hasattr(config, "workerinput"):
         run = Remote(config.workerinput.pop(CHANNEL))
     else:
         run = PytestRun(options, config.stash.get(_ENVIRONMENT, os.environ))
         config.add_cleanup(run.close)
-        register(VerdictHooks(config, run), "nofluke-judging")
+        register(VerdictHooks(config, run), "nofluke-verdict")
         if config.getoption("dist", "no") != "no" and config.getoption("tx", None):
             return
     register(
-        TrialHooks(run, options.project.settings, TrialTaker(config, options)), "nofluke-taking"
+        TrialHooks(run, options.project.settings, TrialTaker(config, options)), "nofluke-trials"
     )

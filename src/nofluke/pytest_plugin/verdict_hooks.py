@@ -13,7 +13,7 @@ from nofluke.hosts.registry import publish
 from nofluke.model.errors import raise_problems
 from nofluke.model.summary import EXIT_CODES
 from nofluke.model.words import counted, listed
-from nofluke.pytest_plugin.exiting import VERDICT_CODE
+from nofluke.pytest_plugin.exit_code import VERDICT_CODE
 from nofluke.pytest_plugin.options import rerun_notes
 from nofluke.pytest_plugin.reports import ERRORED, list_every_trial
 from nofluke.pytest_plugin.xdist_calls import CHANNEL, serve

@@ -1,7 +1,7 @@
 """A pytest in another commit's checkout, as a source of trials.
 
-It collects once, and then takes single trials on request. The other end of the connection is
-`pytest_plugin.base_hooks`.
+It collects once, and then takes single trials on request, with a worker's `MayRetry` and `Results`.
+The other end of the connection is `pytest_plugin.base_hooks`.
 """
 
 import os
@@ -25,6 +25,7 @@ from nofluke.model.trial import Trial, TrialRequest, lost_trial
 from nofluke.model.words import listed
 from nofluke.retry.ledger import Ledger
 from nofluke.targets.process import end_group, start_group
+from nofluke.workers.protocol import MayRetry, Results, decode_trial
 
 CONNECTION_VARIABLE = "NOFLUKE_PYTEST_CONNECTION"
 _SECONDS_FOR_TEARDOWN = 60
@@ -45,19 +46,6 @@ class Collection(NamedTuple):
 
     hashes: dict[str, str]
     errors: dict[str, str]
-
-
-class RetryWanted(NamedTuple):
-    requests: int
-    retries: int
-
-
-class TrialReply(NamedTuple):
-    """`trial` is None if the test gives no sample: it skipped, or its trials are copies."""
-
-    trial: Trial | None
-    requests: int
-    retries: int
 
 
 class PytestEnded(UsageError):
@@ -169,13 +157,13 @@ class PytestProcess:
         return found
 
     def take(self, node_id: str, case: CaseResult, request: TrialRequest) -> Trial | None:
-        reply = self._ask((node_id, case, request))
-        while isinstance(reply, RetryWanted):
-            self._ledger.note(*reply)
+        """None if the test gives no sample: it skipped, or its trials are copies."""
+        reply: MayRetry | Results = self._ask((node_id, case, request))
+        while True:
+            self._ledger.note(*reply.counts)
+            if isinstance(reply, Results):
+                return next(map(decode_trial, reply.trials), None)
             reply = self._ask(self._ledger.take())
-        result: TrialReply = reply
-        self._ledger.note(result.requests, result.retries)
-        return result.trial
 
     def close(self) -> None:
         """End the process, after giving it time to tear its fixtures down."""

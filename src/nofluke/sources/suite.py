@@ -73,7 +73,8 @@ def _take_in_a_pool(
         pool.run(owner.base.takeable(requests), number)
 
     pool = Pool(
-        worker,
+        worker.take,
+        worker.guard,
         concurrency=concurrency,
         may_start=owner.may_start,
         record=record,
@@ -112,7 +113,6 @@ class SuiteSource:
             self._listeners,
             executor=self._options.executor,
             supervised=self._options.supervised,
-            lazy=self._at is not None,
         )
         return self._open.enter_context(opening)
 

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,7 @@ from nofluke.model.errors import UsageError, raise_problems
 from nofluke.targets.context import mark_folders_with, new_mark, remove_folders_marked
 from nofluke.targets.process import end_group, start_session
 from nofluke.targets.reaper import ProcessMark, end_with_us
-from nofluke.workers.child_main import serve
+from nofluke.workers.child_main import disconnect, serve
 from nofluke.workers.protocol import HEARTBEAT_SECONDS, Heartbeat, Load, Loaded, Pipe, WorkerBug
 from nofluke.workers.workload import Workload, WorkloadFiles
 
@@ -182,7 +182,7 @@ def _as_fork(workload: Workload | WorkloadFiles, incoming: int, outgoing: int) -
         atexit.register(logging.shutdown)
         for name, fresh in (("_registry", {}), ("_registered_with_atexit", False)):
             setattr(weakref.finalize, name, fresh)
-        _disconnect_files(keep=(incoming, outgoing))
+        disconnect(set(_private_files()) - {incoming, outgoing})
         serve(Pipe(os.fdopen(incoming, "rb"), os.fdopen(outgoing, "wb")), workload)
     except BaseException:
         traceback.print_exc()
@@ -190,22 +190,16 @@ def _as_fork(workload: Workload | WorkloadFiles, incoming: int, outgoing: int) -
         os._exit(1)
 
 
-def _disconnect_files(keep: tuple[int, ...]) -> None:
-    """Point the parent's files at /dev/null.
-
-    Closing them would free their numbers, and an object that still holds one could later close
-    somebody else's file.
-    """
-    nothing = os.open(os.devnull, os.O_RDWR)
+def _private_files() -> Iterator[int]:
+    """The numbers of the open files that a new program would not inherit."""
     try:
         numbers = [int(path.name) for path in Path("/proc/self/fd").iterdir()]
     except OSError:
         numbers = list(range(1024))
     for number in numbers:
         with suppress(OSError):
-            if number > 2 and number not in (*keep, nothing) and not os.get_inheritable(number):
-                os.dup2(nothing, number, inheritable=False)
-    os.close(nothing)
+            if number > 2 and not os.get_inheritable(number):
+                yield number
 
 
 def _picklable(workload: Workload) -> Workload:

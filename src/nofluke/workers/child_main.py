@@ -11,6 +11,7 @@ import os
 import sys
 import threading
 import traceback
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 from typing import NoReturn
@@ -144,15 +145,21 @@ def _set_streams_apart(pipe: Pipe) -> None:
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     faulthandler.enable(2)
 
-    def disconnect() -> None:
-        nothing = os.open(os.devnull, os.O_RDWR)
-        for number in numbers:
-            os.dup2(nothing, number, inheritable=False)
-        os.close(nothing)
-
     numbers = (pipe.incoming.fileno(), pipe.outgoing.fileno())
     if sys.platform != "win32":
-        os.register_at_fork(after_in_child=disconnect)
+        os.register_at_fork(after_in_child=lambda: disconnect(numbers))
+
+
+def disconnect(numbers: Iterable[int]) -> None:
+    """Point the files with these numbers at /dev/null.
+
+    Closing them would free their numbers, and an object that still holds one could later close
+    somebody else's file.
+    """
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for number in numbers:
+        os.dup2(nothing, number, inheritable=False)
+    os.close(nothing)
 
 
 def _run_exit_hooks() -> None:

@@ -8,11 +8,9 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn
-
-from nofluke.model.summary import EXIT_CODES
 
 _NUMBERS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _replaced: dict[int, Any] = {}
@@ -48,34 +46,35 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_restore)
 
 
-@contextmanager
-def no_exit_with_zero() -> Iterator[None]:
-    """Make `os._exit(0)` exit as untrusted, since 0 would look as if the run had passed."""
+def replace_exit(new_status: Callable[[int], int]) -> None:
+    """Have `os._exit` end this process with another status. A forked process keeps its own."""
     leave, ours = os._exit, os.getpid()
 
-    def leave_untrusted(status: int) -> NoReturn:
-        if os.getpid() == ours:  # it is normal for a forked process to end this way
-            os.write(2, b"The suite's code ended the process in mid-run.\n")
-            status = status or EXIT_CODES["untrusted"]
-        leave(status)
+    def exit_at_once(status: int) -> NoReturn:
+        leave(new_status(status) if os.getpid() == ours else status)
 
-    os._exit = leave_untrusted
+    os._exit = exit_at_once
+
+
+@contextmanager
+def guarded_exit(new_status: Callable[[int], int], *, native: bool = True) -> Iterator[None]:
+    """`replace_exit` while the block lasts. With `native`, it covers C's `exit(0)` too."""
+    leave = os._exit
+    replace_exit(new_status)
     try:
-        yield
+        with _native_exit_through_python() if native and _has_glibc() else nullcontext():
+            yield
     finally:
         os._exit = leave
 
 
 @contextmanager
-def native_exit_through_python() -> Iterator[None]:
-    """Turn a native call of C's `exit(0)` into `os._exit(0)`, which the caller has replaced.
+def _native_exit_through_python() -> Iterator[None]:
+    """Turn a native call of C's `exit(0)` into `os._exit(0)`.
 
     No `except` and no Python exit hook sees such a call. This needs glibc, which gives a hook the
     status and can remove the hook again. A hook that stayed would be called after Python is gone.
     """
-    if not _has_glibc():
-        yield
-        return
     import ctypes
 
     guarded = [os.getpid()]

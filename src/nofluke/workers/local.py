@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from nofluke.formats.mask import remember
+from nofluke.model.summary import EXIT_CODES
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.retry.ledger import Ledger
 from nofluke.retry.sdk import counting_sdk_retries
@@ -32,7 +33,7 @@ from nofluke.trial.assembly import (
 from nofluke.trial.calls import call_target
 from nofluke.trial.grader import Graders
 from nofluke.trial.pipeline import Pipeline
-from nofluke.workers.exits import native_exit_through_python, no_exit_with_zero
+from nofluke.workers.exits import guarded_exit
 from nofluke.workers.guard import Guard
 from nofluke.workers.main_thread import MainThread, needs_main_thread
 from nofluke.workers.worker import Listeners, Worker
@@ -52,10 +53,13 @@ def unsupervised_worker(
         mark = ProcessMark()
         stack.callback(mark.end_processes)
         stack.enter_context(mark.applied())
-        stack.enter_context(no_exit_with_zero())
-        if workload.runs_python:
-            stack.enter_context(native_exit_through_python())
+        stack.enter_context(guarded_exit(_never_zero, native=workload.runs_python))
         yield stack.enter_context(local_worker(workload, ledger, listeners, is_child=False))
+
+
+def _never_zero(status: int) -> int:
+    os.write(2, b"The suite's code ended the process in mid-run.\n")
+    return status or EXIT_CODES["untrusted"]
 
 
 @contextmanager

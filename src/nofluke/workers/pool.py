@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 from nofluke.workers.guard import Guard
 from nofluke.workers.loop import Call
@@ -14,22 +14,12 @@ _GRACE_SECONDS = 2.0
 
 
 # A request for a trial, and the finished trial. A sweep pairs each with its variant.
-Request = TypeVar("Request", contravariant=True)
-Done = TypeVar("Done", covariant=True)
-
-
-class TakesTrials(Protocol[Request, Done]):
-    """What a pool needs of a worker."""
-
-    @property
-    def take(self) -> Callable[[Request], Awaitable[Done]]: ...
-
-    @property
-    def guard(self) -> Guard: ...
+Request = TypeVar("Request")
+Done = TypeVar("Done")
 
 
 class Pool(Generic[Request, Done]):
-    """Keeps up to `concurrency` trials under way.
+    """Keeps up to `concurrency` calls of `take` under way, on the guard's loop.
 
     `may_start` and `record` are called one at a time, and never after `close`. Once `may_start` has
     refused a trial, no other starts, and those under way are waited for.
@@ -37,29 +27,25 @@ class Pool(Generic[Request, Done]):
 
     def __init__(
         self,
-        worker: TakesTrials[Request, Done],
+        take: Callable[[Request], Awaitable[Done]],
+        guard: Guard,
         *,
         concurrency: int,
         may_start: Callable[[Request], bool],
         record: Callable[[Done], None],
         tick: Callable[[], None],
     ) -> None:
-        self._worker, self._concurrency = worker, concurrency
+        self._take, self._guard, self._concurrency = take, guard, concurrency
         self._may_start, self._record, self._tick = may_start, record, tick
         self._lock = threading.Lock()
         self._refused = self._closed = False
         self._give_up_at: float | None = None
         self._error: BaseException | None = None
 
-    @property
-    def stopped(self) -> bool:
-        return self._refused or self._closed or self._give_up_at is not None
-
     def run(self, requests: Iterable[Request], most: int) -> None:
         """Take the trials. `most` is an upper bound on their number, to start no idle task."""
-        done = threading.Event()
+        done, guard = threading.Event(), self._guard
         tasks = self._work_together(iter(requests), min(self._concurrency, most))
-        guard = self._worker.guard
         guard.loop.start(Call(lambda: guard.release(done)), tasks)
         while not guard.wait(done, _TICK_SECONDS) and not self._has_given_up():
             self._tick()
@@ -84,7 +70,7 @@ class Pool(Generic[Request, Done]):
         try:
             request = self._exchange(None, queue)
             while request is not None:
-                request = self._exchange(await self._worker.take(request), queue)
+                request = self._exchange(await self._take(request), queue)
         except BaseException as error:
             self._error = self._error or error
             self.close()
@@ -99,7 +85,8 @@ class Pool(Generic[Request, Done]):
                 except BaseException:
                     self._closed = True  # the journal may now end in a torn line; add nothing
                     raise
-            if self.stopped or (request := next(queue, None)) is None:
+            is_stopped = self._refused or self._closed or self._give_up_at is not None
+            if is_stopped or (request := next(queue, None)) is None:
                 return None
             self._refused = not self._may_start(request)
             return None if self._refused else request

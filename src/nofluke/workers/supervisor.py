@@ -44,17 +44,14 @@ _SECONDS_FOR_OUR_OWN_SIGNAL = 0.15
 
 
 @contextmanager
-def child_worker(
-    workload: Workload, ledger: Ledger, listeners: Listeners, *, lazy: bool = False
-) -> Iterator[Worker]:
-    """A worker in a child process. With `lazy`, the caller must call its `load`."""
+def child_worker(workload: Workload, ledger: Ledger, listeners: Listeners) -> Iterator[Worker]:
     suite = workload.suite
     remember([suite.config.resolved()], [suite.folder, *workload.search])
     with (
         closing(Guard()) as guard,
         closing(Supervisor(workload, limits_of(suite), ledger, listeners)) as supervisor,
     ):
-        if not lazy:
+        if not workload.base_version:
             supervisor.load()
         yield Worker(supervisor.take, guard, load=supervisor.load)
 

@@ -54,13 +54,12 @@ def open_worker(
     *,
     executor: str | None = None,
     supervised: bool = True,
-    lazy: bool = False,
 ) -> AbstractContextManager[Worker]:
     """Start the workload's code. Entering raises UsageError if that code cannot be loaded.
 
     `executor` is the value of `--executor`. Without `supervised`, the user's Python code runs in
     this process. Neither applies to the base commit, which changes its process for good and so
-    always gets a child. With `lazy`, a child imports nothing until `Worker.load` is called.
+    always gets a child. That child imports nothing until `Worker.load` is called.
     """
     remove_abandoned_worktrees(project_root())
     if executor not in (None, "local") and not workload.base_version:
@@ -70,7 +69,7 @@ def open_worker(
     if workload.base_version or (supervised and workload.runs_python):
         from nofluke.workers.supervisor import child_worker
 
-        return child_worker(workload, ledger, listeners, lazy=lazy)
+        return child_worker(workload, ledger, listeners)
     from nofluke.workers.local import unsupervised_worker
 
     return unsupervised_worker(workload, ledger, listeners)

@@ -3,10 +3,10 @@
 import atexit
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import pytest
 
@@ -14,13 +14,13 @@ from nofluke.formats.escape import plain
 from nofluke.formats.writes import NoSpaceError, needing_space, refuse_if_no_space
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.summary import EXIT_CODES
-from nofluke.workers.exits import native_exit_through_python
+from nofluke.workers.exits import guarded_exit, replace_exit
 
 VERDICT_CODE = pytest.StashKey[int]()
 _BAD_USAGE = 2
 
 
-def exiting_with_the_verdict(config: pytest.Config) -> Generator[None, object, object]:
+def exit_with_the_verdict(config: pytest.Config) -> Generator[None, object, object]:
     """The body of the wrapper around pytest's main hook, which returns our exit code.
 
     pytest exits with 4 for bad usage, but for nofluke 4 means a bug, so that becomes 2.
@@ -72,25 +72,13 @@ def _is_the_program() -> bool:
 def _keep_at_exit(code: int) -> None:
     """Keep a red code even if an `atexit` hook calls `os._exit(0)` to get past hung threads."""
     atexit.unregister(os._exit)
-    os._exit = _exit_with(lambda: code)  # type: ignore[assignment]
-
-
-def _exit_with(in_place_of_success: Callable[[], int]) -> Callable[[int], NoReturn]:
-    """A replacement for `os._exit` that swaps a status of 0, except in a forked process."""
-    pid, real_exit = os.getpid(), os._exit
-
-    def exit_at_once(status: int) -> NoReturn:
-        is_forked = os.getpid() != pid
-        real_exit(status if status or is_forked else in_place_of_success())
-
-    return exit_at_once
+    replace_exit(lambda status: status or code)
 
 
 @contextmanager
 def no_early_success(config: pytest.Config) -> Iterator[None]:
     """Keep a conftest's `sys.exit(0)` or `os._exit(0)` from passing a run that did not pass."""
-    with pytest.MonkeyPatch.context() as patch, native_exit_through_python():
-        patch.setattr(os, "_exit", _exit_with(lambda: _in_place_of_success(config)))
+    with guarded_exit(lambda status: status or _in_place_of_success(config)):
         try:
             with needing_space():
                 yield
