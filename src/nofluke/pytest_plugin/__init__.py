@@ -99,8 +99,7 @@ def nofluke_context(request: pytest.FixtureRequest) -> Iterator[Context]:
     """The trial's `nofluke.Context`. Without --nofluke it is trial 1, and retries nothing."""
     from nofluke.pytest_plugin.fixture import context_of
 
-    with context_of(request.node) as context:
-        yield context
+    yield from context_of(request.node)
 
 
 def _import_without_rewriting(config: pytest.Config) -> None:

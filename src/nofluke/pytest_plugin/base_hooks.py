@@ -15,7 +15,7 @@ from nofluke.pytest_plugin.cases import definition_hash, node_ids, planned_test
 from nofluke.pytest_plugin.exit_code import VERDICT_CODE
 from nofluke.pytest_plugin.trials import TrialTaker
 from nofluke.retry.ledger import RemoteLedger
-from nofluke.sources.pytest_process import CONNECTION_VARIABLE, Collection, PytestSetup
+from nofluke.sources.pytest_process import CONNECTION_VARIABLE, CommitTests, PytestSetup
 from nofluke.store.git import project_root
 from nofluke.workers.protocol import MayRetry, Results, encode_trial
 
@@ -65,7 +65,7 @@ class BaseHooks:
         """A message is a node id alone, to ask for its definition, or with a trial to take."""
         self._items = {name: item for item, name in node_ids(session.items).items()}
         hashes = {name: definition_hash(item, self._root) for name, item in self._items.items()}
-        self._connection.send(Collection(hashes, self._errors))
+        self._connection.send(CommitTests(hashes, self._errors))
         last = None
         while True:
             try:

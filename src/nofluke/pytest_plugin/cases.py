@@ -35,7 +35,7 @@ from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.summary import CaseResult, planned_case
 from nofluke.pytest_plugin.options import given_paths, path_in
 from nofluke.pytest_plugin.parameters import described, parameters_of
-from nofluke.sources.pytest_plan import Collected
+from nofluke.sources.pytest_plan import CollectedTests
 from nofluke.store.git import in_project, project_root
 from nofluke.suite.case_schema import CaseSchema
 from nofluke.suite.config import MOST_REPEATS, Config
@@ -60,12 +60,12 @@ def node_ids(items: Sequence[pytest.Item]) -> dict[pytest.Item, str]:
 
 def collected_in(
     session: pytest.Session, deselected: Sequence[pytest.Item], settings: Config
-) -> Collected:
+) -> CollectedTests:
     config, root = session.config, project_root()
     cases, problems = _planned(session.items, settings, root)
     raise_problems(list(dict.fromkeys(problems)))
     paths = given_paths(config)
-    return Collected(
+    return CollectedTests(
         cases,
         _planned(deselected, settings, root, hashed=False)[0],
         named=tuple(_named(session.items, config)),

@@ -46,7 +46,7 @@ class Activity:
     went_out: bool = False
 
 
-class Copies:
+class CopyDetector:
     """A plugin. After a trial, `cause` says what made it a copy of another, if anything did."""
 
     def __init__(self) -> None:

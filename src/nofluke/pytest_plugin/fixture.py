@@ -1,7 +1,6 @@
 """The `nofluke_context` fixture. It also works without `--nofluke`, so it imports no pipeline."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import pytest
 
@@ -13,7 +12,6 @@ from nofluke.targets.context import Context, TrialState
 STATE = pytest.StashKey[TrialState]()
 
 
-@contextmanager
 def context_of(item: pytest.Item) -> Iterator[Context]:
     """The context of the test's trial, or outside a run that of a first trial with no retries."""
     if (state := item.stash.get(STATE, None)) is None:

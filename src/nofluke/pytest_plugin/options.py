@@ -16,11 +16,12 @@ import pytest
 from nofluke.audit.lint.findings import spares_wrong_answers
 from nofluke.formats.document import at_line
 from nofluke.formats.validation import validate
+from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.project import Project, load_project
 from nofluke.model.errors import UsageError, raise_problems
 from nofluke.model.summary import CaseResult
 from nofluke.model.words import counted, percent
-from nofluke.sources.pytest_plan import PytestOptions, PytestStart
+from nofluke.sources.pytest_plan import PytestStart
 from nofluke.store.git import project_root
 from nofluke.suite.config import CONFIG_FILE, Config
 
@@ -38,7 +39,7 @@ _NOT_TAKEN = ("--rerun-except", "--rerun-exclude-path", "--fail-on-flaky")
 _GIVEN = pytest.StashKey[dict[str, list[str]]]()
 
 
-def options_of(config: pytest.Config) -> PytestOptions:
+def start_of(config: pytest.Config) -> PytestStart:
     if config.getoption("dist", None) == "each":
         fix = "Use another --dist, and --nofluke-repeats for more trials."
         raise UsageError("gives every worker the same trials", place="--dist each", fix=fix)
@@ -50,11 +51,13 @@ def options_of(config: pytest.Config) -> PytestOptions:
     if config.option.nofluke_record and not settings.deterministic:
         fix = "Set deterministic = true."
         raise UsageError("needs a deterministic suite", place="--nofluke-record", fix=fix)
+    project = Project(project.folder, settings)
+    return PytestStart(project, bool(found), config.rootpath, _is_rooted(config))
+
+
+def options_of(config: pytest.Config) -> RunOptions:
     out = config.option.nofluke_out
-    return PytestOptions(
-        PytestStart(
-            Project(project.folder, settings), bool(found), config.rootpath, _is_rooted(config)
-        ),
+    return RunOptions(
         out=config.invocation_params.dir / out if out else None,
         label=config.option.nofluke_label,
         baseline=config.option.nofluke_baseline,

@@ -141,8 +141,7 @@ def _take_case_id(test: Element) -> str | None:
 
 def _trials_of(test: Element, planned: int, trials: dict[int, Trial]) -> Iterator[Element]:
     """An entry for each trial. pytest's traceback and output go with the first of the worst."""
-    order = ("fail", "error", "pass")
-    worst = min(trials.values(), key=lambda t: (order.index(t.outcome), t.repeat), default=None)
+    worst = max(trials.values(), key=lambda t: (_BADNESS[t.outcome], -t.repeat), default=None)
     for repeat in range(1, planned + 1):
         trial = trials.get(repeat)
         seconds = f"{trial.seconds or 0:.3f}" if trial else "0"

@@ -11,11 +11,11 @@ from nofluke.formats.clock import keep_time
 from nofluke.formats.lost_output import forgiving_lost_output
 from nofluke.model.errors import UsageError
 from nofluke.pytest_plugin.base_hooks import CONNECTION, BaseHooks
-from nofluke.pytest_plugin.options import options_of
+from nofluke.pytest_plugin.options import options_of, start_of
 from nofluke.pytest_plugin.trial_hooks import TrialHooks
 from nofluke.pytest_plugin.trials import TrialTaker
 from nofluke.pytest_plugin.verdict_hooks import VerdictHooks
-from nofluke.pytest_plugin.xdist_calls import CHANNEL, Remote
+from nofluke.pytest_plugin.xdist_calls import CHANNEL, RemoteRun
 from nofluke.sources.pytest_run import PytestRun
 
 _ENVIRONMENT = pytest.StashKey[dict[str, str]]()
@@ -41,21 +41,19 @@ def activate(config: pytest.Config) -> None:
 
 
 def _activate(config: pytest.Config) -> None:
-    options, register = options_of(config), config.pluginmanager.register
+    start, register = start_of(config), config.pluginmanager.register
     if not config.pluginmanager.has_plugin("rerunfailures"):
         config.addinivalue_line("markers", "flaky: has no effect under --nofluke")
     run: Any
     if connection := config.stash.get(CONNECTION, None):
-        register(BaseHooks(config, connection, TrialTaker(config, options)), "nofluke-base")
+        register(BaseHooks(config, connection, TrialTaker(config, start.project)), "nofluke-base")
         return
     if hasattr(config, "workerinput"):
-        run = Remote(config.workerinput.pop(CHANNEL))
+        run = RemoteRun(config.workerinput.pop(CHANNEL))
     else:
-        run = PytestRun(options, config.stash.get(_ENVIRONMENT, os.environ))
+        run = PytestRun(start, options_of(config), config.stash.get(_ENVIRONMENT, os.environ))
         config.add_cleanup(run.close)
         register(VerdictHooks(config, run), "nofluke-verdict")
         if config.getoption("dist", "no") != "no" and config.getoption("tx", None):
             return
-    register(
-        TrialHooks(run, options.project.settings, TrialTaker(config, options)), "nofluke-trials"
-    )
+    register(TrialHooks(run, TrialTaker(config, start.project)), "nofluke-trials")

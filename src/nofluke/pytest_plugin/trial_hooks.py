@@ -3,17 +3,14 @@
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import TYPE_CHECKING
 
 import pytest
 from msgspec.structs import replace
 
 from nofluke.formats.storable import plain_data
-from nofluke.formats.writes import needing_space
 from nofluke.lifecycle.owner import confirm
 from nofluke.lifecycle.source import BaseSource
 from nofluke.model.answer import Usage
-from nofluke.model.errors import UsageError
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import TrialRequest
 from nofluke.model.words import counted, listed
@@ -24,18 +21,14 @@ from nofluke.pytest_plugin.reports import TrialReports
 from nofluke.pytest_plugin.trials import TrialTaker
 from nofluke.retry.ledger import RemoteLedger
 from nofluke.sources.pytest_process import PytestProcess, PytestSetup, PytestSource
-from nofluke.sources.pytest_run import Started
-from nofluke.suite.config import Config
-
-if TYPE_CHECKING:
-    from nofluke.sources.pytest_run import PytestRun
+from nofluke.sources.pytest_run import PlannedRun, PytestRun, refusing
 
 
 class TrialHooks:
     _base: BaseSource
 
-    def __init__(self, run: "PytestRun", settings: Config, taker: TrialTaker) -> None:
-        self._run, self._settings, self._taker = run, settings, taker
+    def __init__(self, run: PytestRun, taker: TrialTaker) -> None:
+        self._run, self._settings, self._taker = run, taker.settings, taker
         self._ledger = RemoteLedger(run.take_retry)
         self._deselected: list[pytest.Item] = []
         self._names: dict[pytest.Item, str] = {}
@@ -54,11 +47,9 @@ class TrialHooks:
             result = yield
         if session.testsfailed and not session.config.option.continue_on_collection_errors:
             self._run.stop()  # pytest stops here by itself, but not under xdist.
-        try:
+        started = None
+        with refusing(self._run):
             started = self._run.begin(collected_in(session, self._deselected, self._settings))
-        except UsageError as error:
-            self._run.refuse(error.problems)
-            return result
         if started:
             retry, self._cases = self._settings.retry, started.plan.cases
             self._names = {i: started.names.get(n, "") for i, n in node_ids(session.items).items()}
@@ -102,7 +93,7 @@ class TrialHooks:
             item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 
-    def _open_base(self, config: pytest.Config, started: Started) -> None:
+    def _open_base(self, config: pytest.Config, started: PlannedRun) -> None:
         """Each process that runs tests has a pytest of its own in the base commit's checkout."""
         plan, names, checkout = started
         self._base = BaseSource(plan, self._run, checkout)
@@ -116,10 +107,8 @@ class TrialHooks:
             {name: (node_id, plan.cases[name]) for node_id, name in names.items()},
         )
         config.add_cleanup(self._open.close)
-        try:
+        with refusing(self._run):
             self._base.use(self._open.enter_context(closing(source)))
-        except UsageError as error:
-            self._run.refuse(error.problems)
 
     def _take_planned(self, item: pytest.Item, name: str, shown: TrialReports) -> None:
         planned, skips = self._cases[name].planned, 0
@@ -148,11 +137,10 @@ class TrialHooks:
 
     def _take(self, item: pytest.Item, request: TrialRequest, shown: TrialReports) -> bool:
         """Take one trial of today's test. Returns False if the test skipped."""
-        try:
-            with needing_space():
-                taken = self._taker.take(item, self._cases[request.case], request)
-        except UsageError as error:
-            self._run.refuse(error.problems)
+        taken = None
+        with refusing(self._run):
+            taken = self._taker.take(item, self._cases[request.case], request)
+        if taken is None:
             return True
         copied = shown.copied
         shown.add(taken)
@@ -168,12 +156,9 @@ class TrialHooks:
 
     def _take_on_base(self, item: pytest.Item, request: TrialRequest) -> bool:
         """Returns False if the base gave no trial."""
-        try:
-            with needing_space(), self._taker.invoker.untimed(item):
-                trials = self._base.take([request])
-        except UsageError as error:
-            self._run.refuse(error.problems)
-            return False
+        trials = []
+        with refusing(self._run), self._taker.invoker.untimed(item):
+            trials = self._base.take([request])
         self._run.note(*self._ledger.drain())
         for trial in trials:
             self._run.add(trial)

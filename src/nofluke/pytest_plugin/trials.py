@@ -9,17 +9,17 @@ from msgspec.structs import replace
 
 from nofluke.formats.clock import timestamp
 from nofluke.formats.mask import excerpt, remember
+from nofluke.lifecycle.project import Project
 from nofluke.model.answer import Answer, Usage
 from nofluke.model.policy import RetryPolicy
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import Trial, TrialRequest
-from nofluke.pytest_plugin.copies import Copies
+from nofluke.pytest_plugin.copies import CopyDetector
 from nofluke.pytest_plugin.fixture import STATE, case_of
 from nofluke.pytest_plugin.invocations import Invocation, Invoker, Trouble
 from nofluke.retry.ledger import Ledger
 from nofluke.retry.retrier import Attempted, Retrier, RetryRules, blocking_sleep, without_a_loop
 from nofluke.retry.sdk import counting_sdk_retries
-from nofluke.sources.pytest_plan import PytestOptions
 from nofluke.targets.context import TrialState
 from nofluke.targets.reply import Ungradable
 from nofluke.trial.calls import with_retries
@@ -45,18 +45,18 @@ class TakenTrial(NamedTuple):
 class TrialTaker:
     """Takes the trials of one pytest process, one at a time. Call `begin` before `take`."""
 
-    def __init__(self, config: pytest.Config, options: PytestOptions) -> None:
-        self._settings = settings = options.project.settings
-        self.invoker, self._copies, self._purity = Invoker(), Copies(), None
+    def __init__(self, config: pytest.Config, project: Project) -> None:
+        self.settings = settings = project.settings
+        self.invoker, self._copies, self._purity = Invoker(), CopyDetector(), None
         config.pluginmanager.register(self.invoker, "nofluke-invoker")
         config.pluginmanager.register(self._copies, "nofluke-copies")
-        remember(settings.resolved(), [options.project.folder])
+        remember(settings.resolved(), [project.folder])
         if settings.deterministic:
-            folder = options.project.folder
-            self._purity = Purity(settings.pure, folder, recording=options.record, also_allowed=())
+            records = config.option.nofluke_record
+            self._purity = Purity(settings.pure, project.folder, recording=records, also_allowed=())
 
     def begin(self, run_id: str, policy: RetryPolicy, ledger: Ledger) -> None:
-        rules, settings = RetryRules(policy, ledger, now=timestamp), self._settings
+        rules, settings = RetryRules(policy, ledger, now=timestamp), self.settings
         self._pipeline = Pipeline(
             run_id, settings.settings, rules, settings.deterministic, self._purity, alone=True
         )

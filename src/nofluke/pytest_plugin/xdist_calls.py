@@ -29,7 +29,7 @@ def serve(run: object, lock: threading.Lock, channel: Any) -> None:
     channel.setcallback(answer)
 
 
-class Remote:
+class RemoteRun:
     """A worker's stand-in for the run: each of its methods is called in the controller."""
 
     def __init__(self, channel: Any) -> None:

@@ -21,7 +21,7 @@ from nofluke.model.errors import Problem, UsageError
 from nofluke.model.summary import CaseResult, Reason
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.sources.command_repeats import Repeats, noting_exception
-from nofluke.workers.foreground import Ended, run_child
+from nofluke.workers.foreground import CommandExit, run_child
 
 _SEE_OUTPUT = "Read the runner's output above. It was not started again."
 _STOPS_EARLY = re.compile(
@@ -187,7 +187,7 @@ class Runner:
         command = [base.own_argument(word) for word in self.command]
         return dataclasses.replace(self, command=command, report=report, base=base)
 
-    def _read(self, before: FilesBefore, ended: Ended) -> list[Report]:
+    def _read(self, before: FilesBefore, ended: CommandExit) -> list[Report]:
         try:
             if files := before.written_since():
                 return read_files(self.report, files, self.format)

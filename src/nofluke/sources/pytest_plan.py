@@ -16,7 +16,6 @@ from nofluke.formats.digest import digest, file_digest
 from nofluke.formats.secrets import mask_config
 from nofluke.formats.text import shown
 from nofluke.gate.counts import without_values
-from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.plan import plan_run, whole_suite_reasons
 from nofluke.lifecycle.project import PYTEST_SUITE, Project, accepted_ids, recent_ids
 from nofluke.model.errors import UsageError
@@ -65,16 +64,7 @@ class PytestStart(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PytestOptions(RunOptions):
-    start: PytestStart
-
-    @property
-    def project(self) -> Project:
-        return self.start.project
-
-
-@dataclass(frozen=True)
-class Collected:
+class CollectedTests:
     """What pytest collected, by node id.
 
     `narrowed` says that some tests were never collected, so `deselected` does not list them.
@@ -91,8 +81,10 @@ class Collected:
     imported: tuple[str, ...] = ()
 
 
-def plan_tests(collected: Collected, options: PytestOptions, home: SuiteHome) -> Summary:
-    project, rootdir = home.project, options.start.rootdir
+def plan_tests(
+    collected: CollectedTests, home: SuiteHome, rootdir: Path, label: str | None
+) -> Summary:
+    project = home.project
     found = collected.cases | collected.deselected
     ids = {node_id: home.case_id(node_id, rootdir) for node_id in found}
     everything = project.with_quarantine({ids[node_id]: c for node_id, c in found.items()})
@@ -106,7 +98,7 @@ def plan_tests(collected: Collected, options: PytestOptions, home: SuiteHome) ->
         origin="pytest",
         folder=project.folder,
         config=project.config,
-        label=options.label,
+        label=label,
         partial=collected.narrowed or bool(collected.deselected),
         fingerprint=Fingerprint(
             digest(hashes), digest(mask_config(project.settings.settings)), cases_digest(cases)

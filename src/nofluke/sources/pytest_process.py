@@ -41,7 +41,7 @@ class PytestSetup(NamedTuple):
     retry: RetryPolicy
 
 
-class Collection(NamedTuple):
+class CommitTests(NamedTuple):
     """The reply to it: each test's hash by node id, and the error of each file that failed."""
 
     hashes: dict[str, str]
@@ -103,7 +103,7 @@ class PytestSource:
             self._found = self._compared_with_today(self._process.collection)
         return self._process
 
-    def _compared_with_today(self, collection: Collection) -> CommitCases:
+    def _compared_with_today(self, collection: CommitTests) -> CommitCases:
         theirs, errors = collection
         hashes = {name: theirs[node] for name, (node, _) in self._tests.items() if node in theirs}
         lacking = (name for name, (_, case) in self._tests.items() if hashes.get(name) != case.hash)
@@ -147,7 +147,7 @@ class PytestProcess:
         files = [base.counterpart(rootdir.resolve()) / file for file in setup.files]
         setup = setup._replace(files=[str(file) for file in files if file.exists()])
         try:
-            self.collection: Collection = self._ask(setup)
+            self.collection: CommitTests = self._ask(setup)
         except PytestEnded as ended:
             raise UsageError("pytest could not start there", fix=ended.problems[0].fix) from None
 

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from nofluke.formats.writes import needing_space
 from nofluke.gate.measure import is_flaky
 from nofluke.lifecycle.checkout import Checkout
+from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
 from nofluke.lifecycle.source import CommitCases
 from nofluke.model.criteria import Criteria
@@ -25,8 +26,8 @@ from nofluke.model.summary import CaseResult, Counts, Reason, Summary
 from nofluke.model.trial import CaseEvidence, Trial, TrialRequest
 from nofluke.model.words import counted, listed
 from nofluke.sources.pytest_plan import (
-    Collected,
-    PytestOptions,
+    CollectedTests,
+    PytestStart,
     cases_digest,
     file_of,
     home_of,
@@ -41,7 +42,7 @@ _MAKE_THEM_DIFFER = (
 )
 
 
-class Started(NamedTuple):
+class PlannedRun(NamedTuple):
     """What a process needs to take trials. `names` has the case id for each node id."""
 
     plan: Summary
@@ -56,8 +57,11 @@ class PytestRun:
     then no verdict. `environment` has pytest's variables from before any conftest changed them.
     """
 
-    def __init__(self, options: PytestOptions, environment: Mapping[str, str]) -> None:
-        self._options, self._folder, self._environment = options, Path.cwd(), environment
+    def __init__(
+        self, start: PytestStart, options: RunOptions, environment: Mapping[str, str]
+    ) -> None:
+        self._start, self._options = start, options
+        self._folder, self._environment = Path.cwd(), environment
         self._owner: RunOwner | None = None
         self._flags: dict[Reason, None] = {}
         self._remarks: dict[str, None] = {}
@@ -97,14 +101,14 @@ class PytestRun:
     def remark(self, note: str) -> None:
         self._remarks[note] = None
 
-    def begin(self, collected: Collected) -> Started | None:
+    def begin(self, collected: CollectedTests) -> PlannedRun | None:
         """Every process says what it collected, and the first one's list is the plan."""
         if self._owner is None and not self.problems:
-            with self._refusing(), chdir(self._folder):
+            with refusing(self), chdir(self._folder):
                 self._begin(collected)
         if self.problems:
             return None
-        return Started(self.owner.plan, self._names, self.owner.base.checkout)
+        return PlannedRun(self.owner.plan, self._names, self.owner.base.checkout)
 
     def take_retry(self, requests: int, retries: int) -> bool:
         self.note(requests, retries)
@@ -114,11 +118,11 @@ class PytestRun:
         self.owner.ledger.note(requests, retries)
 
     def add(self, trial: Trial) -> None:
-        with self._refusing():
+        with refusing(self):
             self.owner.add(trial)
 
     def keep_input(self, name: str, parameters: object) -> None:
-        with self._refusing():
+        with refusing(self):
             self.owner.keep_evidence([CaseEvidence(name, parameters)])
 
     def skipped(self, name: str, *, always: bool) -> None:
@@ -136,11 +140,11 @@ class PytestRun:
             self._left_out.copies[name] = cause
 
     def learn_of_base(self, found: CommitCases) -> None:
-        with self._refusing():
+        with refusing(self):
             self.owner.learn_of_base(found)
 
     def go_without_base(self, why: str) -> None:
-        with self._refusing():
+        with refusing(self):
             self.owner.go_without_base(why)
 
     def show_base_output(self, output: str) -> None:
@@ -179,7 +183,7 @@ class PytestRun:
         self, notes_on: Callable[[dict[str, CaseResult]], Iterable[str]]
     ) -> StoredRun | None:
         self.stop()
-        if self.begin(Collected({}, {})) is None:
+        if self.begin(CollectedTests({}, {})) is None:
             if self._owner:
                 self._owner.discard_if_unstarted()
             return None
@@ -196,11 +200,11 @@ class PytestRun:
     def close(self) -> None:
         self._open.close()
 
-    def _begin(self, collected: Collected) -> None:
-        options, rootdir = self._options, self._options.start.rootdir
-        home = home_of(options.start, [*collected.cases, *collected.deselected], options.baseline)
+    def _begin(self, collected: CollectedTests) -> None:
+        options, rootdir = self._options, self._start.rootdir
+        home = home_of(self._start, [*collected.cases, *collected.deselected], options.baseline)
         self._names = {node_id: home.case_id(node_id, rootdir) for node_id in collected.cases}
-        owner = RunOwner(plan_tests(collected, options, home), options)
+        owner = RunOwner(plan_tests(collected, home, rootdir, options.label), options)
         given = [Path(os.path.normpath(rootdir / path)) for path in collected.paths]
         known = {file_of(name, home.root) for name in owner.criteria.cases}
         if given and any(f.exists() and not any(map(f.is_relative_to, given)) for f in known):
@@ -212,7 +216,7 @@ class PytestRun:
     def _open_base(self, owner: RunOwner) -> None:
         if os.name == "nt":
             owner.go_without_base("pytest cannot yet run a base commit on Windows")
-        elif not self._options.start.rootdir.resolve().is_relative_to(project_root().resolve()):
+        elif not self._start.rootdir.resolve().is_relative_to(project_root().resolve()):
             owner.go_without_base("pytest's rootdir is outside the git repository")
         with _under(self._environment):
             owner.check_out_base(self._open)
@@ -250,16 +254,18 @@ class PytestRun:
         if (cases := self._left_out.applied_to(owner.plan.cases)) == owner.plan.cases:
             return
         fingerprint = replace(owner.plan.fingerprint, cases=cases_digest(cases))
-        with self._refusing(), chdir(self._folder):
+        with refusing(self), chdir(self._folder):
             owner.replan(replace(owner.plan, cases=cases, fingerprint=fingerprint))
 
-    @contextmanager
-    def _refusing(self) -> Iterator[None]:
-        try:
-            with needing_space():
-                yield
-        except UsageError as error:
-            self.refuse(error.problems)
+
+@contextmanager
+def refusing(run: PytestRun) -> Iterator[None]:
+    """Turn a user's mistake or a full disk into `run.refuse`, in whichever process it shows."""
+    try:
+        with needing_space():
+            yield
+    except UsageError as error:
+        run.refuse(error.problems)
 
 
 @contextmanager

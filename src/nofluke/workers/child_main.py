@@ -158,7 +158,8 @@ def disconnect(numbers: Iterable[int]) -> None:
     """
     nothing = os.open(os.devnull, os.O_RDWR)
     for number in numbers:
-        os.dup2(nothing, number, inheritable=False)
+        with suppress(OSError):
+            os.dup2(nothing, number, inheritable=False)
     os.close(nothing)
 
 

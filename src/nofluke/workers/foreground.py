@@ -17,7 +17,7 @@ from nofluke.workers.exits import terminate_as_interrupt
 _GRACE_SECONDS = 5
 
 
-class Ended(NamedTuple):
+class CommandExit(NamedTuple):
     """How a command ended. `code` is None unless it exited by itself. `how` follows its name."""
 
     code: int | None
@@ -33,7 +33,7 @@ def run_child(
     folder: Path | None = None,
     environment: Mapping[str, str] | None = None,
     spare_children: bool = True,
-) -> Ended:
+) -> CommandExit:
     """Run a command to its end. With `keep_stdout`, its stdout goes to our stderr.
 
     It gets no stdin, which also keeps a test runner out of its watch mode. With `spare_children`,
@@ -51,20 +51,22 @@ def run_child(
             env=environment,
         )
     except (OSError, ValueError) as error:
-        return Ended(None, f"could not start ({getattr(error, 'strerror', error)})", started=False)
+        return CommandExit(
+            None, f"could not start ({getattr(error, 'strerror', error)})", started=False
+        )
     try:
         with terminate_as_interrupt():
             code = process.wait(timeout)
     except subprocess.TimeoutExpired:
         _end(process)
-        return Ended(None, f"was stopped after {timeout:g} seconds")
+        return CommandExit(None, f"was stopped after {timeout:g} seconds")
     except BaseException:
         _end(process)
         raise
     (has_ended if spare_children else end_group)(process.pid)
     if code < 0:
-        return Ended(None, f"was killed by signal {-code}")
-    return Ended(code, f"exited with code {code}")
+        return CommandExit(None, f"was killed by signal {-code}")
+    return CommandExit(code, f"exited with code {code}")
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

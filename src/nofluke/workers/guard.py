@@ -47,7 +47,7 @@ class Guard:
         self.has_left_code_running = False
         self._threads = _Threads(_serve)
         self._users_threads = _Threads(_serve_with_loop) if stand_in_for_main else self._threads
-        self._hold_ups = _HoldUps(remark)
+        self._blocks = _BlockWatcher(remark)
 
     async def call(self, function: Callable[[], Any], time_left: TimeLeft, runs_on: RunsOn) -> Any:
         """Call `function`, and await its result if need be. Raises Overrun at the deadline."""
@@ -63,15 +63,15 @@ class Guard:
         if not inspect.isawaitable(result):
             return result
         while True:
-            loop, awaited, began = users_loop(), _Awaited(self.loop), time.monotonic()
+            loop, awaited, began = users_loop(), _AwaitedCall(self.loop), time.monotonic()
             loop.start(awaited.call, result)
-            self._hold_ups.watch(awaited, loop)
+            self._blocks.watch(awaited, loop)
             try:
                 if await awaited.ends_in_time(time_left):
                     return awaited.call.result()
                 is_to_blame = await self.on_thread(partial(loop.abandon, awaited.call))
             finally:
-                del self._hold_ups.watched[awaited]
+                del self._blocks.watched[awaited]
             self.has_left_code_running |= loop.is_blocked
             if is_to_blame:
                 line = awaited.blocked_at
@@ -97,7 +97,7 @@ class Guard:
 
     def close(self, last: Callable[[], Awaitable[None]] | None = None) -> None:
         """Cancel the calls under way, run `last` on our loop, and stop the threads."""
-        for awaited, theirs in list(self._hold_ups.watched.items()):
+        for awaited, theirs in list(self._blocks.watched.items()):
             if theirs and not awaited.call.withdraw() and awaited.call.task:
                 theirs.post(partial(awaited.call.task.cancel, None))
         self.loop.close(last)
@@ -107,7 +107,7 @@ class Guard:
     async def _on_main(
         self, main: MainThread, function: Callable[[], Any], time_left: TimeLeft
     ) -> Any:
-        awaited = _Awaited(self.loop)
+        awaited = _AwaitedCall(self.loop)
         main.submit(awaited.call, function)
         if not await awaited.ends_in_time(time_left):
             await main.take_back(awaited.call)
@@ -117,13 +117,13 @@ class Guard:
     async def _on_one_of(
         self, threads: "_Threads", function: Callable[[], T], time_left: TimeLeft
     ) -> T:
-        inbox, awaited = threads.take(), _Awaited(self.loop)
+        inbox, awaited = threads.take(), _AwaitedCall(self.loop)
         inbox.put((awaited.call, function))
-        self._hold_ups.watch(awaited, None)
+        self._blocks.watch(awaited, None)
         try:
             is_in_time = await awaited.ends_in_time(time_left)
         finally:
-            del self._hold_ups.watched[awaited]
+            del self._blocks.watched[awaited]
         if not is_in_time:
             inbox.put(None)
             self.has_left_code_running |= not awaited.call.is_done
@@ -171,7 +171,7 @@ def _serve_with_loop(inbox: _Inbox) -> None:
 _stand_in_loop = cache(asyncio.new_event_loop)
 
 
-class _Awaited:
+class _AwaitedCall:
     """A call that a coroutine on our loop waits for.
 
     `blamed_credit` is the time that it lost to another known call, and `other_credit` the time lost
@@ -205,18 +205,18 @@ class _Awaited:
             self._woken.set_result(None)
 
 
-class _HoldUps:
+class _BlockWatcher:
     """Watches, from our loop, for a call that blocks the user's loop or keeps the GIL."""
 
     def __init__(self, remark: Callable[[str], None]) -> None:
-        self.watched: dict[_Awaited, UsersLoop | None] = {}
+        self.watched: dict[_AwaitedCall, UsersLoop | None] = {}
         self._remark = remark
         self._looked_at: float | None = None
         self._line: str | None = None
         self._looks_at_line = 0
         self._has_remarked = False
 
-    def watch(self, awaited: _Awaited, on: UsersLoop | None) -> None:
+    def watch(self, awaited: _AwaitedCall, on: UsersLoop | None) -> None:
         self.watched[awaited] = on
         if self._looked_at is None:
             self._look_later()

@@ -73,19 +73,31 @@ def limits_of(suite: Suite) -> dict[str, CaseLimits]:
     return limits
 
 
+@dataclass(slots=True)
+class _UnderWay:
+    """A trial that was sent to the child. `ended` gives the trial, or the loss of the process.
+
+    `answered` is its partial answer, if it has sent one.
+    """
+
+    ended: "asyncio.Future[Trial | _Incident]"
+    answered: Trial | None = None
+    wrote: bool = False
+
+
 class _Incident:
     """The loss of one process, with the trials that were under way in it.
 
     Without `was_clean`, an earlier trial's code was still running there, and may be to blame.
     """
 
-    def __init__(self, child: Child, was_clean: bool, requests: list[TrialRequest]) -> None:
-        self.was_stuck, self.requests = child.was_stuck, requests
+    def __init__(self, child: Child, was_clean: bool, lost: dict[TrialRequest, _UnderWay]) -> None:
+        self.was_stuck, self.lost = child.was_stuck, lost
         held = "was held by a call that keeps Python's GIL"
         self.ending = held if child.was_stuck else child.ending
-        self.has_one_cause = was_clean and len(requests) == 1
+        self.has_one_cause = was_clean and len(lost) == 1
         self.culprits: set[str] = set()
-        self.unsettled = set(requests)
+        self.unsettled = set(lost)
         self.settled = asyncio.Event()
 
     @property
@@ -94,23 +106,6 @@ class _Incident:
             f"The target's process {self.ending} during this trial, and it is not known which "
             "trial did that. With concurrency = 1 it would be."
         )
-
-
-@dataclass(slots=True)
-class _UnderWay:
-    """A trial that was sent to the child. `ended` gives the trial, or the loss of the process."""
-
-    ended: asyncio.Future[Trial | _Incident]
-    answered: Trial | None = None
-    wrote: bool = False
-
-
-class _Loss(NamedTuple):
-    """A trial whose process was lost. `answered` is its partial answer, if it sent one."""
-
-    incident: _Incident
-    answered: Trial | None
-    wrote: bool
 
 
 class Supervisor:
@@ -159,14 +154,14 @@ class Supervisor:
         self._is_closed = True
         self._child.close(at_once=bool(self._under_way) or not self._is_loaded)
 
-    async def _try_alone(self, request: TrialRequest) -> Trial | _Loss:
+    async def _try_alone(self, request: TrialRequest) -> Trial | _Incident:
         async with self._turn:
             while self._running:
                 self._idle.clear()
                 await self._idle.wait()
             return await self._try(request)
 
-    async def _try(self, request: TrialRequest) -> Trial | _Loss:
+    async def _try(self, request: TrialRequest) -> Trial | _Incident:
         self._running += 1
         try:
             if self._is_lost:
@@ -179,8 +174,7 @@ class Supervisor:
             self._unsent.append(tuple(request))
             if len(self._unsent) == 1:
                 loop.call_soon(self._send_requests)
-            ended = await sent.ended
-            return ended if isinstance(ended, Trial) else _Loss(ended, sent.answered, sent.wrote)
+            return await sent.ended
         finally:
             self._running -= 1
             if not self._running:
@@ -265,7 +259,7 @@ class Supervisor:
         if child is not self._child or self._is_closed:
             return
         lost, self._under_way, self._unsent, self._is_lost = self._under_way, {}, [], True
-        incident = _Incident(child, self._is_clean, list(lost))
+        incident = _Incident(child, self._is_clean, lost)
 
         def tell_trials() -> None:
             for trial in lost.values():
@@ -274,18 +268,17 @@ class Supervisor:
 
         self._loop.call_later(0 if child.was_stuck else _SECONDS_FOR_OUR_OWN_SIGNAL, tell_trials)
 
-    async def _after_loss(self, request: TrialRequest, loss: _Loss) -> Trial:
+    async def _after_loss(self, request: TrialRequest, incident: _Incident) -> Trial:
         """The result of a trial whose process was lost. The module's docstring has the rules."""
-        incident = loss.incident
         self._taken_alone.add(request.case)
-        if self._may_take_again(request, loss):
+        if self._may_take_again(request, incident):
             trial = await self._take_again(request, incident)
         else:
-            trial = self._as_it_stands(request, loss)
+            trial = self._as_it_stands(request, incident)
         incident.unsettled.remove(request)
         if not incident.unsettled:
             if incident.culprits:
-                self._taken_alone -= {each.case for each in incident.requests} - incident.culprits
+                self._taken_alone -= {each.case for each in incident.lost} - incident.culprits
             incident.settled.set()
         if trial.outcome != "pass":
             return trial
@@ -294,29 +287,29 @@ class Supervisor:
             return trial
         return replace(trial, outcome="error", checks=(), digest=None, message=incident.unexplained)
 
-    def _may_take_again(self, request: TrialRequest, loss: _Loss) -> bool:
+    def _may_take_again(self, request: TrialRequest, incident: _Incident) -> bool:
         """Whether a lost trial gets a second try, which then costs one retry of the budget."""
-        if loss.incident.has_one_cause or (loss.answered and loss.answered.outcome == "fail"):
+        sent = incident.lost[request]
+        if incident.has_one_cause or (sent.answered and sent.answered.outcome == "fail"):
             return False
         side_effects = self._limits[request.case].side_effects
-        is_safe = side_effects == "idempotent" or not (side_effects or loss.wrote)
+        is_safe = side_effects == "idempotent" or not (side_effects or sent.wrote)
         return is_safe and self._ledger.take()
 
     async def _take_again(self, request: TrialRequest, incident: _Incident) -> Trial:
         trial = await self._try_alone(request)
-        if isinstance(trial, _Loss):
-            if trial.incident.has_one_cause:
+        if isinstance(trial, _Incident):
+            if trial.has_one_cause:
                 incident.culprits.add(request.case)
             trial = self._as_it_stands(request, trial)
         retried = Attempt(_PROCESS_LOST, "retried", f"The process {incident.ending}.", 0.0)
         return replace(trial, attempts=(retried, *trial.attempts))
 
-    def _as_it_stands(self, request: TrialRequest, loss: _Loss) -> Trial:
+    def _as_it_stands(self, request: TrialRequest, incident: _Incident) -> Trial:
         """The result of a lost trial that is not taken again."""
-        incident = loss.incident
-        if loss.answered:
+        if answered := incident.lost[request].answered:
             message = f"The process {incident.ending} before this trial's checks were done."
-            return replace(loss.answered, message=message)
+            return replace(answered, message=message)
         self._ledger.note(requests=1)
         if not incident.has_one_cause:
             return lost_trial(request, incident.unexplained)
