@@ -15,7 +15,7 @@ from nofluke.formats.json_files import parse_json
 from nofluke.formats.mask import without_known_secrets
 from nofluke.formats.secrets import mask_config, mask_text
 from nofluke.formats.text import read_text, shown
-from nofluke.importers.endings import PASSED, Ending
+from nofluke.importers.endings import PASSED, AttemptEnd
 from nofluke.importers.report import MOST_ATTEMPTS, Report
 from nofluke.model.errors import UsageError
 
@@ -75,13 +75,15 @@ def name_from_content(value: Any) -> str:
     return f"{excerpt[:_EXCERPT].rstrip()} #{short_digest(value)[:8]}".lstrip()
 
 
-def ungraded(report: Report) -> Ending:
+def ungraded(report: Report) -> AttemptEnd:
     """The ending of a result that no check or scorer looked at."""
     report.note("Results that nothing graded are neither passes nor failures, but errors ({n}).")
-    return Ending("error", "Nothing graded this result.")
+    return AttemptEnd("error", "Nothing graded this result.")
 
 
-def graded_by_scores(report: Report, scores: Sequence[float | None]) -> tuple[Ending, float | None]:
+def graded_by_scores(
+    report: Report, scores: Sequence[float | None]
+) -> tuple[AttemptEnd, float | None]:
     """The ending that scores from 0 to 1 give, and their mean. A pass needs 1 on every score."""
     usable = [score for score in scores if score is not None and 0 <= score <= 1]
     mean = sum(usable) / len(usable) if usable else None
@@ -89,10 +91,10 @@ def graded_by_scores(report: Report, scores: Sequence[float | None]) -> tuple[En
         return ungraded(report), None
     if usable and min(usable) < 1:
         report.note("Partial credit counts as a failure ({n}).", min(usable) > 0)
-        return Ending("fail", f"Scored {min(usable):g}, and a pass is 1."), mean
+        return AttemptEnd("fail", f"Scored {min(usable):g}, and a pass is 1."), mean
     if len(usable) < len(scores):
         report.note("Results with a score that is not from 0 to 1 count as errors ({n}).")
-        return Ending("error", "A score is not a number from 0 to 1."), None
+        return AttemptEnd("error", "A score is not a number from 0 to 1."), None
     return PASSED, mean
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from nofluke.formats.digest import canonical_json, file_digest
 from nofluke.formats.secrets import mask_config
 from nofluke.importers.conversions import Times, finite, portable_paths, shaped
-from nofluke.importers.endings import PASSED, UNKNOWN, Ending, ending_of
+from nofluke.importers.endings import PASSED, UNKNOWN, AttemptEnd, ending_of
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import ListedCase, Report, variant_of
 
@@ -83,7 +83,7 @@ def _case(report: Report, test: _CtrfTest, file: str | None) -> ListedCase:
     return report.case(name, variant, title=test.name, file=file)
 
 
-def _earlier(test: _CtrfTest) -> list[Ending]:
+def _earlier(test: _CtrfTest) -> list[AttemptEnd]:
     """The endings of the attempts that were retried.
 
     Some reporters list the final attempt among them, and some give only their number.
@@ -96,7 +96,7 @@ def _earlier(test: _CtrfTest) -> list[Ending]:
     return endings + [UNKNOWN] * (count - len(endings))
 
 
-def _ending(attempt: _CtrfAttempt) -> Ending:
+def _ending(attempt: _CtrfAttempt) -> AttemptEnd:
     if attempt.status == "passed":
         return PASSED
     message, trace = attempt.message or "", attempt.trace or ""

@@ -74,7 +74,7 @@ _SDK_TYPES = {"Connection error.": "APIConnectionError", "Request timed out.": "
 _NODE_CODE = re.compile(r"(?:connect|read|write|getaddrinfo) (E[A-Z_]+)\b")
 
 
-class Ending(NamedTuple):
+class AttemptEnd(NamedTuple):
     """How one attempt ended.
 
     `outcome` is None if the file shows only that the attempt did not pass. `fault` is the kind of
@@ -86,8 +86,8 @@ class Ending(NamedTuple):
     fault: str | None = None
 
 
-PASSED = Ending("pass")
-UNKNOWN = Ending(None, "The report shows that this attempt was retried, and not why.")
+PASSED = AttemptEnd("pass")
+UNKNOWN = AttemptEnd(None, "The report shows that this attempt was retried, and not why.")
 
 
 def ending_of(
@@ -98,7 +98,7 @@ def ending_of(
     code: str | None = None,
     trace: str | None = None,
     otherwise: Outcome = "fail",
-) -> Ending:
+) -> AttemptEnd:
     """Classify an exception from its text, and whatever else the report kept.
 
     `otherwise` is the outcome for an exception that is neither an assertion nor a provider's error.
@@ -108,9 +108,9 @@ def ending_of(
     name, body = _split(text, type_name)
     message = f"{type_name}: {text}" if type_name and not text.startswith(type_name) else text
     if _ASSERTION.search(name) or body.startswith("assert "):
-        return Ending("fail", message)
+        return AttemptEnd("fail", message)
     if says_no_key(f"{name}: {body}".partition("\n")[0]):
-        return Ending("error", message, MISSING_KEY)
+        return AttemptEnd("error", message, MISSING_KEY)
     name = _javascript_type(name, body, trace or text)
     status = status or _status(name, body)
     if not code and (node_code := _NODE_CODE.match(body)):
@@ -119,8 +119,8 @@ def ending_of(
     if kind and (code in QUOTA_CODES or any(spent in body for spent in QUOTA_CODES)):
         kind = QUOTA
     if kind or (status and 400 <= status <= 599):
-        return Ending("error", message, None if kind in (AUTHENTICATION, QUOTA) else kind)
-    return Ending(otherwise, message)
+        return AttemptEnd("error", message, None if kind in (AUTHENTICATION, QUOTA) else kind)
+    return AttemptEnd(otherwise, message)
 
 
 def _split(text: str, type_name: str | None) -> tuple[str, str]:
@@ -148,6 +148,6 @@ def _status(name: str, body: str) -> int | None:
     return None
 
 
-def worst(endings: Sequence[Ending]) -> Ending:
+def worst(endings: Sequence[AttemptEnd]) -> AttemptEnd:
     """Choose one ending for an attempt that left several. A failure outranks an error."""
     return min(endings, key=lambda e: (e.outcome != "fail", e.outcome == "pass", bool(e.fault)))

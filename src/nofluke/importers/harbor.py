@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from nofluke.importers.conversions import Tokens, finite, graded_by_scores, seconds_between, shaped
-from nofluke.importers.endings import Ending, ending_of
+from nofluke.importers.endings import AttemptEnd, ending_of
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import Report, variant_of
 from nofluke.stats.rates import sum_of_known
@@ -265,7 +265,7 @@ def _number(text: str) -> float | None:
         return None
 
 
-def _ending(report: Report, trial: _HarborTrial) -> tuple[Ending, float | None]:
+def _ending(report: Report, trial: _HarborTrial) -> tuple[AttemptEnd, float | None]:
     rewards = (trial.verifier_result.rewards if trial.verifier_result else None) or {}
     scores = [rewards["reward"]] if "reward" in rewards else list(rewards.values())
     raised = [s.exception_info for s in (trial, *(trial.step_results or ())) if s.exception_info]
@@ -282,8 +282,8 @@ def _ending(report: Report, trial: _HarborTrial) -> tuple[Ending, float | None]:
     return ending._replace(outcome="error"), None
 
 
-def _failure(raised: _HarborException) -> Ending:
-    return Ending("fail", f"{raised.exception_type}: {raised.exception_message}")
+def _failure(raised: _HarborException) -> AttemptEnd:
+    return AttemptEnd("fail", f"{raised.exception_type}: {raised.exception_message}")
 
 
 IMPORTER = Importer([Reader("object", _recognises, _read)], results_in=_results_in)

@@ -20,7 +20,7 @@ from nofluke.importers.conversions import (
     name_from_content,
     shaped,
 )
-from nofluke.importers.endings import Ending, ending_of
+from nofluke.importers.endings import AttemptEnd, ending_of
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import UNEXPLAINED, Report, retry, storable
 from nofluke.model.errors import UsageError
@@ -277,11 +277,11 @@ def _stop_reason(output: _InspectOutput | None) -> str | None:
     return reason and storable(reason)
 
 
-def _raised(message: str) -> Ending:
+def _raised(message: str) -> AttemptEnd:
     """Classify a sample's error. Inspect puts a provider's error after a dump of the request."""
     if message.startswith(("ModelGenerateError(", "RetryError(")):
         inner = ending_of(message.rpartition("\\n\\n")[2].rpartition(" raised ")[2].strip(">)'\""))
-        return Ending("error", message, inner.fault)
+        return AttemptEnd("error", message, inner.fault)
     return ending_of(message, otherwise="error")
 
 

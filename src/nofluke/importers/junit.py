@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element
 from nofluke.formats.digest import file_digest
 from nofluke.formats.values import parse_number
 from nofluke.formats.xml_files import must_pass
-from nofluke.importers.endings import PASSED, UNKNOWN, Ending, ending_of, worst
+from nofluke.importers.endings import PASSED, UNKNOWN, AttemptEnd, ending_of, worst
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import ListedCase, Report, Variant
 from nofluke.model.errors import UsageError
@@ -82,7 +82,7 @@ class _JunitTest(NamedTuple):
 class _Testcase(NamedTuple):
     """One `<testcase>`. It has no endings if it was skipped."""
 
-    endings: list[Ending]
+    endings: list[AttemptEnd]
     seconds: float | None
     must_pass: bool
 
@@ -190,7 +190,7 @@ def _add_namesakes(
     _add_each(report, case, [last._replace(endings=[*hidden, *final])])
 
 
-def _endings(testcase: Element) -> list[Ending]:
+def _endings(testcase: Element) -> list[AttemptEnd]:
     """A testcase's attempts in order: Surefire's flaky ones, its own, then Surefire's reruns."""
     before = [_ending(child) for child in testcase if child.tag.startswith("flaky")]
     after = [_ending(child) for child in testcase if child.tag in _RETRY_TAGS[2:]]
@@ -201,7 +201,7 @@ def _endings(testcase: Element) -> list[Ending]:
     elif problems:
         own = [worst([_ending(problem) for problem in problems])]
     elif status in _BY_STATUS:
-        own = [Ending(_BY_STATUS[status])]
+        own = [AttemptEnd(_BY_STATUS[status])]
     elif status in _NOT_RUN or testcase.find("skipped") is not None:
         own = []
     else:
@@ -209,12 +209,12 @@ def _endings(testcase: Element) -> list[Ending]:
     return [*before, *own, *after]
 
 
-def _ending(problem: Element) -> Ending:
+def _ending(problem: Element) -> AttemptEnd:
     text = problem.get("message") or problem.text or ""
     text = text.strip() or problem.findtext("stackTrace") or ""
     is_error = problem.tag.lower().endswith("error")
     if stage := _PYTEST_STAGE.match(text):
-        return Ending("error", text, ending_of(text[stage.end() :]).fault)
+        return AttemptEnd("error", text, ending_of(text[stage.end() :]).fault)
     otherwise: Outcome = "error" if is_error else "fail"
     return ending_of(text, type_name=problem.get("type"), trace=problem.text, otherwise=otherwise)
 

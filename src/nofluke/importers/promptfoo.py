@@ -17,7 +17,7 @@ from nofluke.importers.conversions import (
     shaped,
     ungraded,
 )
-from nofluke.importers.endings import PASSED, Ending
+from nofluke.importers.endings import PASSED, AttemptEnd
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import Report, Variant, storable
 from nofluke.model.errors import Problem, raise_problems
@@ -201,18 +201,18 @@ def _twins(rows: Iterable[_PromptfooRow]) -> dict[tuple[Variant, int | None], in
     }
 
 
-def _ending(report: Report, row: _PromptfooRow) -> Ending:
+def _ending(report: Report, row: _PromptfooRow) -> AttemptEnd:
     grade = row.grading_result
     if row.failure_reason == _ERROR or (grade is None and row.error):
-        return Ending("error", row.error)
+        return AttemptEnd("error", row.error)
     if grade is None or grade.reason == "No assertions":
-        return ungraded(report) if row.success else Ending("fail")
+        return ungraded(report) if row.success else AttemptEnd("fail")
     parts = [part for part in grade.component_results or [grade] if part]
     crashed = [part for part in parts if (part.metadata or {}).get("graderError")]
     wrong = any(not part.passed and part not in crashed for part in parts)
     if crashed and (row.success or not wrong):
-        return Ending("error", crashed[0].reason)
-    return PASSED if row.success else Ending("fail", grade.reason)
+        return AttemptEnd("error", crashed[0].reason)
+    return PASSED if row.success else AttemptEnd("fail", grade.reason)
 
 
 IMPORTER = Importer(

@@ -14,7 +14,7 @@ from nofluke.importers.conversions import (
     shaped,
     ungraded,
 )
-from nofluke.importers.endings import PASSED, Ending, ending_of
+from nofluke.importers.endings import PASSED, AttemptEnd, ending_of
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import ListedCase, Report, variant_of
 
@@ -98,12 +98,12 @@ def _case(report: Report, result: _PydanticNamed) -> ListedCase:
     return case
 
 
-def _ending(report: Report, result: _PydanticCase) -> Ending:
+def _ending(report: Report, result: _PydanticCase) -> AttemptEnd:
     if failed := [name for name, assertion in result.assertions.items() if not assertion.value]:
-        return Ending("fail", f"Failed: {', '.join(failed)}")
+        return AttemptEnd("fail", f"Failed: {', '.join(failed)}")
     if result.evaluator_failures:
         crash = result.evaluator_failures[0]
-        return Ending("error", f"{crash.name}: {crash.error_message}")
+        return AttemptEnd("error", f"{crash.name}: {crash.error_message}")
     return PASSED if result.assertions else ungraded(report)
 
 

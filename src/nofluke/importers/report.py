@@ -21,7 +21,7 @@ from nofluke.formats.mask import excerpt, masked
 from nofluke.formats.storable import abridged_data, abridged_steps, plain_data
 from nofluke.formats.text import shown
 from nofluke.formats.writes import writing
-from nofluke.importers.endings import Ending
+from nofluke.importers.endings import AttemptEnd
 from nofluke.model.trial import Attempt, Outcome, Phase, Step, Trial
 from nofluke.model.words import shortened
 from nofluke.retry.kinds import MISSING_KEY
@@ -162,7 +162,7 @@ class Report:
     def add_attempts(
         self,
         case: ListedCase,
-        endings: Sequence[Ending],
+        endings: Sequence[AttemptEnd],
         *,
         inner_retries: Sequence[Attempt] = (),
         **measures: Any,

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from nofluke.formats.digest import short_digest
 from nofluke.importers.conversions import Times, Tokens, seconds_between, shaped, side_file
-from nofluke.importers.endings import PASSED, Ending
+from nofluke.importers.endings import PASSED, AttemptEnd
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import Report, variant_of
 
@@ -103,15 +103,15 @@ def _add(report: Report, about: _TbenchMetadata, trial: _TbenchTrial) -> None:
     )
 
 
-def _ending(trial: _TbenchTrial) -> Ending:
+def _ending(trial: _TbenchTrial) -> AttemptEnd:
     if trial.is_resolved:
         return PASSED
     mode = None if trial.failure_mode in ("unset", "none") else trial.failure_mode
     if trial.is_resolved is None:
-        return Ending("error", f"{mode or 'unknown'}: the task's tests gave no result.")
+        return AttemptEnd("error", f"{mode or 'unknown'}: the task's tests gave no result.")
     failed = [name for name, status in (trial.parser_results or {}).items() if status != "passed"]
     parts = [mode, f"Failed: {', '.join(failed)}" if failed else None]
-    return Ending("fail", ". ".join(filter(None, parts)))
+    return AttemptEnd("fail", ". ".join(filter(None, parts)))
 
 
 IMPORTER = Importer([Reader("object", _recognises, _read)], results_in=_results_in)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from nofluke.formats.digest import file_digest
 from nofluke.importers.conversions import Times, finite, portable_paths, shaped
-from nofluke.importers.endings import PASSED, UNKNOWN, Ending, ending_of, worst
+from nofluke.importers.endings import PASSED, UNKNOWN, AttemptEnd, ending_of, worst
 from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import ListedCase, Report, Variant
 from nofluke.model.errors import UsageError
@@ -104,7 +104,7 @@ def _add_result(report: Report, case: ListedCase, test: _VitestResult) -> None:
         (report.miss if test.status == "pending" and not is_jest else report.skip)(case)
         return
     problems = [ending_of(message) for message in test.failure_messages or []]
-    final = PASSED if test.status == "passed" else worst(problems or [Ending("fail")])
+    final = PASSED if test.status == "passed" else worst(problems or [AttemptEnd("fail")])
     if is_jest:
         earlier = [ending_of(text) for text in test.retry_reasons or [] if isinstance(text, str)]
         earlier += [UNKNOWN] * ((test.invocations or 1) - 1 - len(earlier))
@@ -129,7 +129,7 @@ def _read_reporter(report: Report, value: dict[str, Any]) -> None:
     ]
     for test in results.tests:
         case = _case(report, test.file, test.names, (("project", test.project),))
-        endings: list[Ending] = []
+        endings: list[AttemptEnd] = []
         for number, attempt in enumerate(test.attempts, 1):
             endings.append(worst([_ending(error) for error in attempt.errors] or [PASSED]))
             if not attempt.retried or number == len(test.attempts):
@@ -139,7 +139,7 @@ def _read_reporter(report: Report, value: dict[str, Any]) -> None:
             (report.skip if test.state == "skipped" else report.miss)(case)
 
 
-def _ending(error: _ReporterError) -> Ending:
+def _ending(error: _ReporterError) -> AttemptEnd:
     return ending_of(error.message, type_name=error.type, status=error.status, code=error.code)
 
 
