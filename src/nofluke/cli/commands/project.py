@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from nofluke.cli.options import echo_json, echo_result, json_option, not_blank
+from nofluke.cli.options import not_blank, path_argument
+from nofluke.cli.output import echo_json, echo_result, json_option, wants_json
 from nofluke.hosts.registry import HOSTS
 
 commands = click.Group()
@@ -15,8 +16,6 @@ commands = click.Group()
 
 _TARGETS = ("function", "command", "model", "pytest")
 _ANY_HOST = " or ".join(f"--{name}" for name in HOSTS)
-
-_quarantine_path = click.argument("path", default=".", type=click.Path(path_type=Path))
 
 _MOST_TELLING_FIRST = ("created", "updated", "skipped")
 
@@ -117,7 +116,7 @@ def quarantine() -> None:
 
 @quarantine.command()
 @click.argument("case", metavar="ID")
-@_quarantine_path
+@path_argument
 @click.option("--owner", help="Who will repair the case.")
 @click.option("--kind", metavar="KIND", help="wrong_label, broken_fixture or policy_change.")
 @click.option("--reason", help="What is wrong with the case, and where its repair is.")
@@ -125,54 +124,54 @@ def quarantine() -> None:
     "--until", metavar="DATE", help="The last day; by default, [quarantine] days from now."
 )
 @json_option
-def add(case: str, path: Path, as_json: bool, **given: str | None) -> None:
+def add(case: str, path: Path, **given: str | None) -> None:
     """Quarantine a case, or renew its entry."""
     from nofluke.commands.quarantine import EntryRequest, add_entry
     from nofluke.report.quarantine import change_lines
 
     change = add_entry(case, path, EntryRequest(**given))
-    echo_result(change, change_lines(change), as_json)
+    echo_result(change, change_lines(change))
 
 
 @quarantine.command()
 @click.argument("case", metavar="ID")
-@_quarantine_path
+@path_argument
 @json_option
-def release(case: str, path: Path, as_json: bool) -> None:
+def release(case: str, path: Path) -> None:
     """Remove a case's entry, so that it counts again."""
     from nofluke.commands.quarantine import release_entry
     from nofluke.report.quarantine import change_lines
 
     change = release_entry(case, path)
-    echo_result(change, change_lines(change), as_json)
+    echo_result(change, change_lines(change))
 
 
 @quarantine.command("list")
-@_quarantine_path
+@path_argument
 @json_option
-def list_(path: Path, as_json: bool) -> None:
+def list_(path: Path) -> None:
     """Show the entries, their owners and ages, and the caps used."""
-    _review(path, as_json, is_check=False)
+    _review(path, is_check=False)
 
 
 @quarantine.command()
-@_quarantine_path
+@path_argument
 @json_option
-def check(path: Path, as_json: bool) -> int:
+def check(path: Path) -> int:
     """Apply every quarantine rule, with no call to a model.
 
     Exits 2 for an entry that is refused, and 3 for a crossed cap or coverage floor.
     """
-    return _review(path, as_json, is_check=True)
+    return _review(path, is_check=True)
 
 
-def _review(path: Path, as_json: bool, *, is_check: bool) -> int:
+def _review(path: Path, *, is_check: bool) -> int:
     from nofluke.commands.quarantine import review_quarantine
     from nofluke.model.summary import EXIT_CODES
     from nofluke.report.quarantine import review_lines
 
     review = review_quarantine(path, refuse=is_check)
-    echo_result(review, review_lines(review, with_entries=not is_check), as_json)
+    echo_result(review, review_lines(review, with_entries=not is_check))
     return EXIT_CODES["untrusted" if any(suite.reasons for suite in review.suites) else "pass"]
 
 
@@ -193,7 +192,6 @@ def comment_command(
     author: str | None,
     number: int | None,
     only_print: bool,
-    as_json: bool,
 ) -> None:
     """Keep a suite's verdict up to date in a pull or merge request.
 
@@ -204,7 +202,7 @@ def comment_command(
     from nofluke.formats.escape import plain
     from nofluke.report.comment import comment_text
 
-    if only_print and as_json:
+    if only_print and wants_json():
         raise click.UsageError("Give --print or --json, not both.")
     runs = runs_to_tell(names)
     if only_print:
@@ -212,20 +210,20 @@ def comment_command(
         return
     options = CommentOptions(always, job or None, author or None, number)
     posted = comment(runs, options, lambda text: click.echo(plain(text), err=True))
-    if as_json:
+    if wants_json():
         first = min(posted, key=lambda one: _MOST_TELLING_FIRST.index(one.action))
         echo_json({"action": first.action, "url": first.url, "comments": posted})
     for one in posted:
         said = (
             f"{one.action.capitalize()} the comment for {one.suite}. {one.reason or one.url or ''}"
         )
-        click.echo(plain(said.rstrip()), err=as_json)
+        click.echo(plain(said.rstrip()), err=wants_json())
 
 
 @commands.command("lint")
 @click.argument("paths", nargs=-1, type=click.Path(path_type=Path))
 @json_option
-def lint_command(paths: tuple[Path, ...], as_json: bool) -> int:
+def lint_command(paths: tuple[Path, ...]) -> int:
     """Find retry policies that hide regressions.
 
     Reads workflows, composite actions, pytest configuration and markers, and Vitest configuration
@@ -234,10 +232,7 @@ def lint_command(paths: tuple[Path, ...], as_json: bool) -> int:
     from nofluke.audit.lint.project import lint, lint_text
 
     report = lint(paths)
-    if as_json:
-        echo_json(report)
-    else:
-        click.echo(lint_text(report))
+    echo_result(report, [lint_text(report)])
     return 1 if report.findings else 0
 
 
@@ -268,7 +263,6 @@ def triage_command(
     scope_only: bool,
     saved: tuple[Path, ...],
     markdown: Path | None,
-    as_json: bool,
     **flags: Any,
 ) -> int:
     """Tell flaky GitHub Actions jobs from broken ones. Read-only.
@@ -284,17 +278,17 @@ def triage_command(
     from nofluke.model.summary import EXIT_CODES
 
     prints_markdown = markdown == Path("-")
-    if prints_markdown and as_json:
+    if prints_markdown and wants_json():
         raise click.UsageError("--json and --markdown - both need stdout. Give --markdown a file.")
     can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not saved
     resolved = resolve_scope(" ".join(words), flags, _ask if can_ask else None)
     if resolved.question and not saved:
-        if as_json:
+        if wants_json():
             echo_json(resolved)
         require_repository(resolved)
     audit = None if scope_only else triage(resolved, saved)
     blocks = list(audit_blocks(audit) if audit else scope_blocks(resolved))
-    if as_json:
+    if wants_json():
         echo_json(audit or resolved)
     elif prints_markdown:
         click.echo(as_markdown(blocks), nl=False)

@@ -5,16 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nofluke.cli.options import (
-    FiniteRange,
-    baseline_option,
-    echo_json,
-    echo_result,
-    json_option,
-    not_blank,
-    pool_option,
-    verbose_option,
-)
+from nofluke.cli.options import FiniteRange, baseline_option, not_blank, pool_option
+from nofluke.cli.output import echo_json, echo_result, json_option, verbose_option, wants_json
 
 if TYPE_CHECKING:
     from nofluke.commands.history_sync import SyncResult
@@ -51,15 +43,15 @@ _remote_option = click.option(
 @pool_option
 @verbose_option
 @json_option
-def gate_command(run: str | None, as_json: bool, **asked: Any) -> int:
+def gate_command(run: str | None, **asked: Any) -> int:
     """Give the verdict and exit code for a stored run.
 
     RUN is a run folder, an id or a label; by default, the latest run.
     """
-    from nofluke.cli.output import show_verdict
+    from nofluke.cli.run_output import show_verdict
     from nofluke.commands.gate import gate_run
 
-    return show_verdict(gate_run(run, **asked), as_json=as_json)
+    return show_verdict(gate_run(run, **asked))
 
 
 @commands.command("show")
@@ -70,7 +62,7 @@ def gate_command(run: str | None, as_json: bool, **asked: Any) -> int:
 @click.option("--baseline", metavar="RUN", help="Set this run's answer beside it.")
 @json_option
 def show_command(
-    case: str, run: str | None, trial: str | None, every: bool, baseline: str | None, as_json: bool
+    case: str, run: str | None, trial: str | None, every: bool, baseline: str | None
 ) -> None:
     """Show why a case failed: its input, answers and steps.
 
@@ -81,7 +73,7 @@ def show_command(
 
     study = study_case(case, run, baseline)
     trials = study.trials if trial is None else [chosen_trial(study, trial)]
-    if as_json:
+    if wants_json():
         echo_json(case_json(study, trials))
     else:
         lines = trial_lines(study, trials) if trial or every else case_lines(study, run)
@@ -96,56 +88,38 @@ def show_command(
 @click.option("--baseline", metavar="RUN", help="Add a comparison with this run.")
 @click.option("--weekly", is_flag=True, help="The weekly digest instead; RUN is then a folder.")
 @json_option
-def report_command(
-    run: str | None,
-    html: Path | None,
-    markdown: Path | None,
-    junit: Path | None,
-    baseline: str | None,
-    weekly: bool,
-    as_json: bool,
-) -> None:
+def report_command(run: str | None, baseline: str | None, weekly: bool, **given: Any) -> None:
     """Write reports of a stored run. Exits 0 whatever the verdict.
 
     RUN is a run folder, an id or a label; by default, the latest run. A FILE of - is stdout.
     With no FILE, the Markdown is printed.
     """
-    given: dict[Kind, Path | None] = {"html": html, "markdown": markdown, "junit": junit}
-    files = {kind: path for kind, path in given.items() if path is not None}
-    if as_json and _STDOUT in files.values():
-        raise click.UsageError("--json has stdout to itself. Name a file instead of -.")
-    if weekly and (html or junit or baseline):
-        raise click.UsageError("--weekly goes only with --markdown and --json.")
-    files = files or ({} if as_json else {"markdown": _STDOUT})
-    if weekly:
-        _report_week(run, files.get("markdown"), as_json)
-    else:
-        _report_one_run(run, baseline, files, as_json)
-
-
-def _report_one_run(
-    run_name: str | None, baseline: str | None, files: "dict[Kind, Path]", as_json: bool
-) -> None:
-    from nofluke.commands.report import check_destinations, open_report, render
-
-    check_destinations(files)
-    view = open_report(run_name, baseline)
-    for kind, path in files.items():
-        _write_report(path, render(view, kind), quietly=as_json or _STDOUT in files.values())
-    if as_json:
-        paths = {kind: str(path) for kind, path in files.items()}
-        echo_json({"files": paths, "run": view.run, "comparison": view.comparison})
-
-
-def _report_week(folder: str | None, file: Path | None, as_json: bool) -> None:
-    from nofluke.commands.report import weekly_report
+    from nofluke.commands.report import check_destinations, open_report, render, weekly_report
     from nofluke.report.weekly import weekly_markdown
 
-    digest = weekly_report(Path(folder) if folder else None)
-    if file:
-        _write_report(file, weekly_markdown(digest).encode(), quietly=as_json)
-    if as_json:
-        echo_json(digest)
+    kinds: tuple[Kind, ...] = ("html", "markdown", "junit")
+    files = {kind: given[kind] for kind in kinds if given[kind] is not None}
+    if wants_json() and _STDOUT in files.values():
+        raise click.UsageError("--json has stdout to itself. Name a file instead of -.")
+    if weekly and ("html" in files or "junit" in files or baseline):
+        raise click.UsageError("--weekly goes only with --markdown and --json.")
+    if not (files or wants_json()):
+        files = {"markdown": _STDOUT}
+    quietly = wants_json() or _STDOUT in files.values()
+    if weekly:
+        digest = weekly_report(Path(run) if run else None)
+        if files:
+            _write_report(files["markdown"], weekly_markdown(digest).encode(), quietly=quietly)
+        if wants_json():
+            echo_json(digest)
+        return
+    check_destinations(files)
+    view = open_report(run, baseline)
+    for kind, path in files.items():
+        _write_report(path, render(view, kind), quietly=quietly)
+    if wants_json():
+        paths = {kind: str(path) for kind, path in files.items()}
+        echo_json({"files": paths, "run": view.run, "comparison": view.comparison})
 
 
 def _write_report(path: Path, data: bytes, *, quietly: bool) -> None:
@@ -165,7 +139,7 @@ def _write_report(path: Path, data: bytes, *, quietly: bool) -> None:
 @click.argument("b")
 @click.option("--vary", type=click.Choice(["code"]), help="The code is the thing under test.")
 @json_option
-def compare_command(a: str, b: str, vary: str | None, as_json: bool) -> None:
+def compare_command(a: str, b: str, vary: str | None) -> None:
     """Show B minus A, and whether that is more than noise.
 
     A and B are each a run folder, an id or a label.
@@ -174,7 +148,7 @@ def compare_command(a: str, b: str, vary: str | None, as_json: bool) -> None:
     from nofluke.report.compare import comparison_lines
 
     comparison = compare_runs(a, b, vary_code=vary == "code")
-    echo_result(comparison, comparison_lines(comparison), as_json)
+    echo_result(comparison, comparison_lines(comparison))
 
 
 @commands.command("accept")
@@ -182,9 +156,7 @@ def compare_command(a: str, b: str, vary: str | None, as_json: bool) -> None:
 @click.option("--case", "cases", multiple=True, metavar="ID", help="Only this case. Repeatable.")
 @click.option("--reason", help="Why the new rates are right. Needed to lower one.")
 @json_option
-def accept_command(
-    run: str | None, cases: tuple[str, ...], reason: str | None, as_json: bool
-) -> None:
+def accept_command(run: str | None, cases: tuple[str, ...], reason: str | None) -> None:
     """Record a run's counts as expected, in nofluke.baseline.json.
 
     RUN is a run folder, an id or a label; by default, the latest run of this commit or branch.
@@ -193,7 +165,7 @@ def accept_command(
     from nofluke.report.accept import accepted_lines
 
     accepted = accept_run(run, cases=cases, reason=reason)
-    echo_result(accepted, accepted_lines(accepted), as_json)
+    echo_result(accepted, accepted_lines(accepted))
 
 
 @commands.command("advise")
@@ -214,15 +186,13 @@ def accept_command(
     help="The fall in pass rate to catch.",
 )
 @json_option
-def advise_command(
-    run: str | None, min_pass_rate: float | None, as_json: bool, **asked: Any
-) -> None:
+def advise_command(run: str | None, min_pass_rate: float | None, **asked: Any) -> None:
     """Say what each sensitivity costs, and what min_pass_rate fits, from recent runs or one RUN."""
     from nofluke.commands.advise import advise_on
     from nofluke.report.advise import advice_lines
 
     advice = advise_on(run, bar=min_pass_rate, **asked)
-    echo_result(advice, advice_lines(advice), as_json)
+    echo_result(advice, advice_lines(advice))
 
 
 @click.command("history")
@@ -234,13 +204,13 @@ def advise_command(
     "--last", type=click.IntRange(1, 10**6), default=30, show_default=True, help="How many runs."
 )
 @json_option
-def _show_history(as_json: bool, **asked: Any) -> None:
+def _show_history(**asked: Any) -> None:
     """Show rates over the last runs: for each commit, each case, or one CASE."""
     from nofluke.commands.history import read_history
     from nofluke.report.history import history_lines
 
     history = read_history(**asked)
-    echo_result(history, history_lines(history, one_case=asked["case"] is not None), as_json)
+    echo_result(history, history_lines(history, one_case=asked["case"] is not None))
 
 
 class _HistoryGroup(click.Group):
@@ -268,48 +238,45 @@ commands.add_command(history_group)
 @_folder_argument
 @_remote_option
 @json_option
-def pull(folder: Path, remote: str, as_json: bool) -> None:
+def pull(folder: Path, remote: str) -> None:
     """Fetch the run summaries on the history branch.
 
     FOLDER has the configuration with [history]; by default, the working folder.
     """
     from nofluke.commands.history_sync import pull_history
 
-    _show_synced(pull_history(folder, remote), as_json)
+    _show_synced(pull_history(folder, remote))
 
 
 @history_group.command("push")
 @_folder_argument
 @_remote_option
 @json_option
-def push(folder: Path, remote: str, as_json: bool) -> None:
+def push(folder: Path, remote: str) -> None:
     """Add the run summaries stored here to the history branch. Never model outputs.
 
     FOLDER has the configuration with [history]; by default, the working folder.
     """
     from nofluke.commands.history_sync import push_history
 
-    _show_synced(push_history(folder, remote), as_json)
+    _show_synced(push_history(folder, remote))
 
 
 @history_group.command("add")
 @click.argument("paths", nargs=-1, required=True, type=Path, metavar="PATH...")
 @json_option
-def add(paths: tuple[Path, ...], as_json: bool) -> None:
+def add(paths: tuple[Path, ...]) -> None:
     """Add runs from elsewhere: run folders, folders of them, or artifacts' zip files."""
     from nofluke.commands.history_sync import add_history
 
-    _show_synced(add_history(paths), as_json)
+    _show_synced(add_history(paths))
 
 
-def _show_synced(result: "SyncResult", as_json: bool) -> None:
+def _show_synced(result: "SyncResult") -> None:
     from nofluke.formats.escape import plain
     from nofluke.hosts.registry import publish_warnings
 
-    if as_json:
-        echo_json(result.transfer)
-    else:
-        click.echo(plain(result.message))
+    echo_result(result.transfer, [plain(result.message)])
     plainly = [f"warning: {plain(text)}" for text in result.warnings]
     for line in publish_warnings(result.warnings) or plainly:
         click.echo(line, err=True)

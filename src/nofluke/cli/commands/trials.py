@@ -1,29 +1,20 @@
 """The commands that take trials or import them: run, merge, exec, import, sweep and bisect."""
 
-import os
 import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from nofluke.cli.options import (
-    FiniteRange,
-    baseline_option,
-    echo_json,
-    json_option,
-    not_blank,
-    pool_option,
-    verbose_option,
-)
-from nofluke.formats.lost_output import forgiving_copy
+from nofluke.cli.options import FiniteRange, baseline_option, not_blank, path_argument, pool_option
+from nofluke.cli.output import echo_result, json_option, reserve_stdout, verbose_option, wants_json
 
 if TYPE_CHECKING:
     from nofluke.lifecycle.options import RunOptions
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Decorator = Callable[[Any], Any]
 
 commands = click.Group()
 
@@ -43,15 +34,19 @@ _NOT_WITH_RESUME = (
 )
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[_Function], _Function]:
+def _together(*options: _Decorator) -> _Decorator:
     """One decorator that adds all of `options`, in that order."""
 
-    def decorate(function: _Function) -> _Function:
+    def decorate(function: Any) -> Any:
         for option in reversed(options):
             function = option(function)
         return function
 
     return decorate
+
+
+def _against_option(help: str) -> _Decorator:
+    return click.option("--against", metavar="auto|none|REF", callback=not_blank, help=help)
 
 
 _set_option = click.option(
@@ -104,14 +99,11 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> obje
 
 
 @commands.command("run")
-@click.argument("path", type=click.Path(path_type=Path), default=".")
+@path_argument
 @click.option("--repeats", type=click.IntRange(1, 1_000_000), help="Trials for each case.")
 @_filter_options
-@click.option(
-    "--against",
-    metavar="auto|none|REF",
-    callback=not_blank,
-    help="Judge against a base commit, run alongside. auto finds it; none uses stored counts.",
+@_against_option(
+    "Judge against a base commit, run alongside. auto finds it; none uses stored counts."
 )
 @click.option(
     "--resume",
@@ -133,11 +125,10 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> obje
     "--record", is_flag=True, help="Make and record the tool calls that have no recording."
 )
 @_sampling_options
-def run_command(path: Path, resume: str | None, as_json: bool, **asked: Any) -> int:
+def run_command(path: Path, resume: str | None, **asked: Any) -> int:
     """Run a suite, every suite under a folder, or one case folder."""
-    from nofluke.cli.output import show_collection, show_finished, show_interrupted
+    from nofluke.cli.run_output import show_collection, show_finished, showing_interrupted_run
     from nofluke.commands.run import resume_run, run_suites
-    from nofluke.lifecycle.owner import Interrupted
     from nofluke.report.progress import progress_on_stderr
     from nofluke.suite.loader import find_suites
 
@@ -145,39 +136,32 @@ def run_command(path: Path, resume: str | None, as_json: bool, **asked: Any) -> 
         flag = {"cases": "case", "tags": "tag"}.get(given[0], given[0].replace("_", "-"))
         raise click.UsageError(f"--resume keeps the run as it was planned. Leave out --{flag}.")
     options = _run_options(supervised=True, progress=progress_on_stderr, **asked)
-    stdout = _reserve_stdout()
-    try:
+    reserve_stdout()
+    with showing_interrupted_run():
         if resume:
-            return show_finished(resume_run(resume, options), as_json=as_json, file=stdout)
+            return show_finished(resume_run(resume, options))
         found = find_suites(path)
         runs = run_suites(found, options)
-        if found.is_collection:
-            return show_collection(runs, as_json=as_json, file=stdout)
-        return show_finished(next(runs), as_json=as_json, file=stdout)
-    except Interrupted as interruption:
-        return show_interrupted(interruption.run, as_json=as_json, file=stdout)
+        return show_collection(runs) if found.is_collection else show_finished(next(runs))
 
 
 @commands.command("merge")
 @click.argument("runs", nargs=-1, required=True, metavar="RUN...")
 @_sampling_options
-def merge_command(runs: tuple[str, ...], as_json: bool, **asked: Any) -> int:
+def merge_command(runs: tuple[str, ...], **asked: Any) -> int:
     """Join shards, and give the whole run's verdict.
 
     Each RUN is a shard, or a folder that holds shards. Cases that look worse get extra trials, so
     run this where the suite itself can run.
     """
-    from nofluke.cli.output import show_interrupted, show_verdict
+    from nofluke.cli.run_output import show_verdict, showing_interrupted_run
     from nofluke.commands.merge import merge_runs
-    from nofluke.lifecycle.owner import Interrupted
     from nofluke.report.progress import progress_on_stderr
 
     options = _run_options(supervised=True, progress=progress_on_stderr, **asked)
-    stdout = _reserve_stdout()
-    try:
-        return show_verdict(merge_runs(runs, options), as_json=as_json, file=stdout)
-    except Interrupted as interruption:
-        return show_interrupted(interruption.run, as_json=as_json, file=stdout)
+    reserve_stdout()
+    with showing_interrupted_run():
+        return show_verdict(merge_runs(runs, options))
 
 
 @commands.command("exec", context_settings={"allow_interspersed_args": False})
@@ -198,12 +182,7 @@ def merge_command(runs: tuple[str, ...], as_json: bool, **asked: Any) -> int:
     help="Stop the command when one invocation takes longer.",
 )
 @_stored_as_options
-@click.option(
-    "--against",
-    metavar="auto|none|REF",
-    callback=not_blank,
-    help="Judge against a base commit, in whose checkout the command also runs.",
-)
+@_against_option("Judge against a base commit, in whose checkout the command also runs.")
 @baseline_option
 @pool_option
 @click.option(
@@ -211,7 +190,7 @@ def merge_command(runs: tuple[str, ...], as_json: bool, **asked: Any) -> int:
 )
 @verbose_option
 @json_option
-def exec_command(arguments: tuple[str, ...], setup: bool, as_json: bool, **options: Any) -> int:
+def exec_command(arguments: tuple[str, ...], setup: bool, **options: Any) -> int:
     """Repeat another runner, and gate its reports.
 
     \b
@@ -221,21 +200,18 @@ def exec_command(arguments: tuple[str, ...], setup: bool, as_json: bool, **optio
     The exit code is the verdict. A runner that writes no report is not started again: exit 3.
     """
     if setup:
-        return _set_up(arguments, options, as_json)
+        return _set_up(arguments, options)
     if options["report"] is None:
         raise click.UsageError("Say with --report PATH where the command writes its results.")
-    from nofluke.cli.output import show_interrupted, show_verdict
+    from nofluke.cli.run_output import show_verdict, showing_interrupted_run
     from nofluke.commands.exec import ExecOptions, execute
-    from nofluke.lifecycle.owner import Interrupted
 
-    try:
-        run = execute(arguments, ExecOptions(keep_stdout=as_json, **options), _say)
-    except Interrupted as interruption:
-        return show_interrupted(interruption.run, as_json=as_json)
-    return show_verdict(run, as_json=as_json)
+    with showing_interrupted_run():
+        run = execute(arguments, ExecOptions(keep_stdout=wants_json(), **options), _say)
+    return show_verdict(run)
 
 
-def _set_up(arguments: tuple[str, ...], options: dict[str, Any], as_json: bool) -> int:
+def _set_up(arguments: tuple[str, ...], options: dict[str, Any]) -> int:
     from nofluke.commands.setup_step import run_setup
     from nofluke.lifecycle.project import load_project
     from nofluke.model.summary import EXIT_CODES
@@ -245,14 +221,13 @@ def _set_up(arguments: tuple[str, ...], options: dict[str, Any], as_json: bool) 
     if given := [name for name, value in options.items() if value is not None]:
         raise click.UsageError(f"--{given[0]} is for evals, and does not go with --setup.")
     policy = load_project().settings.retry
-    result = run_setup(arguments, policy, say=_say, timeout=timeout, keep_stdout=as_json)
+    result = run_setup(arguments, policy, say=_say, timeout=timeout, keep_stdout=wants_json())
     retries = counted(result.retries, "retry", "retries")
-    if as_json:
-        echo_json(result)
-    elif result.succeeded:
-        click.echo(f"Setup succeeded, with {retries}.")
+    if result.succeeded:
+        text = f"Setup succeeded, with {retries}."
     else:
-        click.echo(f"Setup failed, with {retries}. This says nothing about the evals.")
+        text = f"Setup failed, with {retries}. This says nothing about the evals."
+    echo_result(result, [text])
     return EXIT_CODES["pass" if result.succeeded else "untrusted"]
 
 
@@ -268,7 +243,7 @@ def _say(line: str) -> None:
 @_format_option
 @verbose_option
 @json_option
-def import_command(files: tuple[Path, ...], as_json: bool, **asked: Any) -> None:
+def import_command(files: tuple[Path, ...], **asked: Any) -> None:
     """Make one run from other tools' results.
 
     Reads tables (CSV, TSV or JSONL with the columns case, trial and passed), JUnit XML, CTRF,
@@ -277,14 +252,14 @@ def import_command(files: tuple[Path, ...], as_json: bool, **asked: Any) -> None
 
     Exits 0 once the run is stored. `nofluke gate` gives the verdict.
     """
-    from nofluke.cli.output import show_run
+    from nofluke.cli.run_output import show_run
     from nofluke.commands.import_ import import_results
 
-    show_run(import_results(files, **asked), as_json=as_json)
+    show_run(import_results(files, **asked))
 
 
 @commands.command("sweep")
-@click.argument("path", type=click.Path(path_type=Path), default=".")
+@path_argument
 @click.option(
     "--try",
     "tries",
@@ -312,18 +287,13 @@ def import_command(files: tuple[Path, ...], as_json: bool, **asked: Any) -> None
 @_cap_options
 @json_option
 def sweep_command(
-    path: Path,
-    tries: tuple[str, ...],
-    resume: str | None,
-    html: Path | None,
-    as_json: bool,
-    **asked: Any,
+    path: Path, tries: tuple[str, ...], resume: str | None, html: Path | None, **asked: Any
 ) -> int:
     """Choose among prompts, models or settings, dropping those that fall clearly behind.
 
     Exits 0 with an answer, which may be that there is no winner, and 3 where it stopped short.
     """
-    from nofluke.cli.output import search_exit_code, show_result
+    from nofluke.cli.run_output import search_exit_code
     from nofluke.commands.sweep import resume_sweep, start_sweep
     from nofluke.report.sweep import sweep_lines, sweep_on_stderr
 
@@ -332,33 +302,31 @@ def sweep_command(
     if not (resume or tries):
         raise click.UsageError("Say what to try, as in --try model=small,large.")
     options = _run_options(supervised=True, **asked)
-    stdout = _reserve_stdout()
+    reserve_stdout()
     if resume:
         sweep, interrupted = resume_sweep(resume, options, sweep_on_stderr, html)
     else:
         sweep, interrupted = start_sweep(path, tries, options, sweep_on_stderr, html)
-    show_result(sweep, sweep_lines(sweep), as_json=as_json, file=stdout)
+    echo_result(sweep, sweep_lines(sweep))
     return search_exit_code(interrupted, sweep.has_answer)
 
 
 @commands.command("bisect")
 @click.argument("case")
-@click.argument("path", type=click.Path(path_type=Path), default=".")
+@path_argument
 @click.option("--good", metavar="REF", callback=not_blank, help="A commit from before the fall.")
 @click.option("--bad", metavar="REF", callback=not_blank, help="A commit from after it.")
 @_set_option
 @_cap_options
 @json_option
-def bisect_command(
-    case: str, path: Path, good: str | None, bad: str | None, as_json: bool, **asked: Any
-) -> int:
+def bisect_command(case: str, path: Path, good: str | None, bad: str | None, **asked: Any) -> int:
     """Find the commit at which a case's pass rate fell.
 
     CASE is a case of the suite at PATH, or a pytest node id. The range is by default what history
     knows, and --max-trials is 300. Run it again to go on after a stop. Exits 0 with a culprit,
     and 3 without.
     """
-    from nofluke.cli.output import search_exit_code, show_result
+    from nofluke.cli.run_output import search_exit_code
     from nofluke.commands.bisect.search import bisect_case
     from nofluke.report.bisect import bisect_lines, progress_lines
     from nofluke.stats.culprit import DEFAULT_TRIALS
@@ -366,10 +334,10 @@ def bisect_command(
     if asked["max_trials"] is None:
         asked["max_trials"] = DEFAULT_TRIALS
     options = _run_options(**asked)
-    stdout = _reserve_stdout()
+    reserve_stdout()
     watch = progress_lines(sys.stderr.write)
     found, interrupted = bisect_case(path, case, good, bad, options, watch)
-    show_result(found, bisect_lines(found), as_json=as_json, file=stdout)
+    echo_result(found, bisect_lines(found))
     return search_exit_code(interrupted, bool(found.culprit))
 
 
@@ -378,13 +346,3 @@ def _run_options(assignments: tuple[str, ...], **asked: Any) -> "RunOptions":
     from nofluke.suite.loader import parse_overrides
 
     return RunOptions(overrides=parse_overrides(assignments), **asked)
-
-
-def _reserve_stdout() -> TextIO:
-    """Send what a target prints to stderr, and return the real stdout.
-
-    This is never undone, since a target that hung may print at any later time.
-    """
-    ours = forgiving_copy(sys.stdout)
-    os.dup2(2, 1)
-    return ours
