@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from msgspec import Struct
 
+from nofluke.analysis.history import active_counts
 from nofluke.gate.against.screen import likely_trials, sensitivity
-from nofluke.gate.counts import graded, same_definition, summed
+from nofluke.gate.counts import graded
 from nofluke.gate.regression.power import POWER
 from nofluke.model.policy import GatePolicy
 from nofluke.model.summary import Counts, Summary
@@ -41,7 +42,7 @@ class RunSize(Struct, frozen=True):
     cost_usd: float | None
 
 
-class Price(Struct, frozen=True):
+class SensitivityPrice(Struct, frozen=True):
     """What a run with no change takes at one sensitivity, on the change and the base together."""
 
     catch_drop: float
@@ -72,7 +73,7 @@ class Advice(Struct, frozen=True, kw_only=True):
     drop: float
     to_see_drop: RunSize | None
     noisiest: tuple[NoisyCase, ...]
-    against: tuple[Price, ...]
+    against: tuple[SensitivityPrice, ...]
     notes: tuple[str, ...]
 
 
@@ -116,18 +117,8 @@ def advise(
 
 def case_samples(runs: Sequence[Summary]) -> dict[str, Sample]:
     """The newest run's active cases, each summed over the runs that had the same definition."""
-    samples = {
-        name: graded(
-            summed(
-                seen.counts
-                for run in runs
-                if (seen := run.cases.get(name))
-                and same_definition(seen.hash, case.hash)
-                and not seen.quarantined
-            )
-        )
-        for name, case in runs[0].active.items()
-    }
+    active = runs[0].active
+    samples = {name: graded(active_counts(name, case, runs)) for name, case in active.items()}
     return {name: sample for name, sample in samples.items() if sample.trials}
 
 
@@ -209,7 +200,7 @@ def _notes(samples: Mapping[str, Sample], variance: float) -> tuple[str, ...]:
 
 def _prices(
     history: Iterable[Sample], repeats: int, policy: GatePolicy, trial_cost: float | None
-) -> tuple[Price, ...]:
+) -> tuple[SensitivityPrice, ...]:
     """The prices of the policy's own sensitivity and of a few others, the cheapest first."""
     cases = [(repeats, Counts(each.trials - each.failures, each.failures)) for each in history]
     own, found = (policy.catch_drop, policy.catch_chance), []
@@ -217,5 +208,5 @@ def _prices(
         limits = sensitivity(replace(policy, catch_drop=drop, catch_chance=chance))
         trials = likely_trials(cases, limits)
         cost = None if trial_cost is None else trials * trial_cost
-        found.append(Price(drop, chance, trials, cost, (drop, chance) == own))
+        found.append(SensitivityPrice(drop, chance, trials, cost, (drop, chance) == own))
     return tuple(sorted(found, key=lambda each: (each.trials, -each.catch_drop, each.catch_chance)))

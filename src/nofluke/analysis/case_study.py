@@ -31,7 +31,7 @@ _ANSWERS_SEARCHED = 100
 _WORDS_SEARCHED, _LONGEST_PHRASE = 500, 12
 
 
-class Group(NamedTuple):
+class TrialGroup(NamedTuple):
     """Trials that went alike. `shared` is their output, phrase, tools' names or message."""
 
     outcome: Outcome
@@ -77,15 +77,15 @@ class CaseStudy:
     other: OtherRun | None = None
 
     @cached_property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[TrialGroup]:
         return self._grouped(without_base(self.trials))
 
     @cached_property
-    def base_groups(self) -> list[Group]:
+    def base_groups(self) -> list[TrialGroup]:
         return self._grouped([trial for trial in self.trials if trial.on_base])
 
     @cached_property
-    def other_groups(self) -> list[Group]:
+    def other_groups(self) -> list[TrialGroup]:
         return self._grouped(without_base(self.other.trials)) if self.other else []
 
     @cached_property
@@ -114,7 +114,7 @@ class CaseStudy:
         shown = found[:1] if is_twice and found[0].other.outcome == "pass" else found
         return [each for each in shown if _has_content(each.trial) and _has_content(each.other)]
 
-    def _grouped(self, trials: Sequence[Trial]) -> list[Group]:
+    def _grouped(self, trials: Sequence[Trial]) -> list[TrialGroup]:
         every = (*self.trials, *(self.other.trials if self.other else ()))
         right = [trial.output for trial in every if trial.outcome == "pass" and trial.output]
         return grouped(trials, [str(self.evidence.input), *right[:_MOST_TRIED]])
@@ -182,12 +182,12 @@ def _closest(trial: Trial, others: Sequence[Trial], source: ContrastSource) -> C
     )
 
 
-def _usual(groups: Sequence[Group]) -> Group:
+def _usual(groups: Sequence[TrialGroup]) -> TrialGroup:
     outcomes = Counter(trial.outcome for group in groups for trial in group.trials)
     return max(groups, key=lambda g: (g.outcome != "error", outcomes[g.outcome], len(g.trials)))
 
 
-def _with_outcome(groups: Sequence[Group], outcome: str) -> list[Trial]:
+def _with_outcome(groups: Sequence[TrialGroup], outcome: str) -> list[Trial]:
     return [trial for group in groups if group.outcome == outcome for trial in group.trials]
 
 
@@ -195,17 +195,17 @@ def _has_content(trial: Trial) -> bool:
     return trial.output is not None or bool(trial.steps) or trial.outcome != "pass"
 
 
-def grouped(trials: Sequence[Trial], right_answers: Sequence[str] = ()) -> list[Group]:
+def grouped(trials: Sequence[Trial], right_answers: Sequence[str] = ()) -> list[TrialGroup]:
     """Group trials by what went wrong: failures first, and the commonest first.
 
     A word that is in one of `right_answers` is never taken to explain a failure.
     """
-    by_cause: dict[object, dict[object, Group]] = defaultdict(dict)
+    by_cause: dict[object, dict[object, TrialGroup]] = defaultdict(dict)
     for trial in trials:
         likeness, shared = _what_it_did(trial)
         cause = (trial.outcome, likeness, *(check.check for check in _deciding_checks(trial)))
         key = _INCIDENTAL.sub("", shared) if likeness == "message" else " ".join(shared.split())
-        empty = Group(trial.outcome, likeness, shared, [])
+        empty = TrialGroup(trial.outcome, likeness, shared, [])
         by_cause[cause].setdefault(key, empty).trials.append(trial)
     groups = [g for alike in by_cause.values() for g in _merged([*alike.values()], right_answers)]
     return sorted(groups, key=lambda group: (_ORDER[group.outcome], -len(group.trials)))
@@ -230,7 +230,7 @@ def _what_it_did(trial: Trial) -> tuple[Likeness, str]:
     return ("message", trial.message) if trial.message else ("varied", "")
 
 
-def _merged(groups: list[Group], right_answers: Sequence[str]) -> list[Group]:
+def _merged(groups: list[TrialGroup], right_answers: Sequence[str]) -> list[TrialGroup]:
     """Merge groups that share a phrase or have one trial each. A model seldom gives the very same
     answer twice, and a list of single answers would explain nothing."""
     outcome, likeness, _, _ = groups[0]
@@ -249,10 +249,10 @@ def _merged(groups: list[Group], right_answers: Sequence[str]) -> list[Group]:
     return [*merged, *(g for g in groups if g.trials[1:]), _joined(lone, "varied", "")]
 
 
-def _joined(groups: list[Group], likeness: Likeness, shared: str) -> Group:
+def _joined(groups: list[TrialGroup], likeness: Likeness, shared: str) -> TrialGroup:
     """Make one group of several. The commonest answer comes first, as the group's example."""
     by_size = sorted(groups, key=lambda group: -len(group.trials))
-    return Group(groups[0].outcome, likeness, shared, [t for g in by_size for t in g.trials])
+    return TrialGroup(groups[0].outcome, likeness, shared, [t for g in by_size for t in g.trials])
 
 
 def _words(text: str) -> list[str]:
@@ -260,7 +260,7 @@ def _words(text: str) -> list[str]:
     return [word.strip(".,;:!?\"'*()[]{}") for word in words]
 
 
-def _shared_phrase(groups: list[Group], right: set[str]) -> tuple[str, list[int]] | None:
+def _shared_phrase(groups: list[TrialGroup], right: set[str]) -> tuple[str, list[int]] | None:
     """A phrase that a third of the answers share, around a word that is in no right answer.
 
     One plain word tells little. So the phrase must hold a number, or else be three words long and

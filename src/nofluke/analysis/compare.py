@@ -59,7 +59,7 @@ class CodeChanges(NamedTuple):
         return bool(self.code) or not self.known
 
 
-class Side(Struct, frozen=True):
+class ComparedRun(Struct, frozen=True):
     """One run: its pass rate and score on the paired cases, and its whole cost."""
 
     run_id: str
@@ -94,8 +94,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     the files that differ.
     """
 
-    a: Side
-    b: Side
+    a: ComparedRun
+    b: ComparedRun
     delta: float | None
     paired_se: float | None
     z: float
@@ -173,10 +173,10 @@ def _rate(case: CaseResult) -> float:
     return case.passes / (case.passes + case.failures)
 
 
-def _side(run: Summary, cases: list[CaseResult]) -> Side:
+def _side(run: Summary, cases: list[CaseResult]) -> ComparedRun:
     rate, score = mean_of_known(map(_rate, cases)), mean_of_known(map(mean_score, cases))
     at_list_price = bool(run.list_priced)
-    return Side(
+    return ComparedRun(
         run.run_id, run.label, run.commit, rate, score, run.trials, run.cost_usd, at_list_price
     )
 

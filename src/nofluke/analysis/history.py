@@ -6,10 +6,10 @@ go into one rate.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from statistics import median
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -25,7 +25,7 @@ from nofluke.gate.metrics.change import (
 from nofluke.gate.metrics.tally import added_up, in_order
 from nofluke.gate.reruns import pooled_cases
 from nofluke.model.metrics import ByCase, Measurements, MetricChange
-from nofluke.model.summary import CaseResult, Summary
+from nofluke.model.summary import CaseResult, Counts, Summary
 from nofluke.model.words import counted
 from nofluke.stats.exact import binomial_tail, change_point
 from nofluke.stats.means import significant
@@ -33,12 +33,12 @@ from nofluke.stats.rates import Z_95, mean_of_known, sum_of_known, wilson
 
 _FEWEST_RUNS_FOR_A_TREND = 4
 
-Status = Literal["stable", "borderline", "broken", "changed"]
+# In the order in which cases need a look.
+CaseStatus = Literal["changed", "broken", "borderline", "stable"]
 
 _STABLE_FROM = 0.95
 _BROKEN_UP_TO = 0.2
 _RATE_CHANGE_ALPHA = 0.01
-_ORDER: dict[Status, int] = {"changed": 0, "broken": 1, "borderline": 2, "stable": 3}
 
 # This is for one commit and one metric. It is small, since a chart has hundreds of those.
 _METRIC_CHANGE_ALPHA = 0.001
@@ -100,7 +100,7 @@ class CaseHistory(Struct, frozen=True):
     """One case over many runs. The counts and `rate` cover them all, and `runs` is oldest first."""
 
     case: str
-    status: Status
+    status: CaseStatus
     passes: int
     failures: int
     errors: int
@@ -147,6 +147,16 @@ def with_same_settings(runs: Sequence[Summary], run: Summary | None = None) -> l
     """The runs with the settings of `run`, or with the latest settings if there are none such."""
     alike = [past for past in runs if run and past.fingerprint.settings == run.fingerprint.settings]
     return alike or [r for r in runs if r.fingerprint.settings == runs[0].fingerprint.settings]
+
+
+def active_counts(name: str, definition: CaseResult, runs: Iterable[Summary]) -> Counts:
+    """A case's planned trials in the runs that had this definition of it, outside quarantine."""
+    seen = (run.cases[name] for run in runs if name in run.cases)
+    return summed(
+        case.counts
+        for case in seen
+        if not case.quarantined and same_definition(case.hash, definition.hash)
+    )
 
 
 def mean_score(scored: Summary | CaseResult) -> float | None:
@@ -237,7 +247,9 @@ def case_histories(runs: Sequence[Summary]) -> list[CaseHistory]:
     whole = next((number for number, run in enumerate(alike, 1) if not run.partial), len(alike))
     names = dict.fromkeys(name for run in alike[:whole] for name in run.cases)
     found = filter(None, (classify(name, alike) for name in names))
-    return sorted(found, key=lambda history: (_ORDER[history.status], history.rate))
+    return sorted(
+        found, key=lambda history: (get_args(CaseStatus).index(history.status), history.rate)
+    )
 
 
 def every_series(name: str, runs: Sequence[Summary]) -> list[CaseHistory]:
@@ -289,7 +301,7 @@ def _in_commit_order(runs: list[Summary]) -> list[Summary]:
     return [run for _, run in sorted(zip(places, runs, strict=True), key=lambda pair: pair[0])]
 
 
-def _status(rate: float) -> Status:
+def _status(rate: float) -> CaseStatus:
     return "stable" if rate >= _STABLE_FROM else "broken" if rate <= _BROKEN_UP_TO else "borderline"
 
 

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
@@ -16,6 +16,7 @@ from nofluke.stats.race import ALPHA, Race
 from nofluke.stats.rates import sum_of_known
 from nofluke.stats.stratified import NORMAL, worsening
 
+# From best to worst.
 Standing = Literal["winner", "level", "behind", "ruled_out", "not_measured"]
 
 
@@ -77,11 +78,11 @@ class Sweep(Struct, frozen=True, kw_only=True):
 
     @property
     def ranked(self) -> list[Variant]:
-        order = ("winner", "level", "behind", "ruled_out", "not_measured")
+        order = get_args(Standing)
         return sorted(self.variants, key=lambda v: (order.index(v.standing), -(v.pass_rate or 0)))
 
-    def with_standing(self, *standings: Standing) -> list[Variant]:
-        return [variant for variant in self.ranked if variant.standing in standings]
+    def with_standing(self, standing: Standing) -> list[Variant]:
+        return [variant for variant in self.ranked if variant.standing == standing]
 
     @property
     def has_answer(self) -> bool:

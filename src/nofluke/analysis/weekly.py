@@ -6,9 +6,8 @@ from datetime import UTC, date, timedelta
 
 from msgspec import Struct
 
-from nofluke.analysis.history import case_histories, mean_score, retry_warnings
+from nofluke.analysis.history import active_counts, case_histories, mean_score, retry_warnings
 from nofluke.gate.baseline.eligible import is_unfinished
-from nofluke.gate.counts import same_definition, summed
 from nofluke.gate.quarantine.rows import Caps, EntryRow, caps_used, entry_rows
 from nofluke.gate.quarantine.rules import passes_in_a_row
 from nofluke.model.summary import Summary, Verdict
@@ -25,7 +24,7 @@ class CaseCounts(Struct, frozen=True):
     failures: int
 
 
-class Owner(Struct, frozen=True):
+class OwnerCases(Struct, frozen=True):
     """One owner's failed and quarantined cases. Only a quarantine entry names an owner, so other
     failed cases are gathered by `group`."""
 
@@ -55,7 +54,7 @@ class SuiteWeek(Struct, frozen=True):
     verdict: Verdict
     pass_rate: float | None
     caps: Caps
-    owners: list[Owner]
+    owners: list[OwnerCases]
     expiring: list[EntryRow]
     ended: list[EntryRow]
     borderline: list[CaseCounts]
@@ -111,23 +110,19 @@ def _of_week(runs: Sequence[Summary], last_day: date) -> list[Summary]:
     return [run for run in runs if 0 <= (last_day - day_of(run)).days < 7]
 
 
-def _owners(latest: Summary, runs: Sequence[Summary], rows: list[EntryRow]) -> list[Owner]:
+def _owners(latest: Summary, runs: Sequence[Summary], rows: list[EntryRow]) -> list[OwnerCases]:
     failed: dict[tuple[str | None, str | None], list[CaseCounts]] = defaultdict(list)
     for name, case in latest.active.items():
-        seen = [run.cases[name] for run in runs if name in run.cases]
-        counts = summed(
-            past.counts
-            for past in seen
-            if not past.quarantined and same_definition(past.hash, case.hash)
-        )
+        counts = active_counts(name, case, runs)
         if counts.failures:
+            seen = (run.cases[name] for run in runs if name in run.cases)
             owner = next((past.quarantine.owner for past in seen if past.quarantine), None)
             key = (owner, None if owner else case.group)
             failed[key].append(CaseCounts(name, counts.passes, counts.failures))
     held = [row for row in rows if not row.ended]
     keys = {*failed, *((row.owner, None) for row in held)}
     return [
-        Owner(
+        OwnerCases(
             owner,
             group,
             sorted(failed[owner, group], key=lambda c: c.passes / (c.passes + c.failures)),

@@ -30,7 +30,7 @@ from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
 from nofluke.lifecycle.stops import INTERRUPTED, Stop, cap_reached
 from nofluke.model.errors import UsageError
-from nofluke.model.summary import FAIL, PASS
+from nofluke.model.summary import FAIL, PASS, Counts
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.model.words import counted, shortened
 from nofluke.report.sweep import LiveRow, ShowSweep, Standings, answer_text, forecast_text
@@ -321,8 +321,8 @@ class _Rounds:
             state = "dropped" if index in self.race.dropped else "running"
             if lane.trouble or index not in self._eligible:
                 state = "no answers" if lane.trouble else "ruled out"
-            counts = (lane.outcomes[outcome] for outcome in ("pass", "fail", "error"))
-            rows.append(LiveRow(self._names[index], state, lane.owner.tally.cost_usd, *counts))
+            counts = Counts(*(lane.outcomes[outcome] for outcome in ("pass", "fail", "error")))
+            rows.append(LiveRow(self._names[index], state, lane.owner.tally.cost_usd, counts))
         return Standings(self.race.rounds + 1, self.race.most_rounds, rows)
 
 

@@ -287,6 +287,10 @@ class Regression(Struct, frozen=True, omit_defaults=True):
     since: str | None = None  # the commit at which an earlier run first reported it
 
     @property
+    def counts(self) -> Counts:
+        return Counts(self.passes, self.trials - self.passes)
+
+    @property
     def baseline_counts(self) -> Counts:
         return Counts(self.baseline_passes, self.baseline_trials - self.baseline_passes)
 

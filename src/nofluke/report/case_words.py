@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nofluke.analysis.case_study import CaseStudy, Contrast, Divergence, Group, shown_steps
+from nofluke.analysis.case_study import CaseStudy, Contrast, Divergence, TrialGroup, shown_steps
 from nofluke.formats.storable import as_text
 from nofluke.model.summary import Summary
 from nofluke.model.trial import CheckResult, Step, Trial
@@ -45,7 +45,7 @@ def trial_facts(trial: Trial) -> list[str]:
     return facts + ([f"stopped for {trial.stop_reason}"] if trial.stop_reason else [])
 
 
-def group_text(group: Group) -> str:
+def group_text(group: TrialGroup) -> str:
     """What a group's trials did, worded to follow their number, as in "3 x said nothing"."""
     shared, example = _in_a_line(group.shared), _in_a_line(group.trials[0].output or "")
     word = OUTCOME_WORDS[group.outcome]
@@ -62,7 +62,7 @@ def group_text(group: Group) -> str:
     return f"passed, and {said}" if group.outcome == "pass" else said
 
 
-def group_reasons(group: Group) -> list[str]:
+def group_reasons(group: TrialGroup) -> list[str]:
     """Why the group's first trial failed, unless `group_text` already says so."""
     trial = group.trials[0]
     if group.likeness == "message":
@@ -130,10 +130,19 @@ def contrast_titles(study: CaseStudy, contrast: Contrast) -> tuple[str, str]:
     )
     if other_run:
         return f"{ours} in this run", f"{theirs} in run {other_run.label or other_run.run_id}"
-    return ours, f"{theirs} on {base_name(study.run)}" if contrast.source == "base" else theirs
+    return ours, f"{theirs} on {_base_name(study.run)}" if contrast.source == "base" else theirs
 
 
-def base_name(run: Summary) -> str:
+def other_versions(study: CaseStudy) -> Iterator[tuple[str, list[TrialGroup], Summary | None]]:
+    """A title and the groups for the base commit, and for a run that the user named, which also
+    comes with its summary."""
+    if study.base_groups:
+        yield f"On {_base_name(study.run)}", study.base_groups, None
+    if (other := study.other) and other.is_asked_for and study.other_groups:
+        yield f"In run {other.run.label or other.run.run_id}", study.other_groups, other.run
+
+
+def _base_name(run: Summary) -> str:
     return f"the base commit {(run.against or '')[:7]}".strip()
 
 
@@ -187,7 +196,7 @@ def lacks(study: CaseStudy) -> Iterator[str]:
         yield "No trial of this case was taken."
 
 
-def tally_text(groups: Sequence[Group]) -> str:
+def tally_text(groups: Sequence[TrialGroup]) -> str:
     outcomes = Counter(group.outcome for group in groups for _ in group.trials)
     graded, errors = outcomes["pass"] + outcomes["fail"], outcomes["error"]
     parts = [f"passed {outcomes['pass']:,} of {counted(graded, 'trial')}"] if graded else []

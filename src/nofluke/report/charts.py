@@ -12,48 +12,53 @@ from nofluke.model.summary import UNFINISHED, Summary
 from nofluke.model.words import percent
 from nofluke.report.figures import commit_name, dollars, run_name
 
+# A figure of each run, or None where it is unknown.
+_Values = Sequence[float | None]
+_Scale = Callable[[float], float]
+_Words = Callable[[float], str]
+
 
 class Mark(NamedTuple):
+    """One point: `name` says of which run or commit, and `value` is its figure in words."""
+
     x: float
     y: float
-    text: str
+    name: str
+    value: str
     verdict: str
+
+    @property
+    def text(self) -> str:
+        return f"{self.name}: {self.value}"
 
 
 class Chart(NamedTuple):
-    """One chart. `lines` and `bands` are SVG point lists, and `rule` is a limit with its label."""
+    """One chart. `lines` and `bands` are SVG point lists, `rule` is a limit with its label, and
+    `remarks` go under the chart."""
 
     title: str
     kind: str
     ticks: list[tuple[float, str]]
     marks: list[Mark]
-    lines: list[str]
-    bands: list[str]
+    lines: Sequence[str] = ()
+    bands: Sequence[str] = ()
     rule: tuple[float, str] | None = None
-
-
-class MetricChart(NamedTuple):
-    """A metric's chart. `ends` label its first and last point, and `changes` say where it moved."""
-
-    chart: Chart
-    ends: tuple[str, str]
-    changes: list[str]
+    remarks: Sequence[str] = ()
 
 
 def charts(runs: Sequence[Summary]) -> list[Chart]:
     """A chart for each figure that any of `runs` has. They are oldest first."""
     retries = [run.retries.total for run in runs]
-    scores = [mean_score(run) for run in runs]
     found = [
         _rates(runs),
         _bars("Retries", runs, retries, "{:,.0f}".format, runs[-1].retries.budget),
         _bars("Cost of the run", runs, [run.cost_usd for run in runs], dollars, None),
-        _scores(runs, scores),
+        _scores(runs),
     ]
     return [chart for chart in found if chart and chart.marks]
 
 
-def metric_charts(runs: Sequence[Summary]) -> list[MetricChart]:
+def metric_charts(runs: Sequence[Summary]) -> list[Chart]:
     """A chart for each metric over commits. `runs` are oldest first, ending with the report's."""
     run, by_id = runs[-1], {past.run_id: past for past in runs}
     finished = [past for past in reversed(runs) if UNFINISHED not in past.flags]
@@ -72,8 +77,7 @@ def metric_charts(runs: Sequence[Summary]) -> list[MetricChart]:
             if point.change and not (point.run_id == run.run_id and is_in_the_table)
         ]
         if len(points) > 1:
-            chart = _metric_chart(metric, points, names)
-            found.append(MetricChart(chart, (names[0], names[-1]), changes))
+            found.append(_metric_chart(metric, points, names)._replace(remarks=changes))
     return found
 
 
@@ -91,33 +95,26 @@ def _x_of(index: int, runs: Sequence[object]) -> float:
     return round(100 * (index + 0.5) / len(runs), 2)
 
 
-def _scale(low: float, high: float) -> Callable[[float], float]:
+def _scale(low: float, high: float) -> _Scale:
     return lambda value: round(100 * (high - value) / (high - low), 2)
 
 
-def _marks(
-    runs: Sequence[Summary],
-    values: Sequence[float | None],
-    y: Callable[[float], float],
-    words: Callable[[float], str],
-) -> list[Mark]:
+def _marks(runs: Sequence[Summary], values: _Values, y: _Scale, words: _Words) -> list[Mark]:
     marks = []
     for i, (run, value) in enumerate(zip(runs, values, strict=True)):
         if value is not None:
-            text = f"{run_name(run)}: {words(value)} ({run.verdict})"
-            marks.append(Mark(_x_of(i, runs), y(value), text, run.verdict))
+            text = f"{words(value)} ({run.verdict})"
+            marks.append(Mark(_x_of(i, runs), y(value), run_name(run), text, run.verdict))
     return marks
 
 
-def _stretches(runs: Sequence[Summary], values: Sequence[float | None]) -> list[list[int]]:
+def _stretches(runs: Sequence[Summary], values: _Values) -> list[list[int]]:
     """The indexes of each unbroken line. It breaks at an unknown figure or a change of settings."""
     groups = groupby(range(len(runs)), lambda i: (values[i] is None, runs[i].fingerprint.settings))
     return [list(indices) for (is_unknown, _), indices in groups if not is_unknown]
 
 
-def _lines(
-    runs: Sequence[Summary], values: Sequence[float | None], y: Callable[[float], float]
-) -> list[str]:
+def _lines(runs: Sequence[Summary], values: _Values, y: _Scale) -> list[str]:
     return [
         " ".join(f"{_x_of(i, runs)},{y(values[i] or 0)}" for i in stretch)
         for stretch in _stretches(runs, values)
@@ -149,20 +146,17 @@ def _rates(runs: Sequence[Summary]) -> Chart:
 
 
 def _bars(
-    title: str,
-    runs: Sequence[Summary],
-    values: Sequence[float | None],
-    words: Callable[[float], str],
-    budget: int | None,
+    title: str, runs: Sequence[Summary], values: _Values, words: _Words, budget: int | None
 ) -> Chart:
     top = max([value or 0 for value in values]) or 1
     y = _scale(0, top)
     rule = (y(budget), f"budget {budget:,}") if budget and budget <= top else None
     ticks = [(0.0, words(top)), (100.0, "0")]
-    return Chart(title, "bars", ticks, _marks(runs, values, y, words), [], [], rule)
+    return Chart(title, "bars", ticks, _marks(runs, values, y, words), rule=rule)
 
 
-def _scores(runs: Sequence[Summary], scores: Sequence[float | None]) -> Chart | None:
+def _scores(runs: Sequence[Summary]) -> Chart | None:
+    scores = [mean_score(run) for run in runs]
     if not (known := [score for score in scores if score is not None]):
         return None
     low = math.floor(min(known) * 10) / 10
@@ -170,7 +164,7 @@ def _scores(runs: Sequence[Summary], scores: Sequence[float | None]) -> Chart | 
     y, words = _scale(low, high), "{:.2f}".format
     ticks = [(0.0, words(high)), (100.0, words(low))]
     marks = _marks(runs, scores, y, words)
-    return Chart("Judge score", "line", ticks, marks, _lines(runs, scores, y), [])
+    return Chart("Judge score", "line", ticks, marks, _lines(runs, scores, y))
 
 
 def _point_name(run: Summary) -> str:
@@ -190,15 +184,10 @@ def _metric_chart(metric: str, points: Sequence[MetricPoint], names: Sequence[st
     means, words = [point.mean for point in points], partial(amount, metric)
     low, high = min(0.0, *means), max(0.0, *means)
     y = _scale(low, high if high > low else low + 1)
-    marks = [
-        Mark(
-            _x_of(at, points),
-            y(point.mean),
-            f"{name}: {words(point.mean)}",
-            "fail" if point.crossed else "changed" if point.change else "pass",
-        )
-        for at, (name, point) in enumerate(zip(names, points, strict=True))
-    ]
+    marks = []
+    for at, (name, point) in enumerate(zip(names, points, strict=True)):
+        verdict = "fail" if point.crossed else "changed" if point.change else "pass"
+        marks.append(Mark(_x_of(at, points), y(point.mean), name, words(point.mean), verdict))
     line = " ".join(f"{mark.x},{mark.y}" for mark in marks)
     ticks = {y(level): words(level) if level else "0" for level in (high, low)}
-    return Chart(metric, "metric", list(ticks.items()), marks, [line], [])
+    return Chart(metric, "metric", list(ticks.items()), marks, [line])

@@ -14,7 +14,7 @@ from nofluke.gate.metrics.change import has_moved, move_text
 from nofluke.model.summary import Regression, Summary
 from nofluke.model.words import counted, listed, percent, shortened
 from nofluke.report.figures import cost_of, out_of
-from nofluke.report.reasons import main_reasons, next_steps, plain_moves, reason_texts
+from nofluke.report.reasons import main_reasons, next_steps, plain_moves, reason_text
 
 # GitHub refuses more than 65,536 characters.
 _MOST_BYTES = 60_000
@@ -93,17 +93,17 @@ def _fall(found: Regression) -> str:
     since = f", since commit {_text(found.since[:8])}" if found.since else ""
     return (
         f"**{_text(found.case.strip())}** fell from {percent(found.baseline_rate)} "
-        f"({found.baseline_passes:,} of {found.baseline_trials:,} trials) to "
-        f"{percent(found.rate)} ({found.passes:,} of {found.trials:,}){since}"
+        f"({out_of(found.baseline_counts)} trials) to "
+        f"{percent(found.rate)} ({out_of(found.counts)}){since}"
     )
 
 
 def _other_reasons(run: Summary) -> list[str]:
     told = {found.case for found in run.regressions}
     return [
-        _sentence(text)
-        for reason, (rule, text) in zip(main_reasons(run), reason_texts(run), strict=True)
-        if not (rule == "regression" and reason.cases and told.issuperset(reason.cases))
+        _sentence(reason_text(run, reason))
+        for reason in main_reasons(run)
+        if not (reason.rule == "regression" and reason.cases and told.issuperset(reason.cases))
     ]
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from nofluke.analysis.compare import CaseChange, Comparison, GroupChange, Side
+from nofluke.analysis.compare import CaseChange, ComparedRun, Comparison, GroupChange
 from nofluke.gate.metrics.change import cases_text, has_moved
 from nofluke.model.metrics import MetricChange
 from nofluke.model.summary import Counts, Summary
@@ -33,7 +33,7 @@ def comparison_lines(found: Comparison) -> Iterator[str]:
     yield from sentences(found.message)
 
 
-def _side(name: str, side: Side) -> tuple[str, ...]:
+def _side(name: str, side: ComparedRun) -> tuple[str, ...]:
     return (
         name,
         side.run_id,
@@ -42,7 +42,7 @@ def _side(name: str, side: Side) -> tuple[str, ...]:
         rate_cell(side.pass_rate),
         score_cell(side.score),
         f"{side.trials:,}",
-        "" if side.cost_usd is None else cost_of(side.cost_usd, is_list_price=side.at_list_price),
+        cost_of(side.cost_usd, is_list_price=side.at_list_price),
     )
 
 
@@ -54,10 +54,17 @@ def _points(share: float) -> str:
     return f"{share * 100:+.2f}"
 
 
-def _clear_changes(found: Comparison) -> dict[str, str]:
-    """The word for each case that moved beyond chance."""
-    regressed = {case.case: "regressed" for case in found.regressions}
-    return regressed | {case.case: "improved" for case in found.improvements}
+def _ratio(counts: Counts) -> str:
+    return f"{counts.passes}/{counts.graded}"
+
+
+def _findings(found: Comparison) -> dict[str, str]:
+    """The word for each case whose rate moved: those beyond chance first, and then the largest."""
+    clear = {case.case: "regressed" for case in found.regressions}
+    clear |= {case.case: "improved" for case in found.improvements}
+    deltas = {name: case.delta for name, case in found.cases.items() if case.delta}
+    ranked = sorted(deltas, key=lambda name: (name not in clear, -abs(deltas[name]), deltas[name]))
+    return {name: clear.get(name, "within noise") for name in ranked}
 
 
 def _groups(found: Comparison) -> Iterator[str]:
@@ -69,20 +76,14 @@ def _groups(found: Comparison) -> Iterator[str]:
 
 
 def _cases(found: Comparison) -> Iterator[str]:
-    words = _clear_changes(found)
-    moved = {name: case for name, case in found.cases.items() if case.delta or case.score_delta}
-    ranked = sorted(moved, key=lambda n: (n not in words, -abs(moved[n].delta), moved[n].delta))
-    rows = [
-        (
-            name,
-            f"{case.a.passes}/{case.a.graded}",
-            f"{case.b.passes}/{case.b.graded}",
-            f"{case.delta * 100:+.0f}",
-            "" if case.score_delta is None else f"{case.score_delta:+.2f}",
-            words.get(name, "within noise" if case.delta else ""),
-        )
-        for name, case in ((name, moved[name]) for name in ranked[:_MOST_CASES])
-    ]
+    findings = _findings(found)
+    moved = list(dict.fromkeys([*findings, *(n for n, c in found.cases.items() if c.score_delta)]))
+    rows = []
+    for name in moved[:_MOST_CASES]:
+        case = found.cases[name]
+        points = f"{case.delta * 100:+.0f}"
+        score = "" if case.score_delta is None else f"{case.score_delta:+.2f}"
+        rows.append((name, _ratio(case.a), _ratio(case.b), points, score, findings.get(name, "")))
     yield from table(("Case", "A", "B", "Points", "Score", "By itself"), rows)
     if len(moved) > len(rows):
         yield (
@@ -92,12 +93,12 @@ def _cases(found: Comparison) -> Iterator[str]:
 
 
 def _remarks(found: Comparison) -> Iterator[str]:
-    if found.settings:
-        yield f"Settings that differ: {listed(found.settings, 20)}"
-    if found.prompts:
-        yield f"Prompts that differ: {listed(found.prompts, 20)}"
-    if found.code:
-        yield f"Code that differs: {listed(found.code, 20)}"
+    differing = {
+        "Settings that differ": found.settings,
+        "Prompts that differ": found.prompts,
+        "Code that differs": found.code,
+    }
+    yield from (f"{label}: {listed(names, 20)}" for label, names in differing.items() if names)
     unpaired = {
         "added in B": found.added,
         "removed in B": found.removed,
@@ -177,22 +178,14 @@ def _of_group(name: str, group: GroupChange) -> Difference:
 
 
 def case_differences(found: Comparison) -> list[Difference]:
-    """The cases that moved: those beyond chance first, and then the largest."""
-    words = _clear_changes(found)
-    moved = [
-        _of_case(name, case, words.get(name, "within noise"))
-        for name, case in found.cases.items()
-        if case.delta
-    ]
-    return sorted(moved, key=lambda row: (row.name not in words, -abs(row.delta), row.delta))
+    return [_of_case(name, found.cases[name], word) for name, word in _findings(found).items()]
 
 
 def _of_case(name: str, case: CaseChange, finding: str) -> Difference:
     """One case's difference with Newcombe's interval, which combines both Wilson intervals."""
     (a_down, a_up), (b_down, b_up) = _margins(case.a), _margins(case.b)
     interval = (case.delta - math.hypot(b_down, a_up), case.delta + math.hypot(b_up, a_down))
-    a, b = (f"{counts.passes}/{counts.graded}" for counts in (case.a, case.b))
-    return Difference(name, a, b, case.delta, interval, finding)
+    return Difference(name, _ratio(case.a), _ratio(case.b), case.delta, interval, finding)
 
 
 def _margins(counts: Counts) -> tuple[float, float]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from nofluke.gate.counts import base_trials, every_trial, summed
 from nofluke.gate.errors import by_class, scores_errors, was_stopped
-from nofluke.gate.metrics.change import amount, has_moved, signed
+from nofluke.gate.metrics.change import amount, has_moved, signed, size_text
 from nofluke.model.case import QuarantineKind
 from nofluke.model.metrics import MetricChange
 from nofluke.model.summary import CaseResult, Counts, Origin, Rate, Summary
@@ -25,7 +25,7 @@ def figures(run: Summary) -> dict[str, str]:
         "Pass rate": _pass_rate(run, with_interval=True),
         "Trials": _trials(run),
         "Retries": _retries(run),
-        "Quarantine": _quarantine(run),
+        "Quarantine": quarantine_text(run),
         "pass^k": _by_k(run.pass_hat_k, "^"),
         "pass@k": _by_k(run.pass_at_k, "@"),
         "Score": _score(run),
@@ -44,7 +44,7 @@ def main_figures(run: Summary) -> dict[str, str]:
         "Pass rate": _pass_rate(run, with_interval=False),
         "Trials": _planned_trials(run) if has_gaps else "",
         "Retries": _retries(run) if has_retries else "",
-        "Quarantine": _quarantine(run) if run.quarantine.count else "",
+        "Quarantine": quarantine_text(run) if run.quarantine.count else "",
         "Score": _score(run) if has_gaps else "",
         "Spent": "; ".join(_cost(run)) if run.cost_usd or run.unpriced else "",
     }
@@ -119,7 +119,7 @@ def _retries(run: Summary) -> str:
     return f"{retries.total:,}{budget}" + (f" ({classes})" if classes else "")
 
 
-def _quarantine(run: Summary) -> str:
+def quarantine_text(run: Summary) -> str:
     used = run.quarantine
     return f"{counted(used.count, 'case')} ({percent(used.share)})" if used.count else "none"
 
@@ -174,12 +174,9 @@ def _per_trial(run: Summary) -> str:
 
 def _in_brief(metric: str, change: MetricChange) -> str:
     """A metric's change and limit in brackets, if it moved or has a limit."""
-    parts = []
-    if has_moved(metric, change) or (change.limit and change.baseline is not None):
-        difference, interval = _change_cells(metric, change)
-        parts.append(f"{difference}, 95% interval {interval}" if interval else difference)
-    parts += [f"limit {change.limit}"] if change.limit else []
-    return f" ({'; '.join(filter(None, parts))})" if parts else ""
+    size = size_text(metric, change) if change.limit or has_moved(metric, change) else ""
+    text = "; ".join(filter(None, (size, change.limit and f"limit {change.limit}")))
+    return f" ({text})" if text else ""
 
 
 def _change_cells(metric: str, change: MetricChange) -> tuple[str, str]:
@@ -191,7 +188,7 @@ def _change_cells(metric: str, change: MetricChange) -> tuple[str, str]:
     return difference, " to ".join(signed(metric, change, end) for end in (change.low, change.high))
 
 
-def _finding(metric: str, change: MetricChange) -> str:
+def _finding(change: MetricChange) -> str:
     if change.crossed:
         return f"past its limit of {change.limit}"
     if change.baseline is None or change.now is None:
@@ -207,7 +204,7 @@ def metric_rows(metrics: Mapping[str, MetricChange], *, moved_only: bool) -> lis
     for metric, change in metrics.items():
         if (moved := has_moved(metric, change)) or not moved_only:
             sides = ("" if x is None else amount(metric, x) for x in (change.baseline, change.now))
-            cells = (*sides, *_change_cells(metric, change), _finding(metric, change))
+            cells = (*sides, *_change_cells(metric, change), _finding(change))
             rows.append((metric, *cells, ", ".join(move.case for move in change.moved if moved)))
     return rows
 
@@ -307,12 +304,18 @@ def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.2g}"
 
 
-def cost_of(amount: float, *, is_list_price: bool) -> str:
+def cost_of(amount: float | None, *, is_list_price: bool = False) -> str:
+    if amount is None:
+        return ""
     return f"{dollars(amount)} at list price" if is_list_price else dollars(amount)
 
 
 def known_percent(rate: float | None) -> str:
     return "unknown" if rate is None else percent(rate)
+
+
+def counted_rate(counts: Counts) -> str:
+    return "no trial" if counts.rate is None else f"{percent(counts.rate)} ({out_of(counts)})"
 
 
 def out_of(counts: Counts) -> str:

@@ -71,7 +71,7 @@ def _figures(row: CommitRow | RunRow, score: float | None) -> tuple[str, ...]:
         rate_cell(row.pass_rate),
         score_cell(score),
         f"{retries} ({classes})" if classes else retries,
-        "" if row.cost_usd is None else cost_of(row.cost_usd, is_list_price=row.at_list_price),
+        cost_of(row.cost_usd, is_list_price=row.at_list_price),
         percent(row.quarantine_share),
     )
 

@@ -7,9 +7,9 @@ sets as `textContent`. The page's security policy lets it run that one script an
 import base64
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from markupsafe import Markup
 
@@ -19,8 +19,7 @@ from nofluke.formats.escape import visible
 from nofluke.formats.text import shown
 from nofluke.gate.counts import same_definition, summed
 from nofluke.gate.metrics.change import has_moved
-from nofluke.model.metrics import MetricChange
-from nofluke.model.summary import UNFINISHED, Counts, Regression, Summary
+from nofluke.model.summary import UNFINISHED, Counts, Summary
 from nofluke.model.words import counted, percent
 from nofluke.report import pages
 from nofluke.report.charts import charts, known_rate, metric_charts, verdict_of
@@ -32,6 +31,7 @@ from nofluke.report.figures import (
     dollars,
     figures,
     metric_rows,
+    out_of,
     quarantine_lines,
     run_date,
     run_facts,
@@ -72,8 +72,8 @@ def html_report(view: RunView, room: int = _DATA_BYTES) -> str:
     script = "\n".join(map(pages.asset, _SCRIPTS))
     return pages.render(
         "report.html",
-        *(case_text, commit_name, counted, dollars, known_rate, percent),
-        *(run_date, run_name, verdict_of, visible),
+        *(case_text, commit_name, counted, dollars, has_moved, known_rate, percent),
+        *(run_date, run_name, out_of, verdict_of, visible),
         with_code=partial(pages.with_code, users_texts=_users_texts_with_backticks(run)),
         view=view,
         run=run,
@@ -85,8 +85,8 @@ def html_report(view: RunView, room: int = _DATA_BYTES) -> str:
         **_reasons_and_figures(view),
         charts=charts(runs) if view.earlier else [],
         metric_charts=metric_charts(runs),
-        moved_metrics=_metrics(run.metrics, moved_only=True),
-        falls=[(found.case, *_before_and_after(found)) for found in run.regressions[:_MOST_ROWS]],
+        moved_metrics=metric_rows(run.metrics, moved_only=True),
+        interval=_interval,
         comparison=_comparison(view),
         statuses=Counter(statuses.values()),
         histories=Counter(row["history"] for row in data["cases"] if "history" in row),
@@ -126,25 +126,8 @@ def _reasons_and_figures(view: RunView) -> dict[str, Any]:
     }
 
 
-class _RateWithInterval(NamedTuple):
-    counts: str
-    rate: float
-    low: float
-    high: float
-
-
-def _before_and_after(found: Regression) -> Iterator[_RateWithInterval]:
-    before = (found.baseline_rate, found.baseline_passes, found.baseline_trials)
-    for rate, passes, trials in (before, (found.rate, found.passes, found.trials)):
-        low, high = wilson(passes / trials, trials) if trials else (0.0, 1.0)
-        yield _RateWithInterval(f"{passes:,} of {trials:,}", rate, low, high)
-
-
-def _metrics(
-    metrics: Mapping[str, MetricChange], *, moved_only: bool
-) -> list[tuple[tuple[str, ...], MetricChange, bool]]:
-    rows = metric_rows(metrics, moved_only=moved_only)
-    return [(row, metrics[row[0]], has_moved(row[0], metrics[row[0]])) for row in rows]
+def _interval(counts: Counts) -> tuple[float, float]:
+    return (0.0, 1.0) if counts.rate is None else wilson(counts.rate, counts.graded)
 
 
 def _score_moves(found: Comparison) -> list[tuple[str, float]]:
@@ -160,7 +143,7 @@ def _comparison(view: RunView) -> dict[str, Any] | None:
         "remarks": comparison_remarks(found, view.run),
         "groups": group_differences(found),
         "cases": case_differences(found),
-        "metrics": _metrics(found.metrics, moved_only=False),
+        "metrics": metric_rows(found.metrics, moved_only=False),
         "scores": _score_moves(found),
     }
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from nofluke.analysis.case_study import CaseStudy, Contrast, Group, shown_steps
+from nofluke.analysis.case_study import CaseStudy, Contrast, TrialGroup, shown_steps
 from nofluke.analysis.word_diff import marked_words
 from nofluke.formats.escape import visible_lines
 from nofluke.formats.storable import abridged
@@ -98,7 +98,7 @@ def _opened(run: Summary, folder: Path | None) -> OpenRun:
 
 def _fitted(study: CaseStudy, texts: "_Texts", room: int) -> tuple[msgspec.Raw, int, set[str]]:
     for detail in _DETAILS:
-        before, maker = texts.count, _CaseRecord(study, texts, detail)
+        before, maker = len(texts.shown), _CaseRecord(study, texts, detail)
         record = msgspec.json.encode(maker.record())
         if (size := len(record) + 1 + texts.bytes_since(before)) <= room:
             return msgspec.Raw(record), size, maker.cut
@@ -111,12 +111,8 @@ class _Texts:
         self._places: dict[str, int] = {}
         self.shown: list[str] = []
 
-    @property
-    def count(self) -> int:
-        return len(self.shown)
-
     def place_of(self, text: str) -> int:
-        if (place := self._places.setdefault(text, self.count)) == self.count:
+        if (place := self._places.setdefault(text, len(self.shown))) == len(self.shown):
             self.shown.append(visible_lines(text))
         return place
 
@@ -125,7 +121,7 @@ class _Texts:
         return len(encoded) + (len("\\u003c") - 1) * encoded.count(b"<")
 
     def forget_since(self, count: int) -> None:
-        while self.count > count:
+        while len(self.shown) > count:
             self._places.popitem()
             self.shown.pop()
 
@@ -169,14 +165,7 @@ class _CaseRecord:
         return [trial for _, _, trial in kept]
 
     def _sections(self) -> list[Any]:
-        study, other = self._study, self._study.other
-        sections: list[tuple[str, list[Group], Summary | None]] = [
-            ("In this run", study.groups, None),
-            (f"On {words.base_name(study.run)}", study.base_groups, None),
-        ]
-        if other and other.is_asked_for:
-            name = other.run.label or other.run.run_id
-            sections.append((f"In run {name}", study.other_groups, other.run))
+        sections = [("In this run", self._study.groups, None), *words.other_versions(self._study)]
         most = min(_MOST_GROUPS, self._detail.trials)
         return [
             (
@@ -188,7 +177,7 @@ class _CaseRecord:
             if groups
         ]
 
-    def _group(self, group: Group, other_run: Summary | None) -> tuple[Any, ...]:
+    def _group(self, group: TrialGroup, other_run: Summary | None) -> tuple[Any, ...]:
         first = None if other_run else words.trial_name(self._study, group.trials[0])
         texts = map(self._place, (words.group_text(group), *words.group_reasons(group)))
         return group.outcome, len(group.trials), first, *texts

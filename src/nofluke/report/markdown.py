@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 from nofluke.formats.escape import markdown
 from nofluke.model.summary import Counts, Summary
-from nofluke.model.words import counted, percent, shortened
+from nofluke.model.words import counted, shortened
 from nofluke.report.compare import case_differences, comparison_remarks, group_differences
 from nofluke.report.figures import (
     BARS,
     METRIC_HEADER,
     attempt_rows,
     case_text,
+    counted_rate,
     figures,
     main_figures,
     metric_rows,
     quarantine_lines,
+    quarantine_text,
     run_facts,
 )
 from nofluke.report.reasons import (
@@ -117,9 +119,8 @@ def _blocks(view: RunView) -> Iterator[_Block]:
     attempts = attempt_rows(run)
     yield _table("Attempts at this code", ("Attempt", "Run", "Verdict", "Pass rate"), attempts)
     yield from _troubles(view)
-    share = f"{counted(run.quarantine.count, 'case')} ({percent(run.quarantine.share)})"
     header = ("Case", "Owner, age, result and reason")
-    yield _table(f"Quarantine: {share}", header, quarantine_lines(run).items())
+    yield _table(f"Quarantine: {quarantine_text(run)}", header, quarantine_lines(run).items())
     yield from _comparison(view)
     yield _all_figures(run)
     yield _Block((), [f"<sub>{_text(', '.join(run_facts(run)), 600)}</sub>"])
@@ -132,36 +133,19 @@ def _all_figures(run: Summary) -> _Block:
     return _Block((), rows, folded="All figures")
 
 
-def _counted_rate(passes: int, trials: int) -> str:
-    return f"{percent(passes / trials)} ({passes:,} of {trials:,})" if trials else "no trial"
-
-
 def _regressions(run: Summary) -> _Block:
-    rows = [
-        (
-            found.case,
-            _counted_rate(found.baseline_passes, found.baseline_trials),
-            _counted_rate(found.passes, found.trials),
-            found.since[:7] if found.since else "this run",
-        )
-        for found in run.regressions
-    ]
+    rows = []
+    for found in run.regressions:
+        since = found.since[:7] if found.since else "this run"
+        rows.append((found.case, *map(counted_rate, (found.baseline_counts, found.counts)), since))
     return _table("Regressed", ("Case", "Before", "After", "First seen"), rows)
 
 
 def _troubles(view: RunView) -> Iterator[_Block]:
-    run, names = view.run, troubled_cases(view.run)
+    names = troubled_cases(view.run)
     lately = [last_runs_label(view.recent), "By run"] if view.recent else []
     header = ("Case", "Status", "This run", *lately)
-    rows = [
-        (
-            name,
-            trouble_word(run, name),
-            case_text(run.cases[name], run.origin),
-            *_lately(view, name),
-        )
-        for name in names[:_MOST_TROUBLED]
-    ]
+    rows = [_trouble_row(view, name) for name in names[:_MOST_TROUBLED]]
     yield _table("Cases with a failure or an error", header, rows[:_MOST_IN_THE_OPEN])
     more = len(names) - _MOST_IN_THE_OPEN
     rest = _table("", header, rows[_MOST_IN_THE_OPEN:], more)
@@ -178,12 +162,12 @@ def _troubles(view: RunView) -> Iterator[_Block]:
     yield block._replace(folded=f"What went wrong{which}")
 
 
-def _lately(view: RunView, name: str) -> tuple[str, ...]:
+def _trouble_row(view: RunView, name: str) -> tuple[str, ...]:
+    row = name, trouble_word(view.run, name), case_text(view.run.cases[name], view.run.origin)
     if not view.recent:
-        return ()
-    counts = view.recent_counts(name)
+        return row
     bars = "".join(map(_bar, view.series(name, view.recent[::-1])))
-    return _counted_rate(counts.passes, counts.graded), bars
+    return *row, counted_rate(view.recent_counts(name)), bars
 
 
 def _bar(counts: Counts | None) -> str:

@@ -35,10 +35,13 @@ def review_lines(review: Review, *, with_entries: bool) -> Iterator[str]:
     yield from sentences(*(f"Warning: {warning}" for warning in review.warnings))
 
 
+def last_day_text(row: EntryRow) -> str:
+    return f"{row.until} (ended)" if row.ended else str(row.until)
+
+
 def _row(row: EntryRow) -> tuple[str, ...]:
-    last_day = f"{row.until} (ended)" if row.ended else str(row.until)
     age, reason = counted(row.age_days, "day"), shortened(row.reason, 120)
-    return row.case, row.owner, kind_text(row.kind), age, last_day, reason
+    return row.case, row.owner, kind_text(row.kind), age, last_day_text(row), reason
 
 
 def _remarks(suite: SuiteQuarantine) -> Iterator[str]:

@@ -31,21 +31,24 @@ IS_UNFINISHED = "This run is unfinished: it was killed, or is still going."
 def reason_texts(run: Summary, *, every: bool = False) -> list[tuple[str, str]]:
     """Each reason's rule and message. Only `every` includes those that follow from another."""
     reasons = run.reasons if every else main_reasons(run)
-    return [(reason.rule, reason.message + _which_cases(run, reason)) for reason in reasons]
+    return [(reason.rule, reason_text(run, reason)) for reason in reasons]
 
 
 def main_reasons(run: Summary) -> list[Reason]:
     return [reason for reason in run.reasons if not reason.follows] or list(run.reasons)
 
 
-def _which_cases(run: Summary, reason: Reason) -> str:
+def reason_text(run: Summary, reason: Reason) -> str:
+    """The reason's message, and its cases unless that would add nothing."""
     # A short id such as "1" or "a" can occur in a message by chance, so match whole words only.
     are_given = reason.rule not in _COUNTING_RULES and all(
         re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", reason.message)
         for name in reason.cases[:3]
     )
     are_all = reason.rule == "incomplete" and len(reason.cases) == len(run.cases) > 1
-    return "" if are_given or are_all or not reason.cases else f" Cases: {listed(reason.cases)}."
+    if are_given or are_all or not reason.cases:
+        return reason.message
+    return f"{reason.message} Cases: {listed(reason.cases)}."
 
 
 def next_steps(run: Summary) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from nofluke.analysis.case_study import CaseStudy, Contrast, Group, shown_steps
+from nofluke.analysis.case_study import CaseStudy, Contrast, TrialGroup, shown_steps
 from nofluke.analysis.word_diff import Marks, marked_words
 from nofluke.formats.escape import plain
 from nofluke.formats.storable import abridged
@@ -26,12 +26,8 @@ def case_lines(study: CaseStudy, run_name: str | None) -> Iterator[str]:
     """The case in brief. `run_name` is how the user named the run, for the suggested command."""
     yield from _heading(study, _MOST_INPUT)
     yield from _groups(study, "What happened", study.groups)
-    if study.base_groups:
-        title = f"On {words.base_name(study.run)}: {words.tally_text(study.base_groups)}"
-        yield from _groups(study, title, study.base_groups)
-    if (other := study.other) and other.is_asked_for:
-        name, tally = other.run.label or other.run.run_id, words.tally_text(study.other_groups)
-        yield from _groups(study, f"In run {name}: {tally}", study.other_groups, other.run)
+    for title, groups, run in words.other_versions(study):
+        yield from _groups(study, f"{title}: {words.tally_text(groups)}", groups, run)
     for contrast in study.contrasts:
         yield from _contrast(study, contrast)
     yield ""
@@ -61,7 +57,7 @@ def trial_lines(study: CaseStudy, trials: Sequence[Trial]) -> Iterator[str]:
 
 
 def case_json(study: CaseStudy, trials: Sequence[Trial]) -> dict[str, Any]:
-    def group_json(group: Group) -> dict[str, Any]:
+    def group_json(group: TrialGroup) -> dict[str, Any]:
         names = [words.trial_name(study, trial) for trial in group.trials]
         return {"outcome": group.outcome, "text": words.group_text(group), "trials": names}
 
@@ -98,7 +94,7 @@ def _heading(study: CaseStudy, most: int | None) -> Iterator[str]:
 
 
 def _groups(
-    study: CaseStudy, title: str, groups: Sequence[Group], run: Summary | None = None
+    study: CaseStudy, title: str, groups: Sequence[TrialGroup], run: Summary | None = None
 ) -> Iterator[str]:
     if not groups:
         return

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from nofluke.analysis.sweep import Sweep, Variant, WeakSpot
 from nofluke.gate.metrics.change import amount
 from nofluke.model.metrics import AMOUNTS
+from nofluke.model.summary import Counts
 from nofluke.model.words import counted, listed, percent
-from nofluke.report.figures import dollars, out_of
+from nofluke.report.figures import cost_of, counted_rate, dollars, out_of
 from nofluke.report.lines import Line, count_cell, labelled, rate_cell, sentences, table
 
 _MOST_ROUNDS_TO_SUGGEST = 200
@@ -182,20 +183,12 @@ class LiveRow(NamedTuple):
     name: str
     state: str
     cost_usd: float | None
-    passes: int
-    failures: int
-    errors: int
+    counts: Counts
 
     @property
     def cells(self) -> tuple[str, ...]:
-        graded = self.passes + self.failures
-        return (
-            self.name,
-            self.state,
-            f"{percent(self.passes / graded)} ({self.passes:,} of {graded:,})" if graded else "",
-            count_cell(self.errors),
-            "" if self.cost_usd is None else dollars(self.cost_usd),
-        )
+        passed = counted_rate(self.counts) if self.counts.graded else ""
+        return self.name, self.state, passed, count_cell(self.counts.errors), cost_of(self.cost_usd)
 
 
 class Standings(NamedTuple):

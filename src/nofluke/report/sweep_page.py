@@ -48,9 +48,7 @@ class _Cell(NamedTuple):
 
 class _CaseRow(NamedTuple):
     name: str
-    group: str | None
     input: Markup
-    disagree: bool
     cells: list[_Cell]
 
 
@@ -88,9 +86,9 @@ def sweep_page(sweep: Sweep, runs: Sequence[StoredRun]) -> str:
         header=header,
         variants=variants,
         plot=_plot(sweep),
-        rows=list(_rows(names, spreads, ranked)),
+        rows=list(_rows(names, ranked)),
         cases=len(spreads),
-        disagreeing=sum(spread > 0 for spread in spreads.values()),
+        disagreeing={name for name, spread in spreads.items() if spread},
         style=Markup(asset("report.css") + asset("sweep.css")),
     )
 
@@ -105,9 +103,7 @@ def _spreads(runs: Sequence[StoredRun]) -> dict[str, float]:
     return spreads
 
 
-def _rows(
-    names: Sequence[str], spreads: dict[str, float], runs: Sequence[StoredRun]
-) -> Iterator[_CaseRow]:
+def _rows(names: Sequence[str], runs: Sequence[StoredRun]) -> Iterator[_CaseRow]:
     shown = set(names)
     inputs = {each.case: each.input for each in read_evidence(runs[0].folder) if each.case in shown}
     columns = [_outputs(run, shown) for run in runs]
@@ -120,8 +116,7 @@ def _rows(
             )
             for run, column in zip(runs, columns, strict=True)
         ]
-        given = _lines(_as_text(inputs.get(name)))
-        yield _CaseRow(name, cells[0].result.group, given, spreads[name] > 0, cells)
+        yield _CaseRow(name, _lines(_as_text(inputs.get(name))), cells)
 
 
 def _outputs(run: StoredRun, names: set[str]) -> dict[str, list[tuple[_CellOutput, int]]]:

@@ -2,13 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from nofluke.analysis.weekly import SOON_DAYS, WEEKS, CaseCounts, Owner, SuiteWeek, Week, Weekly
+from nofluke.analysis.weekly import (
+    SOON_DAYS,
+    WEEKS,
+    CaseCounts,
+    OwnerCases,
+    SuiteWeek,
+    Week,
+    Weekly,
+)
 from nofluke.formats.escape import markdown
 from nofluke.gate.quarantine.rows import EntryRow
 from nofluke.model.words import counted, shortened
 from nofluke.report.figures import kind_text, known_percent
 from nofluke.report.lines import rate_cell, score_cell
-from nofluke.report.quarantine import caps_text
+from nofluke.report.quarantine import caps_text, last_day_text
 
 _MOST_LISTED = 25
 
@@ -62,7 +70,7 @@ def _counts(case: CaseCounts) -> str:
     return f"{markdown(case.case)} ({case.passes:,}/{case.passes + case.failures:,})"
 
 
-def _owner(owner: Owner) -> tuple[str, ...]:
+def _owner(owner: OwnerCases) -> tuple[str, ...]:
     unowned = f"no owner, group {owner.group}" if owner.group else "no owner"
     held = [
         f"{markdown(row.case)} ({counted(row.age_days, 'day')} old"
@@ -75,8 +83,7 @@ def _owner(owner: Owner) -> tuple[str, ...]:
 
 def _ending(row: EntryRow) -> tuple[str, ...]:
     why = markdown(f"{kind_text(row.kind)}: {shortened(row.reason, 200)}")
-    last_day = f"{row.until} (ended)" if row.ended else str(row.until)
-    return markdown(row.case), markdown(row.owner), last_day, why
+    return markdown(row.case), markdown(row.owner), last_day_text(row), why
 
 
 def _week(week: Week) -> tuple[str, ...]:
