@@ -8,7 +8,7 @@ import sys
 from statistics import mean, quantiles
 from typing import NamedTuple
 
-from nofluke.analysis.bisect import Commit, Hunt, Range
+from nofluke.analysis.bisect import BisectState, Commit, CommitRange
 from nofluke.model.trial import Probe
 from nofluke.stats.culprit import DEFAULT_TRIALS
 from nofluke.stats.exact import Sample
@@ -57,12 +57,14 @@ def search_once(scenario, draw):
     culprit = None if scenario.everywhere else draw.randint(1, scenario.commits)
     good = stored(scenario.before, STORED_GOOD_TRIALS)
     commits = [Commit(str(number), "") for number in range(scenario.commits + 1)]
-    span, probes = Range(commits, good, stored(scenario.after, STORED_BAD_TRIALS)), []
-    while not (hunt := Hunt(span, probes, {})).belief.is_sure and len(probes) < DEFAULT_TRIALS:
-        commit = hunt.next_commit().id
+    span, probes = CommitRange(commits, good, stored(scenario.after, STORED_BAD_TRIALS)), []
+    while (
+        not (state := BisectState(span, probes, {})).belief.is_sure and len(probes) < DEFAULT_TRIALS
+    ):
+        commit = state.next_commit().id
         rate = scenario.everywhere or (scenario.before if int(commit) < culprit else scenario.after)
         probes.append(Probe(commit, "pass" if draw.random() < rate else "fail"))
-    found = hunt.result("case", probes)
+    found = state.result("case", probes)
     answer = int(found.culprit) if found.culprit else None
     return culprit, "unsure" if found.finding == "undecided" else answer, found.trials
 

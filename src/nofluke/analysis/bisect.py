@@ -34,7 +34,7 @@ class Commit(NamedTuple):
     parents: tuple[str, ...] = ()
 
 
-class Range(NamedTuple):
+class CommitRange(NamedTuple):
     """The commits from the good one to the bad one, and the stored counts of those two."""
 
     commits: Sequence[Commit]
@@ -71,10 +71,12 @@ class Bisection(Struct, frozen=True, kw_only=True):
     message: str = ""
 
 
-class Hunt:
+class BisectState:
     """The search after `probes`. `unusable` says why each commit in it could not be loaded."""
 
-    def __init__(self, span: Range, probes: Sequence[Probe], unusable: Mapping[str, str]) -> None:
+    def __init__(
+        self, span: CommitRange, probes: Sequence[Probe], unusable: Mapping[str, str]
+    ) -> None:
         self.span, self._probes = span, probes
         self.skipped = dict(unusable)
         self._search = Search(len(span.commits) - 1, span.good, span.bad)

@@ -8,11 +8,11 @@ from typing import Any
 
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Shard, Summary
-from nofluke.report.progress import Show
+from nofluke.report.progress import ShowStatus
 from nofluke.store.index import entries, find_run
 
 
-def _no_progress(suite: str) -> AbstractContextManager[Show]:
+def _no_progress(suite: str) -> AbstractContextManager[ShowStatus]:
     return nullcontext(lambda status: None)
 
 
@@ -38,7 +38,7 @@ class RunOptions:
     measure: bool = False
     write_pin: Path | None = None
     record: bool = False
-    progress: Callable[[str], AbstractContextManager[Show]] = _no_progress
+    progress: Callable[[str], AbstractContextManager[ShowStatus]] = _no_progress
 
 
 def pinned(plan: Summary, options: RunOptions) -> tuple[Summary, RunOptions]:

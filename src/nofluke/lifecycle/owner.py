@@ -45,7 +45,7 @@ from nofluke.model.summary import (
     Summary,
 )
 from nofluke.model.trial import CaseEvidence, Purpose, Trial, TrialRequest, lost_trial
-from nofluke.report.progress import Status, forecast_line, stage_of
+from nofluke.report.progress import RunStatus, forecast_line, stage_of
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.store.evidence import EvidenceFile, keeps_evidence, read_evidence
 from nofluke.store.journal import Journal, note_side_effect, read_side_effects, read_trials
@@ -311,13 +311,13 @@ class RunOwner:
     def remark(self, *notes: str) -> None:
         self._notes.update(dict.fromkeys(masked(notes)))
 
-    def status(self) -> Status:
+    def status(self) -> RunStatus:
         retries = sum(list(self.tally.retries_by_class.values()))
         failures, errors = self.taken["fail"], self.taken["error"]
         done = self.taken["pass"] + failures + errors
         on_base = self._on_base if self.plan.against else None
         counts = (done, self._asked_for, failures, errors, retries)
-        return Status(self._stage, *counts, on_base, self._forecast)
+        return RunStatus(self._stage, *counts, on_base, self._forecast)
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:

@@ -16,7 +16,7 @@ from nofluke.report.figures import dollars
 _SECONDS_BETWEEN_LINES = 30
 
 
-class Status(NamedTuple):
+class RunStatus(NamedTuple):
     stage: str
     done: int
     total: int
@@ -35,7 +35,7 @@ class Status(NamedTuple):
         return f"{own:,} of this version, {self.on_base:,} of the base; {counts}"
 
 
-Show = Callable[[Status], None]
+ShowStatus = Callable[[RunStatus], None]
 
 
 def stage_of(orders: Sequence[Order], *, has_base: bool) -> str | None:
@@ -57,7 +57,7 @@ def forecast_line(run: Summary, trials: int, price: float | None) -> str:
 
 
 @contextmanager
-def progress_on_stderr(suite: str) -> Iterator[Show]:
+def progress_on_stderr(suite: str) -> Iterator[ShowStatus]:
     if not sys.stderr.isatty():
         yield _log_lines(suite)
         return
@@ -75,7 +75,7 @@ def progress_on_stderr(suite: str) -> Iterator[Show]:
         task = bar.add_task(plain(suite), counts="")
         said = set[str]()
 
-        def show(status: Status) -> None:
+        def show(status: RunStatus) -> None:
             if status.forecast and status.forecast not in said:
                 said.add(status.forecast)
                 bar.console.print(
@@ -92,10 +92,10 @@ def progress_on_stderr(suite: str) -> Iterator[Show]:
         yield show
 
 
-def _log_lines(suite: str) -> Show:
+def _log_lines(suite: str) -> ShowStatus:
     stage, last_line = "", 0.0
 
-    def show(status: Status) -> None:
+    def show(status: RunStatus) -> None:
         nonlocal stage, last_line
         if status.forecast and not stage:
             sys.stderr.write(f"{plain(suite)}: {status.forecast}\n")

@@ -10,7 +10,7 @@ from nofluke.lifecycle.owner import RunOwner
 from nofluke.lifecycle.source import CommitCases
 from nofluke.model.case import Case
 from nofluke.model.trial import CaseEvidence, Trial, TrialRequest
-from nofluke.report.progress import Show
+from nofluke.report.progress import ShowStatus
 from nofluke.retry.ledger import Ledger
 from nofluke.sources.suite_plan import Plan
 from nofluke.workers.exits import terminate_as_interrupt
@@ -61,7 +61,7 @@ def _for_both(change: Worker, base: Worker) -> Worker:
 
 
 def _take_in_a_pool(
-    owner: RunOwner, worker: Worker, concurrency: int, show: Show, *, planned: bool
+    owner: RunOwner, worker: Worker, concurrency: int, show: ShowStatus, *, planned: bool
 ) -> None:
     def record(trial: Trial) -> None:
         owner.add(trial)

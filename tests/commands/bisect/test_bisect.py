@@ -8,7 +8,7 @@ from support.made_runs import run_of, store
 from support.suites import case, write_suite
 
 from benchmarks.bisect_search import Scenario, simulate
-from nofluke.analysis.bisect import Commit, Hunt, Range
+from nofluke.analysis.bisect import BisectState, Commit, CommitRange
 from nofluke.commands.bisect.search import bisect_case
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
@@ -101,13 +101,13 @@ def test_mistakes_are_refused_before_any_call(here):
 def hunted(*behaviours):
     """Each commit passes (P), fails (F), errors (E), or raises the exception that is named."""
     commits = [Commit(str(number), "") for number in range(len(behaviours))]
-    span, probes = Range(commits, Sample(0, 0), Sample(0, 0)), []
-    while not ((hunt := Hunt(span, probes, {})).belief.is_sure or hunt.in_outage):
-        does = behaviours[int(commit := hunt.next_commit().id)]
+    span, probes = CommitRange(commits, Sample(0, 0), Sample(0, 0)), []
+    while not ((state := BisectState(span, probes, {})).belief.is_sure or state.in_outage):
+        does = behaviours[int(commit := state.next_commit().id)]
         outcome = {"P": "pass", "E": "error"}.get(does, "fail")
         probes.append(Probe(commit, outcome, does if len(does) > 1 else None))
         assert len(probes) < 100
-    return hunt.result("case", probes)
+    return state.result("case", probes)
 
 
 def test_a_crash_is_skipped_unless_it_is_the_failure_being_looked_for():

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from nofluke.analysis.bisect import Commit, Range
+from nofluke.analysis.bisect import Commit, CommitRange
 from nofluke.commands.bisect.subject import Subject
 from nofluke.gate.counts import every_trial, graded, same_definition
 from nofluke.model.errors import UsageError
@@ -21,7 +21,7 @@ _RUNS_READ = 200
 _CHANGE_ALPHA = 0.05
 
 
-def find_range(root: Path, subject: Subject, good: str | None, bad: str | None) -> Range:
+def find_range(root: Path, subject: Subject, good: str | None, bad: str | None) -> CommitRange:
     tip = _resolved(root, "--bad", bad or "HEAD")
     start = None if good is None else _resolved(root, "--good", good)
     runs = list(_runs_of(subject))
@@ -40,7 +40,7 @@ def find_range(root: Path, subject: Subject, good: str | None, bad: str | None) 
             fix="Name one with --good REF, or fetch your CI's runs with `nofluke history pull`.",
         )
     counts = (fall.before, fall.after) if fall else _gates_counts(subject, runs)
-    return Range(_commits(root, start, tip), *counts)
+    return CommitRange(_commits(root, start, tip), *counts)
 
 
 def _resolved(root: Path, flag: str, ref: str) -> str:

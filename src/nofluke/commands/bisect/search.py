@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nofluke.analysis.bisect import Bisection, Commit, Hunt, Range
+from nofluke.analysis.bisect import Bisection, BisectState, Commit, CommitRange
 from nofluke.commands.bisect.commit_range import find_range
 from nofluke.commands.bisect.subject import Subject, find_subject
 from nofluke.gate.tally import exception_in
@@ -95,7 +95,7 @@ def bisect_case(
 
 
 class _BisectRun:
-    def __init__(self, subject: Subject, span: Range, options: RunOptions) -> None:
+    def __init__(self, subject: Subject, span: CommitRange, options: RunOptions) -> None:
         self._subject, self.span, self._options = subject, span, options
         ends = (span.commits[0].id, span.commits[-1].id)
         self.file = bisect_file(
@@ -108,15 +108,15 @@ class _BisectRun:
         self._unusable: dict[str, str] = {}
 
     def result(self) -> Bisection:
-        return self._hunt().result(self._subject.case, self._spent)
+        return self._state().result(self._subject.case, self._spent)
 
     def run(self, commits: _OpenCommits, watch: Watch) -> Stop | None:
         watch(self.result(), None)
-        while not (hunt := self._hunt()).belief.is_sure:
+        while not (state := self._state()).belief.is_sure:
             cost = sum(probe.cost_usd or 0 for probe in self._spent)
             if cap := cap_reached(self._options, len(self._spent), cost, 1.0):
                 return cap
-            commit = hunt.next_commit()
+            commit = state.next_commit()
             try:
                 trial = commits.take(commit.id, len(self._spent) + 1)
             except SharedInstallChanged:
@@ -135,21 +135,21 @@ class _BisectRun:
                 return stop
         return None
 
-    def _hunt(self) -> Hunt:
-        return Hunt(self.span, self._probes, self._unusable)
+    def _state(self) -> BisectState:
+        return BisectState(self.span, self._probes, self._unusable)
 
     def _trouble(self, commit: Commit, trial: Trial) -> Stop | None:
         """Whether an error stops the search. An early commit may ask for a model or a key that is
         gone, and then only that commit is skipped."""
         if trial.outcome != "error":
             return None
-        hunt, said = self._hunt(), shortened(what_went_wrong(trial).get("error", ""), 300)
+        state, said = self._state(), shortened(what_went_wrong(trial).get("error", ""), 300)
         if refusal := refusal_in(trial):
-            if hunt.has_answered(commit) or commit == self.span.commits[-1]:
+            if state.has_answered(commit) or commit == self.span.commits[-1]:
                 return Stop(f"{refusal.message} {refusal.remedy}.")
             self._unusable[commit.id] = said
         return (
-            Stop(f"The run stopped, since every trial errors. {said}") if hunt.in_outage else None
+            Stop(f"The run stopped, since every trial errors. {said}") if state.in_outage else None
         )
 
 
