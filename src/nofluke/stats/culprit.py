@@ -72,8 +72,7 @@ class Search:
         self._stored = (_capped(good), _capped(bad))
 
     def add(self, commit: int, *, passed: bool) -> None:
-        failures, trials = self.samples.get(commit, NO_SAMPLE)
-        self.samples[commit] = Sample(failures + (not passed), trials + 1)
+        self.samples[commit] = self.samples.get(commit, NO_SAMPLE).with_trial(passed=passed)
 
     def split(self, commit: int) -> tuple[Sample, Sample]:
         """The fresh trials before `commit`, and those from `commit` on."""

@@ -20,6 +20,9 @@ class Sample(NamedTuple):
         """The failure rate with half a failure and half a pass added, so never 0 or 1."""
         return (self.failures + 0.5) / (self.trials + 1)
 
+    def with_trial(self, *, passed: bool) -> "Sample":
+        return Sample(self.failures + (not passed), self.trials + 1)
+
     def fails_more_than(self, other: "Sample") -> bool:
         return self.failures * other.trials > other.failures * self.trials
 

@@ -82,35 +82,30 @@ def _overshoot(x: float) -> float:
 
 
 class _VariantCounts:
-    """One variant's failures, graded trials and errors, case by case."""
+    """One variant's counts by case: as graded, and with its errors as failures."""
 
     def __init__(self, cases: int) -> None:
         self.graded = [Sample(0, 0)] * cases
-        self.errors = [0] * cases
+        self.at_worst = [Sample(0, 0)] * cases
+        self.errors = 0
 
     def add(self, passed: Iterable[bool | None]) -> None:
         for case, result in enumerate(passed):
+            self.at_worst[case] = self.at_worst[case].with_trial(passed=bool(result))
             if result is None:
-                self.errors[case] += 1
+                self.errors += 1
             else:
-                failures, trials = self.graded[case]
-                self.graded[case] = Sample(failures + (not result), trials + 1)
+                self.graded[case] = self.graded[case].with_trial(passed=result)
 
     def failure_rate(self) -> float:
         rates = [failures / trials for failures, trials in self.graded if trials]
         return sum(rates) / len(rates) if rates else 1.0
 
-    def with_errors_as_failures(self) -> list[Sample]:
-        pairs = zip(self.graded, self.errors, strict=True)
-        return [Sample(failures + errors, trials + errors) for (failures, trials), errors in pairs]
-
     def lead_over(self, other: "_VariantCounts") -> float:
         """The z-score of this variant's lead. Errors never make a variant lose. But they may hide
         failures, so with more errors the lead must also hold when errors count as failures."""
         lead = _z(self.graded, other.graded)
-        if sum(self.errors) > sum(other.errors):
-            return min(lead, _z(self.with_errors_as_failures(), other.with_errors_as_failures()))
-        return lead
+        return min(lead, _z(self.at_worst, other.at_worst)) if self.errors > other.errors else lead
 
 
 def _z(ahead: list[Sample], behind: list[Sample]) -> float:

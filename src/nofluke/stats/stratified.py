@@ -21,6 +21,7 @@ NORMAL = NormalDist()
 _EXACT_UP_TO_VARIANCE = 50
 _NEGLIGIBLE = 1e-16
 
+_BOTH_WAYS_ALPHA = 0.05
 _MOST_POINTS = 50
 _EXACT_UP_TO_CASES = 300
 
@@ -116,16 +117,15 @@ def excess_variance(shifts: Sequence[FailureShift]) -> float:
     return max(0.0, min(spread, 1.5 * steps) * own**2 - sampling)
 
 
-def moved_both_ways(strata: Iterable[Stratum], alpha: float = 0.05) -> bool:
-    """Whether some cases rose while others fell. Each direction must show at `alpha`, so a change
-    in one direction alone gives True no more often than that."""
+def moved_both_ways(strata: Iterable[Stratum]) -> bool:
+    """Whether some cases rose while others fell. Each direction must show at the 5% level, so a
+    change in one direction alone gives True no more often than that."""
     informative = [stratum for stratum in strata if shift([stratum]).variance]
-    return _some_fell(informative, alpha) and _some_fell(
-        [(later, earlier) for earlier, later in informative], alpha
-    )
+    swapped = [(later, earlier) for earlier, later in informative]
+    return _some_fell(informative) and _some_fell(swapped)
 
 
-def _some_fell(strata: list[Stratum], alpha: float) -> bool:
+def _some_fell(strata: list[Stratum]) -> bool:
     """Whether the points that cases earn for how far they fell add up to more than chance gives."""
     seen, spreads = 0, []
     for earlier, later in strata:
@@ -139,11 +139,11 @@ def _some_fell(strata: list[Stratum], alpha: float) -> bool:
         for points, chance in spread.items()
     )
     z = (seen - sum(means)) / math.sqrt(variance) if variance else 0.0
-    if z <= 0 or 1 / (1 + z * z) <= alpha:  # Cantelli's bound holds for any distribution
+    if z <= 0 or 1 / (1 + z * z) <= _BOTH_WAYS_ALPHA:  # Cantelli's bound holds for any distribution
         return z > 0
     if len(strata) > _EXACT_UP_TO_CASES:
-        return NORMAL.cdf(-z) <= alpha
-    return 1 - _chance_under(seen, spreads) <= alpha
+        return NORMAL.cdf(-z) <= _BOTH_WAYS_ALPHA
+    return 1 - _chance_under(seen, spreads) <= _BOTH_WAYS_ALPHA
 
 
 @lru_cache(maxsize=4096)
