@@ -177,3 +177,11 @@ def test_a_deterministic_suite_is_sealed_recorded_and_compared(project, run_pyte
     assert list(run.outcomes.values()) == ["PPP", "PPP", "PPP", "EEE"]
     impure = [reason["cases"] for reason in run.summary["reasons"] if reason["rule"] == "impure"]
     assert (run.code, impure) == (3, [["test_x.py::test_varies"], ["test_x.py::test_network"]])
+
+
+def test_a_library_installed_inside_the_project_is_not_its_code(project, run_pytest):
+    project.write("env/site-packages/library.py", "")
+    project.write("agent.py", "import sys\nsys.path.append('env/site-packages')\nimport library\n")
+    project.write("test_it.py", "import agent\ndef test_it(): pass\n")
+
+    assert list(run_pytest().summary["code_files"]) == ["agent.py"]

@@ -218,7 +218,7 @@ class _Lane:
 
 
 class _Rounds:
-    """Takes a sweep's rounds. To the pool it is one worker, which hands each trial to its lane."""
+    """Takes a sweep's rounds in one pool, and hands each trial to its lane."""
 
     def __init__(self, stored: StoredSweep, lanes: Sequence[_Lane], options: RunOptions) -> None:
         self.lanes, self._options = lanes, options

@@ -126,12 +126,13 @@ def _own_modules(config: pytest.Config, root: Path) -> Iterator[Path]:
         getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
     }
     # Comparing text first spares building a Path for each of some thousand library modules.
-    start = os.path.normcase(root)
-    for name in (n for n in names if isinstance(n, str) and os.path.normcase(n).startswith(start)):
-        file = Path(name)
+    start, installed = os.path.normcase(root), f"{os.sep}site-packages{os.sep}"
+    for name in names:
         if (
-            file.is_relative_to(root)
-            and "site-packages" not in file.parts
+            isinstance(name, str)
+            and installed not in name
+            and os.path.normcase(name).startswith(start)
+            and (file := Path(name)).is_relative_to(root)
             and not any(map(file.is_relative_to, [_OUR_PACKAGE, *libraries]))
             and not _is_test_file(file, config)
         ):

@@ -48,10 +48,6 @@ class CommitTests(NamedTuple):
     errors: dict[str, str]
 
 
-class PytestEnded(UsageError):
-    """The process ended before it replied. Its last lines of output are the problem's `fix`."""
-
-
 class PytestSource:
     """`tests` has today's node id and definition for each case id.
 
@@ -88,7 +84,7 @@ class PytestSource:
             return None
         try:
             trial = process.take(node_id, case, request)
-        except PytestEnded as ended:
+        except UsageError as ended:
             self._process, self._deaths = None, self._deaths + 1
             if self._deaths == _MOST_DEATHS:
                 raise UsageError("its pytest kept dying", fix=ended.problems[0].fix) from None
@@ -146,10 +142,7 @@ class PytestProcess:
             )
         files = [base.counterpart(rootdir.resolve()) / file for file in setup.files]
         setup = setup._replace(files=[str(file) for file in files if file.exists()])
-        try:
-            self.collection: CommitTests = self._ask(setup)
-        except PytestEnded as ended:
-            raise UsageError("pytest could not start there", fix=ended.problems[0].fix) from None
+        self.collection: CommitTests = self._ask(setup, if_ended="pytest could not start there")
 
     def case(self, node_id: str) -> CaseResult:
         """The test as its markers define it."""
@@ -180,7 +173,8 @@ class PytestProcess:
             self._process.wait()
             self._log.close()
 
-    def _ask(self, message: object) -> Any:
+    def _ask(self, message: object, *, if_ended: str = "pytest ended") -> Any:
+        """Raises UsageError if the process ends first, with its last lines as the `fix`."""
         self._is_busy = True
         try:
             self._connection.send(message)
@@ -196,7 +190,7 @@ class PytestProcess:
             self._log.seek(0)
             output = _last_lines(self._log.read().decode(errors="replace"))
             self.close()
-            raise PytestEnded("pytest ended", fix=output) from None
+            raise UsageError(if_ended, fix=output) from None
         self._is_busy = False
         return reply
 
