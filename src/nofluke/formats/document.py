@@ -29,6 +29,15 @@ def at_line(value: Any, path: Path, line: int) -> Document:
     return Document(value, path, lambda _: line)
 
 
+def map_leaves(data: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of nested lists and dicts, with `change` applied to every other value in them."""
+    if isinstance(data, dict):
+        return {key: map_leaves(item, change) for key, item in data.items()}
+    if isinstance(data, list):
+        return [map_leaves(item, change) for item in data]
+    return change(data)
+
+
 class SpelledNumber(float):
     """A YAML scalar such as `1.10`, which as a number would lose its spelling.
 

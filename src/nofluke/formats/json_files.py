@@ -4,7 +4,7 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -92,10 +92,7 @@ def skip_separators(text: str, position: int) -> int:
 
 def read_json(path: Path) -> Document:
     text = read_text(path)
-
-    @cache
-    def members_at(start: int) -> dict[str | int, Member]:
-        return members(text, start)
+    members_at = cache(partial(members, text))
 
     @cache
     def line_starts() -> list[int]:

@@ -80,12 +80,12 @@ def secret_values(environment: Mapping[str, str]) -> list[str]:
     return sorted((value for value in values if len(value) >= SHORTEST_SECRET), key=len)[::-1]
 
 
-def without_secrets(value: Any, secrets: Iterable[str]) -> Any:
+def mask_values(value: Any, secrets: Iterable[str]) -> Any:
     """Plain data with the given `secrets` masked, and with lone surrogates replaced."""
     if isinstance(value, dict):
-        return {without_secrets(k, secrets): without_secrets(v, secrets) for k, v in value.items()}
+        return {mask_values(k, secrets): mask_values(v, secrets) for k, v in value.items()}
     if isinstance(value, list | tuple):
-        return [without_secrets(item, secrets) for item in value]
+        return [mask_values(item, secrets) for item in value]
     if not isinstance(value, str):
         return value
     for secret in secrets:

@@ -96,19 +96,12 @@ class Template:
             raise TemplateError(cause, f"Correct it. {_AS_TEXT}", error.lineno) from None
         for output in tree.find_all(nodes.Output):
             self.prints |= {node.name for node in output.nodes if isinstance(node, nodes.Name)}
-        for name, part in _parts_read(tree):
-            self.looks_into.setdefault(name, set()).add(part)
-
-
-def _parts_read(tree: "jinja2.nodes.Template") -> Iterator[tuple[str, str]]:
-    from jinja2 import nodes
-
-    for attribute in tree.find_all(nodes.Getattr):
-        if isinstance(attribute.node, nodes.Name):
-            yield attribute.node.name, attribute.attr
-    for item in tree.find_all(nodes.Getitem):
-        if isinstance(item.node, nodes.Name) and isinstance(item.arg, nodes.Const):
-            yield item.node.name, item.arg.value
+        for attribute in tree.find_all(nodes.Getattr):
+            if isinstance(attribute.node, nodes.Name):
+                self.looks_into.setdefault(attribute.node.name, set()).add(attribute.attr)
+        for item in tree.find_all(nodes.Getitem):
+            if isinstance(item.node, nodes.Name) and isinstance(item.arg, nodes.Const):
+                self.looks_into.setdefault(item.node.name, set()).add(item.arg.value)
 
 
 @lru_cache(maxsize=256)

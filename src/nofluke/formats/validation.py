@@ -13,6 +13,8 @@ from nofluke.formats.document import Document, KeyPath
 from nofluke.model.errors import Problem, raise_problems, suggest
 from nofluke.model.words import shortened
 
+_UNKNOWN_KEY = {"extra_forbidden", "unexpected_keyword_argument"}
+
 
 class Schema(BaseModel):
     """The base of what users write. It refuses unknown keys, also in dataclasses that it holds."""
@@ -33,13 +35,15 @@ def validate(document: Document, schema: type[S]) -> S:
 
 
 def problems_in(error: ValidationError, document: Document, schema: type) -> list[Problem]:
-    problems: dict[KeyPath, tuple[int, Problem]] = {}
+    """One problem for each key that has an error, in the order of the file."""
+    details: dict[KeyPath, ErrorDetails] = {}
     for detail in error.errors():
-        keys = _real_keys(detail, document.value)
-        cause, fix = _worded(detail, keys, schema)
-        problem = Problem(cause, document.place(*keys), fix)
-        problems.setdefault(keys, (document.line_of(keys), problem))
-    return [problem for _, problem in sorted(problems.values(), key=lambda entry: entry[0])]
+        details.setdefault(_real_keys(detail, document.value), detail)
+    problems = []
+    for keys in sorted(details, key=document.line_of):
+        cause, fix = _worded(details[keys], keys, schema)
+        problems.append(Problem(cause, document.place(*keys), fix))
+    return problems
 
 
 def _real_keys(detail: ErrorDetails, value: Any) -> tuple[str | int, ...]:
@@ -54,9 +58,6 @@ def _real_keys(detail: ErrorDetails, value: Any) -> tuple[str | int, ...]:
         last = detail["loc"][-1]
         keys += [] if keys[-1:] == [last] else [last]
     return tuple(keys)
-
-
-_UNKNOWN_KEY = {"extra_forbidden", "unexpected_keyword_argument"}
 
 
 def _worded(detail: ErrorDetails, keys: KeyPath, schema: type) -> tuple[str, str | None]:

@@ -6,6 +6,7 @@ Each reader raises ValueError with the cause, also for a value that could be rea
 import math
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import date, datetime
 from functools import cached_property
 
@@ -87,20 +88,16 @@ def _numeric_readings(text: str) -> set[date]:
         orders = [(last, middle, first)] + ([] if separator == "." else [(last, first, middle)])
     readings = set()
     for order in orders:
-        try:
+        with suppress(ValueError):
             readings.add(date(*map(int, order)))
-        except ValueError:
-            continue
     return readings
 
 
 def _named_readings(text: str) -> set[date]:
     words = " ".join(re.sub(r"(?<=\d)(st|nd|rd|th)|[-,.]", " ", text).split())
     for layout in _NAMED_MONTHS:
-        try:
+        with suppress(ValueError):
             return {datetime.strptime(words, layout).date()}
-        except ValueError:
-            continue
     return set()
 
 

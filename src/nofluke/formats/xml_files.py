@@ -30,10 +30,6 @@ _NOT_XML = re.compile(
 _MUST_PASS = "nofluke_must_pass"
 
 
-class _TooDeep(Exception):
-    pass
-
-
 class _PlainTreeBuilder(TreeBuilder):
     """Drops namespaces from tags, and bounds the depth."""
 
@@ -42,7 +38,7 @@ class _PlainTreeBuilder(TreeBuilder):
     def start(self, tag: Any, attrs: dict[Any, Any], /) -> Element:
         self.depth += 1
         if self.depth > limits.NESTING:
-            raise _TooDeep
+            raise RecursionError
         return super().start(tag.rpartition("}")[2], attrs)
 
     def end(self, tag: str, /) -> Element:
@@ -67,7 +63,7 @@ def read_xml(path: Path) -> Element:
     except DefusedXmlException:
         cause, fix = "declares XML entities, which are not read", "Remove its DOCTYPE."
         raise UsageError(cause, place=shown(path), fix=fix) from None
-    except _TooDeep:
+    except RecursionError:
         raise UsageError(limits.TOO_DEEP, place=shown(path), fix="Flatten the data.") from None
     return root
 

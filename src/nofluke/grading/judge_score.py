@@ -136,11 +136,11 @@ def _labelled(text: str, start: int, end: int) -> Iterator[_Candidate]:
         yield _Candidate(found.start(), found.end(), [found["value"]])
 
 
-class _Pairs(list[tuple[str, Any]]):
+class _JsonPairs(list[tuple[str, Any]]):
     """A JSON object as a list of pairs, which keeps a repeated key."""
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_Pairs, strict=False)
+_DECODER = json.JSONDecoder(object_pairs_hook=_JsonPairs, strict=False)
 
 
 def _is_json(text: str) -> bool:
@@ -157,7 +157,7 @@ def _object_at(text: str, start: int, shown: list[str]) -> _Candidate:
     except (ValueError, RecursionError):
         return _sloppy_object_at(text, start)
     # Look inside one wrapper, such as {"evaluation": {...}}, unless it quotes the graded material.
-    if len(pairs) == 1 and isinstance(pairs[0][1], _Pairs):
+    if len(pairs) == 1 and isinstance(pairs[0][1], _JsonPairs):
         inside = text[text.index("{", start + 1) : text.rindex("}", 0, end - 1) + 1]
         pairs = [] if any(_squeezed(inside) in part for part in shown) else pairs[0][1]
     values = [value for key, value in pairs if key.strip().lower() == "score"]

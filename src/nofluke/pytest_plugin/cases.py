@@ -26,7 +26,7 @@ from nofluke.formats.clock import real_date
 from nofluke.formats.digest import short_digest
 from nofluke.formats.document import at_line
 from nofluke.formats.mask import masked, without_known_secrets
-from nofluke.formats.secrets import mask_text, secret_values, without_secrets
+from nofluke.formats.secrets import mask_text, mask_values, secret_values
 from nofluke.formats.text import place
 from nofluke.formats.validation import Schema, problems_in
 from nofluke.gate.counts import VALUES_MARK
@@ -54,7 +54,7 @@ _Marker = create_model("_Marker", __base__=Schema, **_FIELDS)
 def node_ids(items: Sequence[pytest.Item]) -> dict[pytest.Item, str]:
     """Each test's node id, masked, since a parameter may be a key or a URL with a password."""
     secrets = secret_values(os.environ)
-    ids = (mask_text(without_secrets(item.nodeid, secrets)) for item in items)
+    ids = (mask_text(mask_values(item.nodeid, secrets)) for item in items)
     return dict(zip(items, map(without_known_secrets, ids), strict=True))
 
 

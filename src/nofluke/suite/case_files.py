@@ -7,12 +7,13 @@ import ast
 import glob
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nofluke.formats.by_suffix import DOCUMENT_READERS, read_document
+from nofluke.formats.by_suffix import DOCUMENT_SUFFIXES, read_document
 from nofluke.formats.digest import file_digest
-from nofluke.formats.document import BlockText, Document
+from nofluke.formats.document import BlockText, Document, map_leaves
 from nofluke.formats.json_files import read_json, read_json_lines
 from nofluke.formats.references import anchored, module_file
 from nofluke.formats.text import lfs_digest, pointer_error, read_text, reading, shown
@@ -22,6 +23,7 @@ from nofluke.suite.case_tables import read_case_table
 
 _LISTS = (".jsonl", ".ndjson", ".json", ".yaml", ".yml", ".csv", ".tsv")
 _INPUT_FILES = ("input.md", "input.txt", "input.json")
+_TOML_BLOCK_END = re.compile(r"\n *('{3}|\"{3})")
 
 _LITTER = {"__pycache__", ".git", ".DS_Store", ".nofluke", ".pytest_cache", ".venv", "node_modules"}
 
@@ -39,7 +41,7 @@ class CaseRow(NamedTuple):
 
 
 def case_file_in(folder: Path) -> Path | None:
-    found = [path for suffix in DOCUMENT_READERS if (path := folder / f"case{suffix}").is_file()]
+    found = [path for suffix in DOCUMENT_SUFFIXES if (path := folder / f"case{suffix}").is_file()]
     if len(found) > 1:
         names = " and ".join(path.name for path in found)
         raise UsageError(f"holds both {names}", place=shown(folder), fix="Keep one of them.")
@@ -58,7 +60,7 @@ def read_rows(path: Path, problems: list[Problem]) -> Iterator[CaseRow]:
     try:
         if path.is_dir():
             yield from _folder_rows(path, problems)
-        elif path.stem == "case" and path.suffix in DOCUMENT_READERS:
+        elif path.stem == "case" and path.suffix in DOCUMENT_SUFFIXES:
             yield _folder_case(path)
         else:
             yield from _file_rows(path, problems)
@@ -112,12 +114,8 @@ def _folder_case(path: Path) -> CaseRow:
     if not isinstance(document.value, dict):
         return CaseRow(document, folder)
     given = {"id": folder.name} | document.value
-    if (
-        path.suffix == ".toml"
-        and "expect" in given
-        and re.search(r"\n *('{3}|\"{3})", read_text(path))
-    ):
-        given["expect"] = _as_blocks(given["expect"])
+    if path.suffix == ".toml" and "expect" in given and _TOML_BLOCK_END.search(read_text(path)):
+        given["expect"] = map_leaves(given["expect"], _as_block)
     for file in filter(Path.is_file, (folder / name for name in _INPUT_FILES)):
         if "input" in given:
             raise UsageError("the case has two inputs", place=shown(file), fix="Keep one of them.")
@@ -129,12 +127,8 @@ def _folder_case(path: Path) -> CaseRow:
     return CaseRow(Document(given, path, document.line_of), folder)
 
 
-def _as_blocks(value: Any) -> Any:
+def _as_block(value: Any) -> Any:
     """Mark text that ends in a newline as a block, since tomllib does not say which was one."""
-    if isinstance(value, dict):
-        return {key: _as_blocks(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_blocks(item) for item in value]
     return BlockText(value) if isinstance(value, str) and value.endswith("\n") else value
 
 
@@ -150,13 +144,6 @@ def files_under(path: Path) -> list[Path]:
     ]
 
 
-def _refuse_pointers(path: Path) -> None:
-    for file in files_under(path):
-        with reading(file):
-            if lfs_digest(file):
-                raise pointer_error(shown(file))
-
-
 class CaseSources:
     """The files and functions outside a case's row that are part of its definition.
 
@@ -165,33 +152,32 @@ class CaseSources:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._functions: dict[tuple[str, Path], str | None] = {}
-        self._digests: dict[Path, dict[str, str]] = {}
+        self._function_source, self._digests = cache(_function_source), cache(_digests)
 
     def of_case(self, expect: dict[str, Any], home: Path, workspace: Path | None) -> Iterator[Any]:
         needs = needs_of(expect)
         for reference in needs.functions:
-            if (reference, home) not in self._functions:
-                self._functions[reference, home] = _function_source(reference, [home, self.folder])
-            yield self._functions[reference, home]
+            yield self._function_source(reference, (home, self.folder))
         for written in needs.commands:
             words = anchored(written, [home, self.folder], workspace)
             for word, before in zip(words, written, strict=True):
                 if word != before and Path(word).is_file():
-                    yield self._digest(Path(word))
+                    yield self._digests(Path(word))
         if workspace:
-            yield self._digest(workspace)
-
-    def _digest(self, path: Path) -> dict[str, str]:
-        if path not in self._digests:
-            _refuse_pointers(path)
-            self._digests[path] = {
-                file.relative_to(path).as_posix(): file_digest(file) for file in files_under(path)
-            }
-        return self._digests[path]
+            yield self._digests(workspace)
 
 
-def _function_source(reference: str, folders: list[Path]) -> str | None:
+def _digests(path: Path) -> dict[str, str]:
+    """The hash of each file at or under `path`. A Git LFS pointer is refused."""
+    files = files_under(path)
+    for file in files:
+        with reading(file):
+            if lfs_digest(file):
+                raise pointer_error(shown(file))
+    return {file.relative_to(path).as_posix(): file_digest(file) for file in files}
+
+
+def _function_source(reference: str, folders: tuple[Path, ...]) -> str | None:
     """A check function's own source. Its file may also hold the agent, which defines no case."""
     module, _, name = reference.rpartition(":")
     if (path := module_file(module, folders)) is None:

@@ -10,12 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nofluke.formats.digest import digest, file_digest, short_digest
-from nofluke.formats.references import (
-    anchored,
-    module_file,
-    names_prompt_file,
-    prompt_file,
-)
+from nofluke.formats.references import anchored, module_file, names_prompt_file, prompt_file
 from nofluke.formats.secrets import mask_for_digest
 from nofluke.model.errors import UsageError
 from nofluke.model.prompt_files import holds_prompt

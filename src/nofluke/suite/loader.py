@@ -216,9 +216,8 @@ def _rows(files: list[Path], problems: list[Problem]) -> Iterator[CaseRow]:
         for row in read_rows(file, problems):
             yield row
         if row is None and len(files) > 1 and len(problems) == known:
-            problems.append(
-                Problem("holds no case", place(file), "Restore its rows, or remove it.")
-            )
+            fix = "Restore its rows, or remove it."
+            problems.append(Problem("holds no case", place(file), fix))
 
 
 def _pinned(cases: dict[str, Case], path: Path) -> dict[str, Case]:

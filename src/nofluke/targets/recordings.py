@@ -16,7 +16,7 @@ import msgspec
 from nofluke.formats.digest import canonical_json
 from nofluke.formats.json_files import read_json_lines
 from nofluke.formats.mask import masked
-from nofluke.formats.secrets import secret_values, without_secrets
+from nofluke.formats.secrets import mask_values, secret_values
 from nofluke.formats.writes import write_atomically
 from nofluke.model.errors import Problem, raise_problems
 from nofluke.model.words import shortened
@@ -111,7 +111,7 @@ def recorded(tool: Callable[P, T]) -> Callable[P, T]:
     def call_of(args: Any, kwargs: Any) -> str:
         given = signature.bind(*args, **kwargs).arguments
         named = {name: value for name, value in given.items() if name not in ("self", "cls")}
-        arguments = without_secrets(msgspec.to_builtins(named), secret_values(os.environ))
+        arguments = mask_values(msgspec.to_builtins(named), secret_values(os.environ))
         return canonical_json({"tool": tool.__qualname__, "arguments": arguments})
 
     @functools.wraps(tool)

@@ -71,8 +71,8 @@ def _select(phrases: list[str], answer: Answer, options: Options, *, found: bool
     is_plain = not found and text.isascii() and "\\" not in text
     if is_plain and all(phrase in text for phrase in phrases):
         return []
-    search = _PhraseFinder(text, options)
-    return [phrase for phrase in phrases if search.has(phrase) == found]
+    finder = _PhraseFinder(text, options)
+    return [phrase for phrase in phrases if bool(finder.count_in_order([phrase])) == found]
 
 
 class _PhraseFinder:
@@ -81,9 +81,6 @@ class _PhraseFinder:
     def __init__(self, text: str, options: Options) -> None:
         self._text, self._options = text, options
         self._usual = [comparable(each, options) for each in readings(text)]
-
-    def has(self, phrase: str) -> bool:
-        return self.count_in_order([phrase]) == 1
 
     def count_in_order(self, phrases: list[str]) -> int:
         """How many of the phrases, from the first, follow one another."""

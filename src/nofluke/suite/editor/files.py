@@ -17,15 +17,7 @@ from nofluke.formats.writes import write_atomically, writing
 from nofluke.model.case import Quarantine
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.suite.case_files import read_rows
-from nofluke.suite.editor.text_edits import (
-    KEY,
-    Fields,
-    edit_json,
-    edit_json_line,
-    edit_table,
-    edit_toml,
-    spliced,
-)
+from nofluke.suite.editor.text_edits import KEY, Fields, edit_json, edit_table, edit_toml, lines_of
 
 _LINES = (".jsonl", ".ndjson")
 _TABLES = (".csv", ".tsv")
@@ -37,7 +29,7 @@ def edit_row(path: Path, name: str, entry: Quarantine | None, near: int = 0) -> 
 
     `near` is the case's line, where that is known, and spares reading a long YAML list again.
     """
-    data, fields = read_bytes(path), _fields(entry)
+    data, fields = read_bytes(path), asdict(entry) if entry else None
     if near and path.suffix.lower() in _YAML and _edited_alone(path, data, name, fields, near):
         return
     content = _content(path)
@@ -52,7 +44,7 @@ def edit_row(path: Path, name: str, entry: Quarantine | None, near: int = 0) -> 
     def edit(text: str) -> str:
         suffix = path.suffix.lower()
         if suffix in _LINES:
-            return edit_json_line(text, line, fields)
+            return edit_json(text, (), fields, start=sum(map(len, lines_of(text)[: line - 1])))
         if suffix in _TABLES:
             return edit_table(text, path, line, fields)
         if suffix == ".toml":
@@ -79,14 +71,15 @@ def _edited_alone(path: Path, data: bytes, name: str, fields: Fields | None, lin
             edited = edit_yaml(text[start:end], path, (0,), fields, whole=text)
             expected = [rows[0] | {KEY: fields}]
             if _comparable(parse_yaml(edited, path).value) == _comparable(expected):
-                write_atomically(path, encoded_like(data, spliced(text, start, end, edited)))
+                write_atomically(path, encoded_like(data, text[:start] + edited + text[end:]))
                 return True
     return False
 
 
 def edit_quarantine_file(path: Path, name: str, entry: Quarantine | None) -> None:
     """Set or remove an entry in `quarantine.toml`, which is made and deleted as needed."""
-    data, fields = read_bytes(path) if path.exists() else b"", _fields(entry)
+    data = read_bytes(path) if path.exists() else b""
+    fields = asdict(entry) if entry else None
     before = read_toml(path).value if data else {}
     expected = {key: value for key, value in (before | {name: fields}).items() if value is not None}
     edited = _checked(path, None, data, lambda text: edit_toml(text, name, fields), expected)
@@ -95,10 +88,6 @@ def edit_quarantine_file(path: Path, name: str, entry: Quarantine | None) -> Non
     else:
         with writing(path):
             path.unlink()
-
-
-def _fields(entry: Quarantine | None) -> Fields | None:
-    return asdict(entry) if entry else None
 
 
 def _content(path: Path) -> Any:

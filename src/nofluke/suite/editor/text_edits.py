@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterator
 from datetime import date
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -24,24 +25,15 @@ _NULL_ENTRY = re.compile(rf'"{KEY}"\s*:\s*null')
 # This reads as an empty cell, and tells `quarantine release` that the row was once shorter.
 _PADDING = '" "'
 
-
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _ENDING = re.compile(r"\r\n|\r|\n")
 
 
-def edit_json_line(text: str, line: int, fields: Fields | None) -> str:
-    start = sum(map(len, lines_of(text)[: line - 1]))
-    return _edit_object(text, skip_separators(text, start), fields)
-
-
-def edit_json(text: str, keys: KeyPath, fields: Fields | None) -> str:
-    start = skip_separators(text, 0)
+def edit_json(text: str, keys: KeyPath, fields: Fields | None, start: int = 0) -> str:
+    """Edit the row at `keys` of the JSON value that follows the offset `start`."""
+    start = skip_separators(text, start)
     for key in keys:
         start = members(text, start)[key].value_start
-    return _edit_object(text, start, fields)
-
-
-def _edit_object(text: str, start: int, fields: Fields | None) -> str:
     found = members(text, start)
     every, own = list(found.values()), found.get(KEY)
     if fields is None:
@@ -72,10 +64,14 @@ def edit_table(text: str, path: Path, line: int, fields: Fields | None) -> str:
     """
     sheet = _Sheet(text, path)
     row = next(row for row in sheet.rows if row.line == line)
+    header, cells = sheet.cells(sheet.header), sheet.cells(row)
     if fields is None:
-        _clear_cells(sheet, row)
+        others = [sheet.cells(other) for other in sheet.rows if other is not row]
+        sheet.clear(header, cells, others)
     else:
-        _fill_cells(sheet, row, fields)
+        sheet.fill(header, cells, fields)
+    sheet.put(sheet.header, header)
+    sheet.put(row, cells)
     return "".join(sheet.lines)
 
 
@@ -102,43 +98,34 @@ class _Sheet:
         text = self.delimiter.join(cells) + last[len(last.rstrip("\r\n")) :]
         self.lines[row.line - 1 : row.last_line] = [text] + [""] * (row.last_line - row.line)
 
-    def has_entry(self, cells: list[str]) -> bool:
+    def fill(self, header: list[str], cells: list[str], fields: Fields) -> None:
+        for name in fields:
+            if name not in self.columns:
+                self.columns[name] = len(header)
+                header.append(f"{KEY}_{name}")
+        cells += [_PADDING] * (max(self.columns.values()) + 1 - len(cells))
+        for name, value in fields.items():
+            cell = str(value)
+            if self.delimiter in cell or '"' in cell:
+                cell = '"' + cell.replace('"', '""') + '"'
+            cells[self.columns[name]] = cell
+
+    def clear(self, header: list[str], cells: list[str], others: list[list[str]]) -> None:
+        """Make the entry's cells look like those of the `others` that have no entry."""
+        usual = max(filterfalse(self._has_entry, others), key=len, default=[])
+        ours = set(self.columns.values())
+        while len(cells) > len(usual) and len(cells) - 1 in ours:
+            cells.pop()
+        for number in ours.intersection(range(len(cells))):
+            cells[number] = usual[number] if number < len(usual) else ""
+        while cells[-1] == _PADDING:
+            cells.pop()
+        widest = max(map(len, [cells, *others]))
+        while len(header) > widest and len(header) - 1 in ours and header[-1].startswith(f"{KEY}_"):
+            header.pop()
+
+    def _has_entry(self, cells: list[str]) -> bool:
         return any(cells[n].strip(' "') for n in self.columns.values() if n < len(cells))
-
-    def written(self, value: str) -> str:
-        needs_quotes = self.delimiter in value or '"' in value
-        return '"' + value.replace('"', '""') + '"' if needs_quotes else value
-
-
-def _fill_cells(sheet: _Sheet, row: Row, fields: Fields) -> None:
-    header, cells = sheet.cells(sheet.header), sheet.cells(row)
-    for name in fields:
-        if name not in sheet.columns:
-            sheet.columns[name] = len(header)
-            header.append(f"{KEY}_{name}")
-    cells += [_PADDING] * (max(sheet.columns.values()) + 1 - len(cells))
-    for name, value in fields.items():
-        cells[sheet.columns[name]] = sheet.written(str(value))
-    sheet.put(sheet.header, header)
-    sheet.put(row, cells)
-
-
-def _clear_cells(sheet: _Sheet, row: Row) -> None:
-    header, cells = sheet.cells(sheet.header), sheet.cells(row)
-    others = [sheet.cells(other) for other in sheet.rows if other is not row]
-    usual = max((other for other in others if not sheet.has_entry(other)), key=len, default=[])
-    ours = set(sheet.columns.values())
-    while len(cells) > len(usual) and len(cells) - 1 in ours:
-        cells.pop()
-    for number in ours.intersection(range(len(cells))):
-        cells[number] = usual[number] if number < len(usual) else ""
-    while cells[-1] == _PADDING:
-        cells.pop()
-    widest = max(map(len, [cells, *others]))
-    while len(header) > widest and len(header) - 1 in ours and header[-1].startswith(f"{KEY}_"):
-        header.pop()
-    sheet.put(sheet.header, header)
-    sheet.put(row, cells)
 
 
 def edit_toml(text: str, name: str, fields: Fields | None) -> str:
