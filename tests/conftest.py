@@ -39,17 +39,19 @@ def pytest_configure(config):
         for folder in ("src", "tests/support"):
             compileall.compile_dir(REPOSITORY / folder, quiet=2, rx=re.compile("nofluke.templates"))
         if sys.platform == "linux":
-            keep_temporary_files_in_memory()
+            keep_temporary_files_in_memory(config)
             start_warm_server(config)
 
 
-def keep_temporary_files_in_memory():
-    """git and the journal make many small files, and wait for the disk. TMPDIR overrides this."""
+def keep_temporary_files_in_memory(config):
+    """git and the journal make many small files. To look at them after the run, set TMPDIR."""
     if "TMPDIR" in os.environ or not os.access(MEMORY, os.W_OK):
         return
     room = os.statvfs(MEMORY)  # A container's is often tiny, and refuses to run programs.
     if room.f_bavail * room.f_frsize > 2**30 and not room.f_flag & os.ST_NOEXEC:
-        os.environ["TMPDIR"] = tempfile.tempdir = MEMORY
+        folder = tempfile.TemporaryDirectory(dir=MEMORY, ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ["TMPDIR"] = tempfile.tempdir = folder.name
 
 
 def start_warm_server(config):
@@ -70,6 +72,11 @@ def start_warm_server(config):
         )
     stack.enter_context(server)
     os.environ[warm_start.ADDRESS] = address
+
+
+def pytest_collection_finish():
+    """What is imported by now lives to the end, so no search for cycles need visit it."""
+    gc.freeze()
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -151,7 +151,8 @@ SCENARIOS = {
 def start(project, way, against):
     if way == "pytest":
         named = [f"--nofluke-against={against}"] if against else []
-        return project.run("pytest", "--nofluke", "-p", "no:cacheprovider", *named).code
+        plugins = ["--disable-plugin-autoload", "-p", "nofluke.pytest_plugin"]
+        return project.run("pytest", "--nofluke", *plugins, "-p", "no:cacheprovider", *named).code
     runner = ["--report", "junit.xml", "--", sys.executable, "-S", "runner.py"]
     named = ["--against", against] if against else []
     return project.nofluke(way, *named, *(runner if way == "exec" else ())).code

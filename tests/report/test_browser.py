@@ -23,7 +23,8 @@ from scripts.simulated_runs import Simulation
 def browser():
     chromium = need("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE, timeout=180_000)
+        options = [*OFFLINE, "--disable-gpu"]  # With no GPU, it would spend seconds emulating one.
+        yield playwright.chromium.launch(executable_path=chromium, args=options, timeout=180_000)
 
 
 @pytest.fixture(scope="module", params=["chromium", "firefox"])
