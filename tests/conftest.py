@@ -74,6 +74,11 @@ def start_warm_server(config):
     os.environ[warm_start.ADDRESS] = address
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, so that no worker is left alone with it at the end."""
+    items.sort(key=lambda item: item.path.name != "test_fortnight.py")
+
+
 def pytest_collection_finish():
     """What is imported by now lives to the end, so no search for cycles need visit it."""
     gc.freeze()

@@ -23,7 +23,7 @@ import socket
 import sys
 from contextlib import suppress
 from importlib import import_module
-from importlib.metadata import entry_points
+from importlib.metadata import PathDistribution, distributions, entry_points
 
 import warm_start
 from warm_start import UNUSED_PLUGINS, base_hook, fixed_at_start, program_of
@@ -76,10 +76,27 @@ def import_programs():
     for name in _TOO_EAGER:
         del sys.modules[name]
     build_validators(BaseModel)
+    remember_packages()
     inspect.getmodule(main.__code__)  # The first call indexes the files of all modules.
     # pytest would warn that it is too late to rewrite the assertions of these plugins.
     AssertionRewritingHook._warn_already_imported = lambda *_: None
     gc.freeze()  # A collection in a fork would copy every page that it looked at.
+
+
+def remember_packages():
+    """Each pytest reads every package's entry points, and the details of those with a plugin."""
+    known = {}
+    for package in distributions():
+        has_plugin = package.entry_points.select(group="pytest11")
+        for name in ("entry_points", "files", "metadata") if has_plugin else ("entry_points",):
+            known[package._path, name] = getattr(package, name)
+
+    def remembered(name):
+        read = getattr(PathDistribution, name).fget
+        return property(lambda it: known[key] if (key := (it._path, name)) in known else read(it))
+
+    for name in ("entry_points", "files", "metadata"):
+        setattr(PathDistribution, name, remembered(name))
 
 
 def build_validators(model):
