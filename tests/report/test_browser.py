@@ -23,8 +23,12 @@ from scripts.simulated_runs import Simulation
 def browser():
     chromium = need("chromium")
     with sync_playwright() as playwright:
-        options = [*OFFLINE, "--disable-gpu"]  # With no GPU, it would spend seconds emulating one.
-        yield playwright.chromium.launch(executable_path=chromium, args=options, timeout=180_000)
+        started = playwright.chromium.launch(
+            executable_path=chromium, args=OFFLINE, timeout=180_000
+        )
+        window = started.new_context()
+        window.new_page()  # This keeps the window open: a new one costs far more than a tab.
+        yield window
 
 
 @pytest.fixture(scope="module", params=["chromium", "firefox"])
