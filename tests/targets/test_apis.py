@@ -4,8 +4,9 @@ import pytest
 from support.chat_server import Body, ChatServer, answer
 from support.suites import case, chat, problems, run, write_suite
 
-from nofluke.formats.prices import Tokens, priced, tokens_in
+from nofluke.formats.prices import Tokens, priced
 from nofluke.providers.base import ChatConfig
+from nofluke.shapes.usage import tokens_in
 from nofluke.targets.chat import ChatTarget
 
 RESPONSES = 'api = "responses"'

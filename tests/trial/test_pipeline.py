@@ -8,7 +8,8 @@ from contextlib import closing
 
 from support.suites import case, run, trials_in, write_suite
 
-from nofluke.model.answer import Answer, Usage
+from nofluke.model.answer import Answer
+from nofluke.model.usage import Usage
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.store.journal import read_trials
 from nofluke.suite.loader import load_suite

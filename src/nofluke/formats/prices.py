@@ -5,15 +5,14 @@ List prices are those that came with the genai-prices package. Nothing is fetche
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from nofluke.model.answer import Usage
+from nofluke.model.usage import Usage
 
 # A model's name, and the provider whose price list to search. With None, the name decides.
 _Listing = tuple[str, str | None]
 
 _LONGEST_NAME = 200
-_MOST_TOKENS = 10**15
 
 
 class Tokens(NamedTuple):
@@ -109,48 +108,3 @@ def _at_own_prices(tokens: Tokens, prices: Mapping[str, float]) -> float:
         + tokens.output * prices["output"]
     )
     return millionths / 1e6
-
-
-def tokens_in(usage: Any) -> Tokens | None:
-    """Read any provider's `usage` object. Returns None if it has no usable counts."""
-    if not isinstance(usage, dict):
-        return None
-    given = _count(usage, "prompt_tokens", "input_tokens")
-    if given is None:
-        return None
-    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
-    read_apart = _count(usage, "cache_read_input_tokens") or 0
-    written_apart = _count(usage, "cache_creation_input_tokens") or 0
-    cached = _count(details, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens")
-    written = _count(details, "cache_write_tokens", "cache_creation_tokens")
-    # Anthropic's input count leaves out cached tokens. A proxy with OpenAI's names includes them.
-    if "prompt_tokens" not in usage or given < read_apart + written_apart:
-        given += read_apart + written_apart
-    output = _count(usage, "completion_tokens", "output_tokens") or 0
-    return Tokens(
-        given,
-        output + _reasoning_left_out(usage, given, output),
-        cached or read_apart,
-        written or written_apart,
-    )
-
-
-def _reasoning_left_out(usage: Mapping[str, Any], given: int, output: int) -> int:
-    """The reasoning tokens that `output` lacks. Gemini and xAI count them only in the total."""
-    if total := _count(usage, "total_tokens"):
-        return max(0, total - given - output)
-    details = usage.get("completion_tokens_details") or usage.get("output_tokens_details")
-    reasoning = _count(details, "reasoning_tokens") or _count(usage, "reasoning_tokens") or 0
-    return reasoning if reasoning > output else 0
-
-
-def _count(holder: Any, *names: str) -> int | None:
-    """The first usable count under one of `names`. Some gateways send a count as text."""
-    for name in names if isinstance(holder, dict) else ():
-        try:
-            given = holder.get(name)
-            if given is not None and 0 <= (number := int(float(given))) <= _MOST_TOKENS:
-                return number
-        except (TypeError, ValueError, OverflowError):
-            continue
-    return None

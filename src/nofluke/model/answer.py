@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from nofluke.model.trial import Step, ToolCall
+from nofluke.model.usage import Usage
 
 # Our own stop reason, for a stream or a block of reasoning that never ends.
 INCOMPLETE = "incomplete"
@@ -44,31 +45,6 @@ _FILTERED = {
     "spii",
 }
 _REFUSED = {"refusal", "guardrail_intervened", *_FILTERED}
-
-
-class Usage(NamedTuple):
-    """Tokens and cost. `list_priced` are the models costed at their list price, and `unpriced`
-    those that have no price."""
-
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cost_usd: float | None = None
-    list_priced: tuple[str, ...] = ()
-    unpriced: tuple[str, ...] = ()
-
-    def plus(self, other: "Usage") -> "Usage":
-        if other == NO_USAGE:
-            return self
-        return other if self == NO_USAGE else Usage(*map(_added, self, other))
-
-
-NO_USAGE = Usage()
-
-
-def _added(ours: Any, theirs: Any) -> Any:
-    if isinstance(ours, tuple):
-        return ours if not theirs or ours == theirs else tuple(dict.fromkeys(ours + theirs))
-    return theirs if ours is None else ours + (theirs or 0)
 
 
 class Answer(NamedTuple):

@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from nofluke.model.usage import Gap
+
 Outcome = Literal["pass", "fail", "error"]
 
 # Stored trials call the base commit "reference": the last two phases are its trials.
@@ -103,12 +105,13 @@ class CheckResult(Struct, frozen=True, omit_defaults=True):
     blocking: bool = True
 
 
-class TargetUsage(Struct, frozen=True, omit_defaults=True):
-    """The target's part of a trial's tokens and cost, where a judge used some too."""
+class Spent(Struct, frozen=True, omit_defaults=True):
+    """A part of a run's tokens, cost and requests."""
 
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    requests: int = 0
 
 
 class Trial(Struct, frozen=True, omit_defaults=True):
@@ -135,11 +138,16 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     raised: bool = False  # it failed because the target raised or exited, not for its answer
     stop_reason: str | None = None
     metrics: dict[str, float] = {}  # the user's own numbers
-    target_usage: TargetUsage | None = None
+    target_usage: Spent | None = None  # the target's part, where a judge used some too
     called_no_tools: bool = False  # the target does report its tool calls, and made none
     steps: tuple[Step, ...] = ()
     list_priced: tuple[str, ...] = ()  # models whose list price went into `cost_usd`
     unpriced: tuple[str, ...] = ()  # models that `cost_usd` leaves out, since they have no price
+    requests: int = 0  # the model requests that were seen, retries aside
+    gaps: tuple[Gap, ...] = ()
+    # Counts in the run's total and in no trial's figures: requests that could not be tied to one
+    # trial, and the known part of figures that have a gap.
+    unattributed: Spent | None = None
 
     @property
     def request(self) -> TrialRequest:

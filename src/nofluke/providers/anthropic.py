@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from nofluke.formats.prices import tokens_in
 from nofluke.providers.base import Api, Message, Provider, Turn, text_of, thinking_in
+from nofluke.shapes.usage import tokens_in
 
 
 def _headers(key: str | None) -> dict[str, str]:

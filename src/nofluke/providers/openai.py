@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nofluke.formats.prices import tokens_in
 from nofluke.providers.base import Api, Message, Provider, Turn, text_of, thinking_in
+from nofluke.shapes.usage import tokens_in
 
 _LIMITS = ("max_tokens", "max_completion_tokens")
 

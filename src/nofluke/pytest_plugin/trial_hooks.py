@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from nofluke.formats.storable import plain_data
 from nofluke.lifecycle.owner import confirm
 from nofluke.lifecycle.source import BaseSource
-from nofluke.model.answer import Usage
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import TrialRequest
+from nofluke.model.usage import Usage
 from nofluke.model.words import counted, listed
 from nofluke.pytest_plugin.cases import collected_in, node_ids
 from nofluke.pytest_plugin.copies import SAME_SEED

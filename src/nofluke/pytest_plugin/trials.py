@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from nofluke.formats.clock import timestamp
 from nofluke.formats.mask import excerpt, remember
 from nofluke.lifecycle.project import Project
-from nofluke.model.answer import Answer, Usage
+from nofluke.model.answer import Answer
 from nofluke.model.policy import RetryPolicy
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import Trial, TrialRequest
+from nofluke.model.usage import Usage
 from nofluke.pytest_plugin.copies import CopyDetector
 from nofluke.pytest_plugin.fixture import STATE, case_of
 from nofluke.pytest_plugin.invocations import Invocation, Invoker, Trouble

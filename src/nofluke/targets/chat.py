@@ -21,9 +21,9 @@ from nofluke.formats.mask import masked
 from nofluke.formats.prices import has_list_price, priced
 from nofluke.formats.secrets import mask_for_digest
 from nofluke.formats.steps import read_steps
-from nofluke.model.answer import Usage
 from nofluke.model.errors import UsageError
 from nofluke.model.trial import Step
+from nofluke.model.usage import Usage
 from nofluke.model.words import shortened
 from nofluke.providers.base import ChatConfig, Message, Provider, Turn
 from nofluke.providers.table import PROVIDERS, base_url_of

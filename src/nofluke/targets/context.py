@@ -16,10 +16,11 @@ from typing import Any, ParamSpec, TypeVar
 from nofluke.formats import limits
 from nofluke.formats.mask import excerpt
 from nofluke.formats.storable import as_text, plain_data
-from nofluke.model.answer import NO_USAGE, Answer, Usage
+from nofluke.model.answer import Answer
 from nofluke.model.case import Case
 from nofluke.model.policy import RetryPolicy
 from nofluke.model.trial import Step, ToolCall
+from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_answer

@@ -10,12 +10,13 @@ from typing import Any
 import msgspec
 
 from nofluke.formats import limits
-from nofluke.formats.prices import priced, tokens_in
 from nofluke.formats.reasoning import split_reasoning
 from nofluke.formats.steps import calls_in, read_steps
-from nofluke.model.answer import INCOMPLETE, NO_USAGE, Answer, Usage, is_cut_off, is_refused
+from nofluke.model.answer import INCOMPLETE, Answer, is_cut_off, is_refused
 from nofluke.model.metrics import BadMetric, checked_metrics
 from nofluke.model.trial import Step, ToolCall
+from nofluke.model.usage import NO_USAGE, Usage
+from nofluke.shapes.usage import usage_in
 from nofluke.targets.messages import Said, messages_in, stop_reason_in
 
 
@@ -130,7 +131,7 @@ def _usage_in(reply: Any) -> Usage:
     """The tokens and cost in a provider's reply. They count only if it names its model."""
     if not (isinstance(reply, dict) and reply.get("model")):
         return Usage()
-    return priced(tokens_in(reply.get("usage")), [reply["model"]])
+    return usage_in(reply)
 
 
 def _with_fields(answer: Answer, reply: Reply) -> Answer:

@@ -5,8 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 from nofluke.gate.impurity import output_digest
-from nofluke.model.answer import NO_USAGE, Answer, Usage
+from nofluke.model.answer import Answer
 from nofluke.model.trial import Attempt, Step, ToolCall
+from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.targets.context import TrialState
 from nofluke.targets.reply import steps_of
 from nofluke.trial.trace import Trace

@@ -17,8 +17,9 @@ from msgspec import Struct
 from nofluke.formats.references import anchored
 from nofluke.grading.base import CheckError, JudgeRules
 from nofluke.grading.table import SLOW_CHECKS, grade
-from nofluke.model.answer import NO_USAGE, Answer, Usage
+from nofluke.model.answer import Answer
 from nofluke.model.trial import Attempt, CheckResult
+from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.retry.faults import describe
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.retry.sdk import charging

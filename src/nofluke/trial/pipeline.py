@@ -16,9 +16,9 @@ from nofluke.formats import limits
 from nofluke.formats.mask import excerpt, masked_data
 from nofluke.formats.writes import refuse_if_no_space
 from nofluke.grading.table import outcome_of
-from nofluke.model.answer import Usage
 from nofluke.model.case import Case
-from nofluke.model.trial import TargetUsage, Trial, TrialRequest
+from nofluke.model.trial import Spent, Trial, TrialRequest
+from nofluke.model.usage import Usage
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.stats.rates import mean
 from nofluke.targets.context import TrialState
@@ -136,8 +136,8 @@ def as_trial(
     return masked_data(_with_breaches(trial, breaches) if breaches else trial)
 
 
-def _target_usage(own: Usage) -> TargetUsage:
-    return TargetUsage(own.input_tokens, own.output_tokens, None if own.unpriced else own.cost_usd)
+def _target_usage(own: Usage) -> Spent:
+    return Spent(own.input_tokens, own.output_tokens, None if own.unpriced else own.cost_usd)
 
 
 def _with_breaches(trial: Trial, breaches: Breaches) -> Trial:

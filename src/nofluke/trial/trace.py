@@ -15,8 +15,9 @@ from msgspec.structs import replace
 from nofluke.formats.prices import Tokens, priced
 from nofluke.formats.steps import calls_in, parsed, read_steps
 from nofluke.formats.storable import as_text
-from nofluke.model.answer import Answer, Usage
+from nofluke.model.answer import Answer
 from nofluke.model.trial import Step, ToolCall
+from nofluke.model.usage import Usage
 
 _ROLES = {
     **dict.fromkeys(("llm", "chat", "text_completion", "completion", "generate_content"), "model"),

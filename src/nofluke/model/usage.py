@@ -1,0 +1,41 @@
+"""What model requests used and cost, and what such a total leaves out."""
+
+from typing import Any, Literal, NamedTuple
+
+# Why something about a trial is not known.
+Gap = Literal[
+    "no_tokens",  # a reply gave no token counts
+    "unreadable",  # a reply could not be read, or was over a limit
+    "unplaced",  # a request could not be tied to one trial
+    "judge_unseen",  # the judge showed no request and reported no cost
+]
+
+
+class Usage(NamedTuple):
+    """The sum of what is known of some requests, and the `gaps` in that sum.
+
+    `list_priced` are the models costed at their list price, and `unpriced` those with no price.
+    `requests` counts those that were seen, retries aside.
+    """
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    list_priced: tuple[str, ...] = ()
+    unpriced: tuple[str, ...] = ()
+    requests: int = 0
+    gaps: tuple[Gap, ...] = ()
+
+    def plus(self, other: "Usage") -> "Usage":
+        if other == NO_USAGE:
+            return self
+        return other if self == NO_USAGE else Usage(*map(_added, self, other))
+
+
+NO_USAGE = Usage()
+
+
+def _added(ours: Any, theirs: Any) -> Any:
+    if isinstance(ours, tuple):
+        return ours if not theirs or ours == theirs else tuple(dict.fromkeys(ours + theirs))
+    return theirs if ours is None else ours + (theirs or 0)
