@@ -1,18 +1,26 @@
-"""Count a request's tokens, and price them at the suite's own prices or else at the list price.
+"""Price a request: at the suite's own prices, at what a gateway billed, or at the list price.
 
-List prices are those that came with the genai-prices package. Nothing is fetched.
+List prices are those that came with the genai-prices package. Nothing is fetched. Its own
+calculation takes longer than all else that seeing a request costs, so it is asked once for a
+model's rates, and the sum is done here.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, time
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from nofluke.formats import clock
 from nofluke.model.usage import Usage
 
-# A model's name, and the provider whose price list to search. With None, the name decides.
-_Listing = tuple[str, str | None]
+# What selects a variant of a price, such as (("service_tier", "priority"),).
+Variant = tuple[tuple[str, str], ...]
+# US dollars for one of each unit, under genai-prices' names, for a request with more than so many
+# input tokens. The longest requests come first.
+_Rates = list[tuple[int, dict[str, float]]]
 
 _LONGEST_NAME = 200
+_DAY = 86_400
 
 
 class Tokens(NamedTuple):
@@ -30,44 +38,111 @@ def priced(
     *,
     provider: str | None = None,
     own_prices: Mapping[str, float] | None = None,
+    billed: float | None = None,
+    variant: Variant = (),
+    details: Callable[[], dict[str, int]] = dict,
 ) -> Usage:
     """The usage of one request, with its cost if that is known.
 
     `models` are names for the same model, in the order to try them. `provider` is a name such as
-    "groq", or an API's address. `own_prices` are US dollars for a million tokens.
+    "groq", or an API's address. `own_prices` are US dollars for a million tokens. `details` gives
+    the other counts that a list price depends on, under genai-prices' names.
     """
     if tokens is None:
         return Usage()
-    cached = min(tokens.cached, tokens.input)
-    tokens = Tokens(*tokens[:2], cached, min(tokens.cache_writes, tokens.input - cached))
+    given, output = tokens.input, tokens.output
+    cached = min(tokens.cached, given)
+    written = min(tokens.cache_writes, given - cached)
     if own_prices is not None:
-        return Usage(tokens.input, tokens.output, _at_own_prices(tokens, own_prices))
+        billed = _at_own_prices(Tokens(given, output, cached, written), own_prices)
+    if billed is not None:
+        return Usage(given, output, billed)
     names = [name[:_LONGEST_NAME] for name in models if name and isinstance(name, str)]
     for name in names:
-        if (cost := list_price(name, tokens, provider)) is not None:
-            return Usage(tokens.input, tokens.output, cost, list_priced=(name,))
-    return Usage(tokens.input, tokens.output, unpriced=tuple(names[:1]))
+        if by_hour := _rates(name, provider, variant, _today()):
+            counts = details()
+            counts.update(input_tokens=given, output_tokens=output, requests=1)
+            counts.update(cache_read_tokens=cached, cache_write_tokens=written)
+            # The same request must cost the same all day, or the hour could cross a limit.
+            return Usage(given, output, max([_cost(counts, r) for r in by_hour]), (name,))
+    return Usage(given, output, unpriced=tuple(names[:1]))
 
 
 def has_list_price(model: str, provider: str | None = None) -> bool:
-    return _listing(model, provider) is not None
+    return bool(_rates(model, provider, (), _today()))
 
 
-@lru_cache(maxsize=4096)
-def list_price(model: str, tokens: Tokens, provider: str | None = None) -> float | None:
-    """US dollars for one request. Some models charge more for a long one."""
-    listing = _listing(model, provider)
-    return None if listing is None else _calculated(listing, tokens)
+def _today() -> int:
+    return int(clock.timestamp() // _DAY)
+
+
+def _cost(counts: Mapping[str, int], rates: _Rates) -> float:
+    cost = 0.0
+    for above, each in rates:
+        if counts["input_tokens"] > above:
+            for unit, rate in each.items():
+                cost += rate * counts.get(unit, 0)
+            break
+    # Counts that contradict each other could come to less than nothing.
+    return max(0.0, cost)
 
 
 @lru_cache(maxsize=256)
-def _listing(model: str, provider: str | None) -> _Listing | None:
-    probe = Tokens(1, 1)
-    return next((x for x in _listings(model, provider) if _calculated(x, probe) is not None), None)
+def _rates(model: str, provider: str | None, variant: Variant, day: int) -> list[_Rates]:
+    """Each set of rates that the model has in the course of a day, or none if it is not listed."""
+    from genai_prices import Usage as Counts
+    from genai_prices import calc_price
+
+    midnight = datetime.fromtimestamp(day * _DAY, UTC)
+    for name, seller in _listings(model, provider):
+        asked: dict[str, Any] = {
+            "provider_api_url" if seller and "://" in seller else "provider_id": seller,
+            "price_context": dict(variant),
+        }
+        try:
+            listed = calc_price(Counts(), name, **asked).model
+            prices = [
+                calc_price(Counts(), name, genai_request_timestamp=moment, **asked).model_price
+                for moment in _changes(listed, midnight)
+            ]
+        except (LookupError, ValueError):
+            continue
+        return [_by_length(price) for n, price in enumerate(prices) if price not in prices[:n]]
+    return []
 
 
-def _listings(model: str, provider: str | None) -> Iterator[_Listing]:
-    """The listings to try: the provider's own first, then those that the model's name suggests."""
+def _changes(listed: Any, midnight: datetime) -> set[datetime]:
+    """The start of the day, and each moment in it at which the model's price may change."""
+    rules = [*(listed.prices if isinstance(listed.prices, list) else ())]
+    rules += listed.price_variants or ()
+    bounds = (getattr(r.constraint, end, None) for r in rules for end in ("start_time", "end_time"))
+    return {midnight, *(datetime.combine(midnight, t) for t in bounds if isinstance(t, time))}
+
+
+def _by_length(price: Any) -> _Rates:
+    starts = {tier.start for each in vars(price).values() for tier in getattr(each, "tiers", ())}
+    return [(above, _unit_rates(price, above)) for above in sorted({-1, *starts}, reverse=True)]
+
+
+def _unit_rates(price: Any, above: int) -> dict[str, float]:
+    """A count includes the narrower ones, as input does cached input. So a narrow unit's rate is
+    only what it costs beyond the wider units, and a cost is a plain sum of products."""
+    from genai_prices.data_units import unit_data
+
+    units: dict[str, Any] = unit_data
+    rates: dict[str, float] = {}
+    for name, unit in sorted(units.items(), key=lambda item: len(item[1]["dimensions"])):
+        if (dollars := vars(price).get(unit.get("price_key", name))) is None:
+            continue
+        if hasattr(dollars, "tiers"):
+            dollars = [dollars.base, *(t.price for t in dollars.tiers if t.start <= above)][-1]
+        wider = (n for n in rates if units[n]["dimensions"].items() <= unit["dimensions"].items())
+        rates[name] = float(dollars) / unit["per"] - sum(rates[n] for n in wider)
+    return rates
+
+
+def _listings(model: str, provider: str | None) -> Iterator[tuple[str, str | None]]:
+    """Each name to try, and the provider whose list to search. With None, the name decides."""
     if provider:
         yield model, provider
     yield model, None
@@ -78,26 +153,8 @@ def _listings(model: str, provider: str | None) -> Iterator[_Listing]:
         yield model, "openrouter"
     elif "." in model.partition("-")[0]:
         yield model, "aws"
-
-
-def _calculated(listing: _Listing, tokens: Tokens) -> float | None:
-    import genai_prices
-
-    model, provider = listing
-    usage = genai_prices.Usage(
-        input_tokens=tokens.input,
-        output_tokens=tokens.output,
-        cache_read_tokens=tokens.cached or None,
-        cache_write_tokens=tokens.cache_writes or None,
-    )
-    try:
-        if provider and "://" in provider:
-            found = genai_prices.calc_price(usage, model, provider_api_url=provider)
-        else:
-            found = genai_prices.calc_price(usage, model, provider_id=provider)
-    except (LookupError, ValueError):
-        return None
-    return float(found.total_price)
+    elif model.startswith("text-embedding-"):
+        yield model, "openai"
 
 
 def _at_own_prices(tokens: Tokens, prices: Mapping[str, float]) -> float:
