@@ -21,7 +21,7 @@ from nofluke.lifecycle.owner import RunOwner
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.summary import NO_BASE, BaseCommit, Reason, Summary
 from nofluke.model.words import listed
-from nofluke.sources.suite import sample
+from nofluke.sources.suite import sample_suite
 from nofluke.sources.suite_plan import Plan
 from nofluke.store.index import find_run
 from nofluke.store.journal import TRIALS_FILE
@@ -42,7 +42,7 @@ def merge_runs(run_names: Sequence[str], options: RunOptions) -> StoredRun:
     owner.absorb(shards)
     if owner.next_trials(parallel=1):
         try:
-            sample(_plan_of_whole(shards[0], owner), owner, planned=False)
+            sample_suite(_plan_of_whole(shards[0], owner), owner, planned=False)
         except UsageError as error:
             owner.remark(f"No extra trials could be taken here: {error.problems[0].cause}.")
     owner.flag(*_must_pass_in_replaced_shards(shards, owner))

@@ -17,7 +17,7 @@ from nofluke.model.errors import Problem, UsageError, raise_problems, suggest
 from nofluke.model.summary import NO_BASE, BaseCommit, CaseResult, Summary
 from nofluke.model.words import counted, listed
 from nofluke.providers.table import base_url_of
-from nofluke.sources.suite import sample
+from nofluke.sources.suite import sample_suite
 from nofluke.sources.suite_plan import Plan, asked_of, plan_suite, suite_file_of
 from nofluke.store.index import find_run
 from nofluke.store.journal import TRIALS_FILE
@@ -34,7 +34,7 @@ def run_suites(found: FoundSuites, options: RunOptions) -> Iterator[StoredRun]:
         run = run_suite(
             suite, replace(own, max_trials=options.max_trials, max_cost=options.max_cost)
         )
-        options = _less_spent(options, run.summary)
+        options = _with_remaining_caps(options, run.summary)
         yield run
 
 
@@ -42,7 +42,7 @@ def run_suite(suite: Suite, options: RunOptions) -> StoredRun:
     check_options(suite, options)
     plan = plan_suite(suite, options)
     owner = RunOwner(plan.run, options, plan.whole_trials)
-    sample(plan, owner, is_new=True)
+    sample_suite(plan, owner, is_new=True)
     if options.oracle:
         owner.remark(*_oracle_notes(suite, owner.tally.cases(), options.write_pin))
     return owner.finish()
@@ -57,11 +57,11 @@ def _each_with_options(found: FoundSuites, options: RunOptions) -> list[tuple[Su
             problems += error.problems
     raise_problems(problems)
     if found.case_folder:
-        return [(suites[0], replace(options, cases=_living_in(found.case_folder, suites[0])))]
-    return _shared_out(suites, options) if found.is_collection else [(suites[0], options)]
+        return [(suites[0], replace(options, cases=_cases_in(found.case_folder, suites[0])))]
+    return _selected_suites(suites, options) if found.is_collection else [(suites[0], options)]
 
 
-def _living_in(folder: Path, suite: Suite) -> tuple[str, ...]:
+def _cases_in(folder: Path, suite: Suite) -> tuple[str, ...]:
     names = tuple(name for name, case in suite.cases.items() if case.folder == folder)
     if not names:
         fix = f"Check `cases` and `pin` in {shown(suite.path)}."
@@ -69,7 +69,7 @@ def _living_in(folder: Path, suite: Suite) -> tuple[str, ...]:
     return names
 
 
-def _shared_out(suites: list[Suite], options: RunOptions) -> list[tuple[Suite, RunOptions]]:
+def _selected_suites(suites: list[Suite], options: RunOptions) -> list[tuple[Suite, RunOptions]]:
     """Each suite that the filters select from, with its own cases and folder under --out."""
     known = [name for suite in suites for name in suite.cases]
     folders = [re.sub(r"[^\w-]+", "-", suite.name) for suite in suites]
@@ -98,7 +98,7 @@ def _shared_out(suites: list[Suite], options: RunOptions) -> list[tuple[Suite, R
     return touched or [pair for pair in every if pair[1].cases or not options.cases]
 
 
-def _less_spent(options: RunOptions, run: Summary) -> RunOptions:
+def _with_remaining_caps(options: RunOptions, run: Summary) -> RunOptions:
     trials, cost = options.max_trials, options.max_cost
     return replace(
         options,
@@ -174,7 +174,7 @@ def reopen_run(stored: StoredRun, options: RunOptions) -> tuple[Plan, RunOwner]:
 def resume_run(run_name: str, options: RunOptions) -> StoredRun:
     """Only the trials with no grade are taken."""
     plan, owner = reopen_run(find_run(run_name), options)
-    sample(plan, owner)
+    sample_suite(plan, owner)
     owner.remark(f"Resumed; {counted(owner.taken.total(), 'trial')} more were taken.")
     if forgiven := owner.ledger.forgiven:
         owner.remark(f"The retry budget was renewed after {counted(forgiven, 'retry', 'retries')}.")

@@ -74,8 +74,8 @@ class Interrupted(KeyboardInterrupt):
         self.run = run
 
 
-def confirm(wanted: Callable[[], list[TrialRequest]], take: Take) -> None:
-    """Take extra trials until the gate wants no more.
+def take_extra_trials(wanted: Callable[[], list[TrialRequest]], take: Take) -> None:
+    """Take batch after batch, until the gate wants no more.
 
     This is not a method of the owner, since an xdist worker's owner is in another process.
     """
@@ -222,7 +222,7 @@ class RunOwner:
     def sample(self, take: Take, *, parallel: int, planned: bool = True) -> None:
         """Take the planned trials that have no grade, and then those that the gate asks for."""
 
-        def counted(requests: Iterable[TrialRequest], number: int) -> None:
+        def count_and_take(requests: Iterable[TrialRequest], number: int) -> None:
             self._asked_for += number
             take(requests, number)
 
@@ -233,8 +233,8 @@ class RunOwner:
             self._started -= sum(self.tally.outcome_of(r) == ERROR for r in self.untaken())
         if planned:
             self._forecast = self.forecast()
-            counted(self.untaken(), sum(1 for _ in self.untaken()))
-        confirm(partial(self.next_trials, parallel=parallel), counted)
+            count_and_take(self.untaken(), sum(1 for _ in self.untaken()))
+        take_extra_trials(partial(self.next_trials, parallel=parallel), count_and_take)
 
     def forecast(self) -> str:
         """A line on what the run is likely to cost. It is empty if there is no base commit."""
@@ -359,12 +359,13 @@ class RunOwner:
         return requests
 
     def _note_doubts(self) -> None:
-        """This is asked again and again, since only running shows which files the base reads."""
+        """Record why the comparison with the base may be unfair. This is called before each batch,
+        since only running the base shows which of today's files it reads."""
         if self.base.checkout:
             self.learn_of_base(CommitCases(doubts=tuple(self.base.checkout.doubts())))
 
     def _set_base(self, commit: str | None, base: BaseCommit) -> None:
-        """It is stored at once, since a resumed run may never start the base and learn it again."""
+        """Store news of the base at once, since a resumed run may never start the base."""
         if (commit, base) != (self.plan.against, self.plan.base):
             self.plan = replace(self.plan, against=commit, base=base)
             if self._unfinished:

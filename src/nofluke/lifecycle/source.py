@@ -1,9 +1,10 @@
-"""A source gives the trials of one commit. This has its protocol, and the rules for a base commit.
+"""A source gives the trials of one commit. Here are its protocol and the rules for a base.
 
 The rules are the same for a suite, for pytest and for `exec`:
 
 - A base that cannot be checked out, set up or started is refused if the user named it. If nofluke
-  chose it, the run goes on without it, and the stored counts judge.
+  chose it, the run goes on without it, and the stored counts judge. `exec` cannot start a command
+  without taking trials, so it only finds that out when the base's first trial is due.
 - The same holds where a part of it fails to load, except that a chosen base keeps the other cases.
 - A case that the base simply does not have is left to the stored counts.
 - A base trial that cannot be graded is an error, which the gate counts like any other.
@@ -46,7 +47,7 @@ class Source(Protocol):
     """Takes trials in one checkout. A commit that turns out not to run raises UsageError."""
 
     def cases(self) -> CommitCases:
-        """Its latest finding. This starts nothing, so ask again after `start` and `take`."""
+        """What is known so far. This starts nothing, so ask again after `start` and `take`."""
 
     def start(self) -> None:
         """Load the commit's code, without taking a trial."""

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from nofluke.formats.storable import plain_data
-from nofluke.lifecycle.owner import confirm
+from nofluke.lifecycle.owner import take_extra_trials
 from nofluke.lifecycle.source import BaseSource
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import TrialRequest
@@ -133,7 +133,7 @@ class TrialHooks:
                 if not has_more or shown.copied:
                     return
 
-        confirm(lambda: self._run.confirmations(name), take)
+        take_extra_trials(lambda: self._run.confirmations(name), take)
 
     def _take(self, item: pytest.Item, request: TrialRequest, shown: TrialReports) -> bool:
         """Take one trial of today's test. Returns False if the test skipped."""

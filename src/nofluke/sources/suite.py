@@ -21,10 +21,13 @@ if TYPE_CHECKING:
     from nofluke.sources.suite_at_commit import SuiteAtCommit
 
 
-def sample(plan: Plan, owner: RunOwner, *, planned: bool = True, is_new: bool = False) -> None:
+def sample_suite(
+    plan: Plan, owner: RunOwner, *, planned: bool = True, is_new: bool = False
+) -> None:
     """Open the sources of the change and of its base, and take what the owner asks of them.
 
-    A run that `is_new` is begun here, before any of its code loads.
+    A run that `is_new` is begun here, before any of its code loads. Without `planned`, as after a
+    merge of shards, only extra trials are taken.
     """
     options, listeners = owner.options, Listeners(owner.note_write, owner.remark)
     with ExitStack() as stack:
