@@ -181,3 +181,26 @@ def test_every_way_in_gives_the_same_answer(project, monkeypatch, title, way):
 
     assert answer_of(project, code) == scenario.meant.get(way, scenario.answer)
     assert len(project.git("worktree", "list").splitlines()) == 1
+
+
+@pytest.mark.parametrize("way", ["run", "pytest", "exec"])
+def test_a_kill_during_base_setup_would_leave_an_unfinished_run(project, tmp_path, way):
+    """Otherwise `nofluke gate` would answer with the green run before it."""
+    seen = tmp_path / "seen.json"
+    gate = f"""base_setup = 'cp "{project.path}"/.nofluke/runs/*/summary.json "{seen}"'"""
+    Commit().write(project, gate)
+    project.git("checkout", "-q", "-b", "change")
+    Commit(imports="import sys").write(project, gate)
+
+    assert answer_of(project, start(project, way, None)) == "pass"
+    assert json.loads(seen.read_text())["verdict"] == "untrusted"
+
+
+@pytest.mark.parametrize("way", ["run", "pytest", "exec"])
+def test_a_named_base_that_cannot_be_set_up_leaves_no_run(project, way):
+    Commit().write(project, SETUP_FAILS)
+    project.git("checkout", "-q", "-b", "change")
+    BREAKS_B.write(project, SETUP_FAILS)
+
+    assert start(project, way, "main") == 2
+    assert not list(project.path.glob(".nofluke/runs/*"))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePath
@@ -70,7 +70,8 @@ class _ExecRun:
             CombinedReports([]), project, suite, "exec", options.label, command=self._command
         )
         self._owner = owner = RunOwner(plan, options)
-        checkout = owner.check_out_base(stack)
+        with owner.begun() if owner.begins_before_checkout else nullcontext():
+            checkout = owner.check_out_base(stack)
         if checkout:
             owner.plan = owner.plan.with_asked(all_cases_at_once=True)
         self._can_confirm = bool(self._selection or checkout)
@@ -83,7 +84,9 @@ class _ExecRun:
             owner.base.use(BaseCommandSource(runner.on_base(checkout), *shared))
 
     def run(self) -> StoredRun:
-        owner, repeats = self._owner.begin(), self._repeats
+        owner, repeats = self._owner, self._repeats
+        if not owner.begins_before_checkout:
+            owner.begin()
         with self._stopping_on_trouble():
             while repeats.done < repeats.total and not owner.stopped:
                 self._say(f"repeat {repeats.done + 1} of {repeats.total}")

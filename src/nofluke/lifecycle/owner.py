@@ -121,6 +121,12 @@ class RunOwner:
         self._asked_for = self._on_base = 0
         self.base = BaseSource(plan, self)
 
+    @property
+    def begins_before_checkout(self) -> bool:
+        """Whether to `begin` before the base is checked out and set up, so that a kill meanwhile
+        leaves a stored run. A folder named by --out would then look like a file of the change."""
+        return self.options.out is None
+
     def begin(self) -> "RunOwner":
         self._open(make_run_folder(self.plan.run_id, self.options.out))
         self._store_unfinished()

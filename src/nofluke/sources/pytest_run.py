@@ -209,9 +209,13 @@ class PytestRun:
         known = {file_of(name, home.root) for name in owner.criteria.cases}
         if given and any(f.exists() and not any(map(f.is_relative_to, given)) for f in known):
             owner.plan = replace(owner.plan, partial=True)
+        self._untested = set(owner.plan.cases)
+        if owner.begins_before_checkout:
+            self._owner = owner.begin()
         if owner.plan.against:
             self._open_base(owner)
-        self._owner, self._untested = owner.begin(), set(owner.plan.cases)
+        if not owner.begins_before_checkout:
+            self._owner = owner.begin()
 
     def _open_base(self, owner: RunOwner) -> None:
         if os.name == "nt":

@@ -32,11 +32,10 @@ def sample_suite(
     options, listeners = owner.options, Listeners(owner.note_write, owner.remark)
     with ExitStack() as stack:
         stack.enter_context(terminate_as_interrupt())
-        if is_new and options.out is None:
+        if is_new and owner.begins_before_checkout:
             stack.enter_context(owner.begun())
         base = _base_worker(plan, owner, stack)
-        if is_new and options.out is not None:
-            # Made before the base's checkout, this folder would look like a file of the change.
+        if is_new and not owner.begins_before_checkout:
             stack.enter_context(owner.begun())
         change = SuiteSource(plan, owner.ledger, listeners, options=options)
         stack.enter_context(closing(change)).start()
