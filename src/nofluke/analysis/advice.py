@@ -11,8 +11,9 @@ from nofluke.analysis.history import active_counts
 from nofluke.gate.against.screen import likely_trials, sensitivity
 from nofluke.gate.counts import graded
 from nofluke.gate.regression.power import POWER
+from nofluke.gate.spending import lacks_of
 from nofluke.model.policy import GatePolicy
-from nofluke.model.summary import Counts, Summary
+from nofluke.model.summary import WHOLE, CostLacks, Counts, Summary
 from nofluke.stats.exact import Sample
 from nofluke.stats.noise import RateNoise, mean_variance, trial_variance
 from nofluke.stats.rates import mean, sample_sd
@@ -75,6 +76,7 @@ class Advice(Struct, frozen=True, kw_only=True):
     noisiest: tuple[NoisyCase, ...]
     against: tuple[SensitivityPrice, ...]
     notes: tuple[str, ...]
+    cost_lacks: CostLacks = WHOLE
 
 
 def advise(
@@ -112,6 +114,7 @@ def advise(
         noisiest=_noisiest(samples),
         against=_prices(samples.values(), repeats, latest.policies.gate, cost_of_a_trial(runs)),
         notes=_notes(samples, model.variance),
+        cost_lacks=lacks_of_a_trial(runs),
     )
 
 
@@ -172,6 +175,11 @@ def _size_to_catch(
             trials, price = repeats * model.cases, cost_of_a_trial(runs)
             return RunSize(repeats, trials, bar, None if price is None else price * trials)
     return None
+
+
+def lacks_of_a_trial(runs: Sequence[Summary]) -> CostLacks:
+    """What `cost_of_a_trial` leaves out."""
+    return lacks_of(run.cost_lacks for run in runs if run.cost_usd is not None)
 
 
 def cost_of_a_trial(runs: Sequence[Summary]) -> float | None:

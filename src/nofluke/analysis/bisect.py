@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from nofluke.model.summary import Counts
+from nofluke.model.summary import WHOLE, CostLacks, Counts
 from nofluke.model.trial import Probe
 from nofluke.stats.culprit import SURE, SURE_OF_NONE, Search
 from nofluke.stats.exact import Sample
@@ -69,6 +69,7 @@ class Bisection(Struct, frozen=True, kw_only=True):
     stopped: str | None = None
     notes: tuple[str, ...] = ()
     message: str = ""
+    cost_lacks: CostLacks = WHOLE
 
 
 class BisectState:

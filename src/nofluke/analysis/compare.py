@@ -26,7 +26,7 @@ from nofluke.gate.metrics.change import (
 from nofluke.gate.metrics.tally import in_order
 from nofluke.model.metrics import MetricChange
 from nofluke.model.prompt_files import holds_prompt
-from nofluke.model.summary import CaseResult, Counts, Regression, Summary
+from nofluke.model.summary import WHOLE, CaseResult, CostLacks, Counts, Regression, Summary
 from nofluke.model.words import counted
 from nofluke.stats.exact import fisher
 from nofluke.stats.rates import Z_95, mean, mean_of_known, sample_sd
@@ -70,6 +70,7 @@ class ComparedRun(Struct, frozen=True):
     trials: int
     cost_usd: float | None
     at_list_price: bool = False
+    cost_lacks: CostLacks = WHOLE
 
 
 class GroupChange(Struct, frozen=True):
@@ -177,7 +178,15 @@ def _side(run: Summary, cases: list[CaseResult]) -> ComparedRun:
     rate, score = mean_of_known(map(_rate, cases)), mean_of_known(map(mean_score, cases))
     at_list_price = bool(run.list_priced)
     return ComparedRun(
-        run.run_id, run.label, run.commit, rate, score, run.trials, run.cost_usd, at_list_price
+        run.run_id,
+        run.label,
+        run.commit,
+        rate,
+        score,
+        run.trials,
+        run.cost_usd,
+        at_list_price,
+        run.cost_lacks,
     )
 
 

@@ -24,8 +24,9 @@ from nofluke.gate.metrics.change import (
 )
 from nofluke.gate.metrics.tally import added_up, in_order
 from nofluke.gate.reruns import pooled_cases
+from nofluke.gate.spending import lacks_of
 from nofluke.model.metrics import ByCase, Measurements, MetricChange
-from nofluke.model.summary import CaseResult, Counts, Summary
+from nofluke.model.summary import WHOLE, CaseResult, CostLacks, Counts, Summary
 from nofluke.model.words import counted
 from nofluke.stats.exact import binomial_tail, change_point
 from nofluke.stats.means import significant
@@ -61,6 +62,7 @@ class RunRow(Struct, frozen=True):
     cost_usd: float | None
     quarantine_share: float
     at_list_price: bool = False
+    cost_lacks: CostLacks = WHOLE
 
 
 class CommitRow(Struct, frozen=True):
@@ -76,6 +78,7 @@ class CommitRow(Struct, frozen=True):
     quarantine_share: float
     runs: tuple[RunRow, ...]
     at_list_price: bool = False
+    cost_lacks: CostLacks = WHOLE
 
 
 class CasePoint(Struct, frozen=True):
@@ -190,6 +193,7 @@ def _commit_row(runs: list[Summary]) -> CommitRow:
         latest.quarantine.share,
         tuple(map(_run_row, runs)),
         any(run.list_priced for run in runs),
+        lacks_of(run.cost_lacks for run in runs),
     )
 
 
@@ -215,6 +219,7 @@ def _run_row(run: Summary) -> RunRow:
         run.cost_usd,
         run.quarantine.share,
         bool(run.list_priced),
+        run.cost_lacks,
     )
 
 

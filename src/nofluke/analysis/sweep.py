@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from nofluke.gate.counts import every_trial, graded, summed
 from nofluke.gate.measure import pass_rate
-from nofluke.model.summary import Counts, Summary
+from nofluke.gate.spending import lacks_of
+from nofluke.model.summary import WHOLE, CostLacks, Counts, Summary
 from nofluke.model.words import listed, shortened
 from nofluke.stats.exact import fisher
 from nofluke.stats.race import ALPHA, Race
@@ -41,6 +42,7 @@ class Variant(Struct, frozen=True, kw_only=True):
     behind: str | None = None
     failed_must_pass: tuple[str, ...] = ()
     trouble: str | None = None
+    cost_lacks: CostLacks = WHOLE
 
 
 class WeakSpot(Struct, frozen=True):
@@ -75,6 +77,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...]
     message: str = ""
     page: str | None = None
+    cost_lacks: CostLacks = WHOLE
 
     @property
     def ranked(self) -> list[Variant]:
@@ -125,6 +128,7 @@ def conclude(
                 errors=sum(case.errors for case in cases.values()),
                 rounds=max(case.counts.total for case in cases.values()),
                 cost_usd=run.cost_usd,
+                cost_lacks=run.cost_lacks,
                 metrics={n: m.now for n, m in run.metrics.items() if m.now is not None},
                 behind=names[race.dropped[index]] if is_behind else None,
                 failed_must_pass=() if trouble else failed,
@@ -144,6 +148,7 @@ def conclude(
         trials=sum(run.trials for run in runs),
         grid_trials=len(runs) * len(runs[0].cases) * race.most_rounds,
         cost_usd=sum_of_known(run.cost_usd for run in runs),
+        cost_lacks=lacks_of(run.cost_lacks for run in runs),
         stopped=stopped,
         notes=(*notes, *([] if best is None else _ungraded_must_pass(runs[best]))),
     )

@@ -25,6 +25,7 @@ from nofluke.formats.digest import file_digest
 from nofluke.formats.text import shown
 from nofluke.formats.writes import write_atomically
 from nofluke.gate.counts import every_trial
+from nofluke.gate.spending import lacks_of
 from nofluke.gate.tally import exception_in
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
@@ -33,12 +34,14 @@ from nofluke.model.errors import UsageError
 from nofluke.model.summary import FAIL, PASS, Counts
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.model.words import counted, shortened
+from nofluke.report.cost import cap_notes
 from nofluke.report.sweep import LiveRow, ShowSweep, Standings, answer_text, forecast_text
 from nofluke.report.sweep_page import sweep_page
 from nofluke.retry.throttle import Throttle
 from nofluke.sources.suite import evidence_of
 from nofluke.sources.suite_plan import Plan
 from nofluke.stats.race import Race
+from nofluke.stats.rates import sum_of_known
 from nofluke.store.index import find_run
 from nofluke.store.journal import read_trials
 from nofluke.store.runs import StoredRun, new_run_id
@@ -232,7 +235,8 @@ class _Rounds:
 
     def take_all(self, progress: Progress) -> None:
         suites = [lane.plan.suite for lane in self.lanes]
-        forecast = forecast_text(trial_costs(suites), len(suites[0].cases), self.race.most_rounds)
+        costs, lacks = trial_costs(suites)
+        forecast = forecast_text(costs, len(suites[0].cases), self.race.most_rounds, lacks)
         concurrency = self._config.concurrency
         with progress(forecast) as show, closing(Guard()) as self.guard, ExitStack() as stack:
             pool = Pool(
@@ -281,7 +285,7 @@ class _Rounds:
         )
 
     def _may_start(self, turn: _Turn) -> bool:
-        spent = sum(lane.owner.tally.cost_usd or 0 for lane in self.lanes)
+        spent = sum(lane.owner.tally.spent.cost_usd or 0 for lane in self.lanes)
         self.stopped = cap_reached(self._options, self._started, spent, 1.0)
         self._started += not self.stopped
         return not self.stopped and self.lanes[turn[0]].owner.may_start(turn[1])
@@ -322,7 +326,8 @@ class _Rounds:
             if lane.trouble or index not in self._eligible:
                 state = "no answers" if lane.trouble else "ruled out"
             counts = Counts(*(lane.outcomes[outcome] for outcome in ("pass", "fail", "error")))
-            rows.append(LiveRow(self._names[index], state, lane.owner.tally.cost_usd, counts))
+            spent = lane.owner.tally.spent
+            rows.append(LiveRow(self._names[index], state, spent.cost_usd, counts, spent.lacks))
         return Standings(self.race.rounds + 1, self.race.most_rounds, rows)
 
 
@@ -350,5 +355,5 @@ def _files_tried(lanes: Sequence[_Lane]) -> dict[str, str]:
 
 def _notes(runs: Sequence[StoredRun], options: RunOptions) -> Iterator[str]:
     yield from dict.fromkeys(note for run in runs for note in run.summary.notes)
-    if options.max_cost and all(run.summary.cost_usd is None for run in runs):
-        yield "--max-cost had no effect, since the target reported no cost."
+    spent = sum_of_known(run.summary.cost_usd for run in runs)
+    yield from cap_notes(options.max_cost, spent, lacks_of(run.summary.cost_lacks for run in runs))

@@ -24,6 +24,7 @@ from nofluke.model.summary import Summary
 from nofluke.model.words import counted, listed
 from nofluke.providers.base import ChatConfig
 from nofluke.providers.table import base_url_of
+from nofluke.report.cost import lacks_text
 from nofluke.sources.suite_plan import Plan, plan_suite
 from nofluke.store.index import all_entries, readable, summaries
 from nofluke.suite.loader import Suite, find_suites, load_suite, parse_overrides
@@ -211,11 +212,14 @@ def _with_own_price(overrides: Mapping[str, Any], usual: Suite) -> dict[str, Any
     return {**overrides, "target.prices": None} if is_listed and not is_given else dict(overrides)
 
 
-def trial_costs(suites: Sequence[Suite]) -> list[float | None]:
-    """What a trial of each variant should cost, before any is taken."""
+def trial_costs(suites: Sequence[Suite]) -> tuple[list[float | None], str]:
+    """What a trial of each variant should cost, before any is taken, and what that lacks."""
     runs = summaries(readable(all_entries(), suites[0].name, measured=True)[:_RUNS_READ])
     past = next((run for run in runs if run.trials and (run.input_tokens or run.cost_usd)), None)
-    return [_cost_of_a_trial(suite, past) for suite in suites]
+    lacks = lacks_text(past.cost_lacks, "earlier trials") if past else ""
+    if suites[0].config.judge and suites[0].target.chat and not (past and past.input_tokens):
+        lacks = "the judge is not counted"
+    return [_cost_of_a_trial(suite, past) for suite in suites], lacks
 
 
 def _cost_of_a_trial(suite: Suite, past: Summary | None) -> float | None:

@@ -32,6 +32,9 @@ class Tokens(NamedTuple):
     cache_writes: int = 0
 
 
+_FIXED_REQUEST = Tokens(2000, 1000, cached=1000)
+
+
 def priced(
     tokens: Tokens | None,
     models: Sequence[str | None],
@@ -70,6 +73,12 @@ def priced(
 
 def has_list_price(model: str, provider: str | None = None) -> bool:
     return bool(_rates(model, provider, (), _today()))
+
+
+def list_prices(models: Sequence[str]) -> dict[str, float]:
+    """What one fixed request costs on each model. It differs once the model's price has changed."""
+    costs = {model: priced(_FIXED_REQUEST, [model]).cost_usd for model in models}
+    return {model: round(cost, 9) for model, cost in costs.items() if cost is not None}
 
 
 def _today() -> int:

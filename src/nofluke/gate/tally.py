@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from nofluke.gate.counts import counts_of
 from nofluke.gate.metrics.tally import MetricTally
+from nofluke.gate.spending import Spending
 from nofluke.model.answer import is_cut_off
 from nofluke.model.summary import (
     ERROR,
@@ -105,12 +106,7 @@ class Tally:
         self.requests = 0
         self.retries_by_class = Counter[str]()
         self.retry_refused = False
-        self.input_tokens: int | None = None
-        self.output_tokens: int | None = None
-        self.cost_usd: float | None = None
-        self._judge_cost_usd: float | None = None
-        self._list_priced: set[str] = set()
-        self._unpriced: set[str] = set()
+        self.spent = Spending()
 
     def add(self, trial: Trial) -> None:
         if (case := self._open.get(trial.case)) is None:
@@ -179,19 +175,14 @@ class Tally:
             for request, kind in self._error_classes.items()
             if request.case in cases and not cases[request.case].quarantined
         )
+        plan = self.spent.counted_into(plan)
         return replace(
             plan,
             cases=cases,
             errors_by_class=dict(classes.most_common(_MOST_CLASSES)),
             notes=_with_cut_off_note(plan.notes, self._cut_off),
             trials=self.trials,
-            input_tokens=self.input_tokens,
-            output_tokens=self.output_tokens,
-            cost_usd=self.cost_usd,
-            judge_cost_usd=self._judge_cost_usd,
             case_metrics=self._metrics.so_far(cases),
-            list_priced=tuple(sorted(self._list_priced)),
-            unpriced=tuple(sorted(self._unpriced)),
         )
 
     def _add_spending(self, trial: Trial) -> int:
@@ -203,17 +194,7 @@ class Tally:
                 self.retries_by_class[attempt.fault or "unknown"] += 1
             self.retry_refused |= attempt.decision == "budget_spent"
         self.requests += max(1, len(trial.attempts) - retries)
-        if trial.input_tokens is not None:
-            self.input_tokens = (self.input_tokens or 0) + trial.input_tokens
-        if trial.output_tokens is not None:
-            self.output_tokens = (self.output_tokens or 0) + trial.output_tokens
-        if trial.cost_usd is not None:
-            self.cost_usd = (self.cost_usd or 0) + trial.cost_usd
-            if (target := trial.target_usage) and trial.cost_usd != target.cost_usd:
-                judged = trial.cost_usd - (target.cost_usd or 0)
-                self._judge_cost_usd = (self._judge_cost_usd or 0) + judged
-        self._list_priced.update(trial.list_priced)
-        self._unpriced.update(trial.unpriced)
+        self.spent.add(trial)
         return retries
 
     def _close(self, name: str, so_far: _OpenCase) -> None:

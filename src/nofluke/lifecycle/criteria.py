@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from nofluke.analysis.advice import cost_of_a_trial
+from nofluke.analysis.advice import cost_of_a_trial, lacks_of_a_trial
 from nofluke.formats.mask import public_name
 from nofluke.gate.baseline.criteria import ANCESTORS_UNKNOWN, project_criteria, run_criteria
 from nofluke.gate.baseline.eligible import is_earlier_attempt, is_unfinished, on_default_branch
@@ -19,7 +19,7 @@ from nofluke.lifecycle.lineage import (
 from nofluke.lifecycle.quarantine import earlier_passes
 from nofluke.model.criteria import Criteria
 from nofluke.model.errors import UsageError
-from nofluke.model.summary import UNFINISHED, Summary
+from nofluke.model.summary import UNFINISHED, CostLacks, Summary
 from nofluke.store.accepted import accepted_path, read_accepted
 from nofluke.store.git import ancestry, project_root
 from nofluke.store.index import (
@@ -182,7 +182,8 @@ def _named_baseline(run: Summary, run_name: str) -> Summary:
     return baseline
 
 
-def trial_price(run: Summary) -> float | None:
-    """What a trial cost in the suite's latest runs, in US dollars."""
+def trial_price(run: Summary) -> tuple[float | None, CostLacks]:
+    """What a trial cost in the suite's latest runs, in US dollars, and what that lacks."""
     earlier = [entry for entry in entries(run.suite) if entry.run_id != run.run_id]
-    return cost_of_a_trial(list(summaries(earlier[:_RUNS_FOR_A_PRICE])))
+    runs = list(summaries(earlier[:_RUNS_FOR_A_PRICE]))
+    return cost_of_a_trial(runs), lacks_of_a_trial(runs)

@@ -5,6 +5,7 @@ extra trials and the finish. A way in (`run`, pytest, `exec`, `import`) only tak
 the owner asks for, and hands them to `add`.
 """
 
+import dataclasses
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,6 +18,7 @@ from msgspec.structs import replace
 
 from nofluke.formats.clock import steady
 from nofluke.formats.mask import masked, masked_data
+from nofluke.formats.prices import list_prices
 from nofluke.formats.text import shown
 from nofluke.formats.writes import needing_space
 from nofluke.gate.counts import planned_trials, same_definition
@@ -45,6 +47,7 @@ from nofluke.model.summary import (
     Summary,
 )
 from nofluke.model.trial import CaseEvidence, Purpose, Trial, TrialRequest, lost_trial
+from nofluke.report.cost import cap_notes
 from nofluke.report.progress import RunStatus, forecast_line, stage_of
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.store.evidence import EvidenceFile, keeps_evidence, read_evidence
@@ -245,7 +248,7 @@ class RunOwner:
     def forecast(self) -> str:
         """A line on what the run is likely to cost. It is empty if there is no base commit."""
         trials = self._current_sampler().forecast()
-        return "" if trials is None else forecast_line(self.plan, trials, trial_price(self.plan))
+        return "" if trials is None else forecast_line(self.plan, trials, *trial_price(self.plan))
 
     def untaken(self) -> Iterator[TrialRequest]:
         """The planned trials, and the base's first ones, that have no grade yet."""
@@ -281,7 +284,8 @@ class RunOwner:
 
     def may_start(self, request: TrialRequest) -> bool:
         """Ask this once for each trial, just before it starts: it counts the trial as started."""
-        if cap := cap_reached(self.options, self._started, self.tally.cost_usd or 0, self._share):
+        spent = self.tally.spent.cost_usd or 0
+        if cap := cap_reached(self.options, self._started, spent, self._share):
             self.stop(cap)
         if self.stopped:
             return False
@@ -343,8 +347,9 @@ class RunOwner:
         self._note_doubts()
         self._unfinished = None
         self._journal.close()
-        if self.options.max_cost is not None and self.tally.cost_usd is None:
-            self.remark("--max-cost had no effect, since the target reported no cost.")
+        self._note_list_prices()
+        so_far = self.tally.spent.counted_into(self.plan)
+        self.remark(*cap_notes(self.options.max_cost, so_far.cost_usd, so_far.cost_lacks))
         stop = [self.stopped.reason(self._resume_command())] if self.stopped else []
         run = self._as_finished(*stop, *self._impurities(), *self._flags)
         stored = StoredRun(judge(run, self.criteria), self.folder)
@@ -363,6 +368,17 @@ class RunOwner:
             requests.append(TrialRequest(name, repeat, phase))
             self._purposes[requests[-1]] = purpose
         return requests
+
+    def _note_list_prices(self) -> None:
+        """A limit on cost uses only figures that were taken at today's list prices. Only trials
+        show which models the run uses, so its baseline is then gathered again."""
+        models = self.tally.spent.list_priced
+        if not models or "cost_usd" not in self.plan.policies.gate.limits:
+            return
+        if (prices := list_prices(sorted(models))) != self.plan.list_prices:
+            self.plan = replace(self.plan, list_prices=prices)
+            again = criteria_for(self.plan, baseline=self.options.baseline, pool=self.options.pool)
+            self.criteria = dataclasses.replace(self.criteria, metrics=again.metrics)
 
     def _note_doubts(self) -> None:
         """Record why the comparison with the base may be unfair. This is called before each batch,
@@ -385,6 +401,7 @@ class RunOwner:
 
     def _wants_round(self) -> bool:
         has_limits = bool(self.criteria.policies.gate.limits)
+        self._note_list_prices()
         return has_limits and limits_want_round(self.tally.counted_into(self.plan), self.criteria)
 
     def _open(self, folder: Path) -> None:
@@ -409,7 +426,7 @@ class RunOwner:
         return replace(
             counted,
             flags=(*self.plan.flags, *flags),
-            notes=(*counted.notes, *self._notes),
+            notes=tuple(dict.fromkeys((*counted.notes, *self._notes))),
             retries=retries,
             seconds=None if self.plan.origin == "import" else round(elapsed, 3),
         )

@@ -5,7 +5,9 @@ from typing import NamedTuple
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.summary import Reason
 from nofluke.model.trial import Trial
-from nofluke.report.figures import dollars
+from nofluke.report.cost import (
+    dollars,
+)
 from nofluke.retry.kinds import AUTHENTICATION, CLIENT_SETUP, MISSING_KEY, MISSING_MODEL, QUOTA
 
 

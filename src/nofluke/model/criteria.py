@@ -30,6 +30,7 @@ class AcceptedCase(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     run: str | None = None
     reset: str | None = None
     metrics: dict[str, Moments] | None = None
+    list_prices: dict[str, float] = {}  # as in a summary, for the cost in `metrics`
 
     @property
     def counts(self) -> Counts:

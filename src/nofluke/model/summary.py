@@ -220,6 +220,20 @@ class Retries(Struct, frozen=True):
     requests: int | None = None
 
 
+# Counted beside the kinds of `Gap`: the target's cost is unknown, and nothing else says why.
+NO_COST = "no_cost"
+
+
+class CostLacks(Struct, frozen=True):
+    """What a cost leaves out: the models with no price, and how many `trials` have each gap."""
+
+    unpriced: tuple[str, ...] = ()
+    trials: dict[str, int] = {}
+
+
+WHOLE = CostLacks()
+
+
 class QuarantineUse(Struct, frozen=True):
     ids: tuple[str, ...] = ()
     count: int = 0
@@ -384,6 +398,10 @@ class Summary(Struct, frozen=True, kw_only=True):
     judge_cost_usd: float | None = None
     list_priced: tuple[str, ...] = ()
     unpriced: tuple[str, ...] = ()
+    cost_gaps: dict[str, int] = {}  # how many trials have a cost that is not whole, by reason
+    # Under a limit on cost: what one fixed request cost at each list price that the run used.
+    list_prices: dict[str, float] = {}
+    requests: int | None = None  # the model requests really sent, retries aside
     metrics: dict[str, MetricChange] = {}
     case_metrics: CaseMetrics | None = None  # None in a run stored before there were metrics
     cases: dict[str, CaseResult] = {}
@@ -404,6 +422,10 @@ class Summary(Struct, frozen=True, kw_only=True):
     def active(self) -> dict[str, CaseResult]:
         """The cases that are not in quarantine."""
         return {name: case for name, case in self.cases.items() if not case.quarantined}
+
+    @property
+    def cost_lacks(self) -> CostLacks:
+        return CostLacks(self.unpriced, self.cost_gaps)
 
     @property
     def suite_regressed(self) -> bool:

@@ -4,7 +4,10 @@ from collections.abc import Iterator
 
 from nofluke.analysis.advice import MOST_REPEATS, Advice
 from nofluke.model.words import counted, percent
-from nofluke.report.figures import dollars
+from nofluke.report.cost import (
+    cost_cell,
+    footnote,
+)
 from nofluke.report.lines import sentences, table
 
 
@@ -27,12 +30,17 @@ def _prices(advice: Advice) -> Iterator[str]:
             f"{price.catch_drop:g}",
             f"{price.catch_chance:g}",
             f"{price.trials:,}"
-            + ("" if price.cost_usd is None else f" ({dollars(price.cost_usd)})"),
+            + (
+                ""
+                if price.cost_usd is None
+                else f" ({cost_cell(price.cost_usd, advice.cost_lacks)})"
+            ),
             "as set" if price.in_use else "",
         )
         for price in advice.against
     ]
     yield from table(("catch_drop", "catch_chance", "Trials", ""), rows)
+    yield from sentences(*footnote((price.cost_usd, advice.cost_lacks) for price in advice.against))
 
 
 def _noise(advice: Advice) -> str:
@@ -65,7 +73,7 @@ def _plan(advice: Advice) -> str:
     drop, plan = f"a drop of {advice.drop * 100:g} points", advice.to_see_drop
     if plan is None:
         return f"No minimum catches {drop} four times in five, even at {MOST_REPEATS:,} repeats."
-    cost = "" if plan.cost_usd is None else f" and {dollars(plan.cost_usd)}"
+    cost = "" if plan.cost_usd is None else f" and {cost_cell(plan.cost_usd, advice.cost_lacks)}"
     return (
         f"To catch {drop} four times in five, set repeats = {plan.repeats} and min_pass_rate = "
         f"{plan.min_pass_rate:g}: {counted(plan.trials, 'trial')}{cost} a run."

@@ -6,7 +6,11 @@ from nofluke.analysis.bisect import Bisection
 from nofluke.formats.escape import plain
 from nofluke.model.trial import Probe
 from nofluke.model.words import counted, percent
-from nofluke.report.figures import dollars, out_of
+from nofluke.report.cost import (
+    cost_cell,
+    cost_text,
+)
+from nofluke.report.figures import out_of
 from nofluke.report.lines import Line, labelled
 
 _MOST_LISTED = 8
@@ -25,7 +29,7 @@ def bisect_lines(found: Bisection) -> Iterator[Line]:
         yield from labelled("Skipped", f"{commit[:7]}: {why}")
     if more := len(listed[_MOST_LISTED:]) + max(0, len(found.skipped) - _MOST_LISTED):
         yield from labelled("", f"and {more:,} more; --json has them all")
-    cost = "" if found.cost_usd is None else f", for {dollars(found.cost_usd)}"
+    cost = "" if found.cost_usd is None else f", for {cost_text(found.cost_usd, found.cost_lacks)}"
     yield from labelled("Took", f"{counted(found.trials, 'trial')} over {_range(found)}{cost}")
     for note in found.notes:
         yield from labelled("Note", note)
@@ -79,7 +83,8 @@ def progress_lines(write: Callable[[str], object]) -> Callable[[Bisection, Probe
             told.add(None)
             write(f"{plain(found.case)}: searching {_range(found)}\n")
         if probe:
-            cost = "" if found.cost_usd is None else f", {dollars(found.cost_usd)} so far"
+            spent = cost_cell(found.cost_usd, found.cost_lacks)
+            cost = spent and f", {spent} so far"
             trial = f"{found.trials:>4}  {probe.commit[:7]} {probe.outcome:<5}"
             write(f"{trial}  {_lead(found)}{cost}\n")
         for commit in found.skipped.keys() - told:

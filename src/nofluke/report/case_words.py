@@ -10,7 +10,9 @@ from nofluke.formats.storable import as_text
 from nofluke.model.summary import Summary
 from nofluke.model.trial import CheckResult, Step, Trial
 from nofluke.model.words import counted, listed
-from nofluke.report.figures import dollars
+from nofluke.report.cost import (
+    dollars,
+)
 from nofluke.store.evidence import keeps_evidence
 
 OUTCOME_WORDS = {"pass": "passed", "fail": "failed", "error": "errored"}

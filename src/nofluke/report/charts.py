@@ -8,9 +8,14 @@ from typing import NamedTuple
 
 from nofluke.analysis.history import MetricPoint, mean_score, metrics_by_commit
 from nofluke.gate.metrics.change import amount, has_moved, move_text
+from nofluke.gate.spending import lacks_of
 from nofluke.model.summary import UNFINISHED, Summary
 from nofluke.model.words import percent
-from nofluke.report.figures import commit_name, dollars, run_name
+from nofluke.report.cost import (
+    dollars,
+    lacks_text,
+)
+from nofluke.report.figures import commit_name, run_name
 
 # A figure of each run, or None where it is unknown.
 _Values = Sequence[float | None]
@@ -52,7 +57,7 @@ def charts(runs: Sequence[Summary]) -> list[Chart]:
     found = [
         _rates(runs),
         _bars("Retries", runs, retries, "{:,.0f}".format, runs[-1].retries.budget),
-        _bars("Cost of the run", runs, [run.cost_usd for run in runs], dollars, None),
+        _costs(runs),
         _scores(runs),
     ]
     return [chart for chart in found if chart and chart.marks]
@@ -153,6 +158,13 @@ def _bars(
     rule = (y(budget), f"budget {budget:,}") if budget and budget <= top else None
     ticks = [(0.0, words(top)), (100.0, "0")]
     return Chart(title, "bars", ticks, _marks(runs, values, y, words), rule=rule)
+
+
+def _costs(runs: Sequence[Summary]) -> Chart:
+    chart = _bars("Cost of the run", runs, [run.cost_usd for run in runs], dollars, None)
+    lacks = lacks_of(run.cost_lacks for run in runs if run.cost_usd is not None)
+    why = lacks_text(lacks, "some trials")
+    return chart._replace(remarks=[f"Not every cost is whole: {why}."] if why else ())
 
 
 def _scores(runs: Sequence[Summary]) -> Chart | None:

@@ -13,7 +13,11 @@ from nofluke.gate.counts import every_trial
 from nofluke.gate.metrics.change import has_moved, move_text
 from nofluke.model.summary import Regression, Summary
 from nofluke.model.words import counted, listed, percent, shortened
-from nofluke.report.figures import cost_of, out_of
+from nofluke.report.cost import (
+    cost_cell,
+    lacks_text,
+)
+from nofluke.report.figures import out_of
 from nofluke.report.reasons import main_reasons, next_steps, plain_moves, reason_text
 
 # GitHub refuses more than 65,536 characters.
@@ -129,7 +133,10 @@ def _remarks(run: Summary, most: int) -> Iterator[str]:
 def _cost(run: Summary, most: int) -> str:
     spent = counted(run.trials, "trial")
     if run.cost_usd is not None:
-        spent = f"{cost_of(run.cost_usd, is_list_price=bool(run.list_priced))} for {spent}"
+        cost = cost_cell(run.cost_usd, run.cost_lacks, is_list_price=bool(run.list_priced))
+        spent = f"{cost} for {spent}"
+        if lacks := lacks_text(run.cost_lacks):
+            spent += f" ({_text(lacks, 4 * _MOST_NAME)})"
     moved = [
         f" {_text(move_text(metric, change), 2 * _MOST_NAME)}."
         for metric, change in run.metrics.items()

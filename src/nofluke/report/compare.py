@@ -9,7 +9,11 @@ from nofluke.gate.metrics.change import cases_text, has_moved
 from nofluke.model.metrics import MetricChange
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.words import counted, listed, percent
-from nofluke.report.figures import METRIC_HEADER, cost_of, metric_rows
+from nofluke.report.cost import (
+    cost_cell,
+    footnote,
+)
+from nofluke.report.figures import METRIC_HEADER, metric_rows
 from nofluke.report.lines import rate_cell, score_cell, sentences, table
 from nofluke.stats.rates import wilson
 from nofluke.stats.special import stdtrit
@@ -22,6 +26,7 @@ def comparison_lines(found: Comparison) -> Iterator[str]:
     header = ("", "Run", "Label", "Commit", "Pass rate", "Score", "Trials", "Cost")
     blocks = [
         table(header, [_side("A", found.a), _side("B", found.b)]),
+        sentences(*footnote((side.cost_usd, side.cost_lacks) for side in (found.a, found.b))),
         _groups(found),
         _cases(found),
         _metrics(found.metrics),
@@ -42,7 +47,7 @@ def _side(name: str, side: ComparedRun) -> tuple[str, ...]:
         rate_cell(side.pass_rate),
         score_cell(side.score),
         f"{side.trials:,}",
-        cost_of(side.cost_usd, is_list_price=side.at_list_price),
+        cost_cell(side.cost_usd, side.cost_lacks, is_list_price=side.at_list_price),
     )
 
 

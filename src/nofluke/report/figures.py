@@ -7,8 +7,9 @@ from nofluke.gate.errors import by_class, scores_errors, was_stopped
 from nofluke.gate.metrics.change import amount, has_moved, signed, size_text
 from nofluke.model.case import QuarantineKind
 from nofluke.model.metrics import MetricChange
-from nofluke.model.summary import CaseResult, Counts, Origin, Rate, Summary
+from nofluke.model.summary import WHOLE, CaseResult, Counts, Origin, Rate, Summary
 from nofluke.model.words import counted, listed, percent, shortened
+from nofluke.report.cost import cost_cell, dollars, lacks_text
 
 _MOST_K_SHOWN = 5
 
@@ -46,7 +47,7 @@ def main_figures(run: Summary) -> dict[str, str]:
         "Retries": _retries(run) if has_retries else "",
         "Quarantine": quarantine_text(run) if run.quarantine.count else "",
         "Score": _score(run) if has_gaps else "",
-        "Spent": "; ".join(_cost(run)) if run.cost_usd or run.unpriced else "",
+        "Spent": _cost(run) if run.cost_usd or run.unpriced else "",
     }
     return {label: text for label, text in lines.items() if text}
 
@@ -141,23 +142,22 @@ def _score(run: Summary) -> str:
 
 def _spent(run: Summary) -> str:
     parts = [] if run.seconds is None else [f"{run.seconds:,.2f} s"]
+    parts += [] if run.requests is None else [counted(run.requests, "model request")]
     sides = {"in": run.input_tokens, "out": run.output_tokens}
     if tokens := [f"{count:,} {side}" for side, count in sides.items() if count is not None]:
         parts.append(", ".join(tokens).replace(" ", " tokens ", 1))
-    return "; ".join([*parts, *_cost(run)])
+    return "; ".join(filter(None, [*parts, _cost(run)]))
 
 
-def _cost(run: Summary) -> list[str]:
-    parts = []
-    if run.cost_usd is not None:
-        parts.append(cost_of(run.cost_usd, is_list_price=bool(run.list_priced)))
-        if run.judge_cost_usd:
-            parts[-1] += f", of which {dollars(run.judge_cost_usd)} for the judge"
-    if run.unpriced:
-        what = "cost unknown" if run.cost_usd is None else "more cost unknown"
-        fix = "set `prices`, or report `cost_usd`"
-        parts.append(f"{what}: no list price for {listed(run.unpriced, 3)} ({fix})")
-    return parts
+def _cost(run: Summary) -> str:
+    lacks = run.cost_lacks
+    fix = " (set `prices`, or report `cost_usd`)" if run.unpriced else ""
+    if run.cost_usd is None:
+        return f"cost unknown: {lacks_text(lacks)}{fix}" if run.unpriced else ""
+    text = cost_cell(run.cost_usd, lacks, is_list_price=bool(run.list_priced))
+    if run.judge_cost_usd:
+        text += f", of which {dollars(run.judge_cost_usd)} for the judge"
+    return f"{text}: {lacks_text(lacks)}{fix}" if lacks != WHOLE else text
 
 
 def _per_trial(run: Summary) -> str:
@@ -298,16 +298,6 @@ def spread_text(rate: Rate) -> str:
     """The rate's standard deviation after a space, or nothing if it rounds to zero."""
     points = f"{(rate.sd or 0) * 100:.2f}"
     return "" if points == "0.00" else f" ± {points}"
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.2g}"
-
-
-def cost_of(amount: float | None, *, is_list_price: bool = False) -> str:
-    if amount is None:
-        return ""
-    return f"{dollars(amount)} at list price" if is_list_price else dollars(amount)
 
 
 def known_percent(rate: float | None) -> str:

@@ -14,7 +14,11 @@ from nofluke.analysis.history import (
 )
 from nofluke.gate.metrics.change import amount, move_text
 from nofluke.model.words import counted, percent
-from nofluke.report.figures import BARS, cost_of
+from nofluke.report.cost import (
+    cost_cell,
+    footnote,
+)
+from nofluke.report.figures import BARS
 from nofluke.report.lines import count_cell, rate_cell, score_cell, sentences, table
 
 _RUN_HEADER = (
@@ -61,7 +65,8 @@ def _runs(commits: list[CommitRow]) -> Iterator[str]:
             verdict += ", partial" if run.partial else ""
             about = (name, branch, run.run_id, run.label or "", settings, verdict)
             rows.append((*about, *_figures(run, run.score)))
-    return table(_RUN_HEADER, rows)
+    yield from table(_RUN_HEADER, rows)
+    yield from sentences(*footnote((commit.cost_usd, commit.cost_lacks) for commit in commits))
 
 
 def _figures(row: CommitRow | RunRow, score: float | None) -> tuple[str, ...]:
@@ -71,7 +76,7 @@ def _figures(row: CommitRow | RunRow, score: float | None) -> tuple[str, ...]:
         rate_cell(row.pass_rate),
         score_cell(score),
         f"{retries} ({classes})" if classes else retries,
-        cost_of(row.cost_usd, is_list_price=row.at_list_price),
+        cost_cell(row.cost_usd, row.cost_lacks, is_list_price=row.at_list_price),
         percent(row.quarantine_share),
     )
 

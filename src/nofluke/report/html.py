@@ -24,11 +24,13 @@ from nofluke.model.words import counted, percent
 from nofluke.report import pages
 from nofluke.report.charts import charts, known_rate, metric_charts, verdict_of
 from nofluke.report.compare import case_differences, comparison_remarks, group_differences
+from nofluke.report.cost import (
+    cost_text,
+)
 from nofluke.report.figures import (
     attempt_rows,
     case_text,
     commit_name,
-    dollars,
     figures,
     metric_rows,
     out_of,
@@ -72,7 +74,7 @@ def html_report(view: RunView, room: int = _DATA_BYTES) -> str:
     script = "\n".join(map(pages.asset, _SCRIPTS))
     return pages.render(
         "report.html",
-        *(case_text, commit_name, counted, dollars, has_moved, known_rate, percent),
+        *(case_text, commit_name, cost_text, counted, has_moved, known_rate, percent),
         *(run_date, run_name, out_of, verdict_of, visible),
         with_code=partial(pages.with_code, users_texts=_users_texts_with_backticks(run)),
         view=view,

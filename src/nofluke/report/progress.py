@@ -9,9 +9,12 @@ from typing import NamedTuple
 from nofluke.formats.escape import plain
 from nofluke.gate.against.roles import base_named
 from nofluke.gate.sampler import Order
-from nofluke.model.summary import Summary
+from nofluke.model.summary import WHOLE, CostLacks, Summary
 from nofluke.model.words import listed
-from nofluke.report.figures import dollars
+from nofluke.report.cost import (
+    cost_cell,
+    lacks_text,
+)
 
 _SECONDS_BETWEEN_LINES = 30
 
@@ -51,8 +54,11 @@ def stage_of(orders: Sequence[Order], *, has_base: bool) -> str | None:
     return "checking each case for a fall"
 
 
-def forecast_line(run: Summary, trials: int, price: float | None) -> str:
-    cost = "" if price is None else f" ({dollars(trials * price)})"
+def forecast_line(run: Summary, trials: int, price: float | None, lacks: CostLacks = WHOLE) -> str:
+    cost = ""
+    if price is not None:
+        why = plain(lacks_text(lacks, "earlier trials"))
+        cost = f" ({cost_cell(trials * price, lacks)}{why and ': '}{why})"
     return f"against {base_named(run)}. Expect about {trials:,} trials{cost} on both together."
 
 

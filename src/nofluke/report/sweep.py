@@ -12,9 +12,14 @@ from typing import NamedTuple
 from nofluke.analysis.sweep import Sweep, Variant, WeakSpot
 from nofluke.gate.metrics.change import amount
 from nofluke.model.metrics import AMOUNTS
-from nofluke.model.summary import Counts
+from nofluke.model.summary import WHOLE, CostLacks, Counts
 from nofluke.model.words import counted, listed, percent
-from nofluke.report.figures import cost_of, counted_rate, dollars, out_of
+from nofluke.report.cost import (
+    cost_cell,
+    cost_text,
+    dollars,
+)
+from nofluke.report.figures import counted_rate, out_of
 from nofluke.report.lines import Line, count_cell, labelled, rate_cell, sentences, table
 
 _MOST_ROUNDS_TO_SUGGEST = 200
@@ -161,17 +166,18 @@ def variant_table(sweep: Sweep) -> tuple[list[str], list[list[str]]]:
 
 def spent_text(sweep: Sweep) -> str:
     share = percent(sweep.trials / sweep.grid_trials)
-    cost = "" if sweep.cost_usd is None else f", for {dollars(sweep.cost_usd)}"
+    cost = "" if sweep.cost_usd is None else f", for {cost_text(sweep.cost_usd, sweep.cost_lacks)}"
     return f"{sweep.trials:,} of the grid's {counted(sweep.grid_trials, 'trial')} ({share}){cost}"
 
 
-def forecast_text(costs: Sequence[float | None], cases: int, rounds: int) -> str:
+def forecast_text(costs: Sequence[float | None], cases: int, rounds: int, lacks: str = "") -> str:
     """What the whole grid could take. `costs` has the cost of one trial of each variant."""
     known = [cost for cost in costs if cost is not None]
     price = "Its cost is not known until trials report one"
     if known:
         part = "" if len(known) == len(costs) else f" for the {len(known):,} with a known price"
         price = f"That is roughly {dollars(sum(known) * cases * rounds)}{part}"
+        price += f", or more ({lacks})" if lacks else ""
     return (
         f"The whole grid is {counted(len(costs) * cases * rounds, 'trial')}: "
         f"{len(costs)} variants, {counted(cases, 'case')}, {counted(rounds, 'round')}. {price}. "
@@ -184,11 +190,13 @@ class LiveRow(NamedTuple):
     state: str
     cost_usd: float | None
     counts: Counts
+    cost_lacks: CostLacks = WHOLE
 
     @property
     def cells(self) -> tuple[str, ...]:
         passed = counted_rate(self.counts) if self.counts.graded else ""
-        return self.name, self.state, passed, count_cell(self.counts.errors), cost_of(self.cost_usd)
+        cost = cost_cell(self.cost_usd, self.cost_lacks)
+        return self.name, self.state, passed, count_cell(self.counts.errors), cost
 
 
 class Standings(NamedTuple):

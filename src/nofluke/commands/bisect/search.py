@@ -11,18 +11,21 @@ from msgspec.structs import replace
 from nofluke.analysis.bisect import Bisection, BisectState, Commit, CommitRange
 from nofluke.commands.bisect.commit_range import find_range
 from nofluke.commands.bisect.subject import Subject, find_subject
+from nofluke.gate.spending import cost_gaps, lacks_of, whole_cost
 from nofluke.gate.tally import exception_in
 from nofluke.lifecycle.checkout import base_checkout
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.source import SharedInstallChanged, Source
 from nofluke.lifecycle.stops import INTERRUPTED, Stop, cap_reached, refusal_in
 from nofluke.model.errors import UsageError
+from nofluke.model.summary import CostLacks
 from nofluke.model.trial import Probe, Trial, TrialRequest
 from nofluke.model.words import counted, shortened
 from nofluke.report.bisect import answer_text
+from nofluke.report.cost import cap_notes
 from nofluke.report.reasons import what_went_wrong
 from nofluke.store.git import ask_git, project_root
-from nofluke.store.searches import bisect_file, read_probes, write_probes
+from nofluke.store.searches import StoredProbe, bisect_file, read_probes, write_probes
 from nofluke.workers.exits import terminate_as_interrupt
 
 _MOST_OPEN = 6
@@ -89,7 +92,10 @@ def bisect_case(
     found = replace(
         found,
         stopped=stopped and stopped.message.replace("The run", "The search"),
-        notes=tuple(_notes(root, found, search)),
+        notes=(
+            *_notes(root, found, search),
+            *cap_notes(options.max_cost, found.cost_usd, found.cost_lacks),
+        ),
     )
     return BisectResult(replace(found, message=answer_text(found)), stopped is INTERRUPTED)
 
@@ -108,7 +114,8 @@ class _BisectRun:
         self._unusable: dict[str, str] = {}
 
     def result(self) -> Bisection:
-        return self._state().result(self._subject.case, self._spent)
+        found = self._state().result(self._subject.case, self._spent)
+        return replace(found, cost_lacks=lacks_of(probe.cost_lacks for probe in self._spent))
 
     def run(self, commits: _OpenCommits, watch: Watch) -> Stop | None:
         watch(self.result(), None)
@@ -126,7 +133,8 @@ class _BisectRun:
                 watch(self.result(), None)
                 continue
             exception = exception_in(trial) if trial.outcome == "fail" else None
-            probe = Probe(commit.id, trial.outcome, exception, trial.cost_usd)
+            lacks = CostLacks(trial.unpriced, dict.fromkeys(cost_gaps(trial), 1))
+            probe = StoredProbe(commit.id, trial.outcome, exception, whole_cost(trial), lacks)
             self._spent.append(probe)
             self._probes.append(probe)
             write_probes(self.file, self._spent)

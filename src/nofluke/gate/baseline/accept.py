@@ -126,7 +126,9 @@ def accept(
     # Record the cases that only errored, so that a later run can say why they have no baseline.
     ungraded = [name for name in changes.skipped if name not in before and run.cases[name].errors]
     after = kept | _entries(run, ungraded) | changed
-    after |= {name: replace(after[name], metrics=figures.get(name)) for name in taken}
+    for name in taken:
+        prices = run.list_prices if "cost_usd" in figures.get(name, ()) else {}
+        after[name] = replace(after[name], metrics=figures.get(name), list_prices=prices)
     return after, changes
 
 
@@ -177,7 +179,9 @@ def _entries(run: Summary, names: list[str]) -> dict[str, AcceptedCase]:
 
 
 def _counts_only(entry: AcceptedCase) -> AcceptedCase:
-    return replace(entry, date=None, reason=None, run=None, reset=None, metrics=None)
+    return replace(
+        entry, date=None, reason=None, run=None, reset=None, metrics=None, list_prices={}
+    )
 
 
 def _better_known(run: Summary, taken: AcceptedCases, before: AcceptedCases) -> dict[str, None]:

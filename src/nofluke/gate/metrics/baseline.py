@@ -6,7 +6,7 @@ it, and only `accept` can worsen it. Each run of the default branch stores the s
 held to, so the standard outlasts history.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from nofluke.gate.baseline.expectation import PastRun, past_run
@@ -59,6 +59,8 @@ class _PastFigures(NamedTuple):
         return self.past.summary.case_metrics or CaseMetrics()
 
     def usable(self, table: Measurements, metric: str) -> ByCase:
+        if _is_repriced(metric, self.past.summary.list_prices, self.run):
+            return {}
         return {
             name: moments
             for name, moments in table.get(metric, {}).items()
@@ -112,7 +114,11 @@ def run_baselines(
     run: Summary, baseline: Summary, attempts: Sequence[Summary]
 ) -> dict[str, MetricBaseline]:
     """Each metric's baseline for `--baseline RUN`."""
-    figures = planned_figures(baseline, run.cases)
+    figures = {
+        metric: by_case
+        for metric, by_case in planned_figures(baseline, run.cases).items()
+        if not _is_repriced(metric, baseline.list_prices, run)
+    }
     found = {metric: MetricBaseline(expected) for metric, expected in figures.items()}
     for metric in run.policies.gate.limits:
         attempted = _attempted(metric, run, attempts, {})
@@ -126,8 +132,17 @@ def _accepted_figures(run: Summary, accepted: AcceptedCases) -> Measurements:
         case = run.cases.get(name)
         if case and not entry.quarantined and same_definition(entry.hash, case.hash):
             for metric, moments in (entry.metrics or {}).items():
-                figures.setdefault(metric, {})[name] = moments
+                if not _is_repriced(metric, entry.list_prices, run):
+                    figures.setdefault(metric, {})[name] = moments
     return figures
+
+
+def _is_repriced(metric: str, then: Mapping[str, float], run: Summary) -> bool:
+    """Whether a cost was taken at another list price for a model that the run also uses. A move
+    from such a cost would be the list's doing."""
+    return metric == "cost_usd" and any(
+        then.get(m, now) != now for m, now in run.list_prices.items()
+    )
 
 
 def _recent_level(metric: str, accepted: ByCase, earlier: Sequence[_PastFigures]) -> ByCase:

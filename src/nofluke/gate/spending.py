@@ -1,0 +1,127 @@
+"""Add up what trials spent, and what that total lacks."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from nofluke.model.summary import NO_COST, CostLacks, Summary
+from nofluke.model.trial import Spent, Trial
+from nofluke.model.usage import Gap
+from nofluke.model.words import listed
+
+_Number = TypeVar("_Number", int, float)
+
+# Each note follows the names of its cases. A resume or a merge finds it again by these words.
+_NOTES: dict[Gap, str] = {
+    "no_tokens": "a model's reply gave no token counts, so its cost is unknown. If it is a stream "
+    'from OpenAI\'s API, pass `stream_options={"include_usage": True}`.',
+    "unreadable": "nofluke could not read a model's reply, which was too large or in a form that "
+    "it does not know. Your code got the reply as usual, but its tokens, cost and tool calls are "
+    "unknown. To supply them, return a `nofluke.Reply`.",
+    "unplaced": "a worker thread or task that trials share made a model request, so nofluke cannot "
+    "tell which trial it was for. It counts in the run's total, but those trials' own figures are "
+    "unknown. Run that work in its caller's context, with `contextvars.copy_context().run`, or "
+    "set `concurrency = 1`.",
+    "no_tools_offered": "no request offered the model a tool, so `forbidden_tools` and "
+    "`max_tool_calls` could not fail. If the agent calls tools in another way, report them with "
+    "`nofluke.Reply(tool_calls=...)`.",
+}
+
+
+def cost_gaps(trial: Trial) -> list[str]:
+    """Why a trial's cost is not whole, apart from its unpriced models."""
+    gaps: list[str] = [gap for gap in trial.gaps if gap != "no_tools_offered"]
+    target = trial.target_usage or trial
+    if target.cost_usd is None and "unplaced" not in gaps:
+        # A request that was refused has no tokens and no cost, and an unpriced model is named.
+        is_explained = target.requests if target.input_tokens is None else trial.unpriced
+        gaps += [] if is_explained else [NO_COST]
+    return gaps
+
+
+def whole_cost(trial: Trial) -> float | None:
+    """All that a trial adds to a total."""
+    return _plus(trial.cost_usd, trial.unattributed.cost_usd if trial.unattributed else None)
+
+
+def lacks_of(parts: Iterable[CostLacks]) -> CostLacks:
+    """What the sum of several costs lacks."""
+    unpriced, trials = set[str](), Counter[str]()
+    for part in parts:
+        unpriced.update(part.unpriced)
+        trials.update(part.trials)
+    return CostLacks(tuple(sorted(unpriced)), dict(sorted(trials.items())))
+
+
+class Spending:
+    """The tokens, cost and model requests of every trial given, even one that is replaced later."""
+
+    def __init__(self) -> None:
+        self.cost_usd: float | None = None
+        self.list_priced: set[str] = set()
+        self._input_tokens: int | None = None
+        self._output_tokens: int | None = None
+        self._judge_cost_usd: float | None = None
+        self._requests = 0
+        self._saw_target = False
+        self._unpriced: set[str] = set()
+        self._gaps = Counter[str]()
+        self._cases_to_note: dict[Gap, set[str]] = defaultdict(set)
+
+    def add(self, trial: Trial) -> None:
+        self._add(trial)
+        target = trial.target_usage or trial
+        self._saw_target |= target.requests > 0
+        if trial.unattributed:
+            self._add(trial.unattributed)
+            self._saw_target |= trial.unattributed.requests > 0
+        if trial.cost_usd is not None and trial.cost_usd != target.cost_usd:
+            judged = trial.cost_usd - (target.cost_usd or 0)
+            self._judge_cost_usd = _plus(self._judge_cost_usd, judged)
+        self.list_priced.update(trial.list_priced)
+        self._unpriced.update(trial.unpriced)
+        for kind in cost_gaps(trial):
+            self._gaps[kind] += 1
+        for gap in trial.gaps:
+            # What the base commit offered says nothing about the change's checks.
+            if not (gap == "no_tools_offered" and trial.on_base):
+                self._cases_to_note[gap].add(trial.case)
+
+    def _add(self, part: Trial | Spent) -> None:
+        self._input_tokens = _plus(self._input_tokens, part.input_tokens)
+        self._output_tokens = _plus(self._output_tokens, part.output_tokens)
+        self.cost_usd = _plus(self.cost_usd, part.cost_usd)
+        self._requests += part.requests
+
+    @property
+    def lacks(self) -> CostLacks:
+        return CostLacks(tuple(sorted(self._unpriced)), dict(sorted(self._gaps.items())))
+
+    def counted_into(self, run: Summary) -> Summary:
+        unpriced, gaps = self.lacks.unpriced, self.lacks.trials
+        if run.origin == "oracle":  # it never calls the target
+            gaps.pop(NO_COST, None)
+        notes = [note for note in run.notes if not note.endswith(tuple(_NOTES.values()))]
+        notes += (
+            f"In {listed(sorted(self._cases_to_note[gap]), 3)}, {note}"
+            for gap, note in _NOTES.items()
+            if gap in self._cases_to_note
+        )
+        return replace(
+            run,
+            notes=tuple(notes),
+            requests=self._requests if self._saw_target and "judge_unseen" not in gaps else None,
+            input_tokens=self._input_tokens,
+            output_tokens=self._output_tokens,
+            cost_usd=self.cost_usd,
+            judge_cost_usd=self._judge_cost_usd,
+            list_priced=tuple(sorted(self.list_priced)),
+            unpriced=unpriced,
+            cost_gaps=gaps,
+        )
+
+
+def _plus(total: _Number | None, more: _Number | None) -> _Number | None:
+    return total if more is None else (total or 0) + more
