@@ -8,12 +8,10 @@ from typing import NamedTuple
 
 from nofluke.analysis.history import MetricPoint, mean_score, metrics_by_commit
 from nofluke.gate.metrics.change import amount, has_moved, move_text
-from nofluke.gate.spending import lacks_of
-from nofluke.model.summary import UNFINISHED, Summary
+from nofluke.model.summary import UNFINISHED, WHOLE, Summary
 from nofluke.model.words import percent
 from nofluke.report.cost import (
     dollars,
-    lacks_text,
 )
 from nofluke.report.figures import commit_name, run_name
 
@@ -161,10 +159,10 @@ def _bars(
 
 
 def _costs(runs: Sequence[Summary]) -> Chart:
-    chart = _bars("Cost of the run", runs, [run.cost_usd for run in runs], dollars, None)
-    lacks = lacks_of(run.cost_lacks for run in runs if run.cost_usd is not None)
-    why = lacks_text(lacks, "some trials")
-    return chart._replace(remarks=[f"Not every cost is whole: {why}."] if why else ())
+    """The table under the charts says which part a cost lacks."""
+    is_whole = all(run.cost_usd is None or run.cost_lacks == WHOLE for run in runs)
+    title = "Cost of the run" if is_whole else "Known part of the run's cost"
+    return _bars(title, runs, [run.cost_usd for run in runs], dollars, None)
 
 
 def _scores(runs: Sequence[Summary]) -> Chart | None:

@@ -67,6 +67,17 @@ def test_the_range_comes_from_history_and_a_stopped_search_goes_on(here):
     assert (found.culprit, found.trials) == (commits[3], len(list(filter(None, seen))))
 
 
+def test_a_search_that_goes_on_still_says_what_its_cost_lacks(here):
+    commits = commits_with(here, [1, 1, 1, 0])
+    asked = ("bisect", "refund", "--good", commits[0], "--max-cost", "1", "--json")
+    here.nofluke(*asked, "--max-trials", "2")
+
+    found = here.nofluke(*asked).json
+
+    assert found["cost_lacks"]["trials"] == {"no_cost": found["trials"]}
+    assert "--max-cost had no effect" in found["notes"][-1]
+
+
 def test_a_pytest_case_runs_as_it_is_today_on_each_commits_code(here, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_PLUGINS", "nofluke.pytest_plugin")
