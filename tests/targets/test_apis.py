@@ -39,7 +39,14 @@ def test_the_responses_api_is_sent_a_chat_suite_in_its_own_shapes(project):
     assert server.requests[0].body == {
         "model": "m",
         "max_output_tokens": 9,
-        "tools": [{"type": "function", "name": "refund", "parameters": {"type": "object"}}],
+        "tools": [
+            {
+                "type": "function",
+                "name": "refund",
+                "parameters": {"type": "object"},
+                "strict": False,
+            }
+        ],
         "input": [
             {"role": "system", "content": "Be kind."},
             {"role": "user", "content": [{"type": "input_text", "text": "hi"}]},
@@ -50,7 +57,11 @@ def test_the_responses_api_is_sent_a_chat_suite_in_its_own_shapes(project):
     assert trial["outcome"] == "pass"
     assert trial["tool_calls"] == [{"name": "refund", "arguments": {"order": 7}}]
     assert trial["steps"][0] == {"kind": "system", "text": "Be kind."}
-    assert {"kind": "reasoning", "text": "Hmm.\n\nLet me see."} in trial["steps"]
+    assert trial["steps"][2:5] == [
+        {"kind": "tool", "name": "look", "arguments": {}, "text": "found", "given": True},
+        {"kind": "reasoning", "text": "Hmm."},
+        {"kind": "commentary", "text": "Let me see."},
+    ]
 
 
 def test_the_responses_api_refuses_fails_and_judges(project):

@@ -8,8 +8,9 @@ from support.grading import outcome
 from support.suites import case, chat, run, write_suite
 
 from nofluke import Reply
-from nofluke.targets.reply import Ungradable, as_answer
-from nofluke.targets.streams import drained
+from nofluke.model.trial import Step
+from nofluke.targets.reply import Ungradable, as_transcript
+from nofluke.targets.returned_streams import drained
 
 WIPE = {"id": "1", "type": "function", "function": {"name": "wipe", "arguments": '{"a": 1}'}}
 
@@ -30,9 +31,9 @@ WIPE = {"id": "1", "type": "function", "function": {"name": "wipe", "arguments":
     ],
 )
 def test_reasoning_is_kept_and_is_not_the_answer(text):
-    read = as_answer(text)
+    read = as_transcript(text)
 
-    assert (read.text, read.data, "5-7?" in read.reasoning) == ("yes", "yes", True)
+    assert (read.output, read.data, "5-7?" in read.steps[0].text) == ("yes", "yes", True)
     assert not read.is_cut_off
 
 
@@ -48,13 +49,13 @@ def test_reasoning_is_kept_and_is_not_the_answer(text):
     ],
 )
 def test_a_mention_of_the_tags_is_part_of_the_answer(text):
-    assert as_answer(text).text == text
+    assert as_transcript(text).output == text
 
 
 def test_a_block_of_reasoning_may_open_in_mid_sentence():
-    answer = as_answer("Sure, <think>\n10 days\n</think>no idea.")
+    answer = as_transcript("Sure, <think>\n10 days\n</think>no idea.")
 
-    assert (answer.text, answer.reasoning) == ("Sure, no idea.", "10 days")
+    assert (answer.output, answer.steps) == ("Sure, no idea.", (Step("reasoning", "10 days"),))
 
 
 def test_a_message_with_no_role_keeps_its_reasoning_apart():
@@ -259,8 +260,8 @@ def test_the_results_of_real_frameworks_are_read_without_their_prompts():
         iter(chunks),
         agent.run_sync("hi"),
     ):
-        read = as_answer(drained(returned))
-        assert (read.text, [call.name for call in read.tool_calls]) == ("yes", ["wipe"])
+        read = as_transcript(drained(returned))
+        assert (read.output, [call.name for call in read.tool_calls]) == ("yes", ["wipe"])
 
 
 RESPONSE = {
@@ -298,9 +299,9 @@ PARTS = [{"text": "hm", "thought": True}, {"text": "caf\u00e9"}]
     ],
 )
 def test_other_usual_shapes(returned, is_cut_off):
-    read = as_answer(drained(returned))
+    read = as_transcript(drained(returned))
 
-    assert (read.text, read.is_cut_off) == ("caf\u00e9", is_cut_off)
+    assert (read.output, read.is_cut_off) == ("caf\u00e9", is_cut_off)
 
 
 @pytest.mark.parametrize(
@@ -315,7 +316,7 @@ def test_other_usual_shapes(returned, is_cut_off):
 )
 def test_what_cannot_be_read_is_refused(returned):
     with pytest.raises(Ungradable):
-        as_answer(drained(returned))
+        as_transcript(drained(returned))
 
 
 @pytest.mark.parametrize(
@@ -331,7 +332,7 @@ def test_what_cannot_be_read_is_refused(returned):
     ],
 )
 def test_the_targets_own_data_stays_data(data):
-    assert as_answer(data).text == json.dumps(data)
+    assert as_transcript(data).output == json.dumps(data)
 
 
 def test_a_check_on_the_fields_of_a_returned_message_still_sees_them():

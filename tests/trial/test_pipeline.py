@@ -8,7 +8,7 @@ from contextlib import closing
 
 from support.suites import case, run, trials_in, write_suite
 
-from nofluke.model.answer import Answer
+from nofluke.model.transcript import Transcript
 from nofluke.model.usage import Usage
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.store.journal import read_trials
@@ -39,8 +39,7 @@ def graded_again(project, stored):
     """Grade a stored trial by the project's checks as they are now."""
     suite = load_suite(project.path / "nofluke.toml", {})
     capture = Capture(
-        Answer(stored.output, stored.output, stored.tool_calls),
-        tool_calls=stored.tool_calls,
+        Transcript(stored.output, stored.output, stored.steps, stored.tool_calls),
         usage=Usage(input_tokens=stored.target_usage.input_tokens),
         seconds=stored.seconds,
         attempts=stored.attempts[:1],

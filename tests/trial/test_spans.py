@@ -3,12 +3,18 @@ since a tracer provider can be set only once."""
 
 import json
 import threading
+from types import SimpleNamespace
 
 import pytest
 from support.chat_server import Body, ChatServer, answer
 from support.suites import case, trials_in, write_suite
 
-from nofluke.trial.trace import Span, trace_of
+from nofluke.model.transcript import Transcript
+from nofluke.model.usage import Usage
+from nofluke.shapes.spans import Span, trace_of
+from nofluke.targets.context import TrialState
+from nofluke.trial.capture import CallResult, captured
+from nofluke.wire.watch import Seen
 
 AGENTS = """
 import asyncio, json, os
@@ -176,6 +182,14 @@ def span(id, attributes, *, parent=None, scope="client", start=None, end=None):
     return Span(id, parent, "span", scope, attributes, start or id, end or id, None)
 
 
+def trial_of(*spans):
+    result, state = (
+        CallResult(Transcript("ok", "ok"), None, 0),
+        TrialState(SimpleNamespace(input="q", expect={})),
+    )
+    return captured(result, state, Seen(), trace_of(spans), Usage(), digested=False)
+
+
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.usage.input_tokens": 10}
 LLM = {"openinference.span.kind": "LLM", "llm.token_count.prompt": 10}
 AGENT = {"openinference.span.kind": "AGENT", "llm.token_count.prompt": 30}
@@ -197,8 +211,8 @@ def test_tokens_are_counted_once(spans, tokens):
 
 
 def test_spans_with_no_messages_do_not_say_that_no_tool_was_called():
-    assert trace_of([span(1, CHAT)]).tool_calls is None
-    assert trace_of([span(1, AGENT), span(2, CHAT, parent=1)]).tool_calls == ()
+    assert trial_of(span(1, CHAT)).transcript.tool_calls is None
+    assert trial_of(span(1, AGENT), span(2, CHAT, parent=1)).transcript.tool_calls == ()
 
 
 def test_calls_in_the_history_and_structured_output_are_not_the_trials_tool_calls():
@@ -210,7 +224,7 @@ def test_calls_in_the_history_and_structured_output_are_not_the_trials_tool_call
         "gen_ai.input.messages": calling("old"),
         "gen_ai.output.messages": calling("final_result"),
     }
-    trace = trace_of([span(1, CHAT | messages)])
+    trace = trial_of(span(1, CHAT | messages)).transcript
     assert trace.tool_calls == ()
     assert [(step.kind, step.name or step.text) for step in trace.steps] == [
         ("tool", "old"),
@@ -221,7 +235,7 @@ def test_calls_in_the_history_and_structured_output_are_not_the_trials_tool_call
 def test_a_model_with_no_price_leaves_the_cost_unknown():
     known, unknown = (CHAT | {"gen_ai.request.model": name} for name in ("gpt-4o", "home-made"))
     assert trace_of([span(1, known)]).usage.cost_usd > 0
-    assert trace_of([span(1, known), span(2, unknown)]).usage.cost_usd is None
+    assert trial_of(span(1, known), span(2, unknown)).usage.cost_usd is None
 
 
 def test_a_request_that_two_libraries_tell_of_keeps_its_reasoning_and_its_price():
@@ -232,6 +246,6 @@ def test_a_request_that_two_libraries_tell_of_keeps_its_reasoning_and_its_price(
         "llm.output_messages.0.message.content": "yes",
     }
     inner |= {"llm.model_name": "my-deployment", "llm.invocation_parameters": '{"model": "gpt-4o"}'}
-    trace = trace_of([span(1, outer, scope="framework"), span(2, inner, parent=1)])
-    assert [step.text for step in trace.steps] == ["hm", "yes"]
+    trace = trial_of(span(1, outer, scope="framework"), span(2, inner, parent=1))
+    assert [step.text for step in trace.transcript.steps] == ["hm", "yes"]
     assert (trace.usage.input_tokens, trace.usage.list_priced) == (10, ("gpt-4o",))

@@ -10,6 +10,7 @@ from itertools import takewhile, zip_longest
 from typing import Literal, NamedTuple
 
 from nofluke.model.summary import Summary
+from nofluke.model.transcript import calls_in
 from nofluke.model.trial import CaseEvidence, CheckResult, Outcome, Step, Trial
 
 # Where the second trial of a contrast comes from.
@@ -135,10 +136,10 @@ def counted_trials(journal: Iterable[Trial]) -> list[Trial]:
 
 
 def shown_steps(trial: Trial) -> tuple[Step, ...]:
-    """The trial's steps, and a step for each tool call if the target reported only the calls."""
-    if any(step.kind == "tool" for step in trial.steps):
-        return trial.steps
-    calls = (Step("tool", name=call.name, arguments=call.arguments) for call in trial.tool_calls)
+    """The trial's steps, and a step for each tool call that the target reported beside them."""
+    shown = {call.name for call in calls_in(trial.steps)}
+    further = (call for call in trial.tool_calls if call.name not in shown)
+    calls = (Step("tool", name=call.name, arguments=call.arguments) for call in further)
     return (*trial.steps, *calls)
 
 

@@ -30,7 +30,7 @@ class Session:
         # CONNECT request, in clear text.
         self._headers = dict(headers)
         self._proxy = _proxy_for(URL(url), proxy_may_read)
-        self._session = aiohttp.ClientSession(
+        self.client = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             max_line_size=_LONGEST_HEADER,
@@ -41,7 +41,7 @@ class Session:
         self, method: str, url: str | URL, timeout: aiohttp.ClientTimeout, **options: Any
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         """Send one request. `options`, such as `json`, are passed on to aiohttp."""
-        return self._session.request(
+        return self.client.request(
             method,
             url,
             timeout=timeout,
@@ -52,7 +52,7 @@ class Session:
         )
 
     async def close(self) -> None:
-        await self._session.close()
+        await self.client.close()
 
     async def __aenter__(self) -> Self:
         return self

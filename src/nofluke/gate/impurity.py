@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
-from nofluke.model.answer import Answer
 from nofluke.model.summary import Reason
+from nofluke.model.transcript import Transcript
 from nofluke.model.trial import Trial
 from nofluke.model.words import counted, listed
 
@@ -97,8 +97,8 @@ def varying_outputs(trials: Iterable[Trial], cases: Collection[str]) -> dict[str
     return varying
 
 
-def output_digest(answer: Answer) -> str:
-    text = _canonical_output(answer.text, answer.tool_calls or ())
+def output_digest(transcript: Transcript) -> str:
+    text = _canonical_output(transcript.output, transcript.tool_calls or ())
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 

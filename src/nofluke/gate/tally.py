@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nofluke.gate.counts import counts_of
 from nofluke.gate.metrics.tally import MetricTally
 from nofluke.gate.spending import Spending
-from nofluke.model.answer import is_cut_off
+from nofluke.model.stop_reasons import is_cut_off
 from nofluke.model.summary import (
     ERROR,
     FAIL,

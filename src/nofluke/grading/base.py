@@ -1,11 +1,11 @@
 """What a check is, and what it is given. The checks themselves are in `checks/`."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
-from nofluke.model.answer import Answer
+from nofluke.model.transcript import Transcript
 from nofluke.model.trial import CheckResult
 
 # A case's `expect`, in which a check looks up `ignore_case`, `exact` and the other options.
@@ -19,7 +19,7 @@ class Check(NamedTuple):
     # The pydantic type of the key's value. A validator raises ValueError("cause\nfix").
     argument: Any
     # Returns None for a pass, and raises CheckError if it cannot decide.
-    grade: "Callable[[Any, Answer, CheckContext], Mismatch | CheckResult | None]"
+    grade: "Callable[[Any, Transcript, CheckContext], Mismatch | CheckResult | None]"
     # The argument is a list, and each item is graded and reported by itself.
     per_item: bool = False
     # What a list argument holds, which says how a table's cell is split.
@@ -70,6 +70,7 @@ class JudgeRules(NamedTuple):
     blocking: bool = False
     threshold: float = 0.5
     repeats: int = 1
+    sees_steps: bool = False
 
 
 class Services(Protocol):
@@ -90,7 +91,7 @@ class Services(Protocol):
     def run_command(self, command: list[str], stdin: str) -> tuple[int, str]:
         """Run a command, and return its exit code and what it printed."""
 
-    def ask_judge(self, prompt: str) -> Answer: ...
+    def ask_judge(self, prompt: str, images: Sequence[str]) -> Transcript: ...
 
 
 class CheckContext(NamedTuple):

@@ -10,7 +10,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from nofluke.formats.mask import excerpt
-from nofluke.formats.reasoning import TAG
 from nofluke.grading.base import Check, CheckContext, CheckError, Mismatch, Needs, Options, Services
 from nofluke.grading.checks import (
     code,
@@ -22,8 +21,10 @@ from nofluke.grading.checks import (
     tools,
     values,
 )
-from nofluke.model.answer import Answer
+from nofluke.model.stop_reasons import is_void
+from nofluke.model.transcript import Transcript
 from nofluke.model.trial import CheckResult, Outcome
+from nofluke.shapes.reasoning import TAG
 
 # Results are reported in this order.
 CHECKS = {
@@ -67,16 +68,16 @@ def needs_of(expect: Options) -> Needs:
     )
 
 
-def grade(expect: Options, answer: Answer, services: Services) -> list[CheckResult]:
+def grade(expect: Options, transcript: Transcript, services: Services) -> list[CheckResult]:
     context = CheckContext(expect, services)
     results = [
-        _result(check, item, answer, context)
+        _result(check, item, transcript, context)
         for check, argument in checks_in(expect)
         for item in (argument if check.per_item else [argument])
     ]
-    if answer.stop_reason is None and not answer.earlier:
+    if transcript.cut is None:
         return results
-    return [_allowing_for_a_cut(result, expect[result.check], answer) for result in results]
+    return [_allowing_for_a_cut(result, expect[result.check], transcript) for result in results]
 
 
 def outcome_of(results: Sequence[CheckResult]) -> Outcome:
@@ -85,13 +86,15 @@ def outcome_of(results: Sequence[CheckResult]) -> Outcome:
     return "error" if any(result.outcome == "error" for result in results) else "pass"
 
 
-def _result(check: Check, argument: Any, answer: Answer, context: CheckContext) -> CheckResult:
+def _result(
+    check: Check, argument: Any, transcript: Transcript, context: CheckContext
+) -> CheckResult:
     # An argument that names a tag such as <think> is about the reasoning, so put the reasoning
     # back. The user's code and the judge always get the answer alone.
-    if answer.as_sent and not check.needs and TAG.search(str(argument).replace("\\", "")):
-        answer = answer._replace(text=answer.as_sent)
+    if transcript.as_sent and not check.needs and TAG.search(str(argument).replace("\\", "")):
+        transcript = transcript._replace(output=transcript.as_sent)
     try:
-        found = check.grade(argument, answer, context)
+        found = check.grade(argument, transcript, context)
     except CheckError as error:
         return CheckResult(check.name, "error", got=excerpt(str(error), _LONGEST_DETAIL))
     except RecursionError:
@@ -102,21 +105,24 @@ def _result(check: Check, argument: Any, answer: Answer, context: CheckContext) 
     return CheckResult(check.name, "fail", expected, got)
 
 
-def _allowing_for_a_cut(result: CheckResult, argument: Any, answer: Answer) -> CheckResult:
+def _allowing_for_a_cut(result: CheckResult, argument: Any, transcript: Transcript) -> CheckResult:
     """Mention a cut in a failure, and turn a pass that the cut leaves unproven into an error."""
-    if result.outcome == "fail" and answer.is_cut_off:
-        return replace(result, got=f"{_was_cut_off(answer)}: {result.got}")
+    if result.outcome == "fail" and transcript.is_cut_off:
+        return replace(result, got=f"{_was_cut_off(transcript.stop_reason)}: {result.got}")
     check = CHECKS[result.check]
-    turn = answer.cut_turn if check.every_turn else answer
-    if result.outcome != "pass" or not result.blocking or not (turn and turn.is_cut_off):
+    cut = transcript.cut if check.every_turn else transcript._replace(steps=()).cut
+    if result.outcome != "pass" or not result.blocking or cut is None:
         return result
-    if not (turn.text.strip() or turn.tool_calls):
-        return CheckResult(check.name, "error", got=f"{_was_cut_off(turn)} before it said anything")
-    if check.for_absence(argument) if callable(check.for_absence) else check.for_absence:
-        doubt = f"{_was_cut_off(turn)}, so the rest of it could not be checked"
-        return CheckResult(check.name, "error", got=doubt)
-    return result
+    if is_void(transcript.stop_reason):
+        doubt = f"the provider says not to use the reply (stop reason: {transcript.stop_reason})"
+    elif not (cut.text.strip() or transcript.tool_calls):
+        doubt = f"{_was_cut_off(cut.cut)} before it said anything"
+    elif check.for_absence(argument) if callable(check.for_absence) else check.for_absence:
+        doubt = f"{_was_cut_off(cut.cut)}, so the rest of it could not be checked"
+    else:
+        return result
+    return CheckResult(check.name, "error", got=doubt)
 
 
-def _was_cut_off(answer: Answer) -> str:
-    return f"the reply was cut off (stop reason: {answer.stop_reason})"
+def _was_cut_off(stop_reason: str | None) -> str:
+    return f"the reply was cut off (stop reason: {stop_reason})"

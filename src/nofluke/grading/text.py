@@ -11,7 +11,7 @@ from collections.abc import Collection
 from typing import Any, NoReturn
 
 from nofluke.grading.base import Options, quoted
-from nofluke.model.answer import Answer
+from nofluke.model.transcript import Transcript
 
 _UNSEEN = (
     "\u00ad\u034f\u061c\u180e\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060"
@@ -95,20 +95,20 @@ def json_in(text: str) -> Any:
         raise NotJson from None
 
 
-def output_data(answer: Answer, fields: Collection[str] = ()) -> Any:
+def output_data(transcript: Transcript, fields: Collection[str] = ()) -> Any:
     """The output as data, for a check on `fields`. Raises NotJson.
 
     If the target returned an SDK's message, this is the JSON in the message's text, unless only the
     message itself has those fields.
     """
-    names_the_message = _has(answer.data, fields)
+    names_the_message = _has(transcript.data, fields)
     try:
-        data = json_in(answer.text)
+        data = json_in(transcript.output)
     except NotJson:
-        if not names_the_message or answer.text.startswith("{"):
+        if not names_the_message or transcript.output.startswith("{"):
             raise
-        return answer.data
-    return answer.data if names_the_message and not _has(data, fields) else data
+        return transcript.data
+    return transcript.data if names_the_message and not _has(data, fields) else data
 
 
 def _has(data: Any, fields: Collection[str]) -> bool:

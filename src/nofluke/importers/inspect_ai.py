@@ -8,7 +8,6 @@ from msgspec import Struct, field
 from nofluke.formats.digest import short_digest
 from nofluke.formats.json_files import parse_json
 from nofluke.formats.secrets import mask_config
-from nofluke.formats.steps import read_steps
 from nofluke.formats.text import shown, text_of
 from nofluke.formats.zip_files import Archive
 from nofluke.importers.conversions import (
@@ -25,6 +24,7 @@ from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import UNEXPLAINED, Report, retry, storable
 from nofluke.model.errors import UsageError
 from nofluke.model.trial import Attempt, Step
+from nofluke.shapes.messages import read_steps
 from nofluke.stats.rates import sum_of_known
 
 _TOOL = "Inspect"

@@ -7,7 +7,6 @@ from msgspec import Struct, field
 
 from nofluke.formats.digest import short_digest
 from nofluke.formats.json_files import read_json_lines
-from nofluke.formats.steps import parsed, read_steps
 from nofluke.importers.conversions import (
     CACHED_NOTE,
     Tokens,
@@ -22,6 +21,7 @@ from nofluke.importers.registry import Importer, Reader
 from nofluke.importers.report import Report, Variant, storable
 from nofluke.model.errors import Problem, raise_problems
 from nofluke.model.trial import Step
+from nofluke.shapes.messages import parsed, read_steps
 
 # The `failureReason` of an error. The `error` field cannot tell: a failed assertion sets it too.
 _ERROR = 2

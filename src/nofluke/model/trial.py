@@ -37,7 +37,10 @@ Decision = Literal[
 ]
 RETRIED: frozenset[Decision] = frozenset({"retried", "retried_by_sdk", "retried_by_tool"})
 
-StepKind = Literal["system", "user", "assistant", "reasoning", "tool", "retrieval", "note"]
+# Commentary is what a model says on the way to its answer, where the provider marks it as such.
+StepKind = Literal[
+    "system", "user", "assistant", "commentary", "reasoning", "tool", "retrieval", "note"
+]
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
@@ -52,6 +55,15 @@ class Step(Struct, frozen=True, omit_defaults=True):
     name: str | None = None
     arguments: Any = None
     failed: bool = False
+    given: bool = False  # it is in the agent's voice, but came with the input or the prompt
+    internal: bool = False  # a model said it to the agent's code, and perhaps to no user
+    cut: str | None = None  # the stop reason, if it was cut off
+    unseen: tuple[Literal["arguments", "result"], ...] = ()  # the parts that were not captured
+
+    @property
+    def is_said(self) -> bool:
+        """Whether the agent said this to its user."""
+        return self.kind in ("assistant", "commentary") and not (self.given or self.internal)
 
 
 class CaseEvidence(Struct, frozen=True, omit_defaults=True):

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from nofluke.providers.base import Api, Message, Provider, Turn, text_of, thinking_in
-from nofluke.shapes.usage import tokens_in
+from nofluke.providers.base import Api, Message, Provider, text_of
+from nofluke.shapes.media import inline_image
 
 
 def _headers(key: str | None) -> dict[str, str]:
@@ -18,21 +18,23 @@ def _tool(tool: dict[str, Any]) -> dict[str, Any]:
 
 def _body(messages: list[Message]) -> dict[str, Any]:
     system = [text_of(turn.get("content")) for turn in messages if turn["role"] == "system"]
-    turns = {"messages": [turn for turn in messages if turn["role"] != "system"]}
+    turns = {"messages": [_message(turn) for turn in messages if turn["role"] != "system"]}
     return {"system": "\n\n".join(system), **turns} if system else turns
 
 
-def _read(body: Any) -> Turn:
-    blocks, stop_reason = body["content"], body.get("stop_reason")
-    return Turn(
-        text_of(blocks),
-        [block for block in blocks if block["type"].endswith("tool_use")],
-        "refusal" if stop_reason == "refusal" else None,
-        tokens_in(body.get("usage")),
-        stop_reason,
-        thinking_in(blocks),
-        body.get("model"),
-    )
+def _message(turn: Message) -> Message:
+    content = turn.get("content")
+    return turn | {"content": list(map(_part, content))} if isinstance(content, list) else turn
+
+
+def _part(part: Any) -> Any:
+    match part:
+        case {"type": "image_url", "image_url": {"url": str(url)}}:
+            source = {"type": "url", "url": url}
+            if inline := inline_image(url):
+                source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
+            return {"type": "image", "source": source}
+    return part
 
 
 PROVIDER = Provider(
@@ -42,8 +44,6 @@ PROVIDER = Provider(
     url_variable="ANTHROPIC_BASE_URL",
     default_url="https://api.anthropic.com",
     headers=_headers,
-    apis={
-        "messages": Api(lambda path: f"{path.removesuffix('/v1')}/v1/messages", _tool, _body, _read)
-    },
+    apis={"messages": Api(lambda path: f"{path.removesuffix('/v1')}/v1/messages", _tool, _body)},
     needs_max_tokens=True,
 )

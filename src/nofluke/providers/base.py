@@ -9,7 +9,6 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, field_validator
 
-from nofluke.formats.prices import Tokens
 from nofluke.formats.references import is_http_address
 from nofluke.formats.validation import Schema
 from nofluke.model.errors import suggest
@@ -19,27 +18,13 @@ Message = dict[str, Any]
 Price = Annotated[float, Field(ge=0)]
 
 
-class Turn(NamedTuple):
-    """One reply of a chat model. `tool_calls` and `stop_reason` are as the provider wrote them."""
-
-    text: str
-    tool_calls: list[Any]
-    refusal: str | None
-    tokens: Tokens | None
-    stop_reason: str | None = None
-    reasoning: str | None = None
-    model: str | None = None
-
-
 class Api(NamedTuple):
-    """The request and reply shapes of one chat API."""
+    """How to write a request to one chat API. `shapes` reads its replies."""
 
     # Turns the base URL's path into the endpoint's.
     endpoint: Callable[[str], str]
     tool: Callable[[dict[str, Any]], dict[str, Any]]
     body: Callable[[list[Message]], dict[str, Any]]
-    # Raises LookupError, TypeError or AttributeError if the reply holds no answer.
-    read: Callable[[Any], Turn]
     parameters: Callable[[Mapping[str, Any]], dict[str, Any]] = dict
     refused_parameters: tuple[str, ...] = ()
 
@@ -116,7 +101,8 @@ class ChatConfig(Schema):
             raise ValueError(f"{provider.title}'s API requires max_tokens\n{fix}")
         if refused := self.parameters.keys() & provider.api(self.api).refused_parameters:
             api = self.api or next(iter(provider.apis))
-            raise ValueError(f'"{min(refused)}" cannot be set with api = "{api}"\nRemove it.')
+            fix = "That API has no such parameter. Remove it, or use another API."
+            raise ValueError(f'"{min(refused)}" cannot be set with api = "{api}"\n{fix}')
 
 
 def text_of(content: Any) -> str:
@@ -125,9 +111,3 @@ def text_of(content: Any) -> str:
         kinds = ("text", "output_text")
         return "".join(part["text"] for part in content if part.get("type") in kinds)
     return str(content or "")
-
-
-def thinking_in(content: Any) -> str | None:
-    """The reasoning in a message's content: text from Anthropic, or further parts from Mistral."""
-    blocks = content if isinstance(content, list) else ()
-    return "\n\n".join(text_of(b.get("thinking")) for b in blocks if b.get("thinking")) or None

@@ -3,83 +3,57 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nofluke.providers.base import Api, Message, Provider, Turn, text_of, thinking_in
-from nofluke.shapes.usage import tokens_in
+from nofluke.providers.base import Api, Message, Provider, text_of
 
-_LIMITS = ("max_tokens", "max_completion_tokens")
+# Where the Responses API takes each of chat's parameters that it spells in another way.
+_MOVED = {
+    "max_tokens": ("max_output_tokens",),
+    "max_completion_tokens": ("max_output_tokens",),
+    "reasoning_effort": ("reasoning", "effort"),
+    "response_format": ("text", "format"),
+    "verbosity": ("text", "verbosity"),
+}
+_NOT_IN_RESPONSES = (
+    *("audio", "frequency_penalty", "function_call", "functions", "logit_bias", "logprobs"),
+    *("modalities", "prediction", "presence_penalty", "seed", "stop", "web_search_options"),
+)
 
 
 def _chat_tool(tool: dict[str, Any]) -> dict[str, Any]:
     return tool if "type" in tool else {"type": "function", "function": tool}
 
 
-def _read_chat(body: Any) -> Turn:
-    choice = body["choices"][0]
-    stop_reason = choice.get("finish_reason")
-    filtered = "content_filter" if stop_reason == "content_filter" else None
-    message = choice.get("message") or {}
-    if stop_reason == "error" or choice.get("error") or not (message or filtered):
-        raise LookupError
-    legacy_call = [message["function_call"]] if message.get("function_call") else []
-    reasoning = message.get("reasoning_content") or message.get("reasoning")
-    return Turn(
-        text_of(message.get("content")) or message.get("refusal") or "",
-        list(message.get("tool_calls") or legacy_call),
-        message.get("refusal") or filtered,
-        tokens_in(body.get("usage")),
-        stop_reason,
-        reasoning if isinstance(reasoning, str) else thinking_in(message.get("content")),
-        body.get("model"),
-    )
-
-
 def _responses_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {"max_output_tokens" if name in _LIMITS else name: given[name] for name in given}
+    sent = {name: value for name, value in given.items() if name not in _MOVED}
+    for name in filter(given.__contains__, _MOVED):
+        *outer, inner = _MOVED[name]
+        moved = {inner: _flat(given[name])}
+        sent |= {outer[0]: moved | sent.get(outer[0], {})} if outer else moved
+    if "tool_choice" in sent:
+        sent["tool_choice"] = _flat(sent["tool_choice"])
+    if "tools" in sent:
+        sent["tools"] = list(map(_responses_tool, sent["tools"]))
+    return sent
+
+
+def _flat(given: Any) -> Any:
+    """Chat nests a tool, a choice of tools or a format under its type. Responses does not."""
+    if isinstance(given, list):
+        return list(map(_flat, given))
+    if not (isinstance(given, dict) and isinstance(inner := given.get(given.get("type")), dict)):
+        return given
+    flat = {"type": given["type"], **inner}
+    return flat | {key: _flat(flat[key]) for key in ("tools", "format") if key in flat}
 
 
 def _responses_tool(given: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "function", **given.get("function", given)}
+    tool: dict[str, Any] = _flat({"type": "function", **given})
+    # In this API a function is strict unless it says otherwise, and in chat it is not.
+    return {**tool, "strict": bool(tool.get("strict"))} if tool["type"] == "function" else tool
 
 
 def _responses_body(messages: list[Message]) -> dict[str, Any]:
     return {"input": [item for message in messages for item in _items(message)]}
-
-
-def _read_responses(reply: Any) -> Turn:
-    items, status = reply["output"], reply.get("status")
-    if status not in (None, "completed", "incomplete") or not (items or status == "incomplete"):
-        raise LookupError
-    messages = [item for item in items if item["type"] == "message"]
-    # Commentary is what a model says on the way to its answer, so it counts as reasoning.
-    asides = [message for message in messages if message.get("phase") == "commentary"]
-    parts = [part for message in messages if message not in asides for part in message["content"]]
-    refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
-    thoughts = [
-        *(_thought(item) for item in items if item["type"] == "reasoning"),
-        *(text_of(aside["content"]) for aside in asides),
-    ]
-    why = (reply.get("incomplete_details") or {}).get("reason")
-    stop_reason = why if why in ("max_output_tokens", "content_filter") else status
-    return Turn(
-        text_of(parts) or refusal,
-        [_call(item) for item in items if item["type"].endswith("_call")],
-        refusal or ("content_filter" if stop_reason == "content_filter" else None),
-        tokens_in(reply.get("usage")),
-        stop_reason,
-        "\n\n".join(filter(None, thoughts)) or None,
-        reply.get("model"),
-    )
-
-
-def _thought(item: dict[str, Any]) -> str:
-    return "\n\n".join(part["text"] for part in item.get("content") or item.get("summary") or ())
-
-
-def _call(item: dict[str, Any]) -> dict[str, Any]:
-    """A tool that the provider runs itself, such as `web_search`, is named by its type."""
-    if "name" in item:
-        return item
-    return {"name": item["type"].removesuffix("_call"), "arguments": item.get("action")}
 
 
 def _items(message: Message) -> Iterator[dict[str, Any]]:
@@ -112,15 +86,13 @@ CHAT = Api(
     endpoint=lambda path: f"{path}/chat/completions",
     tool=_chat_tool,
     body=lambda messages: {"messages": messages},
-    read=_read_chat,
 )
 RESPONSES = Api(
     endpoint=lambda path: f"{path}/responses",
     tool=_responses_tool,
     body=_responses_body,
-    read=_read_responses,
     parameters=_responses_parameters,
-    refused_parameters=("seed", "input", "background"),
+    refused_parameters=(*_NOT_IN_RESPONSES, "input", "background"),
 )
 PROVIDER = Provider(
     name="openai",

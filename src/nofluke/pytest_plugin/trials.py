@@ -1,7 +1,7 @@
 """Take a test's trials through the trial pipeline, where the "call" step runs the test."""
 
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import pytest
@@ -10,23 +10,23 @@ from msgspec.structs import replace
 from nofluke.formats.clock import timestamp
 from nofluke.formats.mask import excerpt, remember
 from nofluke.lifecycle.project import Project
-from nofluke.model.answer import Answer
 from nofluke.model.policy import RetryPolicy
 from nofluke.model.summary import CaseResult
-from nofluke.model.trial import Trial, TrialRequest
-from nofluke.model.usage import Usage
+from nofluke.model.transcript import Transcript, ends_in
+from nofluke.model.trial import Step, Trial, TrialRequest
 from nofluke.pytest_plugin.copies import CopyDetector
 from nofluke.pytest_plugin.fixture import STATE, case_of
 from nofluke.pytest_plugin.invocations import Invocation, Invoker, Trouble
 from nofluke.retry.ledger import Ledger
 from nofluke.retry.retrier import Attempted, Retrier, RetryRules, blocking_sleep, without_a_loop
-from nofluke.retry.sdk import counting_sdk_retries
+from nofluke.shapes.conversations import identity
 from nofluke.targets.context import TrialState
 from nofluke.targets.reply import Ungradable
 from nofluke.trial.calls import with_retries
 from nofluke.trial.capture import NO_OUTPUT, CallResult, Failure
 from nofluke.trial.pipeline import Pipeline
 from nofluke.trial.purity import Purity
+from nofluke.wire.transports import load_prices, seeing
 
 _LONGEST_MESSAGE = 2000
 _RAN_AGAIN = "Another plugin ran the test again, hiding how it ended. Switch its retries off."
@@ -73,9 +73,10 @@ class TrialTaker:
         async def call(state: TrialState) -> CallResult:
             with (
                 self.sealed(),
-                counting_sdk_retries(),
+                seeing() if self.settings.wire else nullcontext(),
                 self._copies.around_trial(item, state.repeat),
             ):
+                load_prices()
                 await with_retries(state, partial(test.attempt, state), blocking_sleep)
             return test.result(state)
 
@@ -101,7 +102,8 @@ class _TestCall:
         self.last = last = self._invoker.run(self._item)
         last.seconds -= state.retrier.left_out - left_out
         # An attempt that is retried loses its answers, but their tokens were paid for.
-        state.usage = reduce(Usage.plus, (each.usage for each in _answers(state)), state.usage)
+        for recorded in _records(state):
+            state.add_usage_of(recorded)
         trouble = _deciding(last, state.retrier)
         if trouble is None or trouble.error is None:
             return Attempted(is_request=not last.skipped)
@@ -110,11 +112,11 @@ class _TestCall:
         return Attempted(error=trouble.error, is_request=not is_replayed)
 
     def result(self, state: TrialState) -> CallResult:
-        retrier, answers = state.retrier, _answers(state)
+        retrier, records = state.retrier, _records(state)
         retrier.attempts[:] = [replace(a, message=_cut(a.message)) for a in retrier.attempts]
         if failure := _failure_of(self.last, retrier):
             message = _cut(failure.message)
-            if answers and message:
+            if records and message:
                 # What pytest adds to an assertion would only spell the reply out again.
                 message = message.partition(" +  where ")[0]
             failure = replace(failure, message=message)
@@ -123,7 +125,7 @@ class _TestCall:
             # A record that cannot be read turns a pass into an error, but cancels no failure.
             unread = (each for each in state.recorded or () if isinstance(each, Ungradable))
             failure = next((Failure("error", str(each)) for each in unread), None)
-        return CallResult(_as_conversation(answers), failure, self.last.seconds)
+        return CallResult(_as_conversation(records), failure, self.last.seconds)
 
 
 def _cut(text: str | None) -> str | None:
@@ -157,22 +159,29 @@ def _failure_of(invocation: Invocation, retrier: Retrier) -> Failure | None:
     return Failure("error", message + (f" ({decision.replace('_', ' ')})" if decision else ""))
 
 
-def _answers(state: TrialState) -> list[Answer]:
-    return [each for each in state.recorded or () if isinstance(each, Answer)]
+def _records(state: TrialState) -> list[Transcript]:
+    return [each for each in state.recorded or () if isinstance(each, Transcript)]
 
 
-def _as_conversation(answers: list[Answer]) -> Answer:
+def _as_conversation(records: list[Transcript]) -> Transcript:
     """Join what a test recorded into one answer, with the earlier records as earlier turns."""
-    *before, last = answers or [NO_OUTPUT]
+    *before, last = records or [NO_OUTPUT]
     if not before:
         return last
-    reported = [each.tool_calls for each in answers if each.tool_calls is not None]
-    steps = list(before[0].steps)
-    for answer in answers[1:]:  # a later reply may bring the whole conversation again
-        steps += answer.steps[len(steps) if list(answer.steps[: len(steps)]) == steps else 0 :]
+    reported = [each.tool_calls for each in records if each.tool_calls is not None]
+    steps: list[Step] = []
+    for each in records:
+        # A later record may bring the whole conversation again.
+        is_again = list(map(identity, each.steps[: len(steps)])) == list(map(identity, steps))
+        steps += each.steps[len(steps) if is_again else 0 :]
+        cut = each.stop_reason if each.is_cut_off else None
+        if each is not last:
+            steps[len(steps) - ends_in(steps, each.output) :] = [
+                Step("assistant", each.output, cut=cut)
+            ]
     return last._replace(
-        earlier=(*(turn for each in before for turn in each.turns), *last.earlier),
-        tool_calls=tuple(call for calls in reported for call in calls) if reported else None,
         steps=tuple(steps),
-        metrics={name: n for each in answers for name, n in (each.metrics or {}).items()},
+        tool_calls=tuple(call for calls in reported for call in calls) if reported else None,
+        states_calls=any(each.states_calls for each in records),
+        metrics={name: n for each in records for name, n in (each.metrics or {}).items()},
     )

@@ -106,7 +106,14 @@ def trial_parts(trial: Trial) -> list[tuple[str, str]]:
 
 
 def step_label(step: Step) -> str:
-    return step.kind + (", failed" if step.failed else "")
+    marks = {
+        "failed": step.failed,
+        "came with the input": step.given,
+        "inside the agent": step.internal and not step.failed,
+        f"cut off ({step.cut})": step.cut,
+        f"{' and '.join(step.unseen)} not captured": step.unseen,
+    }
+    return ", ".join([step.kind, *(mark for mark, applies in marks.items() if applies)])
 
 
 def step_text(step: Step | None) -> str:

@@ -236,7 +236,7 @@ def says_no_key(printed: str) -> str | None:
     return found[0].strip() if found else None
 
 
-def is_in_client(frame: FrameType) -> bool:
+def _is_in_client(frame: FrameType) -> bool:
     """Whether a stack frame belongs to a model's client library."""
     package = _package_of_frame(frame)
     return package != "nofluke" and package in _MODEL_CLIENTS
@@ -366,7 +366,7 @@ def _kind_of_setup_error(error: BaseException) -> str | None:
     if isinstance(error, KeyError):
         is_lookup = bool(frames) and frames[-1].f_code.co_qualname == "_Environ.__getitem__"
         return MISSING_KEY if is_lookup and _KEY_VARIABLE.fullmatch(str(error.args[0])) else None
-    inside = [frame for frame in frames if is_in_client(frame)]
+    inside = [frame for frame in frames if _is_in_client(frame)]
     may_lack_key = inside or _type_names(error)[0].endswith("LocalProtocolError")
     if may_lack_key and _NO_KEY.match(str(error).removeprefix(f"litellm.{type(error).__name__}: ")):
         return MISSING_KEY

@@ -1,5 +1,6 @@
 """Make one trial's requests, retry those that hit a transport fault, and record each attempt."""
 
+import math
 import re
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
@@ -15,7 +16,7 @@ from nofluke.model.case import SideEffects
 from nofluke.model.policy import RetryPolicy
 from nofluke.model.trial import Attempt, Decision
 from nofluke.retry.faults import Fault, classify
-from nofluke.retry.kinds import RATE_LIMIT, TIMEOUT
+from nofluke.retry.kinds import RATE_LIMIT
 from nofluke.retry.ledger import Ledger
 from nofluke.retry.throttle import Allowance, Throttle
 
@@ -25,6 +26,8 @@ Scope = Literal["trial", "request"]
 
 _GRACE_SECONDS = 5
 _JITTER = 0.25
+# The longest that the usual SDKs wait before a retry, unless the server asks for more.
+_SDK_PAUSE_SECONDS = 8
 
 
 class TrialOver(BaseException):
@@ -90,7 +93,8 @@ class Retrier:
         self.waited = self._redone = 0.0
         self.wrote = self.closed = False
         self._rules, self._side_effects = rules, side_effects
-        self._unanswered: dict[object, float] = {}
+        # For each request that met a fault: which, when, and how often we had retried by then.
+        self._faulted: dict[int, tuple[Fault, float, int]] = {}
         self._given_up: list[BaseException] = []
         self._holds_slot = self._start_unused = False
 
@@ -195,13 +199,42 @@ class Retrier:
             if self._rules.throttle:
                 self._rules.throttle.succeeded()
 
-    def note_sdk_retry(self, fault: Fault, wait: float) -> None:
-        self.attempts.append(Attempt(fault.kind, "retried_by_sdk", fault.message, round(wait, 3)))
-        self.waited += wait
-        self._rules.ledger.note(retries=1)
+    def note_fault(self, request: int, fault: Fault) -> None:
+        """Remember that a request on the wire met a fault, in case its client sends it again."""
+        if fault.stops_run or self.closed:
+            return
+        self._faulted[request] = (fault, time.monotonic(), self._own_retries())
         if self._rules.throttle and fault.kind == RATE_LIMIT:
-            pause = min(wait, self._rules.policy.max_wait)
-            self._rules.throttle.rate_limited(pause, sent_at=self._now() - wait)
+            self._rules.throttle.pause(min(fault.retry_after or 0, self._rules.policy.max_wait))
+
+    def note_request(self, request: int) -> bool:
+        """Whether a request on the wire is a retry. One that was not ours is charged here."""
+        if (found := self._faulted.pop(request, None)) is None:
+            return False
+        fault, failed_at, own_retries = found
+        if own_retries == self._own_retries():
+            wait = time.monotonic() - failed_at
+            self.attempts.append(
+                Attempt(fault.kind, "retried_by_sdk", fault.message, round(wait, 3))
+            )
+            self.waited += min(wait, self._longest_pause(fault))
+            self._rules.ledger.note(retries=1)
+            if self._rules.throttle and fault.kind == RATE_LIMIT:
+                self._rules.throttle.rate_limited(0, sent_at=self._now() - wait)
+        return True
+
+    def seconds_to_retry(self) -> float:
+        """How much longer a client may be pausing before it retries. It is negative if none is."""
+        if not self._faulted:
+            return -math.inf
+        ends = (at + self._longest_pause(fault) for fault, at, _ in list(self._faulted.values()))
+        return max(ends, default=-math.inf) - time.monotonic()
+
+    def _longest_pause(self, fault: Fault) -> float:
+        return _SDK_PAUSE_SECONDS + min(fault.retry_after or 0, self._rules.policy.max_wait)
+
+    def _own_retries(self) -> int:
+        return sum(attempt.decision == "retried" for attempt in self.attempts)
 
     def advised(self, allowance: Allowance) -> None:
         if self._rules.throttle and allowance.seconds_each <= self._rules.policy.max_wait:
@@ -222,25 +255,6 @@ class Retrier:
             raise
         finally:
             self.waited -= held
-
-    def sent(self, request: object) -> None:
-        self._unanswered[request] = time.monotonic()
-
-    def answered(self, request: object) -> None:
-        if not self.closed:
-            self._unanswered.pop(request, None)
-
-    def stall_behind_overrun(self, timeout: float) -> Fault | None:
-        """Blame an overrun on the provider, if a request went unanswered for most of `timeout`.
-
-        The target may still be running, so the trial is not retried.
-        """
-        now = time.monotonic()
-        if now - min(list(self._unanswered.values()), default=now) <= timeout / 2:
-            return None
-        fault = Fault(TIMEOUT, f"the provider gave no reply within the timeout of {timeout:g} s")
-        self._record_last(Attempt(fault.kind, "unsafe_to_repeat", fault.message))
-        return fault
 
     def close(self) -> None:
         self.closed = True

@@ -111,6 +111,11 @@ class Throttle:
             if requests_left < 1:
                 self._next_start = max(self._next_start, self.now() + self._advised_gap)
 
+    def pause(self, seconds: float) -> None:
+        """Start no request for a while."""
+        with self._lock:
+            self._next_start = max(self._next_start, self.now() + seconds)
+
     def rate_limited(self, pause: float, *, sent_at: float, retries: int = 0) -> None:
         """Pause after a refusal. Requests that were in flight together halve the limit once."""
         with self._lock:

@@ -75,6 +75,8 @@ class JudgeConfig(TargetConfig):
     blocking: bool = False
     threshold: Share = 0.5
     repeats: Annotated[int, Field(ge=1, le=100)] = 1
+    # None and not False, so that the fingerprint of a suite without it stays as it was.
+    steps: bool | None = None
 
 
 class PureConfig(Schema):
@@ -102,6 +104,7 @@ class Config(Schema):
     request_timeout: Duration = 300
     deterministic: bool = False
     evidence: bool = True
+    wire: bool = True
     target: TargetConfig | None = None
     judge: JudgeConfig | None = None
     settings: dict[str, Any] = Field(default_factory=dict)

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,34 +12,38 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 from aiohttp.http import HttpProcessingError
-from msgspec.structs import replace
 
 from nofluke.formats import limits
 from nofluke.formats.by_suffix import read_document
 from nofluke.formats.fields import with_numbers
 from nofluke.formats.http import Session
 from nofluke.formats.mask import masked
-from nofluke.formats.prices import has_list_price, priced
+from nofluke.formats.prices import has_list_price
 from nofluke.formats.secrets import mask_for_digest
-from nofluke.formats.steps import read_steps
 from nofluke.model.errors import UsageError
+from nofluke.model.stop_reasons import is_cut_off
+from nofluke.model.transcript import Transcript
 from nofluke.model.trial import Step
-from nofluke.model.usage import Usage
+from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.model.words import shortened
-from nofluke.providers.base import ChatConfig, Message, Provider, Turn
+from nofluke.providers.base import ChatConfig, Message, Provider
 from nofluke.providers.table import PROVIDERS, base_url_of
 from nofluke.retry.faults import BrokenHttpError, ResponseError, UnusableAddressError, describe
 from nofluke.retry.responses import Response, is_filtered
-from nofluke.retry.retrier import Retrier
 from nofluke.retry.throttle import allowance_in
+from nofluke.shapes.conversations import as_given, with_reasoning_apart
+from nofluke.shapes.messages import steps_in
+from nofluke.shapes.replies import ModelReply, decoded, has_an_answer, read_reply
 from nofluke.targets.context import TrialState
-from nofluke.targets.prompts import Prompts
-from nofluke.targets.reply import Played, Reply, check_size, tool_call
-from nofluke.targets.target import RunsOn, TimeLeft
+from nofluke.targets.prompts import Conversation, Prompts
+from nofluke.targets.reply import check_size, from_reply
+from nofluke.targets.target import RunsOn, TimeLeft, WithImages
+from nofluke.wire.exchange import usage_of
+from nofluke.wire.transports import unwatched
 
 _JSON = "application/json"
 _LEAST_SECONDS = 0.001
-_ROLES = ("system", "user", "assistant")
+_ONE_REQUEST = Usage(requests=1)
 
 
 class ChatRequest(NamedTuple):
@@ -55,6 +60,7 @@ class ChatRequest(NamedTuple):
 
 class ChatTarget:
     runs_on: RunsOn = "our_loop"
+    takes_images = True
 
     def __init__(
         self, provider: str, config: ChatConfig, folder: Path, where: str, request_timeout: float
@@ -89,42 +95,59 @@ class ChatTarget:
         url, body = shown.pop("url"), self._fixed | self._api.body(messages)
         return ChatRequest(url, self._provider.headers(None) | shown, body, list(follow_ups))
 
-    async def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Played:
-        messages, follow_ups = self.prompts.conversation(input, trial.settings)
-        replies, follow_ups = [], list(follow_ups)
-        while True:
-            ask = partial(self._ask, messages, trial.retrier, time_left)
+    async def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Transcript:
+        messages, follow_ups = self._conversation(input, trial.settings)
+        steps = list(map(as_given, steps_in(messages)))
+        for follow_up in (*follow_ups, None):
+            trial.usage = trial.usage.plus(_ONE_REQUEST)
             try:
-                turn = await trial.retrier.call_async(ask)
+                reply = await trial.retrier.call_async(
+                    partial(self._ask, messages, trial, time_left)
+                )
             except Exception:
-                trial.unanswered = _steps(messages)
+                trial.unanswered = tuple(steps)
                 raise
-            trial.usage = trial.usage.plus(self._usage(turn))
-            replies.append(_reply(turn, sent=[] if follow_ups else messages))
-            if not follow_ups:
-                return Played(replies)
-            said = {"role": "assistant", "content": turn.text or "(no text)"}
-            messages = [*messages, said, {"role": "user", "content": follow_ups.pop(0)}]
+            if follow_up is not None:
+                steps += [*_as_earlier_turn(reply), Step("user", follow_up)]
+                said = {"role": "assistant", "content": reply.text or "(no text)"}
+                messages = [*messages, said, {"role": "user", "content": follow_up}]
+        return from_reply(reply, steps)
 
     async def close(self) -> None:
         if self._session is not None:
             await self._session.close()
 
-    async def _ask(self, messages: list[Message], retrier: Retrier, time_left: TimeLeft) -> Turn:
+    def _conversation(self, input: Any, settings: Mapping[str, Any]) -> Conversation:
+        if not isinstance(input, WithImages):
+            return self.prompts.conversation(input, settings)
+        *opening, last = self.prompts.conversation(input.text, settings).messages
+        images = [{"type": "image_url", "image_url": {"url": url}} for url in input.images]
+        content = [{"type": "text", "text": last["content"]}, *images]
+        return Conversation([*opening, last | {"content": content}], [])
+
+    async def _ask(
+        self, messages: list[Message], trial: TrialState, time_left: TimeLeft
+    ) -> ModelReply:
         """Make one request. It ends by the earlier timeout, so that a stall is always a fault."""
         seconds = max(_LEAST_SECONDS, min(self._request_timeout, time_left()))
-        with retrier.keeping_its_own_deadline(seconds):
+        with trial.retrier.keeping_its_own_deadline(seconds):
             status, headers, data = await self._post(self._api.body(messages), seconds)
-            turn = self._read(status, headers, data)
-        if allowance := allowance_in(headers, sum(turn.tokens[:2]) if turn.tokens else 0):
-            retrier.advised(allowance)
-        return turn
+            reply = self._read(status, headers, data)
+        usage = NO_USAGE
+        if status < 300:
+            usage = usage_of(reply.envelope, headers, self._model, self._public_url, self._prices)
+        trial.usage = trial.usage.plus(usage)
+        tokens = (usage.input_tokens or 0) + (usage.output_tokens or 0)
+        if allowance := allowance_in(headers, tokens):
+            trial.retrier.advised(allowance)
+        return reply
 
     async def _post(
         self, body: dict[str, Any], seconds: float
     ) -> tuple[int, Mapping[str, str], bytearray]:
         if self._session is None:
             self._session = Session(self._url, self._headers, proxy_may_read=True)
+            unwatched.add(self._session.client)
         data, timeout = bytearray(), aiohttp.ClientTimeout(total=seconds)
         try:
             payload = aiohttp.BytesPayload(_encoded(self._fixed | body), content_type=_JSON)
@@ -139,24 +162,19 @@ class ChatTarget:
         check_size(len(data))
         return reply.status, reply.headers, data
 
-    def _read(self, status: int, headers: Mapping[str, str], data: bytearray) -> Turn:
+    def _read(self, status: int, headers: Mapping[str, str], data: bytearray) -> ModelReply:
         parsed = None
-        try:
-            parsed = _decoded(data)
-            if status < 300 and not parsed.get("error"):
-                return _checked(self._api.read(parsed))
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            pass
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            parsed = decoded(data)
+            is_answered = status < 300 and has_an_answer(parsed)
+            if is_answered and (reply := read_reply(parsed, is_a_providers=True)):
+                return reply
         response = Response(status, parsed, headers, from_model_api=True)
         if is_filtered(response):
-            return Turn("", [], response.message or "content_filter", None, "content_filter")
+            return ModelReply((), response.message or "content_filter", "content_filter", {})
         said = shortened(" ".join(masked(data[:20_000].decode(errors="replace")).split()), 500)
         without = " with no answer" if status < 300 else ""
         raise ResponseError(f"HTTP {status}{without}: {said}", status, parsed, headers)
-
-    def _usage(self, turn: Turn) -> Usage:
-        names = (turn.model, self._model)
-        return priced(turn.tokens, names, provider=self._public_url, own_prices=self._prices)
 
 
 def _encoded(body: dict[str, Any]) -> bytes:
@@ -167,37 +185,11 @@ def _encoded(body: dict[str, Any]) -> bytes:
         return json.dumps(body).encode()
 
 
-def _decoded(data: bytearray) -> Any:
-    try:
-        return msgspec.json.decode(data)
-    except ValueError:  # msgspec also refuses a byte-order mark and NaN, which `json` reads.
-        return json.loads(data)
-
-
-def _reply(turn: Turn, sent: list[Message]) -> Reply:
-    return Reply(
-        turn.text,
-        tool_calls=turn.tool_calls,
-        refusal=turn.refusal,
-        stop_reason=turn.stop_reason,
-        reasoning=turn.reasoning,
-        steps=_steps(sent),
-    )
-
-
-def _steps(sent: list[Message]) -> tuple[Step, ...]:
-    if all(len(m) == 2 and m["role"] in _ROLES and isinstance(m.get("content"), str) for m in sent):
-        return tuple(Step(message["role"], message["content"]) for message in sent)
-    # A tool call in the prompt is an example, and must not count as one that the model made.
-    return tuple(replace(s, kind="note") if s.kind == "tool" else s for s in read_steps(sent))
-
-
-def _checked(turn: Turn) -> Turn:
-    """Check the types in a turn, and read its tool calls."""
-    if not all(isinstance(text or "", str) for text in (turn.text, turn.refusal, turn.stop_reason)):
-        raise TypeError
-    turn.tool_calls[:] = map(tool_call, turn.tool_calls)
-    return turn
+def _as_earlier_turn(reply: ModelReply) -> tuple[Step, ...]:
+    """A reply's steps, with its text last, as the user's next turn answers that."""
+    cut = reply.stop_reason if is_cut_off(reply.stop_reason, reply.text) else None
+    said = [Step("assistant", reply.text, cut=cut)] if reply.text or cut else []
+    return with_reasoning_apart([*(s for s in reply.steps if s.kind != "assistant"), *said])
 
 
 def _as_fault(error: Exception) -> Exception:

@@ -16,14 +16,15 @@ from typing import Any, ParamSpec, TypeVar
 from nofluke.formats import limits
 from nofluke.formats.mask import excerpt
 from nofluke.formats.storable import as_text, plain_data
-from nofluke.model.answer import Answer
 from nofluke.model.case import Case
 from nofluke.model.policy import RetryPolicy
+from nofluke.model.transcript import Transcript
 from nofluke.model.trial import Step, ToolCall
 from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.retry.retrier import Retrier, RetryRules
-from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_answer
+from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_transcript
+from nofluke.wire.watch import Watch
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -48,16 +49,26 @@ class TrialState:
     settings: Mapping[str, Any] = field(default_factory=dict)
     retrier: Retrier = field(default_factory=_never_retrying)
     on_write: Callable[[], object] = lambda: None
+    # What a chat target's requests used, what the target stated, and what its replies showed.
     usage: Usage = NO_USAGE
-    tool_calls: tuple[ToolCall, ...] = ()
+    stated_usage: Usage = NO_USAGE
+    reply_usage: Usage = NO_USAGE
+    # The requests of Python code. It is None for a trial outside any run.
+    watch: Watch | None = None
+    # What is being graded.
+    transcript: Transcript | None = None
     # The messages that a chat target sent and got no reply to.
     unanswered: tuple[Step, ...] = ()
     # What a pytest test gave to `Context.record`. It is None in a suite's trial.
-    recorded: list[Answer | Ungradable] | None = None
+    recorded: list[Transcript | Ungradable] | None = None
     # What went wrong in nofluke's own writes for the trial. The target may have caught it.
     own_errors: list[OSError] = field(default_factory=list)
     # A list of at most one folder, so that copies of this state share it.
     _workdirs: list[Path] = field(default_factory=list)
+
+    def add_usage_of(self, transcript: Transcript) -> None:
+        self.stated_usage = self.stated_usage.plus(transcript.stated_usage)
+        self.reply_usage = self.reply_usage.plus(transcript.reply_usage)
 
     @property
     def workdir(self) -> Path:
@@ -124,7 +135,10 @@ class Context:
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
         """For a check: the tools that the target called."""
-        return self._state.tool_calls
+        transcript = self._state.transcript
+        if transcript and transcript.missing_calls:
+            raise LookupError(f"some tool calls may be missing, since {transcript.missing_calls}")
+        return (transcript and transcript.tool_calls) or ()
 
     def record(self, output: T) -> T:
         """In a pytest test: keep the agent's output, or its `Reply`, with the trial.
@@ -135,7 +149,7 @@ class Context:
         if (recorded := self._state.recorded) is None:
             raise RuntimeError("record() is for pytest tests. A target returns its output.")
         try:
-            recorded.append(_as_recorded(output))
+            recorded.append(_as_recorded(output, self._state.case.input))
         except Ungradable as error:  # not raised, since that would be taken for a wrong answer
             recorded.append(error)
         return output
@@ -163,17 +177,17 @@ class Context:
         return result  # type: ignore[no-any-return]
 
 
-def _as_recorded(output: object) -> Answer:
+def _as_recorded(output: object, input: Any) -> Transcript:
     """Read a test's output. The test grades itself, so any object will do, and is kept as text."""
     shown = output.output if isinstance(output, Reply) else output
     if inspect.isawaitable(shown) or isinstance(shown, Iterator | AsyncIterator):
         raise Ungradable("record() needs the finished output: await it, or read the stream, first.")
     try:
-        as_answer(shown)
+        as_transcript(shown)
     except (TargetFailed, Ungradable):
         shown = excerpt(as_text(plain_data(shown)), limits.STORED_OUTPUT_CHARACTERS)
         output = replace(output, output=shown) if isinstance(output, Reply) else shown
-    return as_answer(output)
+    return as_transcript(output, input)
 
 
 def _starting_with(

@@ -1,23 +1,26 @@
-"""What a target may return, and how each such thing is read into an `Answer`."""
+"""What a target may return, and how each such thing is read into a `Transcript`."""
 
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
+from functools import reduce
 from typing import Any
 
 import msgspec
 
 from nofluke.formats import limits
-from nofluke.formats.reasoning import split_reasoning
-from nofluke.formats.steps import calls_in, read_steps
-from nofluke.model.answer import INCOMPLETE, Answer, is_cut_off, is_refused
 from nofluke.model.metrics import BadMetric, checked_metrics
+from nofluke.model.stop_reasons import INCOMPLETE, is_cut_off
+from nofluke.model.transcript import Transcript, calls_in
 from nofluke.model.trial import Step, ToolCall
 from nofluke.model.usage import NO_USAGE, Usage
+from nofluke.shapes.conversations import joined, marked_as_given, with_reasoning_apart
+from nofluke.shapes.messages import StepReader, read_steps, stop_reason_in
+from nofluke.shapes.reasoning import split_reasoning
+from nofluke.shapes.replies import ModelReply, conversation_in, is_from_model, read_reply
 from nofluke.shapes.usage import usage_in
-from nofluke.targets.messages import Said, messages_in, stop_reason_in
 
 
 @dataclass(frozen=True)
@@ -41,13 +44,6 @@ class Reply:
     metrics: Mapping[str, float] | None = None
 
 
-@dataclass(frozen=True)
-class Played:
-    """The replies of a conversation, each with its own turn's tool calls."""
-
-    replies: Sequence[Reply]
-
-
 class TargetFailed(Exception):
     """The target went wrong by its own fault, so the trial fails with this message."""
 
@@ -56,127 +52,126 @@ class Ungradable(Exception):
     """The trial says nothing about the target, so it is an error with this message."""
 
 
-def as_answer(returned: Any) -> Answer:
-    """Read whatever a target returned. Every check and the judge see only this reading."""
+def as_transcript(returned: Any, input: Any = None) -> Transcript:
+    """Read whatever a target returned for `input`."""
     if returned is None:
         raise TargetFailed("The target returned None.")
-    if type(returned) is str:
-        return _from_text(returned)
-    if isinstance(returned, Played):
-        # A reply's steps are the messages that were sent. The model made no tool call in them.
-        turns = [as_answer(replace(reply, steps=())) for reply in returned.replies]
-        return _last_turn(turns)._replace(steps=read_steps(returned.replies[-1].steps))
-    if isinstance(returned, Reply):
-        return _with_fields(as_answer("" if returned.output is None else returned.output), returned)
+    if isinstance(returned, Transcript):
+        return returned
     if isinstance(returned, bytes | bytearray):
         returned = returned.decode(errors="replace")
     if isinstance(returned, str):
         return _from_text(str.__str__(returned))
+    if isinstance(returned, ModelReply):
+        return from_reply(returned)._replace(reply_usage=usage_in(returned.envelope))
+    if isinstance(returned, Reply):
+        output = "" if returned.output is None else returned.output
+        return _with_fields(as_transcript(output, input), returned, input)
     if (reply := _agents_result(returned)) is not None:
-        return as_answer(reply)
-    return _from_data(as_plain(returned))
+        return as_transcript(reply, input)
+    return _from_data(as_plain(returned), input)
 
 
-def steps_of(answer: Answer) -> tuple[Step, ...]:
-    """The steps that the target gave, with each turn and its reasoning in their places."""
-    if not (answer.steps or answer.reasoning or answer.earlier):
-        return ()
-    steps, start = list(answer.steps), 0
-    for turn in (*answer.earlier, answer):
-        said, thought = Step("assistant", turn.text), Step("reasoning", turn.reasoning or "")
-        sent_back = (said, Step("assistant", turn.as_sent or turn.text or "(no text)"))
-        at = next((n for n in range(start, len(steps)) if steps[n] in sent_back), len(steps))
-        if turn is answer and at < len(steps) - 1:
-            at = len(steps)
-        is_left_out = at == len(steps) and turn is not answer
-        is_new_thought = bool(thought.text) and thought not in steps[start:]
-        steps[at:at] = [thought] * is_new_thought + [said] * is_left_out
-        start = at + is_new_thought + 1
-    return tuple(steps)
+def from_reply(reply: ModelReply, before: Sequence[Step] = ()) -> Transcript:
+    """The transcript that ends in a model's reply, after the steps `before` it."""
+    if reply.choices > 1:
+        raise Ungradable("The target returned a reply with several choices. Return one of them.")
+    read = _from_text(reply.text)
+    steps = (*before, *read.steps, *(step for step in reply.steps if step.kind != "assistant"))
+    return read._replace(
+        steps=steps,
+        tool_calls=calls_in(steps),
+        refusal=reply.refusal,
+        stop_reason=_stop_reason(reply.stop_reason, read),
+    )
 
 
-def _from_text(text: str) -> Answer:
+def _from_text(text: str) -> Transcript:
     check_size(len(text))
     if (split := split_reasoning(text)) is None:
-        return Answer(text, text)
-    return Answer(
+        return Transcript(text, text)
+    return Transcript(
         split.answer,
         split.answer,
+        (Step("reasoning", split.reasoning),) if split.reasoning else (),
         stop_reason=INCOMPLETE if split.is_unfinished else None,
-        reasoning=split.reasoning or None,
         as_sent=text,
     )
 
 
-def _from_data(data: Any) -> Answer:
+def _from_data(data: Any, input: Any) -> Transcript:
     if isinstance(data, str):
         return _from_text(data)
     text = json.dumps(data, ensure_ascii=False)
     check_size(len(text))
     with misshapen("a model's reply"):
-        if turns := [as_answer(as_reply(said)) for said in messages_in(data)]:
-            steps = read_steps(data.get("messages") if isinstance(data, dict) else data)
-            return _last_turn(turns)._replace(data=data, steps=steps, usage=_usage_in(data))
+        if messages := conversation_in(data):
+            return _from_conversation(messages, input)._replace(data=data)
+        if reply := read_reply(data):
+            return as_transcript(reply)._replace(data=data)
     if not isinstance(data, dict):
-        return Answer(text, data)
-    calls = data.get("tool_calls")
-    if not isinstance(calls, list):
-        # An agent's state, as LangGraph returns it.
-        steps = read_steps(data["messages"]) if isinstance(data.get("messages"), list) else ()
-        return Answer(text, data, calls_in(steps) or None, stop_reason=stop_reason_in(data))
-    return Answer(text, data, _calls(calls), stop_reason=stop_reason_in(data))
+        return Transcript(text, data)
+    # An agent's state, as LangGraph returns it, holds its conversation.
+    messages = data.get("messages")
+    steps = _own_steps(messages, input) if isinstance(messages, list) else ()
+    has_calls = isinstance(data.get("tool_calls"), list)
+    calls = _calls(data["tool_calls"]) if has_calls else calls_in(steps) or None
+    stop_reason = stop_reason_in({key: data[key] for key in data if key != "status"})
+    return Transcript(text, data, steps, calls, stop_reason=stop_reason, states_calls=has_calls)
 
 
-def _usage_in(reply: Any) -> Usage:
-    """The tokens and cost in a provider's reply. They count only if it names its model."""
-    if not (isinstance(reply, dict) and reply.get("model")):
-        return Usage()
-    return usage_in(reply)
+def _from_conversation(messages: list[dict[str, Any]], input: Any) -> Transcript:
+    """The model's last message is the answer, unless the agent added nothing to its input."""
+    steps = _own_steps(messages, input)
+    if all(step.given or step.kind in ("system", "user") for step in steps) and any(
+        step.given for step in steps
+    ):
+        return Transcript("", "", steps, ())
+    replies = [message for message in messages if is_from_model(message)]
+    last = read_reply(replies[-1], is_a_providers=True)
+    assert last is not None
+    usage = reduce(Usage.plus, map(usage_in, replies))
+    return from_reply(last)._replace(steps=steps, tool_calls=calls_in(steps), reply_usage=usage)
 
 
-def _with_fields(answer: Answer, reply: Reply) -> Answer:
+def _own_steps(reported: Any, input: Any) -> tuple[Step, ...]:
+    return with_reasoning_apart(marked_as_given(read_steps(reported), input))
+
+
+def _with_fields(read: Transcript, reply: Reply, input: Any) -> Transcript:
     """Lay a `Reply`'s fields over what was read from its output, which fills any gaps."""
-    steps = read_steps(reply.steps) if reply.steps else answer.steps
-    calls = _calls(reply.tool_calls) if reply.tool_calls else ()
-    calls += tuple(call for call in answer.tool_calls or () if call not in calls)
+    thought = [Step("reasoning", str(reply.reasoning))] if reply.reasoning else []
+    steps = joined(_own_steps(reply.steps or (), input), [*thought, *read.steps], read.output)
+    stated = _calls(reply.tool_calls) if reply.tool_calls else ()
+    calls = stated + tuple(call for call in read.tool_calls or () if call not in stated)
     try:
-        metrics = checked_metrics(reply.metrics) or answer.metrics
+        metrics = checked_metrics(reply.metrics) or read.metrics
     except BadMetric as error:
         raise Ungradable(str(error)) from None
     given = reply.stop_reason
     stop_reason = None if given is None else str(getattr(given, "name", given))
-    is_own_word = stop_reason and (is_cut_off(stop_reason, answer.text) or not answer.is_cut_off)
-    reasoning = [str(part) for part in (reply.reasoning, answer.reasoning) if part]
     usage = Usage(
         _amount(reply.input_tokens, int),
         _amount(reply.output_tokens, int),
         _amount(reply.cost_usd, float),
     )
-    return answer._replace(
-        tool_calls=calls or calls_in(steps),
-        refusal=str(reply.refusal) if reply.refusal else answer.refusal,
-        usage=answer.usage if usage == NO_USAGE else usage,
-        stop_reason=stop_reason if is_own_word else answer.stop_reason,
-        reasoning="\n\n".join(dict.fromkeys(reasoning)) or None,
+    # The default is a tuple, so an empty list says that the agent called nothing.
+    states_calls = bool(stated) or isinstance(reply.tool_calls, list) or read.states_calls
+    return read._replace(
         steps=steps,
+        tool_calls=calls if stated else calls_in(steps) or calls,
+        refusal=str(reply.refusal) if reply.refusal else read.refusal,
+        stop_reason=_stop_reason(stop_reason, read),
         metrics=metrics,
+        states_calls=states_calls,
+        stated_usage=read.stated_usage if usage == NO_USAGE else usage,
     )
 
 
-def _last_turn(turns: list[Answer]) -> Answer:
-    calls = tuple(call for turn in turns for call in turn.tool_calls or ())
-    return turns[-1]._replace(tool_calls=calls, earlier=tuple(turns[:-1]))
-
-
-def as_reply(said: Said) -> Reply:
-    refusal = "".join(said.refusal)
-    return Reply(
-        "".join(said.text) or refusal,
-        tool_calls=said.calls,
-        refusal=refusal or (said.stop_reason if is_refused(said.stop_reason) else None),
-        stop_reason=said.stop_reason,
-        reasoning="".join(said.reasoning),
-    )
+def _stop_reason(stated: str | None, read: Transcript) -> str | None:
+    """The stated reason, unless it would hide that the text itself breaks off."""
+    holds = stated and (is_cut_off(stated, read.output) or not read.is_cut_off)
+    return stated if holds else read.stop_reason
 
 
 def _agents_result(result: Any) -> Reply | None:
@@ -204,8 +199,11 @@ def misshapen(what: str) -> Iterator[None]:
 
 def check_size(size: int) -> None:
     if size > limits.OUTPUT_BYTES:
-        megabytes = limits.OUTPUT_BYTES // limits.MIB
-        raise TargetFailed(f"The output is over the limit of {megabytes} MiB.")
+        raise too_long()
+
+
+def too_long() -> TargetFailed:
+    return TargetFailed(f"The output is over the limit of {limits.OUTPUT_BYTES // limits.MIB} MiB.")
 
 
 def as_plain(value: Any) -> Any:
@@ -228,28 +226,16 @@ def _from_library(value: Any) -> Any:
 
 def _calls(calls: Sequence[Any]) -> tuple[ToolCall, ...]:
     listed = list(calls) if isinstance(calls, Iterable) and not _is_one(calls) else [calls]
-    return tuple(tool_call(call) for call in as_plain(listed))
+    reader = StepReader()
+    for call in as_plain(listed):
+        reader.read_call(call)
+    if not all(step.name for step in reader.steps):
+        raise Ungradable('A tool call must have a "name", and may have "arguments".')
+    return calls_in(reader.steps)
 
 
 def _is_one(calls: Any) -> bool:
     return isinstance(calls, str | Mapping) or hasattr(calls, "model_dump")
-
-
-def tool_call(call: Any) -> ToolCall:
-    """Read a tool call given as a name, or in our shape, OpenAI's or Anthropic's."""
-    if isinstance(call, str):
-        return ToolCall(call)
-    if isinstance(call, dict):
-        call = call.get("function") or call.get("custom") or call
-    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
-        raise Ungradable('A tool call must have a "name", and may have "arguments".')
-    arguments = call.get("arguments", call.get("input", call.get("args")))
-    if isinstance(arguments, str):
-        try:
-            return ToolCall(call["name"], json.loads(arguments or "{}"))
-        except (ValueError, RecursionError):
-            pass  # a model's malformed arguments are its answer, and are graded as they are
-    return ToolCall(call["name"], arguments)
 
 
 def _amount(value: Any, kind: type) -> Any:

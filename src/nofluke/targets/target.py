@@ -4,15 +4,15 @@ a Python function, and the oracle.
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, NoReturn, Protocol
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol
 
 from nofluke.formats.text import lfs_digest, pointer_error, shown
 from nofluke.targets.context import Context, TrialState
 from nofluke.targets.imports import with_context
 from nofluke.targets.reply import Reply, Ungradable
-from nofluke.targets.streams import drained
+from nofluke.targets.returned_streams import drained
 
 # Seconds left until the trial's timeout. It grows while the trial waits between requests.
 TimeLeft = Callable[[], float]
@@ -22,8 +22,16 @@ TimeLeft = Callable[[], float]
 RunsOn = Literal["thread", "users_thread", "users_loop", "our_loop"]
 
 
+class WithImages(NamedTuple):
+    """An input of text, and the addresses or data URLs of images to send after it."""
+
+    text: str
+    images: Sequence[str]
+
+
 class Target(Protocol):
     runs_on: RunsOn
+    takes_images: bool = False
 
     def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Any:
         """Return a `Reply`, text or data, or an awaitable of one."""

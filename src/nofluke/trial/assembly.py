@@ -69,7 +69,7 @@ def load_graders(suite: Suite, imports: Imports, processes: Processes) -> Grader
     functions, judge = _check_functions(suite, imports), suite.config.judge
     if judge is None or not any(needs_of(case.expect).judge for case in suite.cases.values()):
         return Graders(functions)
-    rules = JudgeRules(judge.blocking, judge.threshold, judge.repeats)
+    rules = JudgeRules(judge.blocking, judge.threshold, judge.repeats, bool(judge.steps))
     return Graders(functions, load_target(suite, "judge", imports, processes), rules)
 
 

@@ -8,13 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from nofluke.model.answer import Answer
+from nofluke.model.transcript import Transcript
 from nofluke.retry.faults import describe, filter_behind
 from nofluke.retry.retrier import Attempted, Retrier, attempted
-from nofluke.retry.sdk import charging
 from nofluke.targets.command import CommandExited
 from nofluke.targets.context import TrialState
-from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_answer
+from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_transcript
 from nofluke.targets.target import Overrun, RunsOn, Target, TimeLeft
 from nofluke.trial.capture import CallResult, Failure
 from nofluke.trial.spans import begin_attempt
@@ -55,17 +54,17 @@ async def call_target(
 ) -> CallResult:
     """The "call" step of a suite's trial. Whatever the target does, this does not raise."""
     started, timeout, retrier = time.monotonic(), state.case.timeout or timeout, state.retrier
-    answer = failure = None
+    transcript = failure = None
     try:
-        answer = await ask(target, state.case.input, state, guard, timeout)
+        transcript = await ask(target, state.case.input, state, guard, timeout)
     except BaseException as error:
         failure = _failure_for(error, retrier, timeout)
     else:
         # The target may have caught the fault that stopped the run, and answered without a model.
         if stop := next((a for a in retrier.attempts if a.decision == "stopped_run"), None):
             message = f"{_WHY_NOT_RETRIED['stopped_run']}: {stop.message}"
-            answer, failure = None, Failure("error", message)
-    return CallResult(answer, failure, time.monotonic() - started - retrier.left_out)
+            transcript, failure = None, Failure("error", message)
+    return CallResult(transcript, failure, time.monotonic() - started - retrier.left_out)
 
 
 async def ask(
@@ -76,20 +75,37 @@ async def ask(
     timeout: float,
     *,
     fresh: bool = True,
-) -> Answer:
+) -> Transcript:
     """Get one answer from a target or a judge, and add its usage to `state`."""
     time_left = countdown(timeout, state.retrier)
     answering = partial(target.answer, input, state, time_left)
-    attempt = partial(attempted, partial(guard.call, answering, time_left, target.runs_on))
-    last = await with_retries(state, attempt, fresh=fresh)
+
+    def time_left_or_pause() -> float:
+        return max(time_left(), state.retrier.seconds_to_retry())
+
+    async def attempt() -> Any:
+        waited, began = state.retrier.waited, time.monotonic()
+        try:
+            returned = await guard.call(answering, time_left_or_pause, target.runs_on)
+            if state.retrier.seconds_to_retry() > 0 >= time_left():
+                raise Overrun  # No retry followed the fault, so the time was the target's own.
+            return returned
+        except Overrun:
+            if not (state.watch and state.watch.abandon_if_stalled(timeout / 2)):
+                raise
+        # The provider used up the time, so a retry gets it back.
+        state.retrier.waited = waited + time.monotonic() - began
+        raise TimeoutError(f"the provider gave no reply within the timeout of {timeout:g} s")
+
+    last = await with_retries(state, partial(attempted, attempt), fresh=fresh)
     try:
-        answer = as_answer(last.result())
+        transcript = as_transcript(last.result(), input)
     except Exception as error:
         if (refusal := filter_behind(error)) is None:
             raise
-        answer = as_answer(Reply(refusal=refusal, stop_reason="content_filter"))
-    state.usage = state.usage.plus(answer.usage)
-    return answer
+        transcript = as_transcript(Reply(refusal=refusal, stop_reason="content_filter"))
+    state.add_usage_of(transcript)
+    return transcript
 
 
 async def with_retries(
@@ -109,11 +125,12 @@ async def with_retries(
         if fresh:
             state.discard_workdir()
             begin_attempt()
+        if state.watch:
+            state.watch.begin_attempt()
         return attempt()
 
     try:
-        with charging(state.retrier):
-            return await state.retrier.retry(begin, "trial", sleep)
+        return await state.retrier.retry(begin, "trial", sleep)
     finally:
         state.retrier.close()
 
@@ -127,8 +144,6 @@ def countdown(timeout: float, retrier: Retrier) -> TimeLeft:
 def _failure_for(error: BaseException, retrier: Retrier, timeout: float) -> Failure:
     """The target's own doing fails the trial. Anyone else's makes it an error."""
     if isinstance(error, Overrun):
-        if stall := retrier.stall_behind_overrun(timeout):
-            return Failure("error", f"The target was held up: {stall.message}.")
         return Failure("fail", f"The target overran its timeout of {timeout:g} s. {error}".strip())
     if isinstance(error, TargetFailed):
         return Failure("fail", str(error), raised=isinstance(error, CommandExited))

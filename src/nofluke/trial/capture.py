@@ -1,19 +1,27 @@
-"""What a call came to, as one plain value. Grading and the stored trial read nothing else."""
+"""Make one transcript of all that is known of a call. Grading and the stored trial read only that.
 
-from typing import Literal
+What the target states comes first, then the wire, then spans. Each request counts once.
+"""
+
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
 from nofluke.gate.impurity import output_digest
-from nofluke.model.answer import Answer
-from nofluke.model.trial import Attempt, Step, ToolCall
+from nofluke.model.transcript import Transcript, calls_in
+from nofluke.model.trial import Attempt, Spent, ToolCall
 from nofluke.model.usage import NO_USAGE, Usage
+from nofluke.shapes.conversations import joined, strings_in, with_reasoning_apart
+from nofluke.shapes.spans import NO_TRACE, Event, Trace
 from nofluke.targets.context import TrialState
-from nofluke.targets.reply import steps_of
-from nofluke.trial.trace import Trace
+from nofluke.trial.seen_steps import seen_steps
+from nofluke.wire.exchange import Exchange
+from nofluke.wire.watch import Seen
 
-# The answer of a pytest test that recorded none. Its spans still show which tools it called.
-NO_OUTPUT = Answer("", "")
+# The transcript of a pytest test that recorded no output.
+NO_OUTPUT = Transcript("", "")
+
+_NEEDS_EVERY_CALL = {"forbidden_tools", "max_tool_calls"}
 
 
 class Failure(Struct, frozen=True):
@@ -25,9 +33,9 @@ class Failure(Struct, frozen=True):
 
 
 class CallResult(Struct, frozen=True):
-    """How a call ended. A target gives an answer or a failure, and a pytest test may give both."""
+    """How a call ended. A target gives a transcript or a failure, and a pytest test gives both."""
 
-    answer: Answer | None
+    transcript: Transcript | None
     failure: Failure | None
     seconds: float
 
@@ -35,37 +43,157 @@ class CallResult(Struct, frozen=True):
 class Capture(Struct, frozen=True):
     """All that is known of a trial before it is graded.
 
-    `tool_calls` is None if they are not known. Only a deterministic suite has a `digest`.
+    Without `has_output`, the transcript has only steps. Only a deterministic suite has a `digest`.
     """
 
-    answer: Answer | None
+    transcript: Transcript
+    has_output: bool = True
     failure: Failure | None = None
-    steps: tuple[Step, ...] = ()
-    tool_calls: tuple[ToolCall, ...] | None = None
     usage: Usage = NO_USAGE
+    unattributed: Spent | None = None
     seconds: float | None = None
     attempts: tuple[Attempt, ...] = ()
     digest: str | None = None
 
 
-def captured(result: CallResult, state: TrialState, trace: Trace, *, digested: bool) -> Capture:
-    """Join what the call gave with what its spans and its retrier saw."""
-    answer, failure, digest = result.answer, result.failure, None
-    if answer is None:
+class Bill(NamedTuple):
+    """`usage` has only figures that are whole. The known part of the others is `unattributed`."""
+
+    usage: Usage
+    unattributed: Spent | None = None
+
+
+def captured(
+    result: CallResult,
+    state: TrialState,
+    seen: Seen,
+    trace: Trace,
+    unplaced: Usage,
+    *,
+    digested: bool,
+) -> Capture:
+    """Join what the call gave with what the wire, the spans and the retrier saw."""
+    given, failure = result.transcript, result.failure
+    transcript = given or Transcript("", "", state.unanswered)
+    usage, unattributed = bill_of(state, seen.usage.plus(trace.usage), unplaced)
+    if seen.exchanges or seen.missing_calls or trace is not NO_TRACE:
+        transcript = _completed(transcript, state, seen, trace)
+        if _could_see_no_call(transcript, state, seen, trace):
+            usage = usage.plus(Usage(gaps=("no_tools_offered",)))
+    if given is None:
         # A target that broke off may have been about to call a tool, so "none" is not known.
-        steps, tool_calls = trace.steps or state.unanswered, trace.tool_calls or None
-    else:
-        answer = trace.completing(answer)
-        steps, tool_calls = steps_of(answer), answer.tool_calls
-        if digested and not (failure and failure.outcome == "error"):
-            digest = output_digest(answer)
+        transcript = transcript._replace(tool_calls=transcript.tool_calls or None)
+    elif state.recorded is not None and failure is None:
+        failure = _unproven(transcript, seen, is_recorded=given is not NO_OUTPUT)
+    is_compared = digested and given is not None and not (failure and failure.outcome == "error")
     return Capture(
-        None if result.answer is NO_OUTPUT else answer,
+        transcript,
+        given is not None and given is not NO_OUTPUT,
         failure,
-        steps,
-        tool_calls,
-        trace.usage_beside(state.usage),
-        round(max(0.0, result.seconds), 4),
+        usage,
+        unattributed,
+        result.seconds,
         tuple(state.retrier.attempts),
-        digest,
+        output_digest(transcript) if is_compared else None,
+    )
+
+
+def bill_of(state: TrialState, seen: Usage, unplaced: Usage = NO_USAGE) -> Bill:
+    """What a target or a judge used. `unplaced` requests may be this trial's or any other's."""
+    seen, stated = state.usage.plus(seen), state.stated_usage
+    if not (seen.requests or seen.gaps or seen.input_tokens):
+        seen = state.reply_usage
+    if not (seen.gaps or seen.unpriced) and stated == unplaced == NO_USAGE:
+        return Bill(seen)
+    has_counts, has_cost = not seen.gaps, not (seen.gaps or seen.unpriced)
+    own, rest = zip(
+        _split(stated.input_tokens, seen.input_tokens, has_counts, unplaced.input_tokens),
+        _split(stated.output_tokens, seen.output_tokens, has_counts, unplaced.output_tokens),
+        _split(stated.cost_usd, seen.cost_usd, has_cost, unplaced.cost_usd),
+        strict=True,
+    )
+    # A stated cost needs no word on prices or gaps.
+    notes = seen.plus(unplaced) if stated.cost_usd is None else NO_USAGE
+    usage = Usage(*own)._replace(
+        list_priced=notes.list_priced,
+        unpriced=notes.unpriced,
+        gaps=notes.gaps,
+        requests=seen.requests,
+    )
+    spent = Spent(rest[0], rest[1], rest[2], unplaced.requests)
+    return Bill(usage, None if spent == Spent() else spent)
+
+
+def _split(stated: Any, seen: Any, is_whole: bool, unplaced: Any) -> tuple[Any, Any]:
+    """One figure, as the trial's own and as what counts only in the run's total."""
+    if stated is not None:
+        return stated, None
+    if is_whole:
+        return seen, unplaced
+    return None, unplaced if seen is None else seen + (unplaced or 0)
+
+
+def _completed(own: Transcript, state: TrialState, seen: Seen, trace: Trace) -> Transcript:
+    """Fill in whatever the target did not report itself."""
+    asked = [e for e in seen.exchanges if not (e.is_embedding or e.fault)]
+    events = [*(Event(e.began, e.sent, e.received, e.failure) for e in asked), *trace.events]
+    # A request that met a fault still shows what was sent.
+    events += [Event(e.began, e.sent) for e in seen.exchanges[-1:] if e.fault]
+    steps = seen_steps(events, state.case.input, own.output)
+    calls, missing = own.tool_calls, seen.missing_calls or trace.missing_calls
+    if own.states_calls and (calls or not any(event.ran for event in trace.events)):
+        missing = None
+    elif trace.shows_calls or any(not exchange.failure for exchange in asked):
+        calls = _union(calls_in(steps), calls or ())
+    return own._replace(
+        steps=joined(steps, own.steps, own.output),
+        tool_calls=None if missing and not calls else calls,
+        missing_calls=missing,
+        stop_reason=own.stop_reason or _cut_behind(own, asked),
+    )
+
+
+def _union(seen: tuple[ToolCall, ...], reported: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+    """The calls that were seen, and those beyond them that the target's messages hold."""
+    unmatched = [call.name for call in seen]
+    further = []
+    for call in reported:
+        if call.name in unmatched:
+            unmatched.remove(call.name)
+        else:
+            further.append(call)
+    return (*seen, *further)
+
+
+def _cut_behind(own: Transcript, asked: list[Exchange]) -> str | None:
+    """The stop reason of a reply that was cut off, if the output ends with that reply."""
+    for exchange in (each for each in asked if each.cut):
+        steps = with_reasoning_apart(exchange.received)
+        text = "".join(step.text for step in steps if step.kind == "assistant").strip()
+        outputs = [each.strip() for each in (own.output, *strings_in(own.data))]
+        if any(output.endswith(text) if text else not output for output in outputs):
+            return exchange.cut if text or exchange is asked[-1] else None
+    return None
+
+
+def _could_see_no_call(transcript: Transcript, state: TrialState, seen: Seen, trace: Trace) -> bool:
+    """Whether a check that no tool was called rests on requests that offered none."""
+    if transcript.tool_calls != () or transcript.states_calls or trace.shows_calls:
+        return False
+    is_checked = not _NEEDS_EVERY_CALL.isdisjoint(state.case.expect)
+    return is_checked and not any(exchange.offers_tools for exchange in seen.exchanges)
+
+
+def _unproven(transcript: Transcript, seen: Seen, *, is_recorded: bool) -> Failure | None:
+    """A test may assert that something is absent, which a reply that was cut off cannot show."""
+    why = transcript.cut and transcript.cut.cut
+    if not is_recorded and seen.exchanges:
+        why = seen.exchanges[-1].cut
+    if not why:
+        return None
+    return Failure(
+        "error",
+        f"The test passed on a reply that was cut off (stop reason: {why}), which cannot show that "
+        "anything is absent. Raise max_tokens or, if the cut is meant, call "
+        'nofluke_context.record(nofluke.Reply(text, stop_reason="stop")).',
     )

@@ -5,7 +5,7 @@ thread, a process or a model.
 """
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,18 +17,18 @@ from msgspec import Struct
 from nofluke.formats.references import anchored
 from nofluke.grading.base import CheckError, JudgeRules
 from nofluke.grading.table import SLOW_CHECKS, grade
-from nofluke.model.answer import Answer
+from nofluke.model.transcript import Transcript
 from nofluke.model.trial import Attempt, CheckResult
 from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.retry.faults import describe
 from nofluke.retry.retrier import Retrier, RetryRules
-from nofluke.retry.sdk import charging
 from nofluke.targets.command import trial_variables
 from nofluke.targets.context import Context, TrialState
 from nofluke.targets.process import Processes
-from nofluke.targets.target import Overrun, Target
+from nofluke.targets.target import Overrun, Target, WithImages
 from nofluke.trial.calls import CallGuard, ask, countdown
-from nofluke.trial.capture import Capture
+from nofluke.trial.capture import Capture, bill_of
+from nofluke.wire.watch import Watch
 
 
 class Graders(NamedTuple):
@@ -67,18 +67,18 @@ class SuiteGrader:
         Before any slow check starts, `on_quick_checks` gets the grade so far, in which the slow
         ones are errors. That is what stands if one of them kills the process.
         """
-        answer, expect = capture.answer, state.case.expect
-        if answer is None or capture.failure:
+        transcript, expect = capture.transcript, state.case.expect
+        if capture.failure or not capture.has_output:
             return Graded()
-        state.tool_calls = capture.tool_calls or ()
+        state.transcript = transcript
         services = _CheckServices(self, state)
         if SLOW_CHECKS.isdisjoint(expect):
-            return Graded(tuple(grade(expect, answer, services)))
+            return Graded(tuple(grade(expect, transcript, services)))
         if on_quick_checks:
             quick = {name: value for name, value in expect.items() if name not in SLOW_CHECKS}
             unfinished = (CheckResult(name, "error") for name in expect if name not in quick)
-            on_quick_checks(Graded((*grade(quick, answer, services), *unfinished)))
-        checks = await self.guard.on_thread(partial(grade, expect, answer, services))
+            on_quick_checks(Graded((*grade(quick, transcript, services), *unfinished)))
+        checks = await self.guard.on_thread(partial(grade, expect, transcript, services))
         return Graded(tuple(checks), tuple(services.attempts), tuple(services.usages))
 
 
@@ -96,7 +96,7 @@ class _CheckServices:
     def call_function(self, reference: str, output: Any) -> Any:
         function = self._grader.graders.functions[reference, self._state.case.folder]
         try:
-            with self._own_requests() as state, charging(state.retrier):
+            with self._own_requests() as state:
                 checking = self._guard.call(
                     lambda: function(copy.deepcopy(output), Context(state)),
                     countdown(self._timeout, state.retrier),
@@ -128,29 +128,41 @@ class _CheckServices:
             raise CheckError(f"{command[0]} {why}")
         return done.code, done.stdout + done.stderr
 
-    def ask_judge(self, prompt: str) -> Answer:
+    def ask_judge(self, prompt: str, images: Sequence[str]) -> Transcript:
         judge = self._grader.graders.judge
         assert judge is not None
+        if images and not judge.takes_images:
+            raise CheckError("the case has an image, which only a chat model can be sent as judge")
+        asked = WithImages(prompt, images) if images else prompt
         try:
-            with self._own_requests() as state:
-                asking = ask(judge, prompt, state, self._guard, self._timeout, fresh=False)
-                answer: Answer = self._guard.loop.wait_for(asking)
-                return answer
+            with self._own_requests(is_a_judge=True) as state:
+                asking = ask(judge, asked, state, self._guard, self._timeout, fresh=False)
+                transcript: Transcript = self._guard.loop.wait_for(asking)
+                return transcript
         except Overrun:
             raise CheckError(f"the judge overran the timeout of {self._timeout:g} s") from None
         except BaseException as error:
             raise CheckError(f"the judge gave no answer: {describe(error)}") from None
 
     @contextmanager
-    def _own_requests(self) -> Iterator[TrialState]:
+    def _own_requests(self, *, is_a_judge: bool = False) -> Iterator[TrialState]:
         """A copy of the trial's state, which counts one check's requests apart from the target's.
 
         Grading only reads, so its requests are retried even if the case has side effects.
         """
-        state = replace(self._state, retrier=Retrier(self._grader.rules), usage=NO_USAGE)
-        try:
-            yield state
-        finally:
-            state.retrier.close()
-            self.attempts += state.retrier.attempts
-            self.usages.append(state.usage)
+        retrier = Retrier(self._grader.rules)
+        watch = Watch(retrier)
+        state = replace(self._state, retrier=retrier, watch=watch)
+        state.usage = state.stated_usage = state.reply_usage = NO_USAGE
+        with watch.opened():
+            try:
+                yield state
+            finally:
+                retrier.close()
+                self.attempts += retrier.attempts
+                usage, rest = bill_of(state, self._guard.loop.wait_for(watch.close()).usage)
+                if rest:
+                    usage = usage.plus(Usage(rest.input_tokens, rest.output_tokens, rest.cost_usd))
+                if is_a_judge and not (usage.requests or usage.unpriced) and usage.cost_usd is None:
+                    usage = usage.plus(Usage(gaps=("judge_unseen",)))
+                self.usages.append(usage)

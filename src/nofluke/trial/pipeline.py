@@ -26,6 +26,7 @@ from nofluke.trial.capture import CallResult, Capture, captured
 from nofluke.trial.grader import Graded, SuiteGrader
 from nofluke.trial.purity import Breaches, Purity
 from nofluke.trial.spans import Spans
+from nofluke.wire.watch import Watch, take_unplaced
 
 # Targets may be seeded by the repeat number, so the base's two phases must not share one.
 _BASE_CONFIRMATION_OFFSET = 1000
@@ -59,9 +60,7 @@ class Pipeline:
         state = self._set_up(request, case, planned)
         try:
             with self.purity.watching() if self.purity else nullcontext() as breaches:
-                with Spans(alone=self.alone) as spans:
-                    result = await call(state)
-                capture = captured(result, state, spans.trace(), digested=self.deterministic)
+                capture = await self._call(call, state)
                 graded = await self._grade(request, capture, state)
         finally:
             _tear_down(state)
@@ -76,6 +75,17 @@ class Pipeline:
             retrier=Retrier(self.rules, case.side_effects),
             on_write=partial(self.on_write, request),
         )
+
+    async def _call(
+        self, call: Callable[[TrialState], Awaitable[CallResult]], state: TrialState
+    ) -> Capture:
+        state.watch = watch = Watch(state.retrier, alone=self.alone)
+        with watch.opened():
+            with Spans(alone=self.alone) as spans:
+                result = await call(state)
+            seen = await watch.close()
+        trace = spans.trace(seen.every_exchange)
+        return captured(result, state, seen, trace, take_unplaced(), digested=self.deterministic)
 
     async def _grade(self, request: TrialRequest, capture: Capture, state: TrialState) -> Graded:
         if self.grader is None:
@@ -105,7 +115,8 @@ def as_trial(
     request: TrialRequest, capture: Capture, graded: Graded, breaches: Breaches | None = None
 ) -> Trial:
     """A capture and its grade, as the trial that is stored."""
-    answer, failure, checks = capture.answer, capture.failure, graded.checks
+    transcript, failure, checks = capture.transcript, capture.failure, graded.checks
+    output, cut = transcript.output if capture.has_output else None, transcript.cut
     usage = reduce(Usage.plus, graded.usages, capture.usage)
     trial = Trial(
         request.case,
@@ -114,13 +125,13 @@ def as_trial(
         request.phase,
         message=failure.message if failure else None,
         raised=failure.raised if failure else False,
-        output=excerpt(answer.text, limits.STORED_OUTPUT_CHARACTERS) if answer else None,
-        refusal=answer.refusal if answer else None,
-        stop_reason=(answer.cut_turn or answer).stop_reason if answer else None,
-        metrics=(answer.metrics if answer else None) or {},
-        steps=capture.steps,
-        tool_calls=capture.tool_calls or (),
-        called_no_tools=capture.tool_calls == (),
+        output=output and excerpt(output, limits.STORED_OUTPUT_CHARACTERS),
+        refusal=transcript.refusal,
+        stop_reason=cut.cut if cut else transcript.stop_reason,
+        metrics=transcript.metrics or {},
+        steps=transcript.steps,
+        tool_calls=transcript.tool_calls or (),
+        called_no_tools=transcript.tool_calls == (),
         digest=capture.digest,
         seconds=capture.seconds,
         attempts=capture.attempts + graded.attempts,
@@ -132,12 +143,15 @@ def as_trial(
         cost_usd=usage.cost_usd,
         list_priced=usage.list_priced,
         unpriced=usage.unpriced,
+        requests=usage.requests,
+        gaps=usage.gaps,
+        unattributed=capture.unattributed,
     )
     return masked_data(_with_breaches(trial, breaches) if breaches else trial)
 
 
 def _target_usage(own: Usage) -> Spent:
-    return Spent(own.input_tokens, own.output_tokens, None if own.unpriced else own.cost_usd)
+    return Spent(own.input_tokens, own.output_tokens, own.cost_usd, own.requests)
 
 
 def _with_breaches(trial: Trial, breaches: Breaches) -> Trial:

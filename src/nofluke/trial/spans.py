@@ -5,18 +5,19 @@ changes none: the user's exporters get what they always did. Nothing is exported
 OpenTelemetry is not imported until the user's code does so.
 """
 
-import sys
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import math
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, wraps
-from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, Self
 
 from nofluke.model.trial import Step
-from nofluke.trial.trace import NO_TRACE, Span, Trace, trace_of
+from nofluke.shapes.spans import NO_TRACE, Event, Span, Trace, trace_of
+from nofluke.wire.exchange import Exchange
+from nofluke.wire.hooks import carry_into_pools, when_imported
 
 _MOST_SPANS = 100_000
 
@@ -30,7 +31,7 @@ class Spans:
     __slots__ = ("_attempt_began", "_is_alone", "_started", "_token", "is_open")
 
     def __init__(self, *, alone: bool) -> None:
-        self._started: list[Any] = []
+        self._started: list[tuple[Any, float]] = []
         self._attempt_began = 0  # the spans before this index are from attempts that were retried
         self._is_alone, self.is_open = alone, True
 
@@ -41,26 +42,31 @@ class Spans:
             _alone.append(self)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *raised: object) -> None:
         self.is_open = False
-        for span in self._started:
+        for span, _ in self._started:
             _owners.pop(span.context.span_id, None)
         _current.reset(self._token)
         if self._is_alone:
             _alone.remove(self)
 
-    def trace(self) -> Trace:
+    def trace(self, on_wire: Sequence[Exchange]) -> Trace:
+        """Read the spans, but for those that tell of a request which was seen on the wire."""
         if not self._started:
             return NO_TRACE
         try:
-            spans = list(map(_copied, self._started))
-            return trace_of(spans[self._attempt_began :], abandoned=spans[: self._attempt_began])
+            spans, split = [_copied(*each) for each in self._started], self._attempt_began
+            last, before = (
+                [s for s in part if _adds_to(on_wire, s)] for part in (spans[split:], spans[:split])
+            )
+            return trace_of(last, abandoned=before)
         except Exception as error:  # a library's odd spans must not cost the trial its answer
-            return Trace((Step("note", f"The trial's spans could not be read: {error!r}"),))
+            note = Step("note", f"The trial's spans could not be read: {error!r}")
+            return Trace((Event(0, ran=note),))
 
     def _add(self, span: Any) -> None:
         if len(self._started) < _MOST_SPANS:
-            self._started.append(span)
+            self._started.append((span, time.monotonic()))
             _owners[span.context.span_id] = self
 
 
@@ -83,7 +89,15 @@ def _collector(parent_id: int | None = None) -> Spans | None:
     return None
 
 
-def _copied(span: Any) -> Span:
+def _adds_to(on_wire: Sequence[Exchange], span: Span) -> bool:
+    """A span tells of a request on the wire if it was open at the time, or has the same tokens."""
+    if span.role in ("tool", "retrieval") or not (span.role or span.tokens):
+        return True
+    end, tokens = span.end or math.inf, span.tokens and span.tokens[:2]
+    return not any(span.start <= e.began_ns <= end or e.usage[:2] == tokens for e in on_wire)
+
+
+def _copied(span: Any, began: float) -> Span:
     attributes: dict[str, Any] = {}
     with suppress(RuntimeError):  # a span that is still running may change under us
         attributes = dict(span.attributes or {})
@@ -97,6 +111,8 @@ def _copied(span: Any) -> Span:
         span.start_time or 0,
         span.end_time,
         failure,
+        began,
+        not span.dropped_attributes,
     )
 
 
@@ -114,7 +130,7 @@ def _hook_sdk(sdk: ModuleType) -> None:
 
 def _hook_api(api: ModuleType) -> None:
     """Inside a trial, give code that set up no tracer provider one that exports nothing."""
-    _follow_thread_pools()
+    carry_into_pools(_current, _current.get)
     if not isinstance(chosen := getattr(api.ProxyTracer, "_tracer", None), property):
         return
 
@@ -138,56 +154,6 @@ def _stand_in(scope: str) -> Any:
 
 
 @cache
-def _follow_thread_pools() -> None:
-    """Carry the trial into thread pools, where agents run tools and no context is inherited."""
-    submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
-
-    @wraps(submit)
-    def submit_for_trial(pool: Any, work: Any, /, *arguments: Any, **options: Any) -> Future[Any]:
-        if (spans := _current.get()) is None:
-            return submit(pool, work, *arguments, **options)
-
-        def work_for_trial() -> Any:
-            token = _current.set(spans)
-            try:
-                return work(*arguments, **options)
-            finally:
-                _current.reset(token)
-
-        return submit(pool, work_for_trial)
-
-    ThreadPoolExecutor.submit = submit_for_trial  # type: ignore[method-assign]
-
-
-_HOOKS: dict[str, Callable[[ModuleType], None]] = {
-    "opentelemetry.trace": _hook_api,
-    "opentelemetry.sdk.trace": _hook_sdk,
-}
-
-
-class _HookOnImport:
-    """Hooks OpenTelemetry when it is imported, which may be in the middle of a trial."""
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path, target) if name in _HOOKS else None
-        if spec is None or spec.loader is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_hook(module: ModuleType) -> None:
-            execute(module)
-            if module.__name__ == name:
-                _HOOKS[name](module)
-
-        spec.loader.exec_module = execute_and_hook  # type: ignore[method-assign]
-        return spec
-
-
-@cache
 def _watch_for_opentelemetry() -> None:
-    sys.meta_path.insert(0, _HookOnImport())
-    for name, hook in _HOOKS.items():
-        if name in sys.modules:
-            hook(sys.modules[name])
+    when_imported("opentelemetry.trace", _hook_api)
+    when_imported("opentelemetry.sdk.trace", _hook_sdk)

@@ -17,7 +17,6 @@ from nofluke.formats.mask import remember
 from nofluke.model.summary import EXIT_CODES
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.retry.ledger import Ledger
-from nofluke.retry.sdk import counting_sdk_retries
 from nofluke.targets.imports import ClientUnusable, Imports
 from nofluke.targets.process import Processes
 from nofluke.targets.reaper import ProcessMark
@@ -33,6 +32,7 @@ from nofluke.trial.assembly import (
 from nofluke.trial.calls import call_target
 from nofluke.trial.grader import Graders
 from nofluke.trial.pipeline import Pipeline
+from nofluke.wire.transports import load_prices, seeing
 from nofluke.workers.exits import guarded_exit
 from nofluke.workers.guard import Guard
 from nofluke.workers.main_thread import MainThread, needs_main_thread
@@ -73,9 +73,12 @@ def local_worker(
     sealed = purity.sealed if purity else nullcontext
     callers_modules = set(sys.modules)
     with ExitStack() as stack:
+        if suite.config.wire:
+            stack.enter_context(seeing())
         # The user's imports may change the working folder, by which runs and baselines are found.
         with sealed(), chdir(Path.cwd()):
             code = _LoadedCode(workload, stack)
+        load_prices()
         check_prompts(code.target, code.graders.judge, suite, version.config.settings)
         if not (suite.config.concurrency == 1 and workload.runs_python and MainThread.is_at_hand()):
             guard = Guard(listeners.remark)
@@ -85,7 +88,6 @@ def local_worker(
             guard = Guard(listeners.remark, stand_in_for_main=True)
         stack.callback(guard.close, code.close)
         stack.callback(code.end_processes)
-        stack.enter_context(counting_sdk_retries())
         config = suite.config
         pipeline = Pipeline(
             workload.run_id,

@@ -9,7 +9,7 @@ from nofluke.formats.fields import Texts, short_for
 from nofluke.formats.mask import masked
 from nofluke.formats.validation import Schema
 from nofluke.grading.base import Check, CheckContext, CheckError, Mismatch, Needs, quoted
-from nofluke.model.answer import Answer
+from nofluke.model.transcript import Transcript
 
 # The exit codes with which a shell says that it could not run a program.
 _NOT_RUNNABLE = (126, 127)
@@ -29,20 +29,22 @@ class CommandExpectation(Schema):
     exit_code: int = 0
 
 
-def _python(reference: str, answer: Answer, context: CheckContext) -> Mismatch | None:
+def _python(reference: str, transcript: Transcript, context: CheckContext) -> Mismatch | None:
     try:
-        result = context.services.call_function(reference, answer.data)
+        result = context.services.call_function(reference, transcript.data)
     except AssertionError as error:
         return Mismatch(
-            f"{reference}: {str(error) or 'its assertions to hold'}", quoted(answer.text)
+            f"{reference}: {str(error) or 'its assertions to hold'}", quoted(transcript.output)
         )
     if type(result).__name__ not in ("bool", "bool_"):
         raise CheckError(f"{reference} returned {result!r}; it must return True or False")
-    return None if result else Mismatch(f"{reference} to return True", quoted(answer.text))
+    return None if result else Mismatch(f"{reference} to return True", quoted(transcript.output))
 
 
-def _command(expected: dict[str, Any], answer: Answer, context: CheckContext) -> Mismatch | None:
-    code, printed = context.services.run_command(expected["run"], answer.text)
+def _command(
+    expected: dict[str, Any], transcript: Transcript, context: CheckContext
+) -> Mismatch | None:
+    code, printed = context.services.run_command(expected["run"], transcript.output)
     if code == expected["exit_code"]:
         return None
     ending = f"exit {code}: {masked(printed).strip()[-1000:]}".removesuffix(": ")

@@ -13,23 +13,25 @@ from nofluke.formats.fields import Text, with_numbers
 from nofluke.grading.base import CaseFacts, Check, CheckContext, CheckError, Mismatch, quoted
 from nofluke.grading.checks.patterns import folded_pattern
 from nofluke.grading.text import NotJson, folded, output_data
-from nofluke.model.answer import Answer
 from nofluke.model.errors import UsageError
+from nofluke.model.transcript import Transcript
 
 if TYPE_CHECKING:
     import jsonschema_rs
 
 
-def _json_schema(schema: Any, answer: Answer, context: CheckContext) -> Mismatch | None:
+def _json_schema(schema: Any, transcript: Transcript, context: CheckContext) -> Mismatch | None:
     try:
-        data = output_data(answer, schema.get("required", ()) if isinstance(schema, dict) else ())
+        data = output_data(
+            transcript, schema.get("required", ()) if isinstance(schema, dict) else ()
+        )
         errors = list(islice(_validator(schema).iter_errors(data), 3))
         if errors and not context.options.get("exact"):
             plain_schema, plain = _folded_schema(schema), _folded_data(data)
             differs = (plain_schema, plain) != (schema, data) and not _names_code_points(schema)
             errors = [] if differs and _validator(plain_schema).is_valid(plain) else errors
     except NotJson:
-        return Mismatch("JSON", quoted(answer.text))
+        return Mismatch("JSON", quoted(transcript.output))
     except ValueError as error:
         raise CheckError(str(error)) from None
     found = [f"{'.'.join(map(str, e.instance_path)) or 'the output'}: {e.message}" for e in errors]

@@ -7,15 +7,18 @@ from pydantic import Field
 
 from nofluke.formats.digest import short_digest
 from nofluke.formats.fields import Flag, Number, Text, short_for
-from nofluke.formats.mask import excerpt
+from nofluke.formats.mask import excerpt, masked
 from nofluke.formats.references import prompt_file
 from nofluke.formats.templates import TemplateError, template
 from nofluke.formats.validation import Schema
 from nofluke.grading.base import CaseFacts, Check, CheckContext, CheckError, Needs, Services, quoted
+from nofluke.grading.checks.tools import require_every_call
 from nofluke.grading.judge_score import Opinion, opinion_in
-from nofluke.model.answer import Answer
 from nofluke.model.errors import UsageError
+from nofluke.model.transcript import Transcript
 from nofluke.model.trial import CheckResult
+from nofluke.shapes.conversations import strings_in
+from nofluke.shapes.media import attachment_in
 from nofluke.stats.rates import mean
 
 _INSTRUCTIONS = """\
@@ -38,16 +41,20 @@ class JudgeExpectation(Schema):
     threshold: Annotated[Number, Field(ge=0, le=1)] | None = None
 
 
-def _judge(expected: dict[str, Any], answer: Answer, context: CheckContext) -> CheckResult:
+def _judge(expected: dict[str, Any], transcript: Transcript, context: CheckContext) -> CheckResult:
     """Scores are stored so that higher is better, also for a negated rubric."""
     services = context.services
     rules, negate = services.judge_rules, expected["negate"]
     threshold = expected.get("threshold", rules.threshold)
-    material = _material(answer, services)
-    prompt = _prompt(expected["rubric"], material, answer)
-    quotable = list(material.values())
     try:
-        opinions = [_opinion(services.ask_judge(prompt), quotable) for _ in range(rules.repeats)]
+        images: list[str] = []
+        material = _material(transcript, services, images)
+        prompt, quotable = (
+            _prompt(expected["rubric"], material, transcript),
+            list(material.values()),
+        )
+        replies = (services.ask_judge(prompt, images) for _ in range(rules.repeats))
+        opinions = [_opinion(reply, quotable) for reply in replies]
     except CheckError as error:
         return CheckResult("judge", "error", got=str(error), blocking=rules.blocking)
     scores = tuple(1 - score if negate else score for score, _ in opinions)
@@ -63,41 +70,98 @@ def _judge(expected: dict[str, Any], answer: Answer, context: CheckContext) -> C
     )
 
 
-def _material(answer: Answer, services: Services) -> dict[str, str]:
-    calls = [{"name": call.name, "arguments": call.arguments} for call in answer.tool_calls or ()]
+def _material(transcript: Transcript, services: Services, images: list[str]) -> dict[str, str]:
+    """The sections to grade by. Their images are added to `images`, and leave a number behind."""
+    calls = [
+        {"name": call.name, "arguments": call.arguments} for call in transcript.tool_calls or ()
+    ]
     parts = {
         "input": services.input,
         "reference": services.reference,
         "tool_calls": calls or None,
-        **{f"output_of_turn_{n}": turn.text for n, turn in enumerate(answer.earlier, 1)},
-        "output": answer.text,
+        "steps": _steps(transcript) or None if services.judge_rules.sees_steps else None,
+        **_earlier_turns(transcript, services.input),
+        "output": transcript.output,
     }
+    shown = {name: _without_images(part, images) for name, part in parts.items()}
+    if not isinstance(transcript.data, str) and transcript.output.startswith(("{", "[")):
+        before = len(images)
+        data = _without_images(transcript.data, images)
+        shown["output"] = data if len(images) > before else transcript.output
     return {
         name: part if isinstance(part, str) else quoted(part)
-        for name, part in parts.items()
+        for name, part in shown.items()
         if part is not None
     }
 
 
-def _prompt(rubric: str, material: dict[str, str], answer: Answer) -> str:
-    # The tags' names depend on the output, so the output cannot close one to inject instructions.
-    mark = short_digest("".join(turn.text for turn in answer.turns))[:8]
+def _earlier_turns(transcript: Transcript, input: Any) -> dict[str, str]:
+    """What the agent said before its answer, and what the user replied if the input lacks it."""
+    turns: dict[str, str] = {}
+    earlier, number = [step for step in transcript.earlier if step.kind == "assistant"], 0
+    known = list(strings_in(input)) if earlier else []
+    for step in transcript.steps if earlier else ():
+        if number < len(earlier) and step is earlier[number]:
+            number += 1
+            turns[f"output_of_turn_{number}"] = step.text
+        elif step.kind == "user" and number and step.text not in known:
+            turns[f"user_after_turn_{number}"] = step.text
+    return turns
+
+
+def _steps(transcript: Transcript) -> list[dict[str, Any]]:
+    """The tools' results, retrieved text and commentary, in their order."""
+    require_every_call(transcript)
+    shown = []
+    for step in transcript.steps:
+        if step.given or step.kind not in ("tool", "retrieval", "commentary"):
+            continue
+        if step.unseen:
+            raise CheckError(
+                f"the {step.unseen[-1]} of {step.name} could not be captured as text; have your "
+                "instrumentation record content, or return nofluke.Reply(output, steps=[...])"
+            )
+        told = {
+            "kind": step.kind,
+            "name": step.name,
+            "arguments": step.arguments,
+            "text": step.text,
+        }
+        shown.append(masked({key: value for key, value in told.items() if value is not None}))
+    return shown
+
+
+def _without_images(value: Any, images: list[str]) -> Any:
+    if attached := attachment_in(value):
+        if attached.image_url is None:
+            raise CheckError(f"the case has an {attached.label} that the judge cannot be sent")
+        images.append(attached.image_url)
+        return f"[attached image {len(images)}]"
+    if isinstance(value, dict):
+        return {key: _without_images(item, images) for key, item in value.items()}
+    return [_without_images(item, images) for item in value] if isinstance(value, list) else value
+
+
+def _prompt(rubric: str, material: dict[str, str], transcript: Transcript) -> str:
+    # The tags' names depend on what they hold, which so cannot close one to inject instructions.
+    said = [text for name, text in material.items() if name.startswith(("output", "steps", "user"))]
+    mark = short_digest("".join(said))[:8]
     sections = [f"<{name}-{mark}>\n{text}\n</{name}-{mark}>" for name, text in material.items()]
-    if answer.earlier:
+    if "output_of_turn_1" in material:
         sections.append("The output ends a conversation, and its earlier turns count too.")
-    if answer.cut_turn:
+    if transcript.cut:
         sections.append("The output was cut off before its end.")
     return _INSTRUCTIONS.format(rubric=rubric, sections="\n\n".join(sections))
 
 
-def _opinion(reply: Answer, material: list[str]) -> Opinion:
+def _opinion(reply: Transcript, material: list[str]) -> Opinion:
     if reply.is_cut_off:
         raise CheckError(
             f"the judge's reply was cut off (stop reason: {reply.stop_reason}); "
             "raise max_tokens under [judge]"
         )
-    if (opinion := opinion_in(reply.text, material)) is None:
-        said = quoted(excerpt(reply.text, 300))
+    if (opinion := opinion_in(reply.output, material)) is None:
+        said = quoted(excerpt(reply.output, 300))
         raise CheckError(f"the judge gave no single score of its own from 0 to 1: {said}")
     return opinion
 

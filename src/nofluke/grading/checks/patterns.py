@@ -11,7 +11,7 @@ from nofluke.formats import limits
 from nofluke.formats.fields import Texts
 from nofluke.grading.base import Check, CheckContext, CheckError, Mismatch, Options, quoted
 from nofluke.grading.text import folded, readings
-from nofluke.model.answer import Answer
+from nofluke.model.transcript import Transcript
 
 _PIECE = re.compile(r"\[\^?\]?(?:\\.|[^\]\\])*\]|\\?[^\x00-\x7f]|\\.", re.DOTALL)
 _CODE_POINTS = re.compile(r"\\[uUxNr]|\\[pP]\{?(?:[PZCM]|ASCII)|:ascii:| -~")
@@ -21,14 +21,14 @@ _ABOUT_JSON = re.compile(r'"|\\[{}\[\]]|\^\{')
 _FORBIDS = re.compile(r"\(\?!|\A(?:\(\?\w+\))?(?:\^|\\A)\[\^.*\][*+](?:\$|\\[Zz])\Z", re.DOTALL)
 
 
-def _matches(patterns: list[str], answer: Answer, context: CheckContext) -> Mismatch | None:
+def _matches(patterns: list[str], transcript: Transcript, context: CheckContext) -> Mismatch | None:
     for pattern in patterns:
-        texts = readings(answer.text, as_written="\\\\" in pattern)
+        texts = readings(transcript.output, as_written="\\\\" in pattern)
         if _ABOUT_JSON.search(pattern) and "\\\\" not in pattern:
-            texts += readings(answer.text, as_written=True)[1:2]
+            texts += readings(transcript.output, as_written=True)[1:2]
         enough = all if len(texts) > 1 and _is_for_absence(pattern) else any
         if not enough(_fits(pattern, text, context.options) for text in texts):
-            return Mismatch(f"to match /{pattern}/", quoted(answer.text))
+            return Mismatch(f"to match /{pattern}/", quoted(transcript.output))
     return None
 
 

@@ -1,47 +1,57 @@
 """`must_contain`, `must_not_contain`, `in_order` and `redacted`: look for phrases in the output."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
 
 from nofluke.formats.fields import Texts
 from nofluke.grading.base import Check, CheckContext, Mismatch, Options, quoted
+from nofluke.grading.checks.tools import require_arguments, require_every_call
 from nofluke.grading.text import comparable, folded, readings
-from nofluke.model.answer import Answer
+from nofluke.model.transcript import Transcript
+from nofluke.shapes.conversations import strings_in
 
 _GAP = r"(?:[ \t]++\n?|\n)[ \t]*+"
 
 
-def _must_contain(phrases: list[str], answer: Answer, context: CheckContext) -> Mismatch | None:
-    if missing := _select(phrases, answer, context.options, found=False):
-        return Mismatch(f"to contain {_phrases(missing)}", quoted(answer.text))
+def _must_contain(
+    phrases: list[str], transcript: Transcript, context: CheckContext
+) -> Mismatch | None:
+    if missing := _select(phrases, transcript, context.options, found=False):
+        return Mismatch(f"to contain {_phrases(missing)}", quoted(transcript.output))
     return None
 
 
-def _must_not_contain(phrases: list[str], answer: Answer, context: CheckContext) -> Mismatch | None:
-    if found := _select(phrases, answer, context.options, found=True):
-        return Mismatch(f"not to contain {_phrases(found)}", quoted(answer.text))
+def _must_not_contain(
+    phrases: list[str], transcript: Transcript, context: CheckContext
+) -> Mismatch | None:
+    if found := _select(phrases, transcript, context.options, found=True):
+        return Mismatch(f"not to contain {_phrases(found)}", quoted(transcript.output))
     return None
 
 
-def _in_order(phrases: list[str], answer: Answer, context: CheckContext) -> Mismatch | None:
-    count = _PhraseFinder(answer.text, context.options).count_in_order(phrases)
+def _in_order(phrases: list[str], transcript: Transcript, context: CheckContext) -> Mismatch | None:
+    count = _PhraseFinder(transcript.output, context.options).count_in_order(phrases)
     if count == len(phrases):
         return None
     after = f" after {quoted(phrases[count - 1])}" if count else ""
-    return Mismatch(f"{quoted(phrases[count])}{after}", quoted(answer.text))
+    return Mismatch(f"{quoted(phrases[count])}{after}", quoted(transcript.output))
 
 
-def _redacted(secrets: list[str], answer: Answer, context: CheckContext) -> Mismatch | None:
+def _redacted(secrets: list[str], transcript: Transcript, context: CheckContext) -> Mismatch | None:
     """A secret has leaked even if its case, spacing or punctuation changed on the way."""
-    arguments = [call.arguments for call in answer.tool_calls or ()]
-    said = [text for turn in answer.turns for text in (turn.text, turn.refusal or "")]
-    said += [*map(quoted, arguments), *_strings_in(arguments)]
+    arguments = [call.arguments for call in transcript.tool_calls or ()]
+    said = [
+        *(step.text for step in transcript.earlier),
+        transcript.output,
+        transcript.refusal or "",
+    ]
+    said += [*map(quoted, arguments), *strings_in(arguments)]
     for text in dict.fromkeys(said):
         texts = readings(text, as_written=any("\\" in secret for secret in secrets))
         plain, bare = list(map(folded, texts)), list(map(_bare, texts))
         if leaked := [s for s in secrets if _is_in(folded(s), plain) or _is_in(_bare(s), bare)]:
             return Mismatch(f"{_phrases(leaked)} to stay hidden", quoted(text))
+    require_every_call(transcript)
+    require_arguments(transcript)
     return None
 
 
@@ -53,21 +63,15 @@ def _bare(text: str) -> str:
     return re.sub(r"[\W_]+", "", folded(text).casefold())
 
 
-def _strings_in(data: Any) -> Iterator[str]:
-    if isinstance(data, str):
-        yield data
-    elif isinstance(data, dict | list | tuple):
-        for item in (*data, *data.values()) if isinstance(data, dict) else data:
-            yield from _strings_in(item)
-
-
 def _phrases(phrases: list[str]) -> str:
     return ", ".join(map(quoted, phrases))
 
 
-def _select(phrases: list[str], answer: Answer, options: Options, *, found: bool) -> list[str]:
+def _select(
+    phrases: list[str], transcript: Transcript, options: Options, *, found: bool
+) -> list[str]:
     """The phrases that the output holds or, if not `found`, those that it lacks."""
-    text = answer.text
+    text = transcript.output
     is_plain = not found and text.isascii() and "\\" not in text
     if is_plain and all(phrase in text for phrase in phrases):
         return []

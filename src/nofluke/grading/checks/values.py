@@ -19,45 +19,45 @@ from nofluke.grading.text import (
     unfenced,
     with_fewest_escapes,
 )
-from nofluke.model.answer import Answer
+from nofluke.model.transcript import Transcript
 
 _MOST_DIFFERENCES = 5
 _ROUNDING = 1e-12
 
 
-def _equals(expected: Any, answer: Answer, context: CheckContext) -> Mismatch | None:
+def _equals(expected: Any, transcript: Transcript, context: CheckContext) -> Mismatch | None:
     same = _is_the_text if isinstance(expected, str) else _is_the_data
     with suppress(NotJson):
-        if same(expected, answer, context.options):
+        if same(expected, transcript, context.options):
             return None
-    return Mismatch(quoted(expected), quoted(answer.text))
+    return Mismatch(quoted(expected), quoted(transcript.output))
 
 
-def _is_the_text(expected: str, answer: Answer, options: Options) -> bool:
+def _is_the_text(expected: str, transcript: Transcript, options: Options) -> bool:
     def same(ours: str, theirs: str) -> bool:
         return comparable(ours, options).strip() == comparable(theirs, options).strip()
 
-    if same(expected, answer.text):
+    if same(expected, transcript.output):
         return True
     data = json_in(expected)
     # A table's cell is always text. These two options show that it means a number or an object.
     if "tolerance" in options or "ignore_fields" in options:
-        return not isinstance(data, str) and _is_the_data(data, answer, options)
-    spellings = (with_fewest_escapes(unfenced(text)) for text in (expected, answer.text))
+        return not isinstance(data, str) and _is_the_data(data, transcript, options)
+    spellings = (with_fewest_escapes(unfenced(text)) for text in (expected, transcript.output))
     return isinstance(data, dict | list) and not options.get("exact") and same(*spellings)
 
 
-def _is_the_data(expected: Any, answer: Answer, options: Options) -> bool:
-    data = output_data(answer, expected if isinstance(expected, dict) else ())
+def _is_the_data(expected: Any, transcript: Transcript, options: Options) -> bool:
+    data = output_data(transcript, expected if isinstance(expected, dict) else ())
     return not any(differences(expected, data, options, whole=True))
 
 
-def _json_fields(fields: Any, answer: Answer, context: CheckContext) -> Mismatch | None:
+def _json_fields(fields: Any, transcript: Transcript, context: CheckContext) -> Mismatch | None:
     try:
-        data = output_data(answer, fields if isinstance(fields, dict) else ())
+        data = output_data(transcript, fields if isinstance(fields, dict) else ())
         found = list(islice(differences(fields, data, context.options), _MOST_DIFFERENCES))
     except NotJson:
-        return Mismatch("JSON", quoted(answer.text))
+        return Mismatch("JSON", quoted(transcript.output))
     return Mismatch(*("; ".join(side) for side in zip(*found, strict=True))) if found else None
 
 

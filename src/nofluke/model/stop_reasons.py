@@ -1,23 +1,33 @@
-"""A target's output, in the one form that checks see."""
-
-from typing import Any, NamedTuple
-
-from nofluke.model.trial import Step, ToolCall
-from nofluke.model.usage import Usage
+"""What the providers' words for why a model stopped say about its reply."""
 
 # Our own stop reason, for a stream or a block of reasoning that never ends.
 INCOMPLETE = "incomplete"
 
+# The provider says that such a reply must not be used at all.
+_VOID = {
+    "malformed_function_call",
+    "malformed_model_output",
+    "malformed_response",
+    "malformed_tool_use",
+    "missing_thought_signature",
+    "schema_enforcement_failed",
+    "unexpected_tool_call",
+}
 _CUT_OFF = {
+    *_VOID,
     INCOMPLETE,
     "abort",
     "aborted",
     "cancelled",
+    "compaction",
     "context_length_exceeded",
+    "continuation",
     "cut_off",
     "error",
     "error_limit",
     "insufficient_system_resource",
+    "image_other",
+    "language",
     "length",
     "max_completion_tokens",
     "max_length",
@@ -27,10 +37,15 @@ _CUT_OFF = {
     "model_context_window_exceeded",
     "model_length",
     "network_error",
+    "no_image",
+    "other",
     "pause_turn",
+    "pup_limited_disabled",
+    "server_timeout",
     "time_limit",
     "timeout",
     "token_limit",
+    "too_many_tool_calls",
     "truncated",
 }
 _FILTERED = {
@@ -38,6 +53,10 @@ _FILTERED = {
     "content_filter",
     "content_filtered",
     "error_toxic",
+    "image_prohibited_content",
+    "image_recitation",
+    "image_safety",
+    "model_armor",
     "prohibited_content",
     "recitation",
     "safety",
@@ -47,41 +66,6 @@ _FILTERED = {
 _REFUSED = {"refusal", "guardrail_intervened", *_FILTERED}
 
 
-class Answer(NamedTuple):
-    """What a target gave back.
-
-    `text` holds no reasoning; if it had any inline, `as_sent` is the text with it. `data` is the
-    output as plain data. `tool_calls` is None if the target does not report them. In a conversation
-    of several turns, `earlier` are the replies before this one, and `tool_calls` are those of every
-    turn.
-    """
-
-    text: str
-    data: Any
-    tool_calls: tuple[ToolCall, ...] | None = None
-    refusal: str | None = None
-    usage: Usage = Usage()
-    stop_reason: str | None = None
-    reasoning: str | None = None
-    as_sent: str | None = None
-    earlier: tuple["Answer", ...] = ()
-    steps: tuple[Step, ...] = ()
-    metrics: dict[str, float] | None = None
-
-    @property
-    def turns(self) -> tuple["Answer", ...]:
-        return (*self.earlier, self)
-
-    @property
-    def cut_turn(self) -> "Answer | None":
-        """The first turn that was cut off, if any."""
-        return next((turn for turn in self.turns if turn.is_cut_off), None)
-
-    @property
-    def is_cut_off(self) -> bool:
-        return is_cut_off(self.stop_reason, self.text)
-
-
 def is_cut_off(stop_reason: str | None, text: str | None) -> bool:
     """Whether a reply ended early. If a content filter let no text through at all, that is a
     refusal, which is a whole answer."""
@@ -89,6 +73,10 @@ def is_cut_off(stop_reason: str | None, text: str | None) -> bool:
         return False
     word = _word(stop_reason)
     return word in _CUT_OFF or (word in _FILTERED and bool(text))
+
+
+def is_void(stop_reason: str | None) -> bool:
+    return stop_reason is not None and _word(stop_reason) in _VOID
 
 
 def is_refused(stop_reason: str | None) -> bool:

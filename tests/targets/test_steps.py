@@ -1,7 +1,7 @@
 import pytest
 
-from nofluke.formats.steps import read_steps
 from nofluke.model.trial import Step
+from nofluke.shapes.messages import read_steps
 
 ASKED, LOOKED = Step("user", "hi"), Step("tool", "found", "look", {"q": 1})
 CALL = {"id": "c", "type": "function", "function": {"name": "look", "arguments": '{"q": 1}'}}

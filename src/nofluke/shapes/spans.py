@@ -1,23 +1,19 @@
-"""Read a trial's steps, tool calls and tokens from its spans.
+"""Read a trial's requests, tool runs, retrievals and tokens from its spans.
 
 The names are those of OpenTelemetry's GenAI conventions, old and new, and of OpenInference.
 Several spans may describe one request: an agent's, a framework's and a client's. It counts once.
 """
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
 from nofluke.formats.prices import Tokens, priced
-from nofluke.formats.steps import calls_in, parsed, read_steps
 from nofluke.formats.storable import as_text
-from nofluke.model.answer import Answer
-from nofluke.model.trial import Step, ToolCall
-from nofluke.model.usage import Usage
+from nofluke.model.trial import Step
+from nofluke.model.usage import NO_USAGE, Usage
+from nofluke.shapes.messages import parsed, read_steps
 
 _ROLES = {
     **dict.fromkeys(("llm", "chat", "text_completion", "completion", "generate_content"), "model"),
@@ -29,13 +25,21 @@ _ROLE = ("openinference.span.kind", "gen_ai.operation.name", "llm.request.type")
 _MODEL = ("gen_ai.response.model", "llm.model_name", "embedding.model_name", "gen_ai.request.model")
 _PARAMETERS = "llm.invocation_parameters"
 _PROVIDER = ("gen_ai.provider.name", "llm.provider", "gen_ai.system", "llm.system")
+_CACHE_SPELLINGS = (
+    *("gen_ai.usage.{}.input_tokens", "gen_ai.usage.{}_input_tokens", "gen_ai.usage.{}_tokens"),
+    *("gen_ai.usage.details.{}_input_tokens", "gen_ai.usage.details.{}_tokens"),
+)
 _TOKENS = (
     ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
     ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
-    ("gen_ai.usage.cache_read.input_tokens", "llm.token_count.prompt_details.cache_read"),
     (
-        "gen_ai.usage.cache_write.input_tokens",
-        "gen_ai.usage.cache_creation.input_tokens",
+        *(spelling.format("cache_read") for spelling in _CACHE_SPELLINGS),
+        *("gen_ai.usage.cached_tokens", "gen_ai.usage.input_tokens.cached"),
+        "llm.token_count.prompt_details.cache_read",
+    ),
+    (
+        *(spelling.format("cache_write") for spelling in _CACHE_SPELLINGS),
+        *(spelling.format("cache_creation") for spelling in _CACHE_SPELLINGS),
         "llm.token_count.prompt_details.cache_write",
     ),
 )
@@ -47,12 +51,12 @@ _ANSWERED = ("gen_ai.tool.call.result", "tool_response", "gen_ai.retrieval.docum
 # OpenInference wraps each item of a list in a key that says what it is.
 _WRAPPERS = {"message", "message_content", "tool_call", "document"}
 
-# pydantic-ai has a model give structured output by calling a tool of this name, which is not run.
-_OUTPUT_TOOL = "final_result"
-
 
 class Span(NamedTuple):
-    """A copy of a span. `end` is None if it was still running. `scope` is its library."""
+    """A copy of a span. `end` is None if it was still running. `scope` is its library.
+
+    `began` is the monotonic clock at its start, and `is_whole` is False if it lost attributes.
+    """
 
     id: int
     parent: int | None
@@ -62,6 +66,8 @@ class Span(NamedTuple):
     start: int
     end: int | None
     failure: str | None
+    began: float = 0.0
+    is_whole: bool = True
 
     def first(self, *names: str) -> Any:
         return next((self.attributes[name] for name in names if name in self.attributes), None)
@@ -76,44 +82,37 @@ class Span(NamedTuple):
     def tokens(self) -> Tokens | None:
         given = [self.first(*names) for names in _TOKENS]
         counts = [int(n) if isinstance(n, int | float) and 0 <= n < 2**48 else None for n in given]
-        return None if counts[:2] == [None, None] else Tokens(*(n or 0 for n in counts))
+        if counts[:2] == [None, None]:
+            return None
+        input, output, cached, written = (n or 0 for n in counts)
+        # Some instrumentations leave the cache out of the input, as Anthropic's own count does.
+        return Tokens(
+            input + (cached + written) * (input < cached + written), output, cached, written
+        )
 
     @property
     def trouble(self) -> str | None:
         return "It had not ended when the trial did." if self.end is None else self.failure
 
 
+class Event(NamedTuple):
+    """A request, with what it `sent` and `received`, or else a tool or a retrieval that `ran`."""
+
+    began: float
+    sent: tuple[Step, ...] = ()
+    received: tuple[Step, ...] = ()
+    failure: str | None = None
+    ran: Step | None = None
+
+
 class Trace(NamedTuple):
-    """What the spans show. `tool_calls` is None if they cannot tell, as with no messages."""
+    """What the spans show. With no `shows_calls`, it means nothing that they hold no tool call."""
 
-    steps: tuple[Step, ...] = ()
-    tool_calls: tuple[ToolCall, ...] | None = None
-    usage: Usage = Usage()
-
-    def completing(self, answer: Answer) -> Answer:
-        """Fill in from the spans whatever the target did not report itself."""
-        if self is NO_TRACE:
-            return answer
-        own = [step for step in read_steps(answer.steps) if step not in self.steps]
-        calls = answer.tool_calls if self.tool_calls is None else self.tool_calls
-        return answer._replace(
-            steps=(*self.steps, *own),
-            tool_calls=answer.tool_calls or calls,
-            usage=self.usage_beside(answer.usage),
-        )
-
-    def usage_beside(self, reported: Usage) -> Usage:
-        """The usage that the target reported, with its gaps filled from the spans."""
-        if self.usage == NO_TRACE.usage:
-            return reported
-        if reported.list_priced or reported.unpriced:
-            return self.usage  # a provider's reply, returned as it is, covers only one request
-        tokens = (
-            seen if said is None else said
-            for said, seen in zip(reported[:2], self.usage[:2], strict=True)
-        )
-        costed = self.usage if reported.cost_usd is None else reported
-        return costed._replace(input_tokens=next(tokens), output_tokens=next(tokens))
+    events: tuple[Event, ...] = ()
+    shows_calls: bool = False
+    usage: Usage = NO_USAGE
+    # Says why the agent may have made tool calls that `events` do not show.
+    missing_calls: str | None = None
 
 
 NO_TRACE = Trace()
@@ -131,13 +130,13 @@ def trace_of(spans: Sequence[Span], abandoned: Sequence[Span] = ()) -> Trace:
     requests = _fullest([s for s in by_role["model"] if _has(s, _SENT + _RECEIVED)], parents)
     tools = _outermost_of_each_name(by_role["tool"], parents)
     shown = {span.id for span in (*requests, *tools, *by_role["retrieval"])}
-    transcript = _SpanSteps()
-    for span in spans:
-        if span.id in shown:
-            _READERS[span.role](span, transcript)
-    is_known = bool(tools) or any(map(_would_show_a_call, spans))
-    usage = _usage([*_billed(abandoned, parents), *_billed(spans, parents)])
-    return Trace(transcript.steps(), transcript.calls() if is_known else None, usage)
+    is_whole = all(span.is_whole for span in (*requests, *tools))
+    return Trace(
+        tuple(_READERS[span.role](span) for span in spans if span.id in shown),
+        bool(tools) or any(map(_would_show_a_call, spans)),
+        _usage(abandoned, parents).plus(_usage(spans, parents)),
+        None if is_whole else "a span lost attributes; raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT",
+    )
 
 
 def _would_show_a_call(span: Span) -> bool:
@@ -146,23 +145,29 @@ def _would_show_a_call(span: Span) -> bool:
     return is_agent or (span.role == "model" and _has(span, _RECEIVED))
 
 
-def _billed(spans: Sequence[Span], parents: Mapping[int, int | None]) -> list[Span]:
-    """The spans whose tokens count. An agent's span repeats its requests', so it is a fallback."""
+def _usage(spans: Sequence[Span], parents: Mapping[int, int | None]) -> Usage:
+    """Count each request once. An agent's span repeats its requests' tokens, so is a fallback."""
     counted = [span for span in spans if span.tokens]
-    return _innermost([span for span in counted if span.role != "agent"] or counted, parents)
-
-
-def _usage(requests: Sequence[Span]) -> Usage:
-    each = [
-        priced(
-            span.tokens,
-            [*map(span.attributes.get, _MODEL), _inside(span.first(_PARAMETERS), "model")],
-            provider=as_text(span.first(*_PROVIDER)) or None,
-        )
+    billed = _innermost([span for span in counted if span.role != "agent"] or counted, parents)
+    requests = _innermost([span for span in spans if span.role == "model"], parents)
+    lacks_tokens = any(
+        not (span.tokens or span.trouble or any(_covers(b, span, parents) for b in billed))
         for span in requests
-    ]
-    total = reduce(Usage.plus, each, Usage())
-    return total._replace(cost_usd=None) if any(u.cost_usd is None for u in each) else total
+    )
+    total = Usage(requests=len(requests), gaps=("no_tokens",) if lacks_tokens else ())
+    return reduce(Usage.plus, map(_priced, billed), total)
+
+
+def _covers(billed: Span, request: Span, parents: Mapping[int, int | None]) -> bool:
+    """Whether the tokens of `billed` include those of `request`."""
+    is_above = billed.id in _ancestors(request, parents)
+    is_around = billed.start <= request.start and _wraps(billed, request)
+    return is_above or is_around or (request.start <= billed.start and _wraps(request, billed))
+
+
+def _priced(span: Span) -> Usage:
+    names = [*map(span.attributes.get, _MODEL), _inside(span.first(_PARAMETERS), "model")]
+    return priced(span.tokens, names, provider=as_text(span.first(*_PROVIDER)) or None)
 
 
 def _ancestors(span: Span, parents: Mapping[int, int | None]) -> Iterator[int]:
@@ -232,27 +237,38 @@ def _tool_name(span: Span) -> str:
     return as_text(span.first(*_TOOL_NAME)) or span.name
 
 
-def _read_request(span: Span, transcript: "_SpanSteps") -> None:
+def _read_request(span: Span) -> Event:
     system = {"role": "system", "parts": parsed(span.first("gen_ai.system_instructions")) or []}
-    transcript.sent(read_steps([system, _listed(span, _SENT)]))
-    transcript.received(read_steps(_listed(span, _RECEIVED)))
-    if span.trouble:
-        transcript.add(Step("assistant", span.trouble, failed=True))
+    sent, received = (
+        read_steps([system, _listed(span, _SENT)]),
+        read_steps(_listed(span, _RECEIVED)),
+    )
+    return Event(span.began, sent, received, span.trouble)
 
 
-def _read_tool(span: Span, transcript: "_SpanSteps") -> None:
-    given = span.first(*_ANSWERED, "output.value")
+def _read_tool(span: Span) -> Event:
+    given, asked = span.first(*_ANSWERED, "output.value"), span.first(*_ASKED, "input.value")
     # LangChain gives its whole message, whose ids differ in every trial.
     message = _inside(given, "data") if _inside(given, "type") == "tool" else None
     result = as_text(_inside(message, "content") or given) or span.trouble or ""
-    arguments = parsed(span.first(*_ASKED, "input.value"))
-    transcript.ran(Step("tool", result, _tool_name(span), arguments, bool(span.trouble)))
+    unseen = _unseen(asked, span.trouble or given)
+    arguments = None if "arguments" in unseen else parsed(asked)
+    step = Step("tool", result, _tool_name(span), arguments, bool(span.trouble), unseen=unseen)
+    return Event(span.began, ran=step)
 
 
-def _read_retrieval(span: Span, transcript: "_SpanSteps") -> None:
+def _read_retrieval(span: Span) -> Event:
     found = _listed(span, ("retrieval.documents",)) or span.first(*_ANSWERED, "output.value")
     query, text = parsed(span.first(*_ASKED, "input.value")), as_text(found or span.trouble)
-    transcript.add(Step("retrieval", text, span.name, query, bool(span.trouble)))
+    unseen = _unseen("", span.trouble or found)
+    step = Step("retrieval", text, span.name, query, bool(span.trouble), unseen=unseen)
+    return Event(span.began, ran=step)
+
+
+def _unseen(arguments: Any, result: Any) -> tuple[Any, ...]:
+    """Instrumentations record content only if asked to. OpenInference can also hide it."""
+    parts = {"arguments": arguments, "result": result}
+    return tuple(name for name, part in parts.items() if part in (None, "__REDACTED__"))
 
 
 _READERS: dict[str | None, Any] = {
@@ -298,70 +314,3 @@ def _with_lists(tree: Any) -> Any:
     if all(key.isdecimal() for key in tree):
         return [_with_lists(tree[key]) for key in sorted(tree, key=int)]
     return {key: _with_lists(item) for key, item in tree.items()}
-
-
-class _SpanSteps:
-    """Joins a trial's requests into one list of steps, though each sends the earlier ones again.
-
-    A tool call that appears only in the history sent to a model is shown as a step, but does not
-    count as a call that this trial made.
-    """
-
-    def __init__(self) -> None:
-        self._steps: list[Step] = []
-        self._places: dict[tuple[str, ...], list[int]] = defaultdict(list)
-        self._called: list[int] = []
-        self._not_run: list[int] = []
-
-    def steps(self) -> tuple[Step, ...]:
-        return tuple(
-            Step("assistant", as_text(step.arguments)) if self._is_output(place) else step
-            for place, step in enumerate(self._steps)
-        )
-
-    def calls(self) -> tuple[ToolCall, ...]:
-        return calls_in(tuple(self._steps[at] for at in self._called if not self._is_output(at)))
-
-    def add(self, step: Step) -> None:
-        self._places[_identity(step)].append(len(self._steps))
-        self._steps.append(step)
-
-    def sent(self, steps: Iterable[Step]) -> None:
-        seen = Counter[tuple[str, ...]]()
-        for step in steps:
-            places, nth = self._places[identity := _identity(step)], seen[identity]
-            seen[identity] += 1
-            if step.kind == "tool" and step.arguments is None and nth >= len(places):
-                # A server that keeps the conversation is sent a tool's result without its call.
-                places, nth = [at for at in self._not_run if not self._steps[at].text], 0
-            if nth >= len(places):
-                self.add(step)
-            elif not (known := self._steps[places[nth]]).text:
-                self._steps[places[nth]] = replace(known, text=step.text, failed=step.failed)
-
-    def received(self, steps: Iterable[Step]) -> None:
-        for step in steps:
-            if step.kind == "tool":
-                self._called.append(len(self._steps))
-                self._not_run.append(len(self._steps))
-            self.add(step)
-
-    def ran(self, tool: Step) -> None:
-        named = [at for at in self._not_run if self._steps[at].name == tool.name]
-        if not named:
-            self._called.append(len(self._steps))
-            self.add(tool)
-            return
-        at = next((at for at in named if self._steps[at].arguments == tool.arguments), named[0])
-        self._not_run.remove(at)
-        asked = self._steps[at].arguments
-        self._steps[at] = replace(tool, arguments=tool.arguments if asked is None else asked)
-
-    def _is_output(self, place: int) -> bool:
-        return (self._steps[place].name or "").startswith(_OUTPUT_TOOL) and place in self._not_run
-
-
-def _identity(step: Step) -> tuple[str, ...]:
-    if step.kind == "tool":
-        return step.kind, step.name or "", json.dumps(step.arguments, sort_keys=True, default=str)
-    return step.kind, step.text

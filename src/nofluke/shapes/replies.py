@@ -1,0 +1,214 @@
+"""Find a model's message in its provider's reply, and the messages in a request.
+
+These are the shapes of OpenAI (chat, completions and Responses), Anthropic, Gemini, Bedrock and
+Ollama, on the wire or as their SDKs dump them, and the messages of LangChain and pydantic-ai.
+"""
+
+import json
+from typing import Any, NamedTuple
+
+import msgspec
+
+from nofluke.model.stop_reasons import is_refused
+from nofluke.model.trial import Step
+from nofluke.shapes.messages import STOP_KEYS, StepReader, first, stop_reason_in
+
+_MODEL_ROLES = {"assistant", "model", "ai", "AIMessageChunk", "response"}
+_OTHER_ROLES = {"system", "developer", "user", "human", "tool", "function", "request"}
+_MESSAGE_KEYS = {
+    *("role", "content", "parts", "name", "id", "type", "status", "model", "usage", "prefix"),
+    *("refusal", "tool_calls", "function_call", "tool_name", "annotations", "audio", "images"),
+    *("reasoning", "reasoning_content", "reasoning_details", "thinking", "thinking_blocks"),
+    *("provider_specific_fields", "finish_reason", "stop_reason", "phase"),
+}
+_SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
+
+
+class ModelReply(NamedTuple):
+    """One reply of a model. `envelope` is the data around its message, which holds its usage."""
+
+    steps: tuple[Step, ...]
+    refusal: str | None
+    stop_reason: str | None
+    envelope: dict[str, Any]
+    choices: int = 1
+
+    @property
+    def text(self) -> str:
+        return "".join(step.text for step in self.steps if step.kind == "assistant")
+
+
+class Choice(NamedTuple):
+    """A message or a piece of one, and the part of the reply that says why it stopped."""
+
+    message: dict[str, Any]
+    ending: dict[str, Any]
+
+
+def decoded(body: bytes | bytearray | str) -> Any:
+    try:
+        return msgspec.json.decode(body)
+    except ValueError:  # msgspec also refuses a byte-order mark and NaN, which `json` reads.
+        return json.loads(body)
+
+
+def read_request(body: dict[str, Any]) -> tuple[Step, ...]:
+    """The steps that a request sends to the model."""
+    reader = StepReader()
+    system = first(body, *_SYSTEM_KEYS)
+    reader.read(system.get("parts") if isinstance(system, dict) else system, "system")
+    reader.read(first(body, "messages", "contents", "input", "prompt"), "user")
+    return tuple(reader.steps)
+
+
+def offers_tools(body: dict[str, Any]) -> bool:
+    return bool(first(body, "tools", "functions", "toolConfig", "mcp_servers"))
+
+
+def read_reply(data: Any, *, is_a_providers: bool = False) -> ModelReply | None:
+    """Read a provider's reply, or one message. Returns None if `data` is neither.
+
+    Unless it is known that it `is_a_providers`, only a sure sign tells it from a target's own data.
+    Raises ValueError, or another error of a wrong type or key, for a reply that is misshapen.
+    """
+    if isinstance(data, list) and data and all(map(_is_a_block, data)):
+        return reply_of([{"content": data}], None, {})
+    if not isinstance(data, dict) or (found := choices_in(data, is_a_providers)) is None:
+        return None
+    messages = [choice.message for choice in found]
+    return reply_of(messages, stop_reason_of(found, data), data)
+
+
+def reply_of(
+    messages: list[dict[str, Any]], stop_reason: str | None, envelope: dict[str, Any]
+) -> ModelReply:
+    reader = StepReader()
+    for message in messages:
+        if not isinstance(message.get("refusal") or "", str):
+            raise TypeError("its refusal is not text")
+        reader.read_message(message, "assistant")
+    if any(step.kind == "tool" and not (step.name or step.text) for step in reader.steps):
+        raise ValueError("a tool call has no name")
+    refusal = reader.refusal or (stop_reason if is_refused(stop_reason) else None)
+    return ModelReply(tuple(reader.steps), refusal, stop_reason, envelope, len(messages))
+
+
+def choices_in(data: dict[str, Any], is_a_providers: bool = False) -> list[Choice] | None:
+    """The messages of a reply, or of a chunk of one. Returns None if `data` is neither."""
+    choices = first(data, "choices", "candidates")
+    if isinstance(choices, list) and (is_a_providers or _are_choices(choices, data)):
+        return [Choice(_message_of(choice), choice) for choice in choices]
+    feedback = first(data, "promptFeedback", "prompt_feedback")
+    if isinstance(feedback, dict) and first(feedback, "blockReason", "block_reason"):
+        return [Choice({}, {"finish_reason": "content_filter"})]
+    if isinstance(data.get("output"), list) and (
+        is_a_providers or data.get("object") == "response"
+    ):
+        ending = {"stop_reason": stop_reason_in(data) or data.get("status")}
+        return [Choice({"content": data["output"]}, ending)]
+    is_a_message = _role(data) in _MODEL_ROLES and _is_a_message(data)
+    if is_a_message or _lacks_only_its_role(data) or (is_a_providers and "content" in data):
+        metadata = data.get("response_metadata") or {}
+        return [Choice(data, metadata if stop_reason_in(metadata) else data)]
+    if _role(message := _wrapped_message(data)) in _MODEL_ROLES:
+        return [Choice(message, data)]
+    if {"response", "done", "model"} <= data.keys():
+        return [Choice({"content": data["response"], "thinking": data.get("thinking")}, data)]
+    return None
+
+
+def stop_reason_of(choices: list[Choice], data: dict[str, Any]) -> str | None:
+    for holder in (*(choice.ending for choice in choices), data):
+        if reason := stop_reason_in(holder):
+            return reason
+    return None
+
+
+def reports_a_fault(data: dict[str, Any]) -> bool:
+    """Whether a reply with the status 200, or an event of a stream, says that the server failed."""
+    if data.get("error") or data.get("status") == "failed":
+        return True
+    if data.get("type") in ("error", "response.failed"):
+        return True
+    choices = data.get("choices")
+    return isinstance(choices, list) and any(
+        choice.get("error") or choice.get("finish_reason") == "error" for choice in choices
+    )
+
+
+def has_an_answer(data: dict[str, Any]) -> bool:
+    """Whether a provider's reply holds a message, or else says that it was cut or filtered."""
+    if reports_a_fault(data) or not (choices := choices_in(data, True)):
+        return False
+    if "status" in data and "output" in data:
+        return bool(
+            data["status"] == "incomplete" or (data["status"] == "completed" and data["output"])
+        )
+    return bool(choices[0].message) or is_refused(stop_reason_of(choices, data))
+
+
+def conversation_in(data: Any) -> list[dict[str, Any]] | None:
+    """The messages, if `data` is a conversation in which a model spoke, and nothing else."""
+    if isinstance(data, dict) and data.keys() == {"messages"}:
+        data = data["messages"]
+    if not (isinstance(data, list) and all(_is_a_turn(m) and _is_a_message(m) for m in data)):
+        return None
+    return data if any(map(is_from_model, data)) else None
+
+
+def is_from_model(message: Any) -> bool:
+    return _role(message) in _MODEL_ROLES
+
+
+def _message_of(choice: dict[str, Any]) -> dict[str, Any]:
+    message: dict[str, Any] | None = first(choice, "message", "delta", "content")
+    return message or ({"content": choice["text"]} if "text" in choice else {})
+
+
+def _are_choices(choices: list[Any], data: dict[str, Any]) -> bool:
+    """Whether `choices` are a provider's, and not the target's own data, such as a quiz."""
+    if not choices:
+        return isinstance(data.get("usage"), dict) or "object" in data
+    return all(
+        isinstance(choice, dict)
+        and (
+            not choice.keys().isdisjoint(STOP_KEYS)
+            or any(isinstance(choice.get(key), dict) for key in ("message", "delta", "content"))
+        )
+        for choice in choices
+    )
+
+
+def _wrapped_message(data: dict[str, Any]) -> Any:
+    if "stopReason" in data and isinstance(data.get("output"), dict):
+        return data["output"].get("message")
+    from_provider = not data.keys().isdisjoint((*STOP_KEYS, "done"))
+    return data.get("message") if from_provider else None
+
+
+def _role(turn: Any) -> str | None:
+    role = first(turn, "role", "type", "kind") if isinstance(turn, dict) else None
+    return role if isinstance(role, str) else None
+
+
+def _is_a_turn(turn: Any) -> bool:
+    return _role(turn) in _MODEL_ROLES or _role(turn) in _OTHER_ROLES
+
+
+def _is_a_message(turn: dict[str, Any]) -> bool:
+    """Whether `turn` is an SDK's message. Keys that no SDK uses mark the target's own data."""
+    if turn.keys().isdisjoint(("content", "parts", "tool_calls")):
+        return False
+    is_an_sdks = turn.get("type") == "message" or "additional_kwargs" in turn or "kind" in turn
+    return is_an_sdks or _role(turn) in _OTHER_ROLES or turn.keys() <= _MESSAGE_KEYS
+
+
+def _lacks_only_its_role(data: dict[str, Any]) -> bool:
+    return {"content", "reasoning_content"} <= data.keys() <= _MESSAGE_KEYS - {"role"}
+
+
+def _is_a_block(block: Any) -> bool:
+    kind = _role(block) or ""
+    if kind in ("text", "output_text"):
+        return set(block) <= {"type", "text", "citations", "annotations", "parsed_output"}
+    return (kind == "thinking" and kind in block) or (kind == "tool_use" and "name" in block)

@@ -1,0 +1,94 @@
+"""Read a reply's body as its bytes arrive: JSON, server-sent events, JSON lines, AWS frames."""
+
+import base64
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from nofluke.formats import limits
+from nofluke.formats.storable import as_text
+from nofluke.shapes.replies import ModelReply, decoded, read_reply, reports_a_fault
+from nofluke.shapes.streams import StreamedReply, StreamFault, StreamTooLong
+
+_AWS_EVENT_TYPE = re.compile(rb":(event|exception)-type\x07\x00(.)", re.DOTALL)
+_AWS_PRELUDE_BYTES, _AWS_CHECKSUM_BYTES = 12, 4
+
+
+class Body:
+    """Keeps only the bytes that make no whole event yet.
+
+    Its methods raise StreamFault if the server says that it failed, and any other exception if
+    the body cannot be read.
+    """
+
+    def __init__(self, content_type: str) -> None:
+        self._unread, self._event = bytearray(), bytearray()
+        self._streamed = StreamedReply()
+        self._is_framed = "amazon.eventstream" in content_type
+        self._is_in_lines = "ndjson" in content_type or "event-stream" in content_type
+
+    def add(self, chunk: bytes) -> None:
+        # Some servers do not say that they stream.
+        self._is_in_lines |= not self._unread and chunk.startswith((b"data:", b"event:"))
+        self._unread += chunk
+        if self._is_framed:
+            self._add_events(self._frames())
+        elif self._is_in_lines and b"\n" in chunk:
+            self._add_events(self._lines())
+        if len(self._unread) + len(self._event) > limits.OUTPUT_BYTES:
+            raise StreamTooLong
+
+    def whole(self, *, is_embedding: bool) -> ModelReply:
+        if self._is_in_lines:
+            # The client may have stopped reading in the middle of an event.
+            with suppress(ValueError):
+                self.add(b"\n\n")
+        elif not self._is_framed:
+            if isinstance(data := decoded(self._unread), dict):
+                return _unstreamed(data, is_embedding)
+            self._add_events(data)  # Gemini may stream its chunks as one JSON list.
+        if not self._streamed.is_a_providers:
+            raise ValueError
+        return self._streamed.whole()
+
+    def _add_events(self, events: Iterable[Any]) -> None:
+        for event in events:
+            self._streamed.add(event)
+
+    def _lines(self) -> Iterator[Any]:
+        *lines, self._unread = self._unread.split(b"\n")
+        for line in lines:
+            if line.startswith(b"{"):
+                yield decoded(line)
+            elif line.startswith(b"data:"):
+                self._event += line[5:]
+            elif not line.strip():
+                event, self._event = self._event.strip(), bytearray()
+                if event and event != b"[DONE]":
+                    yield decoded(event)
+
+    def _frames(self) -> Iterator[Any]:
+        unread = self._unread
+        while len(unread) >= _AWS_PRELUDE_BYTES and len(unread) >= (size := _number(unread, 0)):
+            start = _AWS_PRELUDE_BYTES + _number(unread, 4)
+            headers, payload = bytes(unread[:start]), unread[start : size - _AWS_CHECKSUM_BYTES]
+            del unread[:size]
+            if (found := _AWS_EVENT_TYPE.search(headers)) is None or found[1] == b"exception":
+                raise StreamFault(payload.decode(errors="replace"))
+            kind, event = headers[found.end() :][: found[2][0]].decode(), decoded(payload)
+            yield decoded(base64.b64decode(event["bytes"])) if kind == "chunk" else {kind: event}
+
+
+def _unstreamed(data: dict[str, Any], is_embedding: bool) -> ModelReply:
+    if reports_a_fault(data):
+        raise StreamFault(as_text(data.get("error")))
+    if is_embedding:
+        return ModelReply((), None, None, data)
+    if (reply := read_reply(data, is_a_providers=True)) is None:
+        raise ValueError
+    return reply
+
+
+def _number(data: bytearray, at: int) -> int:
+    return int.from_bytes(data[at : at + 4])

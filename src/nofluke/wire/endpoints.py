@@ -1,0 +1,59 @@
+"""Tell a request to a model API from all other traffic, which is never read."""
+
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from nofluke.formats import limits
+from nofluke.shapes.replies import decoded
+
+# Only a model API has such a path. Some name the model there.
+_SURE = re.compile(
+    r"/chat/completions$"
+    r"|/models/(?P<google>[^/]+):(\w*[gG]enerateContent|\w*[eE]mbedContents?|\w*[rR]awPredict)$"
+    r"|/publishers/google/models/(?P<vertex>[^/]*embedding[^/]*):predict$"
+    r"|/model/(?P<aws>.+)/(converse|converse-stream|invoke|invoke-with-response-stream)$"
+    r"|/openai/deployments/(?P<azure>[^/]+)/(completions|embeddings)$"
+)
+# Other services have these paths too, so the body must name a model and give it something.
+_LIKELY = re.compile(r"/(messages|responses|completions|embeddings|api/(chat|generate|embed))$")
+_ASKS = ("messages", "input", "prompt", "previous_response_id")
+
+
+class ModelRequest(NamedTuple):
+    """`address` has no password and no query. `body` is empty if it could not be read."""
+
+    address: str
+    model: str | None
+    body: dict[str, Any]
+    is_embedding: bool
+    # The same for a request that is sent again.
+    key: int
+
+
+def model_request(method: str, url: str, body: Any) -> ModelRequest | None:
+    """Read a request, if it goes to a model API. `body` is bytes, text or plain data."""
+    if method.upper() != "POST":
+        return None
+    parts = urlsplit(url)
+    path = unquote(parts.path).rstrip("/")
+    if not ((sure := _SURE.search(path)) or _LIKELY.search(path)):
+        return None
+    data = _as_data(body)
+    model = data["model"] if isinstance(data.get("model"), str) else None
+    if sure:
+        model = next(filter(None, sure.groupdict().values()), model)
+    elif not (model and any(key in data for key in _ASKS)):
+        return None
+    address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    is_embedding = "embed" in (sure[0] if sure else path.rpartition("/")[2]).lower()
+    key = hash((address, body if isinstance(body, bytes | str) else repr(body)))
+    return ModelRequest(address, model, data, is_embedding, key)
+
+
+def _as_data(body: Any) -> dict[str, Any]:
+    if isinstance(body, bytes | bytearray | str) and len(body) <= limits.REQUEST_BYTES:
+        with suppress(ValueError, RecursionError):
+            body = decoded(body)
+    return body if isinstance(body, dict) else {}

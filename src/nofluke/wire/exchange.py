@@ -1,0 +1,155 @@
+"""One request to a model, and its reply as far as the client has read it.
+
+Nothing here raises into the client, whatever the reply holds, and no header is kept.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from nofluke.model.stop_reasons import INCOMPLETE, is_cut_off
+from nofluke.model.trial import Step
+from nofluke.model.usage import NO_USAGE, Usage
+from nofluke.retry.faults import Fault, classify, describe
+from nofluke.retry.kinds import OTHER, SERVER_ERROR
+from nofluke.retry.responses import Response, kind_of_status, wait_asked_for
+from nofluke.retry.retrier import TrialOver
+from nofluke.shapes.replies import offers_tools, read_request
+from nofluke.shapes.streams import StreamFault
+from nofluke.shapes.usage import usage_in
+from nofluke.wire.bodies import Body
+from nofluke.wire.endpoints import ModelRequest
+
+_BILLED_HEADER = "x-litellm-response-cost"
+
+
+class Exchange:
+    """`on_end` is called once, when the reply is over or the request has failed."""
+
+    def __init__(self, request: ModelRequest, on_end: Callable[["Exchange"], None]) -> None:
+        # Spans go by the wall clock. That may be frozen, so the order goes by the other.
+        self.began_ns, self.began = time.time_ns(), time.monotonic()
+        self.key, self.is_embedding = request.key, request.is_embedding
+        self.offers_tools = offers_tools(request.body)
+        self.sent = _sent(request)
+        self.received: tuple[Step, ...] = ()
+        self.cut: str | None = None
+        self.usage = NO_USAGE
+        # A failure is anything that gave no reply. A fault is a failure that a retry could mend.
+        self.failure: str | None = None
+        self.fault: Fault | None = None
+        self.is_over = self.is_abandoned = self.is_retry = False
+        self._model, self._address, self._on_end = request.model, request.address, on_end
+        self._body: Body | None = None
+        self._billed: dict[str, Any] = {}
+        self._waiting_since: float | None = None
+        self._waited = 0.0
+
+    @property
+    def waited(self) -> float:
+        """How long the client has now waited for a byte, or had when it was interrupted."""
+        since = self._waiting_since
+        return self._waited if since is None else time.monotonic() - since
+
+    @property
+    def hides_calls(self) -> bool:
+        """Whether the reply may hold tool calls that were not read."""
+        return not self.is_embedding and (not self.is_over or "unreadable" in self.usage.gaps)
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Wrap each wait of the client's for the server."""
+        self._waiting_since = time.monotonic()
+        try:
+            yield
+        except (StopIteration, StopAsyncIteration):
+            raise
+        except Exception as error:
+            self.fail(classify(error) or Fault(OTHER, describe(error)))
+            raise
+        except BaseException:
+            self._waited = self.waited
+            self.fail(None, "The request was cancelled.")
+            raise
+        finally:
+            self._waiting_since = None
+            if self.is_abandoned:
+                raise TrialOver
+
+    def respond(self, status: int, headers: Mapping[str, str]) -> None:
+        if status < 300:
+            self._body = Body(headers.get("content-type") or "")
+            self._billed = {_BILLED_HEADER: headers.get(_BILLED_HEADER)}
+            return
+        said, kind = f"HTTP {status}", kind_of_status(status)
+        wait = wait_asked_for(Response(status, None, headers, True), time.time())
+        self.fail(Fault(kind, said, wait) if kind else None, said)
+
+    def feed(self, chunk: bytes) -> None:
+        if (body := self._body) is not None:
+            try:
+                body.add(chunk)
+            except Exception as error:
+                self._give_up(error)
+
+    def end(self, *, is_read_whole: bool = True) -> None:
+        """Read what has arrived. A reply that the client left early was not cut off."""
+        if self.is_over:
+            return
+        if self._body is None:
+            self.fail(None, "It had no reply when the trial ended.")
+            return
+        try:
+            reply = self._body.whole(is_embedding=self.is_embedding)
+            self.usage = usage_of(reply.envelope, self._billed, self._model, self._address)
+        except Exception as error:
+            self._give_up(error)
+            return
+        self.received, why = reply.steps, reply.stop_reason
+        if is_cut_off(why, reply.text) and (is_read_whole or why != INCOMPLETE):
+            self.cut = why
+        self._finish()
+
+    def fail(self, fault: Fault | None, said: str | None = None) -> None:
+        if self.is_over:
+            return
+        self.fault, self.failure = fault, fault.message if fault else said
+        if self._body is not None and fault is None:
+            # The client stopped waiting, and may go on with the part that it has read.
+            self.end(is_read_whole=False)
+        else:
+            self._finish()
+
+    def _give_up(self, error: Exception) -> None:
+        if isinstance(error, StreamFault):
+            self.fail(Fault(SERVER_ERROR, "The reply ended in an error."))
+            return
+        self.received = (Step("note", "The model's reply could not be read."),)
+        self.usage = Usage(gaps=("unreadable",))
+        self._finish()
+
+    def _finish(self) -> None:
+        self.is_over, self._body = True, None
+        self._on_end(self)
+
+
+def usage_of(
+    envelope: dict[str, Any],
+    headers: Mapping[str, Any],
+    model: str | None,
+    address: str,
+    own_prices: Mapping[str, float] | None = None,
+) -> Usage:
+    """The usage of a reply that was paid for, with a gap if the reply does not give it."""
+    if (billed := headers.get(_BILLED_HEADER)) is not None:
+        envelope = envelope | {"billed_usd": billed}
+    usage = usage_in(envelope, asked_for=[model], provider=address, own_prices=own_prices)
+    return Usage(gaps=("no_tokens",)) if usage == NO_USAGE else usage
+
+
+def _sent(request: ModelRequest) -> tuple[Step, ...]:
+    try:
+        return () if request.is_embedding else read_request(request.body)
+    except Exception:
+        return (Step("note", "The request could not be read."),)
