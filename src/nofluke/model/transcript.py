@@ -37,14 +37,16 @@ class Transcript(NamedTuple):
     @property
     def earlier(self) -> list[Step]:
         """The agent's own steps that its user could read, without the final answer."""
-        said = [step for step in self.steps if step.is_said]
-        return said[:-1] if ends_in(said, self.output) else said
+        turns = [step for step in self.steps if step.is_said or step.kind == "user"]
+        before = turns[:-1] if ends_in(turns, self.output) else turns
+        return [step for step in before if step.kind != "user"]
 
     @property
     def cut(self) -> Step | None:
         """The first reply that was cut off, in any turn."""
-        if self.steps and (found := next((step for step in self.earlier if step.cut), None)):
-            return found
+        for step in self.steps:
+            if step.cut and step.is_said:
+                return step
         return Step("assistant", self.output, cut=self.stop_reason) if self.is_cut_off else None
 
 
