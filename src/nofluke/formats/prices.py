@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from nofluke.formats import clock
-from nofluke.model.usage import Usage
+from nofluke.model.usage import ListPrice, ListPrices, Usage
 
 # What selects a variant of a price, such as (("service_tier", "priority"),).
 Variant = tuple[tuple[str, str], ...]
@@ -30,9 +30,6 @@ class Tokens(NamedTuple):
     output: int
     cached: int = 0
     cache_writes: int = 0
-
-
-_FIXED_REQUEST = Tokens(2000, 1000, cached=1000)
 
 
 def priced(
@@ -75,10 +72,14 @@ def has_list_price(model: str, provider: str | None = None) -> bool:
     return bool(_rates(model, provider, (), _today()))
 
 
-def list_prices(models: Sequence[str]) -> dict[str, float]:
-    """What one fixed request costs on each model. It differs once the model's price has changed."""
-    costs = {model: priced(_FIXED_REQUEST, [model]).cost_usd for model in models}
-    return {model: round(cost, 9) for model, cost in costs.items() if cost is not None}
+def list_prices(models: Sequence[str]) -> ListPrices:
+    """Today's price of each model that has one, for a short request."""
+    requests = (Tokens(1000, 0), Tokens(1000, 0, cached=1000), Tokens(0, 1000))
+    return {
+        model: ListPrice(*(round(1000 * (priced(r, [model]).cost_usd or 0), 9) for r in requests))
+        for model in models
+        if has_list_price(model)
+    }
 
 
 def _today() -> int:

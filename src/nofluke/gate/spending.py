@@ -60,7 +60,8 @@ class Spending:
 
     def __init__(self) -> None:
         self.cost_usd: float | None = None
-        self.list_priced: set[str] = set()
+        self.targets_list_priced: set[str] = set()
+        self._list_priced: set[str] = set()
         self._input_tokens: int | None = None
         self._output_tokens: int | None = None
         self._judge_cost_usd: float | None = None
@@ -80,7 +81,8 @@ class Spending:
         if trial.cost_usd is not None and trial.cost_usd != target.cost_usd:
             judged = trial.cost_usd - (target.cost_usd or 0)
             self._judge_cost_usd = _plus(self._judge_cost_usd, judged)
-        self.list_priced.update(trial.list_priced)
+        self._list_priced.update(trial.list_priced)
+        self.targets_list_priced.update(target.list_priced)
         self._unpriced.update(trial.unpriced)
         for kind in cost_gaps(trial):
             self._gaps[kind] += 1
@@ -117,7 +119,7 @@ class Spending:
             output_tokens=self._output_tokens,
             cost_usd=self.cost_usd,
             judge_cost_usd=self._judge_cost_usd,
-            list_priced=tuple(sorted(self.list_priced)),
+            list_priced=tuple(sorted(self._list_priced)),
             unpriced=unpriced,
             cost_gaps=gaps,
         )

@@ -370,9 +370,9 @@ class RunOwner:
         return requests
 
     def _note_list_prices(self) -> None:
-        """A limit on cost uses only figures that were taken at today's list prices. Only trials
+        """A limit on cost restates earlier figures at today's list prices. Only trials
         show which models the run uses, so its baseline is then gathered again."""
-        models = self.tally.spent.list_priced
+        models = self.tally.spent.targets_list_priced
         if not models or "cost_usd" not in self.plan.policies.gate.limits:
             return
         if (prices := list_prices(sorted(models))) != self.plan.list_prices:

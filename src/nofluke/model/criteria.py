@@ -9,6 +9,7 @@ from msgspec import Struct
 from nofluke.model.metrics import MetricBaseline, Moments
 from nofluke.model.policy import Policies
 from nofluke.model.summary import NO_TRIALS, BaselineSource, Counts, Doubt, Summary
+from nofluke.model.usage import ListPrices
 
 
 class AcceptedCase(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -30,7 +31,7 @@ class AcceptedCase(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     run: str | None = None
     reset: str | None = None
     metrics: dict[str, Moments] | None = None
-    list_prices: dict[str, float] = {}  # as in a summary, for the cost in `metrics`
+    list_prices: ListPrices = {}  # as in a summary, for the cost in `metrics`
 
     @property
     def counts(self) -> Counts:

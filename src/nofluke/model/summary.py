@@ -14,6 +14,7 @@ from msgspec import Struct, field
 from nofluke.model.case import Quarantine, SideEffects
 from nofluke.model.metrics import CaseMetrics, MetricChange
 from nofluke.model.policy import Policies
+from nofluke.model.usage import ListPrices
 
 FORMAT = 1
 
@@ -399,8 +400,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     list_priced: tuple[str, ...] = ()
     unpriced: tuple[str, ...] = ()
     cost_gaps: dict[str, int] = {}  # how many trials have a cost that is not whole, by reason
-    # Under a limit on cost: what one fixed request cost at each list price that the run used.
-    list_prices: dict[str, float] = {}
+    # Under a limit on cost: the list price of each model that the target used.
+    list_prices: ListPrices = {}
     requests: int | None = None  # the model requests really sent, retries aside
     metrics: dict[str, MetricChange] = {}
     case_metrics: CaseMetrics | None = None  # None in a run stored before there were metrics

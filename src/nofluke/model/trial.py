@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from nofluke.model.summary import WHOLE, CostLacks
 from nofluke.model.usage import Gap
 
 Outcome = Literal["pass", "fail", "error"]
@@ -124,6 +125,7 @@ class Spent(Struct, frozen=True, omit_defaults=True):
     output_tokens: int | None = None
     cost_usd: float | None = None
     requests: int = 0
+    list_priced: tuple[str, ...] = ()
 
 
 class Trial(Struct, frozen=True, omit_defaults=True):
@@ -182,3 +184,4 @@ class Probe(Struct, frozen=True, omit_defaults=True):
     outcome: Outcome
     exception: str | None = None
     cost_usd: float | None = None
+    cost_lacks: CostLacks = WHOLE

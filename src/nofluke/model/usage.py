@@ -36,6 +36,17 @@ class Usage(NamedTuple):
 NO_USAGE = Usage()
 
 
+class ListPrice(NamedTuple):
+    """US dollars for a million tokens, stored as a list in this order."""
+
+    input: float
+    cached_input: float
+    output: float
+
+
+ListPrices = dict[str, ListPrice]
+
+
 def _added(ours: Any, theirs: Any) -> Any:
     if isinstance(ours, tuple):
         return ours if not theirs or ours == theirs else tuple(dict.fromkeys(ours + theirs))

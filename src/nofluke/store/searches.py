@@ -11,7 +11,6 @@ from nofluke.formats.digest import short_digest
 from nofluke.formats.text import reading, shown
 from nofluke.formats.writes import write_atomically
 from nofluke.model.errors import UsageError
-from nofluke.model.summary import WHOLE, CostLacks
 from nofluke.model.trial import Probe
 from nofluke.store.runs import home, make_home
 
@@ -34,12 +33,6 @@ class StoredSweep(Struct, frozen=True):
     @property
     def folder(self) -> Path:
         return _sweeps_folder() / self.sweep_id
-
-
-class StoredProbe(Probe, frozen=True, omit_defaults=True):
-    """A probe with what its cost lacks, so that a search that goes on later still says so."""
-
-    cost_lacks: CostLacks = WHOLE
 
 
 def _sweeps_folder() -> Path:
@@ -74,13 +67,13 @@ def bisect_file(question: object) -> Path:
     return home() / "bisects" / f"{short_digest(question)}.json"
 
 
-def read_probes(file: Path) -> list[StoredProbe]:
+def read_probes(file: Path) -> list[Probe]:
     """The trials taken so far. A missing or damaged file gives none, and they are taken again."""
     with suppress(OSError, ValueError):
-        return msgspec.json.decode(file.read_bytes(), type=list[StoredProbe])
+        return msgspec.json.decode(file.read_bytes(), type=list[Probe])
     return []
 
 
-def write_probes(file: Path, probes: Sequence[StoredProbe]) -> None:
+def write_probes(file: Path, probes: Sequence[Probe]) -> None:
     make_home()
     write_atomically(file, msgspec.json.encode(probes))

@@ -151,7 +151,7 @@ def as_trial(
 
 
 def _target_usage(own: Usage) -> Spent:
-    return Spent(own.input_tokens, own.output_tokens, own.cost_usd, own.requests)
+    return Spent(own.input_tokens, own.output_tokens, own.cost_usd, own.requests, own.list_priced)
 
 
 def _with_breaches(trial: Trial, breaches: Breaches) -> Trial:

@@ -8,7 +8,10 @@ from support.chat_server import Body, ChatServer, answer
 from support.clock import shift_to
 from support.suites import case, chat, run, write_suite
 
+from nofluke.gate.metrics.repricing import repriced
+from nofluke.gate.metrics.tally import moments_of
 from nofluke.model.trial import Spent, Trial
+from nofluke.model.usage import ListPrice
 from nofluke.store.index import find_run
 
 AGENT = """
@@ -134,26 +137,81 @@ def test_a_resume_counts_what_no_trial_can_claim_toward_the_cap(here):
     assert sum("copy_context" in note for note in summary.notes) == 1
 
 
-@pytest.mark.parametrize("baseline", [(), ("--baseline", "last")])
-def test_a_new_list_price_crosses_no_limit_and_a_dearer_model_does(here, baseline):
+@pytest.mark.parametrize("baseline", [(), ("--baseline", "first")])
+def test_a_new_list_price_neither_crosses_a_limit_nor_hides_a_rise(here, baseline):
     """The price of gemini-3.6-flash doubles on the first day of 2027."""
-    model = "gemini-3.6-flash"
+    reply = {}
 
-    def on(year, month, *arguments):
+    def on(year, month, *arguments, times=1, model="gemini-3.6-flash"):
+        usage = {"prompt_tokens": 900 * times, "completion_tokens": 70 * times}
+        reply.update(model=model, usage=usage)
         moment = datetime(year, month, 15, tzinfo=UTC)
         return here.nofluke(*arguments, "--json", env=shift_to(moment))
 
-    with ChatServer(lambda request: Body(answer(request.path, "ok") | {"model": model})) as server:
+    with ChatServer(lambda request: Body(answer(request.path, "ok") | reply)) as server:
         cases, limit = [case(name) for name in "abcdef"], '[gate.limits]\ncost_usd = "+25%"'
         write_suite(here, cases, target=chat(server), tables=limit)
-        before = on(2026, 12, "run", "--label", "last").json
+        before = on(2026, 12, "run", "--label", "first").json
         on(2026, 12, "accept")
 
-        after = on(2027, 1, "run", "--label", "last", *baseline).json
-
+        after = on(2027, 1, "run", *baseline).json
         assert after["cost_usd"] == pytest.approx(2 * before["cost_usd"])
-        assert after["verdict"] == "pass"
-        assert any("list price" in warning for warning in after["warnings"])
-        assert on(2027, 2, "accept").code == 0
-        model = "claude-opus-4-6"
-        assert on(2027, 3, "run", *baseline).code == 1
+        cost = after["metrics"]["cost_usd"]
+        assert (after["verdict"], cost["baseline"]) == ("pass", pytest.approx(cost["now"]))
+
+        tripled = on(2027, 2, "run", *baseline, times=3).json["metrics"]["cost_usd"]
+        assert (tripled["crossed"], tripled["baseline"]) == (True, pytest.approx(cost["now"]))
+        assert "past the limit" in on(2027, 2, "accept").text
+        assert on(2027, 3, "run", *baseline, model="claude-opus-4-6").code == 1
+
+
+def test_a_red_on_the_default_branch_outlasts_a_new_list_price(
+    here,
+):
+    tokens = 1000
+    here.git("init", "-b", "main")
+
+    def respond(request):
+        usage = {"prompt_tokens": tokens, "completion_tokens": 10}
+        return Body(answer(request.path, "1") | {"model": request.body["model"], "usage": usage})
+
+    def on(year, month):
+        here.write("note.txt", f"{year}-{month}")
+        here.commit()
+        moment = datetime(year, month, 15, tzinfo=UTC)
+        return here.nofluke("run", "--json", env=shift_to(moment)).json
+
+    with ChatServer(respond) as server:
+        target = chat(server).replace('"m"', '"gemini-3.6-flash"')
+        tables = f'[gate.limits]\ncost_usd = "+25%"\n[judge]\n{chat(server)}'
+        cases = [case(name, expect=JUDGED) for name in "abcdef"]
+        write_suite(here, cases, target=target, tables=tables.replace('"m"', '"gpt-4o"'))
+        assert [*on(2026, 11)["list_prices"]] == ["gemini-3.6-flash"]
+        tokens = 1500
+        assert on(2026, 12)["metrics"]["cost_usd"]["crossed"]
+        assert on(2027, 1)["metrics"]["cost_usd"]["crossed"]
+        tokens = 1000
+        assert on(2027, 2)["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "cost"),
+    [
+        ({"a": (1, 1, 10)}, {"a": (1, 1, 20)}, 3),
+        ({"a": (1, 1, 10)}, {"a": (0.5, 0.5, 5)}, 1),
+        ({"a": (1, 0, 10)}, {"a": (1, 1, 10)}, 4),
+        ({"a": (1, 1, 10), "b": (1, 1, 1)}, {"a": (0.5, 0.5, 5)}, 2),
+        ({"a": (1, 1, 10)}, {"b": (9, 9, 90)}, 2),
+        ({}, {"a": (9, 9, 90)}, 2),
+        ({"a": (1, 1, 10)}, {"a": (0, 0, 0)}, 0),
+        ({"a": (0, 0, 0)}, {"a": (1, 1, 10)}, None),
+    ],
+)
+def test_an_earlier_cost_is_restated_by_its_own_tokens(then, now, cost):
+    figures = {"cost_usd": 2, "input_tokens": 100, "output_tokens": 10}
+    table = {metric: {"case": moments_of(metric, value)} for metric, value in figures.items()}
+    prices = ({model: ListPrice(*each) for model, each in side.items()} for side in (then, now))
+
+    restated = repriced(table, *prices)["cost_usd"].get("case")
+
+    assert (restated and restated.mean) == cost

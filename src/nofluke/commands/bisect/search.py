@@ -25,7 +25,7 @@ from nofluke.report.bisect import answer_text
 from nofluke.report.cost import cap_notes
 from nofluke.report.reasons import what_went_wrong
 from nofluke.store.git import ask_git, project_root
-from nofluke.store.searches import StoredProbe, bisect_file, read_probes, write_probes
+from nofluke.store.searches import bisect_file, read_probes, write_probes
 from nofluke.workers.exits import terminate_as_interrupt
 
 _MOST_OPEN = 6
@@ -134,7 +134,7 @@ class _BisectRun:
                 continue
             exception = exception_in(trial) if trial.outcome == "fail" else None
             lacks = CostLacks(trial.unpriced, dict.fromkeys(cost_gaps(trial), 1))
-            probe = StoredProbe(commit.id, trial.outcome, exception, whole_cost(trial), lacks)
+            probe = Probe(commit.id, trial.outcome, exception, whole_cost(trial), lacks)
             self._spent.append(probe)
             self._probes.append(probe)
             write_probes(self.file, self._spent)

@@ -6,7 +6,7 @@ it, and only `accept` can worsen it. Each run of the default branch stores the s
 held to, so the standard outlasts history.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from nofluke.gate.baseline.expectation import PastRun, past_run
@@ -23,6 +23,7 @@ from nofluke.gate.metrics.change import (
     planned_figures,
 )
 from nofluke.gate.metrics.limits import alpha_of, crosses, is_past, limits_of
+from nofluke.gate.metrics.repricing import repriced
 from nofluke.gate.metrics.tally import added_up, in_order
 from nofluke.gate.reruns import since_last_green
 from nofluke.model.criteria import AcceptedCases
@@ -59,8 +60,10 @@ class _PastFigures(NamedTuple):
         return self.past.summary.case_metrics or CaseMetrics()
 
     def usable(self, table: Measurements, metric: str) -> ByCase:
-        if _is_repriced(metric, self.past.summary.list_prices, self.run):
-            return {}
+        if metric == "cost_usd":
+            # A stored standard has no tokens of its own, so the run's tokens weigh its prices.
+            table = self.kept.planned | {metric: table.get(metric, {})}
+            table = repriced(table, self.past.summary.list_prices, self.run.list_prices)
         return {
             name: moments
             for name, moments in table.get(metric, {}).items()
@@ -114,11 +117,7 @@ def run_baselines(
     run: Summary, baseline: Summary, attempts: Sequence[Summary]
 ) -> dict[str, MetricBaseline]:
     """Each metric's baseline for `--baseline RUN`."""
-    figures = {
-        metric: by_case
-        for metric, by_case in planned_figures(baseline, run.cases).items()
-        if not _is_repriced(metric, baseline.list_prices, run)
-    }
+    figures = repriced(planned_figures(baseline, run.cases), baseline.list_prices, run.list_prices)
     found = {metric: MetricBaseline(expected) for metric, expected in figures.items()}
     for metric in run.policies.gate.limits:
         attempted = _attempted(metric, run, attempts, {})
@@ -131,18 +130,10 @@ def _accepted_figures(run: Summary, accepted: AcceptedCases) -> Measurements:
     for name, entry in accepted.items():
         case = run.cases.get(name)
         if case and not entry.quarantined and same_definition(entry.hash, case.hash):
-            for metric, moments in (entry.metrics or {}).items():
-                if not _is_repriced(metric, entry.list_prices, run):
-                    figures.setdefault(metric, {})[name] = moments
+            table = {metric: {name: moments} for metric, moments in (entry.metrics or {}).items()}
+            for metric, by_case in repriced(table, entry.list_prices, run.list_prices).items():
+                figures.setdefault(metric, {}).update(by_case)
     return figures
-
-
-def _is_repriced(metric: str, then: Mapping[str, float], run: Summary) -> bool:
-    """Whether a cost was taken at another list price for a model that the run also uses. A move
-    from such a cost would be the list's doing."""
-    return metric == "cost_usd" and any(
-        then.get(m, now) != now for m, now in run.list_prices.items()
-    )
 
 
 def _recent_level(metric: str, accepted: ByCase, earlier: Sequence[_PastFigures]) -> ByCase:

@@ -33,7 +33,6 @@ _HOW_TO_REPORT = {
     "seconds": "Give the results a time for each trial",
     "score": "Add a `judge` check or report a score",
 }
-_REPRICED = " A cost from before a change in the model's list price does not count."
 
 ShownBy = Literal["this_run", "pairs", "earlier_attempt", "earlier_run"]
 
@@ -67,7 +66,6 @@ def judge_metrics(run: Summary, criteria: Criteria, *, is_red: bool = False) -> 
         found.warnings.append(
             f"The limit on {listed(unchecked, 20)} was not checked, since no baseline has that "
             "figure for these cases yet. Run `nofluke accept` and commit the file to start it."
-            + (_REPRICED if "cost_usd" in unchecked and run.list_prices else "")
         )
     found.reasons.extend(_unmeasured(run, evidence))
     if not (is_red or crossed):
