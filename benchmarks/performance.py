@@ -1,9 +1,11 @@
 """Measure what nofluke itself costs. docs/performance.md has the figures and the commands."""
 
 import argparse
+import itertools
 import json
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -131,7 +133,7 @@ def peers(options: argparse.Namespace) -> None:
             with suite(*shape, address) as folder:
                 ours = measure([NOFLUKE, "run"], folder, 3).cpu
             print(f"{name}: nofluke {ours:.2f} CPU s")
-            for tool in ("pydantic-evals", "inspect-ai", *(["aiohttp"] if address else [])):
+            for tool in (*options.tools, *(["aiohttp"] if address else [])):
                 command = [
                     options.peers,
                     HARNESS / "peers.py",
@@ -142,6 +144,41 @@ def peers(options: argparse.Namespace) -> None:
                 with scratch() as folder:
                     theirs = measure(command, folder, 1 if tool == "inspect-ai" else 3).cpu
                 print(f"{name}: {tool} {theirs:.2f} CPU s; nofluke takes {ours / theirs:.2f} of it")
+
+
+def _cpu_with_sdk(trials: int, *, is_seen: bool, **settings: object) -> float:
+    with suite(trials, 1, 8) as folder:
+        shutil.copy(HARNESS / "sdk_agent.py", folder / "agent.py")
+        config = folder / "nofluke.toml"
+        table = "".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items())
+        config.write_text(f"wire = {json.dumps(is_seen)}\n{config.read_text()}[settings]\n{table}")
+        cpu = measure([NOFLUKE, "run", "--out", "run"], folder).cpu
+        run = json.loads((folder / "run/summary.json").read_text())
+    if is_seen and not (run["requests"] == trials and run["cost_usd"] and not run["cost_gaps"]):
+        sys.exit("Not every request was seen and priced, so the measurement is void.")
+    return cpu
+
+
+def wire(options: argparse.Namespace) -> None:
+    """Each figure is a run less a run of one trial, which leaves out start-up. Runs alternate, and
+    the least of each kind counts, since other work on the machine only ever adds to one."""
+    trials = options.requests
+    with chat_server(0) as url:
+        for messages, stream in itertools.product((1, 20), (False, True)):
+            kinds = [(True, messages), (False, messages), (False, 0)]
+            least: dict[tuple[bool, int, int], float] = {}
+            for _, size, (is_seen, turns) in itertools.product(
+                range(options.rounds), (1, trials + 1), kinds
+            ):
+                cpu = _cpu_with_sdk(size, is_seen=is_seen, url=url, messages=turns, stream=stream)
+                least[is_seen, turns, size] = min(cpu, least.get((is_seen, turns, size), cpu))
+            seen, unseen, idle = (least[*kind, trials + 1] - least[*kind, 1] for kind in kinds)
+            added, sdk = (seen - unseen) / trials, (unseen - idle) / trials
+            print(
+                f"wire, {messages} messages, {'streamed' if stream else 'not streamed'}: adds "
+                f"{added * 1e6:.0f} µs to the SDK's {sdk * 1e6:.0f} µs, {added / sdk:.3f} of it; "
+                f"start-up {least[*kinds[0], 1] - least[*kinds[1], 1]:+.2f} s"
+            )
 
 
 def latency(options: argparse.Namespace) -> None:
@@ -222,13 +259,18 @@ def history(options: argparse.Namespace) -> None:
     )
 
 
-PARTS = {each.__name__: each for each in (peers, latency, startup, scale, importing, history)}
+PARTS = {each.__name__: each for each in (peers, wire, latency, startup, scale, importing, history)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
     parser.add_argument("--peers", default=sys.executable, help="a Python that has the peers")
+    parser.add_argument(
+        "--tools", nargs="+", default=["pydantic-evals", "inspect-ai"], help="peers"
+    )
     parser.add_argument("--repeats", type=int, nargs="+", default=[10], help="trials a case")
+    parser.add_argument("--requests", type=int, default=3000, help="in one run of `wire`")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each kind in `wire`")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     for part in arguments.parts or PARTS:
