@@ -129,7 +129,8 @@ def test_the_charts_in_light_and_dark_and_on_a_phone(here, show):
     for errors in (0, 0.2, 0):
         suite.run(errors=errors, bar=0)
     page = show()
-    captions = ["Pass rate, with its 95% interval", "Retries", "Cost of the run", "Judge score"]
+    cost = "Known part of the run's cost"  # The trials that ended in an error gave none.
+    captions = ["Pass rate, with its 95% interval", "Retries", cost, "Judge score"]
     assert page.locator("#trend figcaption").all_text_contents() == captions
     assert page.locator(".rate .band").count() == page.locator(".rate .untrusted").count() == 1
 

@@ -32,8 +32,10 @@ class _HookOnImport:
     ) -> ModuleSpec | None:
         if name not in self.waiting:
             return None
-        others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        # An earlier finder may be the one that asks, and asking it back would never end.
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (each.find_spec(name, path, target) for each in later if hasattr(each, "find_spec"))
+        spec = next(filter(None, specs), None)
         if spec is None or spec.loader is None:
             return spec
         execute = spec.loader.exec_module
