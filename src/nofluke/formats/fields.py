@@ -52,7 +52,7 @@ def with_numbers(data: Any) -> Any:
     return map_leaves(data, lambda one: float(one) if isinstance(one, SpelledNumber) else one)
 
 
-def _as_data(value: Any) -> Any:
+def as_data(value: Any) -> Any:
     """Make plain data of a value. A number such as 1.10 is text alone, and refused if nested."""
     return value.text if isinstance(value, SpelledNumber) else map_leaves(value, _as_scalar)
 
@@ -81,4 +81,4 @@ Number = Annotated[
     float, _read_by(parse_number, "Write a number with a decimal point, such as 0.5.")
 ]
 Day = Annotated[date, _read_by(parse_date, "Write the date as YYYY-MM-DD.")]
-Data = Annotated[Any, BeforeValidator(_as_data)]
+Data = Annotated[Any, BeforeValidator(as_data)]

@@ -41,3 +41,5 @@ class Case(Struct, frozen=True):
     workspace: Path | None = None
     reference: Any = None
     solution: Path | None = None
+    description: str | None = None
+    metadata: dict[str, Any] = {}

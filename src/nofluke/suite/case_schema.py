@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, create_model, field_validator, model_validator
 
-from nofluke.formats.fields import Data, Flag, Name, Names, Number, Texts
+from nofluke.formats.fields import Data, Flag, Name, Names, Number, Text, Texts, as_data
 from nofluke.formats.validation import Schema
 from nofluke.formats.values import parse_bool
 from nofluke.grading.table import CHECKS, checks_in
@@ -62,6 +62,8 @@ class CaseSchema(Schema):
     workspace: Name | None = None
     reference: Data = None
     solution: Name | None = None
+    description: Text | Literal[""] | None = None
+    metadata: Annotated[dict[str, Any], BeforeValidator(as_data)] | None = None
 
     @field_validator("input")
     @classmethod

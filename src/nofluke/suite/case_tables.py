@@ -37,6 +37,8 @@ _COLUMNS: dict[str, tuple[str, ...]] = {
     **{name: ("expect", name) for name in Expect.model_fields},
     **{f"quarantine_{name}": ("quarantine", name) for name in QuarantineEntry.model_fields},
 }
+# The fields that may be spread over columns such as input.NAME.
+_OBJECTS = ("input", "metadata")
 _JSON = re.compile(r'\{(?![{%])|\[\s*["{]')
 _DECIMAL = re.compile(r"-?\d+[.,]\d+")
 
@@ -60,8 +62,9 @@ _THOUSANDS_POINT = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 def column_keys(column: str) -> tuple[str, ...] | None:
     """The path of keys in a case that a column fills, or None for an unknown column."""
-    if column.startswith("input."):
-        return ("input", column.removeprefix("input."))
+    field, dot, name = column.partition(".")
+    if dot and field in _OBJECTS:
+        return (field, name)
     return _COLUMNS.get(column.removeprefix("expect.").replace(".", "_"))
 
 
@@ -91,8 +94,11 @@ def _keys_by_column(table: Table) -> dict[str, tuple[str, ...]]:
     ]
     if len(set(keys.values())) < len(keys):
         problems.append(Problem("two columns fill one field", header, "Remove one of them."))
-    if "input" in keys and any(column.startswith("input.") for column in keys):
-        problems.append(Problem("has both input and input.NAME", header, "Use one or the other."))
+    problems += [
+        Problem(f"has both {field} and {field}.NAME", header, "Use one or the other.")
+        for field in _OBJECTS
+        if field in keys and any(column.startswith(f"{field}.") for column in keys)
+    ]
     raise_problems(problems)
     return keys
 
@@ -101,11 +107,12 @@ class _RowReader:
     def __init__(self, table: Table) -> None:
         self._path, self._keys = table.path, _keys_by_column(table)
         self._decimal_comma = table.delimiter == ";"
-        self._input_names = {
-            self._keys[column][1]: _input_name(header.strip(), self._keys[column][1])
-            for column, header in zip(table.columns, table.headers, strict=True)
-            if column.startswith("input.")
-        }
+        self._written_names: dict[str, dict[str, str]] = {}
+        for column, header in zip(table.columns, table.headers, strict=True):
+            match self._keys.get(column):
+                case (field, name) if field in _OBJECTS:
+                    written = _written_name(header.strip(), name)
+                    self._written_names.setdefault(field, {})[name] = written
 
     def read(self, row: Row) -> tuple[dict[str, Any], dict[str, Any]]:
         case: dict[str, Any] = {"expect": {}}
@@ -115,8 +122,8 @@ class _RowReader:
                 *parents, name = self._keys[column]
                 for whole, value in zip((case, tidied), self._readings(row, column), strict=True):
                     (whole.setdefault(parents[0], {}) if parents else whole)[name] = value
-        if self._input_names and "input" in case:
-            case["input"] = ColumnInput.of(case["input"], self._input_names)
+        for field in self._written_names.keys() & case.keys():
+            case[field] = ColumnInput.of(case[field], self._written_names[field])
         if "equals" in case["expect"]:
             case["expect"]["equals"] = self._expected_value(case["expect"])
         return case, tidied
@@ -127,7 +134,8 @@ class _RowReader:
         field, name, text = keys[0], keys[-1], cell.strip()
         if field in ("input", "reference"):
             return cell, text
-        if field in ("id", "group", "quarantine") or name == "equals":
+        is_a_part = field in ("metadata", "quarantine") and len(keys) > 1
+        if is_a_part or field in ("id", "group", "description") or name == "equals":
             return text, text
         if self._decimal_comma and name in ("timeout", "tolerance"):
             text = _with_decimal_point(text)
@@ -157,10 +165,10 @@ class _RowReader:
         return text
 
 
-def _input_name(header: str, tidied: str) -> str:
+def _written_name(header: str, tidied: str) -> str:
     """The NAME of input.NAME as written, or tidied if the header is styled, as in INPUT.LOCALE."""
     prefix, _, name = header.partition(".")
-    return name.strip() if prefix == "input" or re.search("[a-z][A-Z]", name) else tidied
+    return name.strip() if prefix in _OBJECTS or re.search("[a-z][A-Z]", name) else tidied
 
 
 def _listed_in(name: str, text: str) -> list[Any] | None:

@@ -70,6 +70,7 @@ def _case(row: CaseRow, config: Config, sources: CaseSources) -> Case:
         raise UsageError("there is no judge", place=document.place("expect", "judge"), fix=fix)
     workspace = _subfolder(given.workspace, "workspace", document, folder)
     definition = [*hashed, *sources.of_case(expect, folder, workspace)]
+    definition += [{"metadata": given.metadata}] if given.metadata else []
     expect = _prepared(expect, "fill", facts, document)
     return Case(
         id=public_name(given.id),
@@ -89,6 +90,8 @@ def _case(row: CaseRow, config: Config, sources: CaseSources) -> Case:
         workspace=workspace,
         reference=given.reference,
         solution=_subfolder(given.solution, "solution", document, folder),
+        description=given.description or None,
+        metadata=given.metadata or {},
     )
 
 

@@ -119,6 +119,15 @@ class Context:
         return copy.deepcopy(self._state.case.input)
 
     @cached_property
+    def metadata(self) -> dict[str, Any]:
+        return copy.deepcopy(self._state.case.metadata)
+
+    @cached_property
+    def reference(self) -> Any:
+        """The case's reference answer, or None."""
+        return copy.deepcopy(self._state.case.reference)
+
+    @cached_property
     def settings(self) -> dict[str, Any]:
         return copy.deepcopy(dict(self._state.settings))
 
@@ -139,6 +148,12 @@ class Context:
         if transcript and transcript.missing_calls:
             raise LookupError(f"some tool calls may be missing, since {transcript.missing_calls}")
         return (transcript and transcript.tool_calls) or ()
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """For a check: what was said, called and retrieved on the way to the output."""
+        transcript = self._state.transcript
+        return copy.deepcopy(transcript.steps) if transcript else ()
 
     def record(self, output: T) -> T:
         """In a pytest test: keep the agent's output, or its `Reply`, with the trial.
