@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from nofluke.model.recording import Difference, Playback
 from nofluke.model.summary import WHOLE, CostLacks
 from nofluke.model.usage import Gap
 
@@ -128,6 +129,13 @@ class Spent(Struct, frozen=True, omit_defaults=True):
     list_priced: tuple[str, ...] = ()
 
 
+class LivePart(Struct, frozen=True, omit_defaults=True):
+    """What a replayed trial really sent: after it left its recording, or to be graded."""
+
+    target: Spent = Spent()
+    graders: Spent = Spent()
+
+
 class Trial(Struct, frozen=True, omit_defaults=True):
     """One sample of one case: a line of `trials.jsonl`."""
 
@@ -162,6 +170,12 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     # Counts in the run's total and in no trial's figures: requests that could not be tied to one
     # trial, and the known part of figures that have a gap.
     unattributed: Spent | None = None
+    # The target got a recorded reply. The figures above are still those of the whole trial, with
+    # the recorded replies' tokens, cost and time. `live` is then the part that was really spent.
+    replayed: bool = False
+    live: LivePart | None = None
+    difference: Difference | None = None  # where it left the recording that it was given
+    playback: Playback | None = None
 
     @property
     def request(self) -> TrialRequest:
