@@ -101,7 +101,6 @@ def test_the_judge_gets_its_rubric_filled_and_every_turn(project):
 
 
 def test_a_rubric_that_cannot_be_filled_stops_the_run(project):
-    project.write("polite.md", "Is polite.")
     rubrics = [
         "In {{ tongue }}.",
         "In {lang}.",
@@ -116,5 +115,5 @@ def test_a_rubric_that_cannot_be_filled_stops_the_run(project):
 
     assert "cases.jsonl:1: judge: the template cannot be filled in: 'tongue'" in said
     assert "cases.jsonl:2: judge: {lang} would be sent as it stands" in said
-    assert 'cases.jsonl:3: judge: the rubric "polite.md" names a file' in said
+    assert 'cases.jsonl:3: judge: there is no rubric file "polite.md"' in said
     assert ("cases.jsonl:4" in said, "cases.jsonl:5" in said) == (True, False)

@@ -71,9 +71,8 @@ class _OpenCase:
     def add_score(self, score: float, trial: Trial) -> None:
         self.score += score
         self.scored += 1
-        for check in trial.checks:
-            if check.split is not None:
-                self.splits = (self.splits or 0) + check.split
+        if splits := [check.split for check in trial.checks if check.split is not None]:
+            self.splits = (self.splits or 0) + any(splits)
 
     def add_crash(self, exception: str) -> None:
         before = self.crash or Crash(exception, 0)

@@ -60,6 +60,7 @@ class CaseFacts(NamedTuple):
     input: Any
     reference: Any
     settings: Mapping[str, Any]
+    suite_folder: Path
 
 
 class CheckError(Exception):

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from nofluke.formats.fields import as_list
 from nofluke.formats.mask import excerpt
 from nofluke.grading.base import Check, CheckContext, CheckError, Mismatch, Needs, Options, Services
 from nofluke.grading.checks import (
@@ -71,13 +72,13 @@ def needs_of(expect: Options) -> Needs:
 def grade(expect: Options, transcript: Transcript, services: Services) -> list[CheckResult]:
     context = CheckContext(expect, services)
     results = [
-        _result(check, item, transcript, context)
+        (_result(check, item, transcript, context), item)
         for check, argument in checks_in(expect)
-        for item in (argument if check.per_item else [argument])
+        for item in (as_list(argument) if check.per_item else [argument])
     ]
     if transcript.cut is None:
-        return results
-    return [_allowing_for_a_cut(result, expect[result.check], transcript) for result in results]
+        return [result for result, _ in results]
+    return [_allowing_for_a_cut(result, item, transcript) for result, item in results]
 
 
 def outcome_of(results: Sequence[CheckResult]) -> Outcome:

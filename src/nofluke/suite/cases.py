@@ -56,7 +56,7 @@ def _case(row: CaseRow, config: Config, sources: CaseSources) -> Case:
     meant = _without_block_ends(document.value)
     given = CaseSchema.model_validate(meant, strict=True)
     input = meant["input"] if isinstance(meant["input"], ColumnInput) else given.input
-    facts = CaseFacts(folder, input, given.reference, config.settings)
+    facts = CaseFacts(folder, input, given.reference, config.settings, sources.folder)
     expect = _prepared(given.expect.model_dump(exclude_none=True), "load", facts, document)
     hashed = [given.input, expect]
     # Stored baselines know a case by its hash, so that still covers the row as it was written.

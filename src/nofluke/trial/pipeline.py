@@ -20,7 +20,7 @@ from nofluke.model.case import Case
 from nofluke.model.trial import Spent, Trial, TrialRequest
 from nofluke.model.usage import Usage
 from nofluke.retry.retrier import Retrier, RetryRules
-from nofluke.stats.rates import mean
+from nofluke.stats.rates import mean, mean_of_known
 from nofluke.targets.context import TrialState
 from nofluke.trial.capture import CallResult, Capture, captured
 from nofluke.trial.grader import Graded, SuiteGrader
@@ -136,7 +136,7 @@ def as_trial(
         seconds=capture.seconds,
         attempts=capture.attempts + graded.attempts,
         checks=checks,
-        score=next((mean(check.scores) for check in checks if check.scores), None),
+        score=mean_of_known(mean(check.scores) for check in checks if check.scores),
         target_usage=None if usage == capture.usage else _target_usage(capture.usage),
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,

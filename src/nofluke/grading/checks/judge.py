@@ -1,20 +1,23 @@
 """`judge`: have a model score the output against a rubric. An unclear score is an error."""
 
 import re
-from typing import Annotated, Any
-
-from pydantic import Field
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from nofluke.formats.digest import short_digest
-from nofluke.formats.fields import Flag, Number, Text, short_for
 from nofluke.formats.mask import excerpt, masked
-from nofluke.formats.references import prompt_file
-from nofluke.formats.templates import TemplateError, template
-from nofluke.formats.validation import Schema
-from nofluke.grading.base import CaseFacts, Check, CheckContext, CheckError, Needs, Services, quoted
+from nofluke.grading.base import (
+    Check,
+    CheckContext,
+    CheckError,
+    JudgeRules,
+    Needs,
+    Services,
+    quoted,
+)
 from nofluke.grading.checks.tools import require_every_call
 from nofluke.grading.judge_score import Opinion, opinion_in
-from nofluke.model.errors import UsageError
+from nofluke.grading.rubrics import Rubric, Rubrics, filled_in, with_text
 from nofluke.model.transcript import Transcript
 from nofluke.model.trial import CheckResult
 from nofluke.shapes.conversations import strings_in
@@ -33,22 +36,44 @@ Reply with one JSON object and nothing else. It has "reason", one sentence, and 
 a number from 0 (does not meet the rubric at all) to 1 (meets it fully)."""
 # A rubric with one of these words is taken to ask that something is absent.
 _FORBIDS = re.compile(r"(?i)\b(?:no|not|never|nothing|none|without|avoids?|free of|only)\b|n't\b")
+_NOTHING = ("", "[]", "{}", '""', "null", "None")
 
 
-class JudgeExpectation(Schema):
-    rubric: Text
-    negate: Flag = False
-    threshold: Annotated[Number, Field(ge=0, le=1)] | None = None
+class JudgeVerdict(NamedTuple):
+    """The judge's word on one output. It `passed` if it met every rubric."""
+
+    passed: bool
+    reason: str
 
 
-def _judge(expected: dict[str, Any], transcript: Transcript, context: CheckContext) -> CheckResult:
+def verdict_in(checks: Sequence[CheckResult]) -> JudgeVerdict | None:
+    """None if no judge was asked, or if a rubric that got no score could still fail the output."""
+    results = [check for check in checks if check.check == "judge"]
+    failed = [check for check in results if check.outcome == "fail"]
+    if not (failed or (results and all(check.outcome == "pass" for check in results))):
+        return None
+    return JudgeVerdict(not failed, "; ".join(check.got or "" for check in failed or results))
+
+
+def sees_steps(rubric: Rubric, rules: JudgeRules) -> bool:
+    return rules.sees_steps or _needs_sources(rubric)
+
+
+def _needs_sources(rubric: Rubric) -> bool:
+    return rubric.get("preset") == "faithful"
+
+
+def _judge(expected: Rubric, transcript: Transcript, context: CheckContext) -> CheckResult:
     """Scores are stored so that higher is better, also for a negated rubric."""
     services = context.services
     rules, negate = services.judge_rules, expected["negate"]
     threshold = expected.get("threshold", rules.threshold)
     try:
         images: list[str] = []
-        material = _material(transcript, services, images)
+        steps = _steps(transcript) if sees_steps(expected, rules) else []
+        if _needs_sources(expected):
+            _require_sources(transcript)
+        material = _material(transcript, steps, services, images)
         prompt, quotable = (
             _prompt(expected["rubric"], material, transcript),
             list(material.values()),
@@ -58,7 +83,8 @@ def _judge(expected: dict[str, Any], transcript: Transcript, context: CheckConte
     except CheckError as error:
         return CheckResult("judge", "error", got=str(error), blocking=rules.blocking)
     scores = tuple(1 - score if negate else score for score, _ in opinions)
-    aim = f"{'not to meet' if negate else 'to meet'} {quoted(expected['rubric'])}"
+    named = quoted(expected.get("preset", expected["rubric"]))
+    aim = f"{'not to meet' if negate else 'to meet'} {named}"
     return CheckResult(
         "judge",
         "pass" if mean(scores) >= threshold else "fail",
@@ -70,7 +96,20 @@ def _judge(expected: dict[str, Any], transcript: Transcript, context: CheckConte
     )
 
 
-def _material(transcript: Transcript, services: Services, images: list[str]) -> dict[str, str]:
+def _require_sources(transcript: Transcript) -> None:
+    """With nothing to hold the output against, a judge would go by its own knowledge."""
+    fetched = (s for s in transcript.steps if s.kind in ("tool", "retrieval") and not s.given)
+    if not any(not step.failed and step.text.strip() not in _NOTHING for step in fetched):
+        raise CheckError(
+            "nothing was retrieved in this trial, so `faithful` has nothing to hold the output "
+            "against; if the agent does retrieve, return nofluke.Reply(output, "
+            'steps=[{"kind": "retrieval", "text": ...}])'
+        )
+
+
+def _material(
+    transcript: Transcript, steps: list[dict[str, Any]], services: Services, images: list[str]
+) -> dict[str, str]:
     """The sections to grade by. Their images are added to `images`, and leave a number behind."""
     calls = [
         {"name": call.name, "arguments": call.arguments} for call in transcript.tool_calls or ()
@@ -79,7 +118,7 @@ def _material(transcript: Transcript, services: Services, images: list[str]) -> 
         "input": services.input,
         "reference": services.reference,
         "tool_calls": calls or None,
-        "steps": _steps(transcript) or None if services.judge_rules.sees_steps else None,
+        "steps": steps or None,
         **_earlier_turns(transcript, services.input),
         "output": transcript.output,
     }
@@ -166,32 +205,19 @@ def _opinion(reply: Transcript, material: list[str]) -> Opinion:
     return opinion
 
 
-def _with_rubric_filled(expected: dict[str, Any], case: CaseFacts) -> dict[str, Any]:
-    try:
-        return expected | {"rubric": _filled(expected["rubric"], case)}
-    except TemplateError as error:
-        raise UsageError(f"judge: {error}", fix=error.fix) from None
-
-
-def _filled(rubric: str, case: CaseFacts) -> str:
-    if (file := prompt_file(rubric.strip(), case.folder)) and (file.suffix or "/" in rubric):
-        cause = f'the rubric "{rubric.strip()}" names a file, which the judge would not get'
-        raise TemplateError(cause, "Write the rubric's text in the case.")
-    found = template(rubric)
-    if "output" in found.uses and not (isinstance(case.input, dict) and "output" in case.input):
-        fix = 'The judge is given the output anyway: write "the output".'
-        raise TemplateError("a rubric cannot hold {{ output }}", fix)
-    given = {} if case.reference is None else {"reference": case.reference}
-    return found.filled(case.input, settings=case.settings, **given)
+def _is_for_absence(rubric: Rubric) -> bool:
+    return rubric["negate"] or _needs_sources(rubric) or bool(_FORBIDS.search(rubric["rubric"]))
 
 
 JUDGE = Check(
     "judge",
-    Annotated[JudgeExpectation, short_for("rubric")],
+    Rubrics,
     _judge,
+    per_item=True,
     slow=True,
-    for_absence=lambda expected: bool(expected["negate"] or _FORBIDS.search(expected["rubric"])),
+    for_absence=_is_for_absence,
     every_turn=True,
-    needs=lambda expected: Needs(judge=True),
-    fill=_with_rubric_filled,
+    needs=lambda rubrics: Needs(judge=True),
+    load=with_text,
+    fill=filled_in,
 )
