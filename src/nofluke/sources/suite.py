@@ -59,7 +59,9 @@ def _base_worker(plan: Plan, owner: RunOwner, stack: ExitStack) -> Worker | None
 
 def _for_both(change: Worker, base: Worker) -> Worker:
     """Both versions share one pool, so that they meet the provider at the same time."""
-    return change._replace(take=lambda each: (base if each.on_base else change).take(each))
+    return change._replace(
+        take=lambda each, play=None: (base if each.on_base else change).take(each, play)
+    )
 
 
 def _take_in_a_pool(

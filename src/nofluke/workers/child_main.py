@@ -18,6 +18,7 @@ from typing import NoReturn
 
 from nofluke.formats.mask import masked
 from nofluke.model.errors import Problem, UsageError
+from nofluke.model.recording import Play
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.targets.context import mark_folders_with
 from nofluke.workers.local import local_worker
@@ -101,8 +102,9 @@ class _TrialServer:
                 if isinstance(message, Permission):
                     self._asked.pop(message.number).put(message.is_given)
                 elif isinstance(message, TakeTrials):
-                    for request in message.requests:
-                        guard.loop.start(Call(lambda: None), self._take(TrialRequest(*request)))
+                    for request, play in message.requests:
+                        taking = self._take(TrialRequest(*request), play)
+                        guard.loop.start(Call(lambda: None), taking)
         guard.release(self._hung_up)
 
     def _send_heartbeats(self) -> None:
@@ -115,9 +117,9 @@ class _TrialServer:
         self._pipe.send(Question(number, message))
         return reply.get()
 
-    async def _take(self, request: TrialRequest) -> None:
+    async def _take(self, request: TrialRequest, play: Play | None) -> None:
         try:
-            self._deliver(await self._worker.take(request))
+            self._deliver(await self._worker.take(request, play))
         except Exception:
             self._pipe.send(WorkerBug(masked(traceback.format_exc())))
 

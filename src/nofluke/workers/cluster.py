@@ -72,7 +72,9 @@ def cluster_worker(
         stack.callback(coordinator.close)
         coordinator.load(plugin)
         guard = stack.enter_context(closing(Guard()))
-        yield Worker(lambda request: guard.on_thread(partial(coordinator.take, request)), guard)
+        yield Worker(
+            lambda request, _=None: guard.on_thread(partial(coordinator.take, request)), guard
+        )
 
 
 def _connect(address: str, concurrency: int, stack: ExitStack) -> Any:

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from nofluke.formats.mask import remember
+from nofluke.model.recording import Play
 from nofluke.model.summary import EXIT_CODES
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.retry.ledger import Ledger
@@ -101,7 +102,7 @@ def local_worker(
         )
         call = partial(call_target, code.target, guard, config.timeout)
 
-        def take(request: TrialRequest) -> Awaitable[Trial]:
+        def take(request: TrialRequest, play: Play | None = None) -> Awaitable[Trial]:
             return pipeline.take(request, suite.cases[request.case], config.repeats, call)
 
         @contextmanager

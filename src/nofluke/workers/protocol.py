@@ -17,6 +17,7 @@ from typing import IO, Any, NamedTuple
 import msgspec
 
 from nofluke.model.errors import Problem
+from nofluke.model.recording import Play
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.retry.ledger import Ledger, RemoteLedger
 from nofluke.workers.worker import Listeners
@@ -46,7 +47,7 @@ class Loaded(NamedTuple):
 class TakeTrials(NamedTuple):
     """Take these trials. Each is a `TrialRequest` as a plain tuple, which pickles faster."""
 
-    requests: list[tuple[Any, ...]]
+    requests: list[tuple[tuple[Any, ...], Play | None]]
 
 
 class MayRetry(NamedTuple):

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from nofluke.formats.mask import remember
 from nofluke.model.case import SideEffects
 from nofluke.model.errors import UsageError
+from nofluke.model.recording import Play
 from nofluke.model.trial import Attempt, Trial, TrialRequest, lost_trial
 from nofluke.retry.ledger import Ledger
 from nofluke.suite.loader import Suite
@@ -81,6 +82,7 @@ class _UnderWay:
     """
 
     ended: "asyncio.Future[Trial | _Incident]"
+    play: Play | None
     answered: Trial | None = None
     wrote: bool = False
 
@@ -125,7 +127,7 @@ class Supervisor:
         self._answer = partial(answer, ledger=ledger, listeners=listeners)
         self._child = Child(workload)
         self._under_way: dict[TrialRequest, _UnderWay] = {}
-        self._unsent: list[tuple[object, ...]] = []
+        self._unsent: list[tuple[tuple[object, ...], Play | None]] = []
         self._is_loaded = self._is_listening = self._is_lost = self._is_closed = False
         self._is_clean = True
         self._unloadable: UsageError | None = None
@@ -140,28 +142,28 @@ class Supervisor:
             self._child.load()
             self._is_loaded = True
 
-    async def take(self, request: TrialRequest) -> Trial:
+    async def take(self, request: TrialRequest, play: Play | None = None) -> Trial:
         if request.case in self._taken_alone:
-            ended = await self._try_alone(request)
+            ended = await self._try_alone(request, play)
         else:
             if self._turn.locked():  # wait for the trial that has the process to itself
                 async with self._turn:
                     pass
-            ended = await self._try(request)
+            ended = await self._try(request, play)
         return ended if isinstance(ended, Trial) else await self._after_loss(request, ended)
 
     def close(self) -> None:
         self._is_closed = True
         self._child.close(at_once=bool(self._under_way) or not self._is_loaded)
 
-    async def _try_alone(self, request: TrialRequest) -> Trial | _Incident:
+    async def _try_alone(self, request: TrialRequest, play: Play | None) -> Trial | _Incident:
         async with self._turn:
             while self._running:
                 self._idle.clear()
                 await self._idle.wait()
-            return await self._try(request)
+            return await self._try(request, play)
 
-    async def _try(self, request: TrialRequest) -> Trial | _Incident:
+    async def _try(self, request: TrialRequest, play: Play | None) -> Trial | _Incident:
         self._running += 1
         try:
             if self._is_lost:
@@ -170,8 +172,8 @@ class Supervisor:
                 cause = self._unloadable.problems[0].cause
                 return lost_trial(request, f"The suite's code could not be loaded again: {cause}")
             loop = asyncio.get_running_loop()
-            sent = self._under_way[request] = _UnderWay(loop.create_future())
-            self._unsent.append(tuple(request))
+            sent = self._under_way[request] = _UnderWay(loop.create_future(), play)
+            self._unsent.append((tuple(request), play))
             if len(self._unsent) == 1:
                 loop.call_soon(self._send_requests)
             return await sent.ended
@@ -297,7 +299,7 @@ class Supervisor:
         return is_safe and self._ledger.take()
 
     async def _take_again(self, request: TrialRequest, incident: _Incident) -> Trial:
-        trial = await self._try_alone(request)
+        trial = await self._try_alone(request, incident.lost[request].play)
         if isinstance(trial, _Incident):
             if trial.has_one_cause:
                 incident.culprits.add(request.case)

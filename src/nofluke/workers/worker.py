@@ -13,8 +13,9 @@ reaches them by the messages in protocol.py.
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from nofluke.model.recording import Play
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.retry.ledger import Ledger
 from nofluke.store.git import project_root
@@ -35,13 +36,18 @@ class Listeners(NamedTuple):
     on_answer: Callable[[Trial], None] | None = None
 
 
+class TakeTrial(Protocol):
+    def __call__(self, request: TrialRequest, play: Play | None = None, /) -> Awaitable[Trial]:
+        """Take a trial. With a `play` it is recorded, and perhaps replayed; Dask takes none."""
+
+
 class Worker(NamedTuple):
     """An open worker. Await `take` on the guard's loop, inside `session`, as `Pool` does.
 
     A worker for the base commit needs no session, and may use another worker's loop instead.
     """
 
-    take: Callable[[TrialRequest], Awaitable[Trial]]
+    take: TakeTrial
     guard: Guard
     session: Callable[[], AbstractContextManager[Any]] = nullcontext
     load: Callable[[], None] = lambda: None
