@@ -5,6 +5,7 @@ from support.chat_server import Body, ChatServer, answer
 from support.suites import case, chat, problems, run, write_suite
 
 from nofluke.formats.prices import Tokens, priced
+from nofluke.providers import openai
 from nofluke.providers.base import ChatConfig
 from nofluke.shapes.usage import tokens_in
 from nofluke.targets.chat import ChatTarget
@@ -233,3 +234,28 @@ def test_a_providers_reply_that_a_function_returns_is_priced_too(project):
     summary = run(project).summary
 
     assert (summary["input_tokens"], summary["cost_usd"]) == (100, pytest.approx(0.00035))
+
+
+def test_chats_parameters_are_translated_for_the_responses_api():
+    schema = {"name": "n", "schema": {"type": "object"}}
+    given = {
+        "tool_choice": {"type": "function", "function": {"name": "refund"}},
+        "response_format": {"type": "json_schema", "json_schema": schema},
+        "verbosity": "low",
+        "reasoning_effort": "low",
+        "reasoning": {"summary": "auto"},
+    }
+
+    assert openai.RESPONSES.parameters(given) == {
+        "tool_choice": {"type": "function", "name": "refund"},
+        "text": {"format": {"type": "json_schema", **schema}, "verbosity": "low"},
+        "reasoning": {"effort": "low", "summary": "auto"},
+    }
+
+
+def test_a_parameter_that_only_chat_has_is_left_to_a_server_of_ones_own():
+    given = {"model": "m", "api": "responses", "params": {"frequency_penalty": 1}}
+
+    ChatConfig(**given, base_url="http://127.0.0.1:9/v1").check_for(openai.PROVIDER)
+    with pytest.raises(ValueError, match='"frequency_penalty" cannot be set'):
+        ChatConfig(**given).check_for(openai.PROVIDER)

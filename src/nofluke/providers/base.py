@@ -27,6 +27,8 @@ class Api(NamedTuple):
     body: Callable[[list[Message]], dict[str, Any]]
     parameters: Callable[[Mapping[str, Any]], dict[str, Any]] = dict
     refused_parameters: tuple[str, ...] = ()
+    # The provider's own server refuses these too, but others that speak its API may take them.
+    foreign_parameters: tuple[str, ...] = ()
 
 
 class Provider(NamedTuple):
@@ -99,10 +101,14 @@ class ChatConfig(Schema):
         if provider.needs_max_tokens and "max_tokens" not in self.parameters:
             fix = "Add, say, max_tokens = 1024."
             raise ValueError(f"{provider.title}'s API requires max_tokens\n{fix}")
-        if refused := self.parameters.keys() & provider.api(self.api).refused_parameters:
-            api = self.api or next(iter(provider.apis))
-            fix = "That API has no such parameter. Remove it, or use another API."
-            raise ValueError(f'"{min(refused)}" cannot be set with api = "{api}"\n{fix}')
+        api, name = provider.api(self.api), self.api or next(iter(provider.apis))
+        fix = "That API has no such parameter. Remove it, or use another API."
+        refused = self.parameters.keys() & api.refused_parameters
+        if not refused and (self.base_url or "").rstrip("/") in ("", provider.default_url):
+            refused = self.parameters.keys() & api.foreign_parameters
+            fix += " If your own server takes it, name that server in base_url."
+        if refused:
+            raise ValueError(f'"{min(refused)}" cannot be set with api = "{name}"\n{fix}')
 
 
 def text_of(content: Any) -> str:

@@ -15,7 +15,7 @@ _MOVED = {
 }
 _NOT_IN_RESPONSES = (
     *("audio", "frequency_penalty", "function_call", "functions", "logit_bias", "logprobs"),
-    *("modalities", "prediction", "presence_penalty", "seed", "stop", "web_search_options"),
+    *("modalities", "prediction", "presence_penalty", "stop", "web_search_options"),
 )
 
 
@@ -92,7 +92,8 @@ RESPONSES = Api(
     tool=_responses_tool,
     body=_responses_body,
     parameters=_responses_parameters,
-    refused_parameters=(*_NOT_IN_RESPONSES, "input", "background"),
+    refused_parameters=("seed", "input", "background"),
+    foreign_parameters=_NOT_IN_RESPONSES,
 )
 PROVIDER = Provider(
     name="openai",
