@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from support.chat_server import Body, ChatServer, answer
+from support.grading import outcome
 from support.suites import case, trials_in, write_suite
 
 from nofluke.model.transcript import Transcript
@@ -249,3 +250,40 @@ def test_a_request_that_two_libraries_tell_of_keeps_its_reasoning_and_its_price(
     trace = trial_of(span(1, outer, scope="framework"), span(2, inner, parent=1))
     assert [step.text for step in trace.transcript.steps] == ["hm", "yes"]
     assert (trace.usage.input_tokens, trace.usage.list_priced) == (10, ("gpt-4o",))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gen_ai.usage.cache_read.input_tokens",
+        "gen_ai.usage.cache_read_input_tokens",
+        "gen_ai.usage.details.cache_read_tokens",
+        "llm.token_count.prompt_details.cache_read",
+    ],
+)
+def test_cached_tokens_cost_less_in_any_spelling(name):
+    fresh = CHAT | {"gen_ai.request.model": "gpt-4o"}
+    usual, cached = (trace_of([span(1, each)]).usage for each in (fresh, fresh | {name: 10}))
+    assert cached.cost_usd == pytest.approx(usual.cost_usd / 2)
+
+
+def test_a_request_with_no_tokens_leaves_the_trials_cost_unknown():
+    counted = CHAT | {"gen_ai.request.model": "gpt-4o"}
+    trial = trial_of(span(1, counted), span(2, {"gen_ai.operation.name": "chat"}))
+    assert (trial.usage.cost_usd, trial.usage.gaps) == (None, ("no_tokens",))
+    assert trial.unattributed.cost_usd == trace_of([span(1, counted)]).usage.cost_usd
+
+
+def test_a_call_that_a_span_lists_in_two_places_counts_once():
+    attributes = LLM | {"llm.output_messages.0.message.role": "assistant"}
+    for place in ("tool_calls", "contents"):
+        call = f"llm.output_messages.0.message.{place}.0.tool_call"
+        attributes |= {f"{call}.id": "1", f"{call}.function.name": "refund"}
+    assert [call.name for call in trial_of(span(1, attributes)).transcript.tool_calls] == ["refund"]
+
+
+def test_a_check_on_arguments_that_a_span_lacks_is_an_error():
+    transcript = trial_of(span(1, {"gen_ai.tool.name": "refund"})).transcript
+    with_arguments = {"name": "refund", "arguments": {"order": 7}}
+    checks = [{"redacted": "4111"}, {"tool_called": with_arguments}, {"tool_called": "refund"}]
+    assert [outcome(expect, transcript) for expect in checks] == ["error", "error", "pass"]

@@ -53,6 +53,7 @@ _FILTERED = {
     "content_filter",
     "content_filtered",
     "error_toxic",
+    "escalation",
     "image_prohibited_content",
     "image_recitation",
     "image_safety",

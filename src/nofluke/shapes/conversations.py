@@ -25,16 +25,22 @@ def as_given(step: Step) -> Step:
     return step if step.kind in ("system", "user") else replace(step, given=True)
 
 
+def steps_given_in(input: Any) -> list[Step]:
+    """The steps of any conversation that a case's input is, or holds under some key."""
+    if isinstance(input, dict):
+        return [step for value in input.values() for step in steps_given_in(value)]
+    return [s for s in steps_in(input) if s.kind != "note"] if isinstance(input, list) else []
+
+
 def marked_as_given(steps: Sequence[Step], input: Any) -> tuple[Step, ...]:
     """Mark the steps at the start that repeat a conversation in the case's input.
 
     A tool call repeats the input only after some message has, since the agent may make the same
     call anew and report only what it added.
     """
-    messages = input.get("messages") if isinstance(input, dict) else input
-    if not (steps and isinstance(messages, list)):
-        return tuple(steps)
-    unmatched, marked, is_inside = list(map(identity, steps_in(messages))), list(steps), False
+    if not steps:
+        return ()
+    unmatched, marked, is_inside = list(map(identity, steps_given_in(input))), list(steps), False
     for at, step in enumerate(steps):
         key = identity(step)
         opens = step.kind == "user" or (step.kind != "tool" and [key] == unmatched[:1])

@@ -9,6 +9,7 @@ from functools import reduce
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from nofluke.formats import limits
 from nofluke.model.metrics import BadMetric, checked_metrics
@@ -182,10 +183,20 @@ def _agents_result(result: Any) -> Reply | None:
         steps = read_steps(messages)
         # pydantic-ai asks for structured output through a tool of its own.
         own = tuple(step for step in steps if not (step.name or "").startswith("final_result"))
-        return Reply(result.output, stop_reason=stop_reason, steps=own)
+        return Reply(result.output, stop_reason=stop_reason, steps=_one_turn(own, result.output))
     if hasattr(result, "final_output") and hasattr(result, "new_items"):
-        return Reply(result.final_output, steps=[item.raw_item for item in result.new_items])
+        steps = read_steps([item.raw_item for item in result.new_items])
+        return Reply(result.final_output, steps=_one_turn(steps, result.final_output))
     return None
+
+
+def _one_turn(steps: tuple[Step, ...], output: Any) -> tuple[Step, ...]:
+    """A run of a framework's agent gives its caller the output, and not a draft that it refused."""
+    answer = output if isinstance(output, str) else None
+    return tuple(
+        replace(step, internal=True) if step.is_said and step.text != answer else step
+        for step in steps
+    )
 
 
 @contextmanager

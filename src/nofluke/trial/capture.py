@@ -6,10 +6,11 @@ What the target states comes first, then the wire, then spans. Each request coun
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nofluke.gate.impurity import output_digest
 from nofluke.model.transcript import Transcript, calls_in
-from nofluke.model.trial import Attempt, Spent, ToolCall
+from nofluke.model.trial import Attempt, Spent, Step, ToolCall
 from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.shapes.conversations import joined, strings_in, with_reasoning_apart
 from nofluke.shapes.spans import NO_TRACE, Event, Trace
@@ -22,6 +23,7 @@ from nofluke.wire.watch import Seen
 NO_OUTPUT = Transcript("", "")
 
 _NEEDS_EVERY_CALL = {"forbidden_tools", "max_tool_calls"}
+_NOT_BY_CHANCE = 20  # characters
 
 
 class Failure(Struct, frozen=True):
@@ -136,7 +138,7 @@ def _split(stated: Any, seen: Any, is_whole: bool, unplaced: Any) -> tuple[Any, 
 def _completed(own: Transcript, state: TrialState, seen: Seen, trace: Trace) -> Transcript:
     """Fill in whatever the target did not report itself."""
     asked = [e for e in seen.exchanges if not (e.is_embedding or e.fault)]
-    events = [*(Event(e.began, e.sent, e.received, e.failure) for e in asked), *trace.events]
+    events = [*(Event(e.began, e.sent, _received(e), e.failure) for e in asked), *trace.events]
     # A request that met a fault still shows what was sent.
     events += [Event(e.began, e.sent) for e in seen.exchanges[-1:] if e.fault]
     steps = seen_steps(events, state.case.input, own.output)
@@ -153,6 +155,14 @@ def _completed(own: Transcript, state: TrialState, seen: Seen, trace: Trace) -> 
     )
 
 
+def _received(exchange: Exchange) -> tuple[Step, ...]:
+    cut = exchange.cut
+    return tuple(
+        replace(step, cut=cut) if cut and step.kind == "assistant" else step
+        for step in exchange.received
+    )
+
+
 def _union(seen: tuple[ToolCall, ...], reported: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
     """The calls that were seen, and those beyond them that the target's messages hold."""
     unmatched = [call.name for call in seen]
@@ -166,14 +176,22 @@ def _union(seen: tuple[ToolCall, ...], reported: tuple[ToolCall, ...]) -> tuple[
 
 
 def _cut_behind(own: Transcript, asked: list[Exchange]) -> str | None:
-    """The stop reason of a reply that was cut off, if the output ends with that reply."""
+    """The stop reason of a reply that was cut off, if the output is or ends with that reply."""
     for exchange in (each for each in asked if each.cut):
         steps = with_reasoning_apart(exchange.received)
         text = "".join(step.text for step in steps if step.kind == "assistant").strip()
         outputs = [each.strip() for each in (own.output, *strings_in(own.data))]
-        if any(output.endswith(text) if text else not output for output in outputs):
-            return exchange.cut if text or exchange is asked[-1] else None
+        if any(_rests_on(output, text, is_last=exchange is asked[-1]) for output in outputs):
+            return exchange.cut
     return None
+
+
+def _rests_on(output: str, reply: str, *, is_last: bool) -> bool:
+    """Code may add a footer to the last reply. An earlier one may have been continued, and a short
+    one, such as a classifier's one token, may be in the output by chance."""
+    if not reply:
+        return is_last and not output
+    return output.endswith(reply) or (is_last and len(reply) >= _NOT_BY_CHANCE and reply in output)
 
 
 def _could_see_no_call(transcript: Transcript, state: TrialState, seen: Seen, trace: Trace) -> bool:
@@ -187,8 +205,8 @@ def _could_see_no_call(transcript: Transcript, state: TrialState, seen: Seen, tr
 def _unproven(transcript: Transcript, seen: Seen, *, is_recorded: bool) -> Failure | None:
     """A test may assert that something is absent, which a reply that was cut off cannot show."""
     why = transcript.cut and transcript.cut.cut
-    if not is_recorded and seen.exchanges:
-        why = seen.exchanges[-1].cut
+    if not is_recorded and (asked := [e for e in seen.exchanges if not e.is_embedding]):
+        why = asked[-1].cut
     if not why:
         return None
     return Failure(

@@ -5,14 +5,20 @@ reply gave, such as an example or a call in the case's input, is marked as given
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
 from nofluke.formats.storable import as_text
 from nofluke.model.trial import Step
-from nofluke.shapes.conversations import as_given, identity, strings_in, with_reasoning_apart
+from nofluke.shapes.conversations import (
+    as_given,
+    identity,
+    steps_given_in,
+    strings_in,
+    with_reasoning_apart,
+)
 from nofluke.shapes.spans import Event
 
 # pydantic-ai has a model give structured output by calling a tool of this name, which is not run.
@@ -20,32 +26,86 @@ _OUTPUT_TOOL = "final_result"
 
 
 def seen_steps(events: Iterable[Event], input: Any, output: str | None) -> tuple[Step, ...]:
-    joiner = _Joiner()
+    """Only the final answer, and a reply between two turns of the input, reached the user.
+
+    The agent's code may have dropped or rewritten anything else that a model said.
+    """
+    joiner, turns = _Joiner(), _Turns(input)
     for event in sorted(events, key=lambda event: event.began):
+        turns.learn_from(event.sent)
         joiner.sent(event.sent)
         joiner.received(event.received)
         if event.failure:
             joiner.add(Step("assistant", event.failure, failed=True, internal=True))
         if event.ran:
             joiner.ran(event.ran)
-    return _with_turns_known(with_reasoning_apart(joiner.steps()), input, output)
+    steps = list(with_reasoning_apart(turns.with_replies_marked(joiner.steps())))
+    if steps and steps[-1].kind == "assistant" and steps[-1].text.strip() == (output or "").strip():
+        steps[-1] = replace(steps[-1], text=output or "", internal=False, cut=None)
+    return tuple(steps)
 
 
-def _with_turns_known(steps: tuple[Step, ...], input: Any, output: str | None) -> tuple[Step, ...]:
-    """Tell what reached the user: the final answer, and a reply between two turns of the input.
+class _Turns:
+    """Finds what the agent replied to each turn of the input but the last. Texts are stripped."""
 
-    The agent's code may have dropped or rewritten anything else that a model said.
-    """
-    known, turns, has_begun = list(steps), set(map(str.strip, strings_in(input))), False
-    for at, step in enumerate(steps):
-        if step.kind == "user" and step.text.strip() in turns:
-            before = steps[at - 1]
-            if has_begun and before.kind == "assistant" and before.text.strip() not in turns:
-                known[at - 1] = replace(before, given=False, internal=before.failed)
-            has_begun = True
-    if known and known[-1].kind == "assistant" and known[-1].text.strip() == (output or "").strip():
-        known[-1] = replace(known[-1], text=output or "", internal=False, cut=None)
-    return tuple(known)
+    def __init__(self, input: Any) -> None:
+        self._input = input
+        self._strings = set(map(str.strip, strings_in(input)))
+        self._listed = {text.strip() for text in _listed_strings(input)} - {""}
+        self._held: dict[str, set[str]] = {}
+        self._reply_before: dict[str, str] = {}
+
+    def learn_from(self, sent: Iterable[Step]) -> None:
+        """A request that carries the conversation shows each reply as the agent kept it.
+
+        There a turn may also stand inside a longer prompt.
+        """
+        played, reply = set[str](), None
+        for step in sent:
+            text = step.text.strip()
+            if step.kind == "assistant" and played:
+                reply = text
+            elif step.kind == "user" and (held := self._held_in(text)):
+                if reply is not None and (text in self._strings or not held <= played):
+                    self._reply_before[text], reply = reply, None
+                played |= held
+
+    def with_replies_marked(self, steps: list[Step]) -> list[Step]:
+        """Where no request shows the reply, it is the model's last text before the next turn."""
+        since_turn, has_begun = list[int](), False
+        for at, step in enumerate(steps):
+            text = step.text.strip()
+            if step.kind == "assistant" and not step.failed:
+                since_turn.append(at)
+            elif step.kind == "user" and (text in self._strings or text in self._reply_before):
+                kept = [
+                    n for n in since_turn if steps[n].text.strip() == self._reply_before.get(text)
+                ]
+                for n in (kept or (since_turn if has_begun else []))[-1:]:
+                    if not (steps[n].given and self._came_with_input(steps[n])):
+                        steps[n] = replace(steps[n], given=False, internal=False)
+                since_turn, has_begun = [], True
+        return steps
+
+    def _held_in(self, text: str) -> set[str]:
+        if text in self._strings:
+            return {text}
+        if text not in self._held:
+            self._held[text] = {turn for turn in self._listed if turn in text}
+        return self._held[text]
+
+    def _came_with_input(self, step: Step) -> bool:
+        if step.text.strip() in self._strings:
+            return True
+        return identity(step) in map(identity, steps_given_in(self._input))
+
+
+def _listed_strings(data: Any) -> Iterator[str]:
+    """The strings that are items of a list, as the turns of a conversation to be played are."""
+    for item in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        if isinstance(item, str) and isinstance(data, list):
+            yield item
+        yield from _listed_strings(item)
 
 
 class _Joiner:
