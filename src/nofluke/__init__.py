@@ -7,7 +7,7 @@ TYPE_CHECKING = False  # importing `typing` would slow every pytest start, throu
 if TYPE_CHECKING:
     from nofluke.commands.public import Result, run
     from nofluke.model.errors import UsageError
-    from nofluke.model.trial import ToolCall
+    from nofluke.model.trial import Grade, ToolCall
     from nofluke.retry.faults import TransportError
     from nofluke.targets.context import Context
     from nofluke.targets.recordings import recorded
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Context",
+    "Grade",
     "Reply",
     "Result",
     "ToolCall",
@@ -27,6 +28,7 @@ __all__ = [
 
 _HOMES = {
     "Context": "targets.context",
+    "Grade": "model.trial",
     "Reply": "targets.reply",
     "Result": "commands.public",
     "ToolCall": "model.trial",

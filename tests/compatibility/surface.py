@@ -66,7 +66,7 @@ def python_names():
     for name in nofluke.__all__:
         value = getattr(nofluke, name)
         yield name
-        if name in ("run", "recorded", "Reply", "Result", "ToolCall", "TransportError"):
+        if name in ("run", "recorded", "Grade", "Reply", "Result", "ToolCall", "TransportError"):
             for place, each in enumerate(inspect.signature(value).parameters.values()):
                 position = "" if each.kind == each.KEYWORD_ONLY else f"{place}: "
                 yield f"{name}({position}{each.name})"

@@ -62,6 +62,7 @@ class _ExecRun:
     def __init__(self, runner: Runner, options: ExecOptions, say: Say, stack: ExitStack) -> None:
         self._runner, self._options, self._say = runner, options, say
         self._project = project = load_project()
+        project.load_env_file()
         self._selection = None if options.select is None else SelectTemplate(options.select)
         self._command = _masked(runner.command)
         self._has_failed = False

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from nofluke.commands.run import run_suites
+from nofluke.formats.env_files import restoring_variables
 from nofluke.formats.writes import needing_space
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
@@ -72,7 +73,7 @@ def run(
         max_cost=max_cost,
     )
     found = find_suites(Path(path))
-    with needing_space():
+    with needing_space(), restoring_variables():
         runs = list(run_suites(found, options))
     summary = collection_summary(runs) if found.is_collection else runs[0].summary
     verdict = worst_verdict(runs)

@@ -6,6 +6,7 @@ searches for substrings. The narrower rules on which ids and fingerprints depend
 """
 
 import base64
+import io
 import json
 import os
 import re
@@ -101,10 +102,6 @@ _CONNECTION_PASSWORD = re.compile(
 )
 _URL_LOGIN = re.compile(r"://([^/\s:]*):?([^\s]*)@[^@\s]*")
 _ASSIGNMENT = re.compile(r"-{0,2}([\w-]+)(?:=|: ?)(.+)", re.DOTALL)
-_DOTENV_LINE = re.compile(
-    r"""^[ \t]*(?:export[ \t]+)?([\w.]+)[ \t]*=[ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(.*))""",
-    re.MULTILINE,
-)
 _ORDINARY_WORD = re.compile(r"[A-Za-z][a-z_]{0,18}|-----.*-----")
 
 
@@ -381,7 +378,9 @@ def _dotenv_variables(folder: Path) -> dict[str, str]:
         text = decoded(file.read_bytes(), "replace") if file.is_file() else ""
     except OSError:
         return {}
-    return {
-        name: double or single or bare.partition(" #")[0].strip()
-        for name, double, single, bare in _DOTENV_LINE.findall(re.sub("\r\n?", "\n", text))
-    }
+    if not text:
+        return {}
+    from dotenv.parser import parse_stream
+
+    lines = parse_stream(io.StringIO(text, newline=None))
+    return {line.key: line.value for line in lines if line.key and line.value}

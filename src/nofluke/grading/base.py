@@ -40,6 +40,10 @@ class Check(NamedTuple):
     fill: "Callable[[Any, CaseFacts], Any] | None" = None
 
 
+class Several(list[Any]):
+    """The arguments of a check that both the suite and the case name. Each must hold by itself."""
+
+
 class Mismatch(NamedTuple):
     expected: str
     got: str
@@ -88,6 +92,9 @@ class Services(Protocol):
 
     def call_function(self, reference: str, output: Any) -> Any:
         """Call a user's function on the output. An AssertionError passes through."""
+
+    def call_own_check(self, name: str, output: Any, argument: Any) -> Any:
+        """Like `call_function`, for the function that `[checks]` gives this name."""
 
     def run_command(self, command: list[str], stdin: str) -> tuple[int, str]:
         """Run a command, and return its exit code and what it printed."""

@@ -5,13 +5,23 @@ trial has failed whatever the broken check would have said.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from msgspec.structs import replace
+from pydantic import Field
 
-from nofluke.formats.fields import as_list
+from nofluke.formats.fields import Flag, Number, Texts, as_list
 from nofluke.formats.mask import excerpt
-from nofluke.grading.base import Check, CheckContext, CheckError, Mismatch, Needs, Options, Services
+from nofluke.grading.base import (
+    Check,
+    CheckContext,
+    CheckError,
+    Mismatch,
+    Needs,
+    Options,
+    Services,
+    Several,
+)
 from nofluke.grading.checks import (
     code,
     json_schema,
@@ -26,6 +36,7 @@ from nofluke.model.stop_reasons import is_void
 from nofluke.model.transcript import Transcript
 from nofluke.model.trial import CheckResult, Outcome
 from nofluke.shapes.reasoning import TAG
+from nofluke.stats.rates import mean
 
 # Results are reported in this order.
 CHECKS = {
@@ -33,6 +44,7 @@ CHECKS = {
     for check in (
         values.EQUALS,
         phrases.MUST_CONTAIN,
+        phrases.CONTAINS_ANY,
         phrases.MUST_NOT_CONTAIN,
         phrases.IN_ORDER,
         patterns.REGEX,
@@ -49,14 +61,29 @@ CHECKS = {
         judge.JUDGE,
     )
 }
-SLOW_CHECKS = frozenset(name for name, check in CHECKS.items() if check.slow)
+# The keys of `expect` that are no checks, but change how checks compare.
+OPTIONS: dict[str, Any] = {
+    "ignore_case": Flag,
+    "exact": Flag,
+    "tolerance": Annotated[Number, Field(ge=0)],
+    "ignore_fields": Texts,
+}
 
 _LONGEST_DETAIL = 2000
 
 
 def checks_in(expect: Options) -> list[tuple[Check, Any]]:
-    """Each check that a case names, with its argument. The other keys are options."""
-    return [(CHECKS[name], argument) for name, argument in expect.items() if name in CHECKS]
+    """Each check that a loaded case names, with its argument. An unknown name is the user's own."""
+    return [
+        (CHECKS.get(name) or code.own_check(name), argument)
+        for name, given in expect.items()
+        if name not in OPTIONS
+        for argument in (given if isinstance(given, Several) else [given])
+    ]
+
+
+def slow_checks(expect: Options) -> set[str]:
+    return {check.name for check, _ in checks_in(expect) if check.slow}
 
 
 def needs_of(expect: Options) -> Needs:
@@ -71,14 +98,27 @@ def needs_of(expect: Options) -> Needs:
 
 def grade(expect: Options, transcript: Transcript, services: Services) -> list[CheckResult]:
     context = CheckContext(expect, services)
-    results = [
-        (_result(check, item, transcript, context), item)
+    return [
+        _allowing_for_a_cut(_result(check, item, transcript, context), check, item, transcript)
         for check, argument in checks_in(expect)
         for item in (as_list(argument) if check.per_item else [argument])
     ]
-    if transcript.cut is None:
-        return [result for result, _ in results]
-    return [_allowing_for_a_cut(result, item, transcript) for result, item in results]
+
+
+def own_scores(results: Sequence[CheckResult]) -> dict[str, float]:
+    """The mean score of each of the user's checks that gave one, by the check's name."""
+    scores: dict[str, list[float]] = {}
+    for result in results:
+        if result.scores and result.check != judge.JUDGE.name:
+            scores.setdefault(result.check, []).extend(result.scores)
+    return {name: mean(each) for name, each in scores.items()}
+
+
+def score_of(results: Sequence[CheckResult]) -> float | None:
+    """A trial's one score: the judge's, or else the mean over the user's checks."""
+    judged = [mean(r.scores) for r in results if r.scores and r.check == judge.JUDGE.name]
+    scores = judged or list(own_scores(results).values())
+    return mean(scores) if scores else None
 
 
 def outcome_of(results: Sequence[CheckResult]) -> Outcome:
@@ -106,11 +146,14 @@ def _result(
     return CheckResult(check.name, "fail", expected, got)
 
 
-def _allowing_for_a_cut(result: CheckResult, argument: Any, transcript: Transcript) -> CheckResult:
+def _allowing_for_a_cut(
+    result: CheckResult, check: Check, argument: Any, transcript: Transcript
+) -> CheckResult:
     """Mention a cut in a failure, and turn a pass that the cut leaves unproven into an error."""
+    if transcript.cut is None:
+        return result
     if result.outcome == "fail" and transcript.is_cut_off:
         return replace(result, got=f"{_was_cut_off(transcript.stop_reason)}: {result.got}")
-    check = CHECKS[result.check]
     cut = transcript.cut if check.every_turn else transcript._replace(steps=()).cut
     if result.outcome != "pass" or not result.blocking or cut is None:
         return result

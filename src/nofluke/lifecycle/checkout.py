@@ -18,6 +18,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from nofluke.formats.env_files import environment_with
 from nofluke.formats.text import decoded
 from nofluke.lifecycle.source import SharedInstallChanged
 from nofluke.lifecycle.untracked_files import Supplies, UntrackedFiles, keeps_access_times
@@ -168,11 +169,12 @@ def _write_import_hook(today: Path, tree: Worktree, changed: Iterable[str]) -> P
 
 def _environment(base: Checkout) -> dict[str, str]:
     """Today's variables, with each path into today's files pointed at the base's."""
+    environment = environment_with(lambda env_file: Path(base.own(str(env_file))))
     variables = {
         name: value
         if name.startswith(_MACHINE_VARIABLES)
         else os.pathsep.join(map(base.own, value.split(os.pathsep)))
-        for name, value in without_repository_variables(os.environ).items()
+        for name, value in without_repository_variables(environment).items()
     }
     variables["PYTHONPATH"] = _joined(str(base.hook), variables.get("PYTHONPATH"))
     programs = base.hook.with_name("programs")

@@ -5,6 +5,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from nofluke.formats.env_files import use_env_file
 from nofluke.formats.mask import remember
 from nofluke.formats.toml_files import read_toml
 from nofluke.formats.validation import validate
@@ -32,6 +33,9 @@ class Project:
     @property
     def config(self) -> dict[str, Any]:
         return {k: v for k, v in self.settings.resolved().items() if k not in _ONLY_FOR_RUN}
+
+    def load_env_file(self) -> None:
+        use_env_file(self.folder, self.settings.env_file)
 
     def with_quarantine(self, cases: dict[str, CaseResult]) -> dict[str, CaseResult]:
         return quarantine_from_file(cases, self.folder, self.settings.quarantine)

@@ -3,6 +3,7 @@
 These hold inputs and outputs, so they never go into a summary.
 """
 
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -102,6 +103,18 @@ class ToolCall(Struct, frozen=True):
 
     name: str
     arguments: Any = None
+
+
+@dataclass(frozen=True)
+class Grade:
+    """What a check of your own may return. `score` becomes a metric, and `reason` is reported."""
+
+    passed: bool
+    score: float | None = None
+    reason: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.passed)
 
 
 class CheckResult(Struct, frozen=True, omit_defaults=True):

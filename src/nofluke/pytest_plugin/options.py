@@ -45,6 +45,7 @@ def start_of(config: pytest.Config) -> PytestStart:
         raise UsageError("gives every worker the same trials", place="--dist each", fix=fix)
     found = nearest_project(config)
     project = found or Project(config.rootpath, Config())
+    project.load_env_file()
     settings = project.settings
     for option, change in _changes(config, settings):
         settings = _changed(settings, option, change)
@@ -79,12 +80,18 @@ def path_in(word: str, config: pytest.Config) -> Path:
 
 
 def _paths(config: pytest.Config) -> list[Path]:
-    return [path_in(word, config) for word in config.args]
+    """Before the conftests are loaded, pytest has parsed only the arguments that it knows."""
+    words = getattr(config, "args", None) or config.known_args_namespace.file_or_dir
+    return [path_in(word, config) for word in words]
 
 
 def _is_rooted(config: pytest.Config) -> bool:
     """Whether a file or an option fixes pytest's rootdir, which else follows where it started."""
-    return bool(config.inipath or config.option.rootdir or (config.rootpath / "setup.py").is_file())
+    return bool(
+        config.inipath
+        or config.known_args_namespace.rootdir
+        or (config.rootpath / "setup.py").is_file()
+    )
 
 
 def nearest_project(config: pytest.Config) -> Project | None:

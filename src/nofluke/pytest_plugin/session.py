@@ -2,16 +2,17 @@
 pytest of another commit."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import pytest
 
 from nofluke.formats.clock import keep_time
+from nofluke.formats.env_files import restoring_variables
 from nofluke.formats.lost_output import forgiving_lost_output
 from nofluke.model.errors import UsageError
 from nofluke.pytest_plugin.base_hooks import CONNECTION, BaseHooks
-from nofluke.pytest_plugin.options import options_of, start_of
+from nofluke.pytest_plugin.options import nearest_project, options_of, start_of
 from nofluke.pytest_plugin.trial_hooks import TrialHooks
 from nofluke.pytest_plugin.trials import TrialTaker
 from nofluke.pytest_plugin.verdict_hooks import VerdictHooks
@@ -30,6 +31,10 @@ def before_conftests(config: pytest.Config) -> None:
     stack = ExitStack()
     stack.enter_context(forgiving_lost_output())
     config.add_cleanup(stack.close)
+    stack.enter_context(restoring_variables())
+    with suppress(UsageError):  # `activate` reports it.
+        if project := nearest_project(config):
+            project.load_env_file()
     config.stash[_ENVIRONMENT] = dict(os.environ)
 
 

@@ -89,7 +89,7 @@ def _check_text(check: CheckResult, trial: Trial) -> str:
 def trial_parts(trial: Trial) -> list[tuple[str, str]]:
     """Everything in a trial but its steps, as labels and texts."""
     labels = {"fail": "Failed check", "error": "Check error", "pass": "Passed check"}
-    checks = [c for c in trial.checks if c.outcome != "pass" or (c.scores and c.got)]
+    checks = [c for c in trial.checks if c.outcome != "pass" or c.got]
     faults = [
         f"{a.fault} ({(a.decision or 'not retried').replace('_', ' ')}) {a.message or ''}".strip()
         for a in trial.attempts

@@ -58,6 +58,7 @@ class Plan:
 
 
 def plan_suite(suite: Suite, options: RunOptions) -> Plan:
+    suite.load_env_file()
     root = project_root()
     search = list(dict.fromkeys([suite.folder, Path.cwd(), root]))
     names_commit = options.against not in (None, AUTO, NO_BASE)

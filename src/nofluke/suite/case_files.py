@@ -6,7 +6,7 @@ Nothing is validated here.
 import ast
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,25 +55,29 @@ def matching(folder: Path, pattern: str) -> list[Path]:
     return sorted(folder / name for name in glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
 
 
-def read_rows(path: Path, problems: list[Problem]) -> Iterator[CaseRow]:
+def read_rows(
+    path: Path, problems: list[Problem], own_checks: Collection[str] = ()
+) -> Iterator[CaseRow]:
     """The cases of a file or folder. What cannot be read is added to `problems`."""
     try:
         if path.is_dir():
-            yield from _folder_rows(path, problems)
+            yield from _folder_rows(path, problems, own_checks)
         elif path.stem == "case" and path.suffix in DOCUMENT_SUFFIXES:
             yield _folder_case(path)
         else:
-            yield from _file_rows(path, problems)
+            yield from _file_rows(path, problems, own_checks)
     except UsageError as error:
         problems.extend(error.problems)
 
 
-def _file_rows(path: Path, problems: list[Problem]) -> Iterator[CaseRow]:
+def _file_rows(
+    path: Path, problems: list[Problem], own_checks: Collection[str]
+) -> Iterator[CaseRow]:
     suffix = path.suffix.lower()
     if suffix in (".jsonl", ".ndjson"):
         yield from map(CaseRow, read_json_lines(path, problems))
     elif suffix in (".csv", ".tsv"):
-        for document, tidied in read_case_table(path, problems):
+        for document, tidied in read_case_table(path, problems, own_checks):
             yield CaseRow(document, hashed_as=tidied)
     elif suffix in _LISTS:
         yield from map(CaseRow, _listed(read_document(path)))
@@ -91,7 +95,9 @@ def _listed(document: Document) -> Iterator[Document]:
     return map(document.part, range(len(document.value or ())))
 
 
-def _folder_rows(folder: Path, problems: list[Problem]) -> Iterator[CaseRow]:
+def _folder_rows(
+    folder: Path, problems: list[Problem], own_checks: Collection[str]
+) -> Iterator[CaseRow]:
     if case_file := case_file_in(folder):
         yield _folder_case(case_file)
         return
@@ -102,7 +108,7 @@ def _folder_rows(folder: Path, problems: list[Problem]) -> Iterator[CaseRow]:
             fix = "Add a case.yaml, or start the folder's name with _ if it is not a case."
             problems.append(Problem("has no case file", shown(entry), fix))
         elif entry.is_dir() or entry.suffix.lower() in _LISTS:
-            yield from read_rows(entry, problems)
+            yield from read_rows(entry, problems, own_checks)
 
 
 def _holds_cases(folder: Path) -> bool:

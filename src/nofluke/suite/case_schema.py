@@ -1,42 +1,29 @@
 """The schema of a case as it is written. The keys of its `expect` follow from the checks' table."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, create_model, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator
 
-from nofluke.formats.fields import Data, Flag, Name, Names, Number, Text, Texts, as_data
+from nofluke.formats.fields import Data, Flag, Name, Names, Number, Text, as_data
 from nofluke.formats.validation import Schema
 from nofluke.formats.values import parse_bool
-from nofluke.grading.table import CHECKS, checks_in
+from nofluke.grading.table import CHECKS, OPTIONS
 from nofluke.suite.quarantine import QuarantineEntry
-
-# The keys of `expect` that are no checks, but change how checks compare.
-_OPTIONS: dict[str, Any] = {
-    "ignore_case": Flag,
-    "exact": Flag,
-    "tolerance": Annotated[Number, Field(ge=0)],
-    "ignore_fields": Texts,
-}
 
 if TYPE_CHECKING:
     _ExpectKeys = Schema
 else:
-    _TYPES = {name: check.argument for name, check in CHECKS.items()} | _OPTIONS
+    _TYPES = {name: check.argument for name, check in CHECKS.items()} | OPTIONS
     _ExpectKeys = create_model(
         "_ExpectKeys", __base__=Schema, **{key: (kind | None, None) for key, kind in _TYPES.items()}
     )
 
 
 class Expect(_ExpectKeys):
-    @model_validator(mode="after")
-    def _checks_something(self) -> Self:
-        given = {key: value for key, value in vars(self).items() if value is not None}
-        if not (checks := checks_in(given)):
-            raise ValueError('the case has no check\nAdd one, such as must_contain: ["10 days"].')
-        for check, argument in checks:
-            if check.validate:
-                check.validate(argument, given)
-        return self
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True, by_alias=True)
 
 
 def _as_side_effects(value: Any) -> bool | str:
@@ -71,3 +58,24 @@ class CaseSchema(Schema):
         if value is None:
             raise ValueError('is empty\nGive the input, or "" if it is meant to be empty.')
         return value
+
+
+def schemas_with(own_checks: Mapping[str, str]) -> tuple[type[CaseSchema], type[Expect]]:
+    """The schemas of a case and of its `expect`, in a suite with these `[checks]`."""
+    if not own_checks:
+        return CaseSchema, Expect
+    # Each goes by an alias, since a name such as "json" or "copy" cannot be a field's.
+    fields: dict[str, Any] = {
+        f"own_{number}": (
+            Annotated[Data, AfterValidator(partial(_own_argument, function))],
+            Field(None, alias=name),
+        )
+        for number, (name, function) in enumerate(own_checks.items())
+    }
+    expect = create_model("Expect", __base__=Expect, **fields)
+    field = (expect, Field(default_factory=dict, validate_default=True))
+    return create_model("CaseSchema", __base__=CaseSchema, expect=field), expect
+
+
+def _own_argument(function: str, argument: Any) -> dict[str, Any]:
+    return {"function": function, "argument": argument}

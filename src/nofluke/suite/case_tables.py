@@ -9,14 +9,14 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from nofluke.formats.document import ColumnInput, Document, at_line
 from nofluke.formats.json_files import parse_json
-from nofluke.formats.tables import Row, Table
+from nofluke.formats.tables import Row, Table, column_name
 from nofluke.formats.text import place
 from nofluke.grading.table import CHECKS
 from nofluke.model.errors import Problem, UsageError, raise_problems, suggest
@@ -40,6 +40,7 @@ _COLUMNS: dict[str, tuple[str, ...]] = {
 # The fields that may be spread over columns such as input.NAME.
 _OBJECTS = ("input", "metadata")
 _JSON = re.compile(r'\{(?![{%])|\[\s*["{]')
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 _DECIMAL = re.compile(r"-?\d+[.,]\d+")
 
 _QUOTE = "[\"'\u2018\u2019\u201c\u201d\u201e]"
@@ -68,10 +69,12 @@ def column_keys(column: str) -> tuple[str, ...] | None:
     return _COLUMNS.get(column.removeprefix("expect.").replace(".", "_"))
 
 
-def read_case_table(path: Path, problems: list[Problem]) -> Iterator[tuple[Document, Any]]:
+def read_case_table(
+    path: Path, problems: list[Problem], own_checks: Collection[str]
+) -> Iterator[tuple[Document, Any]]:
     """Each case, with its tidied reading."""
     table = Table(path, required=["id"])
-    reader = _RowReader(table)
+    reader = _RowReader(table, own_checks)
     for row in table.rows_with_spaces():
         try:
             case, tidied = reader.read(row)
@@ -84,11 +87,16 @@ def read_case_table(path: Path, problems: list[Problem]) -> Iterator[tuple[Docum
     problems.extend(table.problems)
 
 
-def _keys_by_column(table: Table) -> dict[str, tuple[str, ...]]:
+def _keys_by_column(table: Table, own_checks: Collection[str]) -> dict[str, tuple[str, ...]]:
     header = place(table.path, table.header_line)
-    keys = {column: found for column in table.columns if (found := column_keys(column))}
+    own = {column_name(name): ("expect", name) for name in own_checks}
+    keys = {
+        column: found
+        for column in table.columns
+        if (found := own.get(column.removeprefix("expect.")) or column_keys(column))
+    }
     problems = [
-        Problem(f'unknown column "{column}"', header, suggest(column, sorted(_COLUMNS)))
+        Problem(f'unknown column "{column}"', header, suggest(column, sorted(_COLUMNS | own)))
         for column in table.columns
         if column and column not in keys
     ]
@@ -104,8 +112,9 @@ def _keys_by_column(table: Table) -> dict[str, tuple[str, ...]]:
 
 
 class _RowReader:
-    def __init__(self, table: Table) -> None:
-        self._path, self._keys = table.path, _keys_by_column(table)
+    def __init__(self, table: Table, own_checks: Collection[str]) -> None:
+        self._path, self._keys = table.path, _keys_by_column(table, own_checks)
+        self._own_checks = own_checks
         self._decimal_comma = table.delimiter == ";"
         self._written_names: dict[str, dict[str, str]] = {}
         for column, header in zip(table.columns, table.headers, strict=True):
@@ -137,6 +146,9 @@ class _RowReader:
         is_a_part = field in ("metadata", "quarantine") and len(keys) > 1
         if is_a_part or field in ("id", "group", "description") or name == "equals":
             return text, text
+        if name in self._own_checks:
+            value = self._own_argument(text, row.line)
+            return value, value
         if self._decimal_comma and name in ("timeout", "tolerance"):
             text = _with_decimal_point(text)
         holds = LIST_KINDS.get(name)
@@ -153,6 +165,16 @@ class _RowReader:
         if holds:
             return _names_in(name, text), _pieces(text) if holds == "names" else text
         return text, text
+
+    def _own_argument(self, text: str, line: int) -> Any:
+        """A cell under a check of the user's. As text, "FALSE" would be taken for true."""
+        if text.lower() in ("true", "false"):
+            return text.lower() == "true"
+        if self._decimal_comma and _DECIMAL.fullmatch(text):
+            text = _with_decimal_point(text)
+        if _NUMBER.fullmatch(text) or _JSON.match(text):
+            return parse_json(text, self._path, line)
+        return _python_list(text) or text
 
     def _expected_value(self, expect: dict[str, Any]) -> Any:
         text: str = expect["equals"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -14,18 +14,22 @@ from nofluke.formats.mask import public_name, remember
 from nofluke.formats.text import place
 from nofluke.formats.validation import problems_in
 from nofluke.grading.base import CaseFacts
-from nofluke.grading.table import checks_in, needs_of
+from nofluke.grading.table import needs_of
 from nofluke.model.case import Case, Quarantine
 from nofluke.model.errors import Problem, UsageError
 from nofluke.suite.case_files import CaseRow, CaseSources
-from nofluke.suite.case_schema import CaseSchema
+from nofluke.suite.case_schema import CaseSchema, schemas_with
 from nofluke.suite.case_tables import LIST_KINDS
 from nofluke.suite.config import Config
+from nofluke.suite.expectations import Expectations
 
 
 def build_cases(
-    rows: Iterable[CaseRow], config: Config, folder: Path, problems: list[Problem]
+    rows: Iterable[CaseRow], config: Config, config_file: Document, problems: list[Problem]
 ) -> dict[str, Case]:
+    folder = config_file.path.parent
+    schema, expect_schema = schemas_with(config.checks)
+    expectations = Expectations(config_file, expect_schema)
     cases: dict[str, Case] = {}
     seen: dict[str, tuple[Path, int]] = {}
     sources = CaseSources(folder)
@@ -42,36 +46,42 @@ def build_cases(
             cause = f'the id "{name}" is already used at {place(*seen[name])}'
             problems.append(Problem(cause, document.place("id"), "Give each case its own id."))
         try:
-            case = _case(row, config, sources)
+            case = _case(row, config, schema, expectations, sources)
             cases[case.id] = case
         except ValidationError as error:
-            problems.extend(problems_in(error, document, CaseSchema))
+            problems.extend(problems_in(error, document, schema))
         except UsageError as error:
             problems.extend(error.problems)
     return cases
 
 
-def _case(row: CaseRow, config: Config, sources: CaseSources) -> Case:
+def _case(
+    row: CaseRow,
+    config: Config,
+    schema: type[CaseSchema],
+    expectations: Expectations,
+    sources: CaseSources,
+) -> Case:
     document, folder = row.document, row.own_folder or sources.folder
     meant = _without_block_ends(document.value)
-    given = CaseSchema.model_validate(meant, strict=True)
+    given = schema.model_validate(meant, strict=True)
     input = meant["input"] if isinstance(meant["input"], ColumnInput) else given.input
     facts = CaseFacts(folder, input, given.reference, config.settings, sources.folder)
-    expect = _prepared(given.expect.model_dump(exclude_none=True), "load", facts, document)
-    hashed = [given.input, expect]
+    loaded, expect = expectations.of_case(given.expect.given(), facts, document)
+    hashed = [given.input, loaded]
     # Stored baselines know a case by its hash, so that still covers the row as it was written.
     if (written := row.hashed_as or document.value) is not meant and written != meant:
         with suppress(ValidationError):
-            raw = CaseSchema.model_validate(written, strict=True)
-            raw_expect = raw.expect.model_dump(exclude_none=True)
-            hashed = [raw.input, _prepared(raw_expect, "load", facts, document)]
+            raw = schema.model_validate(written, strict=True)
+            hashed = [raw.input, expectations.of_case(raw.expect.given(), facts, document)[0]]
     if config.judge is None and needs_of(expect).judge:
         fix = "Add a [judge] table to nofluke.toml, written like [target]."
         raise UsageError("there is no judge", place=document.place("expect", "judge"), fix=fix)
     workspace = _subfolder(given.workspace, "workspace", document, folder)
-    definition = [*hashed, *sources.of_case(expect, folder, workspace)]
+    definition = [*hashed, *sources.of_case(loaded, folder, workspace)]
     definition += [{"metadata": given.metadata}] if given.metadata else []
-    expect = _prepared(expect, "fill", facts, document)
+    if given.reference is not None and not config.checks.keys().isdisjoint(expect):
+        definition.append({"reference": given.reference})
     return Case(
         id=public_name(given.id),
         input=input,
@@ -93,21 +103,6 @@ def _case(row: CaseRow, config: Config, sources: CaseSources) -> Case:
         description=given.description or None,
         metadata=given.metadata or {},
     )
-
-
-def _prepared(
-    expect: dict[str, Any], stage: Literal["load", "fill"], facts: CaseFacts, document: Document
-) -> dict[str, Any]:
-    """`expect`, with each argument passed through its check's `load` or `fill`, if it has one."""
-    for check, argument in checks_in(expect):
-        if prepare := getattr(check, stage):
-            try:
-                expect = expect | {check.name: prepare(argument, facts)}
-            except UsageError as error:
-                where = document.place("expect", check.name)
-                error.problems = [p._replace(place=p.place or where) for p in error.problems]
-                raise
-    return expect
 
 
 def _without_block_ends(case: dict[str, Any]) -> dict[str, Any]:

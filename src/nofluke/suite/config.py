@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import Field, create_model, field_validator, model_validator
 
 from nofluke.formats.validation import Schema
+from nofluke.model.metrics import BUILT_IN
 from nofluke.model.policy import GatePolicy, Policies, QuarantinePolicy, RetryPolicy, Share
 from nofluke.providers.base import ChatConfig
 from nofluke.providers.table import PROVIDERS
@@ -19,6 +20,7 @@ Duration = Annotated[float, Field(gt=0, le=1e6)]
 Words = Annotated[str, Field(min_length=1)]
 
 _TARGET_KINDS = ("python", "command", *PROVIDERS)
+_CHECK_NAME = re.compile(r"[^\W\d][\w-]{0,59}")
 _PERCENTAGE = re.compile(r"\d+(\.\d+)? ?%")
 
 
@@ -95,6 +97,7 @@ class Config(Schema):
 
     name: Words | None = None
     cases: Words | tuple[Words, ...] | None = None
+    env_file: Words | None = None
     pin: Words | None = None
     code: Words | tuple[Words, ...] | None = None
     repeats: Annotated[int, Field(ge=1, le=MOST_REPEATS)] = 3
@@ -107,6 +110,9 @@ class Config(Schema):
     wire: bool = True
     target: TargetConfig | None = None
     judge: JudgeConfig | None = None
+    # These two define cases, so a summary leaves them out. `expectations` validates the first.
+    expect: dict[str, Any] = Field(default_factory=dict, exclude=True)
+    checks: dict[str, Words] = Field(default_factory=dict, exclude=True)
     settings: dict[str, Any] = Field(default_factory=dict)
     retry: RetryPolicy = RetryPolicy()
     gate: GatePolicy = GatePolicy()
@@ -114,6 +120,27 @@ class Config(Schema):
     pure: PureConfig = PureConfig()
     history: HistoryConfig = HistoryConfig()
     triage: dict[str, Any] = Field(default_factory=dict, exclude=True)
+
+    @field_validator("checks")
+    @classmethod
+    def _names_are_free(cls, checks: dict[str, str]) -> dict[str, str]:
+        from nofluke.suite.case_schema import CaseSchema, Expect
+
+        for name in checks:
+            if name in (*Expect.model_fields, *CaseSchema.model_fields, *BUILT_IN):
+                raise ValueError(f'nofluke already uses the name "{name}"\nChoose another.')
+            if not _CHECK_NAME.fullmatch(name):
+                raise ValueError(f'"{name}" cannot name a check\nUse letters, digits, _ and -.')
+        return checks
+
+    @model_validator(mode="after")
+    def _checks_have_cases(self) -> Self:
+        if self.cases is None and (self.expect or self.checks):
+            raise ValueError(
+                "[expect] and [checks] apply only to a suite's `cases`, and there are none\n"
+                "Add `cases`. For pytest or another tool, assert in the tests instead."
+            )
+        return self
 
     @field_validator("retry")
     @classmethod

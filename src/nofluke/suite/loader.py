@@ -3,13 +3,14 @@
 import gc
 import os
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nofluke.formats.document import Document, KeyPath
+from nofluke.formats.env_files import use_env_file
 from nofluke.formats.text import place, read_lines, shown
 from nofluke.formats.toml_files import read_toml
 from nofluke.formats.validation import validate
@@ -39,6 +40,9 @@ class Suite:
     @property
     def folder(self) -> Path:
         return self.path.parent
+
+    def load_env_file(self) -> None:
+        use_env_file(self.folder, self.config.env_file)
 
     def with_repeats(self, repeats: int | None) -> "Suite":
         if repeats is None:
@@ -130,8 +134,8 @@ def load_suite(
             fix = f"Correct the path; it is relative to {path.name}."
             problems.append(Problem(f'no file matches "{pattern}"', document.place("cases"), fix))
     with _no_garbage_collection():
-        rows = _rows(list(dict.fromkeys(files)), problems)
-        cases = build_cases(rows, config, path.parent, problems)
+        rows = _rows(list(dict.fromkeys(files)), config.checks, problems)
+        cases = build_cases(rows, config, document, problems)
     raise_problems(problems)
     if config.pin and pinned:
         cases = _pinned(cases, path.parent / config.pin)
@@ -209,11 +213,13 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _rows(files: list[Path], problems: list[Problem]) -> Iterator[CaseRow]:
+def _rows(
+    files: list[Path], own_checks: Collection[str], problems: list[Problem]
+) -> Iterator[CaseRow]:
     """The rows of all files. An empty file among others is refused, or it would go unnoticed."""
     for file in files:
         known, row = len(problems), None
-        for row in read_rows(file, problems):
+        for row in read_rows(file, problems, own_checks):
             yield row
         if row is None and len(files) > 1 and len(problems) == known:
             fix = "Restore its rows, or remove it."

@@ -280,26 +280,38 @@ class _OwnFolder:
             return module
 
 
-def with_context(function: Callable[..., Any], where: str) -> Callable[[Any, Any], Any]:
-    """Call `function` with a value, and with the context too if it asks for one."""
+def with_context(function: Callable[..., Any], where: str, *leading: str) -> Callable[..., Any]:
+    """Call `function` with its values, and with the context too if it asks for one.
+
+    The result takes the values and then the context. `leading` names the values, if several.
+    """
+
+    def without_context(*given: Any) -> Any:
+        return function(*given[:-1])
+
     try:
         signature = inspect.signature(function)
     except (TypeError, ValueError):
-        return lambda value, _: function(value)
+        return without_context
 
     def accepts(*args: None, **kwargs: None) -> bool:
         try:
-            signature.bind(*args, **kwargs)
+            signature.bind(*[None] * (len(leading) or 1), *args, **kwargs)
         except TypeError:
             return False
         return True
 
-    for name in ("context", "ctx"):
-        if name in signature.parameters and accepts(None, **{name: None}):
-            return lambda value, context, name=name: function(value, **{name: context})  # type: ignore[misc]
-    if accepts(None):
-        return lambda value, _: function(value)
-    if accepts(None, None):
-        return function
+    names = [name for name in ("context", "ctx") if name in signature.parameters]
+    for name in names:
+        if accepts(**{name: None}):
+            return lambda *given, name=name: function(*given[:-1], **{name: given[-1]})
+    # A check written (output, context) would be handed its argument as the context.
+    if not (leading and names):
+        if accepts():
+            return without_context
+        if accepts(None):
+            return function
     fix = "It must take one argument, and may take the context as a second."
+    if leading:
+        fix = f"Write it to take ({', '.join(leading)}), or ({', '.join(leading)}, context)."
     raise UsageError(f"the function's parameters are {signature}", place=where, fix=fix)

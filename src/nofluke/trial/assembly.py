@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from nofluke.formats.document import Document
 from nofluke.formats.text import place
 from nofluke.grading.base import JudgeRules
-from nofluke.grading.table import needs_of
+from nofluke.grading.table import CHECKS, needs_of
 from nofluke.model.case import Case
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.providers.table import base_url_of
@@ -66,11 +66,23 @@ def purity_of(suite: Suite, *, record: bool) -> Purity | None:
 
 
 def load_graders(suite: Suite, imports: Imports, processes: Processes) -> Graders:
-    functions, judge = _check_functions(suite, imports), suite.config.judge
+    suite.load_env_file()
+    judge = suite.config.judge
+    graders = Graders(_check_functions(suite, imports), own_checks=_own_checks(suite, imports))
     if judge is None or not any(needs_of(case.expect).judge for case in suite.cases.values()):
-        return Graders(functions)
+        return graders
     rules = JudgeRules(judge.blocking, judge.threshold, judge.repeats, bool(judge.steps))
-    return Graders(functions, load_target(suite, "judge", imports, processes), rules)
+    return graders._replace(
+        judge=load_target(suite, "judge", imports, processes), judge_rules=rules
+    )
+
+
+def _own_checks(suite: Suite, imports: Imports) -> dict[str, Callable[..., Any]]:
+    checks = {}
+    for name, reference in suite.config.checks.items():
+        where = suite.document.place("checks", name)
+        checks[name] = with_context(imports.function(reference, where), where, "output", "argument")
+    return checks
 
 
 def _check_functions(
@@ -79,7 +91,8 @@ def _check_functions(
     functions: dict[tuple[str, Path], Callable[[Any, Any], Any]] = {}
     problems: dict[tuple[str, Path], list[Problem]] = {}
     for case in suite.cases.values():
-        for key in ((name, case.folder) for name in needs_of(case.expect).functions):
+        built_in = {name: case.expect[name] for name in case.expect if name in CHECKS}
+        for key in ((name, case.folder) for name in needs_of(built_in).functions):
             if key in functions or key in problems:
                 continue
             where = place(case.path, case.line)

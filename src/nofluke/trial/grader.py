@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from nofluke.formats.references import anchored
 from nofluke.grading.base import CheckError, JudgeRules
-from nofluke.grading.table import SLOW_CHECKS, grade
+from nofluke.grading.table import grade, slow_checks
 from nofluke.model.transcript import Transcript
 from nofluke.model.trial import Attempt, CheckResult
 from nofluke.model.usage import NO_USAGE, Usage
@@ -32,11 +32,12 @@ from nofluke.wire.watch import Watch
 
 
 class Graders(NamedTuple):
-    """The user's code that grades: Python checks, by name and case's folder, and the judge."""
+    """The user's graders: `python` checks by name and folder, the judge, and `[checks]`."""
 
     functions: Mapping[tuple[str, Path], Callable[[Any, Any], Any]] = {}
     judge: Target | None = None
     judge_rules: JudgeRules = JudgeRules()
+    own_checks: Mapping[str, Callable[..., Any]] = {}
 
 
 class Graded(Struct, frozen=True):
@@ -72,10 +73,10 @@ class SuiteGrader:
             return Graded()
         state.transcript = transcript
         services = _CheckServices(self, state)
-        if SLOW_CHECKS.isdisjoint(expect):
+        if not (slow := slow_checks(expect)):
             return Graded(tuple(grade(expect, transcript, services)))
         if on_quick_checks:
-            quick = {name: value for name, value in expect.items() if name not in SLOW_CHECKS}
+            quick = {name: value for name, value in expect.items() if name not in slow}
             unfinished = (CheckResult(name, "error") for name in expect if name not in quick)
             on_quick_checks(Graded((*grade(quick, transcript, services), *unfinished)))
         checks = await self.guard.on_thread(partial(grade, expect, transcript, services))
@@ -95,10 +96,16 @@ class _CheckServices:
 
     def call_function(self, reference: str, output: Any) -> Any:
         function = self._grader.graders.functions[reference, self._state.case.folder]
+        return self._call(function, reference, output)
+
+    def call_own_check(self, name: str, output: Any, argument: Any) -> Any:
+        return self._call(self._grader.graders.own_checks[name], name, output, argument)
+
+    def _call(self, function: Callable[..., Any], reference: str, *values: Any) -> Any:
         try:
             with self._own_requests() as state:
                 checking = self._guard.call(
-                    lambda: function(copy.deepcopy(output), Context(state)),
+                    lambda: function(*copy.deepcopy(values), Context(state)),
                     countdown(self._timeout, state.retrier),
                     "users_thread",
                 )

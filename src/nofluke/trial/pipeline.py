@@ -15,12 +15,11 @@ from msgspec.structs import replace
 from nofluke.formats import limits
 from nofluke.formats.mask import excerpt, masked_data
 from nofluke.formats.writes import refuse_if_no_space
-from nofluke.grading.table import outcome_of
+from nofluke.grading.table import outcome_of, own_scores, score_of
 from nofluke.model.case import Case
 from nofluke.model.trial import Spent, Trial, TrialRequest
 from nofluke.model.usage import Usage
 from nofluke.retry.retrier import Retrier, RetryRules
-from nofluke.stats.rates import mean, mean_of_known
 from nofluke.targets.context import TrialState
 from nofluke.trial.capture import CallResult, Capture, captured
 from nofluke.trial.grader import Graded, SuiteGrader
@@ -128,7 +127,7 @@ def as_trial(
         output=output and excerpt(output, limits.STORED_OUTPUT_CHARACTERS),
         refusal=transcript.refusal,
         stop_reason=cut.cut if cut else transcript.stop_reason,
-        metrics=transcript.metrics or {},
+        metrics=(transcript.metrics or {}) | own_scores(checks),
         steps=transcript.steps,
         tool_calls=transcript.tool_calls or (),
         called_no_tools=transcript.tool_calls == (),
@@ -136,7 +135,7 @@ def as_trial(
         seconds=capture.seconds,
         attempts=capture.attempts + graded.attempts,
         checks=checks,
-        score=mean_of_known(mean(check.scores) for check in checks if check.scores),
+        score=score_of(checks),
         target_usage=None if usage == capture.usage else _target_usage(capture.usage),
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,

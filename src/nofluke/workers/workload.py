@@ -70,6 +70,7 @@ class Workload:
         return bool(
             (target and target.python and not self.oracle)
             or (judge and judge.python)
+            or self.suite.config.checks
             or any(needs_of(case.expect).functions for case in self.suite.cases.values())
         )
 

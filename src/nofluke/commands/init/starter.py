@@ -113,10 +113,15 @@ def _texts(folder: Path, existing: ExistingParts) -> dict[str, str]:
         return (files("nofluke") / "templates/starter" / name).read_text("utf-8")
 
     if existing.pytest:
-        return {CONFIG_FILE: template_text(f"starter/{CONFIG_FILE}", {"name": None})}
+        return {
+            CONFIG_FILE: template_text(
+                f"starter/{CONFIG_FILE}", {"name": None, "env_file": _env_file(folder)}
+            )
+        }
     values = {
         "name": "starter" if existing == NOTHING else _name_for(folder),
         "cases": _relative_to(folder, existing.cases) if existing.cases else _CASES,
+        "env_file": _env_file(folder),
         "is_starter": not existing.has_target,
         **_target(folder, existing),
     }
@@ -128,6 +133,12 @@ def _texts(folder: Path, existing: ExistingParts) -> dict[str, str]:
     if existing.model and existing.system is None:
         texts[_PROMPT] = starter(_PROMPT)
     return texts
+
+
+def _env_file(folder: Path) -> str | None:
+    files = (each / ".env" for each in (folder, Path.cwd(), project_root()))
+    found = next(filter(Path.is_file, files), None)
+    return Path(os.path.relpath(found, folder)).as_posix() if found else None
 
 
 def _name_for(folder: Path) -> str:

@@ -1,4 +1,4 @@
-"""`must_contain`, `must_not_contain`, `in_order` and `redacted`: look for phrases in the output."""
+"""The checks that look for phrases in the output, such as `must_contain` and `redacted`."""
 
 import re
 
@@ -18,6 +18,14 @@ def _must_contain(
     if missing := _select(phrases, transcript, context.options, found=False):
         return Mismatch(f"to contain {_phrases(missing)}", quoted(transcript.output))
     return None
+
+
+def _contains_any(
+    phrases: list[str], transcript: Transcript, context: CheckContext
+) -> Mismatch | None:
+    if _select(phrases, transcript, context.options, found=True):
+        return None
+    return Mismatch(f"to contain one of {_phrases(phrases)}", quoted(transcript.output))
 
 
 def _must_not_contain(
@@ -124,6 +132,7 @@ def _end_of(phrase: str, text: str, start: int, options: Options) -> int:
 
 
 MUST_CONTAIN = Check("must_contain", Texts, _must_contain, lists="phrases")
+CONTAINS_ANY = Check("contains_any", Texts, _contains_any, lists="phrases")
 MUST_NOT_CONTAIN = Check(
     "must_not_contain", Texts, _must_not_contain, lists="phrases", for_absence=True
 )

@@ -1,0 +1,69 @@
+"""Join a case's `expect` to the suite's `[expect]`, and prepare each check's argument."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pydantic import ValidationError
+
+from nofluke.formats.document import Document
+from nofluke.formats.validation import problems_in
+from nofluke.grading.base import CaseFacts, Several
+from nofluke.grading.table import OPTIONS, checks_in
+from nofluke.model.errors import UsageError, raise_problems
+from nofluke.suite.case_schema import Expect
+
+
+class Expectations:
+    """The checks that a suite gives every case. A mistake in them is refused at once."""
+
+    def __init__(self, config_file: Document, schema: type[Expect]) -> None:
+        self._file, self._shared = config_file, dict[str, Any]()
+        if "expect" in config_file.value:
+            table = config_file.part("expect")
+            try:
+                self._shared = schema.model_validate(table.value, strict=True).given()
+            except ValidationError as error:
+                raise_problems(problems_in(error, table, schema))
+
+    def of_case(
+        self, own: dict[str, Any], facts: CaseFacts, case: Document
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """All that a case expects: as loaded, which its hash covers, and as filled in for grading.
+
+        The case's options replace the suite's, and its checks are added to the suite's.
+        """
+        options = {name: value for name, value in (self._shared | own).items() if name in OPTIONS}
+        loaded: dict[str, Any] = {}
+        filled: dict[str, Any] = {}
+        in_suite = facts._replace(folder=self._file.path.parent)
+        for given, known, document in ((self._shared, in_suite, self._file), (own, facts, case)):
+            for check, written in checks_in(given):
+                with _placed(document, check.name):
+                    if check.validate:
+                        check.validate(written, options)
+                    argument = check.load(written, known) if check.load else written
+                with _placed(case, check.name):
+                    ready = check.fill(argument, known) if check.fill else argument
+                if check.name not in loaded:
+                    loaded[check.name], filled[check.name] = argument, ready
+                elif repr(loaded[check.name]) != repr(argument):  # by repr, since True == 1
+                    loaded[check.name] = Several([loaded[check.name], argument])
+                    filled[check.name] = Several([filled[check.name], ready])
+        if not loaded:
+            fix = 'Add one, such as must_contain: ["10 days"], here or under the suite\'s [expect].'
+            raise UsageError("the case has no check", place=case.place("expect"), fix=fix)
+        return loaded | options, filled | options
+
+
+@contextmanager
+def _placed(document: Document, check: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        cause, _, fix = str(error).partition("\n")
+        raise UsageError(cause, place=document.place("expect", check), fix=fix) from None
+    except UsageError as error:
+        where = document.place("expect", check)
+        error.problems = [each._replace(place=each.place or where) for each in error.problems]
+        raise
