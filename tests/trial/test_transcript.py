@@ -220,6 +220,7 @@ def test_the_judge_sees_every_turn_and_tool_results_only_if_asked():
         {"image": {"format": "png", "source": {"bytes": PNG}}},
         {"role": "user", "content": "Look.", "images": [PNG]},
         {"mime_type": "image/png", "data": PNG, "caption": "A cat."},
+        f"Look at ![this]({PNG_URL}), please.",
     ],
 )
 def test_an_image_reaches_the_judge_as_an_image(part):

@@ -21,7 +21,7 @@ from nofluke.grading.rubrics import Rubric, Rubrics, filled_in, with_text
 from nofluke.model.transcript import Transcript
 from nofluke.model.trial import CheckResult
 from nofluke.shapes.conversations import strings_in
-from nofluke.shapes.media import attachment_in
+from nofluke.shapes.media import Attachment, with_attachments_replaced
 from nofluke.stats.rates import mean
 
 _INSTRUCTIONS = """\
@@ -171,14 +171,13 @@ def _steps(transcript: Transcript) -> list[dict[str, Any]]:
 
 
 def _without_images(value: Any, images: list[str]) -> Any:
-    if attached := attachment_in(value):
+    def numbered(attached: Attachment) -> str:
         if attached.image_url is None:
             raise CheckError(f"the case has an {attached.label} that the judge cannot be sent")
         images.append(attached.image_url)
         return f"[attached image {len(images)}]"
-    if isinstance(value, dict):
-        return {key: _without_images(item, images) for key, item in value.items()}
-    return [_without_images(item, images) for item in value] if isinstance(value, list) else value
+
+    return with_attachments_replaced(value, numbered)
 
 
 def _prompt(rubric: str, material: dict[str, str], transcript: Transcript) -> str:
