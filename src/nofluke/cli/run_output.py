@@ -11,6 +11,7 @@ from nofluke.formats.text import shown
 from nofluke.gate.verdict import shard_exit_code
 from nofluke.hosts.registry import publish
 from nofluke.model.summary import EXIT_CODES
+from nofluke.report.dry_run import DryRun, dry_run_lines
 from nofluke.report.lines import Line
 from nofluke.report.terminal import collection_lines, summary_lines
 from nofluke.store.journal import read_trials
@@ -74,6 +75,12 @@ def show_collection(runs: Iterable[StoredRun]) -> int:
         echo_lines(collection_lines(verdict, [run.summary for run in finished]))
     _tell_ci(*finished)
     return EXIT_CODES[verdict]
+
+
+def show_dry_runs(runs: list[DryRun], is_collection: bool) -> int:
+    lines = (line for run in runs for line in dry_run_lines(run))
+    echo_result({"suites": runs} if is_collection else runs[0], lines)
+    return 0
 
 
 def search_exit_code(interrupted: bool, has_answer: bool) -> int:

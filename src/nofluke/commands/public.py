@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from nofluke.commands.run import run_suites
+from nofluke.commands.run import each_with_options, run_suites
 from nofluke.formats.env_files import restoring_variables
 from nofluke.formats.writes import needing_space
 from nofluke.lifecycle.options import RunOptions
@@ -74,7 +74,7 @@ def run(
     )
     found = find_suites(Path(path))
     with needing_space(), restoring_variables():
-        runs = list(run_suites(found, options))
+        runs = list(run_suites(each_with_options(found, options), options))
     summary = collection_summary(runs) if found.is_collection else runs[0].summary
     verdict = worst_verdict(runs)
     plain = msgspec.json.decode(msgspec.json.encode(summary))

@@ -18,7 +18,7 @@ from nofluke.model.summary import NO_BASE, BaseCommit, CaseResult, Summary
 from nofluke.model.words import counted, listed
 from nofluke.providers.table import base_url_of
 from nofluke.sources.suite import sample_suite
-from nofluke.sources.suite_plan import Plan, asked_of, plan_suite, suite_file_of
+from nofluke.sources.suite_plan import Plan, asked_of, ids_matching, plan_suite, suite_file_of
 from nofluke.store.index import find_run
 from nofluke.store.journal import TRIALS_FILE
 from nofluke.store.runs import StoredRun
@@ -28,9 +28,9 @@ from nofluke.suite.loader import FoundSuites, Suite, load_suite
 _MOST_NAMED = 50
 
 
-def run_suites(found: FoundSuites, options: RunOptions) -> Iterator[StoredRun]:
-    """Every suite is read before the first is run. The caps hold for all of them together."""
-    for suite, own in _each_with_options(found, options):
+def run_suites(chosen: list[tuple[Suite, RunOptions]], options: RunOptions) -> Iterator[StoredRun]:
+    """The caps hold for all the suites together."""
+    for suite, own in chosen:
         run = run_suite(
             suite, replace(own, max_trials=options.max_trials, max_cost=options.max_cost)
         )
@@ -48,7 +48,8 @@ def run_suite(suite: Suite, options: RunOptions) -> StoredRun:
     return owner.finish()
 
 
-def _each_with_options(found: FoundSuites, options: RunOptions) -> list[tuple[Suite, RunOptions]]:
+def each_with_options(found: FoundSuites, options: RunOptions) -> list[tuple[Suite, RunOptions]]:
+    """Read every suite, so that a mistake in any shows before the first is run."""
     suites, problems = [], []
     for path in found.suites:
         try:
@@ -76,7 +77,7 @@ def _selected_suites(suites: list[Suite], options: RunOptions) -> list[tuple[Sui
     problems = [
         Problem(f'no suite has a case "{name}"', fix=suggest(name, known))
         for name in options.cases
-        if name not in known
+        if not ids_matching(name, known)
     ]
     problems += [
         Problem(f'another suite is also named "{suite.name}"', shown(suite.path), "Rename one.")
@@ -88,7 +89,7 @@ def _selected_suites(suites: list[Suite], options: RunOptions) -> list[tuple[Sui
     raise_problems(problems)
     every, touched = [], []
     for suite, folder in zip(suites, folders, strict=True):
-        cases = tuple(name for name in options.cases if name in suite.cases)
+        cases = tuple(name for name in options.cases if ids_matching(name, suite.cases))
         every.append(
             (suite, replace(options, cases=cases, out=options.out and options.out / folder))
         )

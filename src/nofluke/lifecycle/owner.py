@@ -245,9 +245,13 @@ class RunOwner:
             count_and_take(self.untaken(), sum(1 for _ in self.untaken()))
         take_extra_trials(partial(self.next_trials, parallel=parallel), count_and_take)
 
+    def likely_trials(self) -> int | None:
+        """On both versions together, if nothing has changed. None if there is no base commit."""
+        return self._current_sampler().forecast()
+
     def forecast(self) -> str:
         """A line on what the run is likely to cost. It is empty if there is no base commit."""
-        trials = self._current_sampler().forecast()
+        trials = self.likely_trials()
         return "" if trials is None else forecast_line(self.plan, trials, *trial_price(self.plan))
 
     def untaken(self) -> Iterator[TrialRequest]:

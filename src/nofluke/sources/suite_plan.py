@@ -1,9 +1,11 @@
 """Plan the run of a suite: which cases, how often, and under which fingerprint."""
 
+import dataclasses
 import hashlib
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +66,7 @@ def plan_suite(suite: Suite, options: RunOptions) -> Plan:
     names_commit = options.against not in (None, AUTO, NO_BASE)
     usual_repeats = 1 if options.oracle else _REPEATS_AGAINST if names_commit else None
     suite = suite.with_repeats(options.repeats or usual_repeats)
+    options = dataclasses.replace(options, cases=cases_named(options.cases, suite))
     selected = _selected(suite, options)
     mine = [name for name in selected if _in_shard(name, options.shard)]
     files = {path: in_project(path, root) for path in {case.path for case in suite.cases.values()}}
@@ -143,14 +146,27 @@ def _config(suite: Suite, options: RunOptions, selected: list[str]) -> dict[str,
     return config | {"run": asdict(asked)}
 
 
+def ids_matching(pattern: str, ids: Collection[str]) -> list[str]:
+    """The ids that a `--case` means. An id means itself, even if it looks like a glob."""
+    return [pattern] if pattern in ids else [name for name in ids if fnmatchcase(name, pattern)]
+
+
+def cases_named(patterns: Iterable[str], suite: Suite) -> tuple[str, ...]:
+    names: list[str] = []
+    for pattern in patterns:
+        if not (found := ids_matching(pattern, suite.cases)):
+            fix = suggest(pattern, suite.cases)
+            raise UsageError(f'{suite.name} has no case "{pattern}"', fix=fix)
+        names += found
+    return tuple(dict.fromkeys(names))
+
+
 def _selected(suite: Suite, options: RunOptions) -> list[str]:
-    for name in options.cases:
-        if name not in suite.cases:
-            raise UsageError(f'{suite.name} has no case "{name}"', fix=suggest(name, suite.cases))
+    asked = set(options.cases)
     return [
         name
         for name, case in suite.cases.items()
-        if (not options.cases or name in options.cases)
+        if (not asked or name in asked)
         and (not options.tags or not set(options.tags).isdisjoint(case.tags))
         and (not options.oracle or _has_reference(case))
     ]

@@ -6,7 +6,7 @@ from support.suites import case, run, write_suite
 from nofluke.commands.accept import accept_run
 from nofluke.commands.gate import gate_run
 from nofluke.commands.history import read_history
-from nofluke.commands.run import resume_run, run_suites
+from nofluke.commands.run import each_with_options, resume_run, run_suites
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
 from nofluke.suite.loader import find_suites
@@ -27,7 +27,8 @@ def switch(here, tmp_path, monkeypatch):
 
 
 def measure(project, **options):
-    return next(run_suites(find_suites(project.path), RunOptions(measure=True, **options)))
+    asked = RunOptions(measure=True, **options)
+    return next(run_suites(each_with_options(find_suites(project.path), asked), asked))
 
 
 def test_a_failing_look_exits_0_and_takes_only_the_planned_trials(here, switch):

@@ -23,6 +23,8 @@ _NOT_WITH_RESUME = (
     "repeats",
     "cases",
     "tags",
+    "failed",
+    "dry_run",
     "out",
     "label",
     "against",
@@ -57,7 +59,13 @@ _set_option = click.option(
     help="Override a setting; target.NAME overrides a chat target's parameter.",
 )
 _filter_options = _together(
-    click.option("--case", "cases", multiple=True, metavar="ID", help="Only this case."),
+    click.option(
+        "--case",
+        "cases",
+        multiple=True,
+        metavar="GLOB",
+        help="Only this case, or those that match.",
+    ),
     click.option("--tag", "tags", multiple=True, help="Only cases with this tag."),
 )
 _cap_options = _together(
@@ -102,6 +110,8 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> obje
 @path_argument
 @click.option("--repeats", type=click.IntRange(1, 1_000_000), help="Trials for each case.")
 @_filter_options
+@click.option("--failed", is_flag=True, help="Only cases that failed or erred when they last ran.")
+@click.option("--dry-run", is_flag=True, help="Say what would run and its likely cost, and stop.")
 @_against_option(
     "Judge against a base commit, run alongside. auto finds it; none uses stored counts."
 )
@@ -127,7 +137,13 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> obje
 @_sampling_options
 def run_command(path: Path, resume: str | None, **asked: Any) -> int:
     """Run a suite, every suite under a folder, or one case folder."""
-    from nofluke.cli.run_output import show_collection, show_finished, showing_interrupted_run
+    from nofluke.cli.run_output import (
+        show_collection,
+        show_dry_runs,
+        show_finished,
+        showing_interrupted_run,
+    )
+    from nofluke.commands.edit_loop import chosen_suites, dry_run
     from nofluke.commands.run import resume_run, run_suites
     from nofluke.report.progress import progress_on_stderr
     from nofluke.suite.loader import find_suites
@@ -135,13 +151,17 @@ def run_command(path: Path, resume: str | None, **asked: Any) -> int:
     if resume and (given := [name for name in _NOT_WITH_RESUME if asked[name]]):
         flag = {"cases": "case", "tags": "tag"}.get(given[0], given[0].replace("_", "-"))
         raise click.UsageError(f"--resume keeps the run as it was planned. Leave out --{flag}.")
+    only_failed, is_dry = asked.pop("failed"), asked.pop("dry_run")
     options = _run_options(supervised=True, progress=progress_on_stderr, **asked)
     reserve_stdout()
     with showing_interrupted_run():
         if resume:
             return show_finished(resume_run(resume, options))
         found = find_suites(path)
-        runs = run_suites(found, options)
+        chosen = chosen_suites(found, options, only_failed=only_failed)
+        if is_dry:
+            return show_dry_runs([dry_run(*each) for each in chosen], found.is_collection)
+        runs = run_suites(chosen, options)
         return show_collection(runs) if found.is_collection else show_finished(next(runs))
 
 
