@@ -4,14 +4,9 @@ import threading
 
 import pytest
 from support.model_server import tool_round
+from support.plain_agent import figures
 from support.sdk_agents import AGENTS
 from support.suites import case, run, write_suite
-
-FIGURES = ("requests", "input_tokens", "output_tokens")
-
-
-def figures(holder):
-    return {name: holder.get(name) for name in FIGURES}
 
 
 @pytest.mark.parametrize("agent", AGENTS)

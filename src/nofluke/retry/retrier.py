@@ -94,7 +94,7 @@ class Retrier:
         self.wrote = self.closed = False
         self._rules, self._side_effects = rules, side_effects
         # For each request that met a fault: which, when, and how often we had retried by then.
-        self._faulted: dict[int, tuple[Fault, float, int]] = {}
+        self._faulted: dict[int, list[tuple[Fault, float, int]]] = {}
         self._given_up: list[BaseException] = []
         self._holds_slot = self._start_unused = False
 
@@ -203,15 +203,15 @@ class Retrier:
         """Remember that a request on the wire met a fault, in case its client sends it again."""
         if fault.stops_run or self.closed:
             return
-        self._faulted[request] = (fault, time.monotonic(), self._own_retries())
+        self._faulted.setdefault(request, []).append((fault, time.monotonic(), self._own_retries()))
         if self._rules.throttle and fault.kind == RATE_LIMIT:
             self._rules.throttle.pause(min(fault.retry_after or 0, self._rules.policy.max_wait))
 
     def note_request(self, request: int) -> bool:
         """Whether a request on the wire is a retry. One that was not ours is charged here."""
-        if (found := self._faulted.pop(request, None)) is None:
+        if not (found := self._faulted.get(request)):
             return False
-        fault, failed_at, own_retries = found
+        fault, failed_at, own_retries = found.pop()
         if own_retries == self._own_retries():
             wait = time.monotonic() - failed_at
             self.attempts.append(
@@ -227,7 +227,9 @@ class Retrier:
         """How much longer a client may be pausing before it retries. It is negative if none is."""
         if not self._faulted:
             return -math.inf
-        ends = (at + self._longest_pause(fault) for fault, at, _ in list(self._faulted.values()))
+        now = self._own_retries()
+        faults = (each for alike in list(self._faulted.values()) for each in alike)
+        ends = (at + self._longest_pause(fault) for fault, at, then in faults if then == now)
         return max(ends, default=-math.inf) - time.monotonic()
 
     def _longest_pause(self, fault: Fault) -> float:

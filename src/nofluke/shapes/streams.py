@@ -1,5 +1,6 @@
 """Put a provider's chunks and events together into the reply that they stand for."""
 
+from io import StringIO
 from typing import Any
 
 from nofluke.formats import limits
@@ -23,6 +24,7 @@ _BEDROCK_EVENTS = {
 }
 # What a part takes in memory beside its text, so that endless empty parts meet the limit too.
 _PART_BYTES = 200
+_MOST_ENVELOPE_KEYS = 1000
 
 
 class StreamFault(Exception):
@@ -64,7 +66,7 @@ class StreamedReply:
     def add_text(self, text: Any, kind: str = "text") -> None:
         if text:
             if not (self._parts and self._parts[-1].get("growing") == kind):
-                self._add_part({"growing": kind, "pieces": []})
+                self._add_part({"growing": kind, "text": StringIO()})
             self._grow(self._parts[-1], text)
 
     def note_stop(self, stop_reason: str | None) -> None:
@@ -123,6 +125,7 @@ class StreamedReply:
             if delta["type"].endswith("tool_use"):
                 self._add_to_call(index, delta["name"], None)["id"] = delta.get("id")
                 self._calls[index]["input"] = delta.get("input")
+                self._count(len(as_text(delta)))
             elif delta["type"].endswith("tool_result"):
                 self._add_part(delta)
         if "partial_json" in delta:
@@ -161,12 +164,14 @@ class StreamedReply:
     def _add_to_call(self, index: Any, name: str | None, arguments: str | None) -> dict[str, Any]:
         call = self._calls.get(index)
         # Some servers give every call the same index, so a name after a whole call starts another.
-        if call is None or (name and call["name"] and (name != call["name"] or _is_closed(call))):
-            call = self._calls[index] = {"growing": "tool_use", "name": name, "pieces": []}
+        if call is None or (name and call["name"] and (name != call["name"] or call.get("closed"))):
+            call = self._calls[index] = {"growing": "tool_use", "name": name, "text": StringIO()}
             self._add_part(call)
         call["name"] = call["name"] or name
+        self._count(len(name or ""))
         if arguments:
             self._grow(call, arguments)
+            call["closed"] = arguments.endswith("}")
         return call
 
     def _add_to_envelope(self, data: dict[str, Any]) -> None:
@@ -175,16 +180,15 @@ class StreamedReply:
         self._envelope.update((key, value) for key, value in data.items() if value)
         if isinstance(before, dict) and isinstance(usage := data.get("usage"), dict):
             self._envelope["usage"] = before | {k: v for k, v in usage.items() if v is not None}
+        if len(self._envelope) + len(self._envelope.get("usage", ())) > _MOST_ENVELOPE_KEYS:
+            raise StreamTooLong
 
     def _add_part(self, part: dict[str, Any]) -> None:
         self._parts.append(part)
         self._count(_PART_BYTES + (0 if "growing" in part else len(as_text(part))))
 
     def _grow(self, part: dict[str, Any], text: str) -> None:
-        part["pieces"].append(text)
-        self._count(len(text))
-        if len(part["pieces"]) > 1000:
-            part["pieces"][:] = ["".join(part["pieces"])]
+        self._count(part["text"].write(text))
 
     def _count(self, size: int) -> None:
         self._size += size
@@ -192,14 +196,10 @@ class StreamedReply:
             raise StreamTooLong
 
 
-def _is_closed(call: dict[str, Any]) -> bool:
-    return bool(call["pieces"]) and bool(call["pieces"][-1].endswith("}"))
-
-
 def _finished(part: dict[str, Any]) -> dict[str, Any]:
     if (kind := part.get("growing")) is None:
         return part
-    text = "".join(part["pieces"])
+    text = part["text"].getvalue()
     if kind == "tool_use":
         arguments = text or part.get("input") or ""
         return {"type": kind, "id": part.get("id"), "name": part["name"], "input": arguments}

@@ -72,6 +72,8 @@ class Body:
         unread = self._unread
         while len(unread) >= _AWS_PRELUDE_BYTES and len(unread) >= (size := _number(unread, 0)):
             start = _AWS_PRELUDE_BYTES + _number(unread, 4)
+            if size < start + _AWS_CHECKSUM_BYTES:
+                raise ValueError
             headers, payload = bytes(unread[:start]), unread[start : size - _AWS_CHECKSUM_BYTES]
             del unread[:size]
             if (found := _AWS_EVENT_TYPE.search(headers)) is None or found[1] == b"exception":

@@ -12,7 +12,7 @@ from nofluke.model.stop_reasons import INCOMPLETE, is_cut_off
 from nofluke.model.trial import Step
 from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.retry.faults import Fault, classify, describe
-from nofluke.retry.kinds import OTHER, SERVER_ERROR
+from nofluke.retry.kinds import OTHER, SERVER_ERROR, TIMEOUT
 from nofluke.retry.responses import Response, kind_of_status, wait_asked_for
 from nofluke.retry.retrier import TrialOver
 from nofluke.shapes.replies import offers_tools, read_request
@@ -22,12 +22,13 @@ from nofluke.wire.bodies import Body
 from nofluke.wire.endpoints import ModelRequest
 
 _BILLED_HEADER = "x-litellm-response-cost"
+_NO_TOKENS = Usage(gaps=("no_tokens",))
 
 
 class Exchange:
     """`on_end` is called once, when the reply is over or the request has failed."""
 
-    def __init__(self, request: ModelRequest, on_end: Callable[["Exchange"], None]) -> None:
+    def __init__(self, request: ModelRequest) -> None:
         # Spans go by the wall clock. That may be frozen, so the order goes by the other.
         self.began_ns, self.began = time.time_ns(), time.monotonic()
         self.key, self.is_embedding = request.key, request.is_embedding
@@ -35,12 +36,14 @@ class Exchange:
         self.sent = _sent(request)
         self.received: tuple[Step, ...] = ()
         self.cut: str | None = None
-        self.usage = NO_USAGE
+        # A request is paid for unless it meets a fault or is refused, even if nobody waits for it.
+        self.usage = _NO_TOKENS
         # A failure is anything that gave no reply. A fault is a failure that a retry could mend.
         self.failure: str | None = None
         self.fault: Fault | None = None
         self.is_over = self.is_abandoned = self.is_retry = False
-        self._model, self._address, self._on_end = request.model, request.address, on_end
+        self.on_end: Callable[[Exchange], None] = lambda _: None
+        self._model, self._address = request.model, request.address
         self._body: Body | None = None
         self._billed: dict[str, Any] = {}
         self._waiting_since: float | None = None
@@ -78,12 +81,15 @@ class Exchange:
                 raise TrialOver
 
     def respond(self, status: int, headers: Mapping[str, str]) -> None:
+        if self.is_over:
+            return
         if status < 300:
             self._body = Body(headers.get("content-type") or "")
             self._billed = {_BILLED_HEADER: headers.get(_BILLED_HEADER)}
             return
         said, kind = f"HTTP {status}", kind_of_status(status)
         wait = wait_asked_for(Response(status, None, headers, True), time.time())
+        self.usage = NO_USAGE
         self.fail(Fault(kind, said, wait) if kind else None, said)
 
     def feed(self, chunk: bytes) -> None:
@@ -115,11 +121,18 @@ class Exchange:
         if self.is_over:
             return
         self.fault, self.failure = fault, fault.message if fault else said
+        if fault:
+            self.usage = NO_USAGE
         if self._body is not None and fault is None:
             # The client stopped waiting, and may go on with the part that it has read.
             self.end(is_read_whole=False)
         else:
             self._finish()
+
+    def stall(self) -> None:
+        """End in a timeout, even if the trial's own timeout has cancelled the request by now."""
+        self.is_over = False
+        self.fail(Fault(TIMEOUT, "The provider stalled."))
 
     def _give_up(self, error: Exception) -> None:
         if isinstance(error, StreamFault):
@@ -131,7 +144,7 @@ class Exchange:
 
     def _finish(self) -> None:
         self.is_over, self._body = True, None
-        self._on_end(self)
+        self.on_end(self)
 
 
 def usage_of(
@@ -145,7 +158,7 @@ def usage_of(
     if (billed := headers.get(_BILLED_HEADER)) is not None:
         envelope = envelope | {"billed_usd": billed}
     usage = usage_in(envelope, asked_for=[model], provider=address, own_prices=own_prices)
-    return Usage(gaps=("no_tokens",)) if usage == NO_USAGE else usage
+    return _NO_TOKENS if usage == NO_USAGE else usage
 
 
 def _sent(request: ModelRequest) -> tuple[Step, ...]:

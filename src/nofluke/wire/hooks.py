@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from functools import partial, wraps
 from importlib.machinery import ModuleSpec
@@ -62,15 +63,23 @@ def when_imported(name: str, hook: Hook) -> None:
         hook(sys.modules[name])
 
 
-def carry_into_pools(variable: ContextVar[T | None], current: Callable[[], T | None]) -> None:
-    """Have work that is given to a thread pool see `variable` as `current()` was at that time."""
+def carry_into_pools(
+    variable: ContextVar[T | None],
+    current: Callable[[], T | None],
+    during: Callable[[T, Any], AbstractContextManager[T]] = lambda value, _: nullcontext(value),
+) -> None:
+    """Have work that is given to a thread pool see `variable` as `current()` was at that time.
+
+    `during` gets that value and the work, and may give another value for as long as the work runs.
+    """
 
     def run_with(value: T, work: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-        token = variable.set(value)
-        try:
-            return work(*arguments, **options)
-        finally:
-            variable.reset(token)
+        with during(value, work) as carried:
+            token = variable.set(carried)
+            try:
+                return work(*arguments, **options)
+            finally:
+                variable.reset(token)
 
     def carrying(method: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(method)

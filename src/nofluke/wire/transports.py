@@ -16,7 +16,8 @@ from nofluke.formats.prices import has_list_price
 from nofluke.wire.endpoints import model_request
 from nofluke.wire.exchange import Exchange
 from nofluke.wire.hooks import when_imported
-from nofluke.wire.watch import begin_exchange, follow_threads
+from nofluke.wire.origins import follow_heirs
+from nofluke.wire.watch import begin_exchange, take_unplaced
 
 # nofluke's own aiohttp sessions, whose requests it reads itself.
 unwatched: WeakSet[Any] = WeakSet()
@@ -30,6 +31,8 @@ _is_sending: ContextVar[bool] = ContextVar("nofluke_is_sending", default=False)
 def seeing() -> Iterator[None]:
     """See the model requests of the whole process."""
     _patch_libraries()
+    if not _seeing:
+        take_unplaced()  # What an earlier run left behind is no part of this one.
     _seeing.append(None)
     try:
         yield
@@ -45,7 +48,7 @@ def load_prices() -> None:
 
 @cache
 def _patch_libraries() -> None:
-    follow_threads()
+    follow_heirs()
     when_imported("httpx", _patch_httpx)
     when_imported("httpx2", _patch_httpx)
     when_imported("urllib3", _patch_urllib3)

@@ -1,20 +1,18 @@
 """Give each model request to the trial that made it, or else to none.
 
-A context variable names the trial. It is carried into thread pools, and a thread or a task takes
-it from the code that started it. But a thread or task that outlives its trial may be a worker
-that serves other trials too. So its requests are unplaced: they count in the run's total, and
-leave in doubt each trial that was under way.
+An heir that outlives its trial may be a worker that serves other trials too. So its requests are
+unplaced: they count in the run's total, and leave in doubt each trial that was under way.
 """
 
 import asyncio
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import cache, reduce, wraps
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary, WeakSet
+from functools import reduce
+from types import CodeType
+from typing import NamedTuple
 
 from nofluke.formats import limits
 from nofluke.model.trial import Step
@@ -22,22 +20,12 @@ from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.retry.retrier import Retrier
 from nofluke.wire.endpoints import ModelRequest
 from nofluke.wire.exchange import Exchange
-from nofluke.wire.hooks import carry_into_pools
-
-# A thread or a task that took its trial from the code that started it.
-_Heir = threading.Thread | asyncio.Task[Any]
+from nofluke.wire.origins import Heir, Origin, current_origin, origin_of_context
 
 _SECONDS_TO_WIND_DOWN = 0.5
 _POLL_SECONDS = 0.005
 # What a reference to a step that is already kept costs, counted in characters.
 _REFERENCE_SIZE = 8
-_UNFINISHED = Usage(gaps=("no_tokens",))
-
-
-class _Origin(NamedTuple):
-    watch: "Watch"
-    attempt: int
-    heirs: tuple[_Heir, ...] = ()
 
 
 class Seen(NamedTuple):
@@ -60,7 +48,7 @@ class Watch:
         self._is_alone = alone
         self._retrier, self._attempt, self._is_open = retrier, 0, False
         self._began, self._has_company = time.monotonic(), False
-        self._exchanges: dict[Exchange, _Origin] = {}
+        self._exchanges: dict[Exchange, Origin] = {}
         self._doubts: list[Exchange] = []
         self._kept: dict[tuple[str | None, ...], Step] = {}
         self._size = 0
@@ -68,7 +56,7 @@ class Watch:
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Tie the requests of this context to the watch."""
-        token = _origin.set(_Origin(self, 0))
+        token = origin_of_context.set(Origin(self, 0))
         with _lock:
             self._is_open, self._has_company = True, bool(_open)
             if len(_open) == 1:
@@ -83,12 +71,12 @@ class Watch:
                 for exchange in self._exchanges:
                     _unsettled.pop(exchange, None)
             self._exchanges, self._kept = {}, {}
-            _origin.reset(token)
+            origin_of_context.reset(token)
 
     def begin_attempt(self) -> None:
         """Leave the requests so far out of the transcript. Their tokens still count."""
         self._attempt += 1
-        _origin.set(_Origin(self, self._attempt))
+        origin_of_context.set(Origin(self, self._attempt))
 
     def abandon_if_stalled(self, seconds: float) -> bool:
         """Whether the provider kept this attempt waiting for `seconds` at a stretch.
@@ -98,19 +86,23 @@ class Watch:
         """
         with _lock:
             own = [(e, o) for e, o in self._exchanges.items() if o.attempt == self._attempt]
-        is_stalled = any(exchange.waited > seconds for exchange, _ in own)
-        for exchange, origin in own if is_stalled else ():
-            exchange.is_abandoned = not origin.heirs
-        return is_stalled
+        stalled = [exchange for exchange, _ in own if exchange.waited > seconds]
+        for exchange, origin in own if stalled else ():
+            exchange.is_abandoned = all(heir.is_a_job for heir in origin.heirs)
+        for exchange in stalled:
+            exchange.stall()
+        return bool(stalled)
 
     async def close(self) -> Seen:
         """Settle whose the requests are, and sum them up. With one trial open, this never waits."""
-        self._is_open = False
-        if not (self._exchanges or self._doubts or _unsettled):
-            return _NOTHING
+        with _lock:
+            self._is_open = False
+            if not (self._exchanges or self._doubts or _unsettled):
+                return _NOTHING
+            _unsettled.update((e, o) for e, o in self._exchanges.items() if o.live_heirs)
+            heirs = (heir for origin in self._exchanges.values() for heir in origin.heirs)
+            _short_lived.update(h.code for h in heirs if h.code and not h.is_alive())
         if self._has_company:
-            with _lock:
-                _unsettled.update((e, o) for e, o in self._exchanges.items() if _has_live_heir(o))
             end = time.monotonic() + _SECONDS_TO_WIND_DOWN
             await _until(lambda: not self._outliving() or time.monotonic() > end)
         self._disown_outliving()
@@ -120,15 +112,13 @@ class Watch:
             exchange.end(is_read_whole=False)
         return self._seen()
 
-    def _add(self, request: ModelRequest, origin: _Origin) -> Exchange:
-        exchange = Exchange(request, self._note_end)
+    def _add(self, exchange: Exchange, origin: Origin) -> None:
+        exchange.on_end = self._note_end
         exchange.sent = self._within_limit(exchange.sent)
         exchange.is_retry = self._retrier.note_request(exchange.key)
-        with _lock:
-            self._exchanges[exchange] = origin
-            if any(isinstance(heir, threading.Thread) for heir in origin.heirs):
-                _unsettled[exchange] = origin
-        return exchange
+        self._exchanges[exchange] = origin
+        if _may_be_shared(origin):
+            _unsettled[exchange] = origin
 
     def _note_end(self, exchange: Exchange) -> None:
         exchange.received = self._within_limit(exchange.received)
@@ -148,14 +138,14 @@ class Watch:
 
     def _outliving(self) -> list[Exchange]:
         with _lock:
-            return [e for e, origin in self._exchanges.items() if _has_live_heir(origin)]
+            return [e for e, origin in self._exchanges.items() if origin.live_heirs]
 
     def _disown_outliving(self) -> None:
         outliving = self._outliving()
         with _lock:
             for exchange in outliving:
-                if exchange.is_over:
-                    _shared.update(filter(_is_alive, self._exchanges[exchange].heirs))
+                for heir in self._exchanges[exchange].live_heirs:
+                    heir.is_shared |= exchange.is_over
                 if self._has_company:
                     del self._exchanges[exchange]
                     _leave_unplaced(exchange)
@@ -163,12 +153,12 @@ class Watch:
                 _unsettled.pop(exchange, None)
 
     def _may_have_been_served_by_another(self, closed_at: float) -> bool:
-        """Whether a thread that may yet prove to be shared sent a request during this trial."""
+        """Whether an heir that may yet prove to be shared sent a request during this trial."""
         with _lock:
             return any(
                 exchange.is_over
                 and self._began <= exchange.began <= closed_at
-                and _has_live_heir(o)
+                and (_may_be_shared(o) or not o.watch._is_open)
                 for exchange, o in _unsettled.items()
             )
 
@@ -187,33 +177,36 @@ class Watch:
 
 
 _NOTHING = Seen()
+# Stands for whatever sent a request that went to the only open trial for want of another.
+_UNKNOWN = Heir()
 _lock = threading.RLock()
-_origin: ContextVar[_Origin | None] = ContextVar("nofluke_origin", default=None)
-_started_by: WeakKeyDictionary[threading.Thread, _Origin] = WeakKeyDictionary()
+# A target may fork while another trial's thread has the lock, which its child would never get.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 _open: dict[Watch, None] = {}
-# Heirs that served their own trial and outlived it.
-_shared: WeakSet[_Heir] = WeakSet()
+# The code of tasks and jobs that were seen to end with their trial. No trial waits for their like.
+_short_lived: set[CodeType] = set()
 # The requests of heirs that may yet prove to be shared.
-_unsettled: dict[Exchange, _Origin] = {}
+_unsettled: dict[Exchange, Origin] = {}
 _unplaced: list[Exchange] = []
 
 
 def begin_exchange(request: ModelRequest) -> Exchange:
     """Give a request that the caller is about to send to its trial."""
-    origin = _current()
-    if origin and (task := _current_task()):
-        origin = origin._replace(heirs=(*origin.heirs, task))
+    origin, exchange = current_origin(), Exchange(request)
     with _lock:
         only: Watch | None = next(iter(_open)) if len(_open) == 1 else None
-        is_unclear = origin is None or any(heir in _shared for heir in origin.heirs)
+        is_unclear = origin is None or any(heir.is_shared for heir in origin.heirs)
         if is_unclear or (only and only._is_alone and origin and origin.watch is not only):
-            origin = _Origin(only, only._attempt, (threading.current_thread(),)) if only else None
-    if origin and origin.watch._is_open and origin.attempt == origin.watch._attempt:
-        return origin.watch._add(request, origin)
-    exchange = Exchange(request, lambda _: None)
-    exchange.sent = ()
-    # Code that a trial left running, with no heir in between, surely works for no other trial.
-    _leave_unplaced(exchange, raises_doubt=origin is None or bool(origin.heirs))
+            origin = Origin(only, only._attempt, (_UNKNOWN,)) if only else None
+        if origin and origin.watch._is_open and origin.attempt == origin.watch._attempt:
+            origin.watch._add(exchange, origin)
+        else:
+            exchange.sent = ()
+            # Code that a trial left running, with no heir in between, works for no other trial.
+            _leave_unplaced(exchange, raises_doubt=origin is None or bool(origin.heirs))
     return exchange
 
 
@@ -230,34 +223,6 @@ def take_unplaced() -> Usage:
     return _usage(taken)
 
 
-@cache
-def follow_threads() -> None:
-    carry_into_pools(_origin, _current)
-    start = threading.Thread.start
-
-    @wraps(start)
-    def start_for_trial(thread: threading.Thread) -> None:
-        if origin := _current():
-            _started_by[thread] = origin
-        start(thread)
-
-    threading.Thread.start = start_for_trial  # type: ignore[method-assign,assignment]
-
-
-def _current() -> _Origin | None:
-    if origin := _origin.get():
-        return origin
-    origin = _started_by.get(thread := threading.current_thread())
-    return origin and origin._replace(heirs=(*origin.heirs, thread))
-
-
-def _current_task() -> "asyncio.Task[Any] | None":
-    try:
-        return asyncio.current_task()
-    except RuntimeError:  # No event loop runs on this thread.
-        return None
-
-
 def _leave_unplaced(exchange: Exchange, *, raises_doubt: bool = True) -> None:
     with _lock:
         _unplaced.append(exchange)
@@ -267,16 +232,12 @@ def _leave_unplaced(exchange: Exchange, *, raises_doubt: bool = True) -> None:
 
 
 def _usage(exchanges: list[Exchange]) -> Usage:
-    total = reduce(Usage.plus, (e.usage if e.is_over else _UNFINISHED for e in exchanges), NO_USAGE)
+    total = reduce(Usage.plus, (exchange.usage for exchange in exchanges), NO_USAGE)
     return total._replace(requests=sum(not exchange.is_retry for exchange in exchanges))
 
 
-def _is_alive(heir: _Heir) -> bool:
-    return heir.is_alive() if isinstance(heir, threading.Thread) else not heir.done()
-
-
-def _has_live_heir(origin: _Origin) -> bool:
-    return any(map(_is_alive, origin.heirs))
+def _may_be_shared(origin: Origin) -> bool:
+    return any(heir.code not in _short_lived for heir in origin.live_heirs)
 
 
 async def _until(holds: Callable[[], bool]) -> None:
