@@ -21,6 +21,7 @@ from support.plain_agent import ASK, figures
 from support.suites import case, run, write_suite
 
 from nofluke.formats import limits
+from nofluke.shapes.streams import StreamTooLong
 from nofluke.wire.bodies import Body
 from nofluke.wire.transports import seeing
 from nofluke.wire.watch import take_unplaced
@@ -160,14 +161,14 @@ def test_an_endless_reply_meets_the_limit(monkeypatch, piece):
     body, numbers = Body(SSE), count()
     tracemalloc.start()
     try:
-        with pytest.raises(Exception, match="^$") as caught:
+        with pytest.raises(StreamTooLong):
             while (n := next(numbers)) < 2000:
                 body.add(ENDLESS[piece](n))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
 
-    assert (caught.typename, peak < 1_000_000) == ("StreamTooLong", True)
+    assert peak < 1_000_000
 
 
 @pytest.mark.parametrize("api", [Chat(), Bedrock()])

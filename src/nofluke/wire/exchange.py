@@ -56,6 +56,10 @@ class Exchange:
         return self._waited if since is None else time.monotonic() - since
 
     @property
+    def is_waiting(self) -> bool:
+        return self._waiting_since is not None
+
+    @property
     def hides_calls(self) -> bool:
         """Whether the reply may hold tool calls that were not read."""
         return not self.is_embedding and (not self.is_over or "unreadable" in self.usage.gaps)
@@ -79,6 +83,14 @@ class Exchange:
             self._waiting_since = None
             if self.is_abandoned:
                 raise TrialOver
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Wrap our own handling of a response, which may be a mock's and lack anything."""
+        try:
+            yield
+        except Exception as error:
+            self._give_up(error)
 
     def respond(self, status: int, headers: Mapping[str, str]) -> None:
         if self.is_over:

@@ -118,13 +118,14 @@ def _patch_httpx(httpx: Any) -> None:
         return _exchange(request.method, request.url, body)
 
     def follow(exchange: Exchange, response: Any) -> Any:
-        exchange.respond(response.status_code, response.headers)
-        try:
-            exchange.feed(response.content)
-        except httpx.ResponseNotRead:
-            unread[response] = exchange
-        else:
-            exchange.end()
+        with exchange.following():
+            exchange.respond(response.status_code, response.headers)
+            try:
+                exchange.feed(response.content)
+            except httpx.ResponseNotRead:
+                unread[response] = exchange
+            else:
+                exchange.end()
         return response
 
     @wraps(send)
@@ -167,31 +168,38 @@ def _patch_urllib3(urllib3: Any) -> None:
             return urlopen(pool, method, url, body, *more, **options)
         with _sending(exchange):
             response = urlopen(pool, method, url, body, *more, **options)
-        exchange.respond(response.status, response.headers)
-        if options.get("preload_content", True):
-            exchange.feed(response.data or b"")
-            exchange.end()
-        elif not exchange.is_over:
-            follow(exchange, response)
+        with exchange.following():
+            exchange.respond(response.status, response.headers)
+            if options.get("preload_content", True):
+                exchange.feed(response.data or b"")
+                exchange.end()
+            elif not exchange.is_over:
+                _copy_reads(exchange, response)
         return response
 
-    def follow(exchange: Exchange, response: Any) -> None:
-        def read(
-            real: Callable[..., bytes], amt: int | None = None, *more: Any, **options: Any
-        ) -> bytes:
-            with exchange.waiting():
-                chunk = real(amt, *more, **options)
-            exchange.feed(chunk or b"")
-            if response.isclosed() and (amt is None or len(chunk or b"") < amt):
-                exchange.end()
-            return chunk
-
-        for name in filter(partial(hasattr, response), ("read", "read1")):
-            setattr(response, name, partial(read, getattr(response, name)))
-        read_chunked = response.read_chunked
-        response.read_chunked = lambda *a, **k: _copied(exchange, read_chunked(*a, **k))
-
     urllib3.HTTPConnectionPool.urlopen = seen
+
+
+def _copy_reads(exchange: Exchange, response: Any) -> None:
+    """urllib3's ways to read call one another, so only the outermost call is copied."""
+
+    def read(name: str, real: Any, amt: int | None = None, *more: Any, **options: Any) -> Any:
+        if exchange.is_waiting:
+            return real(amt, *more, **options)
+        with exchange.waiting():
+            chunk = real(amt, *more, **options)
+        exchange.feed(chunk or b"")
+        if (name == "read" and amt is None) or (amt != 0 and not chunk):
+            exchange.end()
+        return chunk
+
+    def iterate(name: str, real: Any, *arguments: Any, **options: Any) -> Any:
+        chunks = real(*arguments, **options)
+        return chunks if exchange.is_waiting else _copied(exchange, chunks)
+
+    ways: dict[str, Any] = {"read": read, "read1": read, "stream": iterate, "read_chunked": iterate}
+    for name in filter(partial(hasattr, response), ways):
+        setattr(response, name, partial(ways[name], name, getattr(response, name)))
 
 
 def _patch_aiohttp(aiohttp: Any) -> None:
@@ -205,9 +213,10 @@ def _patch_aiohttp(aiohttp: Any) -> None:
             return await request(session, method, str_or_url, **options)
         with _sending(exchange):
             response = await request(session, method, str_or_url, **options)
-        exchange.respond(response.status, response.headers)
-        if not exchange.is_over:
-            response.content = _CopyingReader(exchange, response.content)
+        with exchange.following():
+            exchange.respond(response.status, response.headers)
+            if not exchange.is_over:
+                response.content = _CopyingReader(exchange, response.content)
         return response
 
     aiohttp.ClientSession._request = seen
