@@ -232,3 +232,10 @@ def test_a_judges_and_a_checks_requests_count_apart_from_the_targets(project, se
         assert (trial["requests"], trial.get("gaps")) == (3, None)
         assert [step["kind"] for step in trial["steps"]] == ["user", "assistant"]
     assert figures(ran.summary) == server.total
+
+
+def test_the_requests_of_a_worker_that_checks_share_count_in_the_total(project, server):
+    cases = [case(q, q, {"python": "agent:check_by_worker"}) for q in QUESTIONS]
+    write_suite(project, cases, ASK + JUDGED, top=ALL_AT_ONCE)
+
+    assert figures(run(project).summary) == server.total

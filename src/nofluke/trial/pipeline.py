@@ -63,6 +63,9 @@ class Pipeline:
                 graded = await self._grade(request, capture, state)
         finally:
             _tear_down(state)
+        if any("unplaced" in usage.gaps for usage in graded.usages):
+            # A worker that checks share asked a model, and there may be no later call to count it.
+            graded = replace(graded, usages=(*graded.usages, take_unplaced()))
         return as_trial(request, capture, graded, breaches)
 
     def _set_up(self, request: TrialRequest, case: Case, planned: int) -> TrialState:
