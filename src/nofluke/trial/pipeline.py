@@ -17,6 +17,7 @@ from nofluke.formats.mask import excerpt, masked_data
 from nofluke.formats.writes import refuse_if_no_space
 from nofluke.grading.table import outcome_of, own_scores, score_of
 from nofluke.model.case import Case
+from nofluke.model.recording import Play
 from nofluke.model.trial import Spent, Trial, TrialRequest
 from nofluke.model.usage import Usage
 from nofluke.retry.retrier import Retrier, RetryRules
@@ -54,6 +55,7 @@ class Pipeline:
         case: Case,
         planned: int,
         call: Callable[[TrialState], Awaitable[CallResult]],
+        play: Play | None = None,
     ) -> Trial:
         """Take a trial of a case that has `planned` repeats. The result is masked, to be stored."""
         state = self._set_up(request, case, planned)

@@ -103,7 +103,7 @@ def local_worker(
         call = partial(call_target, code.target, guard, config.timeout)
 
         def take(request: TrialRequest, play: Play | None = None) -> Awaitable[Trial]:
-            return pipeline.take(request, suite.cases[request.case], config.repeats, call)
+            return pipeline.take(request, suite.cases[request.case], config.repeats, call, play)
 
         @contextmanager
         def session() -> Iterator[None]:
