@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import inspect
 import json
 import random
 import threading
@@ -54,6 +55,17 @@ def with_urllib3(url, timeout, got):
         got(line)
 
 
+def with_urllib3_by_position(url, timeout, got):
+    """OpenTelemetry's instrumentation passes its arguments on in this way."""
+    pool, options = urllib3.connection_from_url(url), {"retries": False, "timeout": timeout}
+    given = inspect.signature(pool.urlopen).bind("POST", PATH, json.dumps(BODY), **options)
+    given.apply_defaults()
+    given.arguments["preload_content"] = False
+    got((response := pool.urlopen(*given.args)).status)
+    for line in response:
+        got(line)
+
+
 def with_aiohttp(url, timeout, got):
     async def ask():
         limit = aiohttp.ClientTimeout(sock_read=timeout)
@@ -65,7 +77,7 @@ def with_aiohttp(url, timeout, got):
     asyncio.run(ask())
 
 
-CLIENTS = [with_httpx, with_requests, with_urllib3, with_aiohttp]
+CLIENTS = [with_httpx, with_requests, with_urllib3, with_urllib3_by_position, with_aiohttp]
 
 
 def http(body, headers=b"", length=None):

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial, wraps
+from inspect import signature
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -170,7 +171,9 @@ def _patch_urllib3(urllib3: Any) -> None:
             response = urlopen(pool, method, url, body, *more, **options)
         with exchange.following():
             exchange.respond(response.status, response.headers)
-            if options.get("preload_content", True):
+            # OpenTelemetry's instrumentation passes every argument by position.
+            given = signature(urlopen).bind(pool, method, url, body, *more).arguments | options
+            if given.get("preload_content", True):
                 exchange.feed(response.data or b"")
                 exchange.end()
             elif not exchange.is_over:
