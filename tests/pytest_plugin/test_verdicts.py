@@ -76,14 +76,14 @@ def test_a_suspect_is_confirmed_while_its_fixtures_are_alive(project, run_pytest
 
     assert (before.code, before.summary["partial"]) == (0, False)
     for run in (serial, parallel):
-        assert (run.code, run.rules) == (1, ["regression"])
+        assert (run.code, run.rules) == (1, ["regression", "incomplete"])
         assert [each["case"] for each in run.summary["regressions"]] == [
             "test_a.py::test_a[refund]"
         ]
         assert run.cases["test_a[refund]"]["confirmation"]["failures"] > 0
         assert set(Counter(run.events).values()) == {1}
         assert sum(" up " in event for event in run.events) * 2 == len(run.events) >= 6
-        assert "The baseline has 2 tests that did not run" in run.text
+        assert "2 tests that used to pass did not run" in run.text
         assert run.summary["fingerprint"]["code"] != before.summary["fingerprint"]["code"]
     assert parallel.summary["cases"] == serial.summary["cases"]
     assert (one_file.code, one_file.summary["partial"]) == (0, True)
@@ -92,7 +92,7 @@ def test_a_suspect_is_confirmed_while_its_fixtures_are_alive(project, run_pytest
 def test_a_rerun_in_ci_goes_on_with_the_suspect_that_was_left_unsettled(project, run_pytest):
     write_suite(project)
     project.write("agent.py", WRONG_ONCE)
-    run_pytest("--nofluke-repeats=60", "--nofluke-label=before")
+    run_pytest("--nofluke-repeats=60", "--nofluke-label=before", env={"SKIP": "1"})
     project.write("nofluke.toml", "[gate]\nconfirm_budget = 1\n")
     in_ci = {"CI": "true", "SKIP": "1"}
     first = run_pytest("--nofluke-baseline=before", env=in_ci | {"WRONG": "a refund"})

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
-from support.made_runs import run_of, store
+from support.made_runs import case, run_of, store
 
 from nofluke.lifecycle.criteria import criteria_for
 from nofluke.model.errors import UsageError
@@ -116,7 +116,7 @@ def test_a_named_baseline_must_be_another_whole_run_of_these_cases():
         "its own baseline": run,
         "did not finish": store(run_of({"a": "P-"})),
         "hit an outage": store(run_of({"a": "EE"})),
-        "none of these cases": store(run_of({"b": "P"})),
+        "none of these cases": store(run_of({"b": case("P", hash="other")})),
     }
     for cause, baseline in refused.items():
         with pytest.raises(UsageError, match=cause):

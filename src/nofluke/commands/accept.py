@@ -1,14 +1,22 @@
 """`nofluke accept`: record a run's counts as what is expected."""
 
+import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from nofluke.commands.history_sync import pull_history
 from nofluke.formats import clock
 from nofluke.formats.text import shown
 from nofluke.formats.writes import alone_with
 from nofluke.gate.baseline.accept import Accepted, Move, RunSource, accept
 from nofluke.hosts.provenance import Provenance, provenance
+from nofluke.lifecycle.renames import under_todays_ids
+from nofluke.lifecycle.skipped import is_about_skips
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.model.words import listed
@@ -18,6 +26,7 @@ from nofluke.store.index import IndexEntry, all_entries, find_run, readable, sum
 from nofluke.store.shared_history import was_pulled
 
 _MOST_READ = 20
+_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
 _NAME_IT = "name the one that you mean: `nofluke accept RUN`. `nofluke history` lists them."
 
 
@@ -26,16 +35,20 @@ def accept_run(
 ) -> Accepted:
     if reason is not None and not reason.strip():
         raise UsageError("is empty", place="--reason", fix="Say why the new rates are right.")
-    run = _own_latest_run(cases) if run_name is None else find_run(run_name).summary
+    run = _own_latest_run(cases) if run_name is None else _named_run(run_name)
+    # Accepting a run is how a team says that its skips are intended.
+    run = replace(run, flags=tuple(flag for flag in run.flags if not is_about_skips(flag)))
     path = accepted_path(run)
     if not path.parent.is_dir():
         cause = "the folder of this run's suite is not here"
         raise UsageError(cause, place=shown(path.parent), fix="Run this in the suite's project.")
     with alone_with(path):
         suites = read_accepted(path)
-        before = suites.get(run.suite, {})
+        stored = suites.get(run.suite, {})
+        # A filtered run cannot tell a renamed case from the twin of one that it left out.
+        before = stored if run.partial else under_todays_ids(stored, run)
         after, changes = accept(run, before, only=cases, reason=reason, today=clock.now().date())
-        if after != before:
+        if after != stored:
             write_accepted(path, suites | {run.suite: after})
     names = (*changes.added, *changes.updated, *changes.unchanged, *changes.kept)
     return Accepted(
@@ -48,8 +61,22 @@ def accept_run(
         changes,
         RunSource(run.commit, run.branch, bool(run.dirty), run.ci is not None),
         {name: Move(before[name].counts, after[name].counts) for name in changes.updated},
-        written=after != before,
+        written=after != stored,
     )
+
+
+def _named_run(name: str) -> Summary:
+    """CI's advice names its run by id, and that run is on the history branch until it is pulled."""
+    if _RUN_ID.fullmatch(name) and all(entry.run_id != name for entry in all_entries()):
+        with suppress(UsageError):
+            pull_history(Path(), "origin")
+        if not Path(name).exists() and all(entry.run_id != name for entry in all_entries()):
+            raise UsageError(
+                f"run {name} is not stored here, and could not be pulled from origin",
+                fix="Fetch it with `nofluke history pull`, or download the job's runs and give "
+                "them to `nofluke history add`. Or run the suite here, and accept with no id.",
+            )
+    return find_run(name).summary
 
 
 class _CandidateRun(NamedTuple):
@@ -124,10 +151,11 @@ def _refuse_parallel_jobs(
 ) -> None:
     """Refuse to guess among a commit's CI jobs, since which started last is chance."""
     beside = [each.entry for each in ranked if each.pulled and each.place == chosen.place]
-    jobs: dict[tuple[str, str | None], str] = {}
+    jobs: dict[tuple[str | None, ...], str] = {}
     for run in summaries(beside[:_MOST_READ]):
         if run.shard is None and run.cases.keys() >= {*cases}:
-            jobs.setdefault((run.suite, run.fingerprint.settings), f"{run.run_id} ({run.suite})")
+            job = (run.suite, run.suite_dir, run.fingerprint.settings)
+            jobs.setdefault(job, f"{run.run_id} ({run.suite})")
     if len(jobs) > 1:
         raise UsageError(
             f"CI ran this commit with several suites or settings: {listed([*jobs.values()])}",

@@ -19,12 +19,14 @@ from nofluke.importers.select_template import SelectTemplate
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
 from nofluke.lifecycle.project import PYTEST_SUITE, Project, accepted_ids, load_project, recent_ids
+from nofluke.lifecycle.renames import accepted_for
+from nofluke.lifecycle.skipped import skipped_reasons
 from nofluke.model.summary import Reason
 from nofluke.model.trial import Phase, Trial, TrialRequest
 from nofluke.model.words import counted, listed
 from nofluke.sources.command import BaseCommandSource, CommandSource, CutShort, Runner, RunnerError
 from nofluke.sources.command_repeats import Repeats, noting_exception
-from nofluke.store.accepted import ACCEPTED_FILE, accepted_path, read_accepted
+from nofluke.store.accepted import ACCEPTED_FILE
 from nofluke.store.index import entries, summaries
 from nofluke.store.runs import StoredRun
 
@@ -101,6 +103,7 @@ class _ExecRun:
             with self._stopping_on_trouble():
                 owner.sample(extra.take, parallel=1, planned=extra.has_base)
         owner.flag(*gaps(repeats.reports), *self._unreached())
+        owner.flag(*skipped_reasons(owner.plan, owner.criteria, repeats.combined.skipped))
         owner.remark(*repeats.combined.notes())
         return owner.finish()
 
@@ -147,7 +150,7 @@ class _ExecRun:
         if self._runner.has_succeeded or self._has_failed or owner.stopped:
             return
         if self._options.baseline is None:
-            known = tuple(read_accepted(accepted_path(plan)).get(plan.suite, ()))
+            known = tuple(accepted_for(plan))
             if_deleted = f"remove their lines from {ACCEPTED_FILE}"
         else:
             known, if_deleted = tuple(owner.criteria.cases), "name a newer baseline"

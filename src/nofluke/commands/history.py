@@ -16,7 +16,14 @@ from nofluke.analysis.history import (
 from nofluke.model.errors import UsageError, suggest
 from nofluke.model.summary import Summary
 from nofluke.model.words import counted, listed
-from nofluke.store.index import IndexEntry, all_entries, readable, summaries, unreadable_warnings
+from nofluke.store.index import (
+    IndexEntry,
+    all_entries,
+    entries_like,
+    readable,
+    summaries,
+    unreadable_warnings,
+)
 
 
 class ChosenRuns(NamedTuple):
@@ -79,6 +86,10 @@ def choose_runs(suite: str | None, last: int, *, branch: str | None, for_rates: 
     elif suite is not None and suite not in suites:
         raise UsageError(f'no run is of "{suite}"', place="--suite", fix=suggest(suite, suites))
     entries = readable(stored, suite, measured=True)
+    if latest := next(summaries(entries), None):
+        named, entries = entries, entries_like(latest, entries)
+        if len(entries) < len(named):
+            notes.append(f"Several suites have this name. This one is {named[0].defined_in}.")
     if branch is not None:
         entries = _of_branch(entries, branch)
     elif for_rates and (sound := [entry for entry in entries if entry.deepens_baseline]):

@@ -13,6 +13,7 @@ from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
 from nofluke.lifecycle.plan import plan_run
 from nofluke.lifecycle.project import Project, load_project
+from nofluke.lifecycle.skipped import skipped_reasons
 from nofluke.model.summary import Origin, Summary
 from nofluke.store.runs import StoredRun
 
@@ -38,7 +39,7 @@ def import_results(
     owner.keep_evidence(combined.evidence())
     for trial in combined.trials():
         owner.add(trial)
-    owner.flag(*gaps(reports))
+    owner.flag(*gaps(reports), *skipped_reasons(owner.plan, owner.criteria, combined.skipped))
     owner.remark(*combined.notes(), *unevenness(combined.cases))
     return owner.finish()
 

@@ -72,9 +72,9 @@ def weekly_report(path: Path | None = None) -> Weekly:
     from nofluke.suite.quarantine import today
 
     stored, day = all_entries(), today()
-    by_suite: dict[str | None, list[IndexEntry]] = defaultdict(list)
+    by_suite: dict[tuple[str | None, str | None], list[IndexEntry]] = defaultdict(list)
     for entry in readable(stored):
-        by_suite[entry.suite].append(entry)
+        by_suite[entry.suite, entry.defined_in].append(entry)
     if not by_suite:
         raise UsageError("holds no run to report on", place=shown(runs_folder()), fix=_NO_RUN_FIX)
     weeks = [

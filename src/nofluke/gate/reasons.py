@@ -1,9 +1,12 @@
 """What the rules share in giving a reason: how to mark it as a symptom, and commands to quote."""
 
+import re
 import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Literal
+
+from msgspec.structs import replace
 
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import Reason, Summary
@@ -54,6 +57,14 @@ def accept_step(names: Names = (), *, with_reason: bool = True) -> str:
     more = len(names) - _MOST_IN_A_COMMAND
     others = f" (add a --case for the other {more:,})" if more > 0 else ""
     return f"run `{' '.join(parts)}`{others} and commit the file"
+
+
+def naming_the_run(reason: Reason, run: Summary) -> Reason:
+    """CI's advice is pasted into another clone, whose latest run is not this one."""
+    if run.ci is None or reason.advice is None:
+        return reason
+    named = f"`nofluke accept {run.run_id}"
+    return replace(reason, advice=re.sub(r"`nofluke accept(?=`| --)", named, reason.advice))
 
 
 def step_if_intended(names: Names, can_accept: bool) -> str:

@@ -25,7 +25,7 @@ from nofluke.gate.measure import measure
 from nofluke.gate.metrics.rules import judge_metrics
 from nofluke.gate.pass_rate import bar_reasons, bar_warnings, gain_warnings, must_pass_reasons
 from nofluke.gate.quarantine.rules import quarantine_reasons, quarantine_warnings
-from nofluke.gate.reasons import Names, Symptom, Trouble, accept_step
+from nofluke.gate.reasons import Names, Symptom, Trouble, accept_step, naming_the_run
 from nofluke.gate.regression.examination import baselines_of
 from nofluke.gate.regression.rules import find_regressions
 from nofluke.gate.reruns import attempt_warnings, earlier_attempts, pooled_cases
@@ -92,7 +92,7 @@ def _apply_rules(run: Summary, criteria: Criteria, broke: Breakdown | None) -> S
     judged = replace(
         run,
         verdict=verdict_of(reasons),
-        reasons=tuple(reasons),
+        reasons=tuple(naming_the_run(reason, run) for reason in reasons),
         warnings=(
             *_no_base(run),
             *attempt_warnings(run, criteria),

@@ -89,7 +89,6 @@ class GitHub(Host):
             is_own_code=name in _OWN_CODE_EVENTS,
             is_queued=name == "merge_group",
             merges_first=ref.endswith("/merge"),
-            base=as_commit(event.text("merge_group.base_sha")),
             target=as_commit(event.text("pull_request.base.sha")),
             before=as_commit(event.text("before")) if name in (None, "push") else None,
         )

@@ -32,8 +32,8 @@ class CiJob(NamedTuple):
     is_own_code: bool = True  # whatever the job checks out is this repository's, not a fork's
     is_queued: bool = False
     merges_first: bool = False  # `commit` is a test merge of the request into its target
-    base: str | None = None  # where a merge queue's group, or the request's diff, starts
-    target: str | None = None  # the tip of the branch to merge into
+    base: str | None = None  # where the request's diff starts
+    target: str | None = None  # the tip of the branch to merge into, or the train's car before
     before: str | None = None  # what the branch pointed at before this push
 
 

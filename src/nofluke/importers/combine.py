@@ -63,6 +63,7 @@ class CombinedReports:
     def __init__(self, reports: Sequence[Report], *, confirm: bool = False) -> None:
         self.naming = CaseNames(reports)
         self.cases: dict[str, CaseResult] = {}
+        self.skipped: set[str] = set()
         self._reports: list[Report] = []
         self._confirm = confirm
         self._rescued: dict[str, None] = {}
@@ -127,6 +128,8 @@ class CombinedReports:
             offsets.append(before.planned if before else 0)
             if case.planned:
                 self.cases[name] = self._extended(before, case, report)
+            elif case.index in report.skipped:
+                self.skipped.add(name)
         report.cases.clear()
         return ids, offsets
 

@@ -19,9 +19,11 @@ from nofluke.hosts.host import CiJob
 from nofluke.hosts.registry import ci_job
 from nofluke.lifecycle.lineage import target_branches
 from nofluke.lifecycle.options import RunOptions
+from nofluke.lifecycle.renames import accepted_for, under_todays_ids
+from nofluke.model.criteria import AcceptedCase
 from nofluke.model.policy import USUAL_CONFIRM_BUDGET, GatePolicy
 from nofluke.model.summary import AUTO, NO_BASE, BaseCommit, Choice, Doubt, Summary
-from nofluke.store.accepted import ACCEPTED_FILE, accepted_path, read_accepted
+from nofluke.store.accepted import ACCEPTED_FILE
 from nofluke.store.git import (
     ancestry,
     ask_git,
@@ -34,7 +36,7 @@ from nofluke.store.git import (
     repository_of,
     run_git,
 )
-from nofluke.store.index import IndexEntry, entries, summaries
+from nofluke.store.index import IndexEntry, entries_like, summaries
 from nofluke.store.worktree import resolve_commit
 from nofluke.suite.config import CONFIG_FILE, JudgeConfig
 
@@ -178,13 +180,13 @@ def _changed_judge(config: dict[str, Any] | None, plan: Summary) -> Iterator[Dou
 
 def _accepted_since_base(plan: Summary) -> tuple[str, ...]:
     """The cases that were accepted with a reason after the base commit."""
-    today = read_accepted(accepted_path(plan)).get(plan.suite, {})
-    if not (resets := {name: entry.reset for name, entry in today.items() if entry.reset}):
+    if not (resets := {name: e.reset for name, e in accepted_for(plan).items() if e.reset}):
         return ()
     before: dict[str, object] = {}
-    with suppress(ValueError, KeyError, TypeError, AttributeError):
+    with suppress(ValueError, KeyError, TypeError):
         file = msgspec.json.decode(_file_at_base(plan, ACCEPTED_FILE) or "")
-        before = {name: entry.get("reset") for name, entry in file["suites"][plan.suite].items()}
+        cases = msgspec.convert(file["suites"][plan.suite], dict[str, AcceptedCase])
+        before = {name: entry.reset for name, entry in under_todays_ids(cases, plan).items()}
     return tuple(name for name, reset in resets.items() if before.get(name) != reset)
 
 
@@ -200,7 +202,7 @@ def _choose_base(run: Summary, root: Path) -> ChosenBase:
         raise NotCommitted(f"this folder has no git commit. {step} the suite, {_FROM_THEN_ON}")
     if run.ci is None and _is_untracked(run, root):
         raise NotCommitted(f"this suite is not committed yet. Commit it, {_FROM_THEN_ON}")
-    stored = entries(run.suite)
+    stored = entries_like(run)
     base = _of_first_attempt(run, stored) or _for_checkout(run, root, head, stored)
     if not _has_commit(root, base.commit):
         raise NoBaseFound(f"git could not fetch commit {base.commit[:8]} into this clone")
@@ -227,8 +229,10 @@ def _of_first_attempt(run: Summary, stored: list[IndexEntry]) -> ChosenBase | No
 
 
 def _for_checkout(run: Summary, root: Path, head: str, stored: list[IndexEntry]) -> ChosenBase:
+    """A merge queue's base is where it leaves its target. GitHub also names a base, but that is
+    the entry before this one, whose regression would be merged together with it."""
     job = ci_job()
-    if job and job.is_proposal and (base := _of_proposal(job, root, head)):
+    if job and job.is_proposal and not job.is_queued and (base := _of_proposal(job, root, head)):
         return base
     is_merged_into = run.branch == run.default_branch or run.branch in target_branches(run, stored)
     if (job and job.is_proposal) or not (run.branch and is_merged_into):
@@ -241,7 +245,7 @@ def _for_checkout(run: Summary, root: Path, head: str, stored: list[IndexEntry])
             )
         start = _branch_point(root, head, target, job)
         if start != head:
-            return ChosenBase(start, "branch_point")
+            return ChosenBase(start, "merge_queue" if job and job.is_queued else "branch_point")
     # A job's set-up steps may edit tracked files, and its commit must be judged all the same.
     if run.dirty and (job is None or not parents_of(root, head)):
         return ChosenBase(head, "uncommitted")
@@ -249,18 +253,16 @@ def _for_checkout(run: Summary, root: Path, head: str, stored: list[IndexEntry])
 
 
 def _of_proposal(job: CiJob, root: Path, head: str) -> ChosenBase | None:
-    """The base of a pull or merge request, or of a merge queue's group.
-
-    It is None if the job checked out the change's own commit, and does not name its base.
-    """
+    """The base of a pull or merge request, or None if git must find where it branched off."""
     parents = parents_of(root, head)
     is_as_started = job.commit in (None, head)
-    if job.is_queued and is_as_started and (base := job.base if job.head is None else None):
-        return ChosenBase(base, "merge_queue")
-    is_test_merge = job.head in parents[1:] or (job.merges_first and is_as_started)
-    if head != job.head and parents and (job.is_queued or (is_test_merge and parents[1:])):
-        return ChosenBase(parents[0], "merge_queue" if job.is_queued else "merge_target")
-    if job.base and not job.is_queued and job.base != head and is_as_started:
+    is_test_merge = head != job.head and (
+        job.head in parents[1:] or (job.merges_first and is_as_started)
+    )
+    # A fast-forward makes no merge commit, so only the host knows what it was rebased onto.
+    if is_test_merge and (onto := parents[0] if parents[1:] else job.target):
+        return ChosenBase(onto, "merge_target")
+    if job.base and job.base != head and is_as_started:
         return ChosenBase(job.base, "branch_point")
     return None
 

@@ -17,15 +17,15 @@ from nofluke.lifecycle.lineage import (
     target_branches,
 )
 from nofluke.lifecycle.quarantine import earlier_passes
+from nofluke.lifecycle.renames import accepted_for, history_for, with_todays_ids
 from nofluke.model.criteria import Criteria
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import UNFINISHED, CostLacks, Summary
-from nofluke.store.accepted import accepted_path, read_accepted
 from nofluke.store.git import ancestry, project_root
 from nofluke.store.index import (
     IndexEntry,
     all_entries,
-    entries,
+    entries_like,
     find_run,
     readable,
     summaries,
@@ -49,7 +49,7 @@ def criteria_for(
         tip = run.against
     stored = all_entries()
     started = run.started_at.timestamp()
-    earlier = [entry for entry in readable(stored, run.suite) if entry.started <= started]
+    earlier = [e for e in entries_like(run, readable(stored, run.suite)) if e.started <= started]
     attempts = _attempts(run, earlier, pool)
     if run.origin in ("oracle", "measure"):
         return Criteria(run.policies)
@@ -95,16 +95,16 @@ def _from_history(
         or (entry.is_sound and entry.pull_request is None and entry.branch in targets)
     ]
     behind = ancestor_runs(tip or (checked_out(run) if sound else None), sound)
-    accepted = read_accepted(accepted_path(run)).get(run.suite, {})
+    accepted = accepted_for(run)
     for number, attempt in enumerate(attempts):
         if UNFINISHED in attempt.flags:  # It was killed, so its trials have not been judged.
-            past = summaries(_candidates(attempt, behind.entries))
+            past = history_for(attempt, _candidates(attempt, behind.entries))
             its_own = project_criteria(attempt, accepted, past, attempts[:number], targets=targets)
             attempts[number] = judge(attempt, its_own)
-    history = summaries(_candidates(run, behind.entries))
-    base_runs = summaries(_on_bases_behind(run, earlier))
+    history = history_for(run, _candidates(run, behind.entries))
+    base_runs = history_for(run, _on_bases_behind(run, earlier))
     own = earlier_pushes(run, earlier, is_target=on_default_branch(run, targets))
-    pushes = list(summaries(entry for entry in own if pool is not False or entry.tree != run.tree))
+    pushes = list(history_for(run, (e for e in own if pool is not False or e.tree != run.tree)))
     criteria = project_criteria(
         run, accepted, history, attempts, targets=targets, pushes=pushes, base_runs=base_runs
     )
@@ -158,7 +158,7 @@ def _judged_by(baseline: Summary, attempts: list[Summary]) -> list[Summary]:
 
 
 def _named_baseline(run: Summary, run_name: str) -> Summary:
-    baseline = find_run(run_name).summary
+    baseline = with_todays_ids(find_run(run_name).summary, run)
     place = f"--baseline {run_name}"
     if baseline.run_id == run.run_id:
         raise UsageError("a run cannot be its own baseline", place=place, fix="Name another run.")
@@ -184,6 +184,6 @@ def _named_baseline(run: Summary, run_name: str) -> Summary:
 
 def trial_price(run: Summary) -> tuple[float | None, CostLacks]:
     """What a trial cost in the suite's latest runs, in US dollars, and what that lacks."""
-    earlier = [entry for entry in entries(run.suite) if entry.run_id != run.run_id]
+    earlier = [entry for entry in entries_like(run) if entry.run_id != run.run_id]
     runs = list(summaries(earlier[:_RUNS_FOR_A_PRICE]))
     return cost_of_a_trial(runs), lacks_of_a_trial(runs)

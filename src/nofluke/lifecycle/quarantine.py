@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from nofluke.formats.mask import masked, public_name
 from nofluke.gate.baseline.eligible import is_experiment, on_default_branch, shares_branch
 from nofluke.gate.quarantine.past import CaseDrop, CasePast
+from nofluke.lifecycle.renames import accepted_for, history_for
 from nofluke.model.case import Quarantine
 from nofluke.model.errors import Problem, raise_problems
 from nofluke.model.policy import QuarantinePolicy
 from nofluke.model.summary import CaseResult, Summary
-from nofluke.store.accepted import accepted_path, read_accepted
 from nofluke.store.git import ask_git, in_project, project_root
-from nofluke.store.index import entries, summaries
+from nofluke.store.index import entries_like
 from nofluke.suite.quarantine import (
     QUARANTINE_FILE,
     last_day,
@@ -84,7 +84,7 @@ def runs_behind(plan: Summary, *also: str) -> list[Summary]:
     """
     names = {*also, *(name for name, case in plan.cases.items() if case.quarantine)}
     started = plan.started_at.timestamp()
-    earlier = [e for e in entries(plan.suite) if e.started <= started and e.run_id != plan.run_id]
+    earlier = [e for e in entries_like(plan) if e.started <= started and e.run_id != plan.run_id]
     if not earlier:
         return []
     log = plan.commit and ask_git(
@@ -99,7 +99,7 @@ def runs_behind(plan: Summary, *also: str) -> list[Summary]:
     for candidates in (own, [entry for entry in others if entry.branch != plan.branch]):
         related = (
             replace(run, cases={name: run.cases[name] for name in names if name in run.cases})
-            for run in summaries(candidates[:_MOST_RUNS_READ])
+            for run in history_for(plan, candidates[:_MOST_RUNS_READ])
             if not is_experiment(run, plan)
             if shares_branch(run, plan)
             or on_default_branch(run)
@@ -111,7 +111,7 @@ def runs_behind(plan: Summary, *also: str) -> list[Summary]:
 
 def history_problems(plan: Summary, runs: Sequence[Summary]) -> Iterator[Problem]:
     policy = plan.policies.quarantine
-    accepted = read_accepted(accepted_path(plan)).get(plan.suite, {}) if runs else {}
+    accepted = accepted_for(plan) if runs else {}
     oldest = plan.started_at.date() - timedelta(policy.max_days)
     for name, case in plan.cases.items():
         if not (case.quarantined and (entry := case.quarantine)):

@@ -112,7 +112,7 @@ class VerdictHooks:
         with self._lock:
             if names := sorted(set(self._skipped_files)):
                 self._run.remark(f"{counted(len(names), 'file')} skipped whole: {listed(names)}.")
-            run = self._run.finish(lambda cases: rerun_notes(self._config, cases))
+            run = self._run.finish(lambda cases: rerun_notes(self._config, cases), names)
         raise_problems(self._run.problems)
         assert run is not None
         return run

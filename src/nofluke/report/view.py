@@ -18,7 +18,7 @@ from nofluke.model.summary import Counts, Summary
 from nofluke.model.trial import Trial
 from nofluke.model.words import counted
 from nofluke.store.evidence import keeps_evidence
-from nofluke.store.index import IndexEntry, all_entries, entries, readable, summaries
+from nofluke.store.index import IndexEntry, all_entries, entries_like, readable, summaries
 from nofluke.store.journal import read_trials
 from nofluke.store.lookup import CaseRecords
 from nofluke.store.runs import StoredRun
@@ -66,7 +66,7 @@ def view_of(
     """The run with earlier runs of the default branch, and the last few of its own branch."""
     run = stored.summary
     started = run.started_at.timestamp()
-    earlier = [e for e in entries(run.suite) if e.started <= started and e.run_id != run.run_id]
+    earlier = [e for e in entries_like(run) if e.started <= started and e.run_id != run.run_id]
     main = [entry for entry in earlier if entry.branch == run.default_branch]
     own = [entry for entry in earlier if entry.branch == run.branch != run.default_branch]
     shown: list[Summary] = []
@@ -96,7 +96,8 @@ def history_up_to(run: Summary) -> list[Summary]:
     If they have several settings, as in a matrix, only those with this run's are kept.
     """
     started = run.started_at.timestamp()
-    known = [e for e in readable(all_entries(), run.suite, measured=True) if e.started <= started]
+    named = readable(all_entries(), run.suite, measured=True)
+    known = [e for e in entries_like(run, named) if e.started <= started]
     runs = list(islice(summaries([e for e in known if e.deepens_baseline] or known), _RUNS_SHOWN))
     return with_same_settings(runs, run)
 

@@ -19,6 +19,7 @@ from nofluke.gate.measure import is_flaky
 from nofluke.lifecycle.checkout import Checkout
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
+from nofluke.lifecycle.skipped import skipped_reasons
 from nofluke.lifecycle.source import CommitCases
 from nofluke.model.criteria import Criteria
 from nofluke.model.errors import Problem, UsageError
@@ -180,7 +181,9 @@ class PytestRun:
         return next(iter(self._wanted()), None)
 
     def finish(
-        self, notes_on: Callable[[dict[str, CaseResult]], Iterable[str]]
+        self,
+        notes_on: Callable[[dict[str, CaseResult]], Iterable[str]],
+        skipped_files: Iterable[str] = (),
     ) -> StoredRun | None:
         self.stop()
         if self.begin(CollectedTests({}, {})) is None:
@@ -194,6 +197,9 @@ class PytestRun:
         owner, left_out = self.owner, self._left_out
         cases, has_base = owner.tally.cases(), bool(owner.plan.against)
         owner.flag(*self._flags, *left_out.reasons(cases, owner.criteria, has_base=has_base))
+        skipped = {name for name, case in left_out.skipped.items() if not case.quarantined}
+        skipped.update(self._home.case_id(file, self._start.rootdir) for file in skipped_files)
+        owner.flag(*skipped_reasons(owner.plan, owner.criteria, skipped))
         owner.remark(*left_out.notes(owner.criteria), *self._remarks, *notes_on(cases))
         return owner.finish()
 
@@ -203,6 +209,7 @@ class PytestRun:
     def _begin(self, collected: CollectedTests) -> None:
         options, rootdir = self._options, self._start.rootdir
         home = home_of(self._start, [*collected.cases, *collected.deselected], options.baseline)
+        self._home = home
         self._names = {node_id: home.case_id(node_id, rootdir) for node_id in collected.cases}
         owner = RunOwner(plan_tests(collected, home, rootdir, options.label), options)
         given = [Path(os.path.normpath(rootdir / path)) for path in collected.paths]

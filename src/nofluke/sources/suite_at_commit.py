@@ -10,6 +10,7 @@ from nofluke.formats.references import module_file
 from nofluke.formats.templates import TemplateError
 from nofluke.formats.text import place
 from nofluke.lifecycle.checkout import Checkout
+from nofluke.lifecycle.renames import under_todays_ids
 from nofluke.lifecycle.source import CommitCases
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.summary import Doubt
@@ -49,6 +50,7 @@ class SuiteAtCommit:
         found = self._compared_requests() if config.target and config.target.chat else CommitCases()
         with suppress(UsageError):
             own = load_suite(file, suite.overrides).cases if file else {}
+            own = under_todays_ids(own, self._plan.run)
             removed = tuple(name for name in own if name not in self._plan.case_ids)
             found = found._replace(
                 hashes={n: case.hash for n, case in own.items()}, removed=removed

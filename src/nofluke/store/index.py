@@ -10,7 +10,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from datetime import datetime
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import msgspec
@@ -20,8 +20,10 @@ from nofluke.gate.baseline.eligible import deepens_baseline, is_sound
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import FORMAT, UNFINISHED, Summary
 from nofluke.model.words import listed
+from nofluke.store.git import project_root
 from nofluke.store.journal import TRIALS_FILE
 from nofluke.store.runs import SUMMARY_FILE, StoredRun, home, open_run, runs_folder
+from nofluke.suite.config import CONFIG_FILE
 
 INDEX_FILE = "index.sqlite"
 _WAIT_SECONDS = 10
@@ -59,6 +61,7 @@ class IndexEntry(NamedTuple):
     in_ci: bool = False
     pull_request: int | None = None
     base_branch: str | None = None
+    defined_in: str | None = None
 
     @property
     def folder(self) -> Path:
@@ -66,7 +69,7 @@ class IndexEntry(NamedTuple):
 
 
 # Versions of nofluke that share a home each keep their own table.
-_TABLE = f"runs_3_format_{FORMAT}"
+_TABLE = f"runs_4_format_{FORMAT}"
 
 
 def find_run(run_name: str | None) -> StoredRun:
@@ -121,6 +124,34 @@ def _named(run_name: str, entries: list[IndexEntry]) -> list[IndexEntry]:
 def entries(suite: str | None = None) -> list[IndexEntry]:
     """The readable runs, of one suite or of all, newest first. Oracle runs are left out."""
     return readable(all_entries(), suite)
+
+
+def entries_like(run: Summary, found: Iterable[IndexEntry] | None = None) -> list[IndexEntry]:
+    """The runs of the same suite as `run`, among `found` or else all that can be read.
+
+    A namesake that is defined elsewhere is another suite. Only if it is gone from there, and ran
+    before this one ever did, is it this suite before it was moved.
+    """
+    named = entries(run.suite) if found is None else list(found)
+    own, root = _defined_in(run), project_root()
+    starts = [entry.started for entry in named if entry.defined_in == own]
+    moved_at = min([run.started_at.timestamp(), *starts])
+    places = {entry.defined_in for entry in named if entry.defined_in}
+    gone = {place for place in places if not (root / place).exists()}
+    return [
+        entry
+        for entry in named
+        if None in (own, entry.defined_in)
+        or entry.defined_in == own
+        or (entry.defined_in in gone and entry.started < moved_at)
+    ]
+
+
+def _defined_in(run: Summary) -> str | None:
+    """The suite's file, or for another tool's tests the folder of their accepted counts."""
+    is_own_suite = run.origin in ("run", "oracle", "measure")
+    file = (run.asked.file or CONFIG_FILE) if is_own_suite else ""
+    return run.suite_dir and PurePosixPath(run.suite_dir, file).as_posix()
 
 
 def readable(
@@ -262,6 +293,7 @@ def _read(name: str, stamp: str) -> IndexEntry:
         in_ci=run.ci is not None,
         pull_request=run.ci.pull_request if run.ci else None,
         base_branch=run.ci.base_branch if run.ci else None,
+        defined_in=_defined_in(run),
     )
 
 

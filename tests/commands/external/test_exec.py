@@ -195,8 +195,9 @@ def test_baseline_cases_that_a_failing_runner_never_reached_are_not_green(projec
 
     stopped, whole = executed(f"{shorter} exit 1"), executed(shorter)
 
-    assert [(r.rule, r.cases) for r in stopped.reasons] == [("incomplete", ("c", "d"))]
-    assert (whole.verdict, whole.baseline.deleted) == ("pass", ("b", "c", "d"))
+    assert [reason.cases for reason in stopped.reasons] == [("c", "d"), ("b",)]
+    assert [(r.rule, r.cases) for r in whole.reasons] == [("incomplete", ("b",))]
+    assert whole.baseline.deleted == ("b", "c", "d")
 
 
 def test_a_suspect_that_was_a_fluke_is_cleared(executed, baseline):

@@ -102,6 +102,26 @@ def test_a_job_in_a_clone_of_depth_one(team, commits, job, checked_out, base, ch
         assert commits[base][:8] in red.summary["baseline"]["message"]
 
 
+def test_a_queue_or_a_train_that_fast_forwards_is_judged_with_all_that_it_would_merge(
+    team, commits
+):
+    git = team.project.git
+    git("checkout", "-q", "-b", "queued", "change")
+    git("rebase", "-q", "main")
+    broken, commits["merge"] = git("rev-parse", "HEAD"), team.project.commit("harmless")
+    clone = team.shallow_clone(commits["merge"])
+    ends = {
+        "CI_MERGE_REQUEST_SOURCE_BRANCH_SHA": commits["head"],
+        "CI_MERGE_REQUEST_TARGET_BRANCH_SHA": commits["tip"],
+    }
+
+    github_queue(team, commits | {"tip": broken})
+    assert chosen(clone) == (commits["tip"], "merge_queue")
+    for event, choice in (("merge_train", "merge_queue"), ("merged_result", "merge_target")):
+        gitlab(team, commits, "merge", CI_MERGE_REQUEST_EVENT_TYPE=event, **ends)
+        assert chosen(clone) == (commits["tip"], choice)
+
+
 def test_on_a_developers_machine(team, commits):
     git = team.project.git
     git("checkout", "-q", "change")

@@ -72,6 +72,20 @@ def test_a_mistyped_label_is_not_green_until_it_is_accepted(team, name):
     assert team.run().code == 0
 
 
+def test_neither_a_rename_nor_an_older_commits_edit_is_called_this_changes_edit(team):
+    edited = case("b", "b", {"must_contain": ["okk"]})
+    team.commit("a")
+    team.commit("a", cases=cases(b=edited))
+    assert team.run().code == 3
+    team.branch()
+    team.commit("a", cases=cases(a=case("renamed", "a"), b=edited))
+
+    ran = team.run()
+
+    assert (ran.code, ran.summary["witness"].keys() & {"added", "redefined"}) == (0, set())
+    assert "deleted" not in ran.warned
+
+
 def test_a_dependency_bump_is_no_excuse(team):
     team.branch()
     team.project.write("requirements.txt", "left-pad==2\n")

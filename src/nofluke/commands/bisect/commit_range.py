@@ -13,8 +13,8 @@ from nofluke.model.summary import Counts, Summary
 from nofluke.stats.culprit import NO_SAMPLE
 from nofluke.stats.exact import ChangePoint, Sample, change_point
 from nofluke.store.accepted import ACCEPTED_FILE, read_accepted
-from nofluke.store.git import ancestry, ask_git
-from nofluke.store.index import entries, summaries
+from nofluke.store.git import ancestry, ask_git, in_project, project_root
+from nofluke.store.index import entries, entries_like, summaries
 from nofluke.store.worktree import resolve_commit
 
 _RUNS_READ = 200
@@ -54,7 +54,9 @@ def _resolved(root: Path, flag: str, ref: str) -> str:
 def _runs_of(subject: Subject) -> Iterator[Summary]:
     """The case's stored runs, newest first. Runs with other settings count too, since a commit's
     change of settings may be the culprit."""
-    for run in summaries(entries(subject.suite)[:_RUNS_READ]):
+    named, folder = entries(subject.suite), in_project(subject.folder, project_root())
+    own = next((run for run in summaries(named[:_RUNS_READ]) if run.suite_dir == folder), None)
+    for run in summaries((entries_like(own, named) if own else named)[:_RUNS_READ]):
         case = run.cases.get(subject.case)
         is_alike = case and same_definition(case.hash, subject.hash) and not run.dirty
         if is_alike and run.asked.set == subject.overrides:

@@ -318,9 +318,11 @@ def _before_their_edit(run: Summary, criteria: Criteria) -> dict[str, Counts]:
         return weighted(counts) if counts.graded else _PRESUMED_STEADY
 
     base = run.base or BaseCommit()
-    gone = {*base.removed, *(name for name in criteria.formerly if name not in run.cases)}
+    # An edit that only history shows is an older commit's, which the default branch answers for.
+    older = criteria.formerly if criteria.outside_falls_block else ()
+    gone = {*base.removed, *(name for name in older if name not in run.cases)}
     best_gone = max(map(used_to_do, sorted(gone)), key=lambda c: c.rate or 0.0, default=None)
-    redefined, added = {*base.redefined, *criteria.formerly}, set(base.added)
+    redefined, added = {*base.redefined, *older}, set(base.added)
     found = {}
     for name in run.cases.keys() - criteria.expected.keys():
         if name in redefined:

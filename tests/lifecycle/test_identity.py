@@ -1,0 +1,110 @@
+"""Which earlier runs and counts are a suite's and a case's own."""
+
+import json
+
+import pytest
+from support.made_runs import case, gated, run_of, store
+
+from nofluke.commands.accept import accept_run
+from nofluke.commands.import_ import import_results
+from nofluke.gate.verdict import judge
+from nofluke.lifecycle.criteria import criteria_for
+from nofluke.model.errors import UsageError
+from nofluke.model.summary import Ci, Counts
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def cases(**hashes):
+    """The case with hash `x` passes one trial, `xx` two, and so on."""
+    return {name: case("P" * len(hash), hash=hash) for name, hash in hashes.items()}
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "passes"),
+    [
+        ({"a": "x", "b": "xx"}, {"new": "x", "b": "xx"}, {"new": 1, "b": 2}),
+        ({"a": "x", "b": "xx"}, {"a": "xx", "b": "x"}, {"a": 2, "b": 1}),
+        ({"a": "x", "b": "xx"}, {"a": "xx"}, {"a": 2}),
+        ({"a": "x", "b": "xx"}, {"new": "xxx", "b": "xx"}, {"b": 2}),
+        ({"a": "x"}, {"a": "x", "copy": "x"}, {"a": 1}),
+        ({"a": "x", "b": "x", "c": "xx"}, {"new": "x", "c": "xx"}, {"c": 2}),
+    ],
+)
+def test_history_and_accepted_counts_follow_a_cases_content(then, now, passes):
+    def expected(**how):
+        found = criteria_for(run_of(cases(**now)), **how).expected
+        return {name: counts.passes for name, counts in found.items()}
+
+    earlier = store(run_of(cases(**then)))
+    assert expected() == expected(baseline=earlier.run_id) == passes
+    accept_run(earlier.run_id)
+    assert expected() == passes
+
+
+def test_a_rename_neither_clears_a_red_nor_lowers_what_was_accepted():
+    good = store(run_of({"a": "P" * 30}))
+    accept_run(good.run_id)
+    store(gated(run_of({"a": "FFF"}), [good], then="F"))
+    renamed = run_of({"new": "FFF"})
+
+    assert criteria_for(renamed).holds["new"].baseline == Counts(30)
+    with pytest.raises(UsageError, match="would lower what is expected of 1 case: new"):
+        accept_run(store(renamed).run_id)
+
+
+def test_a_namesake_has_its_own_history_and_a_moved_suite_keeps_its(here):
+    def passes(folder):
+        found = criteria_for(run_of({"a": "P"}, suite_dir=folder)).expected
+        return found["a"].passes if found else 0
+
+    files = [here.write(f"{folder}/nofluke.toml", "") for folder in ("one", "two")]
+    store(run_of({"a": "P"}, suite_dir="one"))
+    assert passes("two") == 0
+    store(run_of({"a": "PP"}, suite_dir="two"))
+    assert (passes("one"), passes("two")) == (1, 2)
+    files[1].parent.rename("moved")
+    assert (passes("one"), passes("moved")) == (1, 2)
+
+
+@pytest.mark.parametrize("is_accepted", [False, True])
+@pytest.mark.parametrize(
+    "skipped", ['classname="evals.test_m" name="test_b"', 'name="evals.test_m"']
+)
+def test_a_test_that_used_to_pass_is_not_skipped_until_that_is_accepted(here, is_accepted, skipped):
+    def imported(second):
+        tests = f'<testcase classname="test_offline" name="test_a"/>{second}'
+        report = here.write("j.xml", f'<testsuite name="pytest">{tests}</testsuite>')
+        return import_results([report]).summary
+
+    here.commit()
+    whole = imported('<testcase classname="evals.test_m" name="test_b"/>')
+    if is_accepted:
+        accept_run(whole.run_id)
+    keyless = f"<testcase {skipped}><skipped/></testcase>"
+
+    for run in (imported(keyless), imported(keyless)):
+        assert [(r.rule, r.cases) for r in run.reasons] == [
+            ("incomplete", ("evals/test_m.py::test_b",))
+        ]
+    accept_run(run.run_id)
+    assert imported(keyless).verdict == "pass"
+
+
+def test_cis_advice_names_its_run_which_accept_pulls(here, tmp_path):
+    here.commit()
+    here.git("init", "--bare", str(tmp_path / "origin"))
+    here.git("remote", "add", "origin", str(tmp_path / "origin"))
+    run = run_of({"a": "PFF"}, run_id="20270101-120000-0123abcd", ci=Ci("7"))
+    run = judge(run, criteria_for(run))
+    assert f"`nofluke accept {run.run_id}`" in run.reasons[0].advice
+    with pytest.raises(UsageError, match="could not be pulled"):
+        accept_run(run.run_id)
+
+    store(run)
+    assert here.nofluke("history", "push").code == 0
+    (here.path / ".nofluke").rename(tmp_path / "in-ci")
+    accept_run(run.run_id)
+
+    stored = json.loads((here.path / "nofluke.baseline.json").read_text())
+    assert stored["suites"]["demo"]["a"]["failures"] == 2
