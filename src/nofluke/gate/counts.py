@@ -39,6 +39,12 @@ def summed(parts: Iterable[Counts]) -> Counts:
     return Counts(passes, failures, errors)
 
 
+def less(counts: Counts, part: Counts) -> Counts:
+    return Counts(
+        counts.passes - part.passes, counts.failures - part.failures, counts.errors - part.errors
+    )
+
+
 def every_trial(case: CaseResult) -> Counts:
     """The change's planned and extra trials."""
     return case.counts + case.confirmation

@@ -1,4 +1,4 @@
-"""The `[retry]`, `[gate]` and `[quarantine]` tables, with their defaults and bounds."""
+"""The `[retry]`, `[gate]`, `[quarantine]` and `[replay]` tables, with their defaults and bounds."""
 
 import math
 from dataclasses import dataclass, field
@@ -80,6 +80,14 @@ class QuarantinePolicy:
 
 
 @dataclass(frozen=True)
+class ReplayPolicy:
+    enabled: bool | None = None
+    ignore: tuple[str, ...] = ()
+    live_when: tuple[str, ...] = ()
+    live_every: Annotated[float, Ge(0), Le(3650)] = 7
+
+
+@dataclass(frozen=True)
 class Policies:
     """What judges a run. A summary's `config` holds them under the same keys."""
 
@@ -87,6 +95,7 @@ class Policies:
     retry: RetryPolicy = field(default_factory=RetryPolicy)
     gate: GatePolicy = field(default_factory=GatePolicy)
     quarantine: QuarantinePolicy = field(default_factory=QuarantinePolicy)
+    replay: ReplayPolicy = field(default_factory=ReplayPolicy)
 
     @property
     def bar(self) -> float | None:

@@ -7,6 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from nofluke.model.summary import CaseResult
+
 
 class Recording(Struct, frozen=True, omit_defaults=True):
     """The model requests of one graded trial, the target's and the graders', with their replies.
@@ -64,3 +66,30 @@ class Playback(Struct, frozen=True, omit_defaults=True):
     made_up: tuple[str, ...] = ()  # the new ids that stood in for recorded ones
     graders_parted: bool = False  # a grader's request was not as recorded
     is_costly: bool = False  # the replay was slow, or reached the network
+
+
+class Push(Struct, frozen=True):
+    """How a case did in a run of a branch, against the base whose recordings are `base_set`."""
+
+    run_id: str
+    branch: str
+    base_set: str
+    result: CaseResult
+
+
+class RecordedSet(Struct, frozen=True, omit_defaults=True):
+    """The recordings of one case on one version, in the order in which they are replayed.
+
+    A set with a `problem` has none. It says that `commit` does not repeat itself under `ignore`.
+    """
+
+    id: str
+    live_at: float  # when the case last had a live trial, as a Unix time
+    checks: str = ""  # a digest of all that graded the recordings
+    recordings: tuple[Recording, ...] = ()
+    vouched: tuple[str, ...] = ()  # the commits for which the default branch's own job checked it
+    push: Push | None = None
+    problem: str | None = None
+    difference: Difference | None = None
+    commit: str | None = None
+    ignore: tuple[str, ...] = ()

@@ -117,6 +117,29 @@ class Crash(Struct, frozen=True):
     trials: int
 
 
+ReplayState = Literal["unchanged", "changed", "unreplayable"]
+
+
+class CaseReplay(Struct, frozen=True, omit_defaults=True):
+    """What replay showed of one case. It has no `state` if it was to run live anyway."""
+
+    state: ReplayState | None = None
+    # Whether the base reproduced what the default branch's own job recorded for it, if anything.
+    base_is_itself: bool | None = None
+    # Set if the change is to blame for failing on replies that the base passes.
+    base_on_same_replies: Counts | None = None
+    kept_from: str | None = None  # the run of an earlier push, whose trials stand for today's
+
+
+class ReplayReport(Struct, frozen=True):
+    """`trials` are the change's that were wholly replayed."""
+
+    unchanged: tuple[str, ...] = ()
+    changed: tuple[str, ...] = ()
+    unreplayable: tuple[str, ...] = ()
+    trials: int = 0
+
+
 class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
     """One case in one run. The first three counts are of its planned trials.
 
@@ -152,6 +175,17 @@ class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
     crash: Crash | None = None
     best: Counts | None = None  # the best that the case has sustained on the default branch
     copies: bool = False  # its trials only repeat one answer
+    replay: CaseReplay | None = None
+    replayed: tuple[int, ...] = ()  # the planned repeats that got a recorded reply
+    replayed_extra: Counts = NO_TRIALS  # the part of `confirmation` that did
+
+    @property
+    def replay_state(self) -> ReplayState | None:
+        return self.replay.state if self.replay else None
+
+    @property
+    def has_replays(self) -> bool:
+        return bool(self.replayed or self.replayed_extra.total)
 
     @property
     def counts(self) -> Counts:
@@ -387,7 +421,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     pass_at_k: dict[str, float] = {}
     groups: dict[str, Rate] = {}
     flaky: tuple[str, ...] = ()
-    trials: int = 0
+    trials: int = 0  # those that were live, in whole or in part
+    replay: ReplayReport | None = None
     errors_by_class: dict[str, int] = {}
     retries: Retries = Retries()
     quarantine: QuarantineUse = QuarantineUse()

@@ -14,9 +14,15 @@ from nofluke.model.usage import Gap
 
 Outcome = Literal["pass", "fail", "error"]
 
-# Stored trials call the base commit "reference": the last two phases are its trials.
-Phase = Literal["planned", "confirmation", "reference", "reference_confirmation"]
-BASE_PHASES: frozenset[Phase] = frozenset({"reference", "reference_confirmation"})
+# Stored trials call the base commit "reference". The replays of the last two phases only compare
+# the versions, and are in no count.
+Phase = Literal[
+    "planned", "confirmation", "reference", "reference_confirmation", "replay", "reference_replay"
+]
+BASE_PHASES: frozenset[Phase] = frozenset(
+    {"reference", "reference_confirmation", "reference_replay"}
+)
+REPLAY_PHASES: frozenset[Phase] = frozenset({"replay", "reference_replay"})
 # The field of a case's result that counts the trials of each phase beyond the plan.
 COUNTED_IN: dict[Phase, str] = {
     "confirmation": "confirmation",
@@ -197,6 +203,12 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     @property
     def on_base(self) -> bool:
         return self.phase in BASE_PHASES
+
+    @property
+    def is_live(self) -> bool:
+        """Whether this is a trial that was paid for, in whole or in part."""
+        is_free = self.live is not None and not self.live.target.requests
+        return not (is_free or self.phase in REPLAY_PHASES)
 
 
 def lost_trial(request: TrialRequest, message: str) -> Trial:

@@ -9,7 +9,14 @@ from pydantic import Field, create_model, field_validator, model_validator
 
 from nofluke.formats.validation import Schema
 from nofluke.model.metrics import BUILT_IN
-from nofluke.model.policy import GatePolicy, Policies, QuarantinePolicy, RetryPolicy, Share
+from nofluke.model.policy import (
+    GatePolicy,
+    Policies,
+    QuarantinePolicy,
+    ReplayPolicy,
+    RetryPolicy,
+    Share,
+)
 from nofluke.providers.base import ChatConfig
 from nofluke.providers.table import PROVIDERS
 
@@ -117,6 +124,7 @@ class Config(Schema):
     retry: RetryPolicy = RetryPolicy()
     gate: GatePolicy = GatePolicy()
     quarantine: QuarantinePolicy = QuarantinePolicy()
+    replay: ReplayPolicy = ReplayPolicy()
     pure: PureConfig = PureConfig()
     history: HistoryConfig = HistoryConfig()
     triage: dict[str, Any] = Field(default_factory=dict, exclude=True)
@@ -146,12 +154,14 @@ class Config(Schema):
     @classmethod
     def _retry_is_usable(cls, retry: RetryPolicy) -> RetryPolicy:
         _check_budget("budget", retry.budget)
-        for pattern in (*retry.only, *retry.also):
-            try:
-                re.compile(pattern)
-            except re.error as error:
-                raise ValueError(f'"{pattern}" is no regular expression: {error}') from None
+        _check_patterns((*retry.only, *retry.also))
         return retry
+
+    @field_validator("replay")
+    @classmethod
+    def _replay_is_usable(cls, replay: ReplayPolicy) -> ReplayPolicy:
+        _check_patterns(replay.ignore)
+        return replay
 
     @field_validator("gate")
     @classmethod
@@ -162,11 +172,19 @@ class Config(Schema):
 
     @property
     def policies(self) -> Policies:
-        return Policies(self.deterministic, self.retry, self.gate, self.quarantine)
+        return Policies(self.deterministic, self.retry, self.gate, self.quarantine, self.replay)
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, defaults included, as plain data."""
         return self.model_dump(mode="json", exclude_none=True)
+
+
+def _check_patterns(patterns: tuple[str, ...]) -> None:
+    for pattern in patterns:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f'"{pattern}" is no regular expression: {error}') from None
 
 
 def _check_budget(name: str, budget: int | str) -> None:

@@ -18,6 +18,7 @@ from nofluke.gate.counts import (
     errors_as_failures,
     every_trial,
     graded,
+    less,
     mostly_fails,
 )
 from nofluke.model.policy import GatePolicy
@@ -108,12 +109,7 @@ def sides(case: CaseResult) -> tuple[Counts, Counts]:
 
 
 def _without(counts: Counts, outcomes: str) -> Counts:
-    if not outcomes:
-        return counts
-    less = counts_of(outcomes)
-    return Counts(
-        counts.passes - less.passes, counts.failures - less.failures, counts.errors - less.errors
-    )
+    return less(counts, counts_of(outcomes)) if outcomes else counts
 
 
 def is_base_ungraded(base: Counts, change: Counts) -> bool:

@@ -17,6 +17,7 @@ _NOT_SETTINGS = {
     "retry",
     "gate",
     "quarantine",
+    "replay",
     "history",
     "run",
 }

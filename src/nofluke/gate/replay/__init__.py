@@ -1,0 +1,1 @@
+"""Decide, from recorded trials, which cases a change can touch. See docs/replay.md."""
