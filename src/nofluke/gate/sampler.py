@@ -104,7 +104,10 @@ class Sampler:
 
 
 def _extra_trials(cases: Mapping[str, CaseResult]) -> int:
-    return sum([case.confirmation.total + case.base_confirmation.total for case in cases.values()])
+    return sum(
+        case.confirmation.total + case.base_confirmation.total - case.replayed_extra.total
+        for case in cases.values()
+    )
 
 
 # Against stored counts

@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from nofluke.model.summary import NO_COST, CostLacks, Summary
-from nofluke.model.trial import Spent, Trial
+from nofluke.model.trial import LivePart, Spent, Trial
 from nofluke.model.usage import Gap
 from nofluke.model.words import listed
 
@@ -72,6 +72,9 @@ class Spending:
         self._cases_to_note: dict[Gap, set[str]] = defaultdict(set)
 
     def add(self, trial: Trial) -> None:
+        if trial.live is not None:
+            self._add_replayed(trial, trial.live)
+            return
         self._add(trial)
         target = trial.target_usage or trial
         self._saw_target |= target.requests > 0
@@ -90,6 +93,19 @@ class Spending:
             # What the base commit offered says nothing about the change's checks.
             if not (gap == "no_tools_offered" and trial.on_base):
                 self._cases_to_note[gap].add(trial.case)
+
+    def _add_replayed(self, trial: Trial, live: LivePart) -> None:
+        """Only what was really sent is spent. That is known to be nothing if nothing was sent."""
+        self._saw_target = True
+        self.targets_list_priced.update((trial.target_usage or trial).list_priced)
+        self._add(Spent(0, 0, 0.0))
+        for part in (live.target, live.graders):
+            self._add(part)
+            self._list_priced.update(part.list_priced)
+            if part.requests:
+                self._unpriced.update(trial.unpriced)
+                self._gaps.update(gap for gap in trial.gaps if gap != "no_tools_offered")
+        self._judge_cost_usd = _plus(self._judge_cost_usd, live.graders.cost_usd)
 
     def _add(self, part: Trial | Spent) -> None:
         self._input_tokens = _plus(self._input_tokens, part.input_tokens)

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nofluke.gate.counts import counts_of
+from nofluke.gate.counts import counts_of, less
 from nofluke.gate.metrics.tally import MetricTally
 from nofluke.gate.spending import Spending
 from nofluke.model.stop_reasons import is_cut_off
@@ -18,7 +18,9 @@ from nofluke.model.summary import (
     MISSING,
     NO_TRIALS,
     PASS,
+    CaseReplay,
     CaseResult,
+    Counts,
     Crash,
     Score,
     Summary,
@@ -26,6 +28,7 @@ from nofluke.model.summary import (
 from nofluke.model.trial import (
     BASE_PHASES,
     COUNTED_IN,
+    REPLAY_PHASES,
     RETRIED,
     Phase,
     Purpose,
@@ -40,9 +43,10 @@ _MOST_CLASSES = 20
 _UNTRIED: dict[str, Any] = {
     **dict.fromkeys(("passes", "failures", "errors", "raised", "base_raised"), 0),
     **dict.fromkeys(COUNTED_IN.values(), NO_TRIALS),
-    **dict.fromkeys(("pairs", "base_pairs"), NO_TRIALS),
+    **dict.fromkeys(("pairs", "base_pairs", "replayed_extra"), NO_TRIALS),
     **dict.fromkeys(("rounds", "base_rounds"), ""),
     "crash": None,
+    "replayed": (),
 }
 _CUT_OFF = "cut off before the end"
 
@@ -100,8 +104,11 @@ class Tally:
         self._error_classes: dict[TrialRequest, str] = {}
         self._shared: dict[CaseResult, CaseResult] = {}
         self._metrics = MetricTally(len(plan), limited)
+        self._has_limits = bool(limited)
         self._cut_off = Counter[tuple[str, str]]()
-        self.trials = 0
+        self._replayed: dict[str, list[TrialRequest]] = defaultdict(list)
+        self._kept: dict[str, CaseResult] = {}
+        self.trials = self.wholly_replayed = 0
         self.requests = 0
         self.retries_by_class = Counter[str]()
         self.retry_refused = False
@@ -111,10 +118,17 @@ class Tally:
         if (case := self._open.get(trial.case)) is None:
             case = self._open[trial.case] = _OpenCase(self._cases[trial.case])
         case.retries += self._add_spending(trial)
+        if trial.phase in REPLAY_PHASES:
+            if trial.outcome != "error":
+                self._metrics.add(trial)
+            return
         before = self.outcome_of(trial.request)
         if before in (PASS, FAIL):
             return
-        self.trials += before != ERROR
+        self.trials += before != ERROR and trial.is_live
+        self.wholly_replayed += not trial.is_live
+        if trial.replayed:
+            self._replayed[trial.case].append(trial.request)
         letter = _LETTERS[trial.outcome]
         if (why := trial.stop_reason) and not trial.on_base and is_cut_off(why, trial.output):
             self._cut_off[trial.case, why] += 1
@@ -139,6 +153,14 @@ class Tally:
             case.add_score(trial.score, trial)
         if trial.repeat == len(case.outcomes):
             self._close(trial.case, self._open.pop(trial.case))
+
+    def settle(self, name: str, replay: CaseReplay, kept: CaseResult | None = None) -> None:
+        """Record what replay showed of a case. The extra trials of a `kept` result stand in for
+        those that were replayed."""
+        self._cases[name] = replace(self._cases[name], replay=replay)
+        if kept:
+            self._kept[name] = kept
+            self._open.setdefault(name, _OpenCase(self._cases[name]))
 
     def outcome_of(self, request: TrialRequest) -> str | None:
         if request.phase != "planned":
@@ -192,7 +214,8 @@ class Tally:
                 retries += 1
                 self.retries_by_class[attempt.fault or "unknown"] += 1
             self.retry_refused |= attempt.decision == "budget_spent"
-        self.requests += max(1, len(trial.attempts) - retries)
+        if trial.is_live:
+            self.requests += max(1, len(trial.attempts) - retries)
         self.spent.add(trial)
         return retries
 
@@ -210,6 +233,12 @@ class Tally:
         if self._raised:
             extra["raised"] = self._raised[name, False]
             extra["base_raised"] = self._raised[name, True]
+        if replayed := self._replayed.get(name):
+            extra["replayed"] = tuple(sorted({r.repeat for r in replayed if r.phase == "planned"}))
+            further = (self.outcome_of(r) or "" for r in replayed if r.phase != "planned")
+            extra["replayed_extra"] = counts_of("".join(further))
+        if kept := self._kept.get(name):
+            extra = _with_kept(extra, kept, with_rounds=not self._has_limits)
         counts = counts_of(outcomes)
         case = replace(
             case,
@@ -227,6 +256,26 @@ class Tally:
         if case.hash is None and len(self._shared) < _MOST_SHARED:
             self._shared.setdefault(case, case)
         self._cases[name] = self._shared.get(case, case) if self._shared else case
+
+
+def _with_kept(today: dict[str, Any], kept: CaseResult, *, with_rounds: bool) -> dict[str, Any]:
+    """Today's extra trials, after an earlier push's. A limit needs its rounds' figures, which were
+    not kept, so then the rounds are taken again."""
+    if not with_rounds:
+        kept = replace(
+            kept,
+            confirmation=less(kept.confirmation, counts_of(kept.rounds)),
+            base_confirmation=less(kept.base_confirmation, counts_of(kept.base_rounds)),
+            rounds="",
+            base_rounds="",
+        )
+    joined = {
+        name: getattr(kept, name) + today.get(name, _UNTRIED[name])
+        for name in (*COUNTED_IN.values(), "pairs", "base_pairs", "rounds", "base_rounds")
+    }
+    joined["confirmation"] = less(joined["confirmation"], today.get("replayed_extra", Counts()))
+    raised = {"raised": kept.raised, "base_raised": kept.base_raised}
+    return today | joined | raised | {"replayed_extra": kept.confirmation}
 
 
 def untried(case: CaseResult) -> CaseResult:

@@ -86,6 +86,7 @@ class GitHub(Host):
             is_proposal=bool(number or head_branch)
             or (name or "").startswith(("pull_request", "merge_group")),
             is_tag=is_tag,
+            is_unprompted=name in ("schedule", "workflow_dispatch"),
             is_own_code=name in _OWN_CODE_EVENTS,
             is_queued=name == "merge_group",
             merges_first=ref.endswith("/merge"),

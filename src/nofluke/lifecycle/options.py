@@ -38,6 +38,7 @@ class RunOptions:
     measure: bool = False
     write_pin: Path | None = None
     record: bool = False
+    no_replay: bool = False
     progress: Callable[[str], AbstractContextManager[ShowStatus]] = _no_progress
 
 

@@ -32,9 +32,11 @@ from nofluke.lifecycle.criteria import criteria_for, trial_price
 from nofluke.lifecycle.options import RunOptions, pinned
 from nofluke.lifecycle.plan import without_secrets
 from nofluke.lifecycle.quarantine import refuse_hidden_regressions
+from nofluke.lifecycle.replay import RunReplay, why_no_replay
 from nofluke.lifecycle.source import BaseSource, CommitCases
 from nofluke.lifecycle.stops import INTERRUPTED, Stop, cap_reached, refusal_in
 from nofluke.model.errors import Problem, UsageError
+from nofluke.model.recording import Play
 from nofluke.model.summary import (
     ERROR,
     FAIL,
@@ -46,7 +48,14 @@ from nofluke.model.summary import (
     Reason,
     Summary,
 )
-from nofluke.model.trial import CaseEvidence, Purpose, Trial, TrialRequest, lost_trial
+from nofluke.model.trial import (
+    REPLAY_PHASES,
+    CaseEvidence,
+    Purpose,
+    Trial,
+    TrialRequest,
+    lost_trial,
+)
 from nofluke.report.cost import cap_notes
 from nofluke.report.progress import RunStatus, forecast_line, stage_of
 from nofluke.retry.ledger import MemoryLedger
@@ -96,6 +105,7 @@ class RunOwner:
     folder: Path
     # The summary as last stored, while a run with a base commit is under way.
     _unfinished: Summary | None = None
+    _replay: RunReplay | None = None
 
     def __init__(
         self, plan: Summary, options: RunOptions | None = None, whole_trials: int | None = None
@@ -211,6 +221,27 @@ class RunOwner:
             self._note_doubts()
         return self.base.checkout
 
+    def start_replay(self, keys: Mapping[str, object], variables: Iterable[str]) -> None:
+        """Call this once the base is checked out. The arguments are those of `RunReplay`."""
+        why_not = why_no_replay(self.plan, self.options, is_continued=self._is_reopened)
+        if why_not is None:
+            known = (self.plan, self.options, self.criteria, lambda: self.tally)
+            self._replay = RunReplay(*known, self.base.checkout, keys, variables)
+        elif why_not:
+            self.remark(why_not)
+
+    def replays(self, only: str | None = None) -> list[TrialRequest]:
+        """The next trials that sort the cases, or `only` one. They come before all others."""
+        if self._replay is None or self.stopped:
+            return []
+        batch = self._replay.replayer.wanted(only)
+        if not batch and only is None:
+            self._plan_with_replays()
+        return batch
+
+    def play_for(self, request: TrialRequest) -> Play | None:
+        return self._replay.replayer.play_for(request) if self._replay else None
+
     def learn_of_base(self, found: CommitCases) -> None:
         if self.plan.against is None:
             return
@@ -240,7 +271,10 @@ class RunOwner:
             self._store_unfinished()
             # A new trial replaces an errored one.
             self._started -= sum(self.tally.outcome_of(r) == ERROR for r in self.untaken())
-        if planned:
+        self._stage = "replaying" if self._replay else self._stage
+        take_extra_trials(self.replays, count_and_take)
+        self._stage = "running"
+        if planned and not self.stopped:
             self._forecast = self.forecast()
             count_and_take(self.untaken(), sum(1 for _ in self.untaken()))
         take_extra_trials(partial(self.next_trials, parallel=parallel), count_and_take)
@@ -251,15 +285,28 @@ class RunOwner:
 
     def forecast(self) -> str:
         """A line on what the run is likely to cost. It is empty if there is no base commit."""
-        trials = self.likely_trials()
+        trials = None if self._replay else self.likely_trials()
         return "" if trials is None else forecast_line(self.plan, trials, *trial_price(self.plan))
 
     def untaken(self) -> Iterator[TrialRequest]:
         """The planned trials, and the base's first ones, that have no grade yet."""
+        return iter(self.owed(self._current_sampler().opening()))
+
+    def owed(self, opening: Iterable[TrialRequest]) -> Iterable[TrialRequest]:
+        """Those of a run's first trials that are still to be taken."""
         outcome_of = self.tally.outcome_of
-        for request in self._current_sampler().opening():
-            if outcome_of(request) not in (PASS, FAIL) and request not in self._unrepeatable:
-                yield request
+        owed = (r for r in opening if outcome_of(r) not in (PASS, FAIL))
+        if self._replay is None:
+            return (request for request in owed if request not in self._unrepeatable)
+        cases = self.tally.cases()
+        return self._replay.affordable(
+            request
+            for request in owed
+            if outcome_of(request) != ERROR
+            if not (
+                request.on_base and (found := cases[request.case].replay) and found.needs_no_base
+            )
+        )
 
     def next_trials(
         self,
@@ -284,7 +331,8 @@ class RunOwner:
         else:
             orders = sampler.screening(only, counts[only])
         self._stage = stage_of(orders, has_base=self.plan.against is not None) or self._stage
-        return self._numbered(orders)
+        requests = self._numbered(orders)
+        return list(self._replay.affordable(requests)) if self._replay else requests
 
     def may_start(self, request: TrialRequest) -> bool:
         """Ask this once for each trial, just before it starts: it counts the trial as started."""
@@ -293,7 +341,7 @@ class RunOwner:
             self.stop(cap)
         if self.stopped:
             return False
-        self._started += 1
+        self._started += not ((play := self.play_for(request)) and play.recording)
         if self.plan.cases[request.case].side_effects is True:
             self.note_write(request)
         return True
@@ -308,10 +356,19 @@ class RunOwner:
     def add(self, trial: Trial) -> None:
         if self._purposes and (purpose := self._purposes.pop(trial.request, None)):
             trial = replace(trial, purpose=purpose)
-        self._on_base += trial.on_base
-        self._journal.append(self._evidence.storable(masked_data(trial)))
-        self.tally.add(trial)
-        self.taken[trial.outcome] += 1
+        if self._replay:
+            play = self.play_for(trial.request)
+            self._started += bool(play and play.recording) and trial.is_live
+            trial = self._replay.replayer.note(trial)
+        is_counted = trial.phase not in REPLAY_PHASES
+        # A replay that only compares the versions is kept if it is evidence, or cost something.
+        if is_counted or trial.purpose or (trial.live and trial.live.graders.requests):
+            self._journal.append(self._evidence.storable(masked_data(trial)))
+        if is_counted or trial.live:
+            self.tally.add(trial)
+        self._on_base += trial.on_base and is_counted
+        self.taken[trial.outcome] += is_counted
+        self._asked_for -= not is_counted
         if refusal := refusal_in(trial):
             self.stop(refusal)
 
@@ -355,13 +412,26 @@ class RunOwner:
         so_far = self.tally.spent.counted_into(self.plan)
         self.remark(*cap_notes(self.options.max_cost, so_far.cost_usd, so_far.cost_lacks))
         stop = [self.stopped.reason(self._resume_command())] if self.stopped else []
+        if replay := self._replay:
+            self.remark(*replay.notes())
+            self.flag(*replay.reasons(self.plan))
+            self.plan = replace(self.plan, replay=replay.report(self.tally))
         run = self._as_finished(*stop, *self._impurities(), *self._flags)
         stored = StoredRun(judge(run, self.criteria), self.folder)
         write_summary(self.folder, stored.summary)
         index_cases(self.folder)
+        if replay:
+            replay.finish(stored.summary)
         if self.stopped is INTERRUPTED:
             raise Interrupted(stored)
         return stored
+
+    def _plan_with_replays(self) -> None:
+        """The sampler takes each case's role from the plan, so that must say what replay found."""
+        counted, planned = self.tally.cases(), self.plan.cases
+        if any(counted[name].replay != case.replay for name, case in planned.items()):
+            cases = {n: replace(case, replay=counted[n].replay) for n, case in planned.items()}
+            self.plan = replace(self.plan, cases=cases)
 
     def _numbered(self, orders: Iterable[Order]) -> list[TrialRequest]:
         """Give each extra trial its number, and remember its purpose until it comes back."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -59,6 +59,8 @@ class Hold(NamedTuple):
     by_attempt: bool = False  # it was an earlier attempt at the same code that found the fall
     tries: int = 0  # the pushes at which it looked broken; each makes it harder to clear
     asked: bool = False  # it is red on the default branch, and this run asked for it by name
+    # Set if replay showed that the change had altered the case, and it did worse than the base.
+    found_by: Literal["pairs", "same_replies"] | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ class Criteria:
 
     # The rest are set only for a run with a base commit.
     outside: frozenset[str] = frozenset()  # cases that fell on both versions in the latest run
+    fallen: frozenset[str] = frozenset()  # cases that history shows to be down still
     outside_falls_block: bool = False  # a clean default-branch run: such a fall, seen twice, is red
     # How each case that was redefined or removed used to do.
     formerly: Mapping[str, Counts] = field(default_factory=dict)

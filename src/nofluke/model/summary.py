@@ -130,6 +130,10 @@ class CaseReplay(Struct, frozen=True, omit_defaults=True):
     base_on_same_replies: Counts | None = None
     kept_from: str | None = None  # the run of an earlier push, whose trials stand for today's
 
+    @property
+    def needs_no_base(self) -> bool:
+        return bool(self.state == "unchanged" or self.kept_from or self.base_on_same_replies)
+
 
 class ReplayReport(Struct, frozen=True):
     """`trials` are the change's that were wholly replayed."""

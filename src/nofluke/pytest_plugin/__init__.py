@@ -24,6 +24,7 @@ _OPTIONS = {
 _SWITCHES = {
     "--nofluke-pool": ("nofluke_pool", True, "count earlier runs of the same code (default in CI)"),
     "--nofluke-no-pool": ("nofluke_pool", False, "judge this run alone"),
+    "--nofluke-no-replay": ("nofluke_no_replay", True, "take every trial live, and record none"),
     "--nofluke-record": ("nofluke_record", True, "record a deterministic suite's tool calls"),
 }
 _MARKER = (

@@ -65,6 +65,8 @@ def options_of(config: pytest.Config) -> RunOptions:
         against=config.option.nofluke_against,
         pool=config.option.nofluke_pool,
         record=config.option.nofluke_record,
+        no_replay=bool(config.option.nofluke_no_replay),
+        repeats=config.option.nofluke_repeats and int(config.option.nofluke_repeats),
     )
 
 

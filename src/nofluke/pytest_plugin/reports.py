@@ -9,6 +9,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -19,6 +20,7 @@ from nofluke.formats.writes import write_atomically
 from nofluke.formats.xml_files import mark_must_pass, read_xml
 from nofluke.model.summary import CaseResult, Summary
 from nofluke.model.trial import RETRIED, Trial
+from nofluke.pytest_plugin.invocations import Invocation
 from nofluke.pytest_plugin.trials import TakenTrial
 from nofluke.store.journal import read_trials
 from nofluke.store.runs import StoredRun
@@ -57,7 +59,7 @@ class TrialReports:
             self._seconds[report.when] = self._seconds.get(report.when, 0.0) + report.duration
 
     def log_until_teardown(self) -> None:
-        assert self._worst is not None
+        self._worst = self._worst or self._not_taken()
         trial, invocation, _ = self._worst
         *before, _ = invocation.reports
         if trial and trial.outcome != "pass":
@@ -74,6 +76,16 @@ class TrialReports:
     def log_teardown(self, broken: pytest.TestReport | None) -> None:
         assert self._worst is not None
         self._log(broken or self._excused(self._worst.invocation.reports[-1]))
+
+    def _not_taken(self) -> TakenTrial:
+        """Stands for a test that got no trial, as for want of a key. The verdict says why."""
+        item = self._item
+        why = (str(item.path), item.location[1] or 0, "nofluke could take no trial of this test")
+        report = partial(
+            pytest.TestReport, item.nodeid, item.location, dict.fromkeys(item.keywords, 1)
+        )
+        reports = [report("skipped", why, "setup"), report("passed", None, "teardown")]
+        return TakenTrial(None, Invocation(reports))
 
     def _excused(self, report: pytest.TestReport) -> pytest.TestReport:
         """Report a quarantined test's failure as xfail, so that it does not trip -x."""

@@ -10,6 +10,8 @@ import pytest
 from nofluke.formats.clock import keep_time
 from nofluke.formats.env_files import restoring_variables
 from nofluke.formats.lost_output import forgiving_lost_output
+from nofluke.lifecycle.project import Project, load_project
+from nofluke.lifecycle.replay import placeholder_keys
 from nofluke.model.errors import UsageError
 from nofluke.pytest_plugin.base_hooks import CONNECTION, BaseHooks
 from nofluke.pytest_plugin.options import nearest_project, options_of, start_of
@@ -36,6 +38,17 @@ def before_conftests(config: pytest.Config) -> None:
         if project := nearest_project(config):
             project.load_env_file()
     config.stash[_ENVIRONMENT] = dict(os.environ)
+    with suppress(UsageError):  # `activate` reports it.
+        _stand_in_for_keys(config, load_project(config.rootpath))
+
+
+def _stand_in_for_keys(config: pytest.Config, project: Project) -> None:
+    """This is tried before the conftests, which may build a client, and again once the suite's own
+    settings are known."""
+    if project.settings.replay.enabled and not config.known_args_namespace.nofluke_no_replay:
+        stack, folders = ExitStack(), [project.folder, config.rootpath]
+        config.stash.get(_ENVIRONMENT, {}).update(stack.enter_context(placeholder_keys(folders)))
+        config.add_cleanup(stack.close)
 
 
 def activate(config: pytest.Config) -> None:
@@ -49,6 +62,7 @@ def _activate(config: pytest.Config) -> None:
     start, register = start_of(config), config.pluginmanager.register
     if not config.pluginmanager.has_plugin("rerunfailures"):
         config.addinivalue_line("markers", "flaky: has no effect under --nofluke")
+    _stand_in_for_keys(config, start.project)
     run: Any
     if connection := config.stash.get(CONNECTION, None):
         register(BaseHooks(config, connection, TrialTaker(config, start.project)), "nofluke-base")

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import takewhile
 
 import pytest
 from msgspec.structs import replace
@@ -10,8 +11,9 @@ from msgspec.structs import replace
 from nofluke.formats.storable import plain_data
 from nofluke.lifecycle.owner import take_extra_trials
 from nofluke.lifecycle.source import BaseSource
+from nofluke.model.recording import Play
 from nofluke.model.summary import CaseResult
-from nofluke.model.trial import TrialRequest
+from nofluke.model.trial import REPLAY_PHASES, TrialRequest
 from nofluke.model.usage import Usage
 from nofluke.model.words import counted, listed
 from nofluke.pytest_plugin.cases import collected_in, node_ids
@@ -105,6 +107,7 @@ class TrialHooks:
         source = PytestSource(
             partial(PytestProcess, checkout, arguments, config.rootpath, setup, self._ledger),
             {name: (node_id, plan.cases[name]) for node_id, name in names.items()},
+            self._play,
         )
         config.add_cleanup(self._open.close)
         with refusing(self._run):
@@ -114,10 +117,16 @@ class TrialHooks:
         planned, skips = self._cases[name].planned, 0
         if parameters := parameters_of(item):
             self._run.keep_input(name, plain_data(described(parameters)))
-        for repeat in range(1, planned + 1):
-            if repeat > 1 and self._run.is_stopped():
+        while requests := self._run.first_trials(name):
+            for request in takewhile(lambda _: not self._run.is_stopped(), requests):
+                if request.on_base:
+                    self._take_on_base(item, request)
+                else:
+                    self._take(item, request, shown)
+        for request in self._run.planned_trials(name):
+            if request.repeat > 1 and self._run.is_stopped():
                 break
-            skips += not self._take(item, TrialRequest(name, repeat), shown)
+            skips += not self._take(item, request, shown)
         if skips:
             self._run.skipped(name, always=skips == planned)
 
@@ -139,11 +148,12 @@ class TrialHooks:
         """Take one trial of today's test. Returns False if the test skipped."""
         taken = None
         with refusing(self._run):
-            taken = self._taker.take(item, self._cases[request.case], request)
+            taken = self._taker.take(item, self._cases[request.case], request, self._play(request))
         if taken is None:
             return True
         copied = shown.copied
-        shown.add(taken)
+        if request.phase not in REPLAY_PHASES:
+            shown.add(taken)
         self._run.note(*self._ledger.drain())
         if taken.invocation.teardown_broke and not self._cases[request.case].quarantined:
             self._run.teardown_broke(request.case)
@@ -165,6 +175,9 @@ class TrialHooks:
         if self._base.failure:
             self._run.show_base_output(self._base.failure.fix or "")
         return bool(trials)
+
+    def _play(self, request: TrialRequest) -> Play | None:
+        return self._run.play_for(request) if self._settings.replay.enabled else None
 
     def _release(
         self, item: pytest.Item, following: pytest.Item | None

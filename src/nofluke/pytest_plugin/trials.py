@@ -11,6 +11,7 @@ from nofluke.formats.clock import timestamp
 from nofluke.formats.mask import excerpt, remember
 from nofluke.lifecycle.project import Project
 from nofluke.model.policy import RetryPolicy
+from nofluke.model.recording import Play
 from nofluke.model.summary import CaseResult
 from nofluke.model.transcript import Transcript, ends_in
 from nofluke.model.trial import Step, Trial, TrialRequest
@@ -66,7 +67,9 @@ class TrialTaker:
         """Enter this whenever the user's code runs. It does nothing unless it must be pure."""
         return self._purity.sealed() if self._purity else nullcontext()
 
-    def take(self, item: pytest.Item, planned: CaseResult, request: TrialRequest) -> TakenTrial:
+    def take(
+        self, item: pytest.Item, planned: CaseResult, request: TrialRequest, play: Play | None
+    ) -> TakenTrial:
         case = case_of(item, request.case, planned.side_effects)
         test = _TestCall(item, self.invoker)
 
@@ -81,7 +84,7 @@ class TrialTaker:
             return test.result(state)
 
         # The pipeline runs with no event loop, since the test may start one of its own.
-        trial = without_a_loop(self._pipeline.take(request, case, planned.planned, call))
+        trial = without_a_loop(self._pipeline.take(request, case, planned.planned, call, play))
         if test.skipped:
             return TakenTrial(None, test.last)
         # A deterministic suite expects its repeats to be copies.

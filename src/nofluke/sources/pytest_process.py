@@ -20,6 +20,7 @@ from nofluke.lifecycle.checkout import Checkout
 from nofluke.lifecycle.source import CommitCases
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.policy import RetryPolicy
+from nofluke.model.recording import Play
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import Trial, TrialRequest, lost_trial
 from nofluke.model.words import listed
@@ -59,8 +60,9 @@ class PytestSource:
         self,
         start_pytest: "Callable[[], PytestProcess]",
         tests: Mapping[str, tuple[str, CaseResult]],
+        play_for: Callable[[TrialRequest], Play | None] = lambda _: None,
     ) -> None:
-        self._start_pytest, self._tests = start_pytest, tests
+        self._start_pytest, self._tests, self._play_for = start_pytest, tests, play_for
         self._process: PytestProcess | None = None
         self._found, self._deaths = CommitCases(), 0
 
@@ -83,7 +85,7 @@ class PytestSource:
         if process.collection.hashes.get(node_id) != case.hash:
             return None
         try:
-            trial = process.take(node_id, case, request)
+            trial = process.take(node_id, case, request, self._play_for(request))
         except UsageError as ended:
             self._process, self._deaths = None, self._deaths + 1
             if self._deaths == _MOST_DEATHS:
@@ -149,9 +151,11 @@ class PytestProcess:
         found: CaseResult = self._ask((node_id,))
         return found
 
-    def take(self, node_id: str, case: CaseResult, request: TrialRequest) -> Trial | None:
+    def take(
+        self, node_id: str, case: CaseResult, request: TrialRequest, play: Play | None
+    ) -> Trial | None:
         """None if the test gives no sample: it skipped, or its trials are copies."""
-        reply: MayRetry | Results = self._ask((node_id, case, request))
+        reply: MayRetry | Results = self._ask((node_id, case, request, play))
         while True:
             self._ledger.note(*reply.counts)
             if isinstance(reply, Results):

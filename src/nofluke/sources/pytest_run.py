@@ -23,6 +23,7 @@ from nofluke.lifecycle.skipped import skipped_reasons
 from nofluke.lifecycle.source import CommitCases
 from nofluke.model.criteria import Criteria
 from nofluke.model.errors import Problem, UsageError
+from nofluke.model.recording import Play
 from nofluke.model.summary import CaseResult, Counts, Reason, Summary
 from nofluke.model.trial import CaseEvidence, Trial, TrialRequest
 from nofluke.model.words import counted, listed
@@ -152,6 +153,17 @@ class PytestRun:
         """It is printed with the verdict, and not stored, since a summary holds no output."""
         self.base_output = output
 
+    def first_trials(self, name: str) -> list[TrialRequest]:
+        """The next of the trials that replay wants of this test, before any other."""
+        return [] if self._stopped else self.owner.replays(name)
+
+    def planned_trials(self, name: str) -> list[TrialRequest]:
+        repeats = range(1, self.owner.plan.cases[name].planned + 1)
+        return list(self.owner.owed(TrialRequest(name, repeat) for repeat in repeats))
+
+    def play_for(self, request: TrialRequest) -> Play | None:
+        return self.owner.play_for(request)
+
     def confirmations(self, name: str) -> list[TrialRequest]:
         """The next trials of this test. Take them, `add` them, and ask again."""
         if name in self._left_out or self._stopped:
@@ -223,6 +235,8 @@ class PytestRun:
             self._open_base(owner)
         if not owner.begins_before_checkout:
             self._owner = owner.begin()
+        owner.start_replay({name: name for name in owner.plan.cases}, self._environment)
+        self.forecast = owner.forecast()
 
     def _open_base(self, owner: RunOwner) -> None:
         if os.name == "nt":
@@ -232,7 +246,6 @@ class PytestRun:
         with _under(self._environment):
             owner.check_out_base(self._open)
         self._opening = {r.case: r for r in owner.untaken() if r.on_base}
-        self.forecast = owner.forecast()
 
     def _closed(self, name: str, case: CaseResult) -> CaseResult:
         """Mark a case as getting no trials now. Those that another process is still taking count
@@ -241,9 +254,8 @@ class PytestRun:
         return replace(case, confirm=False, confirmation=case.confirmation + Counts(errors=owed))
 
     def _screening(self, name: str) -> list[TrialRequest]:
-        if opening := self._opening.pop(name, None):
-            return [opening]
-        return self.owner.next_trials(parallel=1, only=name)
+        opening = list(self.owner.owed(filter(None, [self._opening.pop(name, None)])))
+        return opening or self.owner.next_trials(parallel=1, only=name)
 
     def _wanted(self) -> dict[str, list[TrialRequest]]:
         """What is left of the gate's last batch, or its next, in the order of the tests."""
@@ -254,7 +266,7 @@ class PytestRun:
                 refused = self._left_out.sometimes_skipped
                 cases = cases | {name: replace(cases[name], confirm=False) for name in refused}
             batch: dict[str, list[TrialRequest]] = {}
-            for request in self.owner.next_trials(parallel=1, cases=cases):
+            for request in self.owner.replays() or self.owner.next_trials(parallel=1, cases=cases):
                 batch.setdefault(request.case, []).append(request)
             self._queue = {n: batch[n] for n in cases if n in batch and n not in self._left_out}
         return self._queue

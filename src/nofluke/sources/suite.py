@@ -1,14 +1,19 @@
 """The trials of a suite of our own, for a run or a bisect."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections import Counter
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from nofluke.formats.digest import short_digest
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
+from nofluke.lifecycle.replay import placeholder_keys, why_no_replay
 from nofluke.lifecycle.source import CommitCases
 from nofluke.model.case import Case
+from nofluke.model.recording import Play
 from nofluke.model.trial import CaseEvidence, Trial, TrialRequest
 from nofluke.report.progress import ShowStatus
 from nofluke.retry.ledger import Ledger
@@ -32,11 +37,15 @@ def sample_suite(
     options, listeners = owner.options, Listeners(owner.note_write, owner.remark)
     with ExitStack() as stack:
         stack.enter_context(terminate_as_interrupt())
+        variables = list(os.environ)
+        if is_new and why_no_replay(owner.plan, options) is None:
+            stack.enter_context(placeholder_keys(plan.workload.search))
         if is_new and owner.begins_before_checkout:
             stack.enter_context(owner.begun())
         base = _base_worker(plan, owner, stack)
         if is_new and not owner.begins_before_checkout:
             stack.enter_context(owner.begun())
+        owner.start_replay(dict(_recording_keys(plan)), variables)
         change = SuiteSource(plan, owner.ledger, listeners, options=options)
         stack.enter_context(closing(change)).start()
         owner.keep_evidence(map(evidence_of, plan.suite.cases.values()))
@@ -57,11 +66,22 @@ def _base_worker(plan: Plan, owner: RunOwner, stack: ExitStack) -> Worker | None
     return source.worker if owner.plan.against else None
 
 
+def _recording_keys(plan: Plan) -> Iterator[tuple[str, object]]:
+    """Recordings follow a case's input, so a rename or an edited check keeps them. Cases that
+    share an input are told apart by their order."""
+    seen = Counter[str]()
+    for name, case in plan.suite.cases.items() if plan.run.policies.replay.enabled else ():
+        seen[key := short_digest([case.input, case.metadata])] += 1
+        yield name, [key, seen[key]]
+
+
 def _for_both(change: Worker, base: Worker) -> Worker:
     """Both versions share one pool, so that they meet the provider at the same time."""
-    return change._replace(
-        take=lambda each, play=None: (base if each.on_base else change).take(each, play)
-    )
+
+    def take(request: TrialRequest, play: Play | None = None, /) -> Awaitable[Trial]:
+        return (base if request.on_base else change).take(request, play)
+
+    return change._replace(take=take)
 
 
 def _take_in_a_pool(
@@ -76,8 +96,8 @@ def _take_in_a_pool(
         show(owner.status())
         pool.run(owner.base.takeable(requests), number)
 
-    pool = Pool(
-        worker.take,
+    pool: Pool[TrialRequest, Trial] = Pool(
+        lambda request: worker.take(request, owner.play_for(request)),
         worker.guard,
         concurrency=concurrency,
         may_start=owner.may_start,

@@ -111,6 +111,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> obje
 @click.option("--repeats", type=click.IntRange(1, 1_000_000), help="Trials for each case.")
 @_filter_options
 @click.option("--failed", is_flag=True, help="Only cases that failed or erred when they last ran.")
+@click.option("--no-replay", is_flag=True, help="Take every trial live, and record none.")
 @click.option("--dry-run", is_flag=True, help="Say what would run and its likely cost, and stop.")
 @_against_option(
     "Judge against a base commit, run alongside. auto finds it; none uses stored counts."

@@ -24,6 +24,7 @@ from nofluke.gate.against.screen import (
 from nofluke.gate.against.status import RED, CaseStatus, State
 from nofluke.gate.counts import base_trials, every_trial, graded, mostly_fails, planned_trials
 from nofluke.gate.regression.case_test import MOST_TRIALS
+from nofluke.gate.replay.live import live_part
 from nofluke.gate.reruns import pooled_cases
 from nofluke.model.criteria import Criteria
 from nofluke.model.policy import GatePolicy
@@ -80,12 +81,22 @@ class BaseComparison:
         return status if status and status.state == "screening" else None
 
     def in_pairs(self, name: str, case: CaseResult, alpha: float) -> CaseStatus | None:
+        case = as_evidence(case)
         return self._or_by_history(name, *sides(case), confirm_in_pairs(case, alpha, self.limits))
 
     def _screen(self, name: str, case: CaseResult) -> CaseStatus | None:
-        base, change = sides(case)
-        if case.must_pass and (change.failures or case.errors):
+        if case.must_pass and (every_trial(case).failures or case.errors):
             return None  # the rule for `must_pass` has decided the run already
+        if case.replay and case.replay.base_on_same_replies:
+            return CaseStatus("regressed")
+        base, change = sides(as_evidence(case))
+        if case.replay_state == "unchanged" and change.passes == change.total:
+            # The change is no worse than its base, but both may have fallen. Replays are old news,
+            # except under checks that history has never seen.
+            is_known = name in self.criteria.expected
+            return self._not_blamed(
+                name, NO_TRIALS, base + change if is_known else every_trial(case)
+            )
         if self._deterministic:
             return self._without_sampling(name, base, change)
         if name in self._unchanged:
@@ -225,7 +236,9 @@ class RunStatus:
         return tuple(name for name, status in self.each.items() if status.state in states)
 
     def paired_cases(self) -> dict[str, CaseResult]:
-        return {name: self.own[name] for name in self.roles.paired}
+        """The cases that the suite's test is over."""
+        paired = ((name, self.own[name]) for name in self.roles.paired)
+        return {n: as_evidence(case) for n, case in paired if case.replay_state != "unchanged"}
 
     def suite_state(self) -> SuiteState:
         """Where the test of the whole suite stands. It is skipped if single cases have decided
@@ -246,7 +259,8 @@ class RunStatus:
         cases, roles = self.cases, self.roles
         if any(base_trials(cases[name]).passes for name in roles.paired):
             return ()
-        if any(every_trial(cases[name]).passes for name in roles.unchanged):
+        replayed = (name for name in roles.paired if cases[name].replay_state == "unchanged")
+        if any(every_trial(cases[name]).passes for name in (*roles.unchanged, *replayed)):
             return ()
         if not (roles.unchanged or any(base_trials(cases[name]).total for name in roles.paired)):
             return ()
@@ -254,6 +268,11 @@ class RunStatus:
         # A filter may pick just the cases that are known to fail, which say nothing of the base.
         are_known = all(mostly_fails(self.history.get(name, NO_TRIALS)) for name in failing)
         return () if self.run.partial and are_known else failing
+
+
+def as_evidence(case: CaseResult) -> CaseResult:
+    """The trials that the tests read. Only a changed case's replays are among them."""
+    return live_part(case) if case.has_replays and case.replay_state != "changed" else case
 
 
 def extra_budget(policy: GatePolicy, run: Summary) -> int:

@@ -4,8 +4,9 @@ share the false-alarm rate."""
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nofluke.model.criteria import Criteria
-from nofluke.model.summary import NO_TRIALS, BaseCommit, Choice, Doubt, Summary
+from nofluke.gate.replay.sorting import SAME_REPLIES_SHARE
+from nofluke.model.criteria import Criteria, Hold
+from nofluke.model.summary import NO_TRIALS, BaseCommit, CaseResult, Choice, Doubt, Summary
 
 # The part of the false-alarm rate for a fall on both versions that the default branch shows twice.
 _FOR_OUTSIDE_FALLS = 0.1
@@ -55,6 +56,7 @@ class Roles:
     def case_alpha(self) -> float:
         """The false-alarm rate that the promoted cases share."""
         share = _FOR_OUTSIDE_FALLS if self.criteria.outside_falls_block else 0.0
+        share += SAME_REPLIES_SHARE if self.criteria.policies.replay.enabled else 0.0
         return self.alpha * (0.5 - share)
 
     @property
@@ -78,19 +80,33 @@ def roles_of(run: Summary, criteria: Criteria) -> Roles:
     base, active = run.base or BaseCommit(), run.active
     # An acceptance that records no failure accepts no drop.
     lowered = (name for name in base.accepted if criteria.expected.get(name, NO_TRIALS).failures)
-    apart = {*base.lacking, *lowered, *criteria.holds}
+    held = (n for n, hold in criteria.holds.items() if not _replay_decides(active.get(n), hold))
+    apart = {*base.lacking, *lowered, *held}
     compared = [name for name, case in active.items() if name not in apart and case.confirm]
     doubts: dict[str, Doubt] = {}
     for doubt in reversed((*base.doubts, *criteria.doubts)):
         doubts |= dict.fromkeys(set(compared).intersection(doubt.cases or compared), doubt)
-    unchanged, alone = set(base.unchanged), set(active).difference(compared)
+    replayed = {name for name in compared if active[name].replay_state == "unchanged"}
+    unchanged, alone = set(base.unchanged) - replayed, set(active).difference(compared)
     return Roles(
         paired=tuple(name for name in compared if name not in unchanged),
         unchanged=tuple(name for name in compared if name in unchanged),
-        stored=tuple(n for n in active if n in alone or n in doubts or criteria.suite_held),
+        stored=tuple(
+            name
+            for name in active
+            if name in alone or ((name in doubts or criteria.suite_held) and name not in replayed)
+        ),
         doubts=doubts,
         criteria=criteria,
     )
+
+
+def _replay_decides(case: CaseResult | None, hold: Hold) -> bool:
+    """Whether replay finds the case red again, or shows that the change to it was undone."""
+    if case is None or case.replay is None:
+        return False
+    is_undone = case.replay.state == "unchanged" and hold.found_by is not None
+    return is_undone or case.replay.base_on_same_replies is not None
 
 
 def base_named(run: Summary) -> str:

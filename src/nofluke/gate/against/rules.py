@@ -39,6 +39,8 @@ from nofluke.model.summary import (
     NO_TRIALS,
     BaseCommit,
     BaselineReport,
+    CaseResult,
+    Counts,
     Doubt,
     Reason,
     Regression,
@@ -72,7 +74,7 @@ def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
     )
 
     blamed = status.in_state("regressed")
-    in_pairs = [regression_of(n, base_trials(status.cases[n]), status.cases[n]) for n in blamed]
+    in_pairs = [regression_of(n, _on_the_base(status.cases[n]), status.cases[n]) for n in blamed]
     by_history = _falls_from_history(status, "fell_by_history")
     again = _falls_from_history(status, "outside_again")
     by_stored = {fall.case for fall in stored.regressions}
@@ -82,8 +84,11 @@ def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
     wants_rounds = suite == "open" and not (is_closed(run) or waiting or status.is_early)
 
     reasons: list[Reason] = []
-    if falls := worst_first([*in_pairs, *by_history]):
+    on_replies = [f for f in in_pairs if (r := run.cases[f.case].replay) and r.base_on_same_replies]
+    if falls := worst_first(f for f in (*in_pairs, *by_history) if f not in on_replies):
         reasons.append(cases_fell(falls, recheck_command(run, criteria, _names(falls))))
+    if falls := worst_first(on_replies):
+        reasons.append(_fails_on_the_same_replies(falls))
     if suite_regressed and not stored.baseline.suite_regressed:
         reasons.append(_suite_fell(status, earlier=suite == "held"))
     if again:
@@ -96,12 +101,12 @@ def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
     if undecided := tuple(name for name in waiting if name not in status.set_aside):
         reasons.append(_cut_short(undecided, listed(undecided, MOST_DESCRIBED)))
     elif wants_rounds:
-        reasons.append(_cut_short(status.roles.paired, "the suite as a whole"))
+        reasons.append(_cut_short(tuple(status.paired_cases()), "the suite as a whole"))
 
     # Where two tests found the same case, the later one in this list gives its counts.
     by_case = {fall.case: fall for fall in (*stored.regressions, *again, *by_history, *in_pairs)}
     unsettled = (*waiting, *status.in_state("masked"), *stored.unsettled)
-    unsettled += status.roles.paired if wants_rounds else ()
+    unsettled += tuple(status.paired_cases()) if wants_rounds else ()
     warnings = with_remark_once(_warnings(status), SHARED_STATE)
     return RegressionResult(
         _report(status, untested.baseline, stored.baseline, suite_regressed),
@@ -124,6 +129,10 @@ def _with_its_pairs(run: Summary) -> Summary:
         for name, case in run.cases.items()
     }
     return replace(run, cases=cases)
+
+
+def _on_the_base(case: CaseResult) -> Counts:
+    return (case.replay and case.replay.base_on_same_replies) or base_trials(case)
 
 
 def _by_stored_counts(status: RunStatus) -> RegressionResult:
@@ -177,6 +186,17 @@ def _suite_fell(status: RunStatus, *, earlier: bool) -> Reason:
         if usual is not None and (rate := every_trial(case).rate) is not None:
             rates[name] = (usual, rate)
     return suite_fell(rates, earlier=earlier)
+
+
+def _fails_on_the_same_replies(falls: tuple[Regression, ...]) -> Reason:
+    names = _names(falls)
+    return Reason(
+        "regression",
+        f"{_falls(falls)} on the very same replies of the model, so the cause is in this change's "
+        "code, and is no fluke.",
+        names,
+        f"`nofluke show` has both outputs. Fix the code. If it is meant, {accept_step(names)}.",
+    )
 
 
 def _fell_on_both_again(falls: tuple[Regression, ...]) -> Reason:

@@ -26,6 +26,7 @@ from nofluke.gate.counts import graded, same_definition, summed
 from nofluke.gate.errors import scored
 from nofluke.gate.metrics.baseline import project_baselines, run_baselines
 from nofluke.gate.policy_changes import gate_loosened
+from nofluke.gate.replay.live import live_only
 from nofluke.gate.reruns import since_last_green
 from nofluke.model.criteria import AcceptedCase, AcceptedCases, BaselineCase, Criteria
 from nofluke.model.policy import GatePolicy
@@ -104,6 +105,7 @@ def project_criteria(
 
 def run_criteria(run: Summary, baseline: Summary, attempts: Sequence[Summary] = ()) -> Criteria:
     """The criteria for `--baseline RUN`: that one run's planned trials."""
+    baseline = live_only(baseline)
     counts = {
         name: case.counts
         for name, case in scored(baseline, run.policies.gate).active.items()
@@ -290,6 +292,7 @@ def _with_base_fields(criteria: Criteria, baseline: Baseline, *, merged: bool) -
     return replace(
         criteria,
         outside=frozenset(outside),
+        fallen=frozenset(name for name, case in baseline.cases.items() if case.lately),
         outside_falls_block=merged and not run.dirty,
         formerly=dict(_formerly(criteria, baseline)),
         best={name: case.best for name, case in baseline.cases.items() if case.best},

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nofluke.gate.counts import base_trials, every_trial, graded, same_definition, summed
 from nofluke.gate.regression.case_test import drop_weight
+from nofluke.gate.replay.live import live_only
 from nofluke.model.criteria import AcceptedCase, AcceptedCases, Hold
 from nofluke.model.summary import NO_TRIALS, CaseResult, Counts, Regression, Summary
 from nofluke.stats.exact import change_point, fisher
@@ -51,6 +52,7 @@ class PastRun(NamedTuple):
 
 def past_run(run: Summary) -> PastRun:
     report, chose_its_base = run.baseline, run.base is not None and run.base.choice != "given"
+    run = live_only(run)
     return PastRun(
         run,
         regressions={regression.case: regression for regression in run.regressions},
@@ -152,6 +154,9 @@ def expectation(
             lately = (lately or NO_TRIALS) + every_trial(seen)
         elif suite_fell or (hold and not past.can_clear):
             lately = (lately or NO_TRIALS) + seen.counts
+        elif seen.replay_state == "unchanged":  # a replay shows no recovery
+            if counts.graded and lately is None:
+                by_run[position] = counts
         elif name not in past.unsettled:  # this run cleared the case, which ends any drop
             hold, lately = None, None
             if counts.passes or counts.failures:
@@ -166,7 +171,12 @@ def expectation(
 
 
 def hold_of(regression: Regression, run: Summary) -> Hold:
-    return Hold(regression.baseline_counts, regression.since or run.commit)
+    hold = Hold(regression.baseline_counts, regression.since or run.commit)
+    case = run.cases.get(regression.case)
+    if case and case.replay and case.replay.base_on_same_replies:
+        return hold._replace(found_by="same_replies")
+    is_by_pairs = case and case.replay_state == "changed" and case.pairs.total
+    return hold._replace(found_by="pairs" if is_by_pairs else None)
 
 
 def renewed_hold(hold: Hold | None, regression: Regression, run: Summary, trials: Counts) -> Hold:
@@ -177,6 +187,8 @@ def renewed_hold(hold: Hold | None, regression: Regression, run: Summary, trials
     """
     if hold is None:
         return hold_of(regression, run)
+    if (found_by := hold_of(regression, run).found_by) == "same_replies":
+        return hold._replace(later=NO_TRIALS, found_by=found_by)
     later = hold.later + trials
     looks_fixed = drop_weight(graded(hold.baseline), graded(later)) < 0
     return hold._replace(later=later if looks_fixed else NO_TRIALS)

@@ -59,7 +59,13 @@ class Evidence:
 
     @cached_property
     def in_pairs(self) -> Shift | None:
-        return shift(*self.over_the_suite(self.pairs_base, self.pairs_now, self.paired))
+        judged = self.paired if self._rounds else self.paired & self.pairs_now.keys()
+        return shift(*self.over_the_suite(self.pairs_base, self.pairs_now, judged))
+
+    @cached_property
+    def _rounds(self) -> int:
+        """The live rounds. Before the first, only the unchanged cases have pairs."""
+        return max((len(case.rounds) for case in self.run.cases.values()), default=0)
 
     @cached_property
     def gone(self) -> tuple[str, ...]:
@@ -98,14 +104,14 @@ class Evidence:
     def wants_round(self) -> bool:
         """Whether another round of pairs is needed to decide the limit."""
         limit = self.limit
-        if not (limit and self.paired and is_reported(self.metric, self.now)):
+        live = (name for name in self.paired if self.run.cases[name].replay_state != "unchanged")
+        if not (limit and any(live) and is_reported(self.metric, self.now)):
             return False
-        rounds = max((len(case.rounds) for case in self.run.cases.values()), default=0)
-        if rounds >= MOST_ROUNDS or self.pairs_cross(limit, self.in_pairs):
+        if self._rounds >= MOST_ROUNDS or self.pairs_cross(limit, self.in_pairs):
             return False
         pairs = self.in_pairs
-        if pairs is None:
-            return not rounds and self._is_suspected(limit)
+        if pairs is None or not self._rounds:
+            return not self._rounds and self._is_suspected(limit)
         if pairs.means is None:
             return self._is_suspected(limit)
         might_cross = is_past(limit, pairs, errors=_STANDARD_ERRORS_TO_STOP)

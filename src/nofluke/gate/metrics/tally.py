@@ -89,7 +89,7 @@ class MetricTally:
             return (kept.base,)
         if trial.purpose != "round":
             return ()
-        return (kept.pairs_now,) if trial.phase == "confirmation" else (kept.base, kept.pairs_base)
+        return (kept.base, kept.pairs_base) if trial.on_base else (kept.pairs_now,)
 
     def so_far(self, cases: Collection[str]) -> CaseMetrics:
         kept = self._kept

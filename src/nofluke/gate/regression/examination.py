@@ -61,7 +61,8 @@ class Examination:
     def may_sample(self, case: CaseResult) -> bool:
         # A `must_pass` case that did not pass has decided the run already.
         decided = case.must_pass and bool(case.failures or case.errors)
-        return self.can_sample and case.confirm and not decided
+        is_kept = case.replay is not None and case.replay.kept_from is not None
+        return self.can_sample and case.confirm and not (decided or is_kept)
 
     def suite_is_worse(self, without: Collection[str] = ()) -> bool:
         """Whether the suite, `without` these cases, fell in this run or is still down from an

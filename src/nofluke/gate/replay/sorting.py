@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from nofluke.gate.replay.steps import ReplayOrder, Steps, recording_of, repeats_an_id, went_live
 from nofluke.model.policy import GatePolicy
 from nofluke.model.recording import Difference, Play, RecordedSet, Recording
-from nofluke.model.summary import CaseReplay, CaseResult, Counts
+from nofluke.model.summary import CaseReplay, CaseResult, Counts, ReplayState
 from nofluke.model.trial import Phase, Purpose, Trial
 from nofluke.stats.sequential import log_e_value
 
@@ -55,7 +55,7 @@ class CaseToSort:
     name: str
     repeats: int
     checks: str  # a digest of all that grades it
-    sets: Sequence[RecordedSet]
+    sets: Sequence[RecordedSet] = ()
     is_live: bool = False  # it takes live trials, whatever a replay would show
     is_red: bool = False  # an earlier push of this branch made it red
     # That red was for being worse than the base, so being the same as the base clears it.
@@ -100,7 +100,7 @@ class CaseSorter:
         if rules.base:
             yield from self._replay_to_the_base()
         found, kept = CaseReplay(), None
-        if rules.base and not (case.is_live or self._is_due_live()):
+        if not (case.is_live or self._is_due_live()):
             found, kept = yield from self._compare()
         found = replace(found, base_is_itself=self._base_is_itself)
         base, own = self._base_set(), None
@@ -187,16 +187,21 @@ class CaseSorter:
         case, push = self._case, self._earlier_push()
         if self._misfit:
             return CaseReplay("unreplayable"), None
-        if not (push or case.is_red or not self._rules.has_key):
+        rules, recordings = self._rules, self._recordings
+        state: ReplayState | None = None
+        if rules.base and rules.has_key and not (push or case.is_red):
             return (yield from self._against_the_base()), None
         # Look before any trial counts, since another way may be cheaper, or the only one allowed.
-        if len(self._recordings) >= self._needed and (case.is_worse_than_base or not case.is_red):
-            looked = yield [self._order("replay", each) for each in self._recordings]
-            if not any(map(went_live, looked)):
+        may_record = rules.has_key and not case.is_red
+        if len(recordings) >= (1 if may_record else self._needed):
+            looked = yield [self._order("replay", each) for each in recordings]
+            if any(map(went_live, looked)):
+                state = "changed"
+            elif case.is_worse_than_base or not case.is_red:
                 return (yield from self._against_the_base()), None
         if push and not case.looks_fixed and (kept := (yield from self._against_the_push(push))):
-            return CaseReplay("changed", kept_from=push.push and push.push.run_id), kept
-        return CaseReplay("changed" if self._recordings else None), None
+            return CaseReplay("changed", kept_from=push.push.run_id if push.push else None), kept
+        return CaseReplay("changed" if self._trials else state), None
 
     def _against_the_base(self) -> Steps[CaseReplay]:
         recordings, trials, repeats = self._recordings, self._trials, self._case.repeats
@@ -265,7 +270,7 @@ class CaseSorter:
 
     def _earlier_push(self) -> RecordedSet | None:
         """This branch's last version of the case, if it was judged against the same base."""
-        case, bases = self._case, {each.id for each in self._used}
+        case, bases = self._case, {each.id for each in self._used} if self._rules.base else {""}
         for each in case.sets:
             if (push := each.push) and push.branch == self._rules.branch and each not in self._used:
                 is_alike = each.checks == case.checks and push.result.planned == case.repeats
@@ -278,7 +283,8 @@ class CaseSorter:
         recordings, trials, repeats = push.recordings, self._trials, self._case.repeats
         if self._case.is_red or not self._rules.has_key:
             # Only live trials may clear a red, so none of these counts unless all are the same.
-            if isinstance((yield from self._reproduce(recordings, push.checks, "replay")), Misfit):
+            looked = yield from self._reproduce(recordings, push.checks, "replay")
+            if isinstance(looked, Misfit):
                 return None
         while len(trials) < len(recordings) and not any(map(went_live, trials)):
             yield from self._take(recordings[len(trials) : max(repeats, len(trials) + 1)])
@@ -306,7 +312,7 @@ class CaseSorter:
         )
 
     def _own_set(self) -> Steps[RecordedSet]:
-        """The change's recordings so far. The default branch tops them up, and sees that they fit."""
+        """The change's recordings. The default branch tops them up, and sees that they fit."""
         rules, trials = self._rules, self._trials
         own = RecordedSet(f"{rules.now} change", rules.now, self._case.checks)
         if not (rules.vouches_for and rules.has_key):
@@ -334,11 +340,10 @@ class CaseSorter:
         )
 
     def _order(self, phase: Phase, recording: Recording | None = None) -> ReplayOrder:
-        rules = self._rules
-        may_go_live = "all" if recording is None else "graders" if rules.has_key else "none"
-        return ReplayOrder(
-            self._case.name, phase, Play(recording, may_go_live, ignore=rules.ignore)
-        )
+        play = Play(recording, ignore=self._rules.ignore)
+        if recording:
+            play = replace(play, may_go_live="graders" if self._rules.has_key else "none")
+        return ReplayOrder(self._case.name, phase, play)
 
 
 _ERRORED = Misfit("a trial that was to be recorded ended in an error")
