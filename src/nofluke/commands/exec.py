@@ -90,7 +90,7 @@ class _ExecRun:
         owner, repeats = self._owner, self._repeats
         if not owner.begins_before_checkout:
             owner.begin()
-            owner.start_replay({}, ())  # It only says that replay is off.
+        owner.start_replay({}, ())  # This only says that replay is off.
         with self._stopping_on_trouble():
             while repeats.done < repeats.total and not owner.stopped:
                 self._say(f"repeat {repeats.done + 1} of {repeats.total}")
