@@ -257,3 +257,15 @@ def test_an_attachment_that_the_judge_cannot_be_sent_is_an_error(part):
 )
 def test_data_that_only_speaks_of_a_file_stays_data(data):
     assert with_attachments_replaced(data, lambda attached: "[attached]") == data
+
+
+def test_a_resumed_run_does_not_count_only_the_requests_since_an_upgrade(project):
+    with ChatServer(model) as server:
+        write_suite(project, [case("a")], target=chat(server), top="repeats = 2\nconcurrency = 1")
+        journal = run(project, max_trials=1).folder / "trials.jsonl"
+        (stored,) = trials_in(journal.parent)
+        del stored["requests"]  # The releases do not write it.
+        project.write(journal, [stored])
+        resumed = project.nofluke("run", "--resume", journal.parent, "--json").json
+
+    assert (len(server.requests), resumed["input_tokens"], resumed["requests"]) == (2, 200, None)

@@ -66,7 +66,7 @@ class Spending:
         self._output_tokens: int | None = None
         self._judge_cost_usd: float | None = None
         self._requests = 0
-        self._saw_target = False
+        self._saw_target = self._missed_requests = False
         self._unpriced: set[str] = set()
         self._gaps = Counter[str]()
         self._cases_to_note: dict[Gap, set[str]] = defaultdict(set)
@@ -77,7 +77,9 @@ class Spending:
             return
         self._add(trial)
         target = trial.target_usage or trial
-        self._saw_target |= target.requests > 0
+        self._saw_target |= bool(target.requests)
+        has_unseen = target.input_tokens and not target.requests and "unplaced" not in trial.gaps
+        self._missed_requests |= trial.requests is None or bool(has_unseen)
         if trial.unattributed:
             self._add(trial.unattributed)
             self._saw_target |= trial.unattributed.requests > 0
@@ -111,7 +113,7 @@ class Spending:
         self._input_tokens = _plus(self._input_tokens, part.input_tokens)
         self._output_tokens = _plus(self._output_tokens, part.output_tokens)
         self.cost_usd = _plus(self.cost_usd, part.cost_usd)
-        self._requests += part.requests
+        self._requests += part.requests or 0
 
     @property
     def lacks(self) -> CostLacks:
@@ -127,10 +129,11 @@ class Spending:
             for gap, note in _NOTES.items()
             if gap in self._cases_to_note
         )
+        is_counted = self._saw_target and not self._missed_requests and "judge_unseen" not in gaps
         return replace(
             run,
             notes=tuple(notes),
-            requests=self._requests if self._saw_target and "judge_unseen" not in gaps else None,
+            requests=self._requests if is_counted else None,
             input_tokens=self._input_tokens,
             output_tokens=self._output_tokens,
             cost_usd=self.cost_usd,

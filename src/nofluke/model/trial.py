@@ -184,7 +184,8 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     steps: tuple[Step, ...] = ()
     list_priced: tuple[str, ...] = ()  # models whose list price went into `cost_usd`
     unpriced: tuple[str, ...] = ()  # models that `cost_usd` leaves out, since they have no price
-    requests: int = 0  # the model requests that were seen, retries aside
+    # The model requests that were seen, retries aside. None if nothing counted them.
+    requests: int | None = None
     gaps: tuple[Gap, ...] = ()
     # Counts in the run's total and in no trial's figures: requests that could not be tied to one
     # trial, and the known part of figures that have a gap.

@@ -20,6 +20,11 @@ def identity(step: Step) -> tuple[str, ...]:
     return step.kind, step.text.strip()
 
 
+def carries_output(step: Step) -> bool:
+    """pydantic-ai has a model give structured output by calling a tool that is not run."""
+    return f"{step.name}_".startswith("final_result_")
+
+
 def as_given(step: Step) -> Step:
     """Mark a step as having come with the input. A user's or a system's always does."""
     return step if step.kind in ("system", "user") else replace(step, given=True)

@@ -17,7 +17,12 @@ from nofluke.model.stop_reasons import INCOMPLETE, is_cut_off
 from nofluke.model.transcript import Transcript, calls_in
 from nofluke.model.trial import Step, ToolCall
 from nofluke.model.usage import NO_USAGE, Usage
-from nofluke.shapes.conversations import joined, marked_as_given, with_reasoning_apart
+from nofluke.shapes.conversations import (
+    carries_output,
+    joined,
+    marked_as_given,
+    with_reasoning_apart,
+)
 from nofluke.shapes.messages import StepReader, read_steps, stop_reason_in
 from nofluke.shapes.reasoning import split_reasoning
 from nofluke.shapes.replies import ModelReply, conversation_in, is_from_model, read_reply
@@ -180,9 +185,7 @@ def _agents_result(result: Any) -> Reply | None:
     if hasattr(result, "new_messages") and hasattr(result, "output"):
         messages = result.new_messages()
         stop_reason = getattr(messages[-1], "finish_reason", None) if messages else None
-        steps = read_steps(messages)
-        # pydantic-ai asks for structured output through a tool of its own.
-        own = tuple(step for step in steps if not (step.name or "").startswith("final_result"))
+        own = tuple(step for step in read_steps(messages) if not carries_output(step))
         return Reply(result.output, stop_reason=stop_reason, steps=_one_turn(own, result.output))
     if hasattr(result, "final_output") and hasattr(result, "new_items"):
         steps = read_steps([item.raw_item for item in result.new_items])

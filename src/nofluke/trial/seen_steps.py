@@ -14,15 +14,13 @@ from nofluke.formats.storable import as_text
 from nofluke.model.trial import Step
 from nofluke.shapes.conversations import (
     as_given,
+    carries_output,
     identity,
     steps_given_in,
     strings_in,
     with_reasoning_apart,
 )
 from nofluke.shapes.spans import Event
-
-# pydantic-ai has a model give structured output by calling a tool of this name, which is not run.
-_OUTPUT_TOOL = "final_result"
 
 
 def seen_steps(events: Iterable[Event], input: Any, output: str | None) -> tuple[Step, ...]:
@@ -117,7 +115,7 @@ class _Joiner:
     def steps(self) -> list[Step]:
         return [
             Step("assistant", as_text(step.arguments), internal=True)
-            if (step.name or "").startswith(_OUTPUT_TOOL) and at in self._not_run
+            if carries_output(step) and at in self._not_run
             else step
             for at, step in enumerate(self._steps)
         ]

@@ -111,6 +111,12 @@ def test_what_no_trial_can_claim_is_in_the_total_and_not_the_judges(here):
         ({"requests": 1}, 4, {}, None),
         ({"requests": 1, "target_usage": Spent()}, None, {"no_cost": 4}, None),
         ({"requests": 1, "input_tokens": 9}, 4, {"no_cost": 4}, None),
+        (
+            {"requests": 1, "target_usage": Spent(9), "unattributed": Spent(requests=1)},
+            None,
+            {"no_cost": 4},
+            None,
+        ),
         ({"requests": 1, "input_tokens": 9, "unpriced": ("m",)}, 4, {}, None),
         ({"requests": 1, "gaps": ("judge_unseen",)}, None, {"judge_unseen": 4}, None),
         ({"requests": 1, "gaps": ("unreadable",)}, 4, {"unreadable": 4}, "could not read"),
