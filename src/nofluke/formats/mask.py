@@ -108,7 +108,7 @@ _ORDINARY_WORD = re.compile(r"[A-Za-z][a-z_]{0,18}|-----.*-----")
 def remember(config: Any = None, folders: Iterable[Path] = ()) -> None:
     """Learn the secrets in the environment, in `config`, and in the `.env` files of `folders`."""
     _KNOWN.look_at_environment()
-    dotenvs = [_dotenv_variables(folder) for folder in folders]
+    dotenvs = [dotenv_variables(folder) for folder in folders]
     if found := [*_secrets_under([config, *dotenvs]), *_named_by(config, dotenvs)]:
         _KNOWN.add(found)
 
@@ -370,8 +370,8 @@ def _as_json(text: str) -> Any:
         return None
 
 
-def _dotenv_variables(folder: Path) -> dict[str, str]:
-    """The variables in `.env`, which a target may load by itself. We only mask them."""
+def dotenv_variables(folder: Path) -> dict[str, str]:
+    """The variables in `.env`, which a target may load by itself. We set none of them."""
     file = folder / ".env"
     try:
         # A secret manager may put a named pipe here, and reading that would empty it.

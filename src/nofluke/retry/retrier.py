@@ -25,6 +25,7 @@ T = TypeVar("T")
 Scope = Literal["trial", "request"]
 
 _GRACE_SECONDS = 5
+_SECONDS_TO_STOP = 0.5
 _JITTER = 0.25
 # The longest that the usual SDKs wait before a retry, unless the server asks for more.
 _SDK_PAUSE_SECONDS = 8
@@ -86,12 +87,15 @@ class Retrier:
     """Retries the requests of one trial.
 
     `waited` is the time spent between requests, which does not count toward the trial's timeout.
+    Model time that a replay skips is taken off it. While the trial `is_replaying`, its requests are
+    neither throttled nor counted toward the retry budget.
     """
 
     def __init__(self, rules: RetryRules, side_effects: SideEffects = False) -> None:
         self.attempts: list[Attempt] = []
         self.waited = self._redone = 0.0
-        self.wrote = self.closed = False
+        self.wrote = self.closed = self.is_replaying = False
+        self.stops_at = math.inf
         self._rules, self._side_effects = rules, side_effects
         # For each request that met a fault: which, when, and how often we had retried by then.
         self._faulted: dict[int, list[tuple[Fault, float, int]]] = {}
@@ -258,6 +262,20 @@ class Retrier:
         finally:
             self.waited -= held
 
+    def go_live(self) -> Iterator[float]:
+        """Yield each wait until the throttle admits the first request that a replay sends."""
+        throttle = self._rules.throttle if self.is_replaying else None
+        self.is_replaying = False
+        # It takes no slot, since the code that waits may block the code that would free one.
+        while throttle and (wait := throttle.admit(holding_slot=True)):
+            self.waited += wait
+            yield wait
+
+    def stop(self) -> None:
+        """Allow no more attempts, and soon end a call that goes on regardless."""
+        self.closed = True
+        self.stops_at = min(self.stops_at, time.monotonic() + _SECONDS_TO_STOP)
+
     def close(self) -> None:
         self.closed = True
         self._release_slot()
@@ -274,7 +292,7 @@ class Retrier:
         has_start = scope == "request" and self._start_unused
         self._start_unused = scope == "trial"
         while not self.closed:
-            if has_start or throttle is None:
+            if has_start or throttle is None or self.is_replaying:
                 return
             if not (wait := throttle.admit(holding_slot=self._holds_slot, retries=retries)):
                 self._holds_slot = True
@@ -290,7 +308,8 @@ class Retrier:
 
     def _record_last(self, attempt: Attempt) -> None:
         self.attempts.append(attempt)
-        self._rules.ledger.note(requests=1)
+        if not self.is_replaying:
+            self._rules.ledger.note(requests=1)
 
     def _has_given_up_on(self, error: BaseException) -> bool:
         """Whether `error` comes from a request that was given up. Its trial is not retried."""

@@ -1,5 +1,6 @@
 """A chat model over HTTP as the target."""
 
+import asyncio
 import json
 import os
 from collections.abc import Mapping
@@ -39,6 +40,8 @@ from nofluke.targets.prompts import Conversation, Prompts
 from nofluke.targets.reply import check_size, from_reply
 from nofluke.targets.target import RunsOn, TimeLeft, WithImages
 from nofluke.wire.exchange import usage_of
+from nofluke.wire.sent import Outgoing
+from nofluke.wire.taped import TapedRequest
 from nofluke.wire.transports import unwatched
 
 _JSON = "application/json"
@@ -129,18 +132,35 @@ class ChatTarget:
         self, messages: list[Message], trial: TrialState, time_left: TimeLeft
     ) -> ModelReply:
         """Make one request. It ends by the earlier timeout, so that a stall is always a fault."""
+        headers: Mapping[str, str]
+        body = self._fixed | self._api.body(messages)
+        taped = await self._on_tape(body, trial)
         seconds = max(_LEAST_SECONDS, min(self._request_timeout, time_left()))
         with trial.retrier.keeping_its_own_deadline(seconds):
-            status, headers, data = await self._post(self._api.body(messages), seconds)
+            if played := taped and taped.played:
+                status, headers, data = played.status, played.headers, bytearray(played.body)
+            else:
+                status, headers, data = await self._post(body, seconds)
             reply = self._read(status, headers, data)
         usage = NO_USAGE
         if status < 300:
             usage = usage_of(reply.envelope, headers, self._model, self._public_url, self._prices)
         trial.usage = trial.usage.plus(usage)
         tokens = (usage.input_tokens or 0) + (usage.output_tokens or 0)
-        if allowance := allowance_in(headers, tokens):
+        if taped:
+            taped.keep(status, headers, data, usage)
+        if not played and (allowance := allowance_in(headers, tokens)):
             trial.retrier.advised(allowance)
         return reply
+
+    async def _on_tape(self, body: dict[str, Any], trial: TrialState) -> TapedRequest | None:
+        if trial.watch is None or (track := trial.watch.track) is None:
+            return None
+        request = Outgoing(self._url, self._headers.items(), body, self._request_timeout)
+        taped = track.ask(request, self._model, trial.retrier, may_raise=True)
+        for seconds in taped.waits:
+            await asyncio.sleep(seconds)
+        return taped
 
     async def _post(
         self, body: dict[str, Any], seconds: float
@@ -150,7 +170,7 @@ class ChatTarget:
             unwatched.add(self._session.client)
         data, timeout = bytearray(), aiohttp.ClientTimeout(total=seconds)
         try:
-            payload = aiohttp.BytesPayload(_encoded(self._fixed | body), content_type=_JSON)
+            payload = aiohttp.BytesPayload(_encoded(body), content_type=_JSON)
             sending = self._session.request("POST", self._url, timeout, data=payload)
             async with sending as reply:
                 while len(data) <= limits.OUTPUT_BYTES and (chunk := await reply.content.readany()):

@@ -3,18 +3,20 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from nofluke.formats import limits
-from nofluke.formats.mask import masked
+from nofluke.formats.mask import dotenv_variables, masked
 from nofluke.formats.references import anchored
 from nofluke.model.case import Case
 from nofluke.model.errors import UsageError
 from nofluke.retry.faults import MissingKeyError, TransportError, says_no_key
 from nofluke.targets.context import Context, TrialState
-from nofluke.targets.process import Processes
+from nofluke.targets.process import Processes, fixed_hash_seed
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, check_size
 from nofluke.targets.target import RunsOn, Target, TimeLeft
 
@@ -49,7 +51,10 @@ class CommandTarget(Target):
         processes: Processes,
         where: str,
         edits_files: Callable[[Case], bool],
+        *,
+        may_proxy: bool = True,
     ) -> None:
+        self._may_proxy = may_proxy
         self._command = anchored(words, [folder])
         self._folder, self._processes, self._edits_files = folder, processes, edits_files
         program = self._command[0]
@@ -58,14 +63,16 @@ class CommandTarget(Target):
             raise UsageError(f'"{words[0]}" cannot be run', place=where, fix=fix)
 
     def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Any:
+        stdin = input if isinstance(input, str) else json.dumps(input, ensure_ascii=False)
         try:
-            done = self._processes.run(
-                self._command,
-                folder=trial.workdir if self._edits_files(trial.case) else self._folder,
-                stdin=input if isinstance(input, str) else json.dumps(input, ensure_ascii=False),
-                variables=trial_variables(trial, self._folder),
-                time_left=time_left,
-            )
+            with self._on_tape(trial) as to_the_tape:
+                done = self._processes.run(
+                    self._command,
+                    folder=trial.workdir if self._edits_files(trial.case) else self._folder,
+                    stdin=stdin,
+                    variables=trial_variables(trial, self._folder) | to_the_tape,
+                    time_left=time_left,
+                )
         except OSError as error:
             trial.own_errors.append(error)
             raise Ungradable(f"The command could not be started: {error}") from None
@@ -80,6 +87,23 @@ class CommandTarget(Target):
         if done.code:
             raise CommandExited(f"The command exited with {done.code}. {said}".strip())
         return _unwrapped(done.stdout.removesuffix("\n").removesuffix("\r"))
+
+    @contextmanager
+    def _on_tape(self, trial: TrialState) -> Iterator[dict[str, str]]:
+        """The variables with which the command's model requests are recorded or replayed."""
+        if not (trial.tape and self._may_proxy):
+            yield {}
+            return
+        from nofluke.wire.proxy import proxied
+
+        environment = self._processes.environment
+        with proxied(environment, self._in_dotenv) as variables:
+            yield variables | fixed_hash_seed(environment)
+
+    @cached_property
+    def _in_dotenv(self) -> set[str]:
+        folders = (self._folder, *self._folder.parents)
+        return {name for folder in folders for name in dotenv_variables(folder)}
 
 
 def _unwrapped(stdout: str) -> str | Reply:

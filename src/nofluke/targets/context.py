@@ -24,6 +24,7 @@ from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_transcript
+from nofluke.wire.tape import Tape
 from nofluke.wire.watch import Watch
 
 P = ParamSpec("P")
@@ -55,6 +56,8 @@ class TrialState:
     reply_usage: Usage = NO_USAGE
     # The requests of Python code. It is None for a trial outside any run.
     watch: Watch | None = None
+    # What records the trial, in a suite that has replay on.
+    tape: Tape | None = None
     # What is being graded.
     transcript: Transcript | None = None
     # The messages that a chat target sent and got no reply to.

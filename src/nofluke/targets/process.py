@@ -28,6 +28,11 @@ class Finished(NamedTuple):
     flooded: bool
 
 
+def fixed_hash_seed(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variable with which a Python program's sets keep their order, as a replay needs."""
+    return {} if environment.get("PYTHONHASHSEED") else {"PYTHONHASHSEED": "0"}
+
+
 def start_group(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
     """Start a program in a session of its own. End it with `end_group`.
 
@@ -84,7 +89,7 @@ class Processes:
     """Runs the commands of one worker's trials. They get `environment`, or else our own."""
 
     def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
-        self._environment = environment
+        self.environment = environment
         self._live: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
         self._ended = False
@@ -133,7 +138,7 @@ class Processes:
             process = start_session(
                 command,
                 cwd=folder,
-                env={**self._environment, **variables},
+                env={**self.environment, **variables},
                 stdin=given,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -113,7 +113,11 @@ def load_target(version: SuiteFile, table: str, imports: Imports, processes: Pro
     if config.python:
         return PythonTarget(imports.function(config.python, where), where)
     if config.command:
-        return CommandTarget(config.words, folder, processes, where, _edits_files)
+        # A deterministic suite's process may reach no host, and the proxy runs in it.
+        may_proxy = version.config.wire and not version.config.deterministic
+        return CommandTarget(
+            config.words, folder, processes, where, _edits_files, may_proxy=may_proxy
+        )
     return chat_target(version, table)
 
 

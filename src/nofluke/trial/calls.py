@@ -55,6 +55,9 @@ async def call_target(
     """The "call" step of a suite's trial. Whatever the target does, this does not raise."""
     started, timeout, retrier = time.monotonic(), state.case.timeout or timeout, state.retrier
     transcript = failure = None
+    time_left = countdown(timeout, retrier)
+    if state.tape:
+        state.tape.target.timeout = timeout
     try:
         transcript = await ask(target, state.case.input, state, guard, timeout)
     except BaseException as error:
@@ -64,6 +67,8 @@ async def call_target(
         if stop := next((a for a in retrier.attempts if a.decision == "stopped_run"), None):
             message = f"{_WHY_NOT_RETRIED['stopped_run']}: {stop.message}"
             transcript, failure = None, Failure("error", message)
+    if state.tape and not state.tape.target.is_stopped:
+        state.tape.target.has_overrun = time_left() <= 0
     return CallResult(transcript, failure, time.monotonic() - started - retrier.left_out)
 
 
@@ -125,6 +130,8 @@ async def with_retries(
         if fresh:
             state.discard_workdir()
             begin_attempt()
+            if state.tape:
+                state.tape.target.begin_attempt()
         if state.watch:
             state.watch.begin_attempt()
         return attempt()
@@ -138,7 +145,7 @@ async def with_retries(
 def countdown(timeout: float, retrier: Retrier) -> TimeLeft:
     """Start a timeout, which stands still while `retrier` waits between requests."""
     end = time.monotonic() + timeout
-    return lambda: end + retrier.waited - time.monotonic()
+    return lambda: min(end + retrier.waited, retrier.stops_at) - time.monotonic()
 
 
 def _failure_for(error: BaseException, retrier: Retrier, timeout: float) -> Failure:

@@ -158,7 +158,8 @@ class _CheckServices:
         Grading only reads, so its requests are retried even if the case has side effects.
         """
         retrier = Retrier(self._grader.rules)
-        watch = Watch(retrier)
+        tape = self._state.tape
+        watch = Watch(retrier, track=tape.graders if tape else None)
         state = replace(self._state, retrier=retrier, watch=watch)
         state.usage = state.stated_usage = state.reply_usage = NO_USAGE
         with watch.opened():

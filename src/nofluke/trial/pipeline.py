@@ -7,7 +7,7 @@ the call: one asks a target (`calls.call_target`), and the other runs a test, wh
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 from msgspec.structs import replace
@@ -24,8 +24,10 @@ from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.targets.context import TrialState
 from nofluke.trial.capture import CallResult, Capture, captured
 from nofluke.trial.grader import Graded, SuiteGrader
+from nofluke.trial.playback import Player, own_folders
 from nofluke.trial.purity import Breaches, Purity
 from nofluke.trial.spans import Spans
+from nofluke.wire.matching import Folders
 from nofluke.wire.watch import Watch, take_unplaced
 
 # Targets may be seeded by the repeat number, so the base's two phases must not share one.
@@ -58,11 +60,35 @@ class Pipeline:
         play: Play | None = None,
     ) -> Trial:
         """Take a trial of a case that has `planned` repeats. The result is masked, to be stored."""
+        if play is None:
+            return await self._take(request, case, planned, call, None)
+        player = Player(play, self._folders)
+        trial = player.finished(await self._take(request, case, planned, call, player))
+        if not player.must_start_again:
+            return trial
+        live = await self.take(request, case, planned, call, Play())
+        return replace(live, difference=trial.difference)
+
+    @cached_property
+    def _folders(self) -> Folders:
+        return own_folders()
+
+    async def _take(
+        self,
+        request: TrialRequest,
+        case: Case,
+        planned: int,
+        call: Callable[[TrialState], Awaitable[CallResult]],
+        player: Player | None,
+    ) -> Trial:
         state = self._set_up(request, case, planned)
+        state.tape = player.tape if player else None
         try:
             with self.purity.watching() if self.purity else nullcontext() as breaches:
                 capture = await self._call(call, state)
-                graded = await self._grade(request, capture, state)
+                if player:
+                    capture = player.after_call(capture)
+                graded = await self._grade(request, capture, state, player)
         finally:
             _tear_down(state)
         if any("unplaced" in usage.gaps for usage in graded.usages):
@@ -83,7 +109,8 @@ class Pipeline:
     async def _call(
         self, call: Callable[[TrialState], Awaitable[CallResult]], state: TrialState
     ) -> Capture:
-        state.watch = watch = Watch(state.retrier, alone=self.alone)
+        track = state.tape.target if state.tape else None
+        state.watch = watch = Watch(state.retrier, alone=self.alone, track=track)
         with watch.opened():
             with Spans(alone=self.alone) as spans:
                 result = await call(state)
@@ -91,14 +118,19 @@ class Pipeline:
         trace = spans.trace(seen.every_exchange)
         return captured(result, state, seen, trace, take_unplaced(), digested=self.deterministic)
 
-    async def _grade(self, request: TrialRequest, capture: Capture, state: TrialState) -> Graded:
+    async def _grade(
+        self, request: TrialRequest, capture: Capture, state: TrialState, player: Player | None
+    ) -> Graded:
         if self.grader is None:
             return Graded()
         if (tell := self.on_answer) is None:
             return await self.grader.grade(capture, state)
-        return await self.grader.grade(
-            capture, state, lambda so_far: tell(as_trial(request, capture, so_far))
-        )
+
+        def tell_so_far(graded: Graded) -> None:
+            trial = as_trial(request, capture, graded)
+            tell(player.marked(trial) if player else trial)
+
+        return await self.grader.grade(capture, state, tell_so_far)
 
 
 def _overall_repeat(request: TrialRequest, planned: int) -> int:

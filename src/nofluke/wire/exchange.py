@@ -1,6 +1,6 @@
 """One request to a model, and its reply as far as the client has read it.
 
-Nothing here raises into the client, whatever the reply holds, and no header is kept.
+Nothing here raises into the client, whatever the reply holds, unless a replay must stop it.
 """
 
 import time
@@ -20,6 +20,10 @@ from nofluke.shapes.streams import StreamFault
 from nofluke.shapes.usage import usage_in
 from nofluke.wire.bodies import Body
 from nofluke.wire.endpoints import ModelRequest
+from nofluke.wire.reel import Answer
+from nofluke.wire.sent import Outgoing
+from nofluke.wire.tape import Track
+from nofluke.wire.taped import TapedRequest
 
 _BILLED_HEADER = "x-litellm-response-cost"
 _NO_TOKENS = Usage(gaps=("no_tokens",))
@@ -48,6 +52,9 @@ class Exchange:
         self._billed: dict[str, Any] = {}
         self._waiting_since: float | None = None
         self._waited = 0.0
+        self.track: Track | None = None
+        self.ask_track: Callable[..., TapedRequest] | None = None
+        self.taped: TapedRequest | None = None
 
     @property
     def waited(self) -> float:
@@ -64,11 +71,31 @@ class Exchange:
         """Whether the reply may hold tool calls that were not read."""
         return not self.is_embedding and (not self.is_over or "unreadable" in self.usage.gaps)
 
+    @property
+    def played(self) -> Answer | None:
+        return self.taped.played if self.taped else None
+
+    @property
+    def wants_body(self) -> bool:
+        """A recording keeps even the body of a request that was refused."""
+        return not self.is_over or (self.taped is not None and not self.taped.has_failed)
+
+    def ask(self, request: Outgoing, **options: bool) -> Iterator[float]:
+        """Show the request to the trial's track. Sleep as this yields, and then see `played`."""
+        if self.ask_track:
+            if self.taped:  # The client's own transport is sending it again.
+                self.taped.has_failed = True
+            self.taped = self.ask_track(request, self._model, **options)
+            yield from self.taped.waits
+
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Wrap each wait of the client's for the server."""
-        self._waiting_since = time.monotonic()
+        reading = self.taped if self.taped and self.taped.status else None
+        self._waiting_since = since = time.monotonic()
         try:
+            if reading:
+                reading.before_read()
             yield
         except (StopIteration, StopAsyncIteration):
             raise
@@ -77,12 +104,19 @@ class Exchange:
             raise
         except BaseException:
             self._waited = self.waited
-            self.fail(None, "The request was cancelled.")
+            self.give_up_waiting()
             raise
         finally:
             self._waiting_since = None
+            if reading:
+                reading.after_read(time.monotonic() - since)
             if self.is_abandoned:
                 raise TrialOver
+
+    def give_up_waiting(self) -> None:
+        if self.taped:
+            self.taped.has_failed = True
+        self.fail(None, "The request was cancelled.")
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -95,6 +129,10 @@ class Exchange:
     def respond(self, status: int, headers: Mapping[str, str]) -> None:
         if self.is_over:
             return
+        if self.taped:
+            self.taped.respond(status, headers)
+        elif self.track:
+            self.track.doubt("a request went through a transport that cannot be replayed")
         if status < 300:
             self._body = Body(headers.get("content-type") or "")
             self._billed = {_BILLED_HEADER: headers.get(_BILLED_HEADER)}
@@ -105,6 +143,8 @@ class Exchange:
         self.fail(Fault(kind, said, wait) if kind else None, said)
 
     def feed(self, chunk: bytes) -> None:
+        if self.taped:
+            self.taped.feed(chunk)
         if (body := self._body) is not None:
             try:
                 body.add(chunk)
@@ -113,6 +153,8 @@ class Exchange:
 
     def end(self, *, is_read_whole: bool = True) -> None:
         """Read what has arrived. A reply that the client left early was not cut off."""
+        if self.taped and is_read_whole:
+            self.taped.end()
         if self.is_over:
             return
         if self._body is None:
@@ -156,6 +198,10 @@ class Exchange:
 
     def _finish(self) -> None:
         self.is_over, self._body = True, None
+        if taped := self.taped:
+            taped.usage, taped.received = self.usage, self.received
+            taped.has_failed |= self.fault is not None
+            taped.is_unreadable = "unreadable" in self.usage.gaps
         self.on_end(self)
 
 

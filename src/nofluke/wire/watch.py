@@ -10,17 +10,18 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from types import CodeType
 from typing import NamedTuple
 
 from nofluke.formats import limits
 from nofluke.model.trial import Step
 from nofluke.model.usage import NO_USAGE, Usage
-from nofluke.retry.retrier import Retrier
+from nofluke.retry.retrier import Retrier, TrialOver
 from nofluke.wire.endpoints import ModelRequest
 from nofluke.wire.exchange import Exchange
 from nofluke.wire.origins import Heir, Origin, current_origin, origin_of_context
+from nofluke.wire.tape import Track
 
 _SECONDS_TO_WIND_DOWN = 0.5
 _POLL_SECONDS = 0.005
@@ -41,11 +42,15 @@ class Seen(NamedTuple):
 class Watch:
     """The requests of one trial, or of one check, from `opened` until `close`.
 
-    A trial that is `alone`, as a pytest test is, gets every request of its process.
+    A trial that is `alone`, as a pytest test is, gets every request of its process. With a
+    `track`, the requests are recorded or replayed too.
     """
 
-    def __init__(self, retrier: Retrier, *, alone: bool = False) -> None:
-        self._is_alone = alone
+    def __init__(
+        self, retrier: Retrier, *, alone: bool = False, track: Track | None = None
+    ) -> None:
+        self._is_alone, self.track = alone, track
+        retrier.is_replaying = track is not None and track.is_replaying
         self._retrier, self._attempt, self._is_open = retrier, 0, False
         self._began, self._has_company = time.monotonic(), False
         self._exchanges: dict[Exchange, Origin] = {}
@@ -117,8 +122,16 @@ class Watch:
         exchange.sent = self._within_limit(exchange.sent)
         exchange.is_retry = self._retrier.note_request(exchange.key)
         self._exchanges[exchange] = origin
+        self._give_track(exchange, origin)
         if _may_be_shared(origin):
             _unsettled[exchange] = origin
+
+    def _give_track(self, exchange: Exchange, origin: Origin) -> None:
+        if self.track:
+            exchange.track = self.track
+            exchange.ask_track = partial(
+                self.track.ask, retrier=self._retrier, may_raise=not origin.heirs
+            )
 
     def _note_end(self, exchange: Exchange) -> None:
         exchange.received = self._within_limit(exchange.received)
@@ -171,6 +184,8 @@ class Watch:
             missing = "a reply of the model could not be read"
         if self._doubts:
             usage = usage.plus(Usage(gaps=("unplaced",)))
+            if self.track:
+                self.track.doubt("a thread or task that trials share asked the model")
         if any(e.hides_calls or any(s.kind == "tool" for s in e.received) for e in self._doubts):
             missing = "a thread or task that trials share asked the model, perhaps for this trial"
         return Seen(own, (*self._exchanges, *self._doubts), usage, missing)
@@ -193,9 +208,9 @@ _unsettled: dict[Exchange, Origin] = {}
 _unplaced: list[Exchange] = []
 
 
-def begin_exchange(request: ModelRequest) -> Exchange:
+def begin_exchange(request: ModelRequest, origin: Origin | None = None) -> Exchange:
     """Give a request that the caller is about to send to its trial."""
-    origin, exchange = current_origin(), Exchange(request)
+    origin, exchange = origin or current_origin(), Exchange(request)
     with _lock:
         only: Watch | None = next(iter(_open)) if len(_open) == 1 else None
         is_unclear = origin is None or any(heir.is_shared for heir in origin.heirs)
@@ -204,6 +219,8 @@ def begin_exchange(request: ModelRequest) -> Exchange:
         if origin and origin.watch._is_open and origin.attempt == origin.watch._attempt:
             origin.watch._add(exchange, origin)
         else:
+            if origin and origin.watch.track and origin.watch.track.is_stopped:
+                raise TrialOver
             exchange.sent = ()
             # Code that a trial left running, with no heir in between, works for no other trial.
             _leave_unplaced(exchange, raises_doubt=origin is None or bool(origin.heirs))

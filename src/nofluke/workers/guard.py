@@ -26,6 +26,8 @@ _AN_HOUR = 3600.0
 _LOOK_SECONDS = 0.05
 _STALL_SECONDS = 0.2
 _LOOKS_TO_BE_SURE = 3
+# A replay can bring a deadline forward, so it is looked at again this often.
+_DEADLINE_SECONDS = 0.5
 
 
 class Guard:
@@ -193,7 +195,8 @@ class _AwaitedCall:
             seconds = time_left() + self.blamed_credit + min(self.other_credit, allowed)
             if seconds <= 0:
                 return False
-            self._woken, timer = loop.create_future(), loop.call_later(seconds, self._wake)
+            timer = loop.call_later(min(seconds, _DEADLINE_SECONDS), self._wake)
+            self._woken = loop.create_future()
             try:
                 await self._woken
             finally:

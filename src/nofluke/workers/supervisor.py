@@ -18,8 +18,8 @@ from msgspec.structs import replace
 from nofluke.formats.mask import remember
 from nofluke.model.case import SideEffects
 from nofluke.model.errors import UsageError
-from nofluke.model.recording import Play
-from nofluke.model.trial import Attempt, Trial, TrialRequest, lost_trial
+from nofluke.model.recording import Difference, Play, Playback
+from nofluke.model.trial import Attempt, LivePart, Trial, TrialRequest, lost_trial
 from nofluke.retry.ledger import Ledger
 from nofluke.suite.loader import Suite
 from nofluke.workers.child import Child
@@ -110,6 +110,18 @@ class _Incident:
         )
 
 
+def _with_playback(trial: Trial, play: Play) -> Trial:
+    """A tape is lost with its process, and a trial without one must not pass for the same."""
+    if trial.playback is not None:
+        playback = replace(trial.playback, recording=None)
+        return replace(trial, playback=playback) if trial.outcome == "error" else trial
+    trial = replace(trial, playback=Playback(unrecordable="its process was lost"))
+    if play.recording is None or trial.replayed or trial.difference:
+        return trial
+    lost = Difference(1, "its process, which was lost")
+    return replace(trial, replayed=True, live=LivePart(), difference=lost)
+
+
 class Supervisor:
     """Keeps one child process at work, and answers its messages.
 
@@ -150,7 +162,8 @@ class Supervisor:
                 async with self._turn:
                     pass
             ended = await self._try(request, play)
-        return ended if isinstance(ended, Trial) else await self._after_loss(request, ended)
+        trial = ended if isinstance(ended, Trial) else await self._after_loss(request, ended)
+        return _with_playback(trial, play) if play else trial
 
     def close(self) -> None:
         self._is_closed = True

@@ -1,0 +1,149 @@
+"""Put on a trial what came of its tape: where it differed, what it really spent, its recording."""
+
+import tempfile
+from collections.abc import Sequence
+from functools import reduce
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nofluke.formats import limits
+from nofluke.formats.clock import steady
+from nofluke.formats.mask import masked, masked_data
+from nofluke.model.recording import Play, Playback, Recording
+from nofluke.model.trial import LivePart, Spent, Trial
+from nofluke.model.usage import NO_USAGE, Usage
+from nofluke.store.git import project_root
+from nofluke.trial.capture import Capture, Failure
+from nofluke.wire.connections import notice_connections
+from nofluke.wire.matching import Folders
+from nofluke.wire.reel import RECORDING_CHARACTERS, Recorded, Reel, packed
+from nofluke.wire.tape import Tape, Track
+from nofluke.wire.taped import TapedRequest
+
+_COSTLY_SECONDS = 1.0
+_GRADER_DIFFERS = "A grader's request is not as recorded, and no request may be sent."
+# The provider keeps what these name for a while only.
+_SERVER_STATE = {"previous_response_id", "conversation", "conversation.id", "container"}
+
+
+def own_folders() -> Folders:
+    temporary = tempfile.gettempdir()
+    return Folders(str(project_root()), temporary, str(Path(temporary).resolve()))
+
+
+class Player:
+    """Takes a tape through one trial: `after_call`, then grading, then `finished`."""
+
+    def __init__(self, play: Play, folders: Folders) -> None:
+        self.tape = Tape(play, folders)
+        self._is_slow = self._is_void = False
+        if play.recording:
+            notice_connections()
+
+    @property
+    def must_start_again(self) -> bool:
+        """Whether the trial had to leave its recording at a point from which it cannot go live."""
+        return self._is_void and self.tape.play.may_go_live == "all"
+
+    def after_call(self, capture: Capture) -> Capture:
+        """The capture, as an error if it is not to be graded."""
+        tape, target = self.tape, self.tape.target
+        self._is_slow = steady() - tape.began > _COSTLY_SECONDS
+        target.finish()
+        if (difference := target.difference) is None:
+            return capture
+        # Replay skips the waits, so a call can return although its time was up.
+        is_late = target.has_overrun and not (target.live or capture.failure)
+        self._is_void = target.is_stopped or is_late or _cites_expired_state(target)
+        if tape.play.may_go_live == "all" and not self._is_void:
+            return capture
+        message = f"The replay differs in {difference.what}, and no request may be sent."
+        return replace(capture, failure=Failure("error", message), digest=None)
+
+    def marked(self, trial: Trial) -> Trial:
+        """The trial with all but its `playback`."""
+        target, graders = self.tape.target, self.tape.graders
+        is_replayed = bool(target.played or graders.played)
+        if target.is_stopped:
+            trial = replace(trial, requests=len(target.requests))
+        if graders.is_stopped:
+            trial = replace(trial, outcome="error", checks=(), score=None, message=_GRADER_DIFFERS)
+        live = LivePart(_spent(target.live), _spent(graders.live)) if is_replayed else None
+        return replace(trial, replayed=is_replayed, live=live, difference=target.difference)
+
+    def finished(self, trial: Trial) -> Trial:
+        tape, trial = self.tape, self.marked(trial)
+        made_up = tuple(tape.matcher.ids.values())
+        playback = Playback(
+            made_up=made_up,
+            graders_parted=tape.graders.has_parted,
+            is_costly=trial.replayed and (self._is_slow or tape.has_connected),
+        )
+        if trial.outcome == "error":
+            return replace(trial, playback=playback)
+        if why := _why_unrecordable(tape):
+            return replace(trial, playback=replace(playback, unrecordable=why))
+        # Only a replay to the end has shown of every id whether it is new in each trial.
+        is_a_replay = tape.play.recording is not None and trial.difference is None
+        target, graders = _recorded(tape.target), _recorded(tape.graders)
+        recording = Recording(
+            packed(Reel(target, graders, tape.folders, made_up if is_a_replay else None)),
+            passed=trial.outcome == "pass",
+            requests=len(target),
+            models=tuple(dict.fromkeys(each.model for each in _requests(tape))),
+            key_variables=tuple(tape.describer.key_variables),
+        )
+        return replace(trial, playback=replace(playback, recording=recording))
+
+
+def _cites_expired_state(track: Track) -> bool:
+    first = track.live[0] if track.played and track.live else None
+    return bool(first and first.status in (400, 404) and _SERVER_STATE & set(first.sent.places))
+
+
+def _requests(tape: Tape) -> list[TapedRequest]:
+    return [*tape.target.requests, *tape.graders.requests]
+
+
+def _spent(requests: Sequence[TapedRequest]) -> Spent:
+    usage = reduce(Usage.plus, (each.usage for each in requests), NO_USAGE)
+    count = len(requests) - len(_retried(requests))
+    return Spent(usage.input_tokens, usage.output_tokens, usage.cost_usd, count, usage.list_priced)
+
+
+def _retried(requests: Sequence[TapedRequest]) -> list[TapedRequest]:
+    """The requests that failed and were sent again."""
+    return [
+        each
+        for index, each in enumerate(requests, 1)
+        if not each.is_answered
+        and any(later.sent.texts == each.sent.texts for later in requests[index:])
+    ]
+
+
+def _why_unrecordable(tape: Tape) -> str | None:
+    requests = _requests(tape)
+    if tape.unrecordable:
+        return tape.unrecordable
+    if tape.describer.size + sum(each.size for each in requests) > RECORDING_CHARACTERS:
+        return f"its requests and replies are over {RECORDING_CHARACTERS // limits.MIB} MiB"
+    retried = _retried(requests)
+    for each in (each for each in requests if each not in retried):
+        if (answer := each.answer) is None:
+            return "it went on without the reply to one of its requests"
+        if each.is_unreadable:
+            return "a reply of the model could not be read"
+        # The steps show a secret that a stream splits or encodes.
+        text = answer.body.decode(errors="replace")
+        if masked(text) != text or masked_data(each.received) != each.received:
+            return "a reply of the model holds a secret, or text that looks like one"
+    return None
+
+
+def _recorded(track: Track) -> list[Recorded]:
+    return [
+        Recorded(each.sent, answer, each.began, each.answered, each.seconds)
+        for each in track.requests
+        if (answer := each.answer)
+    ]
