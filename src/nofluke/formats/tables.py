@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import chain, islice, tee
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,9 @@ from nofluke.formats.text import place, read_lines
 from nofluke.model.errors import Problem, UsageError
 
 _DELIMITERS = ",\t;|"
+# What pandas calls a column with no name, once it has read and saved a table again.
+_UNNAMED = re.compile(r"unnamed:_[\d.]+")
+_ROW_NUMBERS = re.compile(r"[\d\s]*")
 
 
 class NoHeaderError(UsageError):
@@ -34,22 +37,26 @@ class Row(NamedTuple):
 
 
 class Table:
-    """An open table, whose header is the first row that has all the `required` columns.
+    """An open table, whose header is the first row that has all the `required` columns, and one
+    that is `wanted`.
 
-    Its rows can be read once. A malformed row goes to `problems` instead.
+    Its rows can be read once. A malformed row goes to `problems` instead. Leading columns with no
+    name may number the rows, as pandas' and R's do.
     """
 
-    def __init__(self, path: Path, required: Collection[str]) -> None:
+    def __init__(
+        self, path: Path, required: Collection[str], wanted: Callable[[str], object] = bool
+    ) -> None:
         csv.field_size_limit(limits.LINE_CHARACTERS)
         lines = read_lines(path)
         opening = list(islice(lines, limits.TITLE_ROWS + 1))
         self.path = path
         self.problems: list[Problem] = []
-        self.header_line, self.delimiter = _find_header(path, opening, set(required))
+        self.header_line, self.delimiter = _find_header(path, opening, set(required), wanted)
         self._header = opening[self.header_line - 1]
         self._lines: Iterator[str] = chain(opening[self.header_line :], lines)
         self.headers = _headers(self._header, self.delimiter)
-        self.columns = list(map(column_name, self.headers))
+        self.columns = ["" if _UNNAMED.fullmatch(n) else n for n in map(column_name, self.headers)]
         for name in self.columns:
             if name and self.columns.count(name) > 1:
                 cause, fix = f'two columns are named "{name}"', "Rename or remove one of them."
@@ -58,7 +65,8 @@ class Table:
     def rows(self) -> Iterator[Row]:
         columns, delimiter = self.columns, self.delimiter
         reader = csv.reader(self._lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        unnamed = [index for index, name in enumerate(columns) if not name]
+        leading = next(index for index, name in enumerate(columns) if name)
+        unnamed = [index for index, name in enumerate(columns) if not name and index > leading]
         last_line = self.header_line
         try:
             for cells in reader:
@@ -67,7 +75,10 @@ class Table:
                 if "".join([*cells[len(columns) :], *(cells[index] for index in unnamed)]).strip():
                     fix = f"Quote a cell that contains {delimiter!r}, or name the column."
                     self._reject(line, "a cell is under no column", fix)
-                elif "".join(cells).strip():
+                elif leading and not _ROW_NUMBERS.fullmatch("".join(cells[:leading])):
+                    fix = "Name the column. If it is pandas' index, save with index=False."
+                    self._reject(line, "the first column has no name, and holds text", fix)
+                elif "".join(cells[leading:]).strip():
                     named = dict(zip(columns, cells, strict=False))
                     named.pop("", None)
                     yield Row(line, last_line, named)
@@ -121,20 +132,25 @@ def _headers(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _find_header(path: Path, lines: list[str], required: set[str]) -> tuple[int, str]:
+def _find_header(
+    path: Path, lines: list[str], required: set[str], wanted: Callable[[str], object]
+) -> tuple[int, str]:
     """The header's line and its delimiter."""
     nearest_line, found = 1, set[str]()
     for number, line in enumerate(lines, 1):
-        for delimiter in _DELIMITERS:
-            named = required.intersection(map(column_name, _headers(line, delimiter)))
-            if named == required:
+        readings = {each: list(map(column_name, _headers(line, each))) for each in _DELIMITERS}
+        # A line that is not split at all may also name a wanted column, so try that reading last.
+        for delimiter, names in sorted(readings.items(), key=lambda pair: len(pair[1]) < 2):
+            named = required.intersection(names)
+            if named == required and any(wanted(n) for n in names if not _UNNAMED.fullmatch(n)):
                 return number, delimiter
             if len(named) > len(found):
                 nearest_line, found = number, named
+    which = f" {', '.join(sorted(required))}".rstrip()
     error = NoHeaderError(
-        f"no header row with the column {', '.join(sorted(required - found))}",
+        f"no header row with the column {', '.join(sorted(required - found)) or 'names'}",
         place=place(path, nearest_line),
-        fix=f"Start the table with a row that names the columns {', '.join(sorted(required))}.",
+        fix=f"Start the table with a row that names the columns{which}.",
     )
     error.has_some_columns = bool(found)
     raise error

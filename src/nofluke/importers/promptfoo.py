@@ -52,6 +52,7 @@ class _PromptfooResponse(Struct, rename="camel"):
 class _PromptfooLabelled(Struct):
     id: str | None = None
     label: str | None = None
+    display: str | None = None  # the label, in older output
     raw: Any = None
 
 
@@ -105,7 +106,18 @@ class _PromptfooFile(Struct):
 
 
 def _recognises(value: dict[str, Any]) -> bool:
-    return isinstance(value.get("results"), dict) and "results" in value["results"]
+    return _is_summary(value) or (
+        isinstance(value.get("results"), dict) and "results" in value["results"]
+    )
+
+
+def _is_summary(value: dict[str, Any]) -> bool:
+    """What the Node package returns. The command line writes the same under "results"."""
+    rows = value.get("results")
+    if not isinstance(rows, list):
+        return False
+    has_rows = any(isinstance(row, dict) and _recognises_row(row) for row in rows[:1])
+    return has_rows or {"version", "stats"} <= value.keys()
 
 
 def _recognises_row(value: dict[str, Any]) -> bool:
@@ -113,6 +125,7 @@ def _recognises_row(value: dict[str, Any]) -> bool:
 
 
 def _read(report: Report, value: Any) -> None:
+    value = {"results": value} if _is_summary(value) else value
     file = shaped(value, _PromptfooFile, "promptfoo", report.place)
     report.suite = file.config.description
     rows, stats = file.results.results, file.results.stats
@@ -182,7 +195,7 @@ def _shared_descriptions(rows: Iterable[_PromptfooRow]) -> set[str]:
 
 
 def _variant(row: _PromptfooRow) -> Variant:
-    label = row.prompt.label or row.prompt.id or ""
+    label = row.prompt.label or row.prompt.display or row.prompt.id or ""
     if len(label) > _LONGEST_LABEL or "\n" in label:  # with no label, it is the prompt's text
         label = name_from_content(label)
     return (("provider", row.provider.label or row.provider.id or ""), ("prompt", label))

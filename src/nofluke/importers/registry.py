@@ -28,6 +28,7 @@ IMPORTERS = {
     "vitest": "vitest",
     "inspect": "inspect_ai",
     "promptfoo": "promptfoo",
+    "deepeval": "deepeval",
     "pydantic-evals": "pydantic_evals",
     "harbor": "harbor",
     "terminal-bench": "terminal_bench",

@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 
 from nofluke.formats.digest import digest
 from nofluke.formats.secrets import MASK
-from nofluke.grading.table import needs_of
+from nofluke.grading.table import OPTIONS, needs_of
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.plan import plan_run, whole_suite_reasons
 from nofluke.lifecycle.quarantine import with_entry
@@ -234,7 +234,9 @@ def _notes(suite: Suite, options: RunOptions, selected: list[str]) -> Iterator[s
     under_test = suite.target.chat.model if suite.target.chat else config.settings.get("model")
     if config.judge.chat and config.judge.chat.model == under_test:
         yield "Warning: the judge is the model under test, and models favour their own answers."
-    only_judged = [name for name in selected if suite.cases[name].expect.keys() == {"judge"}]
+    only_judged = [
+        name for name in selected if suite.cases[name].expect.keys() - OPTIONS == {"judge"}
+    ]
     if only_judged and not config.judge.blocking:
         yield (
             f"{counted(len(only_judged), 'case')} cannot fail: their only check is the judge, "

@@ -74,7 +74,7 @@ def read_case_table(
 ) -> Iterator[tuple[Document, Any]]:
     """Each case, with its tidied reading."""
     table = Table(path, required=["id"])
-    reader = _RowReader(table, own_checks)
+    reader = RowReader(table, _keys_by_column(table, own_checks), own_checks)
     for row in table.rows_with_spaces():
         try:
             case, tidied = reader.read(row)
@@ -96,7 +96,7 @@ def _keys_by_column(table: Table, own_checks: Collection[str]) -> dict[str, tupl
         if (found := own.get(column.removeprefix("expect.")) or column_keys(column))
     }
     problems = [
-        Problem(f'unknown column "{column}"', header, suggest(column, sorted(_COLUMNS | own)))
+        Problem(f'unknown column "{column}"', header, _advice_for(column, own))
         for column in table.columns
         if column and column not in keys
     ]
@@ -111,9 +111,17 @@ def _keys_by_column(table: Table, own_checks: Collection[str]) -> dict[str, tupl
     return keys
 
 
-class _RowReader:
-    def __init__(self, table: Table, own_checks: Collection[str]) -> None:
-        self._path, self._keys = table.path, _keys_by_column(table, own_checks)
+def _advice_for(column: str, own: dict[str, Any]) -> str:
+    return f"{suggest(column, sorted(_COLUMNS | own))} To keep it, name it metadata.{column}."
+
+
+class RowReader:
+    """Reads the columns that are in `keys`, each into the part of a case that it names there."""
+
+    def __init__(
+        self, table: Table, keys: dict[str, tuple[str, ...]], own_checks: Collection[str] = ()
+    ) -> None:
+        self._path, self._keys = table.path, keys
         self._own_checks = own_checks
         self._decimal_comma = table.delimiter == ";"
         self._written_names: dict[str, dict[str, str]] = {}
@@ -127,7 +135,7 @@ class _RowReader:
         case: dict[str, Any] = {"expect": {}}
         tidied: dict[str, Any] = {"expect": {}}
         for column, cell in row.cells.items():
-            if cell.strip():
+            if cell.strip() and column in self._keys:
                 *parents, name = self._keys[column]
                 for whole, value in zip((case, tidied), self._readings(row, column), strict=True):
                     (whole.setdefault(parents[0], {}) if parents else whole)[name] = value
@@ -152,7 +160,7 @@ class _RowReader:
         if self._decimal_comma and name in ("timeout", "tolerance"):
             text = _with_decimal_point(text)
         holds = LIST_KINDS.get(name)
-        if holds and (items := _listed_in(name, text)) is not None:
+        if holds and (items := listed_in(name, text)) is not None:
             return items or None, items or None
         if holds == "phrases":
             # An unquoted space at the end is a slip, and would let a forbidden phrase through.
@@ -193,7 +201,7 @@ def _written_name(header: str, tidied: str) -> str:
     return name.strip() if prefix in _OBJECTS or re.search("[a-z][A-Z]", name) else tidied
 
 
-def _listed_in(name: str, text: str) -> list[Any] | None:
+def listed_in(name: str, text: str) -> list[Any] | None:
     """The items of a list as JSON or pandas writes it, or None if the cell is no such list."""
     if text == "[]":
         return []

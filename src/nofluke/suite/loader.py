@@ -136,11 +136,22 @@ def load_suite(
     with _no_garbage_collection():
         rows = _rows(list(dict.fromkeys(files)), config.checks, problems)
         cases = build_cases(rows, config, document, problems)
+    if problems and files and not cases:
+        problems += _advice_to_convert(files[0], problems)
     raise_problems(problems)
     if config.pin and pinned:
         cases = _pinned(cases, path.parent / config.pin)
     name = config.name or path.parent.name
     return Suite(name, config, config.target, cases, document, overrides or {})
+
+
+def _advice_to_convert(file: Path, problems: list[Problem]) -> list[Problem]:
+    """For a file that gave no case at all, and whose names or shape are not ours."""
+    signs = ("unknown ", "no header row", '"id" is missing', "is not a list of cases")
+    if not (file.is_file() and any(problem.cause.startswith(signs) for problem in problems)):
+        return []
+    fix = f"If it is another tool's, `nofluke init NEW_FOLDER --cases {shown(file)}` converts it."
+    return [Problem("holds no case in nofluke's format", place(file), fix)]
 
 
 def parse_overrides(assignments: tuple[str, ...]) -> dict[str, Any]:

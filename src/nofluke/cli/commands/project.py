@@ -54,7 +54,9 @@ def _host_options(command: Callable[..., None]) -> Callable[..., None]:
     help="With --model: the system prompt's file.",
 )
 @click.option(
-    "--cases", type=click.Path(path_type=Path, exists=True), help="Use this file of cases."
+    "--cases",
+    type=click.Path(path_type=Path, exists=True),
+    help="Use this file of cases. Another tool's, or a plain table, is converted.",
 )
 @click.option(
     "--pytest",
@@ -70,8 +72,15 @@ def _host_options(command: Callable[..., None]) -> Callable[..., None]:
 )
 def init_command(folder: Path, vitest: bool, source: str | None, **given: Any) -> None:
     """Write a suite that runs: a starter, or one for code and cases that you have."""
-    from nofluke.commands.init.starter import ExistingParts, write_starter, write_vitest_reporter
+    from nofluke.commands.init.convert import convert_cases
+    from nofluke.commands.init.starter import (
+        ExistingParts,
+        conversion_remarks,
+        write_starter,
+        write_vitest_reporter,
+    )
     from nofluke.formats.escape import plain, visible_lines
+    from nofluke.formats.mask import masked
     from nofluke.formats.text import shown
 
     hosts = [name for name in HOSTS if given.pop(name)]
@@ -81,16 +90,21 @@ def init_command(folder: Path, vitest: bool, source: str | None, **given: Any) -
     if source and not hosts:
         raise click.UsageError(f"--source goes only with {_ANY_HOST}.")
     _refuse_mixtures([name for name, value in given.items() if value], folder, vitest)
+    existing = ExistingParts(**given)
+    if existing.cases:
+        existing = existing._replace(conversion=convert_cases(existing.cases))
     if hosts:
         from nofluke.commands.init.ci import write_ci_files
 
-        written, next_steps = write_ci_files(hosts[0], folder, source, ExistingParts(**given))
+        written, next_steps = write_ci_files(hosts[0], folder, source, existing)
     elif vitest:
         written, next_steps = write_vitest_reporter(folder)
     else:
-        written, next_steps = write_starter(folder, ExistingParts(**given))
+        written, next_steps = write_starter(folder, existing)
     for path in written:
         click.echo(plain(f"Wrote {shown(path)}"))
+    for remark in conversion_remarks(existing):
+        click.echo(visible_lines(masked(remark)))
     click.echo(visible_lines(next_steps))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from shutil import which
 from typing import NamedTuple
 
+from nofluke.commands.init.convert import Conversion
 from nofluke.formats.references import module_file
 from nofluke.formats.text import read_text, shown
 from nofluke.formats.writes import write_atomically
@@ -20,7 +21,10 @@ from nofluke.suite.config import CONFIG_FILE
 from nofluke.suite.loader import load_suite
 
 _CASES, _AGENT, _PROMPT = "cases.jsonl", "agent.py", "prompt.md"
+_UNCHECKED = "cases-without-checks.jsonl"
 _MAX_TOKENS = 1024
+# promptfoo, DeepEval and pydantic-evals also judge with OpenAI unless they are told otherwise.
+_JUDGE = "openai:gpt-4.1-mini"
 
 _REPORTER = ("nofluke-reporter.mjs", "nofluke-attempts.mjs")
 _EXAMPLE = "nofluke-example.test.mjs"
@@ -44,6 +48,7 @@ class ExistingParts(NamedTuple):
     system: Path | None = None
     cases: Path | None = None
     pytest: Path | None = None
+    conversion: Conversion = Conversion()
 
     @property
     def has_target(self) -> bool:
@@ -71,7 +76,7 @@ def write_starter(folder: Path, existing: ExistingParts = NOTHING) -> tuple[list
     for name, text in texts.items():
         write_atomically(folder / name, text.encode(errors="surrogateescape"))
     try:
-        if existing != NOTHING and not existing.pytest:
+        if existing != NOTHING and not existing.pytest and not existing.conversion.lacks_checks:
             load_suite(folder / CONFIG_FILE)
     except UsageError as error:
         for name in texts:
@@ -79,7 +84,8 @@ def write_starter(folder: Path, existing: ExistingParts = NOTHING) -> tuple[list
         for path in made:
             path.rmdir()
         placed = [p._replace(place=p.place and os.path.normpath(p.place)) for p in error.problems]
-        raise_problems([*placed, Problem("nothing was written")])
+        error.problems = [*placed, Problem("nothing was written")]
+        raise
     return [folder / name for name in texts], _next_steps(folder, existing)
 
 
@@ -118,14 +124,22 @@ def _texts(folder: Path, existing: ExistingParts) -> dict[str, str]:
                 f"starter/{CONFIG_FILE}", {"name": None, "env_file": _env_file(folder)}
             )
         }
+    cases = _relative_to(folder, existing.cases) if existing.cases else _CASES
+    if converted := existing.conversion.checked or existing.conversion.unchecked:
+        cases = f"nofluke-{_CASES}" if (folder / _CASES).exists() else _CASES
     values = {
         "name": "starter" if existing == NOTHING else _name_for(folder),
-        "cases": _relative_to(folder, existing.cases) if existing.cases else _CASES,
+        "cases": cases,
+        "judge": _judge(folder, existing) if existing.conversion.needs_judge else None,
         "env_file": _env_file(folder),
         "is_starter": not existing.has_target,
         **_target(folder, existing),
     }
     texts = {CONFIG_FILE: template_text(f"starter/{CONFIG_FILE}", values)}
+    if converted:
+        texts[cases] = converted
+    if existing.conversion.checked and existing.conversion.unchecked:
+        texts[_UNCHECKED] = existing.conversion.unchecked
     if existing.cases is None:
         texts[_CASES] = starter("first-case.jsonl" if existing.has_target else _CASES)
     if not existing.has_target:
@@ -159,6 +173,11 @@ def _target(folder: Path, existing: ExistingParts) -> Mapping[str, object]:
         return {"table": "target", "target": {"command": _command(folder, existing.command)}}
     function = _function(folder, existing.function) if existing.function else "agent:answer"
     return {"table": "target", "target": {"python": function}}
+
+
+def _judge(folder: Path, existing: ExistingParts) -> Mapping[str, object]:
+    """The model under test, whose server and key are known to be at hand, or else a usual one."""
+    return _model_target(folder, existing, existing.model or _JUDGE, "judge")
 
 
 def _function(folder: Path, reference: str) -> str:
@@ -198,20 +217,44 @@ def _command(folder: Path, text: str) -> list[str]:
     return [program, *map(moved, arguments)]
 
 
-def _model_target(folder: Path, existing: ExistingParts, named: str) -> Mapping[str, object]:
+def _model_target(
+    folder: Path, existing: ExistingParts, named: str, table: str = "target"
+) -> Mapping[str, object]:
     provider, _, model = named.partition(":")
     if provider not in PROVIDERS:
         is_claude = named.startswith("claude") and existing.base_url is None
         provider, model = "anthropic" if is_claude else "openai", named
     if not model.strip():
         raise UsageError("names no model", place="--model", fix=f"Write {provider}:MODEL.")
+    system = _relative_to(folder, existing.system) if existing.system else _PROMPT
     target = {
         "model": model,
         "base_url": existing.base_url and base_url_of(provider, existing.base_url),
-        "system": _relative_to(folder, existing.system) if existing.system else _PROMPT,
+        "system": system if table == "target" else None,
         "max_tokens": _MAX_TOKENS if PROVIDERS[provider].needs_max_tokens else None,
     }
-    return {"table": f"target.{provider}", "target": {k: v for k, v in target.items() if v}}
+    return {"table": f"{table}.{provider}", "target": {k: v for k, v in target.items() if v}}
+
+
+def conversion_remarks(existing: ExistingParts) -> list[str]:
+    remarks = list(existing.conversion.remarks)
+    if existing.conversion.lacks_checks:
+        remarks.append(
+            f"Warning: no case has a check, so the suite cannot run yet. Add an [expect] table to "
+            f'{CONFIG_FILE} for all of them. If a column holds the answers, name it "expected", '
+            "remove what was written, and convert again."
+        )
+    elif existing.conversion.unchecked:
+        remarks.append(
+            f"The cases with no check are in {_UNCHECKED}. Give them one, and add that file to "
+            f"`cases` in {CONFIG_FILE}."
+        )
+    if existing.conversion.needs_judge:
+        remarks.append(
+            f"Some checks are rubrics, so [judge] names {existing.model or _JUDGE}, which each of "
+            f"their trials calls. Choose another in {CONFIG_FILE}."
+        )
+    return remarks
 
 
 def _next_steps(folder: Path, existing: ExistingParts) -> str:
