@@ -147,3 +147,25 @@ def test_two_folders_may_each_have_a_helper(project, body, as_folders):
     ran = run(project)
 
     assert [ran.trial(city)["outcome"] for city in cities] == ["pass", "fail"]
+
+
+def test_no_advice_is_given_for_an_sdks_own_code_or_its_imports(project):
+    project.write("site-packages/sdk.py", "import time\nasync def ask():\n    time.sleep(0.4)\n")
+    project.write("site-packages/lazy_part.py", "import time\ntime.sleep(0.4)\n")
+    agent = """
+        import asyncio, os, sys
+        sys.path.append(os.path.join(os.path.dirname(__file__), "site-packages"))
+        import sdk
+        async def answer(text):
+            await asyncio.sleep(0.05 if text == "slow" else 0.9)
+            if text == "slow":
+                await sdk.ask()
+                import lazy_part
+            return "ok"
+    """
+    write_suite(project, [case("slow", "slow"), case("neighbour")], agent, top="repeats = 1")
+
+    ran = run(project)
+
+    assert ran.code == 0
+    assert "blocking call" not in " ".join(ran.summary["notes"])

@@ -21,6 +21,7 @@ from typing import Any
 
 _PATIENCE_SECONDS = 2.0
 _MOST_THREADS = 8192
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 class Call:
@@ -202,11 +203,16 @@ class UsersLoop(Loop):
         return False
 
     def running_line(self) -> str | None:
-        """Where the innermost running coroutine is, as file:line."""
+        """Where the innermost running coroutine is, as file:line, if the user could change that.
+
+        On a busy machine an SDK's own code, or an import that it makes, looks like a blocking call.
+        """
         frame = sys._current_frames().get(self._thread.ident or 0)
         while frame and not frame.f_code.co_flags & inspect.CO_COROUTINE:
-            frame = frame.f_back
+            frame = None if frame.f_code.co_name == "<module>" else frame.f_back
         if frame is None or frame.f_code is Call.run_async.__code__:
+            return None
+        if not _INSTALLED.isdisjoint(Path(frame.f_code.co_filename).parts):
             return None
         return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
 
