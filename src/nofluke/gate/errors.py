@@ -16,7 +16,7 @@ from nofluke.gate.counts import ROUNDING, base_trials, every_trial, planned_tria
 from nofluke.gate.reasons import Names, Symptom
 from nofluke.model.criteria import Criteria
 from nofluke.model.policy import GatePolicy
-from nofluke.model.summary import ERROR, FAIL, CaseResult, Counts, Reason, Summary
+from nofluke.model.summary import ERROR, FAIL, CaseResult, Counts, Crash, Reason, Summary
 from nofluke.model.words import counted, listed, percent
 
 _NEARLY_ALL = 0.9
@@ -143,19 +143,21 @@ def too_many_errors(cases: Iterable[CaseResult], policy: GatePolicy) -> bool:
 
 
 def breakdown(cases: Mapping[str, CaseResult]) -> Breakdown | None:
-    """The exception that ended nearly every trial, if there is one.
-
-    It takes two cases, since an exception in a single case may be that case's own doing.
-    """
-    crashes = [case.crash for case in cases.values() if case.crash and not case.quarantined]
-    if len(crashes) < 2:
+    """The exception that ended nearly every trial, if there is one."""
+    if (crash := commonest_crash(case for case in cases.values() if not case.quarantined)) is None:
         return None
+    taken = sum(case.planned - case.missing for case in cases.values() if not case.quarantined)
+    is_broken = crash.trials >= _NEARLY_ALL * taken
+    return Breakdown(crash.exception, crash.trials, taken) if is_broken else None
+
+
+def commonest_crash(cases: Iterable[CaseResult]) -> Crash | None:
+    """It takes two cases, since an exception in a single case may be that case's own doing."""
+    crashes = [case.crash for case in cases if case.crash]
     trials = Counter[str]()
     for crash in crashes:
         trials[crash.exception] += crash.trials
-    taken = sum(case.planned - case.missing for case in cases.values() if not case.quarantined)
-    exception, most = trials.most_common(1)[0]
-    return Breakdown(exception, most, taken) if most >= _NEARLY_ALL * taken else None
+    return Crash(*trials.most_common(1)[0]) if crashes[1:] else None
 
 
 def _allowed_share(policy: GatePolicy) -> float:

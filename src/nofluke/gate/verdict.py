@@ -15,6 +15,7 @@ from nofluke.gate.counts import every_trial
 from nofluke.gate.errors import (
     Breakdown,
     breakdown,
+    commonest_crash,
     error_warnings,
     gap_reasons,
     retry_budget_reasons,
@@ -153,15 +154,27 @@ def _no_baseline(run: Summary, criteria: Criteria, compared: frozenset[str]) -> 
         return
     # Accepting the whole run would replace the other cases' counts with this run's few trials.
     accept = accept_step(names if judged else (), with_reason=False)
+    advice = (
+        f"If these rates are what you expect, {accept}. "
+        "Or set min_pass_rate under [gate] (0 only measures)."
+    )
+    crash = commonest_crash(active[name] for name in names)
+    if crash and 2 * crash.trials > sum(active[name].failures for name in names):
+        advice = (
+            f"Fix what causes {crash.exception}. It ended {counted(crash.trials, 'trial')} before "
+            "there was an answer to check."
+        )
+    elif run.base and run.base.awaits_commit:
+        advice = (
+            "Check those cases, and commit the suite. The next change is judged against that "
+            "commit."
+        )
     yield Reason(
         "no_baseline",
         f"{counted(len(names), 'case')} failed, and there is no earlier result or minimum "
         "pass rate to say whether that is usual.",
         names,
-        "Check those cases, and commit the suite. The next change is judged against that commit."
-        if run.base and run.base.awaits_commit
-        else f"If these rates are what you expect, {accept}. "
-        "Or set min_pass_rate under [gate] (0 only measures).",
+        advice,
     )
 
 

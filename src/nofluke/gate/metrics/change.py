@@ -8,7 +8,7 @@ from nofluke.gate.counts import same_definition
 from nofluke.model.metrics import ByCase, CaseMove, Direction, Measurements, MetricChange
 from nofluke.model.summary import CaseResult, Summary
 from nofluke.stats.means import Shift, shift, significant
-from nofluke.stats.rates import mean, side_means
+from nofluke.stats.rates import Z_95, mean, side_means
 
 ALPHA = 0.05
 # A run has several metrics and a team many runs, so a warning needs more than a conclusion does.
@@ -18,6 +18,7 @@ _CLEAR_SHARE = 0.05
 _CLEAR_SHARE_OF_TIME, _CLEAR_SECONDS = 0.1, 0.5
 _LEAST_SECONDS_SHOWN = 0.02
 _MOST_MOVED = 3
+_LEAST_SHARE_OF_THE_FURTHEST = 0.25
 
 
 def only(figures: ByCase, cases: Container[str]) -> ByCase:
@@ -88,12 +89,14 @@ def change_between(before: ByCase, after: ByCase) -> MetricChange:
     return described(shift(before, after), before, after)
 
 
-def described(moved: Shift | None, before: ByCase, after: ByCase) -> MetricChange:
+def described(
+    moved: Shift | None, before: ByCase, after: ByCase, most_cases: int = _MOST_MOVED
+) -> MetricChange:
     """A shift between two sets of figures, as a summary stores it."""
     if moved is None:
         return MetricChange(None if after else mean_of(before), mean_of(after), cases=len(after))
     sides = significant(moved.before), significant(moved.after)
-    cases = _moved_most(moved, before, after)
+    cases = _moved_most(moved, before, after, most_cases)
     if moved.means is None:
         return MetricChange(*sides, cases=moved.cases, moved=cases)
     # A figure that has a logarithm is never negative, so it cannot fall by more than it was.
@@ -115,15 +118,23 @@ def _runaways(moved: Shift) -> set[str]:
     return {name for name, case in moved.outliers.items() if case.chance <= ALPHA / 2}
 
 
-def _moved_most(moved: Shift, before: ByCase, after: ByCase) -> tuple[CaseMove, ...]:
-    """The cases to show: runaways first, then those that moved furthest the way the suite did."""
+def _moved_most(moved: Shift, before: ByCase, after: ByCase, most: int) -> tuple[CaseMove, ...]:
+    """The cases to show: runaways first, then those that moved furthest the way the suite did.
+
+    A move that is within the case's own noise, or slight beside the furthest, is left out.
+    """
     runaways = _runaways(moved)
     way = moved.direction(ALPHA) or ("higher" if moved.difference >= 0 else "lower")
-    gaps = {name: after[name].mean - before[name].mean for name in after if name in before}
-    along = (
-        n for n, gap in gaps.items() if n in runaways or gap * (1 if way == "higher" else -1) > 0
-    )
-    names = heapq.nlargest(_MOST_MOVED, along, key=lambda n: (n in runaways, abs(gaps[n])))
+    sign = 1 if way == "higher" else -1
+    gaps = {name: sign * (after[name].mean - before[name].mean) for name in after if name in before}
+    least = max(0.0, _LEAST_SHARE_OF_THE_FURTHEST * max(gaps.values()))
+
+    def noise(name: str) -> float:
+        sides = before[name], after[name]
+        return Z_95 * math.hypot(*(side.sd / math.sqrt(side.trials) for side in sides))
+
+    along = (n for n, gap in gaps.items() if n in runaways or (gap > least and gap > noise(n)))
+    names = heapq.nlargest(most, along, key=lambda n: (n in runaways, abs(gaps[n])))
     return tuple(
         CaseMove(n, significant(before[n].mean), significant(after[n].mean), n in runaways)
         for n in names
@@ -193,7 +204,7 @@ def cases_text(metric: str, change: MetricChange) -> str:
     alone = change.ran_away
     moves = ", ".join(
         f"{move.case} ({amount(metric, move.baseline)} to {amount(metric, move.now)})"
-        for move in alone or change.moved
+        for move in (alone or change.moved)[:_MOST_MOVED]
     )
     return (
         f" {'Far out of line with the other cases' if alone else 'Moved most'}: {moves}."
