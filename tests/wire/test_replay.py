@@ -22,11 +22,11 @@ from msgspec.structs import replace
 from support.chat_server import Status
 from support.plays import POLICY, again, take
 
+from nofluke.formats import limits
 from nofluke.model.recording import Play
 from nofluke.model.trial import LivePart
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.retry.throttle import Throttle
-from nofluke.trial import playback
 
 CLIENT = httpx.Client(verify=False)
 KEY = "sk-" + "a1B2" * 8
@@ -288,7 +288,7 @@ def test_state_that_the_server_has_forgotten_does_not_fail_a_trial(server):
 def test_what_cannot_be_replayed_says_why(server, monkeypatch):
     mocked = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json={})))
     server.script = lambda asked: {"leak": KEY, "fault": Status(500)}.get(asked.question, "ok")
-    monkeypatch.setattr(playback, "RECORDING_CHARACTERS", 5000)
+    monkeypatch.setattr(limits, "RECORDING_CHARACTERS", 5000)
     agents = {
         "secret": asking("leak"),
         "secret, or": lambda _: CLIENT.post(url(), json=body("leak", stream=True)).text,

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from nofluke.formats import limits
 from nofluke.formats.clock import steady
-from nofluke.formats.mask import masked, masked_data
+from nofluke.formats.mask import masked
 from nofluke.model.recording import Play, Playback, Recording
 from nofluke.model.trial import LivePart, Spent, Trial
 from nofluke.model.usage import NO_USAGE, Usage
@@ -17,7 +17,7 @@ from nofluke.store.git import project_root
 from nofluke.trial.capture import Capture, Failure
 from nofluke.wire.connections import notice_connections
 from nofluke.wire.matching import Folders
-from nofluke.wire.reel import RECORDING_CHARACTERS, Recorded, Reel, packed
+from nofluke.wire.reel import Recorded, Reel, packed
 from nofluke.wire.tape import Tape, Track
 from nofluke.wire.taped import TapedRequest
 
@@ -84,11 +84,9 @@ class Player:
             return replace(trial, playback=playback)
         if why := _why_unrecordable(tape):
             return replace(trial, playback=replace(playback, unrecordable=why))
-        # Only a replay to the end has shown of every id whether it is new in each trial.
-        is_a_replay = tape.play.recording is not None and trial.difference is None
         target, graders = _recorded(tape.target), _recorded(tape.graders)
         recording = Recording(
-            packed(Reel(target, graders, tape.folders, made_up if is_a_replay else None)),
+            packed(Reel(target, graders, tape.folders, made_up)),
             passed=trial.outcome == "pass",
             requests=len(target),
             models=tuple(dict.fromkeys(each.model for each in _requests(tape))),
@@ -126,17 +124,16 @@ def _why_unrecordable(tape: Tape) -> str | None:
     requests = _requests(tape)
     if tape.unrecordable:
         return tape.unrecordable
-    if tape.describer.size + sum(each.size for each in requests) > RECORDING_CHARACTERS:
-        return f"its requests and replies are over {RECORDING_CHARACTERS // limits.MIB} MiB"
+    if not tape.describer.has_room_for(0):
+        return f"its requests and replies are over {limits.RECORDING_CHARACTERS // limits.MIB} MiB"
     retried = _retried(requests)
     for each in (each for each in requests if each not in retried):
         if (answer := each.answer) is None:
             return "it went on without the reply to one of its requests"
         if each.is_unreadable:
             return "a reply of the model could not be read"
-        # The steps show a secret that a stream splits or encodes.
         text = answer.body.decode(errors="replace")
-        if masked(text) != text or masked_data(each.received) != each.received:
+        if each.says_a_secret or masked(text) != text:
             return "a reply of the model holds a secret, or text that looks like one"
     return None
 

@@ -98,4 +98,7 @@ def _pattern_for(found: Mismatch) -> str | None:
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"[.^$*+?{}\[\]\\|()]", r"\\\g<0>", text).replace("\n", r"\n")
+    """Unlike `re.escape`, this stays readable, and fits between TOML's single quotes."""
+    return (
+        re.sub(r"[.^$*+?{}\[\]\\|()]", r"\\\g<0>", text).replace("\n", r"\n").replace("'", r"\x27")
+    )

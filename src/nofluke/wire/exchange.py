@@ -199,9 +199,8 @@ class Exchange:
     def _finish(self) -> None:
         self.is_over, self._body = True, None
         if taped := self.taped:
-            taped.usage, taped.received = self.usage, self.received
+            taped.note_reading(self.usage, self.received)
             taped.has_failed |= self.fault is not None
-            taped.is_unreadable = "unreadable" in self.usage.gaps
         self.on_end(self)
 
 

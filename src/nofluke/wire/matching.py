@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from nofluke.formats import limits
 from nofluke.wire.sent import ADDRESS, Sent
 from nofluke.wire.times import WORD_START, any_time, are_both_now
 
@@ -26,9 +27,9 @@ _IDS = (
     (r"(?:(?<![\w-])|(?<=\\[nt]))(?<!\\)[A-Za-z0-9_-]{16,128}(?![\w-])", 8),
 )
 _NO_WORD = re.compile(r"^tmp|^(?=.*\d).*[A-Za-z]|[a-z][A-Z].*[a-z][A-Z].*[a-z][A-Z]")
-_TEMPORARY_NAME = (
-    r"pytest-of-[\w.-]+[/\\]pytest-\d+(?:[/\\]popen-gw\d+)?[/\\]\w+|tmp\.\w{6,}|[\w-]{8,128}"
-)
+_TEMPORARY_NAME = r"tmp\.\w{6,}|[\w-]{8,128}"
+# pytest numbers a test's folder, so two trials may have the same one by chance.
+_PYTESTS_FOLDER = re.compile(r"pytest-of-[\w.-]+[/\\]pytest-\d+(?:[/\\]popen-gw\d+)?[/\\]\w+")
 
 
 class Folders(NamedTuple):
@@ -42,12 +43,12 @@ class Folders(NamedTuple):
 class Past(NamedTuple):
     """What a matcher knows of the recorded trial.
 
-    `made_up` is None for a live trial, which cannot tell an id that it made up from a constant.
+    `made_up` are the only ids that may move in a request that was itself replayed.
     `holds` says whether a text stands anywhere in its requests or replies.
     """
 
     folders: Folders
-    made_up: Collection[str] | None
+    made_up: Collection[str]
     holds: Callable[[str], bool]
 
 
@@ -117,8 +118,7 @@ class _Comparison:
         earlier = [("an earlier request", text) for text in matcher.texts] if fresh else []
         for place, text in (*zip(self._new.places, self._new.texts, strict=True), *earlier):
             ids = fresh if text in matcher.texts else self.ids
-            # A numbered name, such as pytest's for a folder, may begin the name that replaces it.
-            if any(each in text and each not in self.ids[each] for each in ids):
+            if any(each in text for each in ids):
                 return Mismatch(place)
         return None
 
@@ -143,8 +143,11 @@ class _Comparison:
             for old, new in parting.pairs(_folder(before), _folder(after), len(before)):
                 self.folders[before] = after
                 return old.end(), new.end()
+        for old, new in parting.pairs(_PYTESTS_FOLDER, _PYTESTS_FOLDER):
+            self.folders[old[0]] = new[0]
+            return old.end(), new.end()
         for old, new in parting.pairs(any_time(), any_time()):
-            is_strict = past.made_up is not None
+            is_strict = self._old.is_replayed
             if are_both_now(old[0], self._old.now, new[0], self._new.now, is_strict=is_strict):
                 return old.end(), new.end()
         for old, new in parting.made_up(past.folders, folders):
@@ -155,9 +158,9 @@ class _Comparison:
         if old in self.ids:
             return self.ids[old] == new
         past = self._past
-        if past.made_up is not None and old not in past.made_up:
+        if self._old.is_replayed and old not in past.made_up:
             return False
-        if new in self.ids.values() or past.holds(new):
+        if len(self.ids) == limits.MADE_UP_IDS or new in self.ids.values() or past.holds(new):
             return False
         self.ids[old] = new
         return True

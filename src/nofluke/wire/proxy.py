@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 from nofluke.retry.retrier import TrialOver
 from nofluke.wire.endpoints import model_request
 from nofluke.wire.exchange import Exchange
-from nofluke.wire.origins import Origin, current_origin
+from nofluke.wire.origins import Origin, current_origin, origin_of_context
 from nofluke.wire.responses import pieces_of
 from nofluke.wire.sent import Outgoing
 from nofluke.wire.watch import begin_exchange
@@ -145,8 +145,9 @@ class _Handler(BaseHTTPRequestHandler):
         if upstream == _ANTHROPIC and rest.startswith("messages"):
             upstream += "/v1"
         route.under_way.add(self)
+        origin_of_context.set(route.origin)
         try:
-            self._answer(route.origin, f"{upstream}/{rest}", self._read_body())
+            self._answer(f"{upstream}/{rest}", self._read_body())
         finally:
             route.under_way.discard(self)
 
@@ -164,13 +165,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.rfile.readline()
         return bytes(body)
 
-    def _answer(self, origin: Origin, url: str, body: bytes) -> None:
+    def _answer(self, url: str, body: bytes) -> None:
         if (request := model_request(self.command, url, body)) is None:
-            if track := origin.watch.track:
-                track.tape.has_connected = True
             self._forward(url, body, None)
             return
-        exchange = begin_exchange(request, origin)
+        exchange = begin_exchange(request)
         with exchange.waiting():
             outgoing = Outgoing(url, self.headers.items(), request.body)
             for seconds in exchange.ask(outgoing, may_raise=False):

@@ -11,7 +11,6 @@ from nofluke.wire.matching import Folders
 from nofluke.wire.sent import Sent
 from nofluke.wire.times import Now
 
-RECORDING_CHARACTERS = 16 * limits.MIB
 _FORMAT = 1
 
 
@@ -39,18 +38,19 @@ class Recorded(Struct, frozen=True, eq=False):
 
 
 class Reel(Struct, frozen=True):
-    """`made_up` is None for a live trial. For a replay it has the ids that were seen to be new."""
+    """`made_up` are the ids that were new in its replayed requests."""
 
     target: Sequence[Recorded]
     graders: Sequence[Recorded]
     folders: Folders
-    made_up: tuple[str, ...] | None = None
+    made_up: tuple[str, ...] = ()
 
 
 class _Row(Struct, array_like=True):
     places: list[int]
     texts: list[int]
     now: Now
+    is_replayed: bool
     answer: Answer
     times: tuple[float, float, float]
 
@@ -61,7 +61,7 @@ class _Packed(Struct):
     target: list[_Row]
     graders: list[_Row]
     folders: Folders
-    made_up: tuple[str, ...] | None
+    made_up: tuple[str, ...]
 
 
 def packed(reel: Reel) -> bytes:
@@ -73,7 +73,7 @@ def packed(reel: Reel) -> bytes:
             for column in (each.request.places, each.request.texts)
         )
         times = (each.began, each.answered, each.seconds)
-        return _Row(places, texts, each.request.now, each.answer, times)
+        return _Row(places, texts, each.request.now, each.request.is_replayed, each.answer, times)
 
     target, graders = list(map(row, reel.target)), list(map(row, reel.graders))
     whole = _Packed(_FORMAT, list(numbers), target, graders, reel.folders, reel.made_up)
@@ -86,11 +86,11 @@ def unpacked(data: bytes) -> Reel | None:
     def recorded(row: _Row) -> Recorded:
         pairs = zip(row.places, row.texts, strict=True)
         places, texts = zip(*((whole.texts[p], whole.texts[t]) for p, t in pairs), strict=True)
-        return Recorded(Sent(places, texts, row.now), row.answer, *row.times)
+        return Recorded(Sent(places, texts, row.now, row.is_replayed), row.answer, *row.times)
 
     try:
         # The limit counts characters, and one takes up to four bytes.
-        plain = (stream := zlib.decompressobj()).decompress(data, 5 * RECORDING_CHARACTERS)
+        plain = (stream := zlib.decompressobj()).decompress(data, 5 * limits.RECORDING_CHARACTERS)
         whole = msgspec.msgpack.decode(plain, type=_Packed)
         if whole.format != _FORMAT or not stream.eof:
             return None

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from msgspec import Struct
 
+from nofluke.formats import limits
 from nofluke.formats.mask import masked
 from nofluke.formats.secrets import MASK, SHORTEST_SECRET, is_secret_name
 from nofluke.wire.times import Now
@@ -47,17 +48,22 @@ class Outgoing(NamedTuple):
 
 
 class Sent(Struct, frozen=True):
-    """A request, with a text for each of its places."""
+    """A request, with a text for each of its places.
+
+    One that `is_replayed` has shown which of its ids are made up. A live one cannot tell them from
+    constants.
+    """
 
     places: tuple[str, ...]
     texts: tuple[str, ...]
     now: Now
+    is_replayed: bool = False
 
 
 class Describer:
     """Describes one trial's requests. It keeps each text once, as every request repeats the last.
 
-    `size` counts the characters kept.
+    `size` counts the characters kept, and whatever `has_room_for` was asked about.
     """
 
     def __init__(self) -> None:
@@ -66,7 +72,13 @@ class Describer:
         self._kept: dict[str, str] = {}
         self._variables: dict[str, list[str]] = {}
 
+    def has_room_for(self, size: int) -> bool:
+        self.size += size
+        return self.size <= limits.RECORDING_CHARACTERS
+
     def describe(self, request: Outgoing, now: Now) -> Sent:
+        if not self.has_room_for(0):
+            return Sent(("(too long)",), ("",), now)
         parts = [*self._envelope(request), *_leaves(request.body, "", "", is_ordered=False)]
         self.size += _REFERENCE_SIZE * len(parts)
         places, texts = zip(*parts, strict=True)

@@ -98,12 +98,13 @@ class Track:
         with tape.lock:
             if self.is_stopped:
                 retrier.stop()
-                raise TrialOver
+                raise TrialOver(_NOT_SENT)
             sent = tape.describer.describe(request, now_since(tape.began))
             if not request.body:
                 self.doubt("a request could not be read")
             host = urlsplit(request.url).netloc.rpartition("@")[2]
-            taped = TapedRequest(sent, f"{host} {model or ''}".strip(), self._clock)
+            asked = f"{host} {model or ''}".strip()
+            taped = TapedRequest(sent, asked, self._clock, tape.describer.has_room_for)
             if self.is_replaying and (recorded := self._find(sent)):
                 self._play(taped, recorded, retrier)
             elif self._leave(sent):
@@ -136,6 +137,7 @@ class Track:
         content_type = answer.headers.get("content-type", "")
         body = rewritten(answer.body, content_type, matcher.ids, matcher.folders)
         taped.played, taped.seconds = replace(answer, body=body), recorded.seconds
+        taped.sent = replace(taped.sent, is_replayed=True)
         taped.on_overread = partial(self._note_overread, taped, retrier)
         self.played += 1
 
@@ -147,7 +149,7 @@ class Track:
         self.is_stopped = True
         retrier.stop()
         if may_raise:
-            raise TrialOver
+            raise TrialOver(_NOT_SENT)
 
     def _leave(self, sent: Sent) -> bool:
         """Note that a request has no recorded reply. Returns whether it may be sent."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from nofluke.formats.mask import masked
+from nofluke.formats.mask import masked, masked_data
 from nofluke.formats.secrets import is_secret_name
 from nofluke.model.trial import Step
 from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.retry.responses import kind_of_status
-from nofluke.wire.reel import RECORDING_CHARACTERS, Answer
+from nofluke.wire.reel import Answer
 from nofluke.wire.sent import Sent
 
 # These describe the connection or the account, and not the reply.
@@ -24,7 +24,14 @@ class TapedRequest:
     `has_failed` marks one that met a fault or was given up, and so has no reply to record.
     """
 
-    def __init__(self, sent: Sent, model: str, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        sent: Sent,
+        model: str,
+        clock: Callable[[], float],
+        has_room_for: Callable[[int], bool],
+    ) -> None:
+        self._has_room_for = has_room_for
         self.sent, self.model, self._clock = sent, model, clock
         self.played: Answer | None = None
         self.waits: Iterator[float] = iter(())
@@ -32,9 +39,8 @@ class TapedRequest:
         self.began = self.answered = clock()
         self.seconds = 0.0
         self.usage: Usage = NO_USAGE
-        self.received: tuple[Step, ...] = ()
         self.status: int | None = None
-        self.has_failed = self.is_unreadable = False
+        self.has_failed = self.is_unreadable = self.says_a_secret = False
         self.size = 0
         self._headers: dict[str, str] = {}
         self._body = bytearray()
@@ -72,6 +78,11 @@ class TapedRequest:
         self.feed(bytes(body))
         self.has_failed, self._is_whole, self.usage = False, True, usage
 
+    def note_reading(self, usage: Usage, steps: tuple[Step, ...]) -> None:
+        """Take what the reply was read as. Its steps show a secret that a stream splits."""
+        self.usage, self.is_unreadable = usage, "unreadable" in usage.gaps
+        self.says_a_secret = masked_data(steps) != steps
+
     def before_read(self) -> None:
         if self.played and self.is_cut_short and self.size >= len(self.played.body):
             self.on_overread()
@@ -82,7 +93,7 @@ class TapedRequest:
 
     def feed(self, chunk: bytes) -> None:
         self.size += len(chunk)
-        if self.played is None and self.size <= RECORDING_CHARACTERS:
+        if self._has_room_for(len(chunk)) and self.played is None:
             self._body += chunk
 
     def end(self) -> None:

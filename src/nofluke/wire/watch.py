@@ -208,9 +208,9 @@ _unsettled: dict[Exchange, Origin] = {}
 _unplaced: list[Exchange] = []
 
 
-def begin_exchange(request: ModelRequest, origin: Origin | None = None) -> Exchange:
+def begin_exchange(request: ModelRequest) -> Exchange:
     """Give a request that the caller is about to send to its trial."""
-    origin, exchange = origin or current_origin(), Exchange(request)
+    origin, exchange = current_origin(), Exchange(request)
     with _lock:
         only: Watch | None = next(iter(_open)) if len(_open) == 1 else None
         is_unclear = origin is None or any(heir.is_shared for heir in origin.heirs)
