@@ -1,14 +1,13 @@
 """Join a case's `expect` to the suite's `[expect]`, and prepare each check's argument."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import ValidationError
 
 from nofluke.formats.document import Document
 from nofluke.formats.validation import problems_in
-from nofluke.grading.base import CaseFacts, Several
+from nofluke.grading.base import CaseFacts, Check, Several
 from nofluke.grading.table import OPTIONS, checks_in
 from nofluke.model.errors import UsageError, raise_problems
 from nofluke.suite.case_schema import Expect
@@ -36,15 +35,17 @@ class Expectations:
         options = {name: value for name, value in (self._shared | own).items() if name in OPTIONS}
         loaded: dict[str, Any] = {}
         filled: dict[str, Any] = {}
-        in_suite = facts._replace(folder=self._file.path.parent)
-        for given, known, document in ((self._shared, in_suite, self._file), (own, facts, case)):
+        parts = [(own, facts, case)]
+        if self._shared:
+            parts.insert(
+                0, (self._shared, facts._replace(folder=self._file.path.parent), self._file)
+            )
+        for given, known, document in parts:
             for check, written in checks_in(given):
-                with _placed(document, check.name):
-                    if check.validate:
-                        check.validate(written, options)
-                    argument = check.load(written, known) if check.load else written
-                with _placed(case, check.name):
-                    ready = check.fill(argument, known) if check.fill else argument
+                if check.validate:
+                    _placed(document, check, check.validate, written, options)
+                argument = _placed(document, check, check.load, written, known)
+                ready = _placed(case, check, check.fill, argument, known)
                 if check.name not in loaded:
                     loaded[check.name], filled[check.name] = argument, ready
                 elif repr(loaded[check.name]) != repr(argument):  # by repr, since True == 1
@@ -56,14 +57,16 @@ class Expectations:
         return loaded | options, filled | options
 
 
-@contextmanager
-def _placed(document: Document, check: str) -> Iterator[None]:
+def _placed(
+    document: Document, check: Check, step: Callable[..., Any] | None, argument: Any, more: Any
+) -> Any:
+    """Pass the argument through one of the check's steps, and give any error the check's line."""
     try:
-        yield
+        return step(argument, more) if step else argument
     except ValueError as error:
         cause, _, fix = str(error).partition("\n")
-        raise UsageError(cause, place=document.place("expect", check), fix=fix) from None
+        raise UsageError(cause, place=document.place("expect", check.name), fix=fix) from None
     except UsageError as error:
-        where = document.place("expect", check)
+        where = document.place("expect", check.name)
         error.problems = [each._replace(place=each.place or where) for each in error.problems]
         raise
