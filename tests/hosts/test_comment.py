@@ -141,6 +141,34 @@ def test_an_older_write_that_lands_just_after_ours_is_put_right(server):
     assert titles(server) == ["passed: support"]
 
 
+@pytest.mark.parametrize("is_answered", [True, False])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_green_that_lands_after_the_next_commits_job_has_ended_is_taken_back(
+    server, monkeypatch, is_first, is_answered
+):
+    if not is_first:
+        post(run("fail", 1))
+    server.head, reply = "a" * 40, server.reply
+
+    def late(method, *rest):
+        if method == "GET":
+            return reply(method, *rest)
+        server.reply, server.head = reply, "b" * 40
+        with monkeypatch.context() as newer:
+            newer.setenv("CI_COMMIT_SHA", server.head)
+            newer.delenv("GITHUB_EVENT_PATH")
+            post(run("fail", 3))
+        answer = reply(method, *rest)
+        return answer if is_answered else (502, {}, {})
+
+    server.reply = late
+    assert post(run("pass", 2), always=True).action == "skipped"
+
+    (body,) = server.ours
+    assert "Evals passed" not in body
+    assert ("Evals failed" if is_first else "Commit bbbbbbbb was pushed") in body
+
+
 def test_rate_limits_are_waited_out_and_a_write_is_then_decided_afresh(server):
     limited, waits = (429, {"Retry-After": 30}, {}), []
     once(server, "GET", lambda: limited)

@@ -1,8 +1,9 @@
 """Keep one comment for each topic on a pull or merge request, holding the newest run.
 
 No host can update a comment atomically, and jobs may race. So a job whose commit is no longer the
-request's newest writes nothing. Any other reads again after each write, and all work towards the
-same result: the oldest comment stays, with the newest text among them.
+request's newest writes nothing, and takes back what it wrote before it knew. Any other reads again
+after each write, and all work towards the same result: the oldest comment stays, with the newest
+text among them.
 """
 
 import re
@@ -20,6 +21,10 @@ _MOST_READS = 6
 # After a write, wait this long for the write of any job that read just before it.
 _SECONDS_TO_SETTLE = 2
 _REPLACED = "This result has moved to an earlier comment."
+_OUT_OF_DATE = (
+    "### Evals: see the checks\n\nCommit {} was pushed while an earlier commit's job was writing "
+    "here, so that result was taken back. The new commit's checks have its verdict."
+)
 _MARKER = re.compile(r"<!-- nofluke (\w+) (\d{1,20}) (\d{1,20}) (\d{1,20}) -->")
 
 
@@ -72,6 +77,7 @@ class CommentKeeper:
         self._client, self._api, self._author = client, api, author
         self._suite, self._marker = run.suite, _marker_of(run, job)
         self._body = f"{self._marker}\n{comment_text(run, job=job, log_url=api.log_url)}"
+        self._sent: set[CommentMarker] = set()  # of each text that this job may have written
 
     async def post(self, head: str | None, *, may_create: bool) -> CommentOutcome:
         """Create or update the comment, unless `head` is no longer the request's newest commit."""
@@ -80,7 +86,8 @@ class CommentKeeper:
         for _ in range(_MOST_READS):
             try:
                 ours = await self._our_comments()
-                if written is None and (reason := await self._why_skip(ours, head, may_create)):
+                reason = await self._give_way(ours, head)
+                if reason or (written is None and (reason := self._why_skip(ours, may_create))):
                     return CommentOutcome(
                         self._suite, "skipped", ours[0].url if ours else None, reason
                     )
@@ -104,19 +111,30 @@ class CommentKeeper:
             raise NotFetched(trouble)
         return written
 
-    async def _why_skip(
-        self, ours: list[_Comment], head: str | None, may_create: bool
-    ) -> str | None:
+    def _why_skip(self, ours: list[_Comment], may_create: bool) -> str | None:
         if not (ours or may_create):
             return "The run passed, and there is no earlier comment to correct. --always adds one."
         if any(comment.marker.is_newer_than(self._marker) for comment in ours):
             return "The comment is from a newer run."
-        if head and (newest := await self._newest_commit()) and newest != head:
-            return (
-                f"Commit {newest[:8]} was pushed since this job started, "
-                "and its own job will comment."
-            )
         return None
+
+    async def _give_way(self, ours: list[_Comment], head: str | None) -> str | None:
+        """If `head` is no longer the newest commit, take back this job's text and say why.
+
+        A slow write may have landed on the newer commit's result after that job had ended.
+        """
+        newest = head and await self._newest_commit()
+        if not newest or newest == head:
+            return None
+        for comment in (each for each in ours if each.marker in self._sent):
+            if comment is ours[0]:
+                notice = f"{comment.marker}\n{_OUT_OF_DATE.format(newest[:8])}"
+                await self._change(self._api.edit_method, comment, notice)
+            else:
+                await self._remove(comment)
+        return (
+            f"Commit {newest[:8]} was pushed since this job started, and its own job will comment."
+        )
 
     async def _converge(
         self, ours: list[_Comment], written: CommentOutcome | None
@@ -130,6 +148,7 @@ class CommentKeeper:
         # Hosts trim a comment's text, so once this job has written, compare only the markers.
         differs = kept.marker != marker or not (written or kept.body.strip() == self._body.strip())
         if differs:
+            self._sent.add(marker)
             await self._change(self._api.edit_method, kept, body)
         for comment in extra:
             await self._remove(comment)
@@ -138,6 +157,7 @@ class CommentKeeper:
         return posted, differs or bool(extra)
 
     async def _create(self) -> _Comment:
+        self._sent.add(self._marker)
         row = await self._client.write("POST", self._api.comments, {"body": self._body})
         self._author = value_at(row, self._api.author_keys) or self._author
         if (comment := self._comment(row)) is None:
