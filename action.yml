@@ -117,6 +117,42 @@ runs:
         eval "$ENTER"
         nofluke history pull "$FOLDER"
 
+    # Each job, suite and command has caches of its own. The workflow's name is left out, so that
+    # a weekly job of the same name renews them.
+    - name: Name the cache of recordings
+      id: cache
+      shell: bash
+      env:
+        ENTER: ${{ steps.find.outputs.enter }}
+        FOLDER: ${{ inputs.path }}
+        COMMAND: ${{ inputs.command }}
+        MATRIX: ${{ toJSON(matrix) }}
+      run: |
+        workspace=$PWD
+        eval "$ENTER"
+        git grep --quiet '^[^#]*replay' -- '*.toml' || [[ $COMMAND == *replay* ]] || exit 0
+        # The cache would otherwise make this folder, and git would not be told to ignore it.
+        [ -d "$NOFLUKE_HOME" ] || { mkdir -p "$NOFLUKE_HOME" && echo '*' > "$NOFLUKE_HOME/.gitignore"; }
+        digest() { printf '%s\0' "$@" | git hash-object --stdin | cut -c -16; }
+        job=nofluke-replay-$(digest "$GITHUB_JOB" "$MATRIX" "$FOLDER" "$COMMAND")-
+        {
+          # A cache is found only under the same path, and workspaces differ between runners.
+          echo "path=${NOFLUKE_HOME#"$workspace"/}/replay"
+          echo "job=$job"
+          echo "branch=$job$(digest "$GITHUB_REF")-"
+        } >> "$GITHUB_OUTPUT"
+
+    - name: Restore recordings
+      if: steps.cache.outputs.path != ''
+      continue-on-error: true
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.cache.outputs.path }}
+        key: ${{ steps.cache.outputs.branch }}${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: |
+          ${{ steps.cache.outputs.branch }}
+          ${{ steps.cache.outputs.job }}
+
     - name: Run evals
       id: evals
       shell: bash
@@ -156,7 +192,28 @@ runs:
         eval "$ENTER"
         nofluke history push "$FOLDER"
 
-    # The remaining steps only report the verdict, so their failure must not fail the job.
+    # Other events may run a fork's code under the default branch's name, or a merge queue's under
+    # a name that no later job reads.
+    - name: Look for recordings to save
+      id: recorded
+      if: always() && steps.cache.outputs.path != ''
+      shell: bash
+      env:
+        RECORDINGS: ${{ steps.cache.outputs.path }}
+      run: |
+        case $GITHUB_EVENT_NAME in push | pull_request | schedule | workflow_dispatch)
+          [ ! -d "$RECORDINGS" ] || echo "found=true" >> "$GITHUB_OUTPUT"
+        esac
+
+    # The verdict does not rest on the remaining steps, so their failure must not fail the job.
+    - name: Save recordings
+      if: always() && steps.recorded.outputs.found == 'true'
+      continue-on-error: true
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.cache.outputs.path }}
+        key: ${{ steps.cache.outputs.branch }}${{ github.run_id }}-${{ github.run_attempt }}
+
     - name: Comment on the pull request
       if: always() && steps.evals.outputs.verdict != '' && inputs.comment != 'false'
       continue-on-error: true

@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import time
 import zipfile
 from contextlib import chdir
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -27,6 +29,7 @@ from nofluke.hosts.workflows import InstallSource, installed_source, named_sourc
 
 ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
 INSTALL, *STEPS = ACTION["runs"]["steps"]
+RUN_FACTS = ("run_id", "run_attempt")
 BASH = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c"]
 
 # It fails once, and then says that it is under way and never ends.
@@ -48,15 +51,32 @@ def shell(step, folder, env):
     return subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True)
 
 
-def run_action(job, workspace=None, **inputs):
-    """Every step after the install. The upload is only noted."""
+def use_cache(caches, job, action, given):
+    """GitHub's cache: a job reads its own ref's entries and then main's, the newest first."""
+    ref, folder = job.env["GITHUB_REF"], job.path / given["path"]
+    if "/save@" in action:
+        assert (ref, given["path"], given["key"]) not in caches
+        kept = shutil.copytree(folder, job.path.with_name(f"cache-{len(caches)}"))
+        caches[ref, given["path"], given["key"]] = kept
+        return
+    for scope, start in product([ref, "refs/heads/main"], given["restore-keys"].split()):
+        for (saved_on, path, key), kept in reversed(caches.items()):
+            if (saved_on, path) == (scope, given["path"]) and key.startswith(start):
+                shutil.copytree(kept, folder, dirs_exist_ok=True)
+                return
+
+
+def run_action(job, workspace=None, *, caches=None, matrix="linux", skip=(), **inputs):
+    """Every step after the install, except those to `skip`. The upload is only noted."""
     inputs = {name: about["default"] for name, about in ACTION["inputs"].items()} | inputs
     known, failed = {f"inputs.{name}": value for name, value in inputs.items()}, []
 
     def filled(text):
         return re.sub(r"\$\{\{ (\S+) \}\}", lambda found: known.get(found[1], ""), text)
 
-    known |= {"toJSON(matrix)": '{\n  "os": "linux"\n}', "github.action_path": str(REPOSITORY)}
+    known |= {f"github.{name}": job.env[f"GITHUB_{name.upper()}"] for name in RUN_FACTS}
+    known |= {"toJSON(matrix)": json.dumps({"os": matrix}, indent=2)}
+    known |= {"github.action_path": str(REPOSITORY)}
 
     def holds(term):
         name, operator, value = term.split()
@@ -66,12 +86,18 @@ def run_action(job, workspace=None, **inputs):
         terms = step["if"].split(" && ") if "if" in step else []
         if (failed and "always()" not in terms) or not all(map(holds, {*terms} - {"always()"})):
             continue
+        if step["name"].startswith(skip):
+            continue
+        if step.get("uses", "").startswith("actions/cache/"):
+            assert caches is not None, "a project without replay has no use for the cache"
+            use_cache(caches, job, step["uses"], {k: filled(v) for k, v in step["with"].items()})
+            continue
         if "uses" in step:
             known |= {f"uploaded.{key}": filled(text) for key, text in step["with"].items()}
             known["steps.upload.outputs.artifact-url"] = "http://127.0.0.1:9/artifact"
             continue
         output = job.path.with_name(f"output-{number}")
-        output.touch()
+        output.write_text("")
         env = job.env | {name: filled(text) for name, text in step.get("env", {}).items()}
         done = shell(step, workspace or job.path, env | {"GITHUB_OUTPUT": str(output)})
         print(step["name"], done.stdout, done.stderr)  # shown if the test fails
@@ -90,9 +116,12 @@ def example_with(word):
     return found
 
 
-def workflow_steps(folder, name="nofluke.yml"):
-    workflow = yaml.safe_load((folder / ".github/workflows" / name).read_text())
-    return next(iter(workflow["jobs"].values()))["steps"]
+def workflow_in(folder, name="nofluke.yml"):
+    return yaml.safe_load((folder / ".github/workflows" / name).read_text())
+
+
+def workflow_steps(folder, name="nofluke.yml", job="evals"):
+    return workflow_in(folder, name)["jobs"][job]["steps"]
 
 
 def test_a_red_job_retries_only_its_set_up_and_still_saves_and_reports(team):
@@ -118,10 +147,44 @@ def test_a_red_job_retries_only_its_set_up_and_still_saves_and_reports(team):
         write_ci_files("github", Path("my evals"), "team/nofluke@v1")
     weekly = team.job()
     team.refuse_pushes()
-    done = run_action(weekly, **workflow_steps(team.laptop.path, "nofluke-weekly.yml")[-1]["with"])
+    digest = workflow_steps(team.laptop.path, "nofluke-weekly.yml", "digest")[-1]
+    done = run_action(weekly, **digest["with"])
     assert done.failed == []
     assert "my evals" in weekly.step_summary
     assert "uploaded.name" not in done.known
+
+
+def test_each_job_gets_its_own_branchs_recordings_or_else_mains_newest(team):
+    team.laptop.write("nofluke.toml", "[replay]\nenabled = true")
+    team.merge()
+    job, caches, numbers = team.job(), {}, iter(range(99))
+    command = 'mkdir -p .nofluke/replay; echo "$GITHUB_RUN_ID" >> .nofluke/replay/runs; false'
+
+    def runs_seen(ref="refs/heads/main", event="push", **options):
+        shutil.rmtree(job.path / ".nofluke", ignore_errors=True)
+        job.env |= {"GITHUB_REF": ref, "GITHUB_EVENT_NAME": event}
+        job.env["GITHUB_RUN_ID"] = str(next(numbers))
+        options = {"command": command, "skip": ("Join", "Pull"), **options}
+        assert run_action(job, caches=caches, **options).failed == ["Run evals"]
+        return "".join((job.path / ".nofluke/replay/runs").read_text().split())
+
+    assert runs_seen() == "0"
+    assert runs_seen(matrix="macos") + runs_seen(command=f": other; {command}") == "12"
+    assert runs_seen("refs/pull/7/merge", "pull_request") == "03"
+    assert runs_seen(event="schedule") == "04"
+    assert runs_seen(event="pull_request_target") == "045"
+    assert runs_seen("refs/pull/7/merge", "pull_request") == "036"
+    assert runs_seen("refs/pull/8/merge", "pull_request") == "047"
+    assert job.git("status", "--porcelain") == ""
+
+
+def test_the_weekly_job_is_the_usual_one_and_only_a_pull_requests_job_is_cancelled(here):
+    write_ci_files("github", Path(), "t/n@v1")
+    usual, weekly = (workflow_in(here.path, f"nofluke{end}.yml") for end in ("", "-weekly"))
+    assert weekly["jobs"]["evals"] == usual["jobs"]["evals"]
+    assert weekly["permissions"]["contents"] == "write"
+    assert usual["concurrency"]["cancel-in-progress"]
+    assert "pull_request.number || github.run_id" in usual["concurrency"]["group"]
 
 
 def test_a_command_cannot_lose_its_history_its_trials_or_its_red_verdict(team):
@@ -186,9 +249,9 @@ def test_the_evals_run_in_the_environment_that_uv_made(project):
 def test_other_actions_are_pinned_and_telling_of_a_verdict_cannot_change_it(workflows):
     steps = [*STEPS, *workflow_steps(workflows, "0-nofluke.yml")]
     used = [step["uses"] for step in steps if step.get("uses", "").startswith("actions/")]
-    assert [bool(re.search("@[0-9a-f]{40}$", name)) for name in used] == [True] * 3
+    assert [bool(re.search("@[0-9a-f]{40}$", name)) for name in used] == [True] * 5
     forgiven = [step["name"].split()[0] for step in STEPS if step.get("continue-on-error")]
-    assert forgiven == ["Comment", "Write", "Upload"]
+    assert forgiven == ["Restore", "Save", "Comment", "Write", "Upload"]
 
 
 def test_a_cancelled_job_stores_the_failures_that_it_saw(project):
@@ -326,7 +389,8 @@ def test_the_gitlab_job_saves_comments_on_and_reports_a_red_run(team):
         (file,), said = write_ci_files("gitlab", Path(), "git@git.example:t/n.git@v1")
     assert mine.read_text() == "mine: {}"
     assert "local: .gitlab/nofluke.yml" in said and "must not be protected" in said
-    written = yaml.safe_load(file.read_text())["evals"]
+    (written,) = yaml.safe_load(file.read_text()).values()
+    assert (written["stage"], written["needs"]) == (".post", [])
     assert "git+ssh://git@git.example/t/n.git@v1" in written["before_script"][0]
     commit, job = team.merge(), team.job()
 
@@ -338,3 +402,22 @@ def test_the_gitlab_job_saves_comments_on_and_reports_a_red_run(team):
     assert (ran.returncode, after.returncode) == (1, 0), after.stderr
     assert len(team.shared_files()) == len(server.ours) == 1
     assert (job.path / written["artifacts"]["reports"]["junit"]).is_file()
+    assert (job.path / written["cache"]["paths"][0]).is_dir()  # or GitLab would warn
+    assert ".nofluke" not in job.git("status", "--porcelain")
+
+
+def test_a_new_gitlab_pipeline_takes_later_jobs_into_merge_requests_and_keeps_recordings(here):
+    pipeline = yaml.safe_load(write_ci_files("gitlab", Path(), "t/n@v1")[0][-1].read_text())
+    assert "merge_request_event" in pipeline["workflow"]["rules"][0]["if"]
+    cache = pipeline["evals"]["cache"]
+
+    def key(text, **names):
+        names = {"JOB_NAME_SLUG": "evals", "DEFAULT_BRANCH_SLUG": "main", **names}
+        return re.sub(r"\$CI_(\w+)", lambda found: names.get(found[1], ""), text)
+
+    on_main = key(cache["key"], COMMIT_REF_SLUG="main")
+    from_a_fork = {"COMMIT_REF_SLUG": "main", "MERGE_REQUEST_IID": "7"}
+    assert key(*cache["fallback_keys"], **from_a_fork) == on_main
+    assert key(cache["key"], **from_a_fork) != on_main
+    assert key(cache["key"], COMMIT_REF_SLUG="main", JOB_NAME_SLUG="evals-small") != on_main
+    assert cache["when"] == "always"

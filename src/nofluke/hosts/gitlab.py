@@ -21,17 +21,23 @@ if TYPE_CHECKING:
 
 _TOKENS = ("NOFLUKE_GITLAB_TOKEN", "GITLAB_TOKEN")
 _HOW_TO_ALLOW = (
-    f"Put a project access token with the api scope in the variable {_TOKENS[0]}, "
+    f"Put a personal or project access token with the api scope in the variable {_TOKENS[0]}, "
     "masked and not protected."
 )
 
 _PIPELINE, _INCLUDED = ".gitlab-ci.yml", ".gitlab/nofluke.yml"
 _NEXT = """\
 Next: under Settings > CI/CD > Variables, add your provider's key and NOFLUKE_GITLAB_TOKEN, which
-pushes history and comments: a project access token (Developer; scopes api and write_repository).
+pushes history and comments: a personal access token, or on a paid plan a project access token
+(Developer; scopes api and write_repository).
 Mask them, but they must not be protected: merge request pipelines get no protected variable.
 Then commit."""
-_INCLUDE = f"{_PIPELINE} was left alone. Add this to it:\n  include:\n    - local: {_INCLUDED}"
+_INCLUDE = f"""\
+{_PIPELINE} was left alone. Add this to it:
+  include:
+    - local: {_INCLUDED}
+The job joins the pipelines that you have, in the .post stage, and makes none of its own. It
+comments only in merge request pipelines, which `workflow: rules` can switch on for every job."""
 _UNKNOWN_SOURCE = (
     "This copy of nofluke does not say where it came from, so also set the variable NOFLUKE_SOURCE "
     "to its git URL."
@@ -106,6 +112,7 @@ class GitLab(Host):
 
         (file,), requirement = self.workflow_files(plan.root), plan.source.pip_requirement
         values = plan._asdict() | {
+            "is_included": file.name != _PIPELINE,
             "source": requirement,
             "requirement": shlex.quote(requirement) if requirement else '"git+$NOFLUKE_SOURCE"',
             "folder": shlex.quote(plan.path),

@@ -62,6 +62,7 @@ class WorkflowPlan(NamedTuple):
     environment: str | None  # shell for the folder of any virtual environment that `setup` makes
     path: str  # the evals' folder, from the root
     command: str | None  # None stands for `nofluke run`
+    warning: str | None = None  # what the user should check before the first job
 
 
 def named_source(text: str, root: Path) -> InstallSource:

@@ -1,10 +1,10 @@
 """Write a host's CI files: find or make the project's evals, and work out how to install it."""
 
 import shlex
-import sys
 from pathlib import Path
 from typing import Any
 
+from nofluke.commands.init.python_version import python_for
 from nofluke.commands.init.starter import NOTHING, ExistingParts, write_starter
 from nofluke.formats.text import shown
 from nofluke.formats.toml_files import read_toml
@@ -35,7 +35,7 @@ def write_ci_files(
     texts, next_steps = host.workflows(plan)
     for file, text in texts.items():
         write_atomically(file, text.encode())
-    return [*written, *texts], next_steps
+    return [*written, *texts], "\n".join(filter(None, [next_steps, plan.warning]))
 
 
 def plan_workflow(
@@ -46,6 +46,7 @@ def plan_workflow(
     if not folder.resolve().is_relative_to(root):
         fix = "Run this in the repository that has the evals."
         raise UsageError("is outside this repository", place=folder, fix=fix)
+    python, warning = python_for(root, _pyproject(root))
     has_suite = existing == NOTHING and any(folder.rglob(CONFIG_FILE)) and suites_if_any(folder)
     has_policies = not has_suite and (existing == NOTHING or existing.pytest) and _is_set_up(folder)
     uses_pytest, written = bool(has_policies or existing.pytest), list[Path]()
@@ -58,8 +59,8 @@ def plan_workflow(
     command = _pytest_command(path, is_named=bool(existing.pytest)) if uses_pytest else None
     setup, environment = _installation(root, path, uses_pytest=uses_pytest)
     branch = default_branch(root) or "main"
-    python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    return WorkflowPlan(root, branch, python, source, setup, environment, path, command), written
+    plan = WorkflowPlan(root, branch, python, source, setup, environment, path, command, warning)
+    return plan, written
 
 
 def _is_set_up(folder: Path) -> bool:
