@@ -98,6 +98,8 @@ def sealed_environment(monkeypatch):
             monkeypatch.delenv(name)
     for name in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GITHUB_API_URL"):
         monkeypatch.setenv(name, CLOSED_PORT)
+    for name in ("PIP_NO_INDEX", "UV_OFFLINE", "npm_config_offline"):
+        monkeypatch.setenv(name, "true")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     monkeypatch.setenv("GIT_CONFIG_SYSTEM", str(REPOSITORY / "tests/support/gitconfig"))
     for role in ("AUTHOR", "COMMITTER"):

@@ -66,7 +66,7 @@ class Commit(NamedTuple):
         write_suite(project, cases, agent, top="concurrency = 1", tables=tables)
         project.write("test_agent.py", TESTS.format(labels=labels, names=list(labels)))
         project.write("runner.py", RUNNER.format(labels=labels))
-        project.write("requirements.txt", self.requirements)
+        project.write("Pipfile.lock", self.requirements)
         project.write(".gitignore", "__pycache__\njunit.xml\n")
         if not self.has_agent:
             (project.path / "agent.py").unlink()
@@ -101,7 +101,7 @@ SCENARIOS = {
     "a change adds a case": Scenario("pass", change=Commit(names="abcd"), against="main"),
     "a case fails on both": Scenario("pass", provider_breaks="b"),
     "every case fails on both": Scenario("untrusted: no_baseline", provider_breaks="abc"),
-    "a dependency bump, and a case fails on both": Scenario(
+    "a dependency bump that has no installer, and a case fails on both": Scenario(
         "untrusted: no_baseline", change=Commit(requirements="agentkit==2"), provider_breaks="b"
     ),
     "a change mistypes a label": Scenario(

@@ -67,6 +67,7 @@ class Bisection(Struct, frozen=True, kw_only=True):
     trials: int
     cost_usd: float | None
     stopped: str | None = None
+    unvouched: tuple[str, ...] = ()  # what commits ran with that was not their own
     notes: tuple[str, ...] = ()
     message: str = ""
     cost_lacks: CostLacks = WHOLE

@@ -14,7 +14,7 @@ from nofluke.formats import clock
 from nofluke.formats.text import shown
 from nofluke.formats.writes import alone_with
 from nofluke.gate.baseline.accept import Accepted, Move, RunSource, accept
-from nofluke.hosts.provenance import Provenance, provenance
+from nofluke.hosts.provenance import Provenance, edits_since, provenance
 from nofluke.lifecycle.renames import under_todays_ids
 from nofluke.lifecycle.skipped import is_about_skips
 from nofluke.model.errors import UsageError
@@ -24,6 +24,7 @@ from nofluke.store.accepted import accepted_path, read_accepted, write_accepted
 from nofluke.store.git import ancestry, project_root
 from nofluke.store.index import IndexEntry, all_entries, find_run, readable, summaries
 from nofluke.store.shared_history import was_pulled
+from nofluke.suite.fingerprint import code_digests
 
 _MOST_READ = 20
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
@@ -90,7 +91,7 @@ class _CandidateRun(NamedTuple):
 
 def _own_latest_run(cases: Collection[str]) -> Summary:
     """The run that `accept` takes by default: the latest of this commit or branch that has the
-    `cases`, and never one that is somebody else's."""
+    `cases`, and never somebody else's or a local one of other code."""
     stored = all_entries()
     entries = readable(stored)
     if not entries or stored[0].problem:
@@ -107,9 +108,24 @@ def _own_latest_run(cases: Collection[str]) -> Summary:
         (each, run) for each, run in read if run.shard is None and run.cases.keys() >= {*cases}
     )
     chosen, run = next(whole, None) or (ranked[0], find_run(str(ranked[0].entry.folder)).summary)
+    if not (chosen.pulled or _is_of_todays_code(run)):
+        fix = "Run the suite again, or name the run that you mean, as CI's advice does: "
+        cause = f"the files have changed since the latest run here, {_described(chosen.entry)}"
+        if (found := next((each for each in whole if _is_of_todays_code(each[1])), None)) is None:
+            raise UsageError(cause, fix=f"{fix}`nofluke accept RUN`.")
+        chosen, run = found
     if chosen.pulled:
         _refuse_parallel_jobs(chosen, ranked, cases)
     return run
+
+
+def _is_of_todays_code(run: Summary) -> bool:
+    """git does not see an edit to a file that it has yet to track, but the fingerprint may."""
+    folder, known = accepted_path(run).parent, run.code_files or {}
+    files = [folder / name for name in known if (folder / name).is_file()]
+    if any(known.get(name, now) != now for name, now in code_digests(folder, files).items()):
+        return False
+    return run.commit is None or edits_since(project_root(), run.commit) == run.edits
 
 
 def _candidates(entries: Sequence[IndexEntry], here: Provenance) -> list[_CandidateRun]:

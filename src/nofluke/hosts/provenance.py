@@ -8,9 +8,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from nofluke.formats.digest import short_digest
 from nofluke.hosts.host import CiJob
 from nofluke.hosts.registry import ci_job
 from nofluke.model.summary import Ci
+from nofluke.store.accepted import ACCEPTED_FILE
 from nofluke.store.git import ask_git
 
 _USUAL_DEFAULTS = ("main", "master", "trunk")
@@ -29,6 +31,7 @@ class Provenance(NamedTuple):
     branch: str | None = None
     default_branch: str | None = None
     ci: Ci | None = None
+    edits: str | None = None
 
 
 def provenance(folder: Path, inputs: Collection[Path] = ()) -> Provenance:
@@ -48,7 +51,22 @@ def _checkout(folder: Path, inputs: Collection[Path]) -> Provenance:
     commit, tree, top = head.split("\n", 2)
     ref = ask_git(folder, "symbolic-ref", "-q", "HEAD")
     branch = ref and ref.removeprefix("refs/heads/")
-    return Provenance(commit, tree, _is_dirty(Path(top), inputs), branch, default_branch(folder))
+    dirty = _is_dirty(Path(top), inputs)
+    edits = edits_since(folder, commit) if dirty else None
+    return Provenance(commit, tree, dirty, branch, default_branch(folder), edits=edits)
+
+
+def edits_since(folder: Path, commit: str) -> str | None:
+    """A digest of how the commit's files differ today, or None if they do not.
+
+    It stays the same when those edits are committed. New files are left out, since runs write
+    some, and so are the accepted counts.
+    """
+    options = ("--patch", "--full-index", "--no-renames", "--diff-filter=a")
+    patch = ask_git(
+        folder, "diff-index", *options, commit, "--", ":/", f":(top,exclude)*{ACCEPTED_FILE}"
+    )
+    return short_digest(patch) if patch else None
 
 
 def _in_job(checkout: Provenance, job: CiJob) -> Provenance:

@@ -213,9 +213,11 @@ class RunOwner:
         """The base commit's checkout, which lasts as long as `stack`. None if the run has none."""
         if self.plan.against:
             from nofluke.lifecycle.checkout import base_checkout
+            from nofluke.lifecycle.dependencies import places_of
 
             with self.base.under_the_rules():
-                opening = base_checkout(self.plan.against, self.plan.policies.gate.base_setup)
+                setup = self.plan.policies.gate.base_setup
+                opening = base_checkout(self.plan.against, setup, places_of(self.plan))
                 self.base.checkout = stack.enter_context(opening)
                 stack.callback(self._note_doubts)
             self._note_doubts()

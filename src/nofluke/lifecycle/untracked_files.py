@@ -2,15 +2,18 @@
 
 - An input, such as `.env`, is the same for both versions, and is copied.
 - Litter, such as a cache or a log, is left behind.
-- Installed libraries are shared through links.
+- Installed libraries are shared through links, and a virtual environment through a stand-in.
 - A build product may come from today's code. It is copied ("lent"), and if the base then reads it,
   the comparison is unfair.
 """
 
+import filecmp
+import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -18,6 +21,7 @@ from pathlib import Path
 from typing import Literal
 
 from nofluke.formats.writes import refuse_if_no_space
+from nofluke.lifecycle.environments import make_stand_in
 from nofluke.store.git import ask_git, git_names
 from nofluke.store.runs import home
 from nofluke.store.worktree import Worktree
@@ -36,6 +40,7 @@ _PRODUCT = re.compile(
 _SETTINGS = re.compile(r"\.env(rc|\..*)?|.*\.env")
 _WORDS_PER_SEARCH = 500
 _MOST_FILES_COPIED = 2000
+_MOST_FILES_COMPARED = 20_000
 _MOST_BYTES_COPIED = 64 << 20
 # The time given to every supplied file. It is older than any source, so `make` rebuilds what it
 # can, and a later access time shows that the base read the file.
@@ -47,11 +52,13 @@ class Supplies:
     """What the base was `given` of today's files, and what is `missing` since that failed.
 
     `lent` maps each file of a build product to the product's name. All are relative to the root.
+    `environments` has the stand-in for each of today's Python environments.
     """
 
     given: set[str] = field(default_factory=set)
     lent: dict[str, str] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
+    environments: dict[Path, Path] = field(default_factory=dict)
 
     def products_read(self, root: Path) -> set[str]:
         """The names of the lent products of which the base, at `root`, has read a file."""
@@ -74,6 +81,34 @@ class UntrackedFiles:
         for prefix in tree.commits:
             if (today / prefix / ".git").exists():
                 self._survey(prefix)
+        for name in self._kinds:
+            if (today / name / "pyvenv.cfg").is_file():
+                self.stand_in((today / name).resolve())
+
+    def stand_in(self, todays: Path) -> None:
+        if todays not in (own := self.supplies.environments):
+            own[todays] = make_stand_in(todays, self._tree.scratch / f"environment-{len(own)}")
+
+    def copies_of(self, changed: Sequence[str]) -> Iterator[str]:
+        """What the base was given that holds today's version of a `changed` file."""
+        by_size, installed = defaultdict(list), []
+        for file in filter(Path.is_file, (self._today / name for name in changed)):
+            by_size[file.stat().st_size].append(file)
+            for folder in file.parents[: len(file.relative_to(self._today).parts)]:
+                with suppress(OSError, ValueError, KeyError, TypeError):
+                    package = json.loads((folder / "package.json").read_bytes())["name"]
+                    installed.append(Path(package, file.relative_to(folder)))
+        by_size.pop(0, None)
+        for name in sorted(self.supplies.given):
+            given = self._tree.root / name
+            inside = islice(given.rglob("*"), _MOST_FILES_COMPARED)
+            if self._kinds[name] == "libraries":
+                inside = islice((given / path for path in installed), _MOST_FILES_COMPARED)
+            for copy in filter(os.path.isfile, (given, *inside)):
+                with suppress(OSError):
+                    if any(filecmp.cmp(copy, f, False) for f in by_size[copy.stat().st_size]):
+                        yield copy.relative_to(self._tree.root).as_posix()
+                        break
 
     def give_inputs(self) -> None:
         """Give only what can be copied, since `base_setup` could write through a link."""
@@ -145,7 +180,7 @@ class UntrackedFiles:
             if source.name == "node_modules":
                 self._mirror(source, copy)
             elif kind == "libraries" or not _is_small(source):
-                copy.symlink_to(source)
+                copy.symlink_to(self.supplies.environments.get(source.resolve(), source))
             else:
                 self._copy(source, copy)
         except OSError as error:

@@ -396,6 +396,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     commit: str | None = None
     tree: str | None = None  # the git tree that was checked out
     dirty: bool | None = None
+    edits: str | None = None  # a digest of the uncommitted changes to the commit's files
     branch: str | None = None
     default_branch: str | None = None
     ci: Ci | None = None

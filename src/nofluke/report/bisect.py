@@ -31,6 +31,8 @@ def bisect_lines(found: Bisection) -> Iterator[Line]:
         yield from labelled("", f"and {more:,} more; --json has them all")
     cost = "" if found.cost_usd is None else f", for {cost_text(found.cost_usd, found.cost_lacks)}"
     yield from labelled("Took", f"{counted(found.trials, 'trial')} over {_range(found)}{cost}")
+    for what in found.unvouched[:_MOST_LISTED]:
+        yield from labelled("Doubt", f"{what}.")
     for note in found.notes:
         yield from labelled("Note", note)
 
@@ -50,9 +52,10 @@ def answer_text(found: Bisection) -> str:
         )
     passed = out_of(found.before + found.after)
     if found.finding == "no_commit":
+        lowered = "was seen to lower" if found.unvouched else "lowered"
         return (
-            f"No commit in this range lowered {found.case}: today it does as well at the bad end "
-            f"as at the good one, and passed {passed} trials in all."
+            f"No commit in this range {lowered} {found.case}: today it does as well at the bad "
+            f"end as at the good one, and passed {passed} trials in all."
         )
     if found.finding == "unseen":
         seen = f" Those that do passed {passed} trials, with no fall." if found.trials else ""
@@ -63,6 +66,11 @@ def answer_text(found: Bisection) -> str:
 def _next_step(found: Bisection) -> str:
     if found.finding == "culprit":
         return f"See what it changed with `git show {found.candidates[0].commit[:7]}`."
+    if found.finding == "no_commit" and found.unvouched:
+        return (
+            "The commits did not run as they once did, so one of them may still be the cause. Have "
+            "base_setup under [gate] build what is named below, and ask again."
+        )
     if found.finding == "no_commit":
         return (
             "If it still fails, the cause is older (give an earlier --good) or outside git, such "

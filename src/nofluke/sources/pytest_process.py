@@ -7,7 +7,6 @@ The other end of the connection is `pytest_plugin.base_hooks`.
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -134,7 +133,7 @@ class PytestProcess:
         at = words.index("--") if "--" in words else len(words)
         with theirs:
             self._process = start_group(
-                [sys.executable, "-m", "pytest", *words[:at], *own, *words[at:]],
+                [base.python, "-m", "pytest", *words[:at], *own, *words[at:]],
                 cwd=base.folder,
                 env=base.environment | {CONNECTION_VARIABLE: str(theirs.fileno())},
                 pass_fds=[theirs.fileno()],

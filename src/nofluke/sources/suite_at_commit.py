@@ -109,6 +109,8 @@ class SuiteAtCommit:
             target = config.target.model_copy(update={"command": tuple(map(base.own, words))})
             config = config.model_copy(update={"target": target})
         surroundings = Surroundings(base.folder, base.environment, base.hook)
+        if config.target and config.target.python:
+            surroundings = surroundings._replace(python=base.python)
         return Version(config, document, search, surroundings)
 
 

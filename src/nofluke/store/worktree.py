@@ -59,9 +59,9 @@ def worktree(original: Path, commit: str) -> Iterator[Worktree]:
         try:
             try_lock(lock.fileno())
             tree.scratch.mkdir()
-            if not _check_out(original, "worktree", "add", "--detach", str(tree.root), commit):
-                fix = "Check that the repository is writable and that the commit is whole."
-                raise UsageError(f"git could not check out {commit[:7]}", fix=fix)
+            if refusal := _add_worktree(original, tree.root, commit):
+                fix = "Mend what git complains of, until `git worktree add` works for that commit."
+                raise UsageError(f"git could not check out {commit[:7]}: {refusal}", fix=fix)
             _complete(tree, original, "", commit)
             yield tree
         finally:
@@ -82,17 +82,33 @@ def remove_abandoned_worktrees(original: Path) -> None:
                 _remove(original, root)
 
 
-def _check_out(folder: Path, *arguments: str) -> bool:
-    """Run a git command that writes a checkout's files, and return whether it worked.
+def _add_worktree(original: Path, root: Path, commit: str) -> str | None:
+    """Returns git's reason if it fails.
+
+    The files are written from the user's own git folder, where a filter such as git-crypt keeps
+    its key.
+    """
+    add = ("worktree", "add", "--quiet", "--no-checkout", "--detach", str(root), commit)
+    if refusal := _refusal(original, *add):
+        return refusal
+    index = root / (root / ".git").read_text().removeprefix("gitdir:").strip() / "index"
+    whole = ("-c", "core.splitIndex=false", "-c", "core.fsmonitor=false", f"--work-tree={root}")
+    fill = ("read-tree", "--reset", "-u", "--no-recurse-submodules", commit)
+    return _refusal(original, *whole, *fill, GIT_INDEX_FILE=str(index))
+
+
+def _refusal(folder: Path, *arguments: str, **more: str) -> str | None:
+    """Run a git command that writes a checkout's files, and return its last words if it fails.
 
     The user's hooks are meant for the user's checkouts, and do not run. LFS files are filled in
     afterwards, so that one which cannot be had does not cost the whole checkout.
     """
-    variables = {"GIT_LFS_SKIP_SMUDGE": "1", "LANGUAGE": "en"}
+    variables = {"GIT_LFS_SKIP_SMUDGE": "1", "LANGUAGE": "en", **more}
     done = run_git(folder, "-c", f"core.hooksPath={os.devnull}", *arguments, variables=variables)
     if done.returncode and _WRITE_FAILED.search(done.stderr):
         raise NoSpaceError("git has no room to check out another commit")
-    return done.returncode == 0
+    last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return (last.removeprefix("fatal: ") or "it gave no reason") if done.returncode else None
 
 
 def _is_abandoned(root: Path) -> bool:
@@ -141,7 +157,7 @@ def _check_out_submodule(folder: Path, original: Path, name: str, commit: str) -
     ours, theirs = folder / name, original / name
     if not (theirs / ".git").exists():
         update = ("-c", f"submodule.active={name}", "submodule", "update", "--checkout", "--", name)
-        _check_out(folder, *update)
+        _refusal(folder, *update)
         return (ours / ".git").exists() and ask_git(ours, "rev-parse", "HEAD") == commit
     store = git_folder(theirs) or theirs / ".git"
     if ask_git(theirs, "cat-file", "-e", commit) is None:
@@ -154,7 +170,7 @@ def _check_out_submodule(folder: Path, original: Path, name: str, commit: str) -
         shutil.copy(store / "shallow", ours / ".git")
     if url := ask_git(theirs, "remote", "get-url", "origin"):
         ask_git(ours, "remote", "add", "origin", url)
-    return _check_out(ours, "checkout", "--detach", commit)
+    return not _refusal(ours, "checkout", "--detach", commit)
 
 
 def _redirect_link(root: Path, original: Path, name: str) -> None:

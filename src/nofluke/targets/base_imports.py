@@ -167,7 +167,9 @@ def _is_our_own(frame: FrameType | None) -> bool:
 def _as_sitecustomize() -> None:
     here = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != here]
-    BaseImports(here).take_over()
+    # A worker loads today's checks first, and then takes the base's imports on by itself.
+    if "nofluke.workers.child_main" not in getattr(sys, "orig_argv", ()):
+        BaseImports(here).take_over()
     hidden = PathFinder.find_spec("sitecustomize")
     if hidden and hidden.loader:
         hidden.loader.exec_module(importlib.util.module_from_spec(hidden))

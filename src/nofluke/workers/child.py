@@ -47,11 +47,17 @@ class Child:
         self._spawned: subprocess.Popen[bytes] | None = None
         self._unsent: Workload | WorkloadFiles | None = None
         self._folder_mark, self._process_mark = new_mark(), ProcessMark()
+        base = workload.version.surroundings if isinstance(workload, Workload) else None
+        python = base.python if base else sys.executable
         with self._process_mark.applied():
-            if sys.platform == "linux" and threading.active_count() == 1:
+            if (
+                sys.platform == "linux"
+                and threading.active_count() == 1
+                and python == sys.executable
+            ):
                 self._pid, self.pipe = _fork(workload, self._folder_mark)
                 return
-            command = [sys.executable, "-P", "-m", "nofluke.workers.child_main", self._folder_mark]
+            command = [python, "-P", "-m", "nofluke.workers.child_main", self._folder_mark]
             process = start_session(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert process.stdin and process.stdout
         self._spawned, self._pid, self._unsent = process, process.pid, workload

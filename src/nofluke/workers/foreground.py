@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from shutil import which
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from nofluke.targets.process import end_group, start_group, start_session
 from nofluke.targets.reaper import has_ended
@@ -33,8 +33,11 @@ def run_child(
     folder: Path | None = None,
     environment: Mapping[str, str] | None = None,
     spare_children: bool = True,
+    log: IO[bytes] | None = None,
 ) -> CommandExit:
     """Run a command to its end. With `keep_stdout`, its stdout goes to our stderr.
+
+    With `log`, all that it prints goes there instead.
 
     It gets no stdin, which also keeps a test runner out of its watch mode. With `spare_children`,
     what it leaves running stays, as the server that a CI set-up step starts must.
@@ -46,7 +49,8 @@ def run_child(
             # Windows finds `npx.cmd` only by its full name.
             [which(command[0]) or command[0], *command[1:]] if os.name == "nt" else command,
             stdin=subprocess.DEVNULL,
-            stdout=2 if keep_stdout else None,
+            stdout=log or (2 if keep_stdout else None),
+            stderr=log,
             cwd=folder,
             env=environment,
         )

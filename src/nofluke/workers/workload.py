@@ -1,6 +1,7 @@
 """What a worker is to run: a suite's cases, on one version of the code."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +18,15 @@ from nofluke.targets.base_imports import BaseImports
 
 
 class Surroundings(NamedTuple):
-    """The working folder, variables and import hook under which the base commit's code runs."""
+    """The working folder, variables and import hook under which the base commit's code runs.
+
+    `python` is the program that a worker must be started with, to have that commit's libraries.
+    """
 
     folder: Path
     environment: dict[str, str]
     hook: Path
+    python: str = sys.executable
 
     def enter(self) -> None:
         """Give them to this process. That cannot be undone."""

@@ -5,6 +5,7 @@ from support.made_runs import case, gated, run_of, store
 
 from nofluke.commands.accept import accept_run
 from nofluke.gate.verdict import judge
+from nofluke.hosts.provenance import provenance
 from nofluke.lifecycle.criteria import criteria_for
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Ci, Counts
@@ -179,6 +180,26 @@ class TestWhichRun:
         latest = self.ran(self.head, "mine")
         self.project.git("commit", "--amend", "--allow-empty", "-m", "reworded")
         assert accept_run(None).run_id == latest
+
+    def test_a_local_run_is_taken_only_while_the_files_are_as_it_saw_them(self):
+        self.project.write(".gitignore", ".nofluke")
+        self.project.write("prompt", "first")
+        commit = self.project.commit()
+        self.project.write("prompt", "tried")
+        tried = self.ran(commit, "mine", dirty=True, edits=provenance(self.project.path).edits)
+        self.project.commit()
+        assert accept_run(None).run_id == tried
+        self.project.commit("the accepted counts are no edit")
+        assert accept_run(None).run_id == tried
+
+        self.project.write("prompt", "another")
+        head = self.project.commit()
+        with pytest.raises(UsageError, match="the files have changed since"):
+            accept_run(None)
+        assert accept_run(tried).run_id == tried
+        in_ci = self.ran(head, "mine", pulled=True, ci=Ci(pull_request=1))
+        self.ran(head, "mine", dirty=True, edits="thrown away")
+        assert accept_run(None).run_id == in_ci
 
     def test_refused_where_no_run_is_ours(self):
         theirs = self.ran(self.theirs, "theirs", pulled=True, ci=Ci(pull_request=2))

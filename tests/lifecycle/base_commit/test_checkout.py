@@ -157,21 +157,40 @@ def test_it_has_its_own_lfs_files_or_says_that_it_lacks_them(here):
         assert doubts(base) == [("moved", "gone.bin")]
 
 
-def test_only_a_change_of_dependencies_is_doubted(here):
-    def write(number):
-        here.write("uv.lock", f"{number}")
-        here.write("requirements-dev.txt", f"sdk=={number}")
-        here.write("a/pyproject.toml", f'[project]\ndependencies = ["sdk=={number}"]')
-        here.write("b/pyproject.toml", f'[project]\nversion = "{number}"\ndependencies = ["sdk"]')
-        here.write("package.json", f'{{"version": "{number}", "dependencies": {{"sdk": "1"}}}}')
-
-    write(1)
+def test_a_filter_finds_its_key_in_the_users_git_folder_or_git_says_why_not(here):
+    here.commit()
+    key = here.write(".git/key", "")
+    here.git("config", "filter.vault.smudge", 'test -f "$(git rev-parse --git-dir)/key" && rev')
+    here.git("config", "filter.vault.clean", "rev")
+    here.git("config", "filter.vault.required", "true")
+    here.write(".gitattributes", "secret filter=vault\n")
+    here.write("secret", "plain\n")
     commit = here.commit()
-    write(2)
 
     with base_checkout(commit) as base:
-        expected = ("a/pyproject.toml", "requirements-dev.txt", "uv.lock")
-        assert doubts(base) == [("dependencies", name) for name in expected]
+        assert said(base, "cat secret; git ls-files") == "plain .gitattributes secret"
+    key.unlink()
+    with (
+        pytest.raises(UsageError, match="secret: smudge filter vault failed"),
+        base_checkout(commit),
+    ):
+        pass
+
+
+def test_an_installed_or_ignored_copy_of_a_changed_file_is_doubted(here):
+    here.write(".gitignore", "node_modules\n*.out\n")
+    for word in ("old", "new"):
+        for folder in ("packages/core", "node_modules/@acme/core"):
+            here.write(f"{folder}/package.json", '{"name": "@acme/core"}')
+            here.write(f"{folder}/lib/index.js", word)
+        for name in ("prompt", "prompt.out"):
+            here.write(name, f"{word} prompt")
+        here.write("other.out", "its prompt")
+        here.commit()
+
+    with base_checkout("HEAD~") as base:
+        copies = ("node_modules/@acme/core/lib/index.js", "prompt.out")
+        assert doubts(base) == [("todays_code", name) for name in copies]
 
 
 USE_THE_BASE = """

@@ -86,19 +86,6 @@ def test_neither_a_rename_nor_an_older_commits_edit_is_called_this_changes_edit(
     assert "deleted" not in ran.warned
 
 
-def test_a_dependency_bump_is_no_excuse(team):
-    team.branch()
-    team.project.write("requirements.txt", "left-pad==2\n")
-    team.project.commit("bump")
-    assert team.run().code == 0
-
-    team.provider_breaks("c")
-    ran = team.run()
-
-    assert (ran.code, ran.rules) == (3, ["no_baseline"])
-    assert "requirements.txt" in ran.summary["reasons"][0]["message"]
-
-
 def test_with_history_the_stored_counts_decide_for_a_base_in_doubt(with_history):
     team = with_history
     team.branch()

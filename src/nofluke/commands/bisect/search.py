@@ -1,5 +1,6 @@
 """`nofluke bisect`: sample the most telling commit, until one is to blame or none is."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from itertools import pairwise
@@ -13,14 +14,14 @@ from nofluke.commands.bisect.commit_range import find_range
 from nofluke.commands.bisect.subject import Subject, find_subject
 from nofluke.gate.spending import cost_gaps, lacks_of, whole_cost
 from nofluke.gate.tally import exception_in
-from nofluke.lifecycle.checkout import base_checkout
+from nofluke.lifecycle.checkout import Checkout, base_checkout
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.source import SharedInstallChanged, Source
 from nofluke.lifecycle.stops import INTERRUPTED, Stop, cap_reached, refusal_in
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import CostLacks
 from nofluke.model.trial import Probe, Trial, TrialRequest
-from nofluke.model.words import counted, shortened
+from nofluke.model.words import counted, listed, shortened
 from nofluke.report.bisect import answer_text
 from nofluke.report.cost import cap_notes
 from nofluke.report.reasons import what_went_wrong
@@ -40,11 +41,15 @@ class BisectResult(NamedTuple):
 
 
 class _OpenCommits:
-    """A source for each commit. The latest few stay open, since a search ends among a few."""
+    """A source for each commit. The latest few stay open, since a search ends among a few.
+
+    `unvouched` has the commits that were not wholly their old selves, by what they ran with.
+    """
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._open: dict[str, tuple[Source, ExitStack]] = {}
+        self.unvouched: dict[str, dict[str, None]] = defaultdict(dict)
 
     def take(self, commit: str, number: int) -> Trial:
         """Raises UsageError if the commit cannot run the case."""
@@ -66,10 +71,27 @@ class _OpenCommits:
         if len(self._open) >= _MOST_OPEN:
             self._open.pop(next(iter(self._open)))[1].close()
         with ExitStack() as stack:
-            checkout = stack.enter_context(base_checkout(commit, self._subject.base_setup))
+            setup, places = self._subject.base_setup, self._subject.places
+            checkout = stack.enter_context(base_checkout(commit, setup, places))
+            for what in _not_its_own(checkout):
+                self.unvouched[what][commit[:7]] = None
             source = stack.enter_context(closing(self._subject.source_at(checkout)))
             source.start()
             return source, stack.pop_all()
+
+
+def _not_its_own(checkout: Checkout) -> Iterator[str]:
+    if not checkout.changed:
+        return
+    built = set(checkout.supplies.lent.values())
+    yield from (f"with today's {name}, which git does not hold" for name in sorted(built))
+    for doubt in checkout.doubts():
+        if doubt.kind == "dependencies":
+            yield f"with today's libraries, despite a change to {doubt.detail}"
+        elif doubt.kind == "moved":
+            yield f"without {doubt.detail}"
+        elif not any(map(Path(doubt.detail).is_relative_to, built)):
+            yield f"with today's {doubt.detail}"
 
 
 def bisect_case(
@@ -81,8 +103,9 @@ def bisect_case(
         raise UsageError("bisect needs a git repository", place=root, fix=fix)
     subject = find_subject(path, case, options)
     search = _BisectRun(subject, find_range(root, subject, good, bad), options)
+    commits = _OpenCommits(subject)
     try:
-        with terminate_as_interrupt(), closing(_OpenCommits(subject)) as commits:
+        with terminate_as_interrupt(), closing(commits):
             stopped = search.run(commits, watch)
     except KeyboardInterrupt:
         stopped = INTERRUPTED
@@ -92,6 +115,9 @@ def bisect_case(
     found = replace(
         found,
         stopped=stopped and stopped.message.replace("The run", "The search"),
+        unvouched=tuple(
+            f"{listed([*ids], 3)} ran {what}" for what, ids in commits.unvouched.items()
+        ),
         notes=(
             *_notes(root, found, search),
             *cap_notes(options.max_cost, found.cost_usd, found.cost_lacks),

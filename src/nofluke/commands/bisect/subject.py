@@ -14,6 +14,7 @@ from nofluke.commands.run import check_options
 from nofluke.formats import clock
 from nofluke.formats.text import shown
 from nofluke.lifecycle.checkout import Checkout
+from nofluke.lifecycle.dependencies import TargetPlaces, places_of
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.project import PYTEST_SUITE, load_project
 from nofluke.lifecycle.source import Source
@@ -44,6 +45,7 @@ class Subject(NamedTuple):
     folder: Path
     overrides: Mapping[str, Any]
     base_setup: str | None
+    places: TargetPlaces
     id_in_source: str
     source_at: Callable[[Checkout], Source]
 
@@ -65,7 +67,8 @@ def _suite_subject(path: Path, case: str, options: RunOptions) -> Subject:
         return SuiteSource(plan, ledger, listeners, at=SuiteAtCommit(plan, checkout))
 
     hash, setup = suite.cases[case].hash, suite.config.gate.base_setup
-    return Subject(suite.name, case, hash, suite.folder, plan.run.asked.set, setup, case, source_at)
+    asked, places = plan.run.asked.set, places_of(plan.run)
+    return Subject(suite.name, case, hash, suite.folder, asked, setup, places, case, source_at)
 
 
 def _refuse_side_effects(name: str, case: CaseResult) -> None:
@@ -92,8 +95,9 @@ def _pytest_subject(path: Path, node_id: str, options: RunOptions) -> Subject:
     if options.overrides:
         raise UsageError("--set is for suites, not for pytest tests", fix="Leave it out.")
     test = _TodaysTest(path, node_id)
+    setup = (test.base_setup, TargetPlaces("python", (test.file,)))
     return Subject(
-        *_stored_as(test), test.case.hash, test.folder, {}, test.base_setup, node_id, test.source_at
+        *_stored_as(test), test.case.hash, test.folder, {}, *setup, node_id, test.source_at
     )
 
 
