@@ -16,9 +16,13 @@ FUNCTION = {"name": "lookup", "description": "Look a key up.", "parameters": SCH
 CHAT_TOOLS = [{"type": "function", "function": FUNCTION}]
 
 
+def value_of(key):
+    return f"value of {key}"
+
+
 def lookup(key: str) -> str:
     """Look a key up."""
-    return f"value of {key}"
+    return value_of(key)
 
 
 def shared(make):

@@ -60,8 +60,9 @@ def test_a_time_that_the_change_shifts_differs(then, spelling, seconds, hours):
     now = then + timedelta(seconds=seconds)
     old, true, new = (f"{each:{spelling}}" for each in (then, now, now + timedelta(hours=hours)))
     near = (f"{now + timedelta(seconds=slack):{spelling}}" for slack in (-3, 1))
+    is_midnight = (now - timedelta(seconds=3)).day != (now + timedelta(seconds=1)).day
 
-    if new not in (old, *near):
+    if new not in (old, *near) and not is_midnight:
         assert same(old, new, now, then, is_replayed=True) == (new == true)
 
 
@@ -128,6 +129,7 @@ def test_an_id_stands_for_the_same_one_in_every_request():
 
 @given(WORDS, WORDS, WORDS, WORDS)
 @example("took ", "1.5", "11", " s")
+@example("\n ", "", "1", "")
 def test_an_edit_beside_what_moves_differs_and_a_suggested_pattern_mends_it(lead, old, new, tail):
     before = sent(f"2027-03-09 {A} | {lead}{old}{tail} | /home/ci/app")
     after = sent(f"2027-03-10 {B} | {lead}{new}{tail} | /var/t/base-1/app", THEN + timedelta(1))

@@ -1,4 +1,7 @@
-"""Every SDK and framework replays with no server, and gives the same trial as it did live."""
+"""Every SDK and framework replays for nothing, and stops or goes live where it differs."""
+
+import uuid
+from datetime import datetime
 
 import pytest
 from support import sdk_agents
@@ -6,30 +9,41 @@ from support.plays import again, take
 
 from nofluke.model.trial import LivePart
 
-FIGURES = ("output", "steps", "tool_calls", "requests", "input_tokens", "output_tokens", "cost_usd")
+FIGURES = ("requests", "tool_calls", "input_tokens", "output_tokens", "cost_usd")
 
 
 def figures(trial):
     return {name: getattr(trial, name) for name in FIGURES}
 
 
-@pytest.mark.parametrize("agent", sdk_agents.AGENTS)
-def test_a_replay_is_the_live_trial_for_nothing(server, agent):
-    for question in ("whole", "stream"):
-        live = take(getattr(sdk_agents, agent), input=question)
-        sent = len(server.requests)
+@pytest.mark.parametrize("question", ["whole", "stream"])
+@pytest.mark.parametrize("name", sdk_agents.AGENTS)
+def test_a_tool_that_makes_up_an_id_replays_until_it_changes(server, monkeypatch, name, question):
+    monkeypatch.setattr(sdk_agents, "value_of", lambda _: f"{uuid.uuid4()} at {datetime.now()}")
+    agent = getattr(sdk_agents, name)
+    live = take(agent, input=question)
 
-        on_base = take(getattr(sdk_agents, agent), again(live), input=question)
-        on_change = take(getattr(sdk_agents, agent), again(on_base), input=question)
+    same = take(agent, again(live), input=question)
+    monkeypatch.setattr(sdk_agents, "value_of", lambda _: "other")
+    stopped = take(agent, again(same), input=question)
+    assert len(server.requests) == live.requests
+    changed = take(agent, again(same, "all"), input=question)
 
-        assert (live.output, live.replayed) == (f"ok: value of {question}", False)
-        assert figures(on_base) == figures(on_change) == figures(live)
-        assert (on_change.replayed, on_change.live, on_change.difference) == (
-            True,
-            LivePart(),
-            None,
-        )
-        assert (len(server.requests), on_change.playback.recording.requests) == (
-            sent,
-            live.requests,
-        )
+    assert (same.difference, same.live, figures(same)) == (None, LivePart(), figures(live))
+    assert same.output.startswith(f"ok: {same.playback.made_up[0]} at ")
+    assert (stopped.outcome, stopped.difference.request) == ("error", live.requests)
+    assert (changed.output, changed.live.target.requests) == ("ok: other", 1)
+
+
+def test_the_agents_sdks_cache_key_is_a_made_up_id(server, monkeypatch):
+    import agents
+
+    # The SDK sends the key only to OpenAI's own host.
+    supports = "_supports_default_prompt_cache_key"
+    monkeypatch.setattr(agents.OpenAIResponsesModel, supports, lambda _: True)
+
+    on_base = take(sdk_agents.agents_sdk, again(take(sdk_agents.agents_sdk)))
+    on_change = take(sdk_agents.agents_sdk, again(on_base))
+
+    assert server.requests[0].body["prompt_cache_key"].startswith("agents-sdk:run:")
+    assert (on_change.difference, len(on_change.playback.made_up)) == (None, 1)

@@ -1,5 +1,6 @@
 """Replay through a suite's worker: chat targets, judges, commands and a child process."""
 
+import os
 import sys
 
 from support.chat_server import Status
@@ -106,3 +107,16 @@ def test_a_child_process_replays_and_its_loss_is_a_difference(project, server):
     assert (same.outcome, same.replayed, same.difference) == ("pass", True, None)
     assert (lost.outcome, lost.playback.recording, len(server.requests)) == ("fail", None, 1)
     assert lost.difference.what == "its process, which was lost"
+
+
+def test_a_command_keeps_a_base_url_that_it_sets_itself(project, monkeypatch):
+    agent = "import os; print(*sorted(k for k, v in os.environ.items() if v.endswith('/' + k)))"
+    write_suite(
+        project, [case("a")], agent, target=f'command = ["{sys.executable}", "-IS", "agent.py"]'
+    )
+    project.write(".env", "ANTHROPIC_BASE_URL=http://127.0.0.1:9")
+    for name in [name for name in os.environ if name.endswith(("_URL", "_BASE", "_HOST"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "http://127.0.0.1:9/")
+
+    assert taken(project).output == "AZURE_OPENAI_ENDPOINT GOOGLE_GEMINI_BASE_URL"

@@ -38,6 +38,7 @@ class Player:
     def __init__(self, play: Play, folders: Folders) -> None:
         self.tape = Tape(play, folders)
         self._is_slow = self._is_void = False
+        self._targets_ids: tuple[str, ...] = ()
         if play.recording:
             notice_connections()
 
@@ -51,6 +52,8 @@ class Player:
         tape, target = self.tape, self.tape.target
         self._is_slow = steady() - tape.began > _COSTLY_SECONDS
         target.finish()
+        # The graders' ids are left out, since a judge's prompt holds a digest of the output.
+        self._targets_ids = tuple(tape.matcher.ids.values())
         if (difference := target.difference) is None:
             return capture
         # Replay skips the waits, so a call can return although its time was up.
@@ -69,14 +72,16 @@ class Player:
             trial = replace(trial, requests=len(target.requests))
         if graders.is_stopped:
             trial = replace(trial, outcome="error", checks=(), score=None, message=_GRADER_DIFFERS)
+        if is_replayed and trial.unattributed and not trial.unattributed.requests:
+            # It is a part of this trial's own figures, of which only `live` was spent.
+            trial = replace(trial, unattributed=None)
         live = LivePart(_spent(target.live), _spent(graders.live)) if is_replayed else None
         return replace(trial, replayed=is_replayed, live=live, difference=target.difference)
 
     def finished(self, trial: Trial) -> Trial:
         tape, trial = self.tape, self.marked(trial)
-        made_up = tuple(tape.matcher.ids.values())
         playback = Playback(
-            made_up=made_up,
+            made_up=self._targets_ids,
             graders_parted=tape.graders.has_parted,
             is_costly=trial.replayed and (self._is_slow or tape.has_connected),
         )
@@ -86,7 +91,7 @@ class Player:
             return replace(trial, playback=replace(playback, unrecordable=why))
         target, graders = _recorded(tape.target), _recorded(tape.graders)
         recording = Recording(
-            packed(Reel(target, graders, tape.folders, made_up)),
+            packed(Reel(target, graders, tape.folders, tuple(tape.matcher.ids.values()))),
             passed=trial.outcome == "pass",
             requests=len(target),
             models=tuple(dict.fromkeys(each.model for each in _requests(tape))),

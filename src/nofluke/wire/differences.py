@@ -20,7 +20,8 @@ _EQUAL_CHARACTERS, _DIFFERING_CHARACTERS, _WORDS_CHARACTERS = 300, 100_000, 40
 _MOST_PATTERNS = 5
 _WORD_SO_FAR = re.compile(r"(?:\w[\w.:-]*)?\Z")
 # The words before a value, back to any digit, since that may be part of something that moves too.
-_LEAD = re.compile(r"(?:\b[^\W\d]+[^\w\n\0]*){1,3}\Z")
+_LEAD = re.compile(r"(?:\b[^\W\d]+[^\w\0]+){1,3}\Z")
+_TAIL = re.compile(r"(?:[^\w\n\0]+[^\W\d]+\b){1,3}")
 # From the narrowest to the widest.
 _VALUES = (r"-?\d[\d.:e-]*", r"[\w.:-]+", r'[^\s"]+', r'[^"\n]*', r".*")
 _CHARACTERS_AFTER = 4
@@ -82,18 +83,17 @@ def _pattern_for(found: Mismatch) -> str | None:
         return None
     start = _word_start(found.old, found.at)
     lead = _LEAD.search(found.old, max(0, start - _WORDS_CHARACTERS), start)
-    # With no words to tie it to, a pattern would hide every number or word of every request.
-    before = found.old[:start].rpartition("\n")[2]
-    anchor = _escaped(lead[0] if lead else before[-_WORDS_CHARACTERS:])
     for value in _VALUES:
         old, new = (re.compile(value).match(text, start) for text in (found.old, found.new))
         if not (old and new and min(old.end(), new.end()) >= found.at and old[0] != new[0]):
             continue
         after = found.old[old.end() :][:_CHARACTERS_AFTER]
         if after == found.new[new.end() :][:_CHARACTERS_AFTER]:
-            if anchor:
-                return anchor + value
-            return value + _escaped(after) if after.strip() else None
+            # With no words to tie it to, a pattern would hide text all over every request.
+            if lead:
+                return _escaped(lead[0]) + value
+            tail = _TAIL.match(found.old, old.end())
+            return value + _escaped(tail[0]) if tail and value in _VALUES[:2] else None
     return None
 
 
