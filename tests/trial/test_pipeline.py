@@ -107,7 +107,7 @@ def test_a_suite_and_a_test_store_the_same_trial_for_the_same_agent(project):
     run_its_test(project)
     (from_test,) = trials_in(project.path / "tests")
 
-    own = dict.fromkeys(("case", "checks", "seconds"))
+    own = dict.fromkeys(("case", "checks", "seconds", "returned", "unkept"))
     assert from_suite | own == from_test | own
     assert (from_test["outcome"], from_test["output"]) == ("pass", "['0 faults left']")
     assert [attempt["decision"] for attempt in from_test["attempts"]] == ["retried", None]

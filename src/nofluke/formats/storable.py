@@ -4,6 +4,7 @@ Mask it before it comes here: a cut could leave half a secret, which would no lo
 """
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from msgspec.structs import replace
 from nofluke.formats import limits
 from nofluke.model.trial import Step
 
+_GAP = re.compile(r"\[\.{3} [\d,]+ \w+ left out \.{3}\]")
+
 
 def abridged(text: str, most: int) -> str:
     """Cut out the middle of a long text. The end stays, since an answer's conclusion is there."""
@@ -20,6 +23,10 @@ def abridged(text: str, most: int) -> str:
         return text
     start, left_out = most // 2, len(text) - most
     return f"{text[:start]} [... {left_out:,} characters left out ...] {text[start + left_out :]}"
+
+
+def was_abridged(text: str) -> bool:
+    return _GAP.search(text) is not None
 
 
 def abridged_data(value: Any, most: int) -> Any:

@@ -29,7 +29,7 @@ PRESETS = {
 }
 
 
-class RubricSchema(Schema):
+class JudgeExpectation(Schema):
     rubric: Text | None = None
     file: Name | None = None
     preset: Literal["faithful", "relevant"] | None = None
@@ -43,14 +43,14 @@ class RubricSchema(Schema):
         return self
 
 
-def _dumped(rubrics: list[RubricSchema]) -> Any:
+def _dumped(rubrics: list[JudgeExpectation]) -> Any:
     """A lone rubric is not put in a list, since stored baselines know its case by that hash."""
     dumped = [rubric.model_dump(exclude_none=True) for rubric in rubrics]
     return dumped if dumped[1:] else dumped[0]
 
 
 Rubrics = Annotated[
-    list[Annotated[RubricSchema, short_for("rubric")]],
+    list[Annotated[JudgeExpectation, short_for("rubric")]],
     Field(min_length=1),
     BeforeValidator(as_list),
     PlainSerializer(_dumped),
@@ -58,7 +58,8 @@ Rubrics = Annotated[
 
 
 def rubrics_in(expect: Options) -> list[Rubric]:
-    return as_list(expect["judge"]) if "judge" in expect else []
+    """A case's rubrics, those from the suite's `[expect]` included."""
+    return [rubric for given in as_list(expect.get("judge", [])) for rubric in as_list(given)]
 
 
 def with_text(given: Rubric | list[Rubric], case: CaseFacts) -> Any:

@@ -127,12 +127,16 @@ def outcome_of(results: Sequence[CheckResult]) -> Outcome:
     return "error" if any(result.outcome == "error" for result in results) else "pass"
 
 
+def names_a_tag(check: Check, argument: Any) -> bool:
+    """An argument that names a tag such as <think> is about the reasoning, so its check gets that
+    too. The user's code and the judge always get the answer alone."""
+    return not check.needs and bool(TAG.search(str(argument).replace("\\", "")))
+
+
 def _result(
     check: Check, argument: Any, transcript: Transcript, context: CheckContext
 ) -> CheckResult:
-    # An argument that names a tag such as <think> is about the reasoning, so put the reasoning
-    # back. The user's code and the judge always get the answer alone.
-    if transcript.as_sent and not check.needs and TAG.search(str(argument).replace("\\", "")):
+    if transcript.as_sent and names_a_tag(check, argument):
         transcript = transcript._replace(output=transcript.as_sent)
     try:
         found = check.grade(argument, transcript, context)

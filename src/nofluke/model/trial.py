@@ -52,6 +52,14 @@ StepKind = Literal[
 ]
 
 
+# What a target returned: its output as text, the data of which the output is the JSON, or a
+# model's reply that the output was read from.
+Returned = Literal["text", "json", "reply"]
+# What checks could see and a stored trial lacks: masked secrets, the working folder's files, and
+# reasoning as it stood in its tags.
+Unkept = Literal["secrets", "files", "tags"]
+
+
 class Step(Struct, frozen=True, omit_defaults=True):
     """One thing that happened on the way to an answer.
 
@@ -81,6 +89,7 @@ class CaseEvidence(Struct, frozen=True, omit_defaults=True):
     case: str
     input: Any = None
     expect: Any = None
+    reference: Any = None
 
 
 class TrialRequest(NamedTuple):
@@ -190,6 +199,10 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     # Counts in the run's total and in no trial's figures: requests that could not be tied to one
     # trial, and the known part of figures that have a gap.
     unattributed: Spent | None = None
+    # These three tell `regrade` what it can rely on. An older release's trial has no `returned`.
+    returned: Returned | None = None
+    unkept: tuple[Unkept, ...] = ()
+    missing_calls: str | None = None
     # The target got a recorded reply. The figures above are still those of the whole trial, with
     # the recorded replies' tokens, cost and time. `live` is then the part that was really spent.
     replayed: bool = False

@@ -109,7 +109,7 @@ def _take_in_a_pool(
 
 
 def evidence_of(case: Case) -> CaseEvidence:
-    return CaseEvidence(case.id, case.input, case.expect)
+    return CaseEvidence(case.id, case.input, case.expect, case.reference)
 
 
 class SuiteSource:

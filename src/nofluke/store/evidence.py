@@ -55,12 +55,14 @@ class EvidenceFile:
         return True
 
 
-def _line(found: CaseEvidence) -> bytes:
-    def storable(value: Any) -> Any:
-        return abridged_data(masked_data(plain_data(value)), limits.STORED_OUTPUT_CHARACTERS)
+def as_stored(value: Any) -> Any:
+    """A part of a case, as the evidence holds it."""
+    return abridged_data(masked_data(plain_data(value)), limits.STORED_OUTPUT_CHARACTERS)
 
-    stored = CaseEvidence(found.case, storable(found.input), storable(found.expect))
-    return _ENCODER.encode(stored) + b"\n"
+
+def _line(found: CaseEvidence) -> bytes:
+    parts = map(as_stored, (found.input, found.expect, found.reference))
+    return _ENCODER.encode(CaseEvidence(found.case, *parts)) + b"\n"
 
 
 def read_evidence(folder: Path) -> Iterator[CaseEvidence]:

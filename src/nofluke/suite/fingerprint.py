@@ -15,7 +15,7 @@ from nofluke.formats.secrets import mask_for_digest
 from nofluke.model.errors import UsageError
 from nofluke.model.prompt_files import holds_prompt
 from nofluke.model.summary import Fingerprint
-from nofluke.suite.case_files import files_under, matching
+from nofluke.suite.case_files import CaseSources, files_under, matching
 from nofluke.suite.config import TargetConfig
 from nofluke.suite.loader import Suite
 
@@ -58,6 +58,17 @@ def fingerprint(suite: Suite, code: list[Path]) -> Fingerprint:
     }
     hashes = sorted((_stable_name(file, suite.folder), file_digest(file)) for file in code)
     return Fingerprint(digest(hashes), digest(mask_for_digest(settings)), digest(cases))
+
+
+def judge_digest(suite: Suite) -> str | None:
+    """What decides the judge's verdict on an output, apart from the rubric."""
+    if (judge := suite.config.judge) is None:
+        return None
+    code = {"python": [judge.python]} if judge.python else {}
+    command = {"command": {"run": list(judge.words)}} if judge.words else {}
+    sources = list(CaseSources(suite.folder).of_case(code | command, suite.folder, None))
+    prompts = list(map(file_digest, prompt_files(judge, suite.folder)))
+    return short_digest([mask_for_digest(_behaviour(judge) | {"blocking": None}), prompts, sources])
 
 
 def code_digests(folder: Path, code: list[Path]) -> dict[str, str]:

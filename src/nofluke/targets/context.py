@@ -84,6 +84,13 @@ class TrialState:
                 self.copy_to_workdir(self.case.workspace)
         return self._workdirs[0]
 
+    @property
+    def has_files(self) -> bool:
+        """Whether the trial has, or may have changed, any file in its working folder."""
+        with suppress(OSError):
+            return any(self.case.workspace or any(each.iterdir()) for each in self._workdirs)
+        return True
+
     def copy_to_workdir(self, source: Path) -> None:
         """Links are followed, so that no trial can write through one into the suite."""
         with self._own_writes():

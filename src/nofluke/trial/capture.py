@@ -56,6 +56,7 @@ class Capture(Struct, frozen=True):
     seconds: float | None = None
     attempts: tuple[Attempt, ...] = ()
     digest: str | None = None
+    left_files: bool = False
 
 
 class Bill(NamedTuple):
@@ -97,6 +98,7 @@ def captured(
         result.seconds,
         tuple(state.retrier.attempts),
         output_digest(transcript) if is_compared else None,
+        state.has_files,
     )
 
 

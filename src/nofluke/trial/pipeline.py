@@ -14,11 +14,13 @@ from msgspec.structs import replace
 
 from nofluke.formats import limits
 from nofluke.formats.mask import excerpt, masked_data
+from nofluke.formats.storable import as_text
 from nofluke.formats.writes import refuse_if_no_space
 from nofluke.grading.table import outcome_of, own_scores, score_of
 from nofluke.model.case import Case
 from nofluke.model.recording import Play
-from nofluke.model.trial import Spent, Trial, TrialRequest
+from nofluke.model.transcript import Transcript
+from nofluke.model.trial import Returned, Spent, Trial, TrialRequest, Unkept
 from nofluke.model.usage import Usage
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.targets.context import TrialState
@@ -182,8 +184,27 @@ def as_trial(
         requests=usage.requests,
         gaps=usage.gaps,
         unattributed=capture.unattributed,
+        returned=_returned(transcript) if checks else None,
+        missing_calls=transcript.missing_calls,
     )
-    return masked_data(_with_breaches(trial, breaches) if breaches else trial)
+    stored = masked_data(_with_breaches(trial, breaches) if breaches else trial)
+    lacks: dict[Unkept, object] = {
+        "secrets": stored is not trial and _said(stored) != _said(trial),
+        "files": capture.left_files,
+        "tags": transcript.as_sent,
+    }
+    unkept = tuple(part for part, applies in lacks.items() if applies)
+    return replace(stored, unkept=unkept) if unkept else stored
+
+
+def _returned(transcript: Transcript) -> Returned:
+    if isinstance(transcript.data, str):
+        return "text"
+    return "json" if as_text(transcript.data) == transcript.output else "reply"
+
+
+def _said(trial: Trial) -> tuple[object, ...]:
+    return trial.output, trial.steps, trial.tool_calls
 
 
 def _target_usage(own: Usage) -> Spent:

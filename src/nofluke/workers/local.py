@@ -33,6 +33,7 @@ from nofluke.trial.assembly import (
 from nofluke.trial.calls import call_target
 from nofluke.trial.grader import Graders
 from nofluke.trial.pipeline import Pipeline
+from nofluke.trial.stored import StoredTarget
 from nofluke.wire.transports import load_prices, seeing
 from nofluke.workers.exits import guarded_exit
 from nofluke.workers.guard import Guard
@@ -70,7 +71,7 @@ def local_worker(
     """Load the code, so that every mistake in the suite shows before any trial."""
     suite, version = workload.suite, workload.version
     remember([suite.config.resolved(), version.config.resolved()], [suite.folder, *workload.search])
-    purity = None if workload.oracle else purity_of(suite, record=workload.record)
+    purity = purity_of(suite, record=workload.record) if workload.calls_target else None
     sealed = purity.sealed if purity else nullcontext
     callers_modules = set(sys.modules)
     with ExitStack() as stack:
@@ -155,4 +156,6 @@ class _LoadedCode:
             imports = stack.enter_context(Imports(version.search))
         if workload.oracle:
             return OracleTarget()
+        if workload.answers is not None:
+            return StoredTarget(workload.answers)
         return load_target(version, "target", imports, self._targets_processes)

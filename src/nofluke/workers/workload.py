@@ -15,6 +15,7 @@ from nofluke.suite.config import Config
 from nofluke.suite.fingerprint import changed_parts, code_files, fingerprint
 from nofluke.suite.loader import Suite, load_suite
 from nofluke.targets.base_imports import BaseImports
+from nofluke.trial.stored import Answers
 
 
 class Surroundings(NamedTuple):
@@ -63,6 +64,12 @@ class Workload:
     record: bool = False
     code: Sequence[Path] = ()
     fingerprint: Fingerprint | None = None
+    # Given to the checks in place of the target's, which is then never loaded.
+    answers: Answers | None = None
+
+    @property
+    def calls_target(self) -> bool:
+        return not self.oracle and self.answers is None
 
     @property
     def version(self) -> Version:
@@ -73,7 +80,7 @@ class Workload:
         """Whether any of the user's code would be imported."""
         target, judge = self.version.config.target, self.suite.config.judge
         return bool(
-            (target and target.python and not self.oracle)
+            (target and target.python and self.calls_target)
             or (judge and judge.python)
             or self.suite.config.checks
             or any(needs_of(case.expect).functions for case in self.suite.cases.values())

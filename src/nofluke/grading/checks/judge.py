@@ -10,7 +10,6 @@ from nofluke.grading.base import (
     Check,
     CheckContext,
     CheckError,
-    JudgeRules,
     Needs,
     Services,
     quoted,
@@ -55,11 +54,7 @@ def verdict_in(checks: Sequence[CheckResult]) -> JudgeVerdict | None:
     return JudgeVerdict(not failed, "; ".join(check.got or "" for check in failed or results))
 
 
-def sees_steps(rubric: Rubric, rules: JudgeRules) -> bool:
-    return rules.sees_steps or _needs_sources(rubric)
-
-
-def _needs_sources(rubric: Rubric) -> bool:
+def needs_sources(rubric: Rubric) -> bool:
     return rubric.get("preset") == "faithful"
 
 
@@ -70,8 +65,8 @@ def _judge(expected: Rubric, transcript: Transcript, context: CheckContext) -> C
     threshold = expected.get("threshold", rules.threshold)
     try:
         images: list[str] = []
-        steps = _steps(transcript) if sees_steps(expected, rules) else []
-        if _needs_sources(expected):
+        steps = _steps(transcript) if rules.sees_steps or needs_sources(expected) else []
+        if needs_sources(expected):
             _require_sources(transcript)
         material = _material(transcript, steps, services, images)
         prompt, quotable = (
@@ -205,7 +200,7 @@ def _opinion(reply: Transcript, material: list[str]) -> Opinion:
 
 
 def _is_for_absence(rubric: Rubric) -> bool:
-    return rubric["negate"] or _needs_sources(rubric) or bool(_FORBIDS.search(rubric["rubric"]))
+    return rubric["negate"] or needs_sources(rubric) or bool(_FORBIDS.search(rubric["rubric"]))
 
 
 JUDGE = Check(
