@@ -97,10 +97,12 @@ runs:
           elif [ -f "$project/poetry.lock" ] && command -v poetry > /dev/null; then
             environment=$(cd -- "$project" && poetry env info --path) || continue
           fi
-          if [ -f "$environment/pyvenv.cfg" ] && [ -x "$environment/bin/python" ]; then
-            bin=$(cd -- "$environment/bin" && pwd)
-            if [ ! -x "$bin/nofluke" ]; then
-              python -m pip --python "$bin/python" install --quiet --disable-pip-version-check "$SOURCE"
+          programs=bin suffix=
+          [ ! -d "$environment/Scripts" ] || programs=Scripts suffix=.exe # as on Windows
+          if [ -f "$environment/pyvenv.cfg" ] && [ -x "$environment/$programs/python$suffix" ]; then
+            bin=$(cd -- "$environment/$programs" && pwd)
+            if [ ! -x "$bin/nofluke$suffix" ]; then
+              python -m pip --python "$bin/python$suffix" install --quiet --disable-pip-version-check "$SOURCE"
             fi
             echo "bin=$bin" >> "$GITHUB_OUTPUT"
             break

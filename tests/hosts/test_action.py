@@ -246,6 +246,19 @@ def test_the_evals_run_in_the_environment_that_uv_made(project):
     assert done.stdout.strip() == str(project.path / ".venv")
 
 
+def test_an_environment_laid_out_as_on_windows_is_joined_too(project):
+    for name in (
+        "uv.lock",
+        ".venv/pyvenv.cfg",
+        ".venv/Scripts/python.exe",
+        ".venv/Scripts/nofluke.exe",
+    ):
+        project.write(name, "").chmod(0o755)
+    (join,) = (step for step in STEPS if step.get("id") == "join")
+    assert shell(join, project.path, {"FOLDER": ".", "GITHUB_OUTPUT": "output"}).returncode == 0
+    assert outputs_in(project.path / "output") == {"bin": str(project.path / ".venv/Scripts")}
+
+
 def test_other_actions_are_pinned_and_telling_of_a_verdict_cannot_change_it(workflows):
     steps = [*STEPS, *workflow_steps(workflows, "0-nofluke.yml")]
     used = [step["uses"] for step in steps if step.get("uses", "").startswith("actions/")]

@@ -8,6 +8,8 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
+from nofluke.formats.certificates import tls_context
+
 # Gateways send cookies and policy headers past aiohttp's own limit of 8 KiB.
 _LONGEST_HEADER = 128 * 1024
 
@@ -31,7 +33,9 @@ class Session:
         self._headers = dict(headers)
         self._proxy = _proxy_for(URL(url), proxy_may_read)
         self.client = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(
+                limit=0, ssl=URL(url).scheme != "https" or tls_context()
+            ),
             cookie_jar=aiohttp.DummyCookieJar(),
             max_line_size=_LONGEST_HEADER,
             max_field_size=_LONGEST_HEADER,

@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -31,6 +33,15 @@ def module_file(module: str, folders: Sequence[Path]) -> Path | None:
     return next(filter(Path.is_file, paths), None)
 
 
+def split_command(text: str) -> list[str]:
+    """A command line's words. Raises ValueError if a quote is left open."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if sys.platform == "win32":  # There a backslash is part of a path.
+        lexer.escape = ""
+    return list(lexer)
+
+
 def anchored(
     command: Sequence[str], folders: Sequence[Path], seed: Path | None = None
 ) -> list[str]:
@@ -45,7 +56,7 @@ def anchored(
         for word in command
     ]
     for index, word in enumerate(words[:2]):
-        names_file = word.endswith(_SCRIPTS) or (index == 0 and "/" in word)
+        names_file = word.endswith(_SCRIPTS) or (index == 0 and ("/" in word or os.sep in word))
         if names_file and not (seed and (seed / word).exists()):
             found = (str(folder / word) for folder in folders if (folder / word).is_file())
             words[index] = next(found, word)

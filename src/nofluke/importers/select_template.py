@@ -1,8 +1,8 @@
 """The `--select` template: the arguments that make another runner run one case."""
 
 import re
-import shlex
 
+from nofluke.formats.references import split_command
 from nofluke.importers.report import ListedCase
 from nofluke.model.errors import UsageError, suggest
 
@@ -21,7 +21,7 @@ class SelectTemplate:
 
     def __init__(self, template: str) -> None:
         try:
-            self._words = shlex.split(template)
+            self._words = split_command(template)
         except ValueError as error:
             raise UsageError(str(error).lower(), place="--select", fix="Close the quote.") from None
         if not (fields := _FIELD.findall(template)):

@@ -58,10 +58,12 @@ def pytest_load_initial_conftests(
     if not getattr(early_config.known_args_namespace, "nofluke", False):
         return (yield)
     _import_without_rewriting(early_config)
+    from nofluke.pytest_plugin.base_hooks import connect_if_base
     from nofluke.pytest_plugin.exit_code import no_early_success
     from nofluke.pytest_plugin.options import take_rerun_options
     from nofluke.pytest_plugin.session import before_conftests
 
+    connect_if_base(early_config)
     before_conftests(early_config)
     take_rerun_options(early_config, parser, args)
     with no_early_success(early_config):
@@ -72,10 +74,10 @@ def pytest_load_initial_conftests(
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     if not _is_active(config):
         return (yield)
-    from nofluke.pytest_plugin.base_hooks import connect_if_base
+    from nofluke.pytest_plugin.base_hooks import switch_options_off_if_base
     from nofluke.pytest_plugin.exit_code import exit_with_the_verdict
 
-    connect_if_base(config)
+    switch_options_off_if_base(config)
     return (yield from exit_with_the_verdict(config))
 
 

@@ -4,6 +4,7 @@ The other end is `sources.pytest_process`.
 """
 
 import os
+import socket
 from collections.abc import Generator
 from multiprocessing.connection import Connection
 from typing import Any
@@ -33,10 +34,20 @@ _OPTIONS: dict[str, Any] = {
 
 
 def connect_if_base(config: pytest.Config) -> None:
-    """If nofluke started this pytest for another commit, connect to it and switch those off."""
-    if descriptor := os.environ.pop(CONNECTION_VARIABLE, None):
-        os.set_inheritable(int(descriptor), False)
-        config.stash[CONNECTION], config.stash[VERDICT_CODE] = Connection(int(descriptor)), 0
+    """If nofluke started this pytest for another commit, connect to it.
+
+    Call this before any conftest.py is loaded, since some forbid sockets.
+    """
+    if way_back := os.environ.pop(CONNECTION_VARIABLE, None):
+        port, password = way_back.split()
+        with socket.create_connection(("127.0.0.1", int(port)), timeout=None) as ours:
+            ours.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            ours.sendall(password.encode())
+            config.stash[CONNECTION], config.stash[VERDICT_CODE] = Connection(ours.detach()), 0
+
+
+def switch_options_off_if_base(config: pytest.Config) -> None:
+    if CONNECTION in config.stash:
         vars(config.option).update({k: v for k, v in _OPTIONS.items() if k in config.option})
 
 

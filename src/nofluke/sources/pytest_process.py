@@ -5,12 +5,14 @@ The other end of the connection is `pytest_plugin.base_hooks`.
 """
 
 import os
+import secrets
 import signal
+import socket
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +31,8 @@ from nofluke.workers.protocol import MayRetry, Results, decode_trial
 
 CONNECTION_VARIABLE = "NOFLUKE_PYTEST_CONNECTION"
 _SECONDS_FOR_TEARDOWN = 60
+_SECONDS_FOR_PASSWORD = 10
+_SECONDS_BETWEEN_LOOKS = 0.2
 _LAST_LINES = 15
 _MOST_DEATHS = 3
 
@@ -127,20 +131,22 @@ class PytestProcess:
     ) -> None:
         self._ledger, self._is_busy = ledger, False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (`close` closes it)
-        self._connection, theirs = Pipe()
         own = ["--nofluke", f"--rootdir={base.counterpart(rootdir.resolve())}"]
         words = list(map(base.own_argument, arguments))
         at = words.index("--") if "--" in words else len(words)
-        with theirs:
+        # Windows cannot hand an open pipe to a child, so the child connects and gives a password.
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            password = secrets.token_hex()
+            way_back = f"{server.getsockname()[1]} {password}"
             self._process = start_group(
                 [base.python, "-m", "pytest", *words[:at], *own, *words[at:]],
                 cwd=base.folder,
-                env=base.environment | {CONNECTION_VARIABLE: str(theirs.fileno())},
-                pass_fds=[theirs.fileno()],
+                env=base.environment | {CONNECTION_VARIABLE: way_back},
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=subprocess.STDOUT,
             )
+            self._connection = self._accept(server, password.encode())
         files = [base.counterpart(rootdir.resolve()) / file for file in setup.files]
         setup = setup._replace(files=[str(file) for file in files if file.exists()])
         self.collection: CommitTests = self._ask(setup, if_ended="pytest could not start there")
@@ -175,6 +181,18 @@ class PytestProcess:
             end_group(self._process.pid)
             self._process.wait()
             self._log.close()
+
+    def _accept(self, server: socket.socket, password: bytes) -> "Connection[Any, Any]":
+        """The process's connection. If it ends first, one that fails as soon as it is used."""
+        server.settimeout(_SECONDS_BETWEEN_LOOKS)
+        while self._process.poll() is None:
+            with suppress(OSError), server.accept()[0] as caller:
+                caller.settimeout(_SECONDS_FOR_PASSWORD)
+                if secrets.compare_digest(caller.recv(len(password)), password):
+                    caller.setblocking(True)
+                    caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    return Connection(caller.detach())
+        return Connection(socket.socket().detach())
 
     def _ask(self, message: object, *, if_ended: str = "pytest ended") -> Any:
         """Raises UsageError if the process ends first, with its last lines as the `fix`."""

@@ -239,9 +239,7 @@ class PytestRun:
         self.forecast = owner.forecast()
 
     def _open_base(self, owner: RunOwner) -> None:
-        if os.name == "nt":
-            owner.go_without_base("pytest cannot yet run a base commit on Windows")
-        elif not self._start.rootdir.resolve().is_relative_to(project_root().resolve()):
+        if not self._start.rootdir.resolve().is_relative_to(project_root().resolve()):
             owner.go_without_base("pytest's rootdir is outside the git repository")
         with _under(self._environment):
             owner.check_out_base(self._open)

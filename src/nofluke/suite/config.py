@@ -1,12 +1,12 @@
 """The schema of `nofluke.toml`."""
 
 import re
-import shlex
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, create_model, field_validator, model_validator
 
+from nofluke.formats.references import split_command
 from nofluke.formats.validation import Schema
 from nofluke.model.metrics import BUILT_IN
 from nofluke.model.policy import (
@@ -48,7 +48,7 @@ class TargetConfig(_ChatTables):
     @classmethod
     def _splits_into_words(cls, command: str | tuple[str, ...] | None) -> Any:
         try:
-            if isinstance(command, str) and not shlex.split(command):
+            if isinstance(command, str) and not split_command(command):
                 raise ValueError("it names no program")
         except ValueError as error:
             fix = 'Write it as a list, such as ["./agent", "--fast"].'
@@ -73,7 +73,7 @@ class TargetConfig(_ChatTables):
     def words(self) -> tuple[str, ...]:
         """The command's program and arguments. It is empty for another kind of target."""
         command = self.command or ()
-        return tuple(shlex.split(command)) if isinstance(command, str) else command
+        return tuple(split_command(command)) if isinstance(command, str) else command
 
     @property
     def chat(self) -> ChatConfig | None:

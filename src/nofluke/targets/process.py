@@ -1,6 +1,8 @@
 """Run a program so that it and its children always end, and its output is bounded."""
 
 import atexit
+import codecs
+import locale
 import os
 import signal
 import subprocess
@@ -31,6 +33,13 @@ class Finished(NamedTuple):
 def fixed_hash_seed(environment: Mapping[str, str]) -> dict[str, str]:
     """The variable with which a Python program's sets keep their order, as a replay needs."""
     return {} if environment.get("PYTHONHASHSEED") else {"PYTHONHASHSEED": "0"}
+
+
+def _utf8_streams() -> dict[str, str]:
+    """The variable with which a Python program reads our input as it was written, and can print
+    any answer. It would otherwise use the system's encoding."""
+    is_utf8 = codecs.lookup(locale.getencoding()).name == "utf-8"
+    return {} if is_utf8 else {"PYTHONIOENCODING": "utf-8"}
 
 
 def start_group(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
@@ -82,7 +91,10 @@ class _OutputTail(threading.Thread):
 
     def text(self) -> str:
         self.join(1)  # a child that left the process group may hold the pipe open for ever
-        return self._kept.decode(errors="replace")
+        try:
+            return self._kept.decode()
+        except UnicodeDecodeError:  # On Windows many programs print in the system's code page.
+            return self._kept.decode(locale.getencoding(), errors="replace")
 
 
 class Processes:
@@ -138,7 +150,7 @@ class Processes:
             process = start_session(
                 command,
                 cwd=folder,
-                env={**self.environment, **variables},
+                env={**_utf8_streams(), **self.environment, **variables},
                 stdin=given,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -105,7 +105,8 @@ def _network_limited_to(hosts: Iterable[str], on_block: Callable[[str], None]) -
 
     allowed = set(map(_host_and_port, hosts))
     allowed |= {(ip, port) for host, port in allowed if host == "localhost" for ip in _LOOPBACK}
-    look_up = socket.getaddrinfo
+    look_up, make_pair = socket.getaddrinfo, socket.socketpair
+    is_pairing = ContextVar("nofluke_is_pairing", default=False)
 
     def require(host: Any, port: Any) -> None:
         name = (host.decode() if isinstance(host, bytes) else str(host)).lower()
@@ -123,9 +124,17 @@ def _network_limited_to(hosts: Iterable[str], on_block: Callable[[str], None]) -
         allowed.update((str(entry[4][0]), str(port) if port else None) for entry in found)
         return found
 
+    def unguarded_pair(*args: Any, **kwargs: Any) -> Any:
+        """On Windows a pair is a connection over loopback, and every event loop makes one."""
+        token = is_pairing.set(True)
+        try:
+            return make_pair(*args, **kwargs)
+        finally:
+            is_pairing.reset(token)
+
     def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
         def send(self: socket.socket, *args: Any) -> Any:
-            if self.family in (socket.AF_INET, socket.AF_INET6):
+            if self.family in (socket.AF_INET, socket.AF_INET6) and not is_pairing.get():
                 require(*args[-1][:2])
             return method(self, *args)
 
@@ -133,6 +142,7 @@ def _network_limited_to(hosts: Iterable[str], on_block: Callable[[str], None]) -
 
     with ExitStack() as patches:
         patches.enter_context(patch.object(socket, "getaddrinfo", guarded_look_up))
+        patches.enter_context(patch.object(socket, "socketpair", unguarded_pair))
         for name in _SENDING_METHODS:
             method = guarded(getattr(socket.socket, name))
             patches.enter_context(patch.object(socket.socket, name, method))

@@ -121,9 +121,9 @@ def _opener() -> urllib.request.OpenerDirector:
 
 @cache
 def _https() -> urllib.request.HTTPSHandler:
-    import ssl
+    from nofluke.formats.certificates import tls_context
 
-    return urllib.request.HTTPSHandler(context=ssl.create_default_context())
+    return urllib.request.HTTPSHandler(context=tls_context())
 
 
 class _Handler(BaseHTTPRequestHandler):

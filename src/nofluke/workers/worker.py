@@ -11,8 +11,9 @@ The retry budget and the journal always stay with the run's owner. A worker in a
 reaches them by the messages in protocol.py.
 """
 
+import sys
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NamedTuple, Protocol
 
 from nofluke.model.recording import Play
@@ -22,6 +23,9 @@ from nofluke.store.git import project_root
 from nofluke.store.worktree import remove_abandoned_worktrees
 from nofluke.workers.guard import Guard
 from nofluke.workers.workload import Workload
+
+# The most that macOS grants.
+_OPEN_FILES = 10_240
 
 
 class Listeners(NamedTuple):
@@ -68,6 +72,7 @@ def open_worker(
     always gets a child. That child imports nothing until `Worker.load` is called.
     """
     remove_abandoned_worktrees(project_root())
+    _allow_open_files()
     if executor not in (None, "local") and not workload.base_version:
         from nofluke.workers.cluster import cluster_worker
 
@@ -79,3 +84,15 @@ def open_worker(
     from nofluke.workers.local import unsupervised_worker
 
     return unsupervised_worker(workload, ledger, listeners)
+
+
+def _allow_open_files() -> None:
+    """Each trial under way holds a socket or a few pipes, and macOS allows 256 until asked."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        if soft != resource.RLIM_INFINITY and soft < wanted:
+            with suppress(OSError, ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -8,6 +8,7 @@ those uses the `cold` marker.
 """
 
 import atexit
+import ctypes
 import fcntl
 import gc
 import inspect
@@ -31,6 +32,7 @@ from warm_start import UNUSED_PLUGINS, base_hook, fixed_at_start, program_of
 # These read their settings or start threads as they are imported, so the server must not have them.
 _TOO_EAGER = ("dask", "distributed", "langsmith", "numpy")
 _KINDS_OF_LIMIT = 16
+_PIDFD_OPEN = 434  # conda-forge's builds of Python have no `os.pidfd_open`.
 
 
 def main():
@@ -122,7 +124,7 @@ def serve(listener, own_start):
         if start != own_start:
             stand_in.close()
         elif fork := os.fork():
-            running[os.pidfd_open(fork)] = (fork, stand_in)
+            running[ctypes.CDLL(None).syscall(_PIDFD_OPEN, fork, 0)] = (fork, stand_in)
         else:
             for other in (listener, *(other for _, other in running.values())):
                 other.detach()

@@ -10,7 +10,7 @@ from shutil import which
 from typing import NamedTuple
 
 from nofluke.commands.init.convert import Conversion
-from nofluke.formats.references import module_file
+from nofluke.formats.references import module_file, split_command
 from nofluke.formats.text import read_text, shown
 from nofluke.formats.writes import write_atomically
 from nofluke.hosts.workflows import template_text
@@ -200,7 +200,7 @@ def _function(folder: Path, reference: str) -> str:
 def _command(folder: Path, text: str) -> list[str]:
     """Split a command, and make its paths relative to the suite's folder, where it will run."""
     try:
-        program, *arguments = shlex.split(text)
+        program, *arguments = split_command(text)
     except ValueError:
         fix = 'Write it like --command "python agent.py", with every quote closed.'
         raise UsageError("is not a command line", place="--command", fix=fix) from None
@@ -210,8 +210,9 @@ def _command(folder: Path, text: str) -> list[str]:
 
     def moved(word: str) -> str:
         is_file = not Path(word).is_absolute() and os.path.isfile(word)  # noqa: PTH113
-        return os.path.relpath(word, folder) if is_file else word
+        return Path(os.path.relpath(word, folder)).as_posix() if is_file else word
 
+    program = program.replace(os.sep, "/")
     if "/" in program and "/" not in (program := moved(program)):
         program = f"./{program}"
     return [program, *map(moved, arguments)]

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator
 
 from nofluke.formats.fields import Texts, short_for
 from nofluke.formats.mask import excerpt, masked
+from nofluke.formats.references import split_command
 from nofluke.formats.validation import Schema
 from nofluke.grading.base import Check, CheckContext, CheckError, Mismatch, Needs, quoted
 from nofluke.model.metrics import BadMetric, checked_metrics
@@ -26,7 +27,7 @@ def _split_words(value: Any) -> Any:
     lexer = shlex.shlex(value, punctuation_chars=True)
     if any(set(token) <= set("&|;<>") for token in lexer):
         raise ValueError('no shell runs this\nWrite ["sh", "-c", "..."] to use one.')
-    return shlex.split(value)
+    return split_command(value)
 
 
 class CommandExpectation(Schema):
