@@ -5,7 +5,7 @@ import sys
 
 from support.chat_server import Status
 from support.plays import again, worker_of
-from support.suites import case, chat, write_suite
+from support.suites import case, chat, trials_in, write_suite
 
 from nofluke.model.trial import LivePart, Spent
 
@@ -120,3 +120,13 @@ def test_a_command_keeps_a_base_url_that_it_sets_itself(project, monkeypatch):
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "http://127.0.0.1:9/")
 
     assert taken(project).output == "AZURE_OPENAI_ENDPOINT GOOGLE_GEMINI_BASE_URL"
+
+
+def test_sets_keep_their_order_in_every_process(project, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    agent = "import sys\ndef answer(_):\n    return f'ok {sys.flags.hash_randomization}'"
+    write_suite(project, [case("a")], agent, top="repeats = 1", tables="[replay]\nenabled = true")
+
+    project.nofluke("run", "--out", "out")
+
+    assert trials_in(project.path / "out")[0]["output"] == "ok 0"

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from nofluke.formats import limits
 from nofluke.formats.mask import excerpt
@@ -24,8 +24,10 @@ from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_transcript
-from nofluke.wire.tape import Tape
 from nofluke.wire.watch import Watch
+
+if TYPE_CHECKING:
+    from nofluke.wire.tape import Tape
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -57,7 +59,7 @@ class TrialState:
     # The requests of Python code. It is None for a trial outside any run.
     watch: Watch | None = None
     # What records the trial, in a suite that has replay on.
-    tape: Tape | None = None
+    tape: "Tape | None" = None
     # What is being graded.
     transcript: Transcript | None = None
     # The messages that a chat target sent and got no reply to.

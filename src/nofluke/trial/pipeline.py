@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -26,11 +26,13 @@ from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.targets.context import TrialState
 from nofluke.trial.capture import CallResult, Capture, captured
 from nofluke.trial.grader import Graded, SuiteGrader
-from nofluke.trial.playback import Player, own_folders
 from nofluke.trial.purity import Breaches, Purity
 from nofluke.trial.spans import Spans
-from nofluke.wire.matching import Folders
 from nofluke.wire.watch import Watch, take_unplaced
+
+if TYPE_CHECKING:
+    from nofluke.trial.playback import Player
+    from nofluke.wire.matching import Folders
 
 # Targets may be seeded by the repeat number, so the base's two phases must not share one.
 _BASE_CONFIRMATION_OFFSET = 1000
@@ -64,6 +66,8 @@ class Pipeline:
         """Take a trial of a case that has `planned` repeats. The result is masked, to be stored."""
         if play is None:
             return await self._take(request, case, planned, call, None)
+        from nofluke.trial.playback import Player
+
         player = Player(play, self._folders)
         trial = player.finished(await self._take(request, case, planned, call, player))
         if not player.must_start_again:
@@ -72,7 +76,9 @@ class Pipeline:
         return replace(live, difference=trial.difference)
 
     @cached_property
-    def _folders(self) -> Folders:
+    def _folders(self) -> "Folders":
+        from nofluke.trial.playback import own_folders
+
         return own_folders()
 
     async def _take(
@@ -81,7 +87,7 @@ class Pipeline:
         case: Case,
         planned: int,
         call: Callable[[TrialState], Awaitable[CallResult]],
-        player: Player | None,
+        player: "Player | None",
     ) -> Trial:
         state = self._set_up(request, case, planned)
         state.tape = player.tape if player else None
@@ -121,7 +127,7 @@ class Pipeline:
         return captured(result, state, seen, trace, take_unplaced(), digested=self.deterministic)
 
     async def _grade(
-        self, request: TrialRequest, capture: Capture, state: TrialState, player: Player | None
+        self, request: TrialRequest, capture: Capture, state: TrialState, player: "Player | None"
     ) -> Graded:
         if self.grader is None:
             return Graded()

@@ -6,7 +6,7 @@ Nothing here raises into the client, whatever the reply holds, unless a replay m
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nofluke.model.stop_reasons import INCOMPLETE, is_cut_off
 from nofluke.model.trial import Step
@@ -20,10 +20,12 @@ from nofluke.shapes.streams import StreamFault
 from nofluke.shapes.usage import usage_in
 from nofluke.wire.bodies import Body
 from nofluke.wire.endpoints import ModelRequest
-from nofluke.wire.reel import Answer
 from nofluke.wire.sent import Outgoing
-from nofluke.wire.tape import Track
-from nofluke.wire.taped import TapedRequest
+
+if TYPE_CHECKING:
+    from nofluke.wire.reel import Answer
+    from nofluke.wire.tape import Track
+    from nofluke.wire.taped import TapedRequest
 
 _BILLED_HEADER = "x-litellm-response-cost"
 _NO_TOKENS = Usage(gaps=("no_tokens",))
@@ -72,7 +74,7 @@ class Exchange:
         return not self.is_embedding and (not self.is_over or "unreadable" in self.usage.gaps)
 
     @property
-    def played(self) -> Answer | None:
+    def played(self) -> "Answer | None":
         return self.taped.played if self.taped else None
 
     @property

@@ -5,13 +5,14 @@ import io
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import cache
-from http.client import responses
-from typing import Any
+from http import HTTPStatus
+from typing import TYPE_CHECKING, Any
 
-from nofluke.wire.reel import Answer
+if TYPE_CHECKING:
+    from nofluke.wire.reel import Answer
 
 
-def pieces_of(answer: Answer) -> list[bytes]:
+def pieces_of(answer: "Answer") -> list[bytes]:
     """A stream's events one by one, as a server sends them. Any other body is one piece."""
     content_type = answer.headers.get("content-type", "")
     if "event-stream" in content_type:
@@ -19,11 +20,15 @@ def pieces_of(answer: Answer) -> list[bytes]:
     return answer.body.splitlines(keepends=True) if "ndjson" in content_type else [answer.body]
 
 
-def headers_of(answer: Answer) -> dict[str, str]:
+def headers_of(answer: "Answer") -> dict[str, str]:
     return answer.headers | {"content-length": str(len(answer.body))}
 
 
-def for_httpx(httpx: Any, answer: Answer) -> Any:
+def _reason(status: int) -> str:
+    return next((each.phrase for each in HTTPStatus if each == status), "")
+
+
+def for_httpx(httpx: Any, answer: "Answer") -> Any:
     stream = _httpx_stream(httpx)(pieces_of(answer))
     return httpx.Response(answer.status, headers=headers_of(answer), stream=stream)
 
@@ -44,22 +49,22 @@ def _httpx_stream(httpx: Any) -> Callable[[list[bytes]], Any]:
     return Stream
 
 
-def for_urllib3(urllib3: Any, answer: Answer, *, preload: bool) -> Any:
+def for_urllib3(urllib3: Any, answer: "Answer", *, preload: bool) -> Any:
     return urllib3.HTTPResponse(
         io.BytesIO(answer.body),
         headers_of(answer),
         answer.status,
         version=11,
-        reason=responses.get(answer.status),
+        reason=_reason(answer.status),
         preload_content=preload,
     )
 
 
 async def for_aiohttp(
-    aiohttp: Any, answer: Answer, request: Callable[..., Any], url: Any, **options: Any
+    aiohttp: Any, answer: "Answer", request: Callable[..., Any], url: Any, **options: Any
 ) -> Any:
     """aiohttp's response has no public constructor, so its own `request` parses one from memory."""
-    lines = [f"HTTP/1.1 {answer.status} {responses.get(answer.status, '')}"]
+    lines = [f"HTTP/1.1 {answer.status} {_reason(answer.status)}"]
     lines += [f"{name}: {value}" for name, value in headers_of(answer).items()]
     head = "\r\n".join([*lines, "", ""]).encode(errors="replace")
     session = aiohttp.ClientSession(

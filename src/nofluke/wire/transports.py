@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from functools import cache, partial, wraps
 from inspect import signature
 from time import sleep  # bound now, since a test under pytest may patch `time.sleep`
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from nofluke.formats.prices import has_list_price
@@ -23,9 +23,11 @@ from nofluke.wire.endpoints import model_request
 from nofluke.wire.exchange import Exchange
 from nofluke.wire.hooks import when_imported
 from nofluke.wire.origins import follow_heirs
-from nofluke.wire.reel import Answer
 from nofluke.wire.sent import Outgoing
 from nofluke.wire.watch import begin_exchange, take_unplaced
+
+if TYPE_CHECKING:
+    from nofluke.wire.reel import Answer
 
 # nofluke's own aiohttp sessions, whose requests it reads itself.
 unwatched: WeakSet[Any] = WeakSet()
@@ -98,14 +100,14 @@ def _asking(
         yield from exchange.ask(Outgoing(str(url), headers, request.body, timeout))
 
 
-def _played(exchange: Exchange, *request: Any) -> Answer | None:
+def _played(exchange: Exchange, *request: Any) -> "Answer | None":
     before = exchange.taped
     for seconds in _asking(exchange, *request):
         sleep(seconds)
     return None if exchange.taped is before else exchange.played
 
 
-async def _played_async(exchange: Exchange, *request: Any) -> Answer | None:
+async def _played_async(exchange: Exchange, *request: Any) -> "Answer | None":
     before = exchange.taped
     for seconds in _asking(exchange, *request):
         await asyncio.sleep(seconds)
@@ -226,7 +228,9 @@ def _patch_httpx_transports(httpx: Any) -> None:
 def _patch_urllib3(urllib3: Any) -> None:
     urlopen = urllib3.HTTPConnectionPool.urlopen
 
-    def played(exchange: Exchange, pool: Any, address: str, body: Any, given: Any) -> Answer | None:
+    def played(
+        exchange: Exchange, pool: Any, address: str, body: Any, given: Any
+    ) -> "Answer | None":
         headers, timeouts = (
             given.get("headers") or pool.headers,
             (given.get("timeout"), pool.timeout),

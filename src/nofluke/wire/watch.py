@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
 from types import CodeType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from nofluke.formats import limits
 from nofluke.model.trial import Step
@@ -21,7 +21,9 @@ from nofluke.retry.retrier import Retrier, TrialOver
 from nofluke.wire.endpoints import ModelRequest
 from nofluke.wire.exchange import Exchange
 from nofluke.wire.origins import Heir, Origin, current_origin, origin_of_context
-from nofluke.wire.tape import Track
+
+if TYPE_CHECKING:
+    from nofluke.wire.tape import Track
 
 _SECONDS_TO_WIND_DOWN = 0.5
 _POLL_SECONDS = 0.005
@@ -47,7 +49,7 @@ class Watch:
     """
 
     def __init__(
-        self, retrier: Retrier, *, alone: bool = False, track: Track | None = None
+        self, retrier: Retrier, *, alone: bool = False, track: "Track | None" = None
     ) -> None:
         self._is_alone, self.track = alone, track
         retrier.is_replaying = track is not None and track.is_replaying

@@ -19,7 +19,7 @@ from nofluke.formats.document import Document, KeyPath
 from nofluke.formats.toml_files import read_toml
 from nofluke.model.errors import UsageError, raise_problems
 from nofluke.targets.context import mark_folders_with, new_mark, remove_folders_marked
-from nofluke.targets.process import end_group, start_session
+from nofluke.targets.process import end_group, fixed_hash_seed, start_session
 from nofluke.targets.reaper import ProcessMark, end_with_us
 from nofluke.workers.child_main import disconnect, serve
 from nofluke.workers.protocol import HEARTBEAT_SECONDS, Heartbeat, Load, Loaded, Pipe, WorkerBug
@@ -49,16 +49,16 @@ class Child:
         self._folder_mark, self._process_mark = new_mark(), ProcessMark()
         base = workload.version.surroundings if isinstance(workload, Workload) else None
         python = base.python if base else sys.executable
+        seed = fixed_hash_seed(os.environ) if _replays_python(workload) else {}
+        is_like_us = python == sys.executable and not seed
         with self._process_mark.applied():
-            if (
-                sys.platform == "linux"
-                and threading.active_count() == 1
-                and python == sys.executable
-            ):
+            if sys.platform == "linux" and threading.active_count() == 1 and is_like_us:
                 self._pid, self.pipe = _fork(workload, self._folder_mark)
                 return
             command = [python, "-P", "-m", "nofluke.workers.child_main", self._folder_mark]
-            process = start_session(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            process = start_session(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | seed
+            )
         assert process.stdin and process.stdout
         self._spawned, self._pid, self._unsent = process, process.pid, workload
         self.pipe = Pipe(process.stdout, process.stdin)
@@ -158,6 +158,12 @@ class Child:
         began = time.monotonic()
         while not self._has_exited() and (waited := time.monotonic() - began) < seconds:
             time.sleep(min(0.05, 0.001 + waited / 4))
+
+
+def _replays_python(workload: Workload | WorkloadFiles) -> bool:
+    if isinstance(workload, WorkloadFiles):
+        return False
+    return bool(workload.suite.config.replay.enabled) and workload.runs_python
 
 
 def _fork(workload: Workload | WorkloadFiles, mark: str) -> tuple[int, Pipe]:
