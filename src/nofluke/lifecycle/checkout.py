@@ -11,38 +11,24 @@ import re
 import shutil
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nofluke.formats.env_files import environment_with
-from nofluke.formats.mask import masked
 from nofluke.lifecycle import environments
-from nofluke.lifecycle.dependencies import (
-    ChangedProject,
-    TargetPlaces,
-    changed_projects,
-    install_command,
-)
+from nofluke.lifecycle.base_setup import set_up
+from nofluke.lifecycle.dependencies import TargetPlaces
 from nofluke.lifecycle.environments import OURS, PROGRAMS
-from nofluke.lifecycle.source import SharedInstallChanged
 from nofluke.lifecycle.untracked_files import Supplies, UntrackedFiles, keeps_access_times
-from nofluke.model.errors import UsageError
 from nofluke.model.summary import Doubt
-from nofluke.model.words import shortened
 from nofluke.store.git import git_names, project_root, without_repository_variables
 from nofluke.store.worktree import Worktree, worktree
 from nofluke.targets import base_imports
 from nofluke.targets.base_imports import SEEN_FILE
-from nofluke.workers.foreground import run_child
 
-_INSTALLS = re.compile(r"\b(install|sync|ci|add|venv)\b")
 _MACHINE_VARIABLES = ("NOFLUKE_", "HOME", "TMPDIR")
-_ENVIRONMENT_VARIABLES = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT")
-_SECONDS_TO_INSTALL = 900
-_NO_INSTALLER = "it lists none for uv, Poetry, pip or npm, so set base_setup under [gate]"
 
 
 @dataclass(frozen=True)
@@ -71,6 +57,10 @@ class Checkout:
         has_its_own = own and environments.has_packages(own)
         return environments.python_of(own) if own and has_its_own else sys.executable
 
+    def variables_now(self) -> dict[str, str]:
+        """What `environment` would be with only what has been set up so far."""
+        return _environment(self)
+
     def counterpart(self, path: Path) -> Path:
         """Where one of today's paths is in this checkout, whether or not anything is there."""
         return self.root / path.relative_to(self.today)
@@ -82,13 +72,16 @@ class Checkout:
         """
         if not Path(word).is_absolute():
             return word
-        # An environment's Python is a link that leads out of it, so that link is not followed.
-        path = Path(os.path.realpath(Path(word).parent), Path(word).name)
+        # An environment's Python is a link that leads out of it, so only its folder is followed.
+        path, folder = Path(os.path.realpath(word)), Path(os.path.realpath(Path(word).parent))
+        leads_to_code = path.is_relative_to(self.today) and path.parent != folder
         for todays, own in self.supplies.environments.items():
-            is_inside = path.is_relative_to(todays) and (todays / "pyvenv.cfg").exists()
-            if is_inside and (own / path.relative_to(todays)).exists():
-                return str(own / path.relative_to(todays))
-        if not (path := Path(os.path.realpath(word))).is_relative_to(self.today):
+            if (todays / "pyvenv.cfg").exists():
+                if path in (todays, todays / PROGRAMS):
+                    return str(own / path.relative_to(todays))
+                if folder == todays / PROGRAMS and not leads_to_code:
+                    return str(own / PROGRAMS / Path(word).name)
+        if not path.is_relative_to(self.today):
             return word
         inside = path.relative_to(self.today)
         names = {each.as_posix() for each in (inside, *inside.parents)}
@@ -126,133 +119,14 @@ def base_checkout(
         folder.mkdir(parents=True, exist_ok=True)
         hook = _write_import_hook(today, tree, tracked)
         base = Checkout(commit, today, tree.root, folder, hook, tracked, untracked.supplies)
-        projects = list(changed_projects(places, today, tree.root, changed))
-        named = (Path(os.environ.get(name, "")) for name in _ENVIRONMENT_VARIABLES)
-        for todays in filter(Path.is_absolute, named):
-            if (todays / "pyvenv.cfg").is_file():
-                untracked.stand_in(todays.resolve())
-        if setup or projects:
-            untracked.stand_in(OURS)
-        untracked.give_inputs()
-        # An installer of the user's goes first, and leaves ours only what it has not built.
-        if setup and _INSTALLS.search(setup):
-            _set_up(base, setup, untracked, places)
-        doubts = list(_install_dependencies(base, projects, places))
-        if setup and not _INSTALLS.search(setup):
-            _set_up(base, setup, untracked, places)
-        untracked.give_the_rest()
-        _lend_packages(base)
+        doubts = set_up(replace(base, changed=changed), setup, untracked, places)
         doubts += (Doubt("moved", name) for name in (*tree.missing, *base.supplies.missing))
         doubts += (Doubt("todays_code", name) for name in untracked.copies_of(tracked))
         if base.supplies.lent and not keeps_access_times(tree.scratch):
             doubts += (Doubt("todays_code", n) for n in dict.fromkeys(base.supplies.lent.values()))
         yield replace(
-            base, changed=changed, environment=_environment(base), known_doubts=tuple(doubts)
+            base, changed=changed, environment=base.variables_now(), known_doubts=tuple(doubts)
         )
-
-
-def _install_dependencies(
-    base: Checkout, projects: list[ChangedProject], places: TargetPlaces
-) -> Iterator[Doubt]:
-    """Run the default `base_setup` of each project, and yield a doubt for each that fails."""
-    own = base.supplies.environments
-    built = set(filter(environments.has_packages, own.values()))
-    for project in projects:
-        beside = (
-            own.get(base.today / project.folder / ".venv") if places.kind == "command" else None
-        )
-        prefix, modules = beside or own[OURS], base.root / project.folder / "node_modules"
-        if modules.exists() if project.language == "node" else prefix in built:
-            continue
-        environments.take_packages_back(prefix)
-        command = install_command(project, base.root, environments.python_of(prefix))
-        why = _failure_of(command, base, project, prefix) if command else _NO_INSTALLER
-        if why and project.language == "node":
-            shutil.rmtree(modules, ignore_errors=True)
-        # A workspace's member must not be lent today's packages in front of these.
-        for member in (*modules.glob("*"), *modules.glob("@*/*")):
-            if member.is_symlink() and member.resolve().is_relative_to(base.root):
-                (member.resolve() / "node_modules").mkdir(parents=True, exist_ok=True)
-        if why:
-            name = (project.folder / project.files[0]).as_posix()
-            yield Doubt("dependencies", f"{name} (the base's could not be installed: {why})")
-
-
-def _failure_of(
-    command: list[str], base: Checkout, project: ChangedProject, prefix: Path
-) -> str | None:
-    print(f"Installing the dependencies of commit {base.commit[:7]}.", file=sys.stderr)
-    with tempfile.TemporaryFile() as log:
-        ended = run_child(
-            command,
-            timeout=_SECONDS_TO_INSTALL,
-            keep_stdout=True,
-            spare_children=False,
-            folder=base.root / project.folder,
-            environment=_environment(base) | dict.fromkeys(_ENVIRONMENT_VARIABLES, str(prefix)),
-            log=log,
-        )
-        if ended.code == 0:
-            return None
-        log.seek(0)
-        said = masked(log.read().decode(errors="replace")).strip()
-    print(said, file=sys.stderr)
-    error = re.search(r"(?im)^.*(error|failed).*", said)
-    cause = shortened(error[0].strip() if error else said.rpartition("\n")[2], 200)
-    return f"{'pip' if 'pip' in command else command[0]} {ended.how}. {cause}".strip(". ")
-
-
-def _lend_packages(base: Checkout) -> None:
-    for todays, own in base.supplies.environments.items():
-        environments.lend_packages(todays, own, base.hook)
-
-
-def _set_up(base: Checkout, setup: str, untracked: UntrackedFiles, places: TargetPlaces) -> None:
-    """Run `base_setup`, at first without today's libraries: an installer would change them through
-    their links. A command that fails, and does not look like an installer, is tried with them."""
-    shell = [os.environ.get("COMSPEC", "cmd"), "/c"] if os.name == "nt" else ["/bin/sh", "-c"]
-    _lend_packages(base)
-    while True:
-        ended = run_child(
-            [*shell, setup],
-            timeout=None,
-            keep_stdout=True,
-            spare_children=False,
-            folder=base.folder,
-            environment=_environment(base),
-        )
-        _refuse_redirected_install(base)
-        if ended.code == 0:
-            return _adopt_environments(base, places)
-        if _INSTALLS.search(setup) or not untracked.share_what_is_large():
-            fix = "See what it printed above, and correct base_setup under [gate]."
-            raise UsageError(f"base_setup {ended.how} on commit {base.commit[:7]}", fix=fix)
-        print("Trying base_setup again, with today's installed libraries.", file=sys.stderr)
-
-
-def _adopt_environments(base: Checkout, places: TargetPlaces) -> None:
-    """An environment that `base_setup` made stands in for its namesake, or else for ours."""
-    own = base.supplies.environments
-    for folder in places.folders(base.today):
-        for made in (file.parent for file in (base.root / folder).glob("*/pyvenv.cfg")):
-            namesake = base.today / folder / made.name
-            todays = namesake if namesake in own else OURS
-            versions = [
-                {s.parent.name for s in environments.site_folders(e)} for e in (made, own[todays])
-            ]
-            if not made.is_symlink() and versions[0] == versions[1]:
-                own[todays] = made
-
-
-def _refuse_redirected_install(base: Checkout) -> None:
-    """If the set-up installed the base into our environment, both versions would run its code."""
-    for record in Path(sysconfig.get_path("purelib")).glob("*.dist-info/direct_url.json"):
-        if base.root.parent.name in record.read_text(errors="replace"):
-            raise SharedInstallChanged(
-                f"base_setup installed the base commit's {record.parent.stem} over today's",
-                fix="Install your project again, and have base_setup only build: "
-                "the base finds its own modules with no install.",
-            )
 
 
 def _write_import_hook(today: Path, tree: Worktree, changed: Iterable[str]) -> Path:

@@ -5,6 +5,7 @@ user's. What is installed in it comes first, and today's packages, nofluke too, 
 """
 
 import os
+import shlex
 import shutil
 import site
 import sys
@@ -31,11 +32,15 @@ def make_stand_in(todays: Path, own: Path) -> Path:
     for program in programs.glob("*"):
         if (copy := own / PROGRAMS / program.name).exists() or not program.is_file():
             continue
-        if program.stat().st_size > _LONGEST_SCRIPT or b"\0" in (text := program.read_bytes()):
+        if program.is_symlink() or program.name.startswith("python") or os.name == "nt":
             copy.symlink_to(program.resolve())
+            continue
+        if program.stat().st_size > _LONGEST_SCRIPT or b"\0" in (text := program.read_bytes()):
+            # Poetry would write a new version through a link, into the user's own program.
+            copy.write_text(f'#!/bin/sh\nexec {shlex.quote(str(program))} "$@"\n')
         else:
             copy.write_bytes(text.replace(bytes(todays / part), bytes(own / part)))
-            shutil.copymode(program, copy)
+        shutil.copymode(program, copy)
     return own
 
 

@@ -141,6 +141,28 @@ def test_npm_installs_the_bases_packages(here, monkeypatch, tmp_path):
         assert (base.doubts(), todays.read_text()) == ([], "today's")
 
 
+@pytest.mark.parametrize("made", ["", "python -m venv --without-pip own && . own/bin/activate && "])
+def test_what_base_setup_installs_is_the_bases_alone(here, monkeypatch, made):
+    todays = todays_environment(here)
+    here.write(todays / "bin/linter", b"\0").chmod(0o755)
+    monkeypatch.setenv("PATH", str(todays / "bin"), prepend=":")
+    monkeypatch.setattr("nofluke.lifecycle.base_setup.OURS", todays)
+    here.write(
+        "install.py",
+        "import site, sys, zipfile\n"
+        f"zipfile.ZipFile('{wheel(here, 1).name}').extractall(site.getsitepackages()[0])\n"
+        "open(sys.prefix + '/bin/linter', 'w').write('another version')",
+    )
+    for version in (1, 2):
+        here.write("requirements.txt", f"agentkit=={version}")
+        here.commit()
+    before = contents(todays)
+
+    with base_checkout("HEAD~", f"{made}python install.py") as base:
+        assert said(base, "python -c 'import agentkit; print(agentkit.VERSION)'") == "1"
+        assert (list(base.doubts()), contents(todays)) == ([], before)
+
+
 def test_a_program_with_no_variables_still_imports_the_bases_code(here):
     todays = todays_environment(here)
     here.write(site_folders(todays)[0] / "editable.pth", str(here.path / "src"))
