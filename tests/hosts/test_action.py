@@ -17,9 +17,10 @@ from types import SimpleNamespace
 import pytest
 import yaml
 from conftest import REPOSITORY, Project
+from support.chat_server import ChatServer
 from support.comment_server import TOKEN, serving
 from support.github_jobs import outputs_in
-from support.suites import case, write_suite
+from support.suites import case, chat, write_suite
 from support.tools import need
 
 import nofluke
@@ -176,6 +177,26 @@ def test_each_job_gets_its_own_branchs_recordings_or_else_mains_newest(team):
     assert runs_seen("refs/pull/7/merge", "pull_request") == "036"
     assert runs_seen("refs/pull/8/merge", "pull_request") == "047"
     assert job.git("status", "--porcelain") == ""
+
+
+def test_a_pull_request_replays_what_main_recorded_which_goes_nowhere_but_the_cache(team):
+    tables = '[gate]\nagainst = "auto"\n[replay]\nenabled = true'
+    caches, skip = {}, ("Join", "Comment")
+    with ChatServer(lambda request: "ok, in private") as server:
+        write_suite(team.laptop, [case("a")], target=chat(server), tables=tables)
+        team.merge()
+        on_main = run_action(team.job(), caches=caches, skip=skip)
+        server.requests.clear()
+        job = team.job(team.open_pull_request(7, {"README.md": "A typo"}))
+        done = run_action(job, caches=caches, skip=skip, upload="false")
+
+    assert (on_main.failed, done.failed, len(server.requests)) == ([], [], 1)
+    (recording,) = (job.path / ".nofluke/replay").glob("*/*.json")
+    assert b'"exchanges"' in recording.read_bytes()
+    uploaded = [path for path in Path(on_main.known["uploaded.path"]).rglob("*") if path.is_file()]
+    assert uploaded and not any(b'"exchanges"' in path.read_bytes() for path in uploaded)
+    history = team.remote.git("log", "--patch", "nofluke-history")
+    assert '"replay"' in history and "exchanges" not in history and "in private" not in history
 
 
 def test_the_weekly_job_is_the_usual_one_and_only_a_pull_requests_job_is_cancelled(here):
