@@ -15,7 +15,7 @@ inputs:
     description: Whether to upload the HTML report and the run folders, which hold model outputs.
     default: "true"
   comment:
-    description: Comment on a pull request once it has been red ("true"), "always" or never ("false").
+    description: Comment on a pull request once there is something to tell ("true"), "always" or never ("false").
     default: "true"
   token:
     description: The token for the comment. No other step gets it.

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nofluke.analysis.case_study import counted_trials, divergences, grouped
-from nofluke.analysis.word_diff import marked_words
 from nofluke.model.trial import Step, Trial
+from nofluke.report.word_diff import marked_words
 
 
 def groups_of(outputs, right=("Refunds take 10 days.",)):

@@ -67,6 +67,15 @@ def test_green_says_nothing_until_there_is_a_red_to_correct(server):
     assert titles(server) == ["passed: support", "passed: other"]
 
 
+@pytest.mark.parametrize("field", ["outside_changes"])
+def test_a_green_run_that_let_a_failure_through_says_so_in_the_open(server, field):
+    excuses = tuple(f"{name} fails on the base commit too." for name in "abcd")
+    warnings = ("One.", "Two.", "Three.", *excuses)
+    assert post(run("pass", warnings=warnings, **{field: tuple("abcde")})).action == "created"
+    in_the_open = server.ours[0].partition("<details>")[0]
+    assert all(text in in_the_open for text in excuses) and ":** e f" in in_the_open
+
+
 def test_ours_is_found_among_pages_and_planted_copies(server):
     post(run())
     (body,) = server.ours

@@ -5,7 +5,7 @@ from support.stored_runs import finish, start, store
 from nofluke.commands.import_ import import_results
 from nofluke.commands.report import open_report, render
 from nofluke.model.trial import Trial
-from nofluke.report.html import case_data, statuses_of
+from nofluke.report.html import statuses_of
 from nofluke.report.terminal import summary_lines
 
 
@@ -20,9 +20,7 @@ def test_a_case_that_passed_only_an_extra_trial_is_flaky_everywhere(here):
         " ".join(line[:2]) for line in summary_lines(run, (), "", verbose=True)
     ).split()
     rows = render(view, "markdown").decode().splitlines()
-    page = {
-        row["id"]: row["status"] for row in case_data(view, statuses_of(run), [run], [run])["cases"]
-    }
+    page = statuses_of(run)
 
     assert page == {"rescued": "flaky", "never": "failing", "mixed": "flaky"}
     assert run.flaky == ("rescued", "mixed")

@@ -8,9 +8,11 @@ from dataclasses import replace
 from msgspec import Struct
 
 from nofluke.analysis.history import active_counts
+from nofluke.analysis.samples import as_sample, has_replays
 from nofluke.gate.against.screen import likely_trials, sensitivity
 from nofluke.gate.counts import graded
 from nofluke.gate.regression.power import POWER
+from nofluke.gate.replay.live import live_only
 from nofluke.gate.spending import lacks_of
 from nofluke.model.policy import GatePolicy
 from nofluke.model.summary import WHOLE, CostLacks, Counts, Summary
@@ -95,7 +97,7 @@ def advise(
     bar = latest.policies.bar if bar is None else bar
     alpha = false_alarm_rate or latest.policies.gate.false_alarm_rate
     repeats = repeats or max(1, round(mean([latest.cases[name].planned for name in samples])))
-    model = _NoiseModel(runs, samples)
+    model = _NoiseModel(list(map(as_sample, runs)), samples)
     noise = model.noise(repeats)
     return Advice(
         suite=latest.suite,
@@ -120,8 +122,8 @@ def advise(
 
 def case_samples(runs: Sequence[Summary]) -> dict[str, Sample]:
     """The newest run's active cases, each summed over the runs that had the same definition."""
-    active = runs[0].active
-    samples = {name: graded(active_counts(name, case, runs)) for name, case in active.items()}
+    active, live = runs[0].active, list(map(live_only, runs))
+    samples = {name: graded(active_counts(name, case, live)) for name, case in active.items()}
     return {name: sample for name, sample in samples.items() if sample.trials}
 
 
@@ -179,14 +181,18 @@ def _size_to_catch(
 
 def lacks_of_a_trial(runs: Sequence[Summary]) -> CostLacks:
     """What `cost_of_a_trial` leaves out."""
-    return lacks_of(run.cost_lacks for run in runs if run.cost_usd is not None)
+    return lacks_of(run.cost_lacks for run in _priced(runs))
 
 
 def cost_of_a_trial(runs: Sequence[Summary]) -> float | None:
-    priced = [run for run in runs if run.cost_usd is not None and run.trials]
-    if not priced:
+    if not (priced := _priced(runs)):
         return None
     return sum(run.cost_usd or 0.0 for run in priced) / sum(run.trials for run in priced)
+
+
+def _priced(runs: Sequence[Summary]) -> list[Summary]:
+    """A run with replays paid for parts of trials, so its cost is no trial's price."""
+    return [run for run in runs if run.cost_usd is not None and run.trials and not has_replays(run)]
 
 
 def _noisiest(samples: Mapping[str, Sample]) -> tuple[NoisyCase, ...]:

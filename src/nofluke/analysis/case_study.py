@@ -5,16 +5,18 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from itertools import takewhile, zip_longest
 from typing import Literal, NamedTuple
 
+from nofluke.model.recording import Difference
 from nofluke.model.summary import Summary
 from nofluke.model.transcript import calls_in
-from nofluke.model.trial import CaseEvidence, CheckResult, Outcome, Step, Trial
+from nofluke.model.trial import REPLAY_PHASES, CaseEvidence, CheckResult, Outcome, Step, Trial
 
 # Where the second trial of a contrast comes from.
-ContrastSource = Literal["this_run", "base", "other_run"]
+ContrastSource = Literal["this_run", "base", "same_replies", "other_run"]
 
 _MOST_TRIED = 20
 
@@ -50,6 +52,16 @@ class Divergence(NamedTuple):
     other_step: Step | None
 
 
+class OtherRun(NamedTuple):
+    """The same case in another run, which `name` stands for in a sentence. `is_asked_for` is False
+    if the user did not name that run, and it was only searched for a right answer."""
+
+    run: Summary
+    trials: Sequence[Trial]
+    name: str
+    is_asked_for: bool = True
+
+
 class Contrast(NamedTuple):
     """Two trials to show side by side, and where their steps differ."""
 
@@ -57,25 +69,25 @@ class Contrast(NamedTuple):
     other: Trial
     source: ContrastSource
     divergences: list[Divergence]
+    other_run: OtherRun | None = None
 
-
-class OtherRun(NamedTuple):
-    """The same case in another run. `is_asked_for` is False if the user did not name that run, and
-    it was only searched for a right answer."""
-
-    run: Summary
-    trials: Sequence[Trial]
-    is_asked_for: bool = True
+    @property
+    def differs(self) -> bool:
+        sides = {(each.outcome, each.output) for each in (self.trial, self.other)}
+        return bool(self.divergences) or len(sides) > 1
 
 
 @dataclass(frozen=True)
 class CaseStudy:
-    """One case's evidence in one run. `trials` come from `counted_trials`."""
+    """One case's evidence in one run, which `name` stands for. `trials` come from `counted_trials`,
+    and `replays` are those that only compared the two versions."""
 
     run: Summary
     evidence: CaseEvidence
     trials: Sequence[Trial]
-    other: OtherRun | None = None
+    replays: Sequence[Trial] = ()
+    others: Sequence[OtherRun] = ()
+    name: str = "this run"
 
     @cached_property
     def groups(self) -> list[TrialGroup]:
@@ -86,37 +98,66 @@ class CaseStudy:
         return self._grouped([trial for trial in self.trials if trial.on_base])
 
     @cached_property
-    def other_groups(self) -> list[TrialGroup]:
-        return self._grouped(without_base(self.other.trials)) if self.other else []
+    def other_groups(self) -> list[tuple[OtherRun, list[TrialGroup]]]:
+        return [(other, self._grouped(without_base(other.trials))) for other in self.others]
+
+    @cached_property
+    def difference(self) -> Difference | None:
+        """The earliest request that the change did not send as it was recorded."""
+        found = (trial.difference for trial in without_base((*self.trials, *self.replays)))
+        return min(filter(None, found), key=lambda each: each.request, default=None)
 
     @cached_property
     def contrasts(self) -> list[Contrast]:
         """The pairs of trials to show side by side.
 
-        If two runs are compared, the first pair is each run's usual answer. The other is the
-        commonest failure beside a passing trial, the base commit's by preference.
+        First comes what moved against each run that the user named. Then comes the commonest
+        failure beside a passing trial, the base commit's by preference, or else what was mended.
         """
-        found = []
-        if self.other and self.other.is_asked_for and self.groups and self.other_groups:
-            ours, theirs = _usual(self.groups), _usual(self.other_groups)
-            found.append(_closest(ours.trials[0], theirs.trials, "other_run"))
-        if self.groups and self.groups[0].outcome == "fail":
-            choices: list[tuple[ContrastSource, list[Trial]]] = [
-                ("base", _with_outcome(self.base_groups, "pass")),
-                ("this_run", _with_outcome(self.groups, "pass")),
-                ("other_run", _with_outcome(self.other_groups, "pass")),
-                ("base", _with_outcome(self.base_groups, "fail")),
-            ]
-            for source, trials in choices:
-                if trials:
-                    found.append(_closest(self.groups[0].trials[0], trials, source))
-                    break
-        is_twice = len(found) == 2 and found[0].trial is found[1].trial
-        shown = found[:1] if is_twice and found[0].other.outcome == "pass" else found
-        return [each for each in shown if _has_content(each.trial) and _has_content(each.other)]
+        moves = [
+            _what_moved(self.groups, groups, "other_run", other)
+            for other, groups in self.other_groups
+            if other.is_asked_for and groups and self.groups
+        ]
+        found = [each for each in moves if each.differs] or moves[:1]
+        if last := self._on_the_same_replies() or self._beside_a_pass() or self._mended():
+            is_shown = any(e.trial is last.trial and e.other.outcome == "pass" for e in found)
+            found += [] if is_shown else [last]
+        return [each for each in found if _has_content(each.trial) and _has_content(each.other)]
+
+    def _on_the_same_replies(self) -> Contrast | None:
+        """The nth paired replay of the change got the same replies as the nth of the base."""
+        replay = self.run.cases[self.evidence.case].replay
+        paired = sorted((t for t in self.replays if t.purpose == "pair"), key=lambda t: t.repeat)
+        pairs = zip(without_base(paired), (t for t in paired if t.on_base), strict=False)
+        for ours, theirs in pairs if replay and replay.base_on_same_replies else ():
+            if (ours.outcome, theirs.outcome) == ("fail", "pass"):
+                # The model said the same on both sides, so only what the code did can differ.
+                found = [each for each in divergences(ours, theirs) if _is_about_tools(each)]
+                return Contrast(ours, theirs, "same_replies", found)
+        return None
+
+    def _beside_a_pass(self) -> Contrast | None:
+        choices: list[tuple[list[Trial], ContrastSource, OtherRun | None]] = [
+            (_with_outcome(self.base_groups, "pass"), "base", None),
+            (_with_outcome(self.groups, "pass"), "this_run", None),
+        ]
+        choices += ((_with_outcome(g, "pass"), "other_run", run) for run, g in self.other_groups)
+        choices.append((_with_outcome(self.base_groups, "fail"), "base", None))
+        for trials, source, other in choices if _with_outcome(self.groups, "fail") else ():
+            if trials:
+                return _closest(self.groups[0].trials[0], trials, source, other)
+        return None
+
+    def _mended(self) -> Contrast | None:
+        is_mended = _with_outcome(self.groups, "pass") and _with_outcome(self.base_groups, "fail")
+        is_changed = self.run.cases[self.evidence.case].replay_state != "unchanged"
+        return (
+            _what_moved(self.groups, self.base_groups, "base") if is_mended and is_changed else None
+        )
 
     def _grouped(self, trials: Sequence[Trial]) -> list[TrialGroup]:
-        every = (*self.trials, *(self.other.trials if self.other else ()))
+        every = (*self.trials, *(trial for other in self.others for trial in other.trials))
         right = [trial.output for trial in every if trial.outcome == "pass" and trial.output]
         return grouped(trials, [str(self.evidence.input), *right[:_MOST_TRIED]])
 
@@ -128,7 +169,7 @@ def without_base(trials: Iterable[Trial]) -> list[Trial]:
 def counted_trials(journal: Iterable[Trial]) -> list[Trial]:
     """One case's trials, planned ones first, without the errors that a resume took again."""
     kept: dict[tuple[str, int], Trial] = {}
-    for trial in journal:
+    for trial in (each for each in journal if each.phase not in REPLAY_PHASES):
         key = (trial.phase, trial.repeat)
         if key not in kept or kept[key].outcome == "error":
             kept[key] = trial
@@ -154,8 +195,11 @@ def divergences(trial: Trial, other: Trial) -> list[Divergence]:
         return []
     tools = ([each for each in steps if each[1].kind == "tool"] for steps in (ours, theirs))
     second = _first_difference(next(tools), next(tools), len(ours), len(theirs))
-    is_about_tools = any(step and step.kind == "tool" for step in (first.step, first.other_step))
-    return [first] if second is None or is_about_tools else [first, second]
+    return [first] if second is None or _is_about_tools(first) else [first, second]
+
+
+def _is_about_tools(found: Divergence) -> bool:
+    return any(step and step.kind == "tool" for step in (found.step, found.other_step))
 
 
 def _steps_before_answer(trial: Trial) -> tuple[Step, ...]:
@@ -173,19 +217,45 @@ def _first_difference(
     return None
 
 
-def _closest(trial: Trial, others: Sequence[Trial], source: ContrastSource) -> Contrast:
+def _closest(
+    trial: Trial, others: Sequence[Trial], source: ContrastSource, run: OtherRun | None = None
+) -> Contrast:
     """Pair `trial` with the trial that matches it for the most steps, to isolate the difference."""
     tried = (
-        Contrast(trial, each, source, divergences(trial, each)) for each in others[:_MOST_TRIED]
+        Contrast(trial, each, source, divergences(trial, each), run)
+        for each in others[:_MOST_TRIED]
     )
     return max(
         tried, key=lambda found: [each.number for each in found.divergences[::-1]] or [math.inf]
     )
 
 
-def _usual(groups: Sequence[TrialGroup]) -> TrialGroup:
+def _what_moved(
+    ours: list[TrialGroup],
+    theirs: list[TrialGroup],
+    source: ContrastSource,
+    run: OtherRun | None = None,
+) -> Contrast:
+    """From each side, the outcome that it has more of than the other, or else its usual one."""
+    mine, other = _typical_of(ours, theirs), _typical_of(theirs, ours)
+    unlike = [each for each in other.trials if each.output != mine.trials[0].output]
+    return _closest(mine.trials[0], unlike or other.trials, source, run)
+
+
+def _typical_of(groups: list[TrialGroup], beside: list[TrialGroup]) -> TrialGroup:
+    ours, theirs = _shares(groups), _shares(beside)
+    graded = [group for group in groups if group.outcome != "error"]
+    # A few errors say less than any wrong answer does.
+    return max(
+        graded or groups,
+        key=lambda g: (ours[g.outcome] - theirs[g.outcome], ours[g.outcome], len(g.trials)),
+    )
+
+
+def _shares(groups: list[TrialGroup]) -> dict[Outcome, Fraction]:
     outcomes = Counter(trial.outcome for group in groups for trial in group.trials)
-    return max(groups, key=lambda g: (g.outcome != "error", outcomes[g.outcome], len(g.trials)))
+    graded = outcomes["pass"] + outcomes["fail"] or 1
+    return {outcome: Fraction(outcomes[outcome], graded) for outcome in _ORDER}
 
 
 def _with_outcome(groups: Sequence[TrialGroup], outcome: str) -> list[Trial]:
@@ -193,7 +263,7 @@ def _with_outcome(groups: Sequence[TrialGroup], outcome: str) -> list[Trial]:
 
 
 def _has_content(trial: Trial) -> bool:
-    return trial.output is not None or bool(trial.steps) or trial.outcome != "pass"
+    return trial.output is not None or bool(shown_steps(trial)) or trial.outcome != "pass"
 
 
 def grouped(trials: Sequence[Trial], right_answers: Sequence[str] = ()) -> list[TrialGroup]:
@@ -205,11 +275,22 @@ def grouped(trials: Sequence[Trial], right_answers: Sequence[str] = ()) -> list[
     for trial in trials:
         likeness, shared = _what_it_did(trial)
         cause = (trial.outcome, likeness, *(check.check for check in _deciding_checks(trial)))
-        key = _INCIDENTAL.sub("", shared) if likeness == "message" else " ".join(shared.split())
+        key = without_incidentals(shared) if likeness == "message" else " ".join(shared.split())
         empty = TrialGroup(trial.outcome, likeness, shared, [])
         by_cause[cause].setdefault(key, empty).trials.append(trial)
     groups = [g for alike in by_cause.values() for g in _merged([*alike.values()], right_answers)]
     return sorted(groups, key=lambda group: (_ORDER[group.outcome], -len(group.trials)))
+
+
+def without_incidentals(message: str) -> str:
+    return _INCIDENTAL.sub("", message)
+
+
+def error_of(trial: Trial) -> str | None:
+    """What kept a trial from giving an answer, or from being graded."""
+    if trial.outcome == "error":
+        return _what_it_did(trial)[1]
+    return trial.message if trial.raised else None
 
 
 def _deciding_checks(trial: Trial) -> list[CheckResult]:
@@ -224,7 +305,8 @@ def _what_it_did(trial: Trial) -> tuple[Likeness, str]:
     checks = _deciding_checks(trial)
     if trial.outcome == "error":
         return "message", trial.message or "; ".join(f"{c.check}: {c.got}" for c in checks)
-    if checks and all(check.check in _TOOL_CHECKS for check in checks):
+    only_called = trial.tool_calls and trial.output == "" and not trial.refusal
+    if only_called or (checks and all(check.check in _TOOL_CHECKS for check in checks)):
         return "called", ", ".join(call.name for call in trial.tool_calls)
     if trial.output is not None:
         return "said", trial.output or trial.refusal or ""

@@ -24,6 +24,7 @@ from nofluke.gate.metrics.change import (
     planned_figures,
 )
 from nofluke.gate.metrics.tally import in_order
+from nofluke.gate.replay.live import live_only
 from nofluke.model.metrics import MetricChange
 from nofluke.model.prompt_files import holds_prompt
 from nofluke.model.summary import WHOLE, CaseResult, CostLacks, Counts, Regression, Summary
@@ -91,8 +92,8 @@ class CaseChange(Struct, frozen=True):
 class Comparison(Struct, frozen=True, kw_only=True):
     """What `compare` found. `z` is positive where B is better.
 
-    `left_out` are the cases that either run quarantined or did not grade. `prompts` and `code` are
-    the files that differ.
+    `left_out` are the cases that either run quarantined, only replayed or did not grade.
+    `prompts` and `code` are the files that differ.
     """
 
     a: ComparedRun
@@ -121,7 +122,10 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
 
 def compare(a: Summary, b: Summary, files: CodeChanges | None = None) -> Comparison:
-    """Compare the planned trials. The caller decides whether the two runs may be compared."""
+    """Compare the planned trials that were live. The caller decides whether the two runs may be
+    compared."""
+    files = files or code_changes(a, b)
+    notes, a, b = tuple(_notes(a, b, files)), live_only(a), live_only(b)
     shared = {name: (a.cases[name], case) for name, case in b.cases.items() if name in a.cases}
     alike = {name: p for name, p in shared.items() if same_definition(p[0].hash, p[1].hash)}
     pairs = {
@@ -136,7 +140,6 @@ def compare(a: Summary, b: Summary, files: CodeChanges | None = None) -> Compari
     similar = conclusion if whole and _holds_elsewhere(whole) else "within_noise"
     repeats = _repeats_to_settle(strata) if conclusion == "within_noise" else None
     regressions = _changed_cases(pairs, worse=True)
-    files = files or code_changes(a, b)
     cases = {name: _case_change(*pair) for name, pair in pairs.items()}
     message = _message(whole, conclusion, similar, repeats, len(regressions))
     if both_ways := moved_both_ways(strata):
@@ -163,7 +166,7 @@ def compare(a: Summary, b: Summary, files: CodeChanges | None = None) -> Compari
         settings=tuple(setting_differences(a, b)),
         prompts=files.prompts,
         code=files.code,
-        notes=tuple(_notes(a, b, files)),
+        notes=notes,
         metrics=metrics,
         groups=_groups(list(pairs.values())),
         cases=cases,
@@ -293,6 +296,11 @@ def _notes(a: Summary, b: Summary, files: CodeChanges) -> Iterator[str]:
         if is_unfinished(run) or hit_outage(run):
             trouble = "did not finish" if is_unfinished(run) else "hit an outage"
             yield f"{name} {trouble}. Only its graded trials count, and the rest could differ."
+        if replayed := sum(bool(case.replayed) for case in run.cases.values()):
+            yield (
+                f"{name} replayed trials of {counted(replayed, 'case')}. Those only repeat older "
+                "ones, and are left out."
+            )
     if bare := [name for name, run in (("A", a), ("B", b)) if run.case_metrics is None]:
         yield (
             f"{' and '.join(bare)} {'have' if bare[1:] else 'has'} no metrics, being from an older "

@@ -1,7 +1,7 @@
 """A suite over many runs: each commit's figures, each case's trend, and each metric's level.
 
 Runs are given newest first. Runs with different settings, or different definitions of a case, never
-go into one rate.
+go into one rate. Callers leave out replayed trials, with `as_sample`.
 """
 
 import math
@@ -13,6 +13,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from nofluke.analysis.samples import has_replays, is_wholly_replayed
 from nofluke.gate.baseline.eligible import deepens_baseline, is_unfinished
 from nofluke.gate.counts import every_trial, graded, same_definition, summed
 from nofluke.gate.metrics.change import (
@@ -20,6 +21,7 @@ from nofluke.gate.metrics.change import (
     is_reported,
     mean_of,
     new_level,
+    only,
     planned_figures,
 )
 from nofluke.gate.metrics.tally import added_up, in_order
@@ -43,6 +45,7 @@ _RATE_CHANGE_ALPHA = 0.01
 
 # This is for one commit and one metric. It is small, since a chart has hundreds of those.
 _METRIC_CHANGE_ALPHA = 0.001
+_MOST_CASES_MOVED = 20
 
 
 class RunRow(Struct, frozen=True):
@@ -63,6 +66,7 @@ class RunRow(Struct, frozen=True):
     quarantine_share: float
     at_list_price: bool = False
     cost_lacks: CostLacks = WHOLE
+    replayed: bool = False
 
 
 class CommitRow(Struct, frozen=True):
@@ -182,11 +186,12 @@ def _by_commit(runs: Sequence[Summary]) -> list[list[Summary]]:
 def _commit_row(runs: list[Summary]) -> CommitRow:
     latest = runs[0]
     cases = pooled_cases(latest.active, runs[1:]).values()
+    is_part = any(case.replay and not case.counts.total for case in cases)
     return CommitRow(
         latest.commit,
         latest.dirty,
         latest.fingerprint.settings,
-        mean_of_known(case.counts.rate for case in cases),
+        None if is_part else mean_of_known(case.counts.rate for case in cases),
         sum_of_known(run.retries.total for run in runs),
         dict(_by_class(runs)),
         sum_of_known(run.cost_usd for run in runs),
@@ -220,6 +225,7 @@ def _run_row(run: Summary) -> RunRow:
         run.quarantine.share,
         bool(run.list_priced),
         run.cost_lacks,
+        has_replays(run),
     )
 
 
@@ -371,17 +377,24 @@ def _metric_points(
     hashes: dict[str, str | None] = {}
     for runs, tables in commits:
         latest, figures = runs[0], added_up(table.get(metric, {}) for table in tables)
-        if (mean := mean_of(figures)) is None:
+        if not figures:
             continue
         now = {name: case.hash for name, case in latest.cases.items()}
         level = {name: moments for name, moments in level.items() if hashes[name] == now.get(name)}
+        # A replayed case sent the same requests, so it stays at its level. Without it, each point
+        # would be the mean of other cases.
+        replayed = {name for name, case in latest.active.items() if is_wholly_replayed(case)}
+        if not replayed <= level.keys() | figures.keys():
+            continue
+        whole = only(level, replayed) | figures
+        mean = mean_of(whole) or 0.0
         moved = new_level(metric, level, figures, _METRIC_CHANGE_ALPHA)
-        change = described(moved, level, figures) if moved else None
-        level = figures if change else added_up([level, figures])
+        change = described(moved, level, figures, _MOST_CASES_MOVED) if moved else None
+        level = whole if change else added_up([level, figures])
         hashes = {name: now.get(name) for name in level}
         crossed = any(metric in run.metrics and run.metrics[metric].crossed for run in runs)
         about = (latest.commit, latest.run_id, latest.started_at)
-        yield MetricPoint(*about, mean, *_interval(mean, figures), change, crossed)
+        yield MetricPoint(*about, mean, *_interval(mean, whole), change, crossed)
 
 
 def _interval(mean: float, figures: ByCase) -> tuple[float | None, float | None]:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from nofluke.analysis.advice import Advice, advise, case_samples
 from nofluke.analysis.history import with_same_settings
+from nofluke.analysis.samples import has_replays, replay_notes
 from nofluke.commands.history import choose_runs
 from nofluke.gate.baseline.eligible import is_unfinished
 from nofluke.model.errors import UsageError
@@ -21,10 +22,12 @@ def advise_on(run_name: str | None, *, suite: str | None = None, **asked: Any) -
         finished = [run for run in runs if not is_unfinished(run)]
         runs = with_same_settings([run for run in finished if not run.partial] or finished)
     else:
-        runs, warnings, notes = [find_run(run_name).summary], [], []
+        runs, warnings = [find_run(run_name).summary], []
+        notes = list(replay_notes(runs))
     if not runs or not case_samples(runs):
+        live = "live, " if any(map(has_replays, runs)) else ""
         raise UsageError(
-            "there is no finished run with a graded, active case to advise from",
+            f"there is no finished run with a {live}graded, active case to advise from",
             place=run_name,
             fix="Make one with `nofluke run --repeats 5`, or `nofluke import`.",
         )

@@ -10,6 +10,7 @@ from nofluke.hosts.registry import ci_job, host_for_comments
 from nofluke.hosts.rest import Clock, NotFetched, connect
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
+from nofluke.report.comment import is_worth_a_comment
 from nofluke.store.index import all_entries, find_run, readable, summaries
 from nofluke.store.shared_history import was_pulled
 
@@ -72,7 +73,7 @@ async def _post(
     async with connect(api.endpoint, options.clock, say) as client:
         keeper = CommentKeeper(client, api, run, options.job, options.author)
         try:
-            return await keeper.post(head, may_create=options.always or run.verdict != "pass")
+            return await keeper.post(head, may_create=options.always or is_worth_a_comment(run))
         except NotFetched as refusal:
             reason = f"The comment could not be posted: {refusal}. The verdict is in the job's log."
             if refusal.status in (401, 403, 404):

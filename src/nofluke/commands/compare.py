@@ -1,6 +1,7 @@
 """`nofluke compare`: compare two stored runs, unless their code differs unasked."""
 
 from nofluke.analysis.compare import Comparison, code_changes, compare
+from nofluke.analysis.samples import has_replays
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.model.words import listed
@@ -22,6 +23,12 @@ def compare_runs(a: str, b: str, *, vary_code: bool = False) -> Comparison:
             fix="Run both on the same code, or pass --vary code if the code is under test.",
         )
     comparison = compare(run_a, run_b, files)
+    if not comparison.cases and (has_replays(run_a) or has_replays(run_b)):
+        raise UsageError(
+            "no case has live trials in both runs, and replayed trials only repeat older ones",
+            place=f"{a} and {b}",
+            fix="Take both runs with --no-replay or --measure.",
+        )
     if not comparison.cases:
         raise UsageError(
             "the runs share no active, graded case with the same definition",

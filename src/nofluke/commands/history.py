@@ -13,6 +13,7 @@ from nofluke.analysis.history import (
     retry_warnings,
     with_same_settings,
 )
+from nofluke.analysis.samples import as_sample, replay_notes
 from nofluke.model.errors import UsageError, suggest
 from nofluke.model.summary import Summary
 from nofluke.model.words import counted, listed
@@ -45,6 +46,7 @@ def read_history(
 ) -> SuiteHistory:
     by_case = cases or case is not None
     suite, runs, warnings, notes = choose_runs(suite, last, branch=branch, for_rates=by_case)
+    runs = list(map(as_sample, runs))
     histories: list[CaseHistory] | None = None
     if case is not None:
         histories = _one_case(case, runs, notes)
@@ -97,6 +99,7 @@ def choose_runs(suite: str | None, last: int, *, branch: str | None, for_rates: 
             notes.append("These rates are from whole, clean runs of the default branch alone.")
         entries = sound
     runs = list(islice(summaries(entries), last))
+    notes += replay_notes(runs)
     return ChosenRuns(suite, runs, unreadable_warnings(stored, suite), notes)
 
 

@@ -6,6 +6,7 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Literal
 
+from nofluke.analysis.samples import as_sample, replay_notes
 from nofluke.analysis.weekly import WEEKS, SuiteWeek, Weekly, day_of, is_whole, suite_week
 from nofluke.commands.compare import compare_runs
 from nofluke.formats.text import shown
@@ -33,13 +34,13 @@ _MOST_CASES_HELD = 1_000_000
 _NO_RUN_FIX = "Run a suite first. In a scheduled job, pull the history first."
 
 
-def open_report(run_name: str | None, baseline: str | None) -> RunView:
-    """Gather a run with its stored verdict. `baseline` adds a comparison, whatever code it ran."""
+def open_report(run_name: str | None, baseline: str | None, *, vary_code: bool = True) -> RunView:
+    """Gather a run with its stored verdict. `baseline` adds a comparison."""
     run = find_run(run_name)
     own = run_name or run.summary.run_id
     if not baseline:
         return view_of(run)
-    return view_of(run, compare_runs(baseline, own, vary_code=True), find_run(baseline))
+    return view_of(run, compare_runs(baseline, own, vary_code=vary_code), find_run(baseline))
 
 
 def render(view: RunView, kind: Kind) -> bytes:
@@ -112,4 +113,5 @@ def _suite_week(entries: list[IndexEntry], day: date) -> SuiteWeek | None:
             warnings.append(f"Only the latest {counted(len(runs), 'run')} went into this.")
             break
         runs.append(run)
-    return suite_week(runs, day, warnings) if runs else None
+    warnings += replay_notes(runs)
+    return suite_week(list(map(as_sample, runs)), day, warnings) if runs else None

@@ -25,7 +25,7 @@ def study_case(case: str, run_name: str | None, baseline: str | None = None) -> 
     """The case in the named run, or else in the latest run that has it."""
     paths = [find_folder(run_name)] if run_name is not None else newest_folders()[:_RUNS_SEARCHED]
     run = _first_with(case, paths or [find_folder(None)])
-    compared = None if baseline is None else _first_with(case, [find_folder(baseline)])
+    compared = [] if baseline is None else [_first_with(case, [find_folder(baseline)])]
     return study_of(case, run, compared, _recent_runs(case))
 
 

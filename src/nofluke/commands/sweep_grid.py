@@ -13,6 +13,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nofluke.analysis.samples import has_replays
 from nofluke.commands.run import check_options
 from nofluke.formats.digest import canonical_json
 from nofluke.formats.prices import Tokens, has_list_price, priced
@@ -215,7 +216,8 @@ def _with_own_price(overrides: Mapping[str, Any], usual: Suite) -> dict[str, Any
 def trial_costs(suites: Sequence[Suite]) -> tuple[list[float | None], str]:
     """What a trial of each variant should cost, before any is taken, and what that lacks."""
     runs = summaries(readable(all_entries(), suites[0].name, measured=True)[:_RUNS_READ])
-    past = next((run for run in runs if run.trials and (run.input_tokens or run.cost_usd)), None)
+    live = (run for run in runs if not has_replays(run))
+    past = next((run for run in live if run.trials and (run.input_tokens or run.cost_usd)), None)
     lacks = lacks_text(past.cost_lacks, "earlier trials") if past else ""
     if suites[0].config.judge and suites[0].target.chat and not (past and past.input_tokens):
         lacks = "the judge is not counted"

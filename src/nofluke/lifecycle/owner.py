@@ -364,7 +364,8 @@ class RunOwner:
             trial = self._replay.replayer.note(trial)
         is_counted = trial.phase not in REPLAY_PHASES
         # A replay that only compares the versions is kept if it is evidence, or cost something.
-        if is_counted or trial.purpose or (trial.live and trial.live.graders.requests):
+        is_evidence = trial.purpose or (trial.difference and not trial.on_base)
+        if is_counted or is_evidence or (trial.live and trial.live.graders.requests):
             self._journal.append(self._evidence.storable(masked_data(trial)))
         if is_counted or trial.live:
             self.tally.add(trial)

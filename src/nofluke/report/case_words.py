@@ -1,23 +1,49 @@
 """The words for one case's evidence, for `show` and the HTML report. The caller escapes them."""
 
 import json
+import shlex
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from os.path import commonprefix
 from typing import Any
 
-from nofluke.analysis.case_study import CaseStudy, Contrast, Divergence, TrialGroup, shown_steps
+from nofluke.analysis.case_study import (
+    CaseStudy,
+    Contrast,
+    Divergence,
+    OtherRun,
+    TrialGroup,
+    shown_steps,
+)
 from nofluke.formats.storable import as_text
+from nofluke.model.stop_reasons import is_cut_off, is_refused
 from nofluke.model.summary import Summary
 from nofluke.model.trial import CheckResult, Step, Trial
 from nofluke.model.words import counted, listed
 from nofluke.report.cost import (
     dollars,
 )
+from nofluke.report.replay import replayed_mark
 from nofluke.store.evidence import keeps_evidence
 
 OUTCOME_WORDS = {"pass": "passed", "fail": "failed", "error": "errored"}
 TIMES = "\N{MULTIPLICATION SIGN}"
-_IN_A_LINE = 160
+_IN_A_LINE, _BEFORE_DIFFERENCE = 160, 50
+_MOST_GROUPS_TOLD_APART = 20
+
+
+def show_command(case: str, run: str | None, *options: str) -> str:
+    """The command that shows a case, in an order that parses and reads well whatever its id."""
+    named = [run] if run else []
+    if case.startswith("-"):
+        return shlex.join(["nofluke", "show", *options, "--", case, *named])
+    rest = [*options, *named] if is_right_to_left(case) else [*named, *options]
+    return shlex.join(["nofluke", "show", case, *rest])
+
+
+def is_right_to_left(text: str) -> bool:
+    return any(unicodedata.bidirectional(letter) in ("R", "AL") for letter in text)
 
 
 def trial_name(study: CaseStudy, trial: Trial, run: Summary | None = None) -> str:
@@ -38,30 +64,50 @@ def trials_named(names: Sequence[str]) -> str:
 
 def trial_facts(trial: Trial) -> list[str]:
     facts = ["extra, to check the case"] if "confirmation" in trial.phase else []
+    if trial.replayed:
+        how = "replayed, and then live" if trial.is_live else "replayed"
+        facts.append(f"{how} (figures include the recorded ones)")
     facts += [] if trial.score is None else [f"score {trial.score:.2f}"]
     facts += [] if trial.seconds is None else [f"{trial.seconds:,.2f} s"]
     if trial.input_tokens is not None or trial.output_tokens is not None:
         facts.append(f"{trial.input_tokens or 0:,} tokens in, {trial.output_tokens or 0:,} out")
     facts += [] if trial.cost_usd is None else [dollars(trial.cost_usd)]
-    facts += [f"{name} {value:g}" for name, value in trial.metrics.items()]
-    return facts + ([f"stopped for {trial.stop_reason}"] if trial.stop_reason else [])
+    for name, value in trial.metrics.items():
+        is_second_score = name == "score" and trial.score is not None
+        facts.append(f"{'reported_score' if is_second_score else name} {value:g}")
+    if is_cut_off(trial.stop_reason, trial.output):
+        facts.append(f"cut off ({trial.stop_reason})")
+    elif is_refused(trial.stop_reason):
+        facts.append(f"refused ({trial.stop_reason})")
+    return facts
 
 
-def group_text(group: TrialGroup) -> str:
+def group_text(study: CaseStudy, group: TrialGroup) -> str:
     """What a group's trials did, worded to follow their number, as in "3 x said nothing"."""
-    shared, example = _in_a_line(group.shared), _in_a_line(group.trials[0].output or "")
+    example = group.trials[0].output or group.trials[0].message or ""
+    text = example if group.likeness == "varied" else group.shared
+    shared = _in_a_line(text, around=_where_it_differs(study, group, text))
     word = OUTCOME_WORDS[group.outcome]
-    if group.likeness == "called":
-        return f"called {shared or 'no tool'}"
     if group.likeness == "message":
         return f"{word}: {shared}" if shared else word
     if group.likeness == "phrase":
         return f'said "... {shared} ..."'
     if group.likeness == "varied":
-        example = example or _in_a_line(group.trials[0].message or "")
-        return f'{word} in different words, such as "{example}"' if example else word
-    said = f'said "{shared}"' if shared else "said nothing"
-    return f"passed, and {said}" if group.outcome == "pass" else said
+        return f'{word} in different words, such as "{shared}"' if shared else word
+    did = f'said "{shared}"' if shared else "said nothing"
+    if group.likeness == "called":
+        did = f"called {shared or 'no tool'}"
+    return f"passed, and {did}" if group.outcome == "pass" else did
+
+
+def _where_it_differs(study: CaseStudy, group: TrialGroup, text: str) -> int:
+    """Where a long answer parts from the most similar one of the case's other groups."""
+    if len(text) <= _IN_A_LINE or group.likeness == "message":
+        return 0
+    sides = (study.groups, study.base_groups, *(groups for _, groups in study.other_groups))
+    others = {g.trials[0].output or "" for side in sides for g in side[:_MOST_GROUPS_TOLD_APART]}
+    ours, *theirs = (" ".join(each.split()) for each in (text, *others))
+    return max((len(commonprefix([ours, each])) for each in theirs if each != ours), default=0)  # noqa: RUF071
 
 
 def group_reasons(group: TrialGroup) -> list[str]:
@@ -131,24 +177,28 @@ def divergence_text(divergence: Divergence, *, is_first: bool) -> str:
 
 
 def contrast_titles(study: CaseStudy, contrast: Contrast) -> tuple[str, str]:
-    other_run = study.other.run if study.other and contrast.source == "other_run" else None
+    if contrast.source == "same_replies":
+        return "This change failed", f"On the same replies, {_base_name(study.run)} passed"
+    other = contrast.other_run
     ours, theirs = (
         f"Trial {trial_name(study, trial, run)} {OUTCOME_WORDS[trial.outcome]}"
         + ("" if trial.score is None else f" with a score of {trial.score:.2f}")
-        for trial, run in ((contrast.trial, None), (contrast.other, other_run))
+        for trial, run in ((contrast.trial, None), (contrast.other, other and other.run))
     )
-    if other_run:
-        return f"{ours} in this run", f"{theirs} in run {other_run.label or other_run.run_id}"
+    if other or any(each.is_asked_for for each in study.others):
+        ours += f" in {study.name}"
+    if other:
+        return ours, f"{theirs} in {other.name}"
     return ours, f"{theirs} on {_base_name(study.run)}" if contrast.source == "base" else theirs
 
 
-def other_versions(study: CaseStudy) -> Iterator[tuple[str, list[TrialGroup], Summary | None]]:
-    """A title and the groups for the base commit, and for a run that the user named, which also
-    comes with its summary."""
+def other_versions(study: CaseStudy) -> Iterator[tuple[str, list[TrialGroup], OtherRun | None]]:
+    """A title and the groups for the base commit, and for each run that the user named."""
     if study.base_groups:
         yield f"On {_base_name(study.run)}", study.base_groups, None
-    if (other := study.other) and other.is_asked_for and study.other_groups:
-        yield f"In run {other.run.label or other.run.run_id}", study.other_groups, other.run
+    for other, groups in study.other_groups:
+        if other.is_asked_for and groups:
+            yield f"In {other.name}", groups, other
 
 
 def _base_name(run: Summary) -> str:
@@ -161,7 +211,24 @@ def answers_title(contrast: Contrast) -> str:
 
 
 def answer_text(trial: Trial) -> str:
-    return trial.output or trial.refusal or trial.message or "(no output)"
+    calls = "\n".join(f"{call.name}({as_text(call.arguments)})" for call in trial.tool_calls)
+    return trial.output or trial.refusal or trial.message or calls or "(no output)"
+
+
+def checks_text(trial: Trial) -> str:
+    """What a trial's checks found, such as the judge's reason."""
+    told = (check for check in trial.checks if check.outcome != "pass" or check.got)
+    return "\n".join(
+        f"{OUTCOME_WORDS[c.outcome].capitalize()} {_check_text(c, trial)}" for c in told
+    )
+
+
+def question_of(asked: Any, most: int) -> str:
+    """An input in one line: of a conversation, the last thing that the user said."""
+    messages: Any = asked.get("messages") if isinstance(asked, dict) else asked
+    if _is_conversation(messages):
+        asked = next((m["content"] for m in reversed(messages) if m["role"] == "user"), asked)
+    return "" if asked is None else _in_a_line(data_text(asked), most)
 
 
 def data_text(value: Any) -> str:
@@ -209,13 +276,19 @@ def tally_text(groups: Sequence[TrialGroup]) -> str:
     outcomes = Counter(group.outcome for group in groups for _ in group.trials)
     graded, errors = outcomes["pass"] + outcomes["fail"], outcomes["error"]
     parts = [f"passed {outcomes['pass']:,} of {counted(graded, 'trial')}"] if graded else []
-    return ", ".join(parts + [counted(errors, "error")] * bool(errors)) or "no trial"
+    parts += [counted(errors, "error")] * bool(errors)
+    replayed = sum(trial.replayed for group in groups for trial in group.trials)
+    return ", ".join(filter(None, [*parts, replayed_mark(replayed, graded + errors)])) or "no trial"
 
 
-def _in_a_line(text: str, most: int = _IN_A_LINE) -> str:
+def _in_a_line(text: str, most: int = _IN_A_LINE, around: int = 0) -> str:
+    """The start and the end of a long text, or the part at `around` if that would be lost."""
     words = " ".join(text.split())
     if len(words) <= most:
         return words
+    if most - 60 < around < len(words) - 25:
+        at = words.find(" ", around - _BEFORE_DIFFERENCE, around) + 1 or around - _BEFORE_DIFFERENCE
+        return f"... {words[at : at + most]}{' ...' * (at + most < len(words))}"
     start, end = words[: most - 45], words[-40:]
     start = start.rpartition(" ")[0] if " " in start[-15:] else start
     return f"{start} ... {end.partition(' ')[2] if ' ' in end[:15] else end}"

@@ -7,7 +7,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from nofluke.analysis.history import MetricPoint, mean_score, metrics_by_commit
+from nofluke.analysis.samples import has_replays
 from nofluke.gate.metrics.change import amount, has_moved, move_text
+from nofluke.model.metrics import CaseMove
 from nofluke.model.summary import UNFINISHED, WHOLE, Summary
 from nofluke.model.words import percent
 from nofluke.report.cost import (
@@ -37,7 +39,7 @@ class Mark(NamedTuple):
 
 class Chart(NamedTuple):
     """One chart. `lines` and `bands` are SVG point lists, `rule` is a limit with its label, and
-    `remarks` go under the chart."""
+    `changes` are where the figure moved, each with the cases behind that."""
 
     title: str
     kind: str
@@ -46,7 +48,7 @@ class Chart(NamedTuple):
     lines: Sequence[str] = ()
     bands: Sequence[str] = ()
     rule: tuple[float, str] | None = None
-    remarks: Sequence[str] = ()
+    changes: Sequence[tuple[str, Sequence[CaseMove]]] = ()
 
 
 def charts(runs: Sequence[Summary]) -> list[Chart]:
@@ -75,17 +77,19 @@ def metric_charts(runs: Sequence[Summary]) -> list[Chart]:
         ]
         is_in_the_table = metric in run.metrics and has_moved(metric, run.metrics[metric])
         changes = [
-            f"At {name}, {move_text(metric, point.change)}."
+            (f"At {name}, {move_text(metric, point.change)}.", point.change.moved)
             for name, point in zip(names, points, strict=True)
             if point.change and not (point.run_id == run.run_id and is_in_the_table)
         ]
         if len(points) > 1:
-            found.append(_metric_chart(metric, points, names)._replace(remarks=changes))
+            found.append(_metric_chart(metric, points, names)._replace(changes=changes))
     return found
 
 
 def verdict_of(run: Summary) -> str:
-    return "unfinished" if UNFINISHED in run.flags else run.verdict
+    if UNFINISHED in run.flags:
+        return "unfinished"
+    return "measured" if run.origin == "measure" else run.verdict
 
 
 def known_rate(run: Summary) -> float | None:
@@ -106,8 +110,8 @@ def _marks(runs: Sequence[Summary], values: _Values, y: _Scale, words: _Words) -
     marks = []
     for i, (run, value) in enumerate(zip(runs, values, strict=True)):
         if value is not None:
-            text = f"{words(value)} ({run.verdict})"
-            marks.append(Mark(_x_of(i, runs), y(value), run_name(run), text, run.verdict))
+            text = f"{words(value)} ({verdict_of(run)})"
+            marks.append(Mark(_x_of(i, runs), y(value), run_name(run), text, verdict_of(run)))
     return marks
 
 
@@ -183,7 +187,7 @@ def _point_name(run: Summary) -> str:
 
 def _own_point(metric: str, run: Summary) -> list[MetricPoint]:
     """The reported run's point, which follows the default branch's line if it is not on it."""
-    if (change := run.metrics.get(metric)) is None or change.now is None:
+    if (change := run.metrics.get(metric)) is None or change.now is None or has_replays(run):
         return []
     moved, about = change if has_moved(metric, change) else None, (run.run_id, run.started_at)
     return [MetricPoint(run.commit, *about, change.now, None, None, moved, change.crossed)]

@@ -7,18 +7,20 @@ so each is escaped. None starts a line, where GitLab would take a slash for a qu
 import re
 from collections.abc import Iterator, Sequence
 
+from nofluke.analysis.samples import has_replays
 from nofluke.formats.escape import markdown
 from nofluke.gate.against.roles import base_named
 from nofluke.gate.counts import every_trial
 from nofluke.gate.metrics.change import has_moved, move_text
-from nofluke.model.summary import Regression, Summary
+from nofluke.model.summary import CaseReplay, CaseResult, Regression, Summary
 from nofluke.model.words import counted, listed, percent, shortened
 from nofluke.report.cost import (
     cost_cell,
     lacks_text,
 )
-from nofluke.report.figures import out_of
-from nofluke.report.reasons import main_reasons, next_steps, plain_moves, reason_text
+from nofluke.report.figures import out_of, replay_mark
+from nofluke.report.reasons import main_reasons, mentions, next_steps, plain_moves, reason_text
+from nofluke.report.replay import what_changed
 
 # GitHub refuses more than 65,536 characters.
 _MOST_BYTES = 60_000
@@ -44,6 +46,15 @@ def comment_text(run: Summary, *, job: str | None = None, log_url: str | None = 
     return text + "\n"
 
 
+def is_worth_a_comment(run: Summary) -> bool:
+    """A green run is, if it let a failure through or mended a case."""
+    return bool(run.verdict != "pass" or _excused(run))
+
+
+def _excused(run: Summary) -> list[str]:
+    return list(dict.fromkeys(run.outside_changes))
+
+
 def _text(text: str, most: int = _MOST_NAME) -> str:
     return _AUTOLINK.sub(r"\g<0><!---->", markdown(shortened(text, most)))
 
@@ -66,8 +77,9 @@ def _paragraphs(run: Summary, most: int) -> Iterator[str]:
     variant = [run.label, *(f"{key}={value}" for key, value in run.asked.set.items())]
     which = f" ({named})" if (named := ", ".join(filter(None, variant))) else ""
     yield f"### {_TITLES[run.verdict]}: {_text(run.suite)}{_text(which)}"
+    yield _what_changed(run, most)
     yield _lead(run)
-    yield _bullets("", [_fall(found) for found in run.regressions], most)
+    yield _bullets("", [_fall(each, run.cases.get(each.case)) for each in run.regressions], most)
     yield _bullets("Also" if run.regressions else "", _other_reasons(run), most)
     yield _bullets("Recovered", [_recovery(run, name) for name in run.recovered], most)
     yield from _remarks(run, most)
@@ -75,6 +87,12 @@ def _paragraphs(run: Summary, most: int) -> Iterator[str]:
     if run.verdict != "pass":
         step = next(iter(next_steps(run)), "Open the job's log, which shows each failure.")
         yield f"**Next:** {_sentence(step)}"
+
+
+def _what_changed(run: Summary, most: int) -> str:
+    names = run.replay.changed if run.replay else ()
+    which = f" Changed: {listed([_text(name) for name in names], most)}." if names else ""
+    return what_changed(run) + which
 
 
 def _lead(run: Summary) -> str:
@@ -90,15 +108,24 @@ def _lead(run: Summary) -> str:
     found = (
         "No regression was found. " if run.against or (run.baseline and run.baseline.runs) else ""
     )
-    return found + ("" if rate is None else f"The pass rate is {percent(rate)} over {cases}.")
+    if rate is None:
+        return found
+    mark = f" ({replay_mark(run)})" if replay_mark(run) else ""
+    return f"{found}The pass rate is {percent(rate)} over {cases}{mark}."
 
 
-def _fall(found: Regression) -> str:
+def _fall(found: Regression, case: CaseResult | None) -> str:
+    replay = (case and case.replay) or CaseReplay()
+    how = ", with some trials replayed" if case and case.has_replays else ""
+    if replay.kept_from:
+        how = ", in trials of an earlier push"
+    elif replay.base_on_same_replies:
+        how = ", on the same replayed replies of the model, so the cause is in this change's code"
     since = f", since commit {_text(found.since[:8])}" if found.since else ""
     return (
         f"**{_text(found.case.strip())}** fell from {percent(found.baseline_rate)} "
         f"({out_of(found.baseline_counts)} trials) to "
-        f"{percent(found.rate)} ({out_of(found.counts)}){since}"
+        f"{percent(found.rate)} ({out_of(found.counts)}){since}{how}"
     )
 
 
@@ -116,22 +143,23 @@ def _recovery(run: Summary, name: str) -> str:
 
 
 def _remarks(run: Summary, most: int) -> Iterator[str]:
-    outside = run.outside_changes
-    about_outside = [text for text in run.warnings if any(name in text for name in outside[:1])]
-    if outside and not all(any(name in text for text in about_outside) for name in outside):
-        names = _sentence(listed(outside, most))
-        yield f"**Not this change's doing:** {names} fell on the base commit too."
-    beside_the_cost = list(plain_moves(run))[:_MOVES_BESIDE_THE_COST]
-    every = dict.fromkeys([*about_outside, *run.warnings])
-    warnings = [_sentence(text) for text in every if text not in beside_the_cost]
-    yield _bullets("Worth knowing", warnings[:_WARNINGS_IN_THE_OPEN], most)
-    if rest := warnings[_WARNINGS_IN_THE_OPEN:]:
+    """Every excuse stands in the open, however many other warnings there are."""
+    excused = _excused(run)
+    excuses = [text for text in run.warnings if any(mentions(text, n) for n in excused)]
+    for title, cases, verb in (("Not this change's doing", run.outside_changes, "fell"),):
+        if untold := [name for name in cases if not any(mentions(text, name) for text in excuses)]:
+            yield f"**{title}:** {_sentence(listed(untold, most))} {verb} on the base commit too."
+    told = {*excuses, *list(plain_moves(run))[:_MOVES_BESIDE_THE_COST]}
+    warnings = [_sentence(text) for text in [*excuses, *(w for w in run.warnings if w not in told)]]
+    in_the_open = max(_WARNINGS_IN_THE_OPEN, len(excuses))
+    yield _bullets("Worth knowing", warnings[:in_the_open], most)
+    if rest := warnings[in_the_open:]:
         title = counted(len(rest), "more warning")
         yield f"<details><summary>{title}</summary>\n\n{_bullets('', rest, most)}\n\n</details>"
 
 
 def _cost(run: Summary, most: int) -> str:
-    spent = counted(run.trials, "trial")
+    spent = counted(run.trials, "live trial" if has_replays(run) else "trial")
     if run.cost_usd is not None:
         cost = cost_cell(run.cost_usd, run.cost_lacks, is_list_price=bool(run.list_priced))
         spent = f"{cost} for {spent}"
@@ -142,7 +170,9 @@ def _cost(run: Summary, most: int) -> str:
         for metric, change in run.metrics.items()
         if has_moved(metric, change) and not change.crossed
     ]
-    return f"**Cost:** {spent}.{''.join(moved[: min(most, _MOVES_BESIDE_THE_COST)])}"
+    moved = moved[: min(most, _MOVES_BESIDE_THE_COST)]
+    mark = " Figures for a trial include replayed ones." if moved and replay_mark(run) else ""
+    return f"**Cost:** {spent}.{''.join(moved)}{mark}"
 
 
 def _footer(run: Summary, job: str | None, log_url: str | None) -> str:

@@ -97,18 +97,22 @@ def _cases(found: Comparison) -> Iterator[str]:
         )
 
 
-def _remarks(found: Comparison) -> Iterator[str]:
+def what_differs(found: Comparison) -> dict[str, str]:
     differing = {
         "Settings that differ": found.settings,
         "Prompts that differ": found.prompts,
         "Code that differs": found.code,
     }
-    yield from (f"{label}: {listed(names, 20)}" for label, names in differing.items() if names)
+    return {label: listed(names, 20) for label, names in differing.items() if names}
+
+
+def _remarks(found: Comparison) -> Iterator[str]:
+    yield from (f"{label}: {names}" for label, names in what_differs(found).items())
     unpaired = {
         "added in B": found.added,
         "removed in B": found.removed,
         "redefined": found.redefined,
-        "quarantined or ungraded": found.left_out,
+        "quarantined, replayed or ungraded": found.left_out,
     }
     yield from (f"Not paired, {why}: {listed(names)}" for why, names in unpaired.items() if names)
     yield from (f"Note: {note}" for note in found.notes)
@@ -200,12 +204,11 @@ def _margins(counts: Counts) -> tuple[float, float]:
 
 
 def comparison_remarks(found: Comparison, run: Summary) -> list[str]:
-    other = found.a.label or found.a.run_id
+    """What limits the comparison. `run` is B."""
     unpaired = len(found.added) + len(found.removed) + len(found.redefined) + len(found.left_out)
-    remarks = [f"A is run {other}, and B is this run. {found.message}", *found.notes]
-    remarks += [f"Settings that differ: {', '.join(found.settings)}"] if found.settings else []
+    remarks = list(found.notes)
     if unpaired:
-        why = "added, removed, redefined, quarantined or ungraded"
+        why = "added, removed, redefined, quarantined, replayed or ungraded"
         remarks.append(f"Not paired: {counted(unpaired, 'case')} ({why}).")
     if run.regressions:
         remarks.append(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from nofluke.analysis.samples import has_replays
 from nofluke.gate.counts import base_trials, every_trial, summed
 from nofluke.gate.errors import by_class, scores_errors, was_stopped
 from nofluke.gate.metrics.change import amount, has_moved, signed, size_text
@@ -10,6 +11,7 @@ from nofluke.model.metrics import MetricChange
 from nofluke.model.summary import WHOLE, CaseResult, Counts, Origin, Rate, Summary
 from nofluke.model.words import counted, listed, percent, shortened
 from nofluke.report.cost import cost_cell, dollars, lacks_text
+from nofluke.report.replay import replayed_mark, replayed_planned
 
 _MOST_K_SHOWN = 5
 
@@ -23,14 +25,14 @@ def figures(run: Summary) -> dict[str, str]:
     """Label and text of each figure that the run has."""
     lines = {
         "Recovered": _recovered(run),
-        "Pass rate": _pass_rate(run, with_interval=True),
-        "Trials": _trials(run),
+        "Pass rate": _marked(run, _pass_rate(run, with_interval=True)),
+        "Trials": _marked(run, _planned_trials(run)) + _other_trials(run),
         "Retries": _retries(run),
         "Quarantine": quarantine_text(run),
-        "pass^k": _by_k(run.pass_hat_k, "^"),
-        "pass@k": _by_k(run.pass_at_k, "@"),
-        "Score": _score(run),
-        "Per trial": _per_trial(run),
+        "pass^k": _marked(run, _by_k(run.pass_hat_k, "^")),
+        "pass@k": _marked(run, _by_k(run.pass_at_k, "@")),
+        "Score": _marked(run, _score(run)),
+        "Per trial": _marked(run, _per_trial(run)),
         "Spent": _spent(run),
     }
     return {label: text for label, text in lines.items() if text}
@@ -40,16 +42,33 @@ def main_figures(run: Summary) -> dict[str, str]:
     """The figures for a short report: the pass rate, the cost, and whatever a pass could hide."""
     has_gaps = any(case.errors or case.missing for case in run.active.values())
     has_retries = run.retries.total or any(run.retries.by_class.values())
+    cost = _cost(run) if run.cost_usd or run.unpriced else ""
     lines = {
         "Recovered": _recovered(run),
-        "Pass rate": _pass_rate(run, with_interval=False),
+        "Pass rate": _marked(run, _pass_rate(run, with_interval=False)),
         "Trials": _planned_trials(run) if has_gaps else "",
         "Retries": _retries(run) if has_retries else "",
         "Quarantine": quarantine_text(run) if run.quarantine.count else "",
-        "Score": _score(run) if has_gaps else "",
-        "Spent": _cost(run) if run.cost_usd or run.unpriced else "",
+        "Score": _marked(run, _score(run)) if has_gaps else "",
+        "Spent": "; ".join(filter(None, (_live_trials(run), cost))),
     }
     return {label: text for label, text in lines.items() if text}
+
+
+def replay_mark(run: Summary) -> str:
+    """Words for any figure of the run's planned trials, if some of those were replayed."""
+    if not (replayed := replayed_planned(run)):
+        return ""
+    taken = sum(case.counts.total for case in run.active.values())
+    return "all replayed" if replayed == taken else f"{replayed:,} of {taken:,} trials replayed"
+
+
+def _marked(run: Summary, figure: str) -> str:
+    return f"{figure}; {mark}" if figure and (mark := replay_mark(run)) else figure
+
+
+def _live_trials(run: Summary) -> str:
+    return counted(run.trials, "live trial") if has_replays(run) else ""
 
 
 def _recovered(run: Summary) -> str:
@@ -98,7 +117,7 @@ def _planned_trials(run: Summary) -> str:
     return text
 
 
-def _trials(run: Summary) -> str:
+def _other_trials(run: Summary) -> str:
     active = run.active.values()
     extra = "retried by the tool" if run.origin == "import" else "to check cases"
     others = {
@@ -106,9 +125,7 @@ def _trials(run: Summary) -> str:
         extra: sum(case.confirmation.total for case in active),
         "on the base commit": sum(base_trials(case).total for case in active),
     }
-    return "; ".join(
-        [_planned_trials(run), *(f"{n:,} more {why}" for why, n in others.items() if n)]
-    )
+    return "".join(f"; {n:,} more {why}" for why, n in others.items() if n)
 
 
 def _retries(run: Summary) -> str:
@@ -142,6 +159,7 @@ def _score(run: Summary) -> str:
 
 def _spent(run: Summary) -> str:
     parts = [] if run.seconds is None else [f"{run.seconds:,.2f} s"]
+    parts.append(_live_trials(run))
     parts += [] if run.requests is None else [counted(run.requests, "model request")]
     sides = {"in": run.input_tokens, "out": run.output_tokens}
     if tokens := [f"{count:,} {side}" for side, count in sides.items() if count is not None]:
@@ -164,12 +182,20 @@ def _per_trial(run: Summary) -> str:
     if (kept := run.case_metrics) is None:
         return "no metrics, as an older nofluke stored this run" if run.trials else ""
     parts = [
-        f"{metric} {amount(metric, change.now)}{_in_brief(metric, change)}"
+        f"{metric_name(run, metric)} {amount(metric, change.now)}{_in_brief(metric, change)}"
         for metric, change in run.metrics.items()
         if change.now is not None
     ]
     text = listed(parts, _MOST_METRICS_IN_A_LINE)
     return f"{text}; from one case in {kept.one_case_in}" if text and kept.one_case_in > 1 else text
+
+
+def metric_name(run: Summary, metric: str) -> str:
+    """A metric is measured on what can be compared with its baseline. So its score may not be the
+    run's own, and must then not go by the same name."""
+    own, compared = run.score.mean if run.score else None, run.metrics[metric].now
+    is_other = metric == "score" and own is not None and abs(own - (compared or 0)) >= 0.005
+    return "score of the compared trials" if is_other else metric
 
 
 def _in_brief(metric: str, change: MetricChange) -> str:
@@ -291,7 +317,11 @@ def case_text(case: CaseResult, origin: Origin = "run") -> str:
         parts[0] += f" ({case.counts.graded:,} planned, {extra:,} {why})"
     parts += [counted(trials.errors, "error")] if trials.errors else []
     parts += [f"{case.missing} not run"] if case.missing else []
-    return ", ".join(parts) or "no trial"
+    if case.replay and case.replay.kept_from:
+        parts.append("from an earlier push")
+    else:
+        parts.append(replayed_mark(len(case.replayed) + case.replayed_extra.total, trials.total))
+    return ", ".join(filter(None, parts)) or "no trial"
 
 
 def spread_text(rate: Rate) -> str:

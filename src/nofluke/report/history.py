@@ -12,7 +12,7 @@ from nofluke.analysis.history import (
     RunRow,
     SuiteHistory,
 )
-from nofluke.gate.metrics.change import amount, move_text
+from nofluke.gate.metrics.change import amount, cases_text, move_text
 from nofluke.model.words import counted, percent
 from nofluke.report.cost import (
     cost_cell,
@@ -62,7 +62,7 @@ def _runs(commits: list[CommitRow]) -> Iterator[str]:
         for run in commit.runs:
             branch = f"PR {run.pull_request}" if run.pull_request else run.branch or ""
             verdict = run.verdict if run.finished else "unfinished"
-            verdict += ", partial" if run.partial else ""
+            verdict += ", partial" * run.partial + ", replayed" * run.replayed
             about = (name, branch, run.run_id, run.label or "", settings, verdict)
             rows.append((*about, *_figures(run, run.score)))
     yield from table(_RUN_HEADER, rows)
@@ -158,7 +158,8 @@ def _metrics(series: Mapping[str, Sequence[MetricPoint]]) -> Iterator[str]:
         for point in points:
             if point.change:
                 where = f"commit {point.commit[:7]}" if point.commit else f"run {point.run_id}"
-                yield from sentences(f"| At {where}, {move_text(metric, point.change)}.")
+                cases = cases_text(metric, point.change)
+                yield from sentences(f"| At {where}, {move_text(metric, point.change)}.{cases}")
 
 
 def _bars(points: Sequence[MetricPoint]) -> str:

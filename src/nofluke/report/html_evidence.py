@@ -1,4 +1,4 @@
-"""Each case's input, trials and steps for the HTML report, in as much detail as there is room for.
+"""Each case's input, trials and steps for the HTML pages, in as much detail as there is room for.
 
 Every text is stored once, and named by its index in `texts`. The room is shared out from the
 smallest case up, so that what a small case does not use goes to the larger ones.
@@ -7,26 +7,31 @@ smallest case up, so that what a small case does not use goes to the larger ones
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
-from nofluke.analysis.case_study import CaseStudy, Contrast, TrialGroup, shown_steps
-from nofluke.analysis.word_diff import marked_words
-from nofluke.formats.escape import visible_lines
+from nofluke.analysis.case_study import (
+    CaseStudy,
+    Contrast,
+    OtherRun,
+    TrialGroup,
+    error_of,
+    shown_steps,
+)
+from nofluke.formats.escape import visible, visible_lines
 from nofluke.formats.storable import abridged
-from nofluke.model.summary import Summary
 from nofluke.model.trial import Step, Trial
 from nofluke.model.words import counted
 from nofluke.report import case_words as words
-from nofluke.report.view import EARLIER_RUNS_SEARCHED, OpenRun, RunView, study_of
-from nofluke.store.lookup import CaseRecords
-from nofluke.store.runs import runs_folder, whole_folder
+from nofluke.report.replay import difference_title
+from nofluke.report.view import OpenRun, study_of
+from nofluke.report.word_diff import line_diff, marked_words, shortened_pair
 
 _WHOLE = 10**9
 _SHARES_OF_A_TROUBLED_CASE = 4
 _MOST_GROUPS = 20
+_MOST_IN_A_DIFF = 4000
 
 
 class _DetailLevel(NamedTuple):
@@ -68,11 +73,14 @@ class PageEvidence(NamedTuple):
 
 
 def page_evidence(
-    view: RunView, names: Sequence[str], troubled: Collection[str], room: int
+    run: OpenRun,
+    compared: Sequence[OpenRun],
+    earlier: Sequence[OpenRun],
+    names: Sequence[str],
+    troubled: Collection[str],
+    room: int,
 ) -> PageEvidence:
     """The evidence of the cases `names`, in `room` bytes. A troubled case gets more of them."""
-    run, compared = _opened(view.run, view.folder), view.compared and _opened(*view.compared)
-    earlier = [_opened(past, None) for past in view.earlier[::-1][:EARLIER_RUNS_SEARCHED]]
     shares = {name: _SHARES_OF_A_TROUBLED_CASE if name in troubled else 1 for name in names}
     texts, found, cuts, shares_left = _Texts(), {}, Counter[str](), sum(shares.values())
     for name in sorted(names, key=lambda name: run.records.size_of(name) / shares[name]):
@@ -89,11 +97,6 @@ def page_evidence(
         + "`nofluke show CASE --all` has all that the run stored."
     )
     return PageEvidence([found[name] for name in names], texts.shown, left_out if parts else None)
-
-
-def _opened(run: Summary, folder: Path | None) -> OpenRun:
-    folder = folder or whole_folder(runs_folder() / run.run_id, run.run_id)
-    return OpenRun(run, CaseRecords(folder, for_all=True))
 
 
 def _fitted(study: CaseStudy, texts: "_Texts", room: int) -> tuple[msgspec.Raw, int, set[str]]:
@@ -133,56 +136,71 @@ class _CaseRecord:
         self._study, self._detail, self._place = study, detail, texts.place_of
         self._examples = [group.trials[0] for group in study.groups[:1]]
         self._examples += [trial for each in study.contrasts for trial in each[:2]]
+        self._versions = [(f"In {study.name}", study.groups, None), *words.other_versions(study)]
         self.cut: set[str] = set()
 
     def record(self) -> dict[str, Any]:
-        study, trials = self._study, self._chosen_trials()
+        study, listed = self._study, self._chosen_trials()
+        every = [trial for _, groups, _ in self._versions for g in groups for trial in g.trials]
         # If there is room, the page's search also gets the outputs of unlisted trials.
-        searched = study.trials if self._detail.text == _WHOLE else trials
+        searched = every if self._detail.text == _WHOLE else [trial for trial, _ in listed]
         found = {
             "input": self._data(study.evidence.input),
             "expect": self._data(study.evidence.expect),
+            "difference": self._difference(),
             "sections": self._sections(),
             "contrasts": list(map(self._contrast, study.contrasts)),
-            "trials": list(map(self._trial, trials)),
-            "more": len(study.trials) - len(trials),
+            "trials": [self._trial(*each) for each in listed],
+            "more": len(every) - len(listed),
             "outputs": sorted({self._text(t.output) for t in searched if t.output}),
+            "errors": sorted({self._text(text) for text in map(error_of, searched) if text}),
             "notes": list(map(self._place, words.lacks(study))),
             "cut": bool(self.cut),
         }
         return {key: value for key, value in found.items() if value not in ([], None)}
 
-    def _chosen_trials(self) -> list[Trial]:
+    def _chosen_trials(self) -> list[tuple[Trial, OtherRun | None]]:
         """The trials to list. Every group gets one before any gets two, so no failure is lost."""
-        groups = [*self._study.groups, *self._study.base_groups]
-        places = [(at, n) for n, g in enumerate(groups) for at in range(len(g.trials))]
+        groups = [(group, other) for _, groups, other in self._versions for group in groups]
+        places = [(at, n) for n, (g, _) in enumerate(groups) for at in range(len(g.trials))]
         if len(places) > self._detail.trials:
             self.cut.add("trials")
         kept = [
-            (n, at > 0, groups[n].trials[at]) for at, n in sorted(places)[: self._detail.trials]
+            (n, at > 0, groups[n][0].trials[at]) for at, n in sorted(places)[: self._detail.trials]
         ]
         kept.sort(key=lambda each: (*each[:2], each[2].phase != "planned", each[2].repeat))
-        return [trial for _, _, trial in kept]
+        return [(trial, groups[n][1]) for n, _, trial in kept]
+
+    def _difference(self) -> tuple[int, list[Any]] | None:
+        if (found := self._study.difference) is None:
+            return None
+        most = min(self._detail.text, _MOST_IN_A_DIFF)
+        lines = line_diff(visible_lines(found.before), visible_lines(found.now), most)
+        title = self._place(difference_title(found))
+        return title, [(sign, self._place(text), marks) for sign, text, marks in lines]
 
     def _sections(self) -> list[Any]:
-        sections = [("In this run", self._study.groups, None), *words.other_versions(self._study)]
         most = min(_MOST_GROUPS, self._detail.trials)
         return [
             (
                 self._place(f"{title}: {words.tally_text(groups)}"),
-                [self._group(group, run) for group in groups[:most]],
+                [self._group(group, other) for group in groups[:most]],
                 sum(len(group.trials) for group in groups[most:]),
             )
-            for title, groups, run in sections
+            for title, groups, other in self._versions
             if groups
         ]
 
-    def _group(self, group: TrialGroup, other_run: Summary | None) -> tuple[Any, ...]:
-        first = None if other_run else words.trial_name(self._study, group.trials[0])
-        texts = map(self._place, (words.group_text(group), *words.group_reasons(group)))
-        return group.outcome, len(group.trials), first, *texts
+    def _group(self, group: TrialGroup, other: OtherRun | None) -> tuple[Any, ...]:
+        texts = (words.group_text(self._study, group), *words.group_reasons(group))
+        first = self._name(group.trials[0], other)
+        return group.outcome, len(group.trials), first, *map(self._place, texts)
 
-    def _trial(self, trial: Trial) -> tuple[Any, ...]:
+    def _name(self, trial: Trial, other: OtherRun | None) -> str:
+        name = words.trial_name(self._study, trial, other and other.run)
+        return f"{name} in {visible(other.name)}" if other else name
+
+    def _trial(self, trial: Trial, other: OtherRun | None) -> tuple[Any, ...]:
         is_example = any(trial is example for example in self._examples)
         most = self._detail.example_step if is_example else self._detail.step
         steps = shown_steps(trial)
@@ -190,7 +208,7 @@ class _CaseRecord:
             self.cut.add("steps")
         facts = ["base commit"] * trial.on_base + words.trial_facts(trial)
         return (
-            words.trial_name(self._study, trial),
+            self._name(trial, other),
             trial.outcome,
             self._place(", ".join(facts)),
             [(self._place(label), self._text(text)) for label, text in words.trial_parts(trial)],
@@ -206,9 +224,16 @@ class _CaseRecord:
             title = words.divergence_text(divergence, is_first=not rows)
             steps = (divergence.step, divergence.other_step)
             labels = [words.step_label(step) if step else "" for step in steps]
-            rows.append(self._pair(title, labels, [self._step(step, most) for step in steps]))
-        answers = [self._cut(words.answer_text(trial)) for trial in contrast[:2]]
+            texts = self._cut_pair([words.step_text(step) for step in steps], most, "steps")
+            rows.append(self._pair(title, labels, texts))
+        answers = [words.answer_text(trial) for trial in contrast[:2]]
+        answers = self._cut_pair(answers, self._detail.text, "text")
         rows.append(self._pair(words.answers_title(contrast), ["", ""], answers))
+        if any(checks := [self._cut(words.checks_text(trial)) for trial in contrast[:2]]):
+            sides: list[Any] = [
+                (self._place(""), self._place(text or "Nothing wrong."), []) for text in checks
+            ]
+            rows.append((self._place("What the checks found"), *sides))
         titles = words.contrast_titles(self._study, contrast)
         heads = [
             (t.outcome, self._place(title)) for t, title in zip(contrast[:2], titles, strict=True)
@@ -218,6 +243,11 @@ class _CaseRecord:
     def _pair(self, title: str, labels: list[str], texts: list[str]) -> tuple[Any, ...]:
         sides = zip(map(self._place, labels), map(self._place, texts), _marks(*texts), strict=True)
         return self._place(title), *sides
+
+    def _cut_pair(self, texts: list[str], most: int, kind: str) -> list[str]:
+        if max(map(len, texts)) > most:
+            self.cut.add(kind)
+        return list(shortened_pair(texts[0], texts[1], most))
 
     def _step(self, step: Step | None, most: int) -> str:
         if len(text := words.step_text(step)) > most:

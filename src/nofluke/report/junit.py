@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from nofluke.formats.escape import visible
 from nofluke.formats.xml_files import mark_must_pass
 from nofluke.model.summary import FAILING_RULES, Reason, Summary
-from nofluke.model.trial import Trial
+from nofluke.model.trial import REPLAY_PHASES, Trial
 from nofluke.model.words import shortened
 from nofluke.report.figures import case_text, figures, quarantine_lines, run_facts, source_line
 from nofluke.report.reasons import (
@@ -82,7 +82,7 @@ def _verdict(run: Summary) -> Element:
 def _cases(view: RunView) -> Iterable[Element]:
     run, seconds = view.run, defaultdict[str, float](float)
     for trial in view.trials():
-        seconds[trial.case] += trial.seconds or 0
+        seconds[trial.case] += 0 if trial.phase in REPLAY_PHASES else trial.seconds or 0
     examples = example_trials(view.trials(), set(troubled_cases(run)))
     # A case keeps its first reason, and reasons that fail the run come first.
     reasons = {name: reason for reason in reversed(run.reasons) for name in reason.cases}

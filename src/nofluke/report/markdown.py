@@ -7,7 +7,12 @@ from typing import NamedTuple
 from nofluke.formats.escape import markdown
 from nofluke.model.summary import Counts, Summary
 from nofluke.model.words import counted, shortened
-from nofluke.report.compare import case_differences, comparison_remarks, group_differences
+from nofluke.report.compare import (
+    case_differences,
+    comparison_remarks,
+    group_differences,
+    what_differs,
+)
 from nofluke.report.figures import (
     BARS,
     METRIC_HEADER,
@@ -31,6 +36,7 @@ from nofluke.report.reasons import (
     troubled_cases,
     what_went_wrong,
 )
+from nofluke.report.replay import what_changed
 from nofluke.report.view import RunView, last_runs_label
 
 _SIGNS = {"pass": "✅", "fail": "❌", "untrusted": "⚠️"}
@@ -107,6 +113,7 @@ def _table(
 
 def _blocks(view: RunView) -> Iterator[_Block]:
     run = view.run
+    yield _Block((), [_sentence(text) for text in [what_changed(run)] if text])
     why = [f"- **{markdown(rule)}:** {_sentence(text)}" for rule, text in reason_texts(run)]
     why += [f"- **Next:** {_with_commands(advice)}" for advice in next_steps(run)]
     yield _Block((), why or [VERDICT_MEANINGS[run.verdict]])
@@ -179,8 +186,12 @@ def _bar(counts: Counts | None) -> str:
 def _comparison(view: RunView) -> Iterator[_Block]:
     if (found := view.comparison) is None:
         return
-    remarks = [f"- {_sentence(text)}" for text in comparison_remarks(found, view.run)]
-    yield _Block(["### Comparison", ""], remarks)
+    remarks = [
+        f"A is run {found.a.label or found.a.run_id}, and B is this run. {found.message}",
+        *(f"{label}: {names}" for label, names in what_differs(found).items()),
+        *comparison_remarks(found, view.run),
+    ]
+    yield _Block(["### Comparison", ""], [f"- {_sentence(text)}" for text in remarks])
     for first, last, differences in (
         ("Cases", "Size", group_differences(found)),
         ("Case", "By itself", case_differences(found)),

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable
 
 from nofluke.gate.measure import is_flaky
 from nofluke.gate.metrics.change import has_moved, move_text, size_text
-from nofluke.model.summary import UNFINISHED, Reason, Summary
-from nofluke.model.trial import Trial
+from nofluke.model.summary import UNFINISHED, Reason, Rule, Summary
+from nofluke.model.trial import REPLAY_PHASES, Trial
 from nofluke.model.words import listed, percent
 
 _COUNTING_RULES = ("min_pass_rate", "must_pass", "no_baseline", "impure")
@@ -24,6 +24,20 @@ VERDICT_MEANINGS = {
     "pass": "Nothing in this run is a reason to fail it.",
     "fail": "The trials show a failure.",
     "untrusted": "This run cannot be taken as a pass or as a failure.",
+}
+# For a reader who has not met the rules' ids.
+RULE_TITLES: dict[Rule, str] = {
+    "min_pass_rate": "Too few passed",
+    "must_pass": "Must always pass",
+    "regression": "Got worse",
+    "empty_suite": "Nothing to run",
+    "no_baseline": "Nothing to judge by",
+    "retry_budget": "Too many retries",
+    "incomplete": "Incomplete",
+    "quarantine_cap": "Too many set aside",
+    "coverage": "Not covered",
+    "impure": "Not deterministic",
+    "limit": "Past a limit",
 }
 IS_UNFINISHED = "This run is unfinished: it was killed, or is still going."
 
@@ -40,15 +54,18 @@ def main_reasons(run: Summary) -> list[Reason]:
 
 def reason_text(run: Summary, reason: Reason) -> str:
     """The reason's message, and its cases unless that would add nothing."""
-    # A short id such as "1" or "a" can occur in a message by chance, so match whole words only.
     are_given = reason.rule not in _COUNTING_RULES and all(
-        re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", reason.message)
-        for name in reason.cases[:3]
+        mentions(reason.message, name) for name in reason.cases[:3]
     )
     are_all = reason.rule == "incomplete" and len(reason.cases) == len(run.cases) > 1
     if are_given or are_all or not reason.cases:
         return reason.message
     return f"{reason.message} Cases: {listed(reason.cases)}."
+
+
+def mentions(text: str, name: str) -> bool:
+    """A short id such as "1" or "a" can occur in a text by chance, so only whole words count."""
+    return name in text and bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", text))
 
 
 def next_steps(run: Summary) -> list[str]:
@@ -147,6 +164,8 @@ def example_trials(trials: Iterable[Trial], cases: Collection[str]) -> dict[str,
     failures = 0
     for trial in trials if cases else ():
         if trial.outcome == "pass" or trial.case not in cases or trial.on_base:
+            continue
+        if trial.phase in REPLAY_PHASES:
             continue
         before = examples.get(trial.case)
         if before is None or (before.outcome, trial.outcome) == ("error", "fail"):

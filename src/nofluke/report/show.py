@@ -1,6 +1,5 @@
 """What `nofluke show` prints of one case."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,7 +7,6 @@ import click
 import msgspec
 
 from nofluke.analysis.case_study import CaseStudy, Contrast, TrialGroup, shown_steps
-from nofluke.analysis.word_diff import Marks, marked_words
 from nofluke.formats.escape import plain
 from nofluke.formats.storable import abridged
 from nofluke.model.summary import UNFINISHED, Summary
@@ -16,31 +14,37 @@ from nofluke.model.trial import Trial
 from nofluke.report import case_words as words
 from nofluke.report.figures import case_text, run_date, run_facts
 from nofluke.report.reasons import IS_UNFINISHED, trouble_word
+from nofluke.report.replay import case_remark, difference_title
+from nofluke.report.word_diff import Marks, line_diff, marked_words, shortened_pair
 
 _COLOURS = {"pass": "green", "fail": "red", "error": "yellow"}
 _MOST_GROUPS = 8
-_MOST_INPUT, _MOST_ANSWER, _BEFORE_DIFFERENCE = 1500, 600, 120
+_SIGN_COLOURS = {"-": "red", "+": "green", " ": None}
+_MOST_INPUT, _MOST_ANSWER, _MOST_IN_A_DIFF = 1500, 600, 2000
 
 
 def case_lines(study: CaseStudy, run_name: str | None) -> Iterator[str]:
     """The case in brief. `run_name` is how the user named the run, for the suggested command."""
     yield from _heading(study, _MOST_INPUT)
+    yield from _difference(study)
     yield from _groups(study, "What happened", study.groups)
-    for title, groups, run in words.other_versions(study):
-        yield from _groups(study, f"{title}: {words.tally_text(groups)}", groups, run)
+    for title, groups, other in words.other_versions(study):
+        heading = f"{title}: {words.tally_text(groups)}"
+        yield from _groups(study, heading, groups, other and other.run)
     for contrast in study.contrasts:
         yield from _contrast(study, contrast)
     yield ""
     yield from map(plain, words.lacks(study))
     if study.groups:
         example = words.trial_name(study, study.groups[0].trials[0])
-        command = ["nofluke", "show", study.evidence.case, *filter(None, [run_name])]
-        yield plain(f"One trial in full: {shlex.join(command)} --trial {example}")
+        command = words.show_command(study.evidence.case, run_name, "--trial", example)
+        yield plain(f"One trial in full: {command}")
 
 
 def trial_lines(study: CaseStudy, trials: Sequence[Trial]) -> Iterator[str]:
     """The trials in full, with everything that is stored of them."""
     yield from _heading(study, None)
+    yield from _difference(study)
     for trial in trials:
         title = f"Trial {words.trial_name(study, trial)} {words.OUTCOME_WORDS[trial.outcome]}"
         facts = ", ".join(words.trial_facts(trial))
@@ -59,7 +63,7 @@ def trial_lines(study: CaseStudy, trials: Sequence[Trial]) -> Iterator[str]:
 def case_json(study: CaseStudy, trials: Sequence[Trial]) -> dict[str, Any]:
     def group_json(group: TrialGroup) -> dict[str, Any]:
         names = [words.trial_name(study, trial) for trial in group.trials]
-        return {"outcome": group.outcome, "text": words.group_text(group), "trials": names}
+        return {"outcome": group.outcome, "text": words.group_text(study, group), "trials": names}
 
     return {
         "case": study.evidence.case,
@@ -72,14 +76,24 @@ def case_json(study: CaseStudy, trials: Sequence[Trial]) -> dict[str, Any]:
         ],
         "groups": list(map(group_json, study.groups)),
         "notes": list(words.lacks(study)),
+        "difference": study.difference,
+        "same_replies": next(
+            (
+                {"change": each.trial, "base": each.other}
+                for each in study.contrasts
+                if each.source == "same_replies"
+            ),
+            None,
+        ),
     }
 
 
 def _heading(study: CaseStudy, most: int | None) -> Iterator[str]:
     run, name = study.run, study.evidence.case
     case = run.cases[name]
-    tally = words.tally_text(study.groups) if study.trials else case_text(case)
-    if extra := case.confirmation.total:
+    is_whole = study.trials and not (case.replay and case.replay.kept_from)
+    tally = words.tally_text(study.groups) if is_whole else case_text(case)
+    if is_whole and (extra := case.confirmation.total):
         tally += f" ({extra:,} beyond the plan, to check it)"
     is_troubled = case.failures or case.errors or name in run.outside_changes
     status = "quarantined" if case.quarantined else is_troubled and trouble_word(run, name)
@@ -87,10 +101,23 @@ def _heading(study: CaseStudy, most: int | None) -> Iterator[str]:
     yield plain(", ".join([*filter(None, [case.source]), *run_facts(run), run_date(run)]))
     if UNFINISHED in run.flags:
         yield IS_UNFINISHED
+    if remark := case_remark(case):
+        yield plain(remark)
     for title, value in (("Input", study.evidence.input), ("Expected", study.evidence.expect)):
         if value is not None:
             text = words.data_text(value)
             yield from ("", _bold(title), *_block(abridged(text, most or len(text)), "  "))
+
+
+def _difference(study: CaseStudy) -> Iterator[str]:
+    if (found := study.difference) is None:
+        return
+    yield from ("", _bold(f"{difference_title(found)} (- before, + now)"))
+    for sign, text, marks in line_diff(
+        _plain_lines(found.before), _plain_lines(found.now), _MOST_IN_A_DIFF
+    ):
+        start = click.style(sign, _SIGN_COLOURS[sign], bold=True)
+        yield from (f"  {start} {line}" for line in _marked(text, marks, sign).split("\n"))
 
 
 def _groups(
@@ -105,7 +132,7 @@ def _groups(
         names = [words.trial_name(study, trial, run) for trial in group.trials]
         count = click.style(f"  {len(names):,} {words.TIMES}", _COLOURS[group.outcome], bold=True)
         which = click.style(f"({words.trials_named(names)})", dim=True)
-        yield f"{count} {plain(words.group_text(group))}  {which}"
+        yield f"{count} {plain(words.group_text(study, group))}  {which}"
         yield from (f"      {plain(reason)}" for reason in words.group_reasons(group))
     if more := sum(len(g.trials) for g in groups) - sum(len(g.trials) for g in shown):
         yield f"  and {more:,} more, which --all shows"
@@ -124,22 +151,23 @@ def _contrast(study: CaseStudy, contrast: Contrast) -> Iterator[str]:
 
 
 def _pair(ours: str, theirs: str) -> Iterator[str]:
-    texts = ["\n".join(map(plain, _split(text))) for text in (ours, theirs)]
-    marked = marked_words(*texts)
-    first_difference = min((marks[0][0] for marks in marked if marks), default=0)
-    is_long = max(map(len, texts)) > _MOST_ANSWER
-    start = max(0, first_difference - _BEFORE_DIFFERENCE) if is_long else 0
-    for sign, colour, text, marks in zip("-+", ("red", "green"), texts, marked, strict=True):
-        first, *rest = _marked_from(start, text, marks, colour).split("\n")
-        yield f"    {click.style(sign, colour, bold=True)} {first}"
+    texts = shortened_pair(_plain_lines(ours), _plain_lines(theirs), _MOST_ANSWER)
+    for sign, text, marks in zip("-+", texts, marked_words(*texts), strict=True):
+        first, *rest = _marked(text, marks, sign).split("\n")
+        yield f"    {click.style(sign, _SIGN_COLOURS[sign], bold=True)} {first}"
         yield from (f"      {line}" for line in rest)
 
 
-def _marked_from(start: int, text: str, marks: Marks, colour: str) -> str:
-    end, pieces, at = start + _MOST_ANSWER, ["... "] * bool(start), start
-    for low, high in (mark for mark in marks if mark[0] < end):
-        pieces += [text[at:low], click.style(text[low : (at := min(high, end))], colour, bold=True)]
-    return "".join([*pieces, text[at:end], " ..." * (len(text) > end)])
+def _marked(text: str, marks: Marks, sign: str) -> str:
+    pieces, at = [], 0
+    for start, end in marks:
+        pieces += [text[at:start], click.style(text[start:end], _SIGN_COLOURS[sign], bold=True)]
+        at = end
+    return "".join([*pieces, text[at:]])
+
+
+def _plain_lines(text: str) -> str:
+    return "\n".join(map(plain, _split(text)))
 
 
 def _block(text: str, indent: str) -> Iterator[str]:

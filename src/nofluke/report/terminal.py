@@ -1,7 +1,6 @@
 """A run in the terminal: the verdict, why, and one next step. `verbose` adds all the rest."""
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, takewhile
@@ -14,6 +13,7 @@ from nofluke.gate.impurity import varying_outputs
 from nofluke.model.summary import Summary, Verdict
 from nofluke.model.trial import Trial
 from nofluke.model.words import counted, listed, percent
+from nofluke.report.case_words import is_right_to_left, show_command
 from nofluke.report.figures import (
     case_text,
     figures,
@@ -41,6 +41,7 @@ from nofluke.report.reasons import (
     troubled_cases,
     what_went_wrong,
 )
+from nofluke.report.replay import what_changed
 
 _MOST_CASES = 6
 _MOST_EXAMPLES = 3
@@ -66,10 +67,12 @@ def summary_lines(
         yield from _reasons(replace(run, reasons=run.reasons[:-1]), verbose)
     elif with_verdict:
         yield from labelled(run.verdict.upper(), title, _COLOURS[run.verdict])
+        yield from labelled("", what_changed(run))
         yield from _reasons(run, verbose)
     else:
         yield from labelled("STORED", title)
     yield Line()
+    yield from labelled("Changed", listed(run.replay.changed if run.replay else (), _MOST_CASES))
     for label, text in (figures if verbose else main_figures)(run).items():
         yield from labelled(label, text)
         if label == "Quarantine":
@@ -85,9 +88,9 @@ def summary_lines(
         trials = [trial for trial in trials if trial.outcome != "pass" or trial.case in impure]
         yield from _differences(trials, impure)
     if verbose:
-        yield from _all_troubles(run, trials)
+        yield from _all_troubles(run, trials, location)
     else:
-        yield from _main_troubles(run, trials, blamed_cases(run) if with_verdict else [])
+        yield from _main_troubles(run, trials, blamed_cases(run) if with_verdict else [], location)
     yield Line()
     warnings = run.warnings if verbose else short_warnings(run)
     for warning in warnings if with_verdict else ():
@@ -138,7 +141,7 @@ def _differences(trials: Iterable[Trial], impure: frozenset[str]) -> Iterator[Li
             yield Line(" " * LABEL_WIDTH, f"  {plain(line)}")
 
 
-def _all_troubles(run: Summary, trials: Iterable[Trial]) -> Iterator[Line]:
+def _all_troubles(run: Summary, trials: Iterable[Trial], location: str) -> Iterator[Line]:
     names = troubled_cases(run)
     shown = names[: max(_MOST_CASES, min(len(run.regressions), 20))]
     examples = example_trials(trials, shown[: max(_MOST_EXAMPLES, len(run.regressions))])
@@ -148,10 +151,12 @@ def _all_troubles(run: Summary, trials: Iterable[Trial]) -> Iterator[Line]:
         yield from _case(run, name, examples.get(name))
     if len(names) > len(shown):
         yield from labelled("", f"and {len(names) - len(shown):,} more in summary.json")
-    yield from _see_why(run, [name for name in shown if name in examples])
+    yield from _see_why(run, [name for name in shown if name in examples], location)
 
 
-def _main_troubles(run: Summary, trials: Iterable[Trial], blamed: list[str]) -> Iterator[Line]:
+def _main_troubles(
+    run: Summary, trials: Iterable[Trial], blamed: list[str], location: str
+) -> Iterator[Line]:
     """An example of each blamed case and of one error, with no error told twice. The other troubled
     cases share a line for each status."""
     names = troubled_cases(run)
@@ -170,12 +175,13 @@ def _main_troubles(run: Summary, trials: Iterable[Trial], blamed: list[str]) -> 
     for name in names:
         if name not in shown.values():
             taken = every_trial(run.cases[name])
-            tally = f" (passed {out_of(taken)})" if taken.failures else ""
+            mark = ", replayed" * run.cases[name].has_replays
+            tally = f" (passed {out_of(taken)}{mark})" if taken.failures else ""
             others[trouble_word(run, name)].append(name + tally)
     for word, alike in others.items():
         also = "also " if any(trouble_word(run, name) == word for name in shown.values()) else ""
         yield from labelled(word, also + listed(alike, _MOST_EXAMPLES), _colour_of(word))
-    yield from _see_why(run, [name for name in wanted or names[:1] if name in examples])
+    yield from _see_why(run, [name for name in wanted or names[:1] if name in examples], location)
 
 
 def _colour_of(word: str) -> str:
@@ -192,8 +198,8 @@ def _case(run: Summary, name: str, example: Trial | None) -> Iterator[Line]:
         yield from labelled("", cut, margin=" " * (LABEL_WIDTH + 1))
 
 
-def _see_why(run: Summary, names: Sequence[str]) -> Iterator[Line]:
-    if names:
-        options_end = ["--"] if names[0].startswith("-") else []
-        command = shlex.join(["nofluke", "show", *options_end, names[0], run.run_id])
+def _see_why(run: Summary, names: Sequence[str], location: str) -> Iterator[Line]:
+    for name in names[:1]:
+        # Right-to-left text draws the digits of a run's id to its other side, but not a path.
+        command = show_command(name, location if is_right_to_left(name) else run.run_id)
         yield Line("See why".ljust(LABEL_WIDTH), plain(command))

@@ -11,11 +11,12 @@ from typing import NamedTuple
 from nofluke.analysis.case_study import CaseStudy, OtherRun, counted_trials, without_base
 from nofluke.analysis.compare import Comparison
 from nofluke.analysis.history import with_same_settings
+from nofluke.analysis.samples import as_sample
 from nofluke.gate.baseline.eligible import came_before, deepens_baseline
 from nofluke.gate.counts import same_definition, summed
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Counts, Summary
-from nofluke.model.trial import Trial
+from nofluke.model.trial import REPLAY_PHASES, Trial
 from nofluke.model.words import counted
 from nofluke.store.evidence import keeps_evidence
 from nofluke.store.index import IndexEntry, all_entries, entries_like, readable, summaries
@@ -32,8 +33,8 @@ EARLIER_RUNS_SEARCHED = 10
 class RunView:
     """What every written report is made from.
 
-    `earlier` is oldest first. `trials` reads the run's trials afresh at each call. `compared` is
-    the comparison's run A.
+    `earlier` is oldest first, and has no replayed trial. `trials` reads the run's trials afresh at
+    each call. `compared` is the comparison's run A.
     """
 
     run: Summary
@@ -75,7 +76,9 @@ def view_of(
         (own, _OWN_BRANCH_RUNS_SHOWN if main else _RUNS_SHOWN),
     ):
         runs = summaries(_own_line(chosen, run))
-        shown += islice((past for past in runs if not (past.partial or past.shard)), most)
+        shown += islice(
+            (as_sample(past) for past in runs if not (past.partial or past.shard)), most
+        )
     shown.sort(key=lambda past: past.started_at.timestamp())
     return RunView(
         run, shown, partial(read_trials, stored.folder), comparison, stored.folder, compared
@@ -99,7 +102,7 @@ def history_up_to(run: Summary) -> list[Summary]:
     named = readable(all_entries(), run.suite, measured=True)
     known = [e for e in entries_like(run, named) if e.started <= started]
     runs = list(islice(summaries([e for e in known if e.deepens_baseline] or known), _RUNS_SHOWN))
-    return with_same_settings(runs, run)
+    return with_same_settings(list(map(as_sample, runs)), run)
 
 
 def last_runs_label(newest_first: Sequence[Summary]) -> str:
@@ -109,21 +112,32 @@ def last_runs_label(newest_first: Sequence[Summary]) -> str:
 
 
 class OpenRun(NamedTuple):
+    """`title` stands for the run in a sentence, if its label or id will not do."""
+
     summary: Summary
     records: CaseRecords
+    title: str | None = None
 
-    def trials(self, case: str) -> list[Trial]:
-        return counted_trials(self.records.trials(case))
+    def as_other(self, case: str) -> OtherRun:
+        name = self.title or f"run {self.summary.label or self.summary.run_id}"
+        return OtherRun(self.summary, counted_trials(self.records.trials(case)), name)
 
 
 def study_of(
-    case: str, run: OpenRun, compared: OpenRun | None, earlier: Iterable[OpenRun]
+    case: str, run: OpenRun, compared: Sequence[OpenRun] = (), earlier: Iterable[OpenRun] = ()
 ) -> CaseStudy:
     """One case's evidence. If it only failed, `earlier` runs are searched, in order, for a pass."""
-    study = CaseStudy(run.summary, run.records.evidence(case), run.trials(case))
-    if compared and case in compared.summary.cases:
-        other = OtherRun(compared.summary, compared.trials(case))
-        return replace(study, other=other)
+    journal = run.records.trials(case)
+    study = CaseStudy(
+        run.summary,
+        run.records.evidence(case),
+        counted_trials(journal),
+        [trial for trial in journal if trial.phase in REPLAY_PHASES],
+        [other.as_other(case) for other in compared if case in other.summary.cases],
+        run.title or "this run",
+    )
+    if study.others:
+        return study
     outcomes = {trial.outcome for trial in study.trials}
     lacks_a_pass = "fail" in outcomes and "pass" not in outcomes and keeps_evidence(run.summary)
     for past in earlier if lacks_a_pass else ():
@@ -131,7 +145,7 @@ def study_of(
         is_alike = then and then.passes and same_definition(then.hash, now.hash)
         if is_alike and came_before(past.summary, run.summary):
             with suppress(UsageError):
-                trials = without_base(past.trials(case))
-                if any(trial.outcome == "pass" and trial.output for trial in trials):
-                    return replace(study, other=OtherRun(past.summary, trials, is_asked_for=False))
+                other = past.as_other(case)._replace(is_asked_for=False)
+                if any(t.outcome == "pass" and t.output for t in without_base(other.trials)):
+                    return replace(study, others=[other])
     return study

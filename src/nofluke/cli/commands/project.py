@@ -191,7 +191,7 @@ def _review(path: Path, *, is_check: bool) -> int:
 
 @commands.command("comment")
 @click.argument("names", nargs=-1, metavar="[RUN]...")
-@click.option("--always", is_flag=True, help="Also comment on a request that was never red.")
+@click.option("--always", is_flag=True, help="Also comment on a green run with nothing to tell.")
 @click.option("--job", metavar="NAME", help="Keep this job's comment apart from other jobs'.")
 @click.option("--author", metavar="LOGIN", help="Who the token writes as, if it is a GitHub App's.")
 @click.option(

@@ -138,8 +138,9 @@ def _write_report(path: Path, data: bytes, *, quietly: bool) -> None:
 @click.argument("a")
 @click.argument("b")
 @click.option("--vary", type=click.Choice(["code"]), help="The code is the thing under test.")
+@click.option("--html", type=_FILE, help="Also write a page with both runs' answers side by side.")
 @json_option
-def compare_command(a: str, b: str, vary: str | None) -> None:
+def compare_command(a: str, b: str, vary: str | None, html: Path | None) -> None:
     """Show B minus A, and whether that is more than noise.
 
     A and B are each a run folder, an id or a label.
@@ -147,8 +148,19 @@ def compare_command(a: str, b: str, vary: str | None) -> None:
     from nofluke.commands.compare import compare_runs
     from nofluke.report.compare import comparison_lines
 
-    comparison = compare_runs(a, b, vary_code=vary == "code")
-    echo_result(comparison, comparison_lines(comparison))
+    if html is None:
+        comparison = compare_runs(a, b, vary_code=vary == "code")
+        echo_result(comparison, comparison_lines(comparison))
+        return
+    from nofluke.commands.report import check_destinations, open_report, render
+
+    if wants_json() and html == _STDOUT:
+        raise click.UsageError("--json has stdout to itself. Name a file instead of -.")
+    check_destinations({"html": html})
+    view = open_report(b, a, vary_code=vary == "code")
+    if view.comparison and html != _STDOUT:
+        echo_result(view.comparison, comparison_lines(view.comparison))
+    _write_report(html, render(view, "html"), quietly=wants_json())
 
 
 @commands.command("accept")

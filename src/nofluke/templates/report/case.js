@@ -24,19 +24,24 @@ function sentence(className, parts) {
   return element("p", className, parts.map((part, at) => (at % 2 ? element("code", "", part) : part)));
 }
 
-// A text in a box of limited height. `marks` count code points, as Python does.
+// A text in a box of limited height.
 function box(text, marks = []) {
-  const made = element("pre", "text");
+  const made = element("pre", "text", marked(text, marks));
   made.dir = "auto";
   if (text.length > 300 || text.split("\n").length > 8) made.tabIndex = 0;
-  const letters = marks.length ? Array.from(text) : [];
+  return made;
+}
+
+// `marks` count code points, as Python does.
+function marked(text, marks) {
+  if (!marks.length) return [text];
+  const [letters, pieces] = [Array.from(text), []];
   let at = 0;
   for (const [start, end] of marks) {
-    made.append(letters.slice(at, start).join(""), element("mark", "", letters.slice(start, end).join("")));
+    pieces.push(letters.slice(at, start).join(""), element("mark", "", letters.slice(start, end).join("")));
     at = end;
   }
-  made.append(marks.length ? letters.slice(at).join("") : text);
-  return made;
+  return [...pieces, letters.slice(at).join("")];
 }
 
 function labelled(className, label, content) {
@@ -99,6 +104,23 @@ function contrast({ heads, rows }) {
   return made;
 }
 
+function difference([title, lines]) {
+  const drawn = lines.map(([sign, text, marks]) => {
+    const tag = { "-": "del", "+": "ins" }[sign] ?? "span";
+    return element(tag, "", element("b", "", sign), element("pre", "", marked(textAt(text), marks)));
+  });
+  const heading = element("h3", "", textAt(title), " ", element("span", "legend", "(- before, + now)"));
+  return element("div", "", heading, element("div", "diff", drawn));
+}
+
+const shellWord = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
+
+// The id keeps its own writing direction, and one that starts with a dash must not read as an option.
+function showCommand(id) {
+  const [before, after] = id.startsWith("-") ? ["--all -- ", ""] : ["", " --all"];
+  return element("code", "command", `nofluke show ${before}`, element("bdi", "", shellWord(id)), ` ${shellWord(runName)}${after}`);
+}
+
 function trialBox([name, outcome, facts, parts, steps]) {
   const about = [element("b", `outcome ${outcome}`, OUTCOMES[outcome]), ` trial ${name}`];
   if (textAt(facts)) about.push(element("span", "facts", `, ${textAt(facts)}`));
@@ -117,7 +139,7 @@ function trialBox([name, outcome, facts, parts, steps]) {
 
 function caseBody(item) {
   const found = evidenceOf(item);
-  const command = element("code", "", item.command);
+  const command = showCommand(item.id);
   if (!found) return [element("p", "quiet", "This page had no room for the trials. See ", command)];
   const { sections = [], contrasts = [], trials = [], notes = [] } = found;
   const boxes = new Map(trials.map((trial) => [trial[0], trialBox(trial)]));
@@ -126,6 +148,7 @@ function caseBody(item) {
     .map(([label, text]) => labelled(label.toLowerCase(), label, box(textAt(text))));
   const body = [
     ...(asked.length ? [element("div", "pair", asked)] : []),
+    ...(found.difference ? [difference(found.difference)] : []),
     ...sections.map((each) => section(each, boxes)),
     ...contrasts.map(contrast),
     ...notes.map((note) => sentence("quiet lacks", textAt(note).split("`"))),

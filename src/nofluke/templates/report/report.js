@@ -1,7 +1,7 @@
-// Lists the cases a page at a time. The URL's fragment holds the filters and the open cases.
+// Lists the cases a page at a time. The URL's fragment holds the filters and one open case.
 const PAGE = 100;
 const CONTROLS = { q: "search", status: "status", history: "history", group: "group" };
-const { cases, cells, runs, runName } = JSON.parse(byId("case-data").textContent);
+const { cases, columns, cells, runs = [], runName } = JSON.parse(byId("case-data").textContent);
 const hasHistory = !byId("history").hidden;
 const opened = new Set();
 let matches = [];
@@ -10,12 +10,11 @@ let drawn = 0;
 let isTyping = false;
 let shownFragment;
 
-const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
 cases.forEach((item, index) => {
   item.index = index;
   item.group ??= "";
+  item.question ??= "";
   item.tags ??= [];
-  item.command = `nofluke show ${quoted(item.id)} ${quoted(runName)} --all`;
 });
 
 function countsText(counts) {
@@ -46,22 +45,35 @@ function statusWord(tag, word) {
   return made;
 }
 
-function caseRow(item) {
-  const labels = [item.group, ...item.tags].filter(Boolean).join(", ");
-  const button = element("button", "", element("bdi", "id", item.id), element("small", "", labels));
-  button.type = "button";
-  button.setAttribute("aria-expanded", String(opened.has(item.id)));
-  const name = element("th", "", button, snippet(item, terms));
-  name.scope = "row";
+function figureCell(text, at) {
+  const made = element("td", "figure", text);
+  made.dataset.title = columns[at];
+  return made;
+}
+
+function stripCell(item) {
   const strip = element("div", "", item.cells.map(cell));
   const failedIn = item.cells.filter((index) => cells[index]?.[1]).length;
   strip.setAttribute("role", "img");
   strip.setAttribute("aria-label", `a failure in ${failedIn} of ${runs.length} runs`);
+  return element("td", "strip", strip);
+}
+
+function caseRow(item) {
+  const changed = item.replay === "changed" ? [element("b", "", "changed"), " "] : [];
+  const labels = [item.group, ...item.tags].filter(Boolean).join(", ");
+  const button = element("button", "", element("bdi", "id", item.id), element("small", "", changed, labels));
+  button.type = "button";
+  button.setAttribute("aria-expanded", String(opened.has(item.id)));
+  const name = element("th", "", button);
+  if (item.question) name.append(element("div", "question", element("bdi", "", item.question)));
+  if (item.why) name.append(element("div", "why", item.why));
+  name.append(...snippet(item, terms));
+  name.scope = "row";
+  const row = element("tr", "case", name, statusWord("td", item.status), item.figures.map(figureCell));
   const past = item.history ? [statusWord("span", item.history), ` ${item.rate}`] : [];
-  const recent = element("td", "recent whole", past);
-  recent.hidden = !hasHistory;
-  const columns = [statusWord("td", item.status), element("td", "now", item.now), recent];
-  const row = element("tr", "case", name, columns, element("td", "strip", strip));
+  if (hasHistory) row.append(element("td", "recent whole", past));
+  if (item.cells) row.append(stripCell(item));
   button.addEventListener("click", () => {
     const wasOpen = opened.delete(item.id);
     button.setAttribute("aria-expanded", String(!wasOpen));
@@ -77,9 +89,11 @@ function caseRow(item) {
 
 function detailRow(item) {
   const remarks = (item.remarks ?? []).map((text) => element("p", "", text));
-  if (item.source) remarks.push(element("p", "quiet", `Defined at ${item.source}`));
+  const link = element("a", "permalink", "Link to this case");
+  link.href = `#${new URLSearchParams({ case: item.id })}`;
+  remarks.push(element("p", "quiet", item.source ? `Defined at ${item.source} · ` : "", link));
   const body = element("td", "", remarks, caseBody(item));
-  body.colSpan = hasHistory ? 5 : 4;
+  body.colSpan = byId("heat").rows[0].cells.length;
   if (runs.length > 1) {
     const lines = item.cells.map((index, at) => `${runs[at]}: ${countsText(cells[index])}`);
     body.append(element("details", "", element("summary", "", "Run by run"), box(lines.reverse().join("\n"))));
@@ -107,6 +121,7 @@ function filter() {
   // An open case from far down the list comes first, so its link need not draw every row.
   const isFar = (item, at) => at >= PAGE && opened.has(item.id);
   matches = [...matches.filter(isFar), ...matches.filter((item, at) => !isFar(item, at))];
+  byId("unknown").hidden = true;
   const [found, all] = [matches.length, cases.length].map((count) => count.toLocaleString("en"));
   byId("count").textContent = matches.length ? `${found} of ${all} cases` : "No case matches";
   byId("rows").replaceChildren();
@@ -118,7 +133,7 @@ function filter() {
 function remember(byTyping) {
   const state = new URLSearchParams();
   for (const [key, id] of Object.entries(CONTROLS)) if (byId(id).value) state.set(key, byId(id).value);
-  for (const id of opened) state.append("case", id);
+  if (opened.size) state.set("case", [...opened].at(-1));
   history[byTyping && isTyping ? "replaceState" : "pushState"](null, "", `#${state}`);
   [isTyping, shownFragment] = [byTyping, location.hash];
 }
@@ -134,13 +149,21 @@ function restore() {
   for (const id of state.getAll("case")) opened.add(id);
   [isTyping, shownFragment] = [false, location.hash];
   filter();
-  revealOpenCase();
+  if (opened.size) reveal([...opened].at(-1));
 }
 
-function revealOpenCase() {
-  const button = byId("rows").querySelector('[aria-expanded="true"]');
-  button?.focus({ preventScroll: true });
-  button?.scrollIntoView();
+function reveal(id) {
+  const at = matches.findIndex((item) => item.id === id);
+  if (at < 0) {
+    const why = cases.some((item) => item.id === id) ? "The filters hide the case " : "This page has no case ";
+    byId("unknown").replaceChildren(why, element("bdi", "", `"${id}"`), ".");
+    byId("unknown").hidden = false;
+    byId("cases").scrollIntoView();
+    return;
+  }
+  const button = byId("rows").querySelectorAll(".case button")[at];
+  button.focus({ preventScroll: true });
+  button.scrollIntoView();
 }
 
 for (const id of Object.values(CONTROLS)) {

@@ -1,8 +1,13 @@
-"""Mark the words by which two texts differ."""
+"""Mark the words and lines by which two texts differ, and shorten them without losing those."""
 
 import re
+from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
+from os.path import commonprefix
+from typing import Literal, NamedTuple
+
+from nofluke.formats.storable import abridged
 
 # The start and the end of each marked stretch of a text, in characters.
 Marks = list[tuple[int, int]]
@@ -12,6 +17,48 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _PIECE = re.compile(rf"(?:[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[-'.,/](?=\w))+|\S)\s*|\s+")
 # The time to align two texts grows with the square of their length.
 _MOST_ALIGNED = 600
+_LINES_AROUND, _LONGEST_LINE_AROUND = 2, 200
+
+
+class DiffLine(NamedTuple):
+    """Text that is only in the first version ("-"), only in the second ("+"), or in both."""
+
+    sign: Literal["-", "+", " "]
+    text: str
+    marks: Marks
+
+
+def shortened_pair(a: str, b: str, most: int) -> tuple[str, str]:
+    """Both texts in about `most` characters. The start and the end that they share go first."""
+    if max(len(a), len(b)) <= most:
+        return a, b
+    head = len(commonprefix([a, b])) if a != b else 0  # noqa: RUF071
+    tail = len(commonprefix([a[head:][::-1], b[head:][::-1]])) if a != b else 0  # noqa: RUF071
+    start, dropped = (max(0, shared - most // 5) for shared in (head, tail))
+
+    def kept(text: str) -> str:
+        middle = abridged(text[start : len(text) - dropped], most)
+        return "... " * bool(start) + middle + " ..." * bool(dropped)
+
+    return kept(a), kept(b)
+
+
+def line_diff(a: str, b: str, most: int) -> Iterator[DiffLine]:
+    """Each run of lines that differs, in about `most` characters, and a few lines around it."""
+    ours, theirs = a.splitlines(), b.splitlines()
+    matcher = SequenceMatcher(None, ours, theirs)
+    for number, hunk in enumerate(matcher.get_grouped_opcodes(_LINES_AROUND)):
+        if number:
+            yield DiffLine(" ", "...", [])
+        for kind, start, end, their_start, their_end in hunk:
+            old, new = ours[start:end], theirs[their_start:their_end]
+            if kind == "equal":
+                yield from (DiffLine(" ", abridged(each, _LONGEST_LINE_AROUND), []) for each in old)
+                continue
+            texts = shortened_pair("\n".join(old), "\n".join(new), most)
+            marks = marked_words(*texts) if old and new else ([], [])
+            yield from [DiffLine("-", texts[0], marks[0])] if old else ()
+            yield from [DiffLine("+", texts[1], marks[1])] if new else ()
 
 
 def marked_words(a: str, b: str) -> tuple[Marks, Marks]:
