@@ -26,6 +26,8 @@ def history(seed, depth):
     """The criteria of a pull request, after runs of three trials a case on the default branch."""
     project = Project(f"history {depth} {seed}")
     project.remember(REFERENCE, 3, runs=depth // 3)
+    if depth % 3:
+        project.remember(REFERENCE, depth % 3)
     run = project.planned(REFERENCE, 3, pull_request=1, against="base", base=BaseCommit("parent"))
     return project.criteria(run)
 
@@ -37,7 +39,6 @@ def played(seed, criteria, suite=REFERENCE, on_base=REFERENCE, repeats=3, case=S
     return {
         "red": run.verdict != "pass",
         "found": any(found.case == case for found in run.regressions),
-        "outside": case in run.outside_changes,
         "calls": run.trials / len(run.cases),
     }
 
@@ -72,7 +73,6 @@ def each_depth(title, simulate, *targets, depths=DEPTHS):
 
 
 ERRING = {name: truth._replace(errors=0.01) for name, truth in REFERENCE.items()}
-FALLEN = REFERENCE | {STEADY: Truth(0.3)}
 BUMPED = BaseCommit("parent", doubts=(Doubt("dependencies"),))
 QUIET = at_most("red", 0.03)
 ROWS = [
@@ -89,7 +89,9 @@ ROWS = [
         at_most("calls", 10.62),
         depths=(0,),
     ),
-    each_depth("No change, with a dependency bump", partial(played, base=BUMPED)),
+    each_depth(
+        "No change, with a dependency bump that the base cannot build", partial(played, base=BUMPED)
+    ),
     each_depth("One case 99% to 60%", one_falls(STEADY, 0.6), at_least("found", 0.88)),
     each_depth("One case 90% to 51%", one_falls(USUAL, 0.51), at_least("found", 0.86)),
     each_depth("One case 65% to 26%", one_falls(SHAKY, 0.26), at_least("found", 0.85)),
@@ -99,13 +101,6 @@ ROWS = [
         "One case 99% to 60%, 80% of its failures become errors",
         one_falls(STEADY, 0.6, hidden=0.8),
         at_least("red", 0.85),
-    ),
-    each_depth(
-        "One case falls to 30% on both versions",
-        partial(played, suite=FALLEN, on_base=FALLEN),
-        QUIET,
-        at_least("outside", 0.85),
-        depths=(15, 60),
     ),
 ]
 

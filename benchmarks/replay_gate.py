@@ -33,7 +33,6 @@ def outcome_of(run):
     return {
         "red": run.verdict != "pass",
         "found": any(found.case == STEADY for found in run.regressions),
-        "outside": STEADY in run.outside_changes,
         "calls": run.trials / len(run.cases),
     }
 

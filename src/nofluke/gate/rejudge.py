@@ -79,5 +79,8 @@ def _findings(run: Summary) -> list[Reason]:
         for reason in run.reasons
         if reason.rule == "regression"
         or (reason.rule == "incomplete" and reason.cases and unsettled.issuperset(reason.cases))
-        or (reason.rule == "no_baseline" and {*run.outside_changes}.issuperset(reason.cases))
+        or (
+            reason.rule == "no_baseline"
+            and {*run.outside_changes, *run.fails_on_both} >= set(reason.cases)
+        )
     ]

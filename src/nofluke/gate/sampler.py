@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nofluke.gate.against.comparison import CONFIRMED_AT_ONCE, BaseComparison, RunStatus
 from nofluke.gate.against.pairs import rounds_taken
 from nofluke.gate.against.screen import likely_trials
-from nofluke.gate.against.status import CaseStatus
+from nofluke.gate.against.table import CaseStatus
 from nofluke.gate.counts import base_trials, every_trial, planned_trials
 from nofluke.gate.errors import scored_cases, too_many_errors
 from nofluke.gate.regression.case_test import Finding

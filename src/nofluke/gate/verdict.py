@@ -108,6 +108,7 @@ def _apply_rules(run: Summary, criteria: Criteria, broke: Breakdown | None) -> S
         regressions=found.regressions,
         unsettled=found.unsettled,
         outside_changes=found.outside,
+        fails_on_both=found.fails_on_both,
         base=_with_what_history_showed(run.base, found.redefined, criteria),
         metrics=metrics.changes,
         case_metrics=metrics.case_metrics,

@@ -90,6 +90,9 @@ class Criteria:
 
     # The rest are set only for a run with a base commit.
     outside: frozenset[str] = frozenset()  # cases that fell on both versions in the latest run
+    suite_outside: bool = False  # so did the suite as a whole
+    # The part of `expected` that may clear a case, where the rest is from before it last changed.
+    recent: Mapping[str, Counts] = field(default_factory=dict)
     fallen: frozenset[str] = frozenset()  # cases that history shows to be down still
     outside_falls_block: bool = False  # a clean default-branch run: such a fall, seen twice, is red
     # How each case that was redefined or removed used to do.

@@ -67,6 +67,7 @@ DoubtKind = Literal[
     "settings",  # a setting that applies to both versions differs from history's
     "todays_code",  # the base runs an installed or untracked copy of today's code
     "moved",  # the base's checkout lacks a submodule, an LFS file or an ignored file
+    "recordings",  # the base does not reproduce what the default branch's job recorded
     "raises",  # the base gives no answer where the change does
 ]
 
@@ -361,6 +362,7 @@ class BaselineReport(Struct, frozen=True, omit_defaults=True):
     acceptances: tuple[str, ...] = ()  # the accepted drops that were in force, as run ids
     tested_trials: int | None = None  # how many trials the run had when it was judged
     suite_regressed: bool = False
+    suite_fell_on_both: bool = False  # the suite fell on the base commit too
     detectable_rate: float | None = None
     detectable_drop: float | None = None
     blind: tuple[str, ...] = ()  # cases with too little history to show any regression
@@ -417,7 +419,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     baseline: BaselineReport | None = None
     regressions: tuple[Regression, ...] = ()
     unsettled: tuple[str, ...] = ()  # cases that were neither cleared nor shown to have fallen
-    outside_changes: tuple[str, ...] = ()  # cases that fell on the base commit too
+    outside_changes: tuple[str, ...] = ()  # cases that fell on the base too, and are excused
+    fails_on_both: tuple[str, ...] = ()  # the other cases that fail or fell on the base commit too
     recovered: tuple[str, ...] = ()  # cases that were red, and have shown that they are fixed
     attempts: tuple[EarlierAttempt, ...] = ()
 

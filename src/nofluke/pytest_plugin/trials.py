@@ -84,7 +84,7 @@ class TrialTaker:
             return test.result(state)
 
         # The pipeline runs with no event loop, since the test may start one of its own.
-        trial = without_a_loop(self._pipeline.take(request, case, planned.planned, call))
+        trial = without_a_loop(self._pipeline.take(request, case, planned.planned, call, play))
         if test.skipped:
             return TakenTrial(None, test.last)
         # A deterministic suite expects its repeats to be copies.

@@ -1,35 +1,25 @@
 """Work out where each case stands in a run that has a base commit.
 
 A case is screened first. If the screen promotes it, fresh pairs test whether the change is to
-blame. A case that fails but is not blamed may still have fallen on both versions, which history
-can show. The sampler and the verdict both read the run through `RunStatus`, so they agree.
+blame. A case that fails but is not blamed is tested against what is expected, and the table
+decides. The sampler and the verdict both read the run through `RunStatus`, so they agree.
 """
 
-import math
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property
 
+from nofluke.gate.against.falls import LARGE_FOR_A_SUITE, case_fall, suite_fell
 from nofluke.gate.against.pairs import SuiteState, confirm_in_pairs, confirm_in_rounds
 from nofluke.gate.against.roles import roles_of
-from nofluke.gate.against.screen import (
-    PROMOTE,
-    Sensitivity,
-    log_odds,
-    screen,
-    sensitivity,
-    sides,
-    trials_to_settle,
-    weighted,
-)
-from nofluke.gate.against.status import RED, CaseStatus, State
+from nofluke.gate.against.screen import screen, sensitivity, sides, weighted
+from nofluke.gate.against.table import ON_BOTH, RED, CaseStatus, Fall, Finding, Seen, State, decide
 from nofluke.gate.counts import base_trials, every_trial, graded, mostly_fails, planned_trials
-from nofluke.gate.regression.case_test import MOST_TRIALS
 from nofluke.gate.replay.live import live_part
 from nofluke.gate.reruns import pooled_cases
 from nofluke.model.criteria import Criteria
 from nofluke.model.policy import GatePolicy
 from nofluke.model.summary import NO_TRIALS, BaseCommit, CaseResult, Counts, Summary
-from nofluke.stats.exact import Sample, critical_failures, fisher
+from nofluke.stats.exact import fisher
 from nofluke.stats.sequential import MOST_ROUNDS, log_odds_of_drop
 
 # How many cases are confirmed at a time. Once so many are red, more would only lengthen the list.
@@ -37,13 +27,11 @@ CONFIRMED_AT_ONCE = 10
 
 # A warning needs less evidence than a red does, but few runs should carry one by chance.
 _MOST_ALPHA_FOR_A_WARNING, _FALSE_WARNINGS_A_RUN = 0.005, 0.2
-# Log odds of a fall: enough to sample a case further, and enough to distrust a thin history.
-_WORTH_A_LOOK, _STRONG_SIGN = math.log(3), math.log(50)
-# Trials of history: the fewest that can judge a case, and enough to judge one that passes nothing.
-_FEWEST_TO_DECIDE, _ENOUGH_FOR_A_COLLAPSE = 3, 10
-# What is assumed of a case that was redefined before any run saw it.
+_FEWEST_TO_DECIDE = 3
+# The base has fallen too once its own trials show that at this level, and it gets so many to do so.
+_ON_THE_BASE_ALPHA, _TRIES_ON_THE_BASE = 0.05, 10
+# What is assumed of a case that was red or redefined before any run saw it pass.
 _PRESUMED_STEADY = Counts(19, 1)
-_LIKELY_FALL = CaseStatus("likely_outside")
 
 
 class BaseComparison:
@@ -53,11 +41,12 @@ class BaseComparison:
         self.run, self.criteria, self.roles = run, criteria, roles_of(run, criteria)
         self.limits = sensitivity(criteria.policies.gate)
         self.budget = extra_budget(criteria.policies.gate, run)
-        self.history = {name: weighted(counts) for name, counts in criteria.expected.items()}
+        recent = {**criteria.expected, **criteria.recent}
+        self.history = {name: weighted(counts) for name, counts in recent.items() if counts.graded}
         self._deterministic = criteria.policies.deterministic
         self._unchanged = frozenset(self.roles.unchanged)
         self._paired = frozenset(self.roles.paired)
-        self._before_edit = _before_their_edit(run, criteria)
+        self._before_edit = _before_their_edit(run, criteria, self.roles.regraded)
         self.left_open = {
             name
             for attempt in criteria.pooled
@@ -82,112 +71,93 @@ class BaseComparison:
 
     def in_pairs(self, name: str, case: CaseResult, alpha: float) -> CaseStatus | None:
         case = as_evidence(case)
-        return self._or_by_history(name, *sides(case), confirm_in_pairs(case, alpha, self.limits))
+        return self._decided(name, *sides(case), confirm_in_pairs(case, alpha, self.limits))
 
     def _screen(self, name: str, case: CaseResult) -> CaseStatus | None:
         if case.must_pass and (every_trial(case).failures or case.errors):
             return None  # the rule for `must_pass` has decided the run already
-        if case.replay and case.replay.base_on_same_replies:
-            return CaseStatus("regressed")
         base, change = sides(as_evidence(case))
+        if case.replay and case.replay.base_on_same_replies:
+            return self._decided(name, base, change, CaseStatus("regressed"))
         if case.replay_state == "unchanged" and change.passes == change.total:
-            # The change is no worse than its base, but both may have fallen. Replays are old news,
-            # except under checks that history has never seen.
-            is_known = name in self.criteria.expected
-            return self._not_blamed(
-                name, NO_TRIALS, base + change if is_known else every_trial(case)
-            )
-        if self._deterministic:
-            return self._without_sampling(name, base, change)
+            # Replays are old news, except under checks that history has never seen.
+            is_known = name in self.criteria.expected and name not in self._before_edit
+            return self._decided(name, None, base + change if is_known else every_trial(case))
         if name in self._unchanged:
-            return self._not_blamed(name, NO_TRIALS, change)
+            return self._decided(name, None, change)
+        if self._deterministic:
+            return self._decided(name, base, change, _without_sampling(base, change))
         if case.pairs.total or case.base_pairs.total:  # once promoted, always promoted
             weight = log_odds_of_drop(graded(base), graded(case.counts), self.limits.drop)
             return CaseStatus("pairing", weight=weight)
         status = screen(self.history.get(name, NO_TRIALS), base, change, self.limits)
-        return self._or_by_history(name, base, change, status)
+        return self._decided(name, base, change, status)
 
-    def _or_by_history(
-        self, name: str, base: Counts, change: Counts, status: CaseStatus | None
+    def _decided(
+        self, name: str, base: Counts | None, change: Counts, compared: CaseStatus | None = None
     ) -> CaseStatus | None:
-        """Turn to history if the base cleared the case, or gave no grade to compare with."""
-        if status is None:
-            return self._not_blamed(name, base, change)
-        return self._by_history_alone(name, change) if status.state == "base_ungraded" else status
-
-    def _without_sampling(self, name: str, base: Counts, change: Counts) -> CaseStatus | None:
-        """In a deterministic suite, one trial of the base says whether a failure is new."""
-        if not change.failures:
-            return None
-        if name not in self._unchanged:
-            if not base.total:
-                return CaseStatus("screening", on_base=1)
-            if base.passes and not base.failures:
-                return CaseStatus("regressed")
-            if not base.graded:
-                return self._by_history_alone(name, change)
-        return self._not_blamed(name, base, change)
-
-    def _not_blamed(self, name: str, base: Counts, change: Counts) -> CaseStatus | None:
-        """Classify a case that is no worse on the change, but may have fallen on both versions.
-
-        This follows the table "When both versions fail" in docs/baselines.md.
-        """
-        if not change.failures:
-            return None
-        usual = self.criteria.expected.get(name)
-        if name in self.roles.doubts:
-            if usual is not None and not self._is_too_thin(usual, change):
-                return None  # the stored counts judge it
-            base_is_bad = name in self._unchanged or base.passes < base.total or not base.total
-            return CaseStatus("unjudged") if base_is_bad else None
-        both = Counts(base.passes, base.failures) + change
-        if (before := self._before_edit.get(name)) is not None:
-            if self._deterministic:
-                return _exact_fall(before, "redefined")
-            return _fall_since_edit(before, both, self.limits)
-        if usual is None:
-            return None
-        if self.criteria.outside_falls_block and name in self.criteria.outside:
-            fall = self._fall(usual, both, self.roles.outside_alpha, "outside_again")
-            if fall != _LIKELY_FALL:
+        """Put a case through the table, once it has been `compared` with the base. Where the two
+        versions send the same requests there is no `base`, and each trial stands for both."""
+        criteria, state = self.criteria, compared.state if compared else None
+        if state not in (None, "regressed", "base_ungraded") or not (state or change.failures):
+            return compared
+        seen = Seen(
+            "none",
+            base_is_itself=False if state == "base_ungraded" else self.roles.base_is_itself(name),
+            is_worse_than_base=state == "regressed",
+            was_shown=criteria.outside_falls_block and name in criteria.outside,
+            is_redefined=name in self._before_edit,
+        )
+        if change.failures and not seen.is_worse_than_base:
+            fall = self._fall(name, seen, base, change)
+            if isinstance(fall, CaseStatus):
                 return fall
-        alpha = min(_MOST_ALPHA_FOR_A_WARNING, _FALSE_WARNINGS_A_RUN / len(self.roles.compared))
-        return self._fall(usual, both, alpha, "outside")
+            seen = seen._replace(fall=fall)
+        finding, usual = decide(seen), criteria.expected.get(name)
+        if finding in ON_BOTH and usual and base is not None and not self._base_fell(usual, base):
+            if base.total < _TRIES_ON_THE_BASE and not self._deterministic:
+                return CaseStatus("checking", on_base=1)
+            # Only the change is seen to fall, which is no excuse.
+            finding = decide(seen._replace(base_is_itself=None)) if seen.fall == "clear" else None
+        return CaseStatus(finding) if finding else None
 
-    def _by_history_alone(self, name: str, change: Counts) -> CaseStatus | None:
-        """Classify a case on which the base raises or errors, although the change answers."""
-        if name in self.roles.doubts:
-            return self._not_blamed(name, NO_TRIALS, change)
-        if not change.failures:
-            return None
-        usual, limits = self.history.get(name), self.limits
-        if usual is None or self._is_too_thin(usual, change):
-            return CaseStatus("unjudged")
-        fall = self._fall(usual, change, self.roles.outside_alpha, "fell_by_history")
-        if fall == _LIKELY_FALL:
-            return CaseStatus("unjudged")
-        if fall is None and not self._deterministic and change.total < limits.most_screened:
-            # Nothing else will look at this case, so sample it until the screen would clear it.
-            is_clear = log_odds(usual, change, limits.drop) < limits.clear
-            return None if is_clear else CaseStatus("checking", on_change=1)
-        return fall
+    def _fall(
+        self, name: str, seen: Seen, base: Counts | None, change: Counts
+    ) -> Fall | CaseStatus:
+        expected, is_alone = self.criteria.expected.get(name), seen.base_is_itself is False
+        both = change if is_alone or base is None else change + Counts(base.passes, base.failures)
+        usual = self._before_edit.get(name) or expected
+        usual = usual or (_PRESUMED_STEADY if seen.was_shown else NO_TRIALS)
+        if usual.graded < (1 if self._deterministic or not is_alone else _FEWEST_TO_DECIDE):
+            base_is_sound = base is not None and 0 < base.total == base.passes
+            return "unknown" if (not base_is_sound if is_alone else mostly_fails(both)) else "none"
+        fall: Fall | int = "none" if mostly_fails(usual) else "clear"
+        if not self._deterministic:
+            is_alone |= seen.is_redefined or expected is None
+            alpha, margin = self.roles.fall_alpha / len(self.roles.compared), 0.0
+            if seen.base_is_itself and not (is_alone or seen.was_shown):
+                few = _FALSE_WARNINGS_A_RUN / len(self.roles.compared)
+                alpha = min(_MOST_ALPHA_FOR_A_WARNING, few)
+            elif not is_alone:
+                margin = self.criteria.policies.gate.catch_drop / 2
+            fall = case_fall(usual, both, alpha, self.limits, margin, is_alone)
+        if isinstance(fall, int):
+            return CaseStatus("checking", on_change=fall)
+        return "unknown" if fall == "clear" and expected is None else fall
 
-    def _is_too_thin(self, usual: Counts, change: Counts) -> bool:
-        """Whether history is too short to judge a case: it has hardly any trials, or it strongly
-        suggests a fall that no number of further trials could confirm."""
+    def _base_fell(self, usual: Counts, base: Counts) -> bool:
         if self._deterministic:
-            return False
-        fall = self._fall(usual, change, self.roles.stored_case_alpha, "fell_by_history")
-        # Luck in a short history often suggests a fall, so only a strong sign counts.
-        has_collapsed = not change.passes and usual.graded < _ENOUGH_FOR_A_COLLAPSE
-        is_strong = has_collapsed or log_odds(usual, change, self.limits.drop) > _STRONG_SIGN
-        return usual.graded < _FEWEST_TO_DECIDE or (fall == _LIKELY_FALL and is_strong)
+            return base.failures > 0
+        return base.failures > 1 and fisher(graded(usual), graded(base)) <= _ON_THE_BASE_ALPHA
 
-    def _fall(self, usual: Counts, now: Counts, alpha: float, if_fell: State) -> CaseStatus | None:
-        if self._deterministic:
-            return _exact_fall(usual, if_fell)
-        return _fall_from(usual, now, alpha, self.limits, if_fell)
+
+def _without_sampling(base: Counts, change: Counts) -> CaseStatus | None:
+    """In a deterministic suite, one trial of the base says whether a failure is new."""
+    if not change.failures or base.failures:
+        return None
+    if not base.total:
+        return CaseStatus("screening", on_base=1)
+    return CaseStatus("regressed" if base.passes else "base_ungraded")
 
 
 class RunStatus:
@@ -227,7 +197,9 @@ class RunStatus:
         if len(self.in_state(*RED)) >= CONFIRMED_AT_ONCE:
             self.set_aside = frozenset(waiting)
             return
-        fell = self.in_state("outside", "outside_again", "likely_outside")
+        # With a minimum pass rate, the team has said how many failures it expects.
+        has_bar, expected = self.criteria.policies.bar is not None, self.criteria.expected
+        fell = tuple(name for name in self.in_state(*ON_BOTH) if name in expected or not has_bar)
         half = (len(self.roles.compared) + len(self.criteria.holds)) / 2
         if len(fell) > half or (len(fell) >= CONFIRMED_AT_ONCE and len(fell + waiting) > half):
             self.most_fell, self.set_aside = fell + waiting, frozenset(waiting)
@@ -240,19 +212,57 @@ class RunStatus:
         paired = ((name, self.own[name]) for name in self.roles.paired)
         return {n: as_evidence(case) for n, case in paired if case.replay_state != "unchanged"}
 
-    def suite_state(self) -> SuiteState:
-        """Where the test of the whole suite stands. It is skipped if single cases have decided
-        the run, or the change accepts a drop of most cases."""
+    @cached_property
+    def _tests_the_suite(self) -> bool:
+        """Not if single cases have decided the run, or the change accepts a drop of most cases."""
         accepted = self.run.base.accepted if self.run.base else ()
-        is_decided = self.most_fell or self.in_state(*RED)
-        if is_decided or self.criteria.policies.deterministic or 2 * len(accepted) > len(self.own):
-            return "cleared"
-        cases = self.paired_cases()
-        if any(case.must_pass and every_trial(case).failures for case in cases.values()):
+        must_pass = (case for name in self.roles.compared if (case := self.own[name]).must_pass)
+        return not (
+            self.most_fell
+            or self.in_state(*RED)
+            or self.criteria.policies.deterministic
+            or 2 * len(accepted) > len(self.own)
+            or any(every_trial(case).failures for case in must_pass)
+        )
+
+    def suite_state(self) -> SuiteState:
+        """Where the suite's comparison with the base stands."""
+        if not self._tests_the_suite:
             return "cleared"
         red = [attempt for attempt in self.criteria.pooled if attempt.suite_regressed]
-        is_suspect, alpha = bool(red or self.criteria.suite_held), self.roles.alpha / 2
+        is_suspect, cases = bool(red or self.criteria.suite_held), self.paired_cases()
+        alpha = self.roles.suite_alpha
         return confirm_in_rounds(cases, self.history, red, alpha, is_suspect=is_suspect)
+
+    def against_expected(self) -> dict[str, tuple[Counts, Counts]]:
+        """What is expected of each cleared case, and its trials that were not picked for looking
+        bad. The default branch is held to its best, since a slow slide drags history with it."""
+        criteria, found = self.criteria, {}
+        best = criteria.best if criteria.outside_falls_block else {}
+        for name in self.roles.compared:
+            if name in criteria.expected and name not in self.each:
+                case = as_evidence(self.own[name])
+                now = case.counts if case.planned else base_trials(case)
+                found[name] = (best.get(name) or criteria.expected[name], now)
+        return found
+
+    def suite_finding(self) -> Finding | None:
+        """Put the suite through the table. The cases with the least excuse are tried first."""
+        state, criteria = self.suite_state(), self.criteria
+        if state != "cleared" or self.run.partial or not self._tests_the_suite:
+            return decide(Seen("none", is_worse_than_base=state in ("regressed", "held")))
+        each, group = self.against_expected(), list[str]()
+        level = (len(self.roles.compared), criteria.drift, self.roles.fall_alpha)
+        for is_itself in (False, None, True):
+            group += (name for name in each if self.roles.base_is_itself(name) is is_itself)
+            margin = 0.0 if is_itself is False else LARGE_FOR_A_SUITE
+            if suite_fell([each[name] for name in group], *level, margin):
+                on_base = [(each[name][0], base_trials(self.own[name])) for name in group]
+                if is_itself and not suite_fell(on_base, 0, 0.0, _ON_THE_BASE_ALPHA, 0.0):
+                    is_itself = None
+                was_shown = criteria.outside_falls_block and criteria.suite_outside
+                return decide(Seen("clear", is_itself, was_shown=was_shown))
+        return None
 
     def base_passed_nothing(self) -> tuple[str, ...]:
         """If the base was tried and has yet to pass any trial: the cases that fail today."""
@@ -290,43 +300,7 @@ def extra_budget(policy: GatePolicy, run: Summary) -> int:
     return cases * each + at_full_length * longest
 
 
-def _exact_fall(before: Counts, if_fell: State) -> CaseStatus | None:
-    """In a deterministic suite, a failing case fell if it used to pass."""
-    return CaseStatus(if_fell) if before.passes > before.failures else None
-
-
-@lru_cache(maxsize=1 << 16)
-def _fall_from(
-    usual: Counts, now: Counts, alpha: float, limits: Sensitivity, if_fell: State
-) -> CaseStatus | None:
-    """Test a case against its history by Fisher's test, but only if the fall also looks large."""
-    before, after = graded(usual), graded(now)
-    if not before.trials or log_odds_of_drop(before, after, limits.drop) < _WORTH_A_LOOK:
-        return None
-    if fisher(before, after) <= alpha:
-        return CaseStatus(if_fell)
-    needed = critical_failures(before, MOST_TRIALS, alpha)
-    if needed is None or now.total >= MOST_TRIALS or needed / MOST_TRIALS > after.failure_rate:
-        return _LIKELY_FALL
-    for more in range(1, 4):
-        if fisher(before, Sample(after.failures + more, after.trials + more)) <= alpha:
-            return CaseStatus("checking", on_change=more)
-    return CaseStatus("checking", on_change=4)
-
-
-@lru_cache(maxsize=1 << 12)
-def _fall_since_edit(before: Counts, now: Counts, limits: Sensitivity) -> CaseStatus | None:
-    """Whether a case does clearly worse than it did under its earlier definition."""
-    now = Counts(now.passes, now.failures)
-    odds = log_odds_of_drop(graded(before), graded(now), limits.drop)
-    if odds < limits.clear:
-        return None
-    if odds > PROMOTE or now.total >= limits.most_screened // 2:
-        return CaseStatus("redefined") if odds > 0 else None
-    return CaseStatus("checking", on_change=trials_to_settle(before, now, limits))
-
-
-def _before_their_edit(run: Summary, criteria: Criteria) -> dict[str, Counts]:
+def _before_their_edit(run: Summary, criteria: Criteria, regraded: set[str]) -> dict[str, Counts]:
     """How each case that was redefined or renamed used to do, until it has counts of its own.
 
     A new case may be a removed one under another name, so it is held to the best of those.
@@ -342,7 +316,7 @@ def _before_their_edit(run: Summary, criteria: Criteria) -> dict[str, Counts]:
     gone = {*base.removed, *(name for name in older if name not in run.cases)}
     best_gone = max(map(used_to_do, sorted(gone)), key=lambda c: c.rate or 0.0, default=None)
     redefined, added = {*base.redefined, *older}, set(base.added)
-    found = {}
+    found = {name: criteria.expected.get(name, _PRESUMED_STEADY) for name in regraded}
     for name in run.cases.keys() - criteria.expected.keys():
         if name in redefined:
             found[name] = used_to_do(name)

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Literal
 
 from nofluke.gate.against.screen import Sensitivity, is_base_ungraded, log_odds, sides
-from nofluke.gate.against.status import CaseStatus
+from nofluke.gate.against.table import CaseStatus
 from nofluke.gate.counts import graded
 from nofluke.model.summary import FAIL, NO_TRIALS, PASS, CaseResult, Counts, Summary
 from nofluke.stats.sequential import (

@@ -8,8 +8,8 @@ from nofluke.gate.replay.sorting import SAME_REPLIES_SHARE
 from nofluke.model.criteria import Criteria, Hold
 from nofluke.model.summary import NO_TRIALS, BaseCommit, CaseResult, Choice, Doubt, Summary
 
-# The part of the false-alarm rate for a fall on both versions that the default branch shows twice.
-_FOR_OUTSIDE_FALLS = 0.1
+# The part of the false-alarm rate for falls against what is expected: of a case, and of the suite.
+_FOR_EACH_KIND_OF_FALL = 0.05
 
 _CHOICES: dict[Choice | None, str] = {
     "merge_target": ", which this change would be merged onto",
@@ -24,13 +24,19 @@ _CHOICES: dict[Choice | None, str] = {
 
 @dataclass(frozen=True)
 class Roles:
-    """How each active case is judged. If the base is in doubt, a case may have two roles."""
+    """How each active case is judged. While the suite is red, a case may have two roles."""
 
     paired: tuple[str, ...]  # run on both versions
     unchanged: tuple[str, ...]  # send the same request on both, so one trial stands for both
     stored: tuple[str, ...]  # judged by the stored counts
     doubts: dict[str, Doubt]  # the first doubt about each case that has any
+    regraded: set[str]  # the change edits something that grades them
+    reproduced: set[str]  # the base reproduces what the default branch's own job recorded of them
     criteria: Criteria
+
+    def base_is_itself(self, name: str) -> bool | None:
+        """Whether the base still is what the default branch ran. None if nothing shows either."""
+        return False if name in self.doubts else name in self.reproduced or None
 
     @cached_property
     def compared(self) -> tuple[str, ...]:
@@ -43,34 +49,28 @@ class Roles:
         return judged / max(1, judged + len(self.compared))
 
     @property
-    def alpha(self) -> float:
-        """The false-alarm rate of the pairs: half for the cases, and half for the suite."""
+    def _alpha(self) -> float:
         return self.criteria.policies.gate.false_alarm_rate * (1 - self._stored_share)
 
     @property
-    def outside_alpha(self) -> float:
-        """One case's false-alarm rate for a fall against history that makes the run red."""
-        return self.alpha * _FOR_OUTSIDE_FALLS / max(1, len(self.compared))
+    def fall_alpha(self) -> float:
+        return self._alpha * _FOR_EACH_KIND_OF_FALL
+
+    @property
+    def suite_alpha(self) -> float:
+        return self._alpha / 2 - self.fall_alpha
 
     @property
     def case_alpha(self) -> float:
         """The false-alarm rate that the promoted cases share."""
-        share = _FOR_OUTSIDE_FALLS if self.criteria.outside_falls_block else 0.0
-        share += SAME_REPLIES_SHARE if self.criteria.policies.replay.enabled else 0.0
-        return self.alpha * (0.5 - share)
-
-    @property
-    def _stored_alpha(self) -> float:
-        return self.criteria.policies.gate.false_alarm_rate * (self._stored_share or 0.5)
-
-    @property
-    def stored_case_alpha(self) -> float:
-        return self._stored_alpha / 2 / max(1, len(self.stored))
+        replays = bool(self.criteria.policies.replay.enabled)
+        return self.suite_alpha - self._alpha * SAME_REPLIES_SHARE * replays
 
     def stored_criteria(self) -> Criteria:
         """The criteria for judging the `stored` cases, with their part of the false-alarm rate."""
         policies = self.criteria.policies
-        gate = replace(policies.gate, false_alarm_rate=self._stored_alpha)
+        alpha = policies.gate.false_alarm_rate * (self._stored_share or 0.5)
+        gate = replace(policies.gate, false_alarm_rate=alpha)
         return replace(self.criteria, policies=replace(policies, gate=gate), cases={})
 
 
@@ -83,20 +83,24 @@ def roles_of(run: Summary, criteria: Criteria) -> Roles:
     held = (n for n, hold in criteria.holds.items() if not _replay_decides(active.get(n), hold))
     apart = {*base.lacking, *lowered, *held}
     compared = [name for name, case in active.items() if name not in apart and case.confirm]
-    doubts: dict[str, Doubt] = {}
+    shown = {name: found for name in compared if (found := active[name].replay)}
+    doubts = {name: Doubt("recordings") for name in shown if shown[name].base_is_itself is False}
+    regraded: set[str] = set()
     for doubt in reversed((*base.doubts, *criteria.doubts)):
-        doubts |= dict.fromkeys(set(compared).intersection(doubt.cases or compared), doubt)
-    replayed = {name for name in compared if active[name].replay_state == "unchanged"}
+        names = set(compared).intersection(doubt.cases or compared)
+        doubts |= dict.fromkeys(names, doubt)
+        regraded |= names if doubt.kind == "checks" else set()
+    replayed = {name for name in shown if shown[name].state == "unchanged"}
     unchanged, alone = set(base.unchanged) - replayed, set(active).difference(compared)
     return Roles(
         paired=tuple(name for name in compared if name not in unchanged),
         unchanged=tuple(name for name in compared if name in unchanged),
         stored=tuple(
-            name
-            for name in active
-            if name in alone or ((name in doubts or criteria.suite_held) and name not in replayed)
+            n for n in active if n in alone or (criteria.suite_held and n not in replayed)
         ),
         doubts=doubts,
+        regraded=regraded,
+        reproduced={name for name in shown if shown[name].base_is_itself},
         criteria=criteria,
     )
 

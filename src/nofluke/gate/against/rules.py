@@ -1,15 +1,15 @@
 """The reasons and warnings of a run that has a base commit."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from nofluke.gate.against.comparison import BaseComparison, RunStatus
 from nofluke.gate.against.roles import base_named
-from nofluke.gate.against.screen import sides
-from nofluke.gate.against.status import OPEN, State
-from nofluke.gate.counts import base_trials, every_trial, mostly_fails, summed
+from nofluke.gate.against.table import ON_BOTH, OPEN, Finding, State
+from nofluke.gate.baseline.eligible import on_default_branch
+from nofluke.gate.counts import base_trials, every_trial
 from nofluke.gate.policy_changes import gate_loosened
 from nofluke.gate.reasons import (
     MOST_DESCRIBED,
@@ -47,6 +47,7 @@ from nofluke.model.summary import (
     Summary,
 )
 from nofluke.model.words import counted, listed, percent
+from nofluke.stats.rates import side_means
 
 _DOUBTS = {
     "dependencies": "this change touches {}, and both versions run with today's dependencies",
@@ -54,10 +55,11 @@ _DOUBTS = {
     "settings": "{} differs from before, and applies to both versions",
     "todays_code": "the base runs today's {}, which git does not hold (base_setup can build it)",
     "moved": "the base's checkout lacks {}",
+    "recordings": "the base no longer does what the default branch's job recorded for it",
     "raises": "the base raises or errors where this version answers (base_setup can build what it "
     "lacks)",
 }
-SHARED_STATE = (
+_SHARED_STATE = (
     "If both versions share a deployed service, an index or a cache, this change could still be "
     'the cause: set against = "none" for such a suite.'
 )
@@ -75,25 +77,25 @@ def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
 
     blamed = status.in_state("regressed")
     in_pairs = [regression_of(n, _on_the_base(status.cases[n]), status.cases[n]) for n in blamed]
+    on_replies = [f for f in in_pairs if (r := run.cases[f.case].replay) and r.base_on_same_replies]
     by_history = _falls_from_history(status, "fell_by_history")
-    again = _falls_from_history(status, "outside_again")
+    again = _falls_from_history(status, "fell_again")
     by_stored = {fall.case for fall in stored.regressions}
-    suite = status.suite_state()
-    suite_regressed = suite in ("regressed", "held") or bool(blamed and status.set_aside)
+    suite = "regressed" if blamed and status.set_aside else status.suite_finding()
     waiting = () if is_closed(run) else status.in_state(*OPEN)
-    wants_rounds = suite == "open" and not (is_closed(run) or waiting or status.is_early)
+    wants_rounds = not (is_closed(run) or waiting or status.is_early)
+    wants_rounds = wants_rounds and status.suite_state() == "open"
 
     reasons: list[Reason] = []
-    on_replies = [f for f in in_pairs if (r := run.cases[f.case].replay) and r.base_on_same_replies]
     if falls := worst_first(f for f in (*in_pairs, *by_history) if f not in on_replies):
         reasons.append(cases_fell(falls, recheck_command(run, criteria, _names(falls))))
     if falls := worst_first(on_replies):
         reasons.append(_fails_on_the_same_replies(falls))
-    if suite_regressed and not stored.baseline.suite_regressed:
-        reasons.append(_suite_fell(status, earlier=suite == "held"))
     if again:
-        reasons.append(_fell_on_both_again(again))
-    reported = {*blamed, *_names(again)}
+        reasons.append(_fell_again(_falls(again), _names(again), accept_step(_names(again))))
+    if suite and not stored.baseline.suite_regressed:
+        reasons += _suite_reasons(status, suite)
+    reported = {*blamed, *_names(again), *_names(by_history)}
     reasons += (reason for reason in stored.reasons if not _only_repeats(reason, reported))
     if not (blamed or by_stored):
         reasons += _base_is_broken(status)
@@ -107,15 +109,18 @@ def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
     by_case = {fall.case: fall for fall in (*stored.regressions, *again, *by_history, *in_pairs)}
     unsettled = (*waiting, *status.in_state("masked"), *stored.unsettled)
     unsettled += tuple(status.paired_cases()) if wants_rounds else ()
-    warnings = with_remark_once(_warnings(status), SHARED_STATE)
+    outside = tuple(_excused(status))
+    warnings = with_remark_once(_warnings(status, suite), _SHARED_STATE)
+    on_both = (*status.in_state(*ON_BOTH), *status.most_fell)
     return RegressionResult(
-        _report(status, untested.baseline, stored.baseline, suite_regressed),
+        _report(status, untested.baseline, stored.baseline, suite),
         tuple(reasons),
         (*warnings, *stored.warnings, *untested.warnings),
         worst_first(by_case.values()),
         tuple(dict.fromkeys(unsettled)),
         compared=frozenset(status.roles.compared),
-        outside=tuple(dict.fromkeys(_outside_changes(status))),
+        outside=outside,
+        fails_on_both=tuple(name for name in dict.fromkeys(on_both) if name not in outside),
         redefined=status.in_state("redefined"),
     )
 
@@ -160,14 +165,10 @@ def _only_repeats(reason: Reason, reported: set[str]) -> bool:
     return is_about_cases and reported.issuperset(reason.cases)
 
 
-def _outside_changes(status: RunStatus) -> Iterator[str]:
-    """The cases that fell on both versions, in this run or in an earlier one and still."""
+def _excused(status: RunStatus) -> Iterator[str]:
+    """The cases whose fall is shown not to be this change's doing, now or by an earlier run."""
     criteria = status.criteria
-    yield from status.in_state("outside", "outside_again")
-    yield from status.most_fell
-    if criteria.outside_falls_block:
-        yield from (name for name in status.in_state("likely_outside") if name in criteria.outside)
-        return
+    yield from status.in_state("outside", "fell_again")
     # Another branch expects only what the default one has done since the fall, so it sees none.
     for name in criteria.inherited:
         was_outside = name in criteria.outside and name in status.roles.compared
@@ -178,14 +179,37 @@ def _outside_changes(status: RunStatus) -> Iterator[str]:
 # Reasons
 
 
-def _suite_fell(status: RunStatus, *, earlier: bool) -> Reason:
-    rates = {}
-    for name, case in status.paired_cases().items():
-        base = base_trials(case)
-        usual = (base if base.graded else status.history.get(name, NO_TRIALS)).rate
-        if usual is not None and (rate := every_trial(case).rate) is not None:
-            rates[name] = (usual, rate)
-    return suite_fell(rates, earlier=earlier)
+def _suite_reasons(status: RunStatus, finding: Finding) -> Iterator[Reason]:
+    if finding == "regressed":
+        sides = {
+            name: (base if base.graded else status.history.get(name, NO_TRIALS), every_trial(case))
+            for name, case in status.paired_cases().items()
+            for base in [base_trials(case)]
+        }
+        yield suite_fell(_rates(sides), earlier=status.suite_state() == "held")
+    elif finding == "fell_by_history":
+        yield suite_fell(_rates(status.against_expected()), earlier=False)
+    elif finding == "fell_again":
+        yield _fell_again(_fall_of_the_suite(status), (), accept_step())
+    elif finding == "unexplained":
+        yield unexplained(status.run, _fall_of_the_suite(status), (), accept_step())
+
+
+def unexplained(run: Summary, fall: str, names: Names, accept: str) -> Reason:
+    """The reason for a fall on both versions that no evidence excuses."""
+    if on_default_branch(run):
+        step = "Find the cause and fix it: other branches now take this fall as known."
+    else:
+        default = run.default_branch or "the default branch"
+        step = f"Re-run the job of {default}: if it shows the same, this change is excused."
+    return Reason(
+        "no_baseline",
+        f"{fall}. The base commit is no better, but that is no excuse: both run with this "
+        "change's variables, generated files and services, and no recording shows that the base "
+        "is unaffected.",
+        names,
+        f"{step} If the new level is right, {accept}.",
+    )
 
 
 def _fails_on_the_same_replies(falls: tuple[Regression, ...]) -> Reason:
@@ -199,14 +223,13 @@ def _fails_on_the_same_replies(falls: tuple[Regression, ...]) -> Reason:
     )
 
 
-def _fell_on_both_again(falls: tuple[Regression, ...]) -> Reason:
-    names = _names(falls)
+def _fell_again(fall: str, names: Names, accept: str) -> Reason:
     return Reason(
         "regression",
-        f"{_falls(falls)}, in a second run of this branch. The base commit fails too, so the "
-        "cause is the provider, the data or a slow slide, and not this commit.",
+        f"{fall}, in a second run of this branch. The base commit fails too, so the cause is an "
+        "earlier commit, the provider, the data or a slow slide.",
         names,
-        f"Find the cause and fix it. To live with it, {accept_step(names)}.",
+        f"Find the cause and fix it. To live with it, {accept}.",
     )
 
 
@@ -215,11 +238,11 @@ def _base_is_broken(status: RunStatus) -> Iterator[Reason]:
     if status.most_fell:
         yield Reason(
             "no_baseline",
-            f"{len(status.most_fell):,} of {counted(len(status.run.active), 'case')} fell on "
-            f"the base, commit {commit}, as well. That is not this change's doing, but too little "
-            "works to judge it.",
+            f"{len(status.most_fell):,} of {counted(len(status.run.active), 'case')} fail on the "
+            f"base, commit {commit}, as well, so too little works to judge this change.",
             status.most_fell,
-            "Check the provider, the keys and the default branch, then run this again.",
+            "Check the provider, the keys, what this change sets for both versions, and the "
+            f"default branch. If these rates are right, {accept_step(with_reason=False)}.",
         )
     elif failing := status.base_passed_nothing():
         yield Symptom(
@@ -237,28 +260,34 @@ def _not_judged(status: RunStatus, by_stored: set[str]) -> Iterator[Reason]:
     """The cases that can be neither blamed nor excused."""
     if masked := status.in_state("masked"):
         yield errors_mask_cases(masked)
+    falls = [f for f in _falls_from_history(status, "unexplained") if f.case not in by_stored]
+    if falls and not status.most_fell:
+        yield unexplained(status.run, _falls(falls), _names(falls), accept_step(_names(falls)))
     if status.criteria.policies.bar == 0:  # `min_pass_rate = 0` switches `no_baseline` off
         return
     if names := status.in_state("redefined"):
         yield Reason(
             "no_baseline",
-            f"{_fail(names)} on both versions since being edited or renamed, so the edit may be "
-            "the mistake.",
+            f"{_fail(names)} on both versions since being edited, or since an edit to what grades "
+            "it, so the edit may be the mistake.",
             names,
             f"Check the input and the expected answer. {_or_accept(names)}",
         )
-    by_doubt: dict[Doubt, list[str]] = {}
+    by_cause: dict[str, list[str]] = {}
     for name in status.in_state("unjudged"):
+        cause = f"this change could still be the cause: {_because(status, name)}"
+        if status.criteria.outside_falls_block and name in status.criteria.outside:
+            cause = "that was red in this branch's last run, and has not been accepted"
         if name not in by_stored:
-            by_doubt.setdefault(status.roles.doubts.get(name, Doubt("raises")), []).append(name)
-    for doubt, doubted in by_doubt.items():
+            by_cause.setdefault(cause, []).append(name)
+    for cause, doubted in by_cause.items():
         names = tuple(doubted)
         yield Reason(
             "no_baseline",
-            f"{_fail(names)} on the base commit too, but this change could still be the cause: "
-            f"{_because(doubt)}. There is too little history to judge by instead.",
+            f"{_fail(names)} on the base commit too, but {cause}. There is too little history to "
+            "judge by instead.",
             names,
-            f"Check that this change is not the cause. {_or_accept(names)}",
+            f"Check what the cause is. {_or_accept(names)}",
         )
 
 
@@ -276,65 +305,47 @@ def _cut_short(names: Names, what: str) -> Reason:
 # Warnings
 
 
-def _warnings(status: RunStatus) -> Iterator[str]:
-    run, criteria, roles = status.run, status.criteria, status.roles
+def _warnings(status: RunStatus, suite: Finding | None) -> Iterator[str]:
+    run, criteria = status.run, status.criteria
     if run.base and run.base.loosened:
         yield gate_loosened(run.base.loosened)
-    if not status.most_fell and (falls := _falls_from_history(status, "outside")):
-        yield fell_on_both(falls, run.against or "", blocks_next=criteria.outside_falls_block)
-    told_elsewhere = {*roles.stored, *status.in_state("regressed")}
+    falls = () if status.most_fell else _falls_from_history(status, "outside")
+    excused = [_falls(falls)] if falls else []
+    if excused := excused + ([_fall_of_the_suite(status)] if suite == "outside" else []):
+        later = " The next run that shows it will be red." if criteria.outside_falls_block else ""
+        yield (
+            f"Not this change's doing: {'. '.join(excused)}. The base commit "
+            f"{(run.against or '')[:8]} fell too, and it still sends the requests that were "
+            f"recorded for it, so the model or its provider has changed.{later} {_SHARED_STATE}"
+        )
+    told_elsewhere = {*status.roles.stored, *status.in_state("regressed")}
     if names := tuple(n for n in criteria.inherited if n in status.own and n not in told_elsewhere):
         yield fell_on_default_branch(run, criteria, names, of=len(status.own))
-    if not (status.most_fell or status.base_passed_nothing()):
-        yield from _excused(status)
+    names = () if status.most_fell else status.in_state("fails_on_both")
+    if names and not status.base_passed_nothing():
+        added = (run.base or BaseCommit()).added
+        new = tuple(n for n in names if n in added or (criteria.cases and n not in criteria.cases))
+        if new:
+            yield f"New, and failing on both versions: {listed(new)}. Check the expected answer."
+        if known := tuple(name for name in names if name not in new):
+            yield (
+                f"{_fail(known)} on the base commit too, and there is too little history to say "
+                f"whether that is usual. {_SHARED_STATE}"
+            )
     if status.set_aside and not status.most_fell:
         yield not_sampled(tuple(name for name in status.each if name in status.set_aside))
-    failing = [name for name in roles.doubts if every_trial(status.cases[name]).failures]
-    if failing and not status.in_state("unjudged"):
+    if names := status.in_state("fell_by_history"):
         yield (
             "Cases that fail on the base commit too were judged by earlier runs instead, since "
-            f"{_because(roles.doubts[min(failing)])}."
+            f"{_because(status, names[0])}."
         )
-
-
-def fell_on_both(falls: tuple[Regression, ...], commit: str, blocks_next: bool) -> str:
-    later = " The next run that shows it will be red." if blocks_next else ""
-    return (
-        f"Not this change's doing: {_falls(falls)}, and fails on the base commit "
-        f"{commit[:8]} too.{later} {SHARED_STATE}"
-    )
-
-
-def _excused(status: RunStatus) -> Iterator[str]:
-    """The cases that mostly fail on both versions, with too little history to show a fall."""
-    criteria, added = status.criteria, (status.run.base or BaseCommit()).added
-    new: list[str] = []
-    known = list(status.in_state("likely_outside"))
-    for name in status.roles.compared:
-        case = status.cases[name]
-        is_untested = case.failures and name not in status.each and name not in criteria.expected
-        if is_untested and mostly_fails(summed(sides(case))):
-            is_new = name in added or (criteria.cases and name not in criteria.cases)
-            (new if is_new else known).append(name)
-    if new:
-        yield fails_on_both(tuple(new), are_new=True)
-    if known:
-        yield fails_on_both(tuple(known), are_new=False)
-
-
-def fails_on_both(names: Names, are_new: bool) -> str:
-    if are_new:
-        text = f"New, and failing on both versions: {listed(names)}. Check the expected answer."
-    else:
-        text = f"Not this change's doing: {_fail(names)} on the base commit too."
-    return f"{text} {SHARED_STATE}"
 
 
 # What the run was judged against
 
 
 def _report(
-    status: RunStatus, untested: BaselineReport, stored: BaselineReport, suite_regressed: bool
+    status: RunStatus, untested: BaselineReport, stored: BaselineReport, suite: Finding | None
 ) -> BaselineReport:
     run, policies = status.run, status.criteria.policies
     sentences = list(_what_was_tested(status))
@@ -346,7 +357,8 @@ def _report(
         brief=in_brief(sentences),
         source="against",
         runs=status.criteria.runs,
-        suite_regressed=suite_regressed or stored.suite_regressed,
+        suite_regressed=stored.suite_regressed or suite not in (None, "outside", "unexplained"),
+        suite_fell_on_both=suite in ON_BOTH,
         detectable_rate=typical and round(max(0.0, typical - policies.gate.catch_drop), 2),
         blind=stored.blind,
         unconfirmed=stored.unconfirmed,
@@ -378,11 +390,11 @@ def _what_was_tested(status: RunStatus) -> Iterator[str]:
 # Parts of sentences
 
 
-def _names(falls: tuple[Regression, ...]) -> Names:
+def _names(falls: Sequence[Regression]) -> Names:
     return tuple(fall.case for fall in falls)
 
 
-def _falls(falls: tuple[Regression, ...]) -> str:
+def _falls(falls: Sequence[Regression]) -> str:
     each = [
         f"{fall.case} fell from {percent(fall.baseline_rate)} to {percent(fall.rate)} "
         f"({fall.passes:,} of {fall.trials:,})"
@@ -391,11 +403,24 @@ def _falls(falls: tuple[Regression, ...]) -> str:
     return listed(each, MOST_DESCRIBED)
 
 
+def _rates(sides: Mapping[str, tuple[Counts, Counts]]) -> dict[str, tuple[float, float]]:
+    graded = ((name, usual.rate, now.rate) for name, (usual, now) in sides.items())
+    return {
+        name: (usual, now) for name, usual, now in graded if usual is not None and now is not None
+    }
+
+
+def _fall_of_the_suite(status: RunStatus) -> str:
+    before, now = side_means(_rates(status.against_expected()).values())
+    return f"The suite as a whole fell from {percent(before)} to {percent(now)}"
+
+
 def _fail(names: Names) -> str:
     return f"{listed(names, MOST_DESCRIBED)} {'fail' if names[1:] else 'fails'}"
 
 
-def _because(doubt: Doubt) -> str:
+def _because(status: RunStatus, name: str) -> str:
+    doubt = status.roles.doubts.get(name, Doubt("raises"))
     return _DOUBTS[doubt.kind].format(doubt.detail or "something")
 
 

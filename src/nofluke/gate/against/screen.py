@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from nofluke.gate.against.status import CaseStatus
+from nofluke.gate.against.table import CaseStatus
 from nofluke.gate.counts import (
     base_trials,
     counts_of,

@@ -159,7 +159,7 @@ def _with_usable_cases(past: PastRun, run: Summary, *, ever_accepted: bool) -> P
 
     For the same code almost none may, or running again would turn the run green. For later code the
     cases that it could not judge stay out, except in the first run of a suite that was never
-    accepted: history has to start somewhere.
+    accepted and had no base: history has to start somewhere.
     """
     if not past.unjudged:
         return past
@@ -167,9 +167,8 @@ def _with_usable_cases(past: PastRun, run: Summary, *, ever_accepted: bool) -> P
     if (then.commit and then.commit == run.commit) or (then.tree and then.tree == run.tree):
         return past._replace(unjudged=frozenset(then.cases.keys() - past.regressions.keys()))
     is_first = not (ever_accepted or (then.baseline and then.baseline.runs))
-    if is_first and any(case.passes for case in then.active.values()):
-        redefined = then.base.redefined if then.base else ()
-        return past._replace(unjudged=past.unjudged.intersection(redefined))
+    if is_first and not then.against and any(case.passes for case in then.active.values()):
+        return past._replace(unjudged=frozenset())
     return past
 
 
@@ -289,9 +288,17 @@ def _with_base_fields(criteria: Criteria, baseline: Baseline, *, merged: bool) -
     run, accepted, latest = baseline.run, baseline.accepted, baseline.latest
     differences = shared_differences(latest.summary, run) if latest else ()
     outside = (n for n in latest.outside if not latest.predates(accepted.get(n))) if latest else ()
+    report = latest and latest.summary.baseline
+    is_unaccepted = latest and latest.acceptances >= {*criteria.acceptances}
     return replace(
         criteria,
         outside=frozenset(outside),
+        suite_outside=bool(report and report.suite_fell_on_both and is_unaccepted),
+        recent={
+            name: case.recent
+            for name, case in baseline.cases.items()
+            if case.recent is not None and not case.lately
+        },
         fallen=frozenset(name for name, case in baseline.cases.items() if case.lately),
         outside_falls_block=merged and not run.dirty,
         formerly=dict(_formerly(criteria, baseline)),
@@ -302,15 +309,12 @@ def _with_base_fields(criteria: Criteria, baseline: Baseline, *, merged: bool) -
 
 def _formerly(criteria: Criteria, baseline: Baseline) -> Iterator[tuple[str, Counts]]:
     """The counts of each case that was removed or redefined, under its earlier definitions."""
-    run, history, latest = baseline.run, baseline.history, baseline.latest
-    base = latest and latest.summary.base
-    # History already has the new definition of these cases, but it has yet to be accepted.
-    waiting = latest.unjudged.intersection(base.redefined) if latest and base else ()
+    run, history = baseline.run, baseline.history
     for name, known in criteria.cases.items():
         today = run.cases.get(name)
         if today is None and run.partial:
             continue
-        if today and same_definition(known.hash, today.hash) and name not in waiting:
+        if today and same_definition(known.hash, today.hash):
             continue
         parts = [past.summary.cases.get(name) for past in history if name not in past.unjudged]
         seen = filter(None, (*parts, baseline.accepted.get(name)))

@@ -6,7 +6,7 @@ History can raise an expectation, and add trials to it. Only `accept` lowers one
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nofluke.gate.counts import base_trials, every_trial, graded, same_definition, summed
+from nofluke.gate.counts import base_trials, every_trial, graded, less, same_definition, summed
 from nofluke.gate.regression.case_test import drop_weight
 from nofluke.gate.replay.live import live_only
 from nofluke.model.criteria import AcceptedCase, AcceptedCases, Hold
@@ -19,7 +19,7 @@ _CHANGE_ALPHA, _EROSION_ALPHA = 0.001, 0.005
 _FEWEST_TO_CHANGE = 3
 # A case's best counts have been sustained once they have this many trials.
 _SUSTAINED = 60
-_OUTGROWN_ALPHA = 0.05
+_OUTGROWN_ALPHA, _FIXED_ALPHA = 0.05, 0.03
 
 
 class PastRun(NamedTuple):
@@ -29,7 +29,7 @@ class PastRun(NamedTuple):
     regressions: dict[str, Regression]
     unsettled: frozenset[str]
     unjudged: frozenset[str]  # cases that failed in it with nothing to judge them by
-    outside: frozenset[str]  # cases that fell on its base commit too
+    outside: frozenset[str]  # cases that fell, or could not be judged, beside its base commit
     acceptances: frozenset[str]
     can_clear: bool  # it can clear a red, since nobody chose its baseline or its base by hand
     repeats: int  # the fewest that any case had
@@ -58,7 +58,9 @@ def past_run(run: Summary) -> PastRun:
         regressions={regression.case: regression for regression in run.regressions},
         unsettled=frozenset(run.unsettled),
         unjudged=run.cases_under("no_baseline"),
-        outside=frozenset(run.outside_changes),
+        outside=run.cases_under("no_baseline").union(run.outside_changes)
+        if run.against
+        else frozenset(),
         acceptances=frozenset(report.acceptances if report else ()),
         can_clear=report is None or report.source == "project" or chose_its_base,
         repeats=min((case.planned for case in run.cases.values()), default=0),
@@ -87,6 +89,7 @@ class Expectation(NamedTuple):
     lately: Counts | None  # its trials since a drop, if that drop still stands
     hold: Hold | None
     best: Counts | None = None
+    recent: Counts | None = None  # its trials since it was fixed or changed, if that is not all
 
     @property
     def before(self) -> Counts:
@@ -127,7 +130,7 @@ def expectation(
         entry = None
     accepted = entry.counts if entry and not entry.quarantined else NO_TRIALS
     by_run: dict[int, Counts] = {}
-    hold, lately, best = None, None, None
+    hold, lately, best, changed_at = None, None, None, None
     for position, past in enumerate(history):
         then = past.summary
         seen = then.cases.get(name)
@@ -136,16 +139,20 @@ def expectation(
         if entry and (past.predates(entry) or then.run_id == entry.run):
             continue
         best = seen.best or best
-        if name in past.unjudged and not accepted.graded:
+        if name in past.unjudged and not (accepted.graded or (by_run and name in past.outside)):
             continue
         counts = past.for_history(name, seen) if with_base else seen.counts
-        suite_fell = then.suite_regressed
+        suite_fell = then.suite_regressed or bool(
+            then.baseline and then.baseline.suite_fell_on_both
+        )
+        if seen.replay_state == "changed" and not past.base_only:
+            changed_at = position
         is_first_seen = not (by_run or accepted.graded or lately or name in past.outside)
         # If history opens with a fall of the suite, only that run's base shows the rate before it.
         if is_first_seen and suite_fell and (before := past.of_base(name, seen)).graded:
             by_run[position] = before
         if past.base_only:
-            if counts.graded and lately is None and name not in past.outside:
+            if counts.graded and lately is None and not (name in past.outside or suite_fell):
                 by_run[position] = counts
         elif name in past.regressions:
             hold = renewed_hold(hold, past.regressions[name], then, every_trial(seen))
@@ -167,7 +174,27 @@ def expectation(
     accepted, by_run, fallen = settle(accepted, by_run)
     counts = accepted + summed(by_run.values())
     found = Expectation(counts, accepted, by_run, lately or fallen, hold)
-    return _held_to_its_best(found, best) if with_base and not deterministic else found
+    if deterministic or not with_base:
+        return found
+    since = {p: counts for p, counts in by_run.items() if p >= (changed_at or 0)}
+    if changed_at in since:  # That run's trials of the base are from before the change.
+        since[changed_at] = every_trial(history[changed_at].summary.cases[name])
+    recent = _since_a_rise([accepted] * (changed_at is None) + list(since.values()))
+    return _held_to_its_best(found._replace(recent=None if recent == counts else recent), best)
+
+
+def _since_a_rise(series: list[Counts]) -> Counts:
+    """The latest counts alone if they look better than those before, and else all of them.
+
+    This errs towards a rise, since that costs only a few trials of the base.
+    """
+    total, later = summed(series), NO_TRIALS
+    for counts in reversed(series) if total.failures >= _FEWEST_TO_CHANGE else ():
+        if counts.failures:
+            break
+        later += counts
+    has_risen = later.graded and fisher(graded(later), graded(less(total, later))) <= _FIXED_ALPHA
+    return later if has_risen else total
 
 
 def hold_of(regression: Regression, run: Summary) -> Hold:

@@ -36,6 +36,7 @@ class Evidence:
     pairs_base: ByCase
     paired: Set[str]  # the cases that fresh pairs judge
     unpaired: Set[str]  # the cases that the stored figures judge
+    unexcused: Set[str]  # the live cases for which nothing shows whether the base is its old self
     alpha: float  # the false-alarm rate of each of those two tests
 
     @property
@@ -159,7 +160,7 @@ def evidence_of(run: Summary, criteria: Criteria) -> list[Evidence]:
         # The base commit knows nothing of a rise that the team has accepted since.
         accepted = stored.accepted_since.union(base.accepted)
         paired = (now.keys() & roles.paired) - accepted if roles else set()
-        unpaired = now.keys() & accepted.union(roles.stored) if roles else now.keys()
+        unpaired = now.keys() & accepted.union(roles.stored, roles.doubts) if roles else now.keys()
         found.append(
             Evidence(
                 run,
@@ -172,6 +173,12 @@ def evidence_of(run: Summary, criteria: Criteria) -> list[Evidence]:
                 pairs_base=only(kept.pairs_base.get(metric, {}), paired),
                 paired=paired,
                 unpaired=unpaired,
+                unexcused={
+                    name
+                    for name in (now.keys() & roles.compared if roles else ())
+                    if roles and roles.base_is_itself(name) is None and name not in accepted
+                    if run.cases[name].replay_state != "unchanged"
+                },
                 alpha=alpha_of(gate) / (2 if paired and unpaired else 1),
             )
         )

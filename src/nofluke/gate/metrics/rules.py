@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from nofluke.gate.against.rules import unexplained
+from nofluke.gate.against.table import Fall, Seen, decide
 from nofluke.gate.metrics.change import (
     cases_text,
     change_between,
@@ -17,7 +19,7 @@ from nofluke.gate.metrics.change import (
 from nofluke.gate.metrics.evidence import Evidence, evidence_of
 from nofluke.gate.metrics.limits import crosses, is_cleared, is_past
 from nofluke.gate.metrics.tally import added_up, as_stored
-from nofluke.gate.reasons import Symptom, step_if_intended
+from nofluke.gate.reasons import Symptom, accept_step, step_if_intended
 from nofluke.model.criteria import Criteria
 from nofluke.model.errors import suggest
 from nofluke.model.metrics import BUILT_IN, ByCase, CaseMetrics, Limit, MetricChange
@@ -69,7 +71,7 @@ def judge_metrics(run: Summary, criteria: Criteria, *, is_red: bool = False) -> 
         )
     found.reasons.extend(_unmeasured(run, evidence))
     if not (is_red or crossed):
-        found.reasons.extend(_undecided(evidence))
+        found.reasons.extend((*_undecided(evidence), *_unexplained(evidence)))
     return found
 
 
@@ -188,6 +190,19 @@ def _unmeasured(run: Summary, evidence: list[Evidence]) -> Iterator[Reason]:
             message = f"Most cases no longer report {metric}, so its limit cannot be checked."
             advice = "Report it again. If that is intended, run `nofluke accept --reason WHY`."
             yield Reason("incomplete", message, each.gone, advice)
+
+
+def _unexplained(evidence: list[Evidence]) -> Iterator[Reason]:
+    """A limit that both versions cross, with no evidence that the change is not the cause."""
+    for each in evidence:
+        if each.limit is None or each.is_time:
+            continue
+        sides = each.over_the_suite(each.stored.expected, each.now, each.unexcused)
+        fall: Fall = "clear" if crosses(each.limit, shift(*sides), each.alpha) else "none"
+        if decide(Seen(fall)) and not each.wants_round():
+            moved = move_text(each.metric, change_between(*sides))
+            text = f"{moved}, which is past its limit of {each.limit}"
+            yield unexplained(each.run, text, (), accept_step())
 
 
 def _undecided(evidence: list[Evidence]) -> Iterator[Reason]:

@@ -34,7 +34,7 @@ _IN_AN_ATTEMPT, _ON_THIS_BRANCH, _ON_THE_DEFAULT_BRANCH = _PLACES = (
 
 
 class RegressionResult(NamedTuple):
-    """What the tests for regressions found. Only a base commit sets the last three fields."""
+    """What the tests for regressions found. Only a base commit sets the last four fields."""
 
     baseline: BaselineReport
     reasons: tuple[Reason, ...] = ()
@@ -42,7 +42,8 @@ class RegressionResult(NamedTuple):
     regressions: tuple[Regression, ...] = ()
     unsettled: Names = ()
     compared: frozenset[str] = frozenset()  # the cases that were compared with the base
-    outside: Names = ()  # those that fell on the base too
+    outside: Names = ()  # those that fell on the base too, and are excused
+    fails_on_both: Names = ()
     redefined: Names = ()  # those that fail since they were redefined
 
 
