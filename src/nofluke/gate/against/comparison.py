@@ -108,17 +108,18 @@ class BaseComparison:
             was_shown=criteria.outside_falls_block and name in criteria.outside,
             is_redefined=name in self._before_edit,
         )
-        if change.failures and not seen.is_worse_than_base:
-            fall = self._fall(name, seen, base, change)
-            if isinstance(fall, CaseStatus):
-                return fall
-            seen = seen._replace(fall=fall)
-        finding, usual = decide(seen), criteria.expected.get(name)
-        if finding in ON_BOTH and usual and base is not None and not self._base_fell(usual, base):
-            if base.total < _TRIES_ON_THE_BASE and not self._deterministic:
-                return CaseStatus("checking", on_base=1)
-            # Only the change is seen to fall, which is no excuse.
-            finding = decide(seen._replace(base_is_itself=None)) if seen.fall == "clear" else None
+        if seen.is_worse_than_base or not change.failures:
+            return CaseStatus(finding) if (finding := decide(seen)) else None
+        usual = criteria.expected.get(name)
+        on_base = usual is None or base is None or self._base_fell(usual, base)
+        may_try = base is not None and base.total < _TRIES_ON_THE_BASE and not self._deterministic
+        if seen.base_is_itself and not (on_base or may_try):
+            seen = seen._replace(base_is_itself=None)  # Only the change is seen to fall.
+        if isinstance(fall := self._fall(name, seen, base, change), CaseStatus):
+            return fall
+        finding = decide(seen._replace(fall=fall))
+        if finding in ON_BOTH and not on_base and (may_try or finding == "fails_on_both"):
+            return CaseStatus("checking", on_base=1) if may_try else None
         return CaseStatus(finding) if finding else None
 
     def _fall(

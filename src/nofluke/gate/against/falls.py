@@ -21,7 +21,7 @@ LARGE_FOR_A_SUITE = 0.05
 _WORTH_A_LOOK, _STRONG_SIGN = math.log(3), math.log(50)
 _ENOUGH_FOR_A_COLLAPSE = 10
 # The level at which a fall must be shown to be larger than the margin.
-_LARGE_ALPHA = 0.01
+_LARGE_ALPHA = 0.002
 
 
 @lru_cache(maxsize=1 << 16)

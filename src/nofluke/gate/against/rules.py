@@ -9,7 +9,7 @@ from nofluke.gate.against.comparison import BaseComparison, RunStatus
 from nofluke.gate.against.roles import base_named
 from nofluke.gate.against.table import ON_BOTH, OPEN, Finding, State
 from nofluke.gate.baseline.eligible import on_default_branch
-from nofluke.gate.counts import base_trials, every_trial
+from nofluke.gate.counts import base_trials, counts_of, every_trial
 from nofluke.gate.policy_changes import gate_loosened
 from nofluke.gate.reasons import (
     MOST_DESCRIBED,
@@ -182,9 +182,10 @@ def _excused(status: RunStatus) -> Iterator[str]:
 def _suite_reasons(status: RunStatus, finding: Finding) -> Iterator[Reason]:
     if finding == "regressed":
         sides = {
-            name: (base if base.graded else status.history.get(name, NO_TRIALS), every_trial(case))
+            name: (counts_of(case.base_rounds), counts_of(case.rounds))
+            if case.rounds
+            else (base_trials(case) + status.history.get(name, NO_TRIALS), every_trial(case))
             for name, case in status.paired_cases().items()
-            for base in [base_trials(case)]
         }
         yield suite_fell(_rates(sides), earlier=status.suite_state() == "held")
     elif finding == "fell_by_history":
