@@ -4,25 +4,10 @@ from datetime import date
 
 from support.made_runs import case, gated, run_of
 
-from nofluke.gate.against.rules import SHARED_STATE, fails_on_both, fell_on_both
-from nofluke.gate.reasons import with_remark_once
 from nofluke.model.case import Quarantine
-from nofluke.model.summary import Crash, Reason, Regression
+from nofluke.model.summary import Crash, Reason
 
 BAR = {"gate": {"min_pass_rate": 0.9}}
-
-
-def test_warnings_of_one_kind_share_their_long_remark():
-    fall = Regression("a", 1.0, 0.0, 9, 9, 0, 9)
-    warnings = [
-        fell_on_both((fall,), "abc", blocks_next=False),
-        fails_on_both(("b",), are_new=True),
-        fails_on_both(("c",), are_new=False),
-    ]
-
-    said = with_remark_once(warnings, SHARED_STATE)
-
-    assert ['against = "none"' in text for text in said] == [True, False, False]
 
 
 def test_only_the_first_ended_quarantine_says_what_to_do():

@@ -72,11 +72,17 @@ def test_a_base_that_only_errors_or_passes_nothing_excuses_nothing():
     assert decided(planned("PPP"), on_base="F", others="F").verdict == "pass"
 
 
-@pytest.mark.parametrize("kind", ["dependencies", "checks", "settings", "todays_code", "moved"])
+@pytest.mark.parametrize("kind", ["dependencies", "settings", "todays_code", "moved"])
 @pytest.mark.parametrize(("runs", "rule"), [(0, "no_baseline"), (4, "regression")])
 def test_a_base_in_doubt_leaves_it_to_the_stored_counts(kind, runs, rule):
     run = planned("FFF", BaseCommit("parent", doubts=(Doubt(kind, "x"),)))
     assert rules(decided(run, past("P", runs), on_change="F", on_base="F")) == [rule]
+
+
+def test_an_edit_to_a_grader_redefines_its_cases():
+    run = planned("FFF", BaseCommit("parent", doubts=(Doubt("checks", "x"),)))
+    (reason,) = decided(run, past("P"), on_change="F", on_base="F").reasons
+    assert reason.rule == "no_baseline" and "what grades it" in reason.message
 
 
 def test_history_too_thin_to_decide_is_no_baseline():
@@ -90,7 +96,7 @@ def test_an_unchanged_request_gets_no_base_trial_and_no_blame():
     assert decided(planned("PPP", base)).trials == 18
 
     fallen = decided(planned("FFF", base, **PULL), past("P"), on_change="F")
-    assert (fallen.verdict, fallen.outside_changes) == ("pass", ("a",))
+    assert (fallen.verdict, fallen.regressions, fallen.fails_on_both) == ("untrusted", (), ("a",))
     assert not any(c.base.total + c.base_confirmation.total for c in fallen.cases.values())
 
 

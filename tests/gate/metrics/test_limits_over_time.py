@@ -175,10 +175,10 @@ def test_fresh_pairs_confirm_a_rise_with_or_without_history(runs, metric, agent)
     assert (cause.metric, cause.shown_by, rounds) == (metric, "pairs", 1)
 
 
-def test_a_rise_that_the_base_commit_shares_is_not_blamed_on_the_change():
+def test_a_rise_that_the_base_commit_shares_is_neither_blamed_on_the_change_nor_excused():
     causes, rounds = team_with_history().against(costing(2), costing(2))
 
-    assert (causes, rounds) == ([], 1)
+    assert ([cause.rule for cause in causes], rounds) == (["no_baseline"], 1)
 
 
 def test_no_pairs_are_paid_for_where_nothing_shows():

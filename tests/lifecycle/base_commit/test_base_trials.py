@@ -35,10 +35,9 @@ CHECKS = ("own", "through_a_module", "through_a_name", "from_a_file")
     ("edit", "expected"),
     [
         ("answer", {}),
-        ("unused", {}),
         ("own", {"agent.py": ("own",)}),
         ("clean", {"tidy.py": ("through_a_module",)}),
-        ("longest", {"limits.py": ("through_a_name",)}),
+        ("longest", {}),
         ("key", {"key.txt": ("from_a_file",)}),
         ("script", {"lib.sh": ("command",)}),
         ("judge", {"judge.md": ("judged",)}),

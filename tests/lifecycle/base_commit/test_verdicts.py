@@ -53,9 +53,9 @@ def test_a_case_that_always_failed_is_excused_and_a_new_one_is_warned_of(team):
 
     ran = team.run()
 
-    assert ran.code == 0
+    assert (ran.code, ran.summary["fails_on_both"]) == (0, ["a", "z"])
     assert "New, and failing on both versions: z" in ran.warned
-    assert "Not this change's doing: a fails" in ran.warned and "deployed service" in ran.warned
+    assert "a fails on the base commit too" in ran.warned and "deployed service" in ran.warned
 
 
 @pytest.mark.parametrize("name", ["b", "renamed"])
@@ -111,7 +111,7 @@ def test_a_base_that_raises_where_this_version_answers_excuses_nothing(team):
     assert "raises" in ran.summary["reasons"][0]["message"]
 
 
-def test_a_fall_on_both_versions_is_a_warning_and_then_red_on_the_default_branch(with_history):
+def test_a_fall_on_both_versions_is_untrusted_until_the_default_branch_shows_it(with_history):
     team, git = with_history, with_history.project.git
     team.provider_breaks("c")
     team.branch()
@@ -124,8 +124,9 @@ def test_a_fall_on_both_versions_is_a_warning_and_then_red_on_the_default_branch
     later = team.run()
 
     for ran in (innocent, on_main[0]):
-        assert (ran.code, ran.summary["outside_changes"]) == (0, ["c"])
-        assert "Not this change's doing: c fell from 100%" in ran.warned
+        assert (ran.code, ran.rules, ran.summary["outside_changes"]) == (3, ["no_baseline"], [])
+        assert "c fell from 100%" in ran.summary["reasons"][0]["message"]
+    assert "Re-run the job of main" in innocent.summary["reasons"][0]["advice"]
     assert (on_main[1].code, on_main[1].blamed) == (1, ["c"])
     assert later.code == 0 and "already fell on the default branch" in later.warned
 

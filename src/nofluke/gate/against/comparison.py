@@ -257,10 +257,12 @@ class RunStatus:
         for is_itself in (False, None, True):
             group += (name for name in each if self.roles.base_is_itself(name) is is_itself)
             margin = 0.0 if is_itself is False else LARGE_FOR_A_SUITE
-            if suite_fell([each[name] for name in group], *level, margin):
-                on_base = [(each[name][0], base_trials(self.own[name])) for name in group]
-                if is_itself and not suite_fell(on_base, 0, 0.0, _ON_THE_BASE_ALPHA, 0.0):
-                    is_itself = None
+            if not suite_fell([each[name] for name in group], *level, margin):
+                continue
+            # The base's own trials must show it too, unless both versions send the same requests.
+            on_base = [(each[name][0], base_trials(self.own[name])) for name in group]
+            needs_no_base = is_itself is False or self.roles.unchanged
+            if needs_no_base or suite_fell(on_base, 0, 0.0, _ON_THE_BASE_ALPHA, 0.0):
                 was_shown = criteria.outside_falls_block and criteria.suite_outside
                 return decide(Seen("clear", is_itself, was_shown=was_shown))
         return None

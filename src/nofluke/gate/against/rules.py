@@ -236,16 +236,7 @@ def _fell_again(fall: str, names: Names, accept: str) -> Reason:
 
 def _base_is_broken(status: RunStatus) -> Iterator[Reason]:
     commit = (status.run.against or "")[:8]
-    if status.most_fell:
-        yield Reason(
-            "no_baseline",
-            f"{len(status.most_fell):,} of {counted(len(status.run.active), 'case')} fail on the "
-            f"base, commit {commit}, as well, so too little works to judge this change.",
-            status.most_fell,
-            "Check the provider, the keys, what this change sets for both versions, and the "
-            f"default branch. If these rates are right, {accept_step(with_reason=False)}.",
-        )
-    elif failing := status.base_passed_nothing():
+    if failing := status.base_passed_nothing():
         yield Symptom(
             "no_baseline",
             f"The base, commit {commit}, passed no trial, so it cannot show whether this "
@@ -254,6 +245,15 @@ def _base_is_broken(status: RunStatus) -> Iterator[Reason]:
             "Check that that commit works. If it needs files that git does not hold, build them "
             "with base_setup under [gate].",
             of=("no_answer",),
+        )
+    elif status.most_fell:
+        yield Reason(
+            "no_baseline",
+            f"{len(status.most_fell):,} of {counted(len(status.run.active), 'case')} fail on the "
+            f"base, commit {commit}, as well, so too little works to judge this change.",
+            status.most_fell,
+            "Check the provider, the keys, what this change sets for both versions, and the "
+            f"default branch. If these rates are right, {accept_step(with_reason=False)}.",
         )
 
 

@@ -10,6 +10,7 @@ from nofluke.gate.baseline.eligible import is_unfinished
 from nofluke.gate.counts import every_trial, graded, same_definition
 from nofluke.gate.errors import breakdown, hit_outage, scored
 from nofluke.gate.metrics.baseline import figures_to_accept
+from nofluke.gate.replay.live import live_only
 from nofluke.model.criteria import AcceptedCase, AcceptedCases
 from nofluke.model.errors import UsageError, suggest
 from nofluke.model.metrics import MetricChange
@@ -77,6 +78,7 @@ def accept(
     Lowering what is expected needs a `reason`. Accepting a whole run also removes the cases that it
     no longer has.
     """
+    run = _without_replays(run, only)
     _check(run, only)
     names = list(dict.fromkeys(only) or run.cases)
     read = scored(run, run.policies.gate)
@@ -130,6 +132,21 @@ def accept(
         prices = run.list_prices if "cost_usd" in figures.get(name, ()) else {}
         after[name] = replace(after[name], metrics=figures.get(name), list_prices=prices)
     return after, changes
+
+
+def _without_replays(run: Summary, only: Sequence[str]) -> Summary:
+    """A replay is no new sample. But a case that is red on replays alone has no other."""
+    live = live_only(run)
+    red = {name for reason in run.reasons for name in reason.cases}.intersection(only)
+    cases = live.cases | {name: run.cases[name] for name in red if not live.cases[name].planned}
+    asked = [name for name in only or cases if name in cases]
+    if any(run.cases[n].has_replays for n in asked) and not any(cases[n].planned for n in asked):
+        raise UsageError(
+            "its trials were replayed, and only live ones can be accepted",
+            place=f"run {run.run_id}",
+            fix="Run the suite with --no-replay, and accept that run.",
+        )
+    return replace(live, cases=cases)
 
 
 def _check(run: Summary, only: Sequence[str]) -> None:

@@ -338,7 +338,7 @@ def _description(baseline: Baseline, runs: int, targets: Container[str]) -> str 
 
 def _history_warnings(baseline: Baseline) -> Iterator[str]:
     run, accepted, history = baseline.run, baseline.accepted, baseline.history
-    gave_counts = any(case.by_run for case in baseline.cases.values())
+    gave_counts = history and any(case.by_run for case in baseline.cases.values())
     if gave_counts and history[0].summary.fingerprint.settings != run.fingerprint.settings:
         yield from _other_settings(history[0].summary, run)
     if history and history[-1].summary.against and run.base is None:

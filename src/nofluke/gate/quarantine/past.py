@@ -12,6 +12,7 @@ from typing import NamedTuple
 from nofluke.gate.baseline.eligible import on_default_branch, shares_branch
 from nofluke.gate.counts import every_trial, graded, same_definition, summed
 from nofluke.gate.quarantine.rules import has_fallen, passes_in_a_row
+from nofluke.gate.replay.live import live_part
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.summary import NO_TRIALS, CaseResult, Counts, Summary
 
@@ -32,6 +33,13 @@ class _Seen(NamedTuple):
     case: CaseResult
 
 
+def _as_evidence(run: Summary, name: str) -> CaseResult | None:
+    """Replays can show a drop, but never a recovery."""
+    case = run.cases.get(name)
+    is_red = any(found.case == name for found in run.regressions)
+    return live_part(case) if case and case.has_replays and not is_red else case
+
+
 class CasePast:
     """One planned case's results in earlier runs, under its present definition."""
 
@@ -40,7 +48,7 @@ class CasePast:
         self._seen = [
             _Seen(run, case)
             for run in runs
-            if (case := run.cases.get(name))
+            if (case := _as_evidence(run, name))
             and case.counts.total
             and same_definition(case.hash, self._case.hash)
         ]

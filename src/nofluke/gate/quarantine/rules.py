@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from nofluke.gate.counts import ROUNDING, graded, same_definition
 from nofluke.gate.reasons import with_remark_once
+from nofluke.gate.replay.live import live_part
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import CaseResult, Counts, Reason, Summary
 from nofluke.model.words import counted, listed, percent
@@ -69,7 +70,7 @@ def _entry_warnings(run: Summary, criteria: Criteria) -> Iterator[str]:
         if (entry := case.quarantine) is None:
             continue
         earlier, before = criteria.earlier_passes.get(name, 0), criteria.expected.get(name)
-        passes = 0 if case.failures or case.errors else case.passes + earlier
+        passes = 0 if case.failures or case.errors else live_part(case).passes + earlier
         if not case.quarantined:
             yield (
                 f'The quarantine of "{name}" ended on {entry.until}, so the case counts again. '
