@@ -22,6 +22,7 @@ class Recording(Struct, frozen=True, omit_defaults=True):
     requests: int = 0  # how many of them are the target's
     models: tuple[str, ...] = ()  # "host model", for each that was asked
     key_variables: tuple[str, ...] = ()  # the variables whose values authorised the requests
+    repeat: int | None = None  # the number that the target was told, and may have sent as a seed
 
 
 class Play(Struct, frozen=True):

@@ -68,7 +68,7 @@ class Pipeline:
             return await self._take(request, case, planned, call, None)
         from nofluke.trial.playback import Player
 
-        player = Player(play, self._folders)
+        player = Player(play, self._folders, _overall_repeat(request, planned))
         trial = player.finished(await self._take(request, case, planned, call, player))
         if not player.must_start_again:
             return trial
@@ -90,7 +90,8 @@ class Pipeline:
         player: "Player | None",
     ) -> Trial:
         state = self._set_up(request, case, planned)
-        state.tape = player.tape if player else None
+        if player:
+            state.tape, state.repeat = player.tape, player.repeat
         try:
             with self.purity.watching() if self.purity else nullcontext() as breaches:
                 capture = await self._call(call, state)

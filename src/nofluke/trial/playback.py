@@ -35,7 +35,8 @@ def own_folders() -> Folders:
 class Player:
     """Takes a tape through one trial: `after_call`, then grading, then `finished`."""
 
-    def __init__(self, play: Play, folders: Folders) -> None:
+    def __init__(self, play: Play, folders: Folders, repeat: int = 1) -> None:
+        self.repeat = (play.recording and play.recording.repeat) or repeat
         self.tape = Tape(play, folders)
         self._is_slow = self._is_void = False
         self._targets_ids: tuple[str, ...] = ()
@@ -96,6 +97,7 @@ class Player:
             requests=len(target),
             models=tuple(dict.fromkeys(each.model for each in _requests(tape))),
             key_variables=tuple(tape.describer.key_variables),
+            repeat=self.repeat,
         )
         return replace(trial, playback=replace(playback, recording=recording))
 

@@ -21,6 +21,8 @@ _MOST_PATTERNS = 5
 _WORD_SO_FAR = re.compile(r"(?:\w[\w.:-]*)?\Z")
 # The words before a value, back to any digit, since that may be part of something that moves too.
 _LEAD = re.compile(r"(?:\b[^\W\d]+[^\w\0]+){1,3}\Z")
+# The start of a word such as "ticket-17", which ties it down in every case.
+_STEM = re.compile(r"[^\W\d_]{3,}[-_:]")
 _TAIL = re.compile(r"(?:[^\w\n\0]+[^\W\d]+\b){1,3}")
 # From the narrowest to the widest.
 _VALUES = (r"-?\d[\d.:e-]*", r"[\w.:-]+", r'[^\s"]+', r'[^"\n]*', r".*")
@@ -83,6 +85,8 @@ def _pattern_for(found: Mismatch) -> str | None:
         return None
     start = _word_start(found.old, found.at)
     lead = _LEAD.search(found.old, max(0, start - _WORDS_CHARACTERS), start)
+    if stem := _STEM.match(found.old, start, found.at):
+        lead, start = stem, stem.end()
     for value in _VALUES:
         old, new = (re.compile(value).match(text, start) for text in (found.old, found.new))
         if not (old and new and min(old.end(), new.end()) >= found.at and old[0] != new[0]):

@@ -41,8 +41,8 @@ def test_a_rise_is_found_with_no_history_and_can_be_accepted(here):
     assert run(here).rules == ["limit"]
 
 
-@pytest.mark.parametrize(("can_pair", "code"), [(True, 0), (False, 1)])
-def test_a_new_price_is_excused_only_by_pairs(here, monkeypatch, can_pair, code):
+@pytest.mark.parametrize(("can_pair", "code"), [(True, 3), (False, 1)])
+def test_a_price_that_rose_on_both_versions_is_not_excused(here, monkeypatch, can_pair, code):
     commit(here, 1, confirm=can_pair)
     run(here)
     here.git("checkout", "-qb", "change")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.made_runs import rules
 
 from benchmarks.replay_simulation import Agent, ReplayProject
-from benchmarks.simulation import Project, suite_of
+from benchmarks.simulation import Project, Truth, suite_of
 from nofluke.gate.against.table import Seen, decide
 
 # What each row of the manual's table says, in its order: when it fits, and what it then gives.
@@ -49,11 +49,7 @@ def test_a_whole_run_follows_the_table(on_change, on_base, on_default, evidence)
     """A case that always passed now always fails, on either version or both."""
     sound = {name: Agent(1.0) for name in "abcdef"}
     project = ReplayProject("table")
-    project.remember(
-        {name: truth for name, truth in zip(sound, suite_of([1.0] * 6).values(), strict=True)},
-        3,
-        runs=10,
-    )
+    project.remember(dict.fromkeys(sound, Truth(1.0)), 3, runs=10)
     if evidence is not None:
         project.record(sound, 5)
     change = sound | {"a": Agent(0.0 if on_change else 1.0, prompt=1)}

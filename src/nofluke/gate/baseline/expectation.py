@@ -76,7 +76,8 @@ def _unfit_on_base(run: Summary) -> frozenset[str] | None:
         return None
     if any(not doubt.cases for doubt in base.doubts):
         return None
-    doubted = (name for doubt in base.doubts for name in doubt.cases)
+    doubted = [name for doubt in base.doubts for name in doubt.cases]
+    doubted += (n for n, c in run.cases.items() if c.replay and c.replay.base_is_itself is False)
     return run.cases_under("no_baseline").union(doubted, base.redefined, base.added, base.accepted)
 
 
@@ -152,7 +153,10 @@ def expectation(
         if is_first_seen and suite_fell and (before := past.of_base(name, seen)).graded:
             by_run[position] = before
         if past.base_only:
-            if counts.graded and lately is None and not (name in past.outside or suite_fell):
+            # That branch may have taken its base down with it, so it can never show a fall.
+            known = accepted + summed(by_run.values()) if counts.failures else NO_TRIALS
+            is_fall = suite_fell or name in past.outside or _is_worse(counts, known)
+            if counts.graded and lately is None and not is_fall:
                 by_run[position] = counts
         elif name in past.regressions:
             hold = renewed_hold(hold, past.regressions[name], then, every_trial(seen))
@@ -181,6 +185,10 @@ def expectation(
         since[changed_at] = every_trial(history[changed_at].summary.cases[name])
     recent = _since_a_rise([accepted] * (changed_at is None) + list(since.values()))
     return _held_to_its_best(found._replace(recent=None if recent == counts else recent), best)
+
+
+def _is_worse(counts: Counts, than: Counts) -> bool:
+    return bool(than.graded) and fisher(graded(than), graded(counts)) <= _OUTGROWN_ALPHA
 
 
 def _since_a_rise(series: list[Counts]) -> Counts:
@@ -233,7 +241,7 @@ def _without_outgrown(by_run: dict[int, Counts], accepted: Counts, first: int) -
     The case has risen since, and they must not be read as a fall from the accepted counts.
     """
     earlier = summed(counts for position, counts in by_run.items() if position < first)
-    if not earlier.failures or fisher(graded(accepted), graded(earlier)) > _OUTGROWN_ALPHA:
+    if not (earlier.failures and _is_worse(earlier, accepted)):
         return by_run
     return {position: counts for position, counts in by_run.items() if position >= first}
 
