@@ -17,6 +17,7 @@ from nofluke.commands.compare import compare_runs
 from nofluke.commands.history import read_history
 from nofluke.commands.report import open_report, render, weekly_report
 from nofluke.commands.show import study_case
+from nofluke.lifecycle.criteria import trial_price
 from nofluke.model.errors import UsageError
 from nofluke.model.trial import ToolCall, Trial
 from nofluke.report.case_words import show_command
@@ -93,8 +94,8 @@ def test_a_replayed_trial_is_no_sample(here):
     with pytest.raises(UsageError, match="live, graded"):
         advise_on("run-7")
     assert advise_on(None).repeats == 3
-    runs = [find_run(name).summary for name in ("run-3", "run-0")]
-    assert (cost_of_a_trial(runs[:1]), round(cost_of_a_trial(runs), 3)) == (None, 0.01)
+    assert cost_of_a_trial([find_run("run-3").summary]) is None
+    assert round(trial_price(find_run("run-7").summary)[0], 3) == 0.01
     (week,) = weekly_report().suites
     assert week.pass_rate is None and any("left out" in text for text in week.warnings)
     page = render(open_report(None, None), "html").decode()

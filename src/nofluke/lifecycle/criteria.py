@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from nofluke.analysis.advice import cost_of_a_trial, lacks_of_a_trial
+from nofluke.analysis.samples import has_replays
 from nofluke.formats.mask import public_name
 from nofluke.gate.baseline.criteria import ANCESTORS_UNKNOWN, project_criteria, run_criteria
 from nofluke.gate.baseline.eligible import is_earlier_attempt, is_unfinished, on_default_branch
@@ -34,7 +35,7 @@ from nofluke.store.index import (
 
 _MOST_RUNS_READ = 200
 _MOST_ATTEMPTS = 50
-_RUNS_FOR_A_PRICE = 3
+_RUNS_FOR_A_PRICE, _RUNS_SEARCHED_FOR_A_PRICE = 3, 30
 
 
 def criteria_for(
@@ -183,7 +184,10 @@ def _named_baseline(run: Summary, run_name: str) -> Summary:
 
 
 def trial_price(run: Summary) -> tuple[float | None, CostLacks]:
-    """What a trial cost in the suite's latest runs, in US dollars, and what that lacks."""
+    """What a trial cost in the suite's latest live runs, in US dollars, and what that lacks."""
     earlier = [entry for entry in entries_like(run) if entry.run_id != run.run_id]
-    runs = list(summaries(earlier[:_RUNS_FOR_A_PRICE]))
+    live = (
+        each for each in summaries(earlier[:_RUNS_SEARCHED_FOR_A_PRICE]) if not has_replays(each)
+    )
+    runs = list(islice(live, _RUNS_FOR_A_PRICE))
     return cost_of_a_trial(runs), lacks_of_a_trial(runs)

@@ -38,7 +38,7 @@ def dry_run_lines(run: DryRun) -> Iterator[str]:
         )
     yield f"{trials}. A case that looks worse takes more."
     if forecast.cost_usd is None:
-        yield "The cost is unknown, since no earlier run of this suite had one."
+        yield "The cost is unknown, since no recent, wholly live run of this suite had one."
     else:
         cost = cost_text(forecast.cost_usd, forecast.cost_lacks)
         yield f"At what a trial cost in recent runs, that is {plain(cost)}."
