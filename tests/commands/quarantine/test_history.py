@@ -125,7 +125,7 @@ def test_add_check_and_run_refuse_a_regression_until_it_is_accepted(project):
     project.git("switch", "-c", "work")
     project.write("wrong.txt", "b")
     project.commit()
-    assert "regression" in project.nofluke("run", "--json").rules
+    assert "regression" in project.nofluke("run", "--json", "--label", "red").rules
 
     refused = project.nofluke("quarantine", "add", "b", *FLAGS)
     assert refused.code == 2 and 'cases.jsonl:2: "b" has just regressed' in refused.err
@@ -134,7 +134,7 @@ def test_add_check_and_run_refuse_a_regression_until_it_is_accepted(project):
     ran = project.nofluke("run")
     assert ran.code == 2 and 'cases.jsonl:2: "b" has just regressed' in ran.err
 
-    accept_run(None, cases=["b"], reason="the fixture's server was retired")
+    accept_run("red", cases=["b"], reason="the fixture's server was retired")
     assert project.nofluke("run").code == 0
 
 
