@@ -7,7 +7,7 @@ import glob
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -50,10 +50,16 @@ class PlannedSweep(NamedTuple):
 
 
 def plan_variants(path: Path, tries: Sequence[str], options: RunOptions) -> PlannedSweep:
-    usual = load_suite(_one_suite(path), options.overrides)
+    usual = load_suite(one_suite(path), options.overrides)
     options = replace(options, measure=True)
     whole = plan_suite(usual, options)
-    grid, keys = _read_grid(tries, usual, whole.workload.code)
+    code = whole.workload.code
+    grid, keys = grid_of(tries, usual.folder, lambda key: _overridden_key(key, usual, code))
+    if len(grid) < 2:
+        raise UsageError(
+            "one variant leaves nothing to choose",
+            fix="Give --try two values or more. To measure one, use `nofluke run --measure --set`.",
+        )
     active = whole.run.active
     unsafe = [name for name, case in active.items() if case.side_effects and not case.confirm]
     if not (cases := tuple(name for name in active if name not in unsafe)):
@@ -72,7 +78,7 @@ def plan_variants(path: Path, tries: Sequence[str], options: RunOptions) -> Plan
     return PlannedSweep(variants, keys, tuple(notes))
 
 
-def _one_suite(path: Path) -> Path:
+def one_suite(path: Path) -> Path:
     found = find_suites(path)
     if found.suites[1:] or found.case_folder:
         fix = f"Name one, such as {shown(found.suites[0])}, and pick cases with --case."
@@ -90,30 +96,22 @@ def _notes(unsafe: Sequence[str], suites: Sequence[Suite]) -> Iterator[str]:
         yield f"The suite's own `prices` were used for each of {listed(models)}."
 
 
-def _read_grid(
-    tries: Sequence[str], suite: Suite, code: Sequence[Path]
+def grid_of(
+    tries: Sequence[str], folder: Path, overridden: Callable[[str], str]
 ) -> tuple[list[dict[str, Any]], dict[str, str]]:
-    """Parse the `--try` options into each variant's overrides, and what each typed key overrides.
-
-    `code` are the target's files, which are searched for the settings that it reads.
-    """
+    """Parse the `--try` options into each variant's overrides, and what each typed key overrides."""
     keys: dict[str, str] = {}
     choices = []
     for text in tries:
         key, equals, values = (part.strip() for part in text.partition("="))
         if not equals or not all(key.split(".")):
             raise UsageError(f'--try "{text}" is not KEY=A,B', fix=_EXAMPLE)
-        meant = _overridden_key(key, suite, code)
+        meant = overridden(key)
         if meant.removeprefix("settings.") in (k.removeprefix("settings.") for k in keys.values()):
             raise UsageError(f"--try {key} is given twice", fix="List all its values in one --try.")
         keys[key] = meant
-        choices.append(_values(key, values, suite.folder))
+        choices.append(_values(key, values, folder))
     size = math.prod(map(len, choices))
-    if size < 2:
-        raise UsageError(
-            "one variant leaves nothing to choose",
-            fix="Give --try two values or more. To measure one, use `nofluke run --measure --set`.",
-        )
     if size > _MOST_VARIANTS:
         raise UsageError(
             f"the grid has {size:,} variants, and the limit is {_MOST_VARIANTS}",
@@ -131,7 +129,7 @@ def named_file(value: object, folder: Path) -> Path | None:
 
 def _overridden_key(key: str, suite: Suite, code: Sequence[Path]) -> str:
     """The key that `--try KEY` overrides. One that nothing reads is refused, as it varies
-    nothing."""
+    nothing. `code` are the target's files, which are searched for the settings that it reads."""
     chat, settings = suite.target.chat, suite.config.settings
     if key.startswith("target."):
         return key  # the suite's schema checks it
