@@ -127,7 +127,9 @@ def compare(a: Summary, b: Summary, files: CodeChanges | None = None) -> Compari
     files = files or code_changes(a, b)
     notes, a, b = tuple(_notes(a, b, files)), live_only(a), live_only(b)
     shared = {name: (a.cases[name], case) for name, case in b.cases.items() if name in a.cases}
-    alike = {name: p for name, p in shared.items() if same_definition(p[0].hash, p[1].hash)}
+    # Between two gradings of the same outputs, the change of definition is the thing compared.
+    is_regrade = _have_same_outputs(a, b)
+    alike = {n: p for n, p in shared.items() if is_regrade or same_definition(p[0].hash, p[1].hash)}
     pairs = {
         name: pair
         for name, pair in alike.items()
@@ -171,6 +173,10 @@ def compare(a: Summary, b: Summary, files: CodeChanges | None = None) -> Compari
         groups=_groups(list(pairs.values())),
         cases=cases,
     )
+
+
+def _have_same_outputs(a: Summary, b: Summary) -> bool:
+    return (a.asked.regraded or a.run_id) == (b.asked.regraded or b.run_id)
 
 
 def _rate(case: CaseResult) -> float:
@@ -286,6 +292,8 @@ def _both_ways(cases: dict[str, CaseChange]) -> str:
 def _notes(a: Summary, b: Summary, files: CodeChanges) -> Iterator[str]:
     if a.run_id == b.run_id:
         yield "A and B are the same run."
+    elif _have_same_outputs(a, b):
+        yield "A and B grade the same outputs, so any difference comes from the grading."
     if a.suite != b.suite:
         yield f"The runs are of different suites, {a.suite} and {b.suite}; cases are paired by id."
     if a.fingerprint.code is None or b.fingerprint.code is None:

@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 from nofluke import __version__
-from nofluke.cli.commands import project, stored_runs, trials
+from nofluke.cli.commands import judges, project, stored_runs, trials
 from nofluke.formats.lost_output import forgiving_lost_output
 from nofluke.model.errors import UsageError
 
@@ -20,7 +20,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 @click.group(
     cls=click.CommandCollection,
-    sources=[trials.commands, stored_runs.commands, project.commands],
+    sources=[trials.commands, stored_runs.commands, judges.commands, project.commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="nofluke")

@@ -36,6 +36,12 @@ def gate_run(
 
 
 def _to_be_judged(measured: Summary, run_name: str | None) -> Summary:
+    if source := measured.asked.regraded:
+        raise UsageError(
+            "it only graded stored outputs again, so it has no verdict",
+            place=f"run {measured.run_id}",
+            fix=f"Run the suite, or name the run that gave those outputs: {source}.",
+        )
     if run_name is None:
         raise UsageError(
             "the latest run only measured, so it has no verdict",

@@ -150,7 +150,8 @@ def plan_again(
 ) -> tuple[Plan, RunOptions]:
     """The plan of a stored run, from today's files. With `whole`, of all its shards together."""
     run = stored.summary
-    if run.origin not in ("run", "measure") or not (stored.folder / TRIALS_FILE).exists():
+    is_our_own = run.origin in ("run", "measure") and not run.asked.regraded
+    if not is_our_own or not (stored.folder / TRIALS_FILE).exists():
         fix = "Give the whole folder of a run that `nofluke run` made."
         raise UsageError("cannot be continued", place=shown(stored.folder), fix=fix)
     shard = None if whole else run.shard

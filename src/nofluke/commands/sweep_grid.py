@@ -99,7 +99,7 @@ def _notes(unsafe: Sequence[str], suites: Sequence[Suite]) -> Iterator[str]:
 def grid_of(
     tries: Sequence[str], folder: Path, overridden: Callable[[str], str]
 ) -> tuple[list[dict[str, Any]], dict[str, str]]:
-    """Parse the `--try` options into each variant's overrides, and what each typed key overrides."""
+    """Parse the `--try` options into each variant's overrides, and what each key overrides."""
     keys: dict[str, str] = {}
     choices = []
     for text in tries:

@@ -121,7 +121,8 @@ class Spending:
 
     def counted_into(self, run: Summary) -> Summary:
         unpriced, gaps = self.lacks.unpriced, self.lacks.trials
-        if run.origin == "oracle":  # it never calls the target
+        is_regrade = run.asked.regraded is not None
+        if run.origin == "oracle" or is_regrade:  # it never calls the target
             gaps.pop(NO_COST, None)
         notes = [note for note in run.notes if not note.endswith(tuple(_NOTES.values()))]
         notes += (
@@ -129,7 +130,8 @@ class Spending:
             for gap, note in _NOTES.items()
             if gap in self._cases_to_note
         )
-        is_counted = self._saw_target and not self._missed_requests and "judge_unseen" not in gaps
+        is_seen = self._saw_target or is_regrade
+        is_counted = is_seen and not self._missed_requests and "judge_unseen" not in gaps
         return replace(
             run,
             notes=tuple(notes),

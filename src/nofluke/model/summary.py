@@ -301,6 +301,8 @@ class Asked(Struct, frozen=True):
     all_cases_at_once: bool = field(default=False, name="whole_goes")
     shards: tuple[str, ...] = ()  # the runs that a merge joined
     retries_before_resume: int = 0  # these do not count, since a resume renews the retry budget
+    judge: str | None = None  # a digest of the suite's judge
+    regraded: str | None = None  # the run whose outputs this one graded again
 
 
 class Doubt(Struct, frozen=True, omit_defaults=True):

@@ -1,5 +1,7 @@
 """Fill the HTML templates, for the run's report and the sweep's page."""
 
+import base64
+import hashlib
 import re
 from collections.abc import Callable, Collection
 from importlib.resources import files
@@ -30,6 +32,11 @@ def render(template: str, *helpers: Callable[..., object], **values: object) -> 
 
 def asset(name: str) -> str:
     return (files("nofluke") / "templates" / "report" / name).read_text("utf-8")
+
+
+def script_hash(script: str) -> str:
+    """The hash by which a page's security policy allows its one script."""
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
 
 def embedded(value: object) -> Markup:

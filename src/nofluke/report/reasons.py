@@ -84,7 +84,7 @@ def every_step(run: Summary) -> list[str]:
 
 
 def step_after_a_kill(run: Summary, where: str) -> str:
-    if run.origin not in _RESUMABLE:
+    if run.origin not in _RESUMABLE or run.asked.regraded:
         return "If it was stopped, run it again."
     return f"If it was stopped, resume it with `nofluke run --resume {shlex.quote(where)}`."
 

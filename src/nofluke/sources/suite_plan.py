@@ -32,8 +32,9 @@ from nofluke.model.summary import (
 from nofluke.model.words import counted, listed
 from nofluke.providers.base import ChatConfig
 from nofluke.store.git import in_project, project_root
+from nofluke.store.judge_checks import check_note
 from nofluke.suite.config import CONFIG_FILE
-from nofluke.suite.fingerprint import code_digests, code_files, fingerprint
+from nofluke.suite.fingerprint import code_digests, code_files, fingerprint, judge_digest
 from nofluke.suite.loader import Suite
 from nofluke.targets.prompts import Prompts
 from nofluke.workers.workload import Workload
@@ -62,7 +63,7 @@ class Plan:
 def plan_suite(suite: Suite, options: RunOptions) -> Plan:
     suite.load_env_file()
     root = project_root()
-    search = list(dict.fromkeys([suite.folder, Path.cwd(), root]))
+    search = search_folders(suite)
     names_commit = options.against not in (None, AUTO, NO_BASE)
     usual_repeats = 1 if options.oracle else _REPEATS_AGAINST if names_commit else None
     suite = suite.with_repeats(options.repeats or usual_repeats)
@@ -106,6 +107,11 @@ def plan_suite(suite: Suite, options: RunOptions) -> Plan:
     return Plan(run, workload, len(selected) * suite.config.repeats, suite.cases)
 
 
+def search_folders(suite: Suite) -> list[Path]:
+    """Where the modules that a suite names are looked for."""
+    return list(dict.fromkeys([suite.folder, Path.cwd(), project_root()]))
+
+
 def asked_of(run: Summary, given: RunOptions) -> dict[str, Any]:
     """The options that a stored run was planned with. A secret setting must be `given` again."""
     asked = run.asked
@@ -142,6 +148,7 @@ def _config(suite: Suite, options: RunOptions, selected: list[str]) -> dict[str,
         baseline=options.baseline,
         selection=digest(sorted(selected)),
         filtered=len(selected) < len(suite.cases),
+        judge=judge_digest(suite),
     )
     return config | {"run": asdict(asked)}
 
@@ -234,6 +241,8 @@ def _notes(suite: Suite, options: RunOptions, selected: list[str]) -> Iterator[s
     under_test = suite.target.chat.model if suite.target.chat else config.settings.get("model")
     if config.judge.chat and config.judge.chat.model == under_test:
         yield "Warning: the judge is the model under test, and models favour their own answers."
+    if config.judge.blocking and any("judge" in suite.cases[name].expect for name in selected):
+        yield check_note(suite)
     only_judged = [
         name for name in selected if suite.cases[name].expect.keys() - OPTIONS == {"judge"}
     ]

@@ -29,6 +29,8 @@ INDEX_FILE = "index.sqlite"
 _WAIT_SECONDS = 10
 # The label of a run whose summary is too damaged to show its own.
 _ANY_LABEL = ""
+# The origin under which a regraded run is listed. In history its outputs would count twice.
+_REGRADE = "regrade"
 _BYTES_WITH_THE_NAMES = 4096
 _NAMES = re.compile(rb'"(suite|label|started_at)"\s*:\s*(null|"(?:[^"\\]|\\.)*")')
 
@@ -158,7 +160,7 @@ def readable(
     found: Iterable[IndexEntry], suite: str | None = None, *, measured: bool = False
 ) -> list[IndexEntry]:
     """The runs that can be read. Those of `--measure` judge nothing, and need `measured`."""
-    left_out = ("oracle",) if measured else ("oracle", "measure")
+    left_out = ("oracle", _REGRADE) if measured else ("oracle", _REGRADE, "measure")
     by_id: dict[str, IndexEntry] = {}  # a run that was copied in twice is still one run
     for entry in found:
         if not entry.problem and entry.origin not in left_out and suite in (None, entry.suite):
@@ -278,7 +280,7 @@ def _read(name: str, stamp: str) -> IndexEntry:
         run.run_id,
         run.suite,
         run.label,
-        run.origin,
+        _REGRADE if run.asked.regraded else run.origin,
         run.started_at.timestamp(),
         run.branch,
         run.tree,

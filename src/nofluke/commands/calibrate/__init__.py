@@ -1,0 +1,1 @@
+"""`nofluke calibrate`: hold a judge, or several, against labels."""
