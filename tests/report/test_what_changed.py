@@ -6,6 +6,7 @@ import shlex
 import pytest
 from support.case_runs import ARABIC
 from support.chat_server import ChatServer
+from support.made_runs import accepted, case, gated, run_of
 from support.page_runs import dearer_runs, measured_runs
 from support.stored_runs import start
 from support.suites import case as suite_case
@@ -19,6 +20,7 @@ from nofluke.commands.report import open_report, render, weekly_report
 from nofluke.commands.show import study_case
 from nofluke.lifecycle.criteria import trial_price
 from nofluke.model.errors import UsageError
+from nofluke.model.summary import CaseReplay, Counts
 from nofluke.model.trial import ToolCall, Trial
 from nofluke.report.case_words import show_command
 from nofluke.report.comment import comment_text
@@ -100,6 +102,26 @@ def test_a_replayed_trial_is_no_sample(here):
     assert week.pass_rate is None and any("left out" in text for text in week.warnings)
     page = render(open_report(None, None), "html").decode()
     assert page.partition('class="chart rate"')[2].partition("</figure>")[0].count("<title>") == 1
+
+
+@pytest.mark.parametrize(
+    ("now", "is_improved"),
+    [
+        (case("PPPPP"), True),
+        (case("PFFFF"), False),
+        (case("PPPPP", replayed=(1, 2, 3, 4, 5)), False),
+        (case("PPPPP", replayed=(1,), replay=CaseReplay("changed", kept_from="earlier")), False),
+        (case("PPPPP", base=Counts(1)), False),
+    ],
+)
+def test_a_case_is_improved_only_by_clear_live_trials(now, is_improved):
+    entries = {"a": accepted(2, 18), "b": accepted(20)}
+    judged = gated(run_of({"a": now, "b": "PPPPP"}, branch="change"), entries=entries, then="F")
+    assert judged.improved == (("a",) if is_improved else ())
+    if is_improved:
+        assert "**a** now passes 5 of 5" in comment_text(judged)
+        assert "is 100% over 2 cases, against 55% in the baseline" in comment_text(judged)
+        assert "Improved a (passed 5 of 5 now)" in printed(judged)
 
 
 def test_shortening_two_texts_keeps_their_first_difference():

@@ -104,7 +104,7 @@ class CaseStudy:
     @cached_property
     def difference(self) -> Difference | None:
         """The earliest request that the change did not send as it was recorded."""
-        found = (trial.difference for trial in without_base((*self.trials, *self.replays)))
+        found = (trial.difference for trial in without_base((*self.replays, *self.trials)))
         return min(filter(None, found), key=lambda each: each.request, default=None)
 
     @cached_property

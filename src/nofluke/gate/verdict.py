@@ -22,6 +22,7 @@ from nofluke.gate.errors import (
     scored,
     was_stopped,
 )
+from nofluke.gate.gains import improved_cases, rate_before
 from nofluke.gate.measure import measure
 from nofluke.gate.metrics.rules import judge_metrics
 from nofluke.gate.pass_rate import bar_reasons, bar_warnings, gain_warnings, must_pass_reasons
@@ -57,7 +58,12 @@ def judge(run: Summary, criteria: Criteria) -> Summary:
     judged = replace(judged, cases=_with_base_counts(run, _with_best(run, criteria)))
     if only_measures:
         return _without_verdict(judged)
-    return replace(judged, warnings=(*gain_warnings(judged, criteria), *judged.warnings))
+    return replace(
+        judged,
+        warnings=(*gain_warnings(judged, criteria), *judged.warnings),
+        improved=improved_cases(as_scored, criteria),
+        rate_before=rate_before(as_scored, criteria),
+    )
 
 
 def _with_base_counts(run: Summary, cases: dict[str, CaseResult]) -> dict[str, CaseResult]:

@@ -374,6 +374,13 @@ class BaselineReport(Struct, frozen=True, omit_defaults=True):
     brief: str | None = None  # the part of `message` that even a short report must show
 
 
+class RateBefore(Struct, frozen=True):
+    """The pass rate of so many of the run's cases on the base commit, or else in the baseline."""
+
+    rate: float
+    cases: int
+
+
 class EarlierAttempt(Struct, frozen=True):
     """An earlier run of the same git tree and fingerprints."""
 
@@ -424,6 +431,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     outside_changes: tuple[str, ...] = ()  # cases that fell on the base too, and are excused
     fails_on_both: tuple[str, ...] = ()  # the other cases that fail or fell on the base commit too
     recovered: tuple[str, ...] = ()  # cases that were red, and have shown that they are fixed
+    improved: tuple[str, ...] = ()  # cases that clearly rose
+    rate_before: RateBefore | None = None
     attempts: tuple[EarlierAttempt, ...] = ()
 
     pass_rate: Rate = Rate()

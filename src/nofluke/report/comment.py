@@ -48,11 +48,15 @@ def comment_text(run: Summary, *, job: str | None = None, log_url: str | None = 
 
 def is_worth_a_comment(run: Summary) -> bool:
     """A green run is, if it let a failure through or mended a case."""
-    return bool(run.verdict != "pass" or _excused(run))
+    return bool(run.verdict != "pass" or _excused(run) or _is_suite_excused(run) or run.improved)
 
 
 def _excused(run: Summary) -> list[str]:
-    return list(dict.fromkeys(run.outside_changes))
+    return list(dict.fromkeys((*run.outside_changes, *run.fails_on_both)))
+
+
+def _is_suite_excused(run: Summary) -> bool:
+    return run.baseline is not None and run.baseline.suite_fell_on_both
 
 
 def _text(text: str, most: int = _MOST_NAME) -> str:
@@ -82,6 +86,8 @@ def _paragraphs(run: Summary, most: int) -> Iterator[str]:
     yield _bullets("", [_fall(each, run.cases.get(each.case)) for each in run.regressions], most)
     yield _bullets("Also" if run.regressions else "", _other_reasons(run), most)
     yield _bullets("Recovered", [_recovery(run, name) for name in run.recovered], most)
+    improved = [name for name in run.improved if name not in run.recovered]
+    yield _bullets("Improved", [_recovery(run, name) for name in improved], most)
     yield from _remarks(run, most)
     yield _cost(run, most)
     if run.verdict != "pass":
@@ -111,7 +117,15 @@ def _lead(run: Summary) -> str:
     if rate is None:
         return found
     mark = f" ({replay_mark(run)})" if replay_mark(run) else ""
-    return f"{found}The pass rate is {percent(rate)} over {cases}{mark}."
+    return f"{found}The pass rate is {percent(rate)} over {cases}{mark}{_rate_before(run)}."
+
+
+def _rate_before(run: Summary) -> str:
+    if (before := run.rate_before) is None:
+        return ""
+    whose = "for the base commit" if run.against else "in the baseline"
+    part = "" if before.cases == len(run.active) else f", which covers {before.cases:,} of them"
+    return f", against {percent(before.rate)} {whose}{part}"
 
 
 def _fall(found: Regression, case: CaseResult | None) -> str:
@@ -146,12 +160,16 @@ def _remarks(run: Summary, most: int) -> Iterator[str]:
     """Every excuse stands in the open, however many other warnings there are."""
     excused = _excused(run)
     excuses = [text for text in run.warnings if any(mentions(text, n) for n in excused)]
-    for title, cases, verb in (("Not this change's doing", run.outside_changes, "fell"),):
+    for title, cases, verb in (
+        ("Not this change's doing", run.outside_changes, "fell"),
+        ("Failing on both versions", run.fails_on_both, "failed"),
+    ):
         if untold := [name for name in cases if not any(mentions(text, name) for text in excuses)]:
             yield f"**{title}:** {_sentence(listed(untold, most))} {verb} on the base commit too."
     told = {*excuses, *list(plain_moves(run))[:_MOVES_BESIDE_THE_COST]}
     warnings = [_sentence(text) for text in [*excuses, *(w for w in run.warnings if w not in told)]]
-    in_the_open = max(_WARNINGS_IN_THE_OPEN, len(excuses))
+    # The suite's excuse names no case to find it by.
+    in_the_open = max(_WARNINGS_IN_THE_OPEN, len(warnings if _is_suite_excused(run) else excuses))
     yield _bullets("Worth knowing", warnings[:in_the_open], most)
     if rest := warnings[in_the_open:]:
         title = counted(len(rest), "more warning")

@@ -25,6 +25,7 @@ def figures(run: Summary) -> dict[str, str]:
     """Label and text of each figure that the run has."""
     lines = {
         "Recovered": _recovered(run),
+        "Improved": _improved(run),
         "Pass rate": _marked(run, _pass_rate(run, with_interval=True)),
         "Trials": _marked(run, _planned_trials(run)) + _other_trials(run),
         "Retries": _retries(run),
@@ -45,6 +46,7 @@ def main_figures(run: Summary) -> dict[str, str]:
     cost = _cost(run) if run.cost_usd or run.unpriced else ""
     lines = {
         "Recovered": _recovered(run),
+        "Improved": _improved(run),
         "Pass rate": _marked(run, _pass_rate(run, with_interval=False)),
         "Trials": _planned_trials(run) if has_gaps else "",
         "Retries": _retries(run) if has_retries else "",
@@ -69,6 +71,11 @@ def _marked(run: Summary, figure: str) -> str:
 
 def _live_trials(run: Summary) -> str:
     return counted(run.trials, "live trial") if has_replays(run) else ""
+
+
+def _improved(run: Summary) -> str:
+    names = [name for name in run.improved if name not in run.recovered]
+    return listed([f"{n} (passed {out_of(every_trial(run.cases[n]))} now)" for n in names])
 
 
 def _recovered(run: Summary) -> str:

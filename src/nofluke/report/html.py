@@ -207,12 +207,14 @@ def _comparison(view: RunView) -> dict[str, Any] | None:
 def statuses_of(run: Summary) -> dict[str, str]:
     """Every case's status, with the worst cases first."""
     statuses = {name: trouble_word(run, name) for name in troubled_cases(run)}
+    statuses |= dict.fromkeys(run.fails_on_both, "fails on the base too")
     statuses |= dict.fromkeys(run.outside_changes, "fell on the base too")
     statuses |= {n: "not run" for n, c in run.active.items() if n not in statuses and c.missing}
     for reason in _reasons(run):
         word = "at fault" if reason.rule in FAILING_RULES else "undecided"
         statuses |= {n: word for n in reason.cases if n in run.active and n not in statuses}
     statuses |= dict.fromkeys(run.recovered, "recovered")
+    statuses |= {name: "improved" for name in run.improved if name not in run.recovered}
     statuses |= dict.fromkeys(run.quarantine.ids, "quarantined")
     changed = run.replay.changed if run.replay else ()
     statuses |= {name: _PASSED for name in (*changed, *run.cases) if name not in statuses}
