@@ -63,7 +63,7 @@ def test_a_pytest_folder_gets_only_its_settings(project):
     done = project.nofluke("init", "--pytest", "tests/evals")
     assert "`pytest --nofluke tests/evals`" in done.out
     settings = tomllib.loads((project.path / "tests/evals/nofluke.toml").read_text())
-    assert settings == {"repeats": 3, "gate": {"against": "auto"}}
+    assert settings == {"repeats": 3, "gate": {"against": "auto"}, "replay": {"enabled": True}}
 
 
 @pytest.mark.parametrize(
