@@ -186,3 +186,10 @@ def test_the_history_branch_gives_a_baseline_and_takes_more_runs(clone, tmp_path
     assert (ran["verdict"], ran["baseline"]["runs"]) == ("pass", 2)
     assert pushed["added"] == [ran["run_id"]]
     assert clone.git("diff", "--name-status", tip, "nofluke-history").split()[::2] == ["A"]
+
+
+def test_its_run_can_be_graded_again_with_no_call(used):
+    found = used.nofluke("regrade", "kept", "--json").json
+
+    assert (found["changed"], found["errors"], calls(used)) == ([], 0, [])
+    assert found["trials"] > 0
