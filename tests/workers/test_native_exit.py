@@ -6,15 +6,17 @@ import pytest
 from support.suites import case, write_suite
 
 AGENT = """
-    import ctypes
+    import ctypes, threading
+    leave, together = ctypes.CDLL(None).exit, threading.Barrier(8)
     def answer(text):
-        ctypes.CDLL(None).exit(0)
+        together.wait()
+        leave(0)
 """
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 def test_a_native_exit_is_no_pass_for_a_program_that_runs_a_suite(project):
-    write_suite(project, [case("a")], AGENT)
+    write_suite(project, [case("a")], AGENT, top="repeats = 8\nconcurrency = 8")
     program = [sys.executable, "-c", "import nofluke; nofluke.run('.')"]
 
     done = subprocess.run(program, cwd=project.path, capture_output=True, text=True, timeout=120)

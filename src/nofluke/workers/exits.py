@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn
 
+_MOST_THREADS_EXITING = 2048  # the highest `concurrency`
 _NUMBERS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _replaced: dict[int, Any] = {}
 
@@ -89,7 +90,10 @@ def _native_exit_through_python() -> Iterator[None]:
         guarded.clear()
         libc["__cxa_finalize"](hook)  # calls the hook, and forgets it
 
-    libc["__cxa_atexit"](hook, None, hook)
+    # Each thread that calls `exit` uses up one hook, and one that found none would exit with 0.
+    register = libc["__cxa_atexit"]
+    for _ in range(_MOST_THREADS_EXITING):
+        register(hook, None, hook)
     atexit.register(release)  # a daemon thread may never leave this block
     try:
         yield
