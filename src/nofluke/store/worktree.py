@@ -19,6 +19,7 @@ _PREFIX = "nofluke-against-"
 _SUBMODULE, _LINK = "160000", "120000"
 # How git says that it ran out of space in a checkout, where it does not give the system's words.
 _WRITE_FAILED = re.compile(rb"unable to write file|write error|died of signal 25")
+_KILLED_FOR_SIZE = -25  # by SIGXFSZ, with no word
 
 
 @dataclass
@@ -105,7 +106,9 @@ def _refusal(folder: Path, *arguments: str, **more: str) -> str | None:
     """
     variables = {"GIT_LFS_SKIP_SMUDGE": "1", "LANGUAGE": "en", **more}
     done = run_git(folder, "-c", f"core.hooksPath={os.devnull}", *arguments, variables=variables)
-    if done.returncode and _WRITE_FAILED.search(done.stderr):
+    if done.returncode == _KILLED_FOR_SIZE or (
+        done.returncode and _WRITE_FAILED.search(done.stderr)
+    ):
         raise NoSpaceError("git has no room to check out another commit")
     last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     return (last.removeprefix("fatal: ") or "it gave no reason") if done.returncode else None
