@@ -1,7 +1,7 @@
 """Check another commit out, so that programs behave there as they did at that commit.
 
 Paths, variables and imports that lead into today's files are pointed at the checkout. Where that
-cannot be done, or the change makes the comparison unfair, the checkout reports a doubt.
+is known to have failed, the checkout has a doubt.
 """
 
 import filecmp
@@ -21,12 +21,12 @@ from nofluke.lifecycle import environments
 from nofluke.lifecycle.base_setup import set_up
 from nofluke.lifecycle.dependencies import TargetPlaces
 from nofluke.lifecycle.environments import OURS, PROGRAMS
-from nofluke.lifecycle.untracked_files import Supplies, UntrackedFiles, keeps_access_times
+from nofluke.lifecycle.untracked_files import Supplies, UntrackedFiles
 from nofluke.model.summary import Doubt
+from nofluke.model.words import listed
 from nofluke.store.git import git_names, project_root, without_repository_variables
 from nofluke.store.worktree import Worktree, worktree
 from nofluke.targets import base_imports
-from nofluke.targets.base_imports import SEEN_FILE
 
 _MACHINE_VARIABLES = ("NOFLUKE_", "HOME", "TMPDIR")
 
@@ -48,7 +48,7 @@ class Checkout:
     changed: Sequence[str]
     supplies: Supplies
     environment: dict[str, str] = field(default_factory=dict)
-    known_doubts: tuple[Doubt, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
 
     @property
     def python(self) -> str:
@@ -85,7 +85,7 @@ class Checkout:
             return word
         inside = path.relative_to(self.today)
         names = {each.as_posix() for each in (inside, *inside.parents)}
-        if names & self.supplies.given and names.isdisjoint(self.supplies.lent.values()):
+        if names & self.supplies.given and names.isdisjoint(self.supplies.lent):
             return word
         is_new = any(f"{name}/".startswith(f"{inside.as_posix()}/") for name in self.changed)
         return str(self.root / inside) if is_new or os.path.lexists(self.root / inside) else word
@@ -96,13 +96,6 @@ class Checkout:
             return whole
         inside = re.escape(str(self.today)) + r"""(?![\w.-])[^\s'":;,|&]*"""
         return re.sub(inside, lambda path: self.own(path[0]), word)
-
-    def doubts(self) -> list[Doubt]:
-        """Why a comparison with this commit may be unfair. Running it can add to the list."""
-        used = self.supplies.products_read(self.root)
-        with suppress(OSError):
-            used.update(os.fsdecode((self.hook / SEEN_FILE).read_bytes()).splitlines())
-        return [*self.known_doubts, *(Doubt("todays_code", name) for name in sorted(used))]
 
 
 @contextmanager
@@ -121,12 +114,24 @@ def base_checkout(
         base = Checkout(commit, today, tree.root, folder, hook, tracked, untracked.supplies)
         doubts = set_up(replace(base, changed=changed), setup, untracked, places)
         doubts += (Doubt("moved", name) for name in (*tree.missing, *base.supplies.missing))
-        doubts += (Doubt("todays_code", name) for name in untracked.copies_of(tracked))
-        if base.supplies.lent and not keeps_access_times(tree.scratch):
-            doubts += (Doubt("todays_code", n) for n in dict.fromkeys(base.supplies.lent.values()))
-        yield replace(
-            base, changed=changed, environment=base.variables_now(), known_doubts=tuple(doubts)
+        copies = (*untracked.copies_of(tracked), *_todays_builds(base, places))
+        doubts += (Doubt("todays_code", name) for name in dict.fromkeys(copies))
+        yield replace(base, changed=changed, environment=base.variables_now(), doubts=tuple(doubts))
+
+
+def _todays_builds(base: Checkout, places: TargetPlaces) -> Iterator[str]:
+    """The builds of today's code that the target starts from, or that stay installed."""
+    if base.changed and (lent := sorted(base.supplies.lent)):
+        given = (
+            f"Commit {base.commit[:7]} is given today's {listed(lent)}, which git does not hold."
         )
+        print(f"{given} Have base_setup build any that the target uses.", file=sys.stderr)
+        yield from (n for n in lent if any(p.is_relative_to(base.today / n) for p in places.paths))
+    imports, folders = base_imports.BaseImports(str(base.hook)), [*sys.path]
+    for todays in base.supplies.environments:
+        folders += map(str, environments.site_folders(todays))
+    for folder in folders:
+        yield from imports.unswappable(folder)
 
 
 def _write_import_hook(today: Path, tree: Worktree, changed: Iterable[str]) -> Path:
@@ -135,7 +140,6 @@ def _write_import_hook(today: Path, tree: Worktree, changed: Iterable[str]) -> P
     shutil.copyfile(base_imports.__file__, folder / "sitecustomize.py")
     layout = {"today": str(today), "base": str(tree.root), "changed": list(changed)}
     (folder / base_imports.LAYOUT_FILE).write_text(json.dumps(layout))
-    (folder / base_imports.SEEN_FILE).touch()
     return folder
 
 

@@ -461,7 +461,7 @@ class RunOwner:
         """Record why the comparison with the base may be unfair. This is called before each batch,
         since only running the base shows which of today's files it reads."""
         if self.base.checkout:
-            self.learn_of_base(CommitCases(doubts=tuple(self.base.checkout.doubts())))
+            self.learn_of_base(CommitCases(doubts=tuple(self.base.checkout.doubts)))
 
     def _set_base(self, commit: str | None, base: BaseCommit) -> None:
         """Store news of the base at once, since a resumed run may never start the base."""

@@ -3,8 +3,8 @@
 - An input, such as `.env`, is the same for both versions, and is copied.
 - Litter, such as a cache or a log, is left behind.
 - Installed libraries are shared through links, and a virtual environment through a stand-in.
-- A build product may come from today's code. It is copied ("lent"), and if the base then reads it,
-  the comparison is unfair.
+- A build product may come from today's code. It is copied ("lent") only if `base_setup` has not
+  built it.
 """
 
 import filecmp
@@ -42,8 +42,7 @@ _WORDS_PER_SEARCH = 500
 _MOST_FILES_COPIED = 2000
 _MOST_FILES_COMPARED = 20_000
 _MOST_BYTES_COPIED = 64 << 20
-# The time given to every supplied file. It is older than any source, so `make` rebuilds what it
-# can, and a later access time shows that the base read the file.
+# The time given to every supplied file. It is older than any source, so `make` rebuilds it.
 _LONG_AGO = 400_000_000
 
 
@@ -51,23 +50,18 @@ _LONG_AGO = 400_000_000
 class Supplies:
     """What the base was `given` of today's files, and what is `missing` since that failed.
 
-    `lent` maps each file of a build product to the product's name. All are relative to the root.
+    `lent` are the build products among them. All are relative to the root.
     `environments` has the stand-in for each of today's Python environments.
     """
 
     given: set[str] = field(default_factory=set)
-    lent: dict[str, str] = field(default_factory=dict)
+    lent: set[str] = field(default_factory=set)
     missing: list[str] = field(default_factory=list)
     environments: dict[Path, Path] = field(default_factory=dict)
 
-    def products_read(self, root: Path) -> set[str]:
-        """The names of the lent products of which the base, at `root`, has read a file."""
-        found = set()
-        for file, name in self.lent.items():
-            with suppress(OSError):
-                if name not in found and os.lstat(root / file).st_atime > _LONG_AGO:
-                    found.add(name)
-        return found
+    def product_at(self, path: Path) -> str | None:
+        """The lent product that holds this path, which is relative to the root."""
+        return next(filter(path.is_relative_to, self.lent), None)
 
 
 class UntrackedFiles:
@@ -188,10 +182,9 @@ class UntrackedFiles:
             self.supplies.missing.append(name)
             return
         self.supplies.given.add(name)
+        if kind == "product":
+            self.supplies.lent.add(name)
         for path in [copy, *(() if copy.is_symlink() or kind == "libraries" else copy.rglob("*"))]:
-            is_watched = path.is_symlink() or path.is_file()
-            if kind == "product" and is_watched and not self._leads_to_tracked(path):
-                self.supplies.lent[path.relative_to(self._tree.root).as_posix()] = name
             with suppress(OSError, NotImplementedError):
                 os.utime(path, (_LONG_AGO, _LONG_AGO), follow_symlinks=False)
 
@@ -221,18 +214,6 @@ class UntrackedFiles:
         if not meant.is_relative_to(self._today) or "node_modules" in meant.parts:
             return meant
         return self._tree.root / meant.relative_to(self._today)
-
-    def _leads_to_tracked(self, path: Path) -> bool:
-        return Path(os.path.relpath(path.resolve(), self._tree.root)).as_posix() in self._tree.files
-
-
-def keeps_access_times(folder: Path) -> bool:
-    """Whether reading a file here moves its access time. Some file systems keep none."""
-    probe = folder / "probe"
-    probe.write_text("probe")
-    os.utime(probe, (_LONG_AGO, _LONG_AGO))
-    probe.read_text()
-    return probe.stat().st_atime > _LONG_AGO
 
 
 def _kind_of(path: Path) -> _Kind:

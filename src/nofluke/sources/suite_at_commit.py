@@ -88,7 +88,7 @@ class SuiteAtCommit:
             fix = "Run nofluke from inside the repository that holds the suite."
             raise UsageError("the suite is outside this repository", fix=fix)
         file = checkout.counterpart(folder) / self._suite.path.name
-        is_lent = file.relative_to(checkout.root).as_posix() in checkout.supplies.lent
+        is_lent = checkout.supplies.product_at(file.relative_to(checkout.root))
         return file if file.is_file() and not is_lent else None
 
     @cached_property

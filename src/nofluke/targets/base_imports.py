@@ -1,4 +1,4 @@
-"""Make a Python process import the base commit's code, and record any use of today's instead.
+"""Make a Python process import the base commit's code instead of today's.
 
 An editable install, an installed copy or an absolute path can lead back to today's checkout. The
 change would then be compared with itself, and always pass.
@@ -20,20 +20,17 @@ from importlib.machinery import ModuleSpec, PathFinder
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from types import FrameType, ModuleType
+    from types import ModuleType
 
 LAYOUT_FILE = "layout.json"
-SEEN_FILE = "seen.txt"
 _CODE = (".py", ".so", ".pyd")
 _LIBRARIES = ("site-packages", "dist-packages", "node_modules")
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
 class BaseImports:
     """An import finder that swaps today's modules for the base's.
 
-    `folder` holds LAYOUT_FILE, which names both checkouts and the files in which they differ. Each
-    of today's files that is used all the same is listed in SEEN_FILE there.
+    `folder` holds LAYOUT_FILE, which names both checkouts and the files in which they differ.
     """
 
     def __init__(self, folder: str) -> None:
@@ -41,21 +38,17 @@ class BaseImports:
             layout = json.load(file)
         self._today: str = layout["today"] + os.sep
         self._base: str = layout["base"] + os.sep
-        self._changed: set[str] = set(layout["changed"])
-        self._seen_file, self._seen = os.path.join(folder, SEEN_FILE), {""}
-        self._is_comparing = False
         # For each part of a changed file's path: the path up to that part, and the whole path.
         self._homes: dict[str, list[tuple[str, str]]] = {}
-        for name in sorted(self._changed):
+        for name in sorted(layout["changed"]):
             parts = name.split("/")
             for depth, part in enumerate(parts):
                 self._homes.setdefault(part, []).append(("/".join(parts[: depth + 1]), name))
 
     def take_over(self) -> None:
-        """Redirect imports, and watch which files are opened, for the rest of the process."""
+        """Redirect imports for the rest of the process."""
         sys.path[:] = [(entry and self._base_copy(entry)) or entry for entry in sys.path]
         sys.meta_path.insert(0, self)
-        sys.addaudithook(self._watch)
 
     def forget_todays_modules(self) -> None:
         """Drop today's modules that are imported already, so that the base gets its own."""
@@ -79,12 +72,17 @@ class BaseImports:
         if not (spec and spec.has_location and spec.origin):
             return spec
         todays = self._name_today(spec.origin) or self._source_of(name, spec.origin)
-        if not todays:
+        if not todays or self._has_built_code(spec.origin, todays):
             return spec
-        if os.path.exists(self._base + todays) and not self._has_built_code(spec.origin, todays):
-            return importlib.util.spec_from_file_location(name, self._base + todays)
-        self._note(todays)
-        return spec
+        if not os.path.exists(self._base + todays):
+            raise ModuleNotFoundError(f"The base commit has no module named {name!r}", name=name)
+        return importlib.util.spec_from_file_location(name, self._base + todays)
+
+    def unswappable(self, folder: str) -> list[str]:
+        """The changed packages whose copy in `folder` the base must use, for its built modules."""
+        origins = (os.path.join(folder, part, "__init__.py") for part in self._homes)
+        sources = ((each, self._source_of("", each)) for each in filter(os.path.exists, origins))
+        return [os.path.dirname(s) for each, s in sources if s and self._has_built_code(each, s)]
 
     def _name_today(self, location: str) -> str | None:
         """A file's path within today's checkout. None if it is elsewhere, or is a library's."""
@@ -114,15 +112,12 @@ class BaseImports:
         return None
 
     def _are_alike(self, one: str, other: str) -> bool:
-        self._is_comparing = True
         try:
             with open(one, "rb") as first, open(other, "rb") as second:
                 content = first.read()
                 return bool(content) and content == second.read()
         except OSError:
             return False
-        finally:
-            self._is_comparing = False
 
     def _has_built_code(self, origin: str, todays: str) -> bool:
         """Whether an installed package has compiled or generated modules that its source lacks."""
@@ -138,30 +133,6 @@ class BaseImports:
             for name in names
             if name.endswith(_CODE)
         )
-
-    def _watch(self, event: str, arguments: tuple[object, ...]) -> None:
-        if event != "open" or self._is_comparing:
-            return
-        path = os.fspath(arguments[0]) if isinstance(arguments[0], os.PathLike) else arguments[0]
-        if isinstance(path, str) and os.path.basename(path) in self._homes:
-            name = self._name_today(path)
-            if name and name in self._changed and not _is_our_own(sys._getframe(1)):
-                self._note(name)
-
-    def _note(self, name: str) -> None:
-        if name not in self._seen:
-            self._seen.add(name)
-            with open(self._seen_file, "ab") as file:
-                file.write(os.fsencode(name) + b"\n")
-
-
-def _is_our_own(frame: FrameType | None) -> bool:
-    """Whether nofluke opened the file. It reads today's cases and workspaces for both versions."""
-    while frame and frame.f_code.co_filename.startswith(("<", _STANDARD_LIBRARY)):
-        if any(library in frame.f_code.co_filename for library in _LIBRARIES):
-            break
-        frame = frame.f_back
-    return frame is not None and frame.f_globals.get("__name__", "").startswith("nofluke.")
 
 
 def _as_sitecustomize() -> None:

@@ -93,13 +93,13 @@ def test_an_unusable_base_is_done_without_unless_it_was_named(here, old_agent, s
         run_suite(load_suite(here.path / "nofluke.toml"), RunOptions(against="HEAD~"))
 
 
-def test_a_base_that_runs_todays_build_excuses_nothing(here):
+def test_a_base_that_is_given_a_copy_of_a_changed_file_excuses_nothing(here):
     write_suite(here, [case("a", "a"), case("b", "b")], "from built import answer", tables=AUTO)
     here.write(".gitignore", "built.py\n")
     here.commit()
-    here.write("built.py", "def answer(text):\n    return 'ok' if text == 'a' else 'no'\n")
-    here.write("README", "a change")
-    here.git("add", "README")
+    for name in ("source.py", "built.py"):
+        here.write(name, "def answer(text):\n    return 'ok' if text == 'a' else 'no'\n")
+    here.git("add", "source.py")
 
     ran = run(here)
 

@@ -9,6 +9,7 @@ import pytest
 
 from nofluke import UsageError
 from nofluke.lifecycle.checkout import base_checkout
+from nofluke.lifecycle.dependencies import TargetPlaces
 from nofluke.store.worktree import remove_abandoned_worktrees
 
 
@@ -20,7 +21,7 @@ def said(base, line):
 
 
 def doubts(base):
-    return [(doubt.kind, doubt.detail) for doubt in base.doubts()]
+    return [(doubt.kind, doubt.detail) for doubt in base.doubts]
 
 
 def program(project, name, word):
@@ -85,20 +86,24 @@ def test_every_way_to_a_tracked_file_leads_to_its_own(here, monkeypatch, tmp_pat
         assert doubts(base) == []
 
 
-def test_todays_builds_and_files_are_doubted_once_they_are_used(here):
-    here.write(".gitignore", "build/\ndist/\ngenerated.py\n")
-    here.write("prompt.md", "old")
-    commit = here.commit()
+def test_todays_builds_are_named_and_doubted_if_known_to_run(here, monkeypatch, tmp_path, capsys):
+    here.write(".gitignore", "build/\ndist/\n")
+    for word in ("old", "new"):
+        for folder in ("src/native", "../site/native"):
+            here.write(f"{folder}/__init__.py", f"WORD = {word!r}")
+        here.commit()
     program(here, "build/agent", "new")
-    here.write("dist/unused.whl", "")
-    here.write("generated.py", "WORD = 'new'")
-    prompt = here.write("prompt.md", "new")
+    for name in ("dist/unused.whl", "../site/native/fast.so", "plugins/added.py"):
+        here.write(name, "")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    plugin = f"import sys; sys.path.append('{here.path}/plugins'); import added"
 
-    with base_checkout(commit) as base:
-        assert doubts(base) == []
-        said(base, f"build/agent; python -c \"import generated; open('{prompt}')\"")
-
-        assert doubts(base) == [("todays_code", n) for n in ("build", "generated.py", "prompt.md")]
+    with base_checkout(
+        "HEAD~", None, TargetPlaces("command", (here.path / "build/agent",))
+    ) as base:
+        assert doubts(base) == [("todays_code", "build"), ("todays_code", "src/native")]
+        assert "base commit has no module named 'added'" in said(base, f'python -c "{plugin}"')
+    assert "given today's build, dist" in capsys.readouterr().err.replace(" and ", ", ")
 
 
 def test_base_setup_builds_its_own_and_leaves_todays_alone(here):
@@ -236,7 +241,4 @@ def test_a_file_that_is_not_yet_added_is_lent_only_if_the_base_names_it(here):
 
     with base_checkout(commit) as base:
         assert not (base.root / "test_new.py").exists()
-        assert (said(base, "sh agent.sh"), doubts(base)) == (
-            "rows",
-            [("todays_code", "fetched.csv")],
-        )
+        assert (said(base, "sh agent.sh"), base.supplies.lent) == ("rows", {"fetched.csv"})

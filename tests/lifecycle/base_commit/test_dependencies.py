@@ -119,7 +119,7 @@ def test_uv_installs_the_bases_lock_and_uv_run_spares_todays_packages(here, monk
     before, show = contents(todays), "python -c 'import agentkit; print(agentkit.VERSION)'"
 
     with base_checkout("HEAD~", None, COMMAND) as base:
-        assert (said(base, f".venv/bin/{show}"), base.doubts()) == ("1", [])
+        assert (said(base, f".venv/bin/{show}"), base.doubts) == ("1", [])
     with base_checkout("HEAD", None, COMMAND) as base:
         assert said(base, f"uv run -q --reinstall {show}") == "2"
     assert contents(todays) == before
@@ -138,7 +138,7 @@ def test_npm_installs_the_bases_packages(here, monkeypatch, tmp_path):
 
     with base_checkout("HEAD~", None, COMMAND) as base:
         assert "1.0.0" in said(base, "cat node_modules/kit/package.json")
-        assert (base.doubts(), todays.read_text()) == ([], "today's")
+        assert (base.doubts, todays.read_text()) == ([], "today's")
 
 
 @pytest.mark.parametrize("made", ["", "python -m venv --without-pip own && . own/bin/activate && "])
@@ -160,7 +160,7 @@ def test_what_base_setup_installs_is_the_bases_alone(here, monkeypatch, made):
 
     with base_checkout("HEAD~", f"{made}python install.py") as base:
         assert said(base, "python -c 'import agentkit; print(agentkit.VERSION)'") == "1"
-        assert (list(base.doubts()), contents(todays)) == ([], before)
+        assert (list(base.doubts), contents(todays)) == ([], before)
 
 
 def test_a_program_with_no_variables_still_imports_the_bases_code(here):

@@ -83,14 +83,14 @@ class _OpenCommits:
 def _not_its_own(checkout: Checkout) -> Iterator[str]:
     if not checkout.changed:
         return
-    built = set(checkout.supplies.lent.values())
-    yield from (f"with today's {name}, which git does not hold" for name in sorted(built))
-    for doubt in checkout.doubts():
+    supplies = checkout.supplies
+    yield from (f"with today's {name}, which git does not hold" for name in sorted(supplies.lent))
+    for doubt in checkout.doubts:
         if doubt.kind == "dependencies":
             yield f"with today's libraries, despite a change to {doubt.detail}"
         elif doubt.kind == "moved":
             yield f"without {doubt.detail}"
-        elif not any(map(Path(doubt.detail).is_relative_to, built)):
+        elif not supplies.product_at(Path(doubt.detail)):
             yield f"with today's {doubt.detail}"
 
 
