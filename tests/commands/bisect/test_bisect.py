@@ -139,3 +139,14 @@ def test_the_seeded_search_is_right_and_seldom_blames_an_innocent_commit():
     fall, none = simulate(Scenario(32), 20), simulate(Scenario(32, everywhere=0.6), 20)
     assert fall.right >= 0.9 and fall.mean_calls <= 45
     assert none.wrongly_blamed <= 0.05
+
+
+def test_it_names_what_a_commit_borrowed_from_today_and_does_not_clear_it(here):
+    commits = commits_with(here, [0.01, 0])
+    here.write(".git/info/exclude", "dist")
+    here.write("dist/agent.js", "built from today's code")
+
+    found = bisect(commits[0])
+
+    assert found.finding == "no_commit" and "was seen to lower" in found.message
+    assert found.unvouched == (f"{commits[0][:7]} ran with today's dist, which git does not hold",)
