@@ -105,7 +105,7 @@ def _failure_of(
             return None
         log.seek(0)
         said = masked(log.read().decode(errors="replace")).strip()
-    print(said, file=sys.stderr)
+    print(said := said.replace(f"{base.root}{os.sep}", ""), file=sys.stderr)
     error = re.search(r"(?im)^.*(error|failed).*", said)
     cause = shortened(error[0].strip() if error else said.rpartition("\n")[2], 200)
     return f"{'pip' if 'pip' in command else command[0]} {ended.how}. {cause}".strip(". ")

@@ -219,8 +219,7 @@ class RunOwner:
                 setup = self.plan.policies.gate.base_setup
                 opening = base_checkout(self.plan.against, setup, places_of(self.plan))
                 self.base.checkout = stack.enter_context(opening)
-                stack.callback(self._note_doubts)
-            self._note_doubts()
+                self.learn_of_base(CommitCases(doubts=self.base.checkout.doubts))
         return self.base.checkout
 
     def start_replay(self, keys: Mapping[str, object], variables: Iterable[str]) -> None:
@@ -321,8 +320,6 @@ class RunOwner:
 
         With `only`, they are just those that screen that one case against the base commit.
         """
-        if only is None:
-            self._note_doubts()
         in_outage = self.tally.retry_refused and self.taken["error"] > self.taken["pass"]
         if self.stopped or in_outage:
             return []
@@ -408,7 +405,6 @@ class RunOwner:
 
     def finish(self) -> StoredRun:
         """Judge and store the run. If it was interrupted, it is then raised as `Interrupted`."""
-        self._note_doubts()
         self._unfinished = None
         self._journal.close()
         self._note_list_prices()
@@ -456,12 +452,6 @@ class RunOwner:
             self.plan = replace(self.plan, list_prices=prices)
             again = criteria_for(self.plan, baseline=self.options.baseline, pool=self.options.pool)
             self.criteria = dataclasses.replace(self.criteria, metrics=again.metrics)
-
-    def _note_doubts(self) -> None:
-        """Record why the comparison with the base may be unfair. This is called before each batch,
-        since only running the base shows which of today's files it reads."""
-        if self.base.checkout:
-            self.learn_of_base(CommitCases(doubts=tuple(self.base.checkout.doubts)))
 
     def _set_base(self, commit: str | None, base: BaseCommit) -> None:
         """Store news of the base at once, since a resumed run may never start the base."""

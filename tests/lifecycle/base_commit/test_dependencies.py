@@ -92,23 +92,27 @@ def test_a_bump_that_breaks_a_case_is_a_regression(project, way):
     assert "doubts" not in summary["witness"] and contents(todays) == before
 
 
-def test_a_build_that_fails_says_why_and_excuses_nothing(here):
+@pytest.fixture
+def uv(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", f"{Path(need('uv')).parent}", prepend=":")
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))
+
+
+def test_a_build_that_fails_says_why_and_excuses_nothing(here, uv):
     agent = 'def answer(name): return "no" if name == "b" else "ok"'
     write_suite(here, [case(n, n) for n in "abc"], agent, tables='[gate]\nagainst = "auto"')
     for version in (1, 2):
-        here.write("requirements.txt", f"agentkit=={version}\n")
+        here.write("uv.lock", f"version = {version}\n")
         here.commit()
 
     ran = run(here)
 
     assert (ran.code, ran.rules) == (3, ["no_baseline"])
     message = ran.summary["reasons"][0]["message"]
-    assert "requirements.txt" in message and "the requirement agentkit==1" in message
+    assert "uv exited with code" in message and "Failed to parse lockfile `uv.lock`" in message
 
 
-def test_uv_installs_the_bases_lock_and_uv_run_spares_todays_packages(here, monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", f"{Path(need('uv')).parent}", prepend=":")
-    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))
+def test_uv_installs_the_bases_lock_and_uv_run_spares_todays_packages(here, uv):
     todays = todays_environment(here)
     for version in (1, 2):
         needs = f'dependencies = ["agentkit @ {wheel(here, version).as_uri()}"]'
@@ -119,7 +123,7 @@ def test_uv_installs_the_bases_lock_and_uv_run_spares_todays_packages(here, monk
     before, show = contents(todays), "python -c 'import agentkit; print(agentkit.VERSION)'"
 
     with base_checkout("HEAD~", None, COMMAND) as base:
-        assert (said(base, f".venv/bin/{show}"), base.doubts) == ("1", [])
+        assert (said(base, f".venv/bin/{show}"), base.doubts) == ("1", ())
     with base_checkout("HEAD", None, COMMAND) as base:
         assert said(base, f"uv run -q --reinstall {show}") == "2"
     assert contents(todays) == before
@@ -138,7 +142,7 @@ def test_npm_installs_the_bases_packages(here, monkeypatch, tmp_path):
 
     with base_checkout("HEAD~", None, COMMAND) as base:
         assert "1.0.0" in said(base, "cat node_modules/kit/package.json")
-        assert (base.doubts, todays.read_text()) == ([], "today's")
+        assert (base.doubts, todays.read_text()) == ((), "today's")
 
 
 @pytest.mark.parametrize("made", ["", "python -m venv --without-pip own && . own/bin/activate && "])
@@ -160,7 +164,7 @@ def test_what_base_setup_installs_is_the_bases_alone(here, monkeypatch, made):
 
     with base_checkout("HEAD~", f"{made}python install.py") as base:
         assert said(base, "python -c 'import agentkit; print(agentkit.VERSION)'") == "1"
-        assert (list(base.doubts), contents(todays)) == ([], before)
+        assert (base.doubts, contents(todays)) == ((), before)
 
 
 def test_a_program_with_no_variables_still_imports_the_bases_code(here):
