@@ -504,7 +504,7 @@ class RunOwner:
         return impurity_reasons(lambda: read_trials(self.folder), self.plan.active)
 
     def _resume_command(self) -> str | None:
-        if self.plan.origin not in ("run", "oracle", "measure"):
+        if self.plan.origin not in ("run", "oracle", "measure") or self.plan.asked.regraded:
             return None
         return f"nofluke run --resume {shlex.quote(shown(self.folder))}"
 

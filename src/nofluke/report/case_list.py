@@ -1,7 +1,5 @@
 """The list of cases that the run's report and the sweep's page share, with its data and script."""
 
-import base64
-import hashlib
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -80,5 +78,5 @@ def case_list(
         "data": listing,
         "trials": pages.embedded({"cases": evidence.cases, "texts": evidence.texts}),
         "script": Markup(script),
-        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "script_hash": pages.script_hash(script),
     }

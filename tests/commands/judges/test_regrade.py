@@ -153,4 +153,5 @@ def test_a_judge_that_gives_no_verdict_is_no_success(project, reply, said):
         write_suite(project, [case("a", expect={"judge": "x"})], tables=f"[judge]\n{chat(server)}")
         done = project.nofluke("regrade")
 
-    assert (done.code, said in done.text, "--resume" in done.text) == (3, True, False)
+    assert (done.code, said in done.text) == (3, True)
+    assert "--resume" not in done.text + project.nofluke("report").text
