@@ -109,7 +109,7 @@ def _with_remaining_caps(options: RunOptions, run: Summary) -> RunOptions:
 
 
 def _unpriced_models(suite: Suite) -> list[str]:
-    tables = [table for table in (suite.target, suite.config.judge) if table]
+    tables = [table for table in (suite.target, suite.config.judge, suite.config.user) if table]
     return [
         chat.model
         for table in tables

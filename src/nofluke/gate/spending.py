@@ -65,6 +65,7 @@ class Spending:
         self._input_tokens: int | None = None
         self._output_tokens: int | None = None
         self._judge_cost_usd: float | None = None
+        self._user_cost_usd: float | None = None
         self._requests = 0
         self._saw_target = self._missed_requests = False
         self._unpriced: set[str] = set()
@@ -83,8 +84,10 @@ class Spending:
         if trial.unattributed:
             self._add(trial.unattributed)
             self._saw_target |= trial.unattributed.requests > 0
-        if trial.cost_usd is not None and trial.cost_usd != target.cost_usd:
-            judged = trial.cost_usd - (target.cost_usd or 0)
+        self._user_cost_usd = _plus(self._user_cost_usd, trial.user_cost_usd)
+        ungraded = _plus(target.cost_usd, trial.user_cost_usd)
+        if trial.cost_usd is not None and trial.cost_usd != ungraded:
+            judged = trial.cost_usd - (ungraded or 0)
             self._judge_cost_usd = _plus(self._judge_cost_usd, judged)
         self._list_priced.update(trial.list_priced)
         self.targets_list_priced.update(target.list_priced)
@@ -108,6 +111,7 @@ class Spending:
                 self._unpriced.update(trial.unpriced)
                 self._gaps.update(gap for gap in trial.gaps if gap != "no_tools_offered")
         self._judge_cost_usd = _plus(self._judge_cost_usd, live.graders.cost_usd)
+        self._user_cost_usd = _plus(self._user_cost_usd, live.user_cost_usd)
 
     def _add(self, part: Trial | Spent) -> None:
         self._input_tokens = _plus(self._input_tokens, part.input_tokens)
@@ -131,7 +135,8 @@ class Spending:
             if gap in self._cases_to_note
         )
         is_seen = self._saw_target or is_regrade
-        is_counted = is_seen and not self._missed_requests and "judge_unseen" not in gaps
+        has_unseen = self._missed_requests or gaps.keys() & {"judge_unseen", "user_unseen"}
+        is_counted = is_seen and not has_unseen
         return replace(
             run,
             notes=tuple(notes),
@@ -140,6 +145,7 @@ class Spending:
             output_tokens=self._output_tokens,
             cost_usd=self.cost_usd,
             judge_cost_usd=self._judge_cost_usd,
+            user_cost_usd=self._user_cost_usd,
             list_priced=tuple(sorted(self._list_priced)),
             unpriced=unpriced,
             cost_gaps=gaps,

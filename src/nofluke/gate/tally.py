@@ -49,8 +49,11 @@ _UNTRIED: dict[str, Any] = {
     "replayed": (),
 }
 _CUT_OFF = "cut off before the end"
+_AT_MAX_TURNS = "simulated conversations reached max_turns"
+_MANY_AT_MAX_TURNS = 0.2
 
 _OUR_MESSAGE = re.compile(r"The target raised (\w{1,60})\b|The command exited with (-?\d+)")
+_HELPER = re.compile(r"The (simulated user|fixture) ")
 _CLASS = re.compile(r"(?:[\w.]+\.)?([A-Z]\w{0,50}(?:Error|Exception))\b")
 # What test frameworks raise for a wrong answer.
 _ASSERTION = re.compile(r"assert|expect|comparison|xunit\.sdk", re.IGNORECASE)
@@ -106,6 +109,7 @@ class Tally:
         self._metrics = MetricTally(len(plan), limited)
         self._has_limits = bool(limited)
         self._cut_off = Counter[tuple[str, str]]()
+        self._endings = Counter[tuple[str, str]]()
         self._replayed: dict[str, list[TrialRequest]] = defaultdict(list)
         self._kept: dict[str, CaseResult] = {}
         self.trials = self.wholly_replayed = 0
@@ -132,6 +136,8 @@ class Tally:
         letter = _LETTERS[trial.outcome]
         if (why := trial.stop_reason) and not trial.on_base and is_cut_off(why, trial.output):
             self._cut_off[trial.case, why] += 1
+        if trial.ended in ("user_done", "max_turns") and not trial.on_base:
+            self._endings[trial.case, trial.ended] += 1
         if letter != ERROR:
             self._metrics.add(trial)
         if trial.raised and letter == FAIL:
@@ -201,7 +207,7 @@ class Tally:
             plan,
             cases=cases,
             errors_by_class=dict(classes.most_common(_MOST_CLASSES)),
-            notes=_with_cut_off_note(plan.notes, self._cut_off),
+            notes=_with_turns_note(_with_cut_off_note(plan.notes, self._cut_off), self._endings),
             trials=self.trials,
             case_metrics=self._metrics.so_far(cases),
         )
@@ -317,6 +323,20 @@ def _with_cut_off_note(
     )
 
 
+def _with_turns_note(notes: Iterable[str], endings: Counter[tuple[str, str]]) -> tuple[str, ...]:
+    """The same for simulated conversations, which are counted by case and by why they ended."""
+    others = tuple(note for note in notes if _AT_MAX_TURNS not in note)
+    unfinished = {case: count for (case, why), count in endings.items() if why == "max_turns"}
+    if not unfinished or sum(unfinished.values()) < _MANY_AT_MAX_TURNS * endings.total():
+        return others
+    return (
+        *others,
+        f"{sum(unfinished.values())} of {endings.total()} {_AT_MAX_TURNS}, in "
+        f"{listed(sorted(unfinished))}, and were graded as they stood. Read one with `nofluke "
+        "show`: the agent may go in circles, or the goal may need more turns.",
+    )
+
+
 # What kept a trial from giving an answer, in words that are safe for a summary to hold
 
 
@@ -337,6 +357,8 @@ def error_class(trial: Trial) -> str:
         return fault
     if check := next((each for each in trial.checks if each.outcome == "error"), None):
         return f"{check.check} check"
+    if helper := _HELPER.match(trial.message or ""):
+        return helper[1]
     if trial.message and _LABEL.fullmatch(trial.message):
         return trial.message
     return exception_in(trial) or "other"

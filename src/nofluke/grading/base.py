@@ -96,6 +96,9 @@ class Services(Protocol):
     def call_own_check(self, name: str, output: Any, argument: Any) -> Any:
         """Like `call_function`, for the function that `[checks]` gives this name."""
 
+    def final_state(self) -> Any:
+        """What the fixture's `state()` returns, as plain data."""
+
     def run_command(self, command: list[str], stdin: str) -> tuple[int, str]:
         """Run a command, and return its exit code and what it printed."""
 

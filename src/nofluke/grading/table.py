@@ -50,6 +50,7 @@ CHECKS = {
         patterns.REGEX,
         json_schema.JSON_SCHEMA,
         values.JSON_FIELDS,
+        values.STATE,
         tools.TOOL_CALLED,
         tools.TOOL_ORDER,
         tools.MAX_TOOL_CALLS,

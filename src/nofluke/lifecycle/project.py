@@ -15,7 +15,7 @@ from nofluke.store.accepted import ACCEPTED_FILE, read_accepted
 from nofluke.store.index import entries, summaries
 from nofluke.suite.config import CONFIG_FILE, Config
 
-_ONLY_FOR_RUN = {"cases", "pin", "target", "judge", "pure"}
+_ONLY_FOR_RUN = {"cases", "pin", "target", "judge", "user", "fixture", "pure"}
 PYTEST_SUITE = "pytest"
 _MOST_RUNS_READ = 5
 

@@ -20,6 +20,18 @@ class Quarantine(Struct, frozen=True):
     until: date
 
 
+class User(Struct, frozen=True, omit_defaults=True):
+    """Who answers the target: a script that `says` its lines, or a simulator with a `goal`.
+
+    `max_turns` counts the case's input as the first.
+    """
+
+    says: tuple[str, ...] = ()
+    goal: str | None = None
+    facts: Any = None
+    max_turns: int = 10
+
+
 class Case(Struct, frozen=True):
     """One input with its checks. Its relative paths start from `folder`, and each trial's working
     folder starts as a copy of `workspace`."""
@@ -43,3 +55,8 @@ class Case(Struct, frozen=True):
     solution: Path | None = None
     description: str | None = None
     metadata: dict[str, Any] = {}
+    user: User | None = None
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.user is not None and self.user.goal is not None

@@ -451,6 +451,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     output_tokens: int | None = None
     cost_usd: float | None = None  # all that the run spent, the judge included
     judge_cost_usd: float | None = None
+    user_cost_usd: float | None = None  # the simulated user's part
     list_priced: tuple[str, ...] = ()
     unpriced: tuple[str, ...] = ()
     cost_gaps: dict[str, int] = {}  # how many trials have a cost that is not whole, by reason

@@ -55,9 +55,11 @@ StepKind = Literal[
 # What a target returned: its output as text, the data of which the output is the JSON, or a
 # model's reply that the output was read from.
 Returned = Literal["text", "json", "reply"]
-# What checks could see and a stored trial lacks: masked secrets, the working folder's files, and
-# reasoning as it stood in its tags.
-Unkept = Literal["secrets", "files", "tags"]
+# What checks could see and a stored trial lacks: masked secrets, the working folder's files,
+# reasoning as it stood in its tags, and the fixture.
+Unkept = Literal["secrets", "files", "tags", "fixture"]
+# Why a conversation ended.
+Ended = Literal["user_done", "script_ended", "max_turns"]
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
@@ -90,6 +92,7 @@ class CaseEvidence(Struct, frozen=True, omit_defaults=True):
     input: Any = None
     expect: Any = None
     reference: Any = None
+    user: Any = None
 
 
 class TrialRequest(NamedTuple):
@@ -162,6 +165,7 @@ class LivePart(Struct, frozen=True, omit_defaults=True):
 
     target: Spent = Spent()
     graders: Spent = Spent()
+    user_cost_usd: float | None = None  # the simulated user's part of `target`
 
 
 class Trial(Struct, frozen=True, omit_defaults=True):
@@ -189,6 +193,8 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     stop_reason: str | None = None
     metrics: dict[str, float] = {}  # the user's own numbers
     target_usage: Spent | None = None  # the target's part, where a judge used some too
+    user_cost_usd: float | None = None  # the simulated user's part of `cost_usd`
+    ended: Ended | None = None
     called_no_tools: bool = False  # the target does report its tool calls, and made none
     steps: tuple[Step, ...] = ()
     list_priced: tuple[str, ...] = ()  # models whose list price went into `cost_usd`

@@ -8,6 +8,7 @@ Gap = Literal[
     "unreadable",  # a reply could not be read, or was over a limit
     "unplaced",  # a request could not be tied to one trial
     "judge_unseen",  # the judge showed no request and reported no cost
+    "user_unseen",  # the same of the simulated user
     "no_tools_offered",  # no request offered a tool; this leaves no gap in a cost
 ]
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from nofluke.providers.base import Api, Message, Provider, text_of
+from nofluke.model.trial import Step
+from nofluke.providers.base import Api, AskedCall, Message, Provider, text_of
 from nofluke.shapes.media import inline_image
 
 
@@ -37,6 +38,26 @@ def _part(part: Any) -> Any:
     return part
 
 
+def _calls(reply: dict[str, Any]) -> list[AskedCall]:
+    calls = (block for block in reply["content"] if block.get("type") == "tool_use")
+    return [AskedCall(call.get("id"), call["name"], call.get("input")) for call in calls]
+
+
+def _with_results(reply: dict[str, Any], results: list[tuple[AskedCall, Step]]) -> list[Message]:
+    blocks = [
+        {"type": "tool_result", "tool_use_id": call.id, "content": s.text, "is_error": s.failed}
+        for call, s in results
+    ]
+    return [{"role": "assistant", "content": reply["content"]}, {"role": "user", "content": blocks}]
+
+
+MESSAGES = Api(
+    endpoint=lambda path: f"{path.removesuffix('/v1')}/v1/messages",
+    tool=_tool,
+    body=_body,
+    calls=_calls,
+    with_results=_with_results,
+)
 PROVIDER = Provider(
     name="anthropic",
     title="Anthropic",
@@ -44,6 +65,6 @@ PROVIDER = Provider(
     url_variable="ANTHROPIC_BASE_URL",
     default_url="https://api.anthropic.com",
     headers=_headers,
-    apis={"messages": Api(lambda path: f"{path.removesuffix('/v1')}/v1/messages", _tool, _body)},
+    apis={"messages": MESSAGES},
     needs_max_tokens=True,
 )

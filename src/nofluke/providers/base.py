@@ -12,10 +12,19 @@ from pydantic import Field, field_validator
 from nofluke.formats.references import is_http_address
 from nofluke.formats.validation import Schema
 from nofluke.model.errors import suggest
+from nofluke.model.trial import Step
 
 # A chat message in OpenAI's shape, which is how suites write them for every provider.
 Message = dict[str, Any]
 Price = Annotated[float, Field(ge=0)]
+
+
+class AskedCall(NamedTuple):
+    """A tool call that a reply waits for. `arguments` are as the model wrote them."""
+
+    id: Any
+    name: str
+    arguments: Any
 
 
 class Api(NamedTuple):
@@ -25,6 +34,10 @@ class Api(NamedTuple):
     endpoint: Callable[[str], str]
     tool: Callable[[dict[str, Any]], dict[str, Any]]
     body: Callable[[list[Message]], dict[str, Any]]
+    # These two take a whole reply. The second gives the messages that send it back to the model,
+    # with the result of each call.
+    calls: Callable[[dict[str, Any]], list[AskedCall]]
+    with_results: Callable[[dict[str, Any], list[tuple[AskedCall, Step]]], list[Message]]
     parameters: Callable[[Mapping[str, Any]], dict[str, Any]] = dict
     refused_parameters: tuple[str, ...] = ()
     # The provider's own server refuses these too, but others that speak its API may take them.
@@ -65,6 +78,8 @@ class ChatConfig(Schema):
     system: str | None = None
     prompt: str | None = None
     tools: str | tuple[dict[str, Any], ...] | None = None
+    # None and not the default, so that the fingerprint of a suite without it stays as it was.
+    max_steps: Annotated[int, Field(ge=1, le=1000)] | None = None
     temperature: float | None = None
     top_p: float | None = None
     seed: int | None = None

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nofluke.providers.base import Api, Message, Provider, text_of
+from nofluke.model.trial import Step
+from nofluke.providers.base import Api, AskedCall, Message, Provider, text_of
 
 # Where the Responses API takes each of chat's parameters that it spells in another way.
 _MOVED = {
@@ -17,10 +18,43 @@ _NOT_IN_RESPONSES = (
     *("audio", "frequency_penalty", "function_call", "functions", "logit_bias", "logprobs"),
     *("modalities", "prediction", "presence_penalty", "stop", "web_search_options"),
 )
+# Some servers refuse a tool's result unless the reasoning that led to its call comes back too.
+_SENT_BACK = ("content", "tool_calls", "reasoning_content", "reasoning_details")
+# The key under which a message carries the items of a reply, to be sent back as they are.
+_OWN_ITEMS = "output_items"
 
 
 def _chat_tool(tool: dict[str, Any]) -> dict[str, Any]:
     return tool if "type" in tool else {"type": "function", "function": tool}
+
+
+def _chat_calls(reply: dict[str, Any]) -> list[AskedCall]:
+    calls = reply["choices"][0]["message"].get("tool_calls") or ()
+    return [
+        AskedCall(call.get("id"), call["function"]["name"], call["function"].get("arguments"))
+        for call in calls
+    ]
+
+
+def _chat_results(reply: dict[str, Any], results: list[tuple[AskedCall, Step]]) -> list[Message]:
+    message = reply["choices"][0]["message"]
+    said = {key: message[key] for key in _SENT_BACK if message.get(key)}
+    return [{"role": "assistant", "content": None, **said}, *_tool_messages(results)]
+
+
+def _tool_messages(results: list[tuple[AskedCall, Step]]) -> list[Message]:
+    return [{"role": "tool", "tool_call_id": call.id, "content": s.text} for call, s in results]
+
+
+def _responses_calls(reply: dict[str, Any]) -> list[AskedCall]:
+    calls = (item for item in reply["output"] if item.get("type") == "function_call")
+    return [AskedCall(call.get("call_id"), call["name"], call.get("arguments")) for call in calls]
+
+
+def _responses_results(
+    reply: dict[str, Any], results: list[tuple[AskedCall, Step]]
+) -> list[Message]:
+    return [{"role": "assistant", _OWN_ITEMS: reply["output"]}, *_tool_messages(results)]
 
 
 def _responses_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -59,6 +93,9 @@ def _responses_body(messages: list[Message]) -> dict[str, Any]:
 def _items(message: Message) -> Iterator[dict[str, Any]]:
     """Turn a chat message into the Responses API's input items."""
     role, content = message["role"], message.get("content")
+    if _OWN_ITEMS in message:
+        yield from message[_OWN_ITEMS]
+        return
     if role == "tool":
         call_id = message.get("tool_call_id")
         yield {"type": "function_call_output", "call_id": call_id, "output": text_of(content)}
@@ -86,11 +123,15 @@ CHAT = Api(
     endpoint=lambda path: f"{path}/chat/completions",
     tool=_chat_tool,
     body=lambda messages: {"messages": messages},
+    calls=_chat_calls,
+    with_results=_chat_results,
 )
 RESPONSES = Api(
     endpoint=lambda path: f"{path}/responses",
     tool=_responses_tool,
     body=_responses_body,
+    calls=_responses_calls,
+    with_results=_responses_results,
     parameters=_responses_parameters,
     refused_parameters=("seed", "input", "background"),
     foreign_parameters=_NOT_IN_RESPONSES,

@@ -9,6 +9,7 @@ from nofluke.model.words import counted, listed
 _GAPS = {
     NO_COST: "the target reported no cost",
     "judge_unseen": "the judge reported no cost",
+    "user_unseen": "the simulated user reported no cost",
     "no_tokens": "a reply gave no token counts",
     "unreadable": "a reply could not be read",
     "unplaced": "a request could not be tied to its trial",

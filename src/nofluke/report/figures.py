@@ -180,8 +180,9 @@ def _cost(run: Summary) -> str:
     if run.cost_usd is None:
         return f"cost unknown: {lacks_text(lacks)}{fix}" if run.unpriced else ""
     text = cost_cell(run.cost_usd, lacks, is_list_price=bool(run.list_priced))
-    if run.judge_cost_usd:
-        text += f", of which {dollars(run.judge_cost_usd)} for the judge"
+    helpers = {"the judge": run.judge_cost_usd, "the simulated user": run.user_cost_usd}
+    if parts := [f"{dollars(cost)} for {who}" for who, cost in helpers.items() if cost]:
+        text += f", of which {' and '.join(parts)}"
     return f"{text}: {lacks_text(lacks)}{fix}" if lacks != WHOLE else text
 
 

@@ -7,6 +7,8 @@ from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from msgspec import to_builtins
+
 from nofluke.formats.digest import short_digest
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
@@ -71,7 +73,8 @@ def _recording_keys(plan: Plan) -> Iterator[tuple[str, object]]:
     share an input are told apart by their order."""
     seen = Counter[str]()
     for name, case in plan.suite.cases.items() if plan.run.policies.replay.enabled else ():
-        seen[key := short_digest([case.input, case.metadata])] += 1
+        user = [to_builtins(case.user)] if case.user else []
+        seen[key := short_digest([case.input, case.metadata, *user])] += 1
         yield name, [key, seen[key]]
 
 
@@ -109,7 +112,7 @@ def _take_in_a_pool(
 
 
 def evidence_of(case: Case) -> CaseEvidence:
-    return CaseEvidence(case.id, case.input, case.expect, case.reference)
+    return CaseEvidence(case.id, case.input, case.expect, case.reference, case.user)
 
 
 class SuiteSource:

@@ -17,7 +17,6 @@ from nofluke.model.summary import Doubt
 from nofluke.sources.changed_graders import grader_doubts
 from nofluke.sources.suite_plan import Plan
 from nofluke.store.git import git_names
-from nofluke.suite.config import TargetConfig
 from nofluke.suite.loader import load_suite, read_config
 from nofluke.trial.assembly import chat_target
 from nofluke.workers.workload import Surroundings, Version, Workload
@@ -48,6 +47,12 @@ class SuiteAtCommit:
         if config.timeout > suite.config.timeout:
             doubts.append(Doubt("settings", "timeout"))
         found = self._compared_requests() if config.target and config.target.chat else CommitCases()
+        if config.fixture or suite.config.fixture:
+            # The same first request does not show that the tools behind it are the same.
+            found = found._replace(unchanged=())
+        if config.fixture is None:
+            self._lacking.update(n for n, case in suite.cases.items() if "state" in case.expect)
+            found = found._replace(lacking=tuple(n for n in suite.cases if n in self._lacking))
         with suppress(UsageError):
             own = load_suite(file, suite.overrides).cases if file else {}
             own = under_todays_ids(own, self._plan.run)
@@ -104,20 +109,21 @@ class SuiteAtCommit:
         if config.target is None:
             fix = "Name a commit whose suite has one."
             raise UsageError(f"commit {base.commit[:7]} has no [target]", fix=fix)
-        _require_module(config.target, search, base)
+        for reference in filter(None, (config.target.python, config.fixture)):
+            _require_module(reference, search, base)
         if words := config.target.words:
             target = config.target.model_copy(update={"command": tuple(map(base.own, words))})
             config = config.model_copy(update={"target": target})
         surroundings = Surroundings(base.folder, base.environment, base.hook)
-        if config.target and config.target.python:
+        if config.fixture or (config.target and config.target.python):
             surroundings = surroundings._replace(python=base.python)
         return Version(config, document, search, surroundings)
 
 
-def _require_module(target: TargetConfig, search: list[Path], base: Checkout) -> None:
+def _require_module(reference: str, search: list[Path], base: Checkout) -> None:
     """Without this the commit could import an installed copy of today's code, and a version that is
     compared with itself is always green."""
-    module = (target.python or "").rpartition(":")[0]
+    module = reference.rpartition(":")[0]
     if not module or module_file(module, search):
         return
     stem = module.replace(".", "/")

@@ -180,7 +180,8 @@ def _selected(suite: Suite, options: RunOptions) -> list[str]:
 
 
 def _has_reference(case: Case) -> bool:
-    return case.reference is not None or case.solution is not None
+    """A reference answer changes no state, so only a solution can meet a `state` check."""
+    return case.solution is not None or (case.reference is not None and "state" not in case.expect)
 
 
 def _in_shard(name: str, shard: Shard | None) -> bool:

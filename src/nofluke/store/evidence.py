@@ -61,7 +61,7 @@ def as_stored(value: Any) -> Any:
 
 
 def _line(found: CaseEvidence) -> bytes:
-    parts = map(as_stored, (found.input, found.expect, found.reference))
+    parts = map(as_stored, (found.input, found.expect, found.reference, found.user))
     return _ENCODER.encode(CaseEvidence(found.case, *parts)) + b"\n"
 
 

@@ -2,11 +2,18 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
-from nofluke.formats.fields import Data, Flag, Name, Names, Number, Text, as_data
+from nofluke.formats.fields import Data, Flag, Name, Names, Number, Text, as_data, as_list
 from nofluke.formats.validation import Schema
 from nofluke.formats.values import parse_bool
 from nofluke.grading.table import CHECKS, OPTIONS
@@ -35,6 +42,28 @@ def _as_side_effects(value: Any) -> bool | str:
         raise ValueError(f'"{value}" cannot be used\nWrite true, false or idempotent.') from None
 
 
+def _as_count(value: Any) -> Any:
+    return int(value) if isinstance(value, str) and value.strip().isdecimal() else value
+
+
+class UserSchema(Schema):
+    says: Annotated[list[Text], BeforeValidator(as_list)] | None = None
+    goal: Text | None = None
+    facts: Data = None
+    max_turns: Annotated[int, Field(ge=1, le=1000), BeforeValidator(_as_count)] | None = None
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        fix = "Give `says` for scripted turns, or `goal` for a simulated user."
+        if self.says is None and self.goal is None:
+            raise ValueError(f"has neither says nor goal\n{fix}")
+        if self.says is not None and (
+            others := self.model_dump(exclude_none=True).keys() - {"says"}
+        ):
+            raise ValueError(f"has both says and {min(others)}\n{fix}")
+        return self
+
+
 class CaseSchema(Schema):
     id: Name
     input: Data
@@ -51,6 +80,7 @@ class CaseSchema(Schema):
     solution: Name | None = None
     description: Text | Literal[""] | None = None
     metadata: Annotated[dict[str, Any], BeforeValidator(as_data)] | None = None
+    user: UserSchema | None = None
 
     @field_validator("input")
     @classmethod

@@ -38,7 +38,7 @@ _COLUMNS: dict[str, tuple[str, ...]] = {
     **{f"quarantine_{name}": ("quarantine", name) for name in QuarantineEntry.model_fields},
 }
 # The fields that may be spread over columns such as input.NAME.
-_OBJECTS = ("input", "metadata")
+_OBJECTS = ("input", "metadata", "user")
 _JSON = re.compile(r'\{(?![{%])|\[\s*["{]')
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 _DECIMAL = re.compile(r"-?\d+[.,]\d+")
@@ -151,7 +151,10 @@ class RowReader:
         field, name, text = keys[0], keys[-1], cell.strip()
         if field in ("input", "reference"):
             return cell, text
-        is_a_part = field in ("metadata", "quarantine") and len(keys) > 1
+        if keys == ("user", "says"):
+            lines = listed_in(name, text)
+            return (lines := _pieces(text, "\n") if lines is None else lines), lines
+        is_a_part = field in ("metadata", "quarantine", "user") and len(keys) > 1
         if is_a_part or field in ("id", "group", "description") or name == "equals":
             return text, text
         if name in self._own_checks:

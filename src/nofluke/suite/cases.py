@@ -1,7 +1,8 @@
 """Turn case rows into cases, collecting every error on the way."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,14 @@ from nofluke.formats.text import place
 from nofluke.formats.validation import problems_in
 from nofluke.grading.base import CaseFacts
 from nofluke.grading.table import needs_of
-from nofluke.model.case import Case, Quarantine
+from nofluke.model.case import Case, Quarantine, User
 from nofluke.model.errors import Problem, UsageError
 from nofluke.suite.case_files import CaseRow, CaseSources
 from nofluke.suite.case_schema import CaseSchema, schemas_with
 from nofluke.suite.case_tables import LIST_KINDS
 from nofluke.suite.config import Config
 from nofluke.suite.expectations import Expectations
+from nofluke.suite.fingerprint import helper_digest
 
 
 def build_cases(
@@ -33,6 +35,7 @@ def build_cases(
     cases: dict[str, Case] = {}
     seen: dict[str, tuple[Path, int]] = {}
     sources = CaseSources(folder)
+    simulator = cache(partial(helper_digest, config.user, folder))
     remember(config.resolved(), [folder, Path()])
     for row in rows:
         document = row.document
@@ -46,7 +49,7 @@ def build_cases(
             cause = f'the id "{name}" is already used at {place(*seen[name])}'
             problems.append(Problem(cause, document.place("id"), "Give each case its own id."))
         try:
-            case = _case(row, config, schema, expectations, sources)
+            case = _case(row, config, schema, expectations, sources, simulator)
             cases[case.id] = case
         except ValidationError as error:
             problems.extend(problems_in(error, document, schema))
@@ -61,6 +64,7 @@ def _case(
     schema: type[CaseSchema],
     expectations: Expectations,
     sources: CaseSources,
+    simulator: Callable[[], str | None],
 ) -> Case:
     document, folder = row.document, row.own_folder or sources.folder
     meant = _without_block_ends(document.value)
@@ -77,11 +81,18 @@ def _case(
     if config.judge is None and needs_of(expect).judge:
         fix = "Add a [judge] table to nofluke.toml, written like [target]."
         raise UsageError("there is no judge", place=document.place("expect", "judge"), fix=fix)
+    if config.fixture is None and "state" in expect:
+        fix = 'Add fixture = "module:function" at the top of nofluke.toml.'
+        raise UsageError("there is no fixture", place=document.place("expect", "state"), fix=fix)
+    user = _user(given, config, document)
     workspace = _subfolder(given.workspace, "workspace", document, folder)
     definition = [*hashed, *sources.of_case(loaded, folder, workspace)]
     definition += [{"metadata": given.metadata}] if given.metadata else []
     if given.reference is not None and not config.checks.keys().isdisjoint(expect):
         definition.append({"reference": given.reference})
+    if given.user:
+        played_by = simulator() if given.user.goal else None
+        definition.append({"user": given.user.model_dump(exclude_none=True), "by": played_by})
     return Case(
         id=public_name(given.id),
         input=input,
@@ -102,7 +113,27 @@ def _case(
         solution=_subfolder(given.solution, "solution", document, folder),
         description=given.description or None,
         metadata=given.metadata or {},
+        user=user,
     )
+
+
+def _user(given: CaseSchema, config: Config, document: Document) -> User | None:
+    if given.user is None:
+        return None
+    if given.user.goal and config.user is None:
+        fix = "Add a [user] table to nofluke.toml, written like [target]."
+        where = document.place("user", "goal")
+        raise UsageError("there is no [user] to play this goal", place=where, fix=fix)
+    turns = given.input.get("messages") if isinstance(given.input, dict) else given.input
+    if isinstance(turns, list) and not (
+        turns
+        and all(isinstance(turn, dict) and "role" in turn for turn in turns)
+        and turns[-1]["role"] == "user"
+    ):
+        fix = "Give the user's first message, or messages that end in it. Put the rest in `says`."
+        raise UsageError("is not a first turn for `user`", place=document.place("input"), fix=fix)
+    fields = given.user.model_dump(exclude_none=True)
+    return User(tuple(fields.pop("says", ())), **fields)
 
 
 def _without_block_ends(case: dict[str, Any]) -> dict[str, Any]:

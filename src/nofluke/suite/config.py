@@ -117,6 +117,8 @@ class Config(Schema):
     wire: bool = True
     target: TargetConfig | None = None
     judge: JudgeConfig | None = None
+    user: TargetConfig | None = None
+    fixture: Words | None = None
     # These two define cases, so a summary leaves them out. `expectations` validates the first.
     expect: dict[str, Any] = Field(default_factory=dict, exclude=True)
     checks: dict[str, Words] = Field(default_factory=dict, exclude=True)
@@ -147,6 +149,11 @@ class Config(Schema):
             raise ValueError(
                 "[expect] and [checks] apply only to a suite's `cases`, and there are none\n"
                 "Add `cases`. For pytest or another tool, assert in the tests instead."
+            )
+        if self.cases is None and (self.user or self.fixture):
+            raise ValueError(
+                "`fixture` and [user] apply only to a suite's `cases`, and there are none\n"
+                "Add `cases` and a [target]. Under pytest, use its own fixtures."
             )
         return self
 

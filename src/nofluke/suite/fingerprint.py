@@ -6,7 +6,7 @@ They ignore row order, line endings, the checkout's location, quarantine entries
 import os
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from nofluke.formats.digest import digest, file_digest, short_digest
@@ -17,16 +17,20 @@ from nofluke.model.prompt_files import holds_prompt
 from nofluke.model.summary import Fingerprint
 from nofluke.suite.case_files import CaseSources, files_under, matching
 from nofluke.suite.config import TargetConfig
-from nofluke.suite.loader import Suite
+
+if TYPE_CHECKING:
+    from nofluke.suite.loader import Suite
 
 _NOT_BEHAVIOUR = {"prices", "api_key_env", "headers"}
 _MOST_FILES_LISTED = 300
 
 
-def code_files(suite: Suite, search: list[Path]) -> list[Path]:
+def code_files(suite: "Suite", search: list[Path]) -> list[Path]:
     """The files of the code fingerprint. The target's module is looked for in `search`."""
     patterns = suite.config.code
     files = prompt_files(suite.target, suite.folder)
+    if suite.config.fixture:
+        files += _module_files(suite.config.fixture.rpartition(":")[0], search)
     if suite.config.deterministic:
         files += files_under(suite.folder / suite.config.pure.recordings)
     if patterns is None:
@@ -41,9 +45,9 @@ def code_files(suite: Suite, search: list[Path]) -> list[Path]:
     return sorted(set(files))
 
 
-def fingerprint(suite: Suite, code: list[Path]) -> Fingerprint:
+def fingerprint(suite: "Suite", code: list[Path]) -> Fingerprint:
     config = suite.config
-    settings = {
+    settings: dict[str, Any] = {
         "target": _behaviour(suite.target),
         "judge": config.judge and _behaviour(config.judge),
         "rubric_prompts": config.judge
@@ -52,6 +56,8 @@ def fingerprint(suite: Suite, code: list[Path]) -> Fingerprint:
         "timeout": config.timeout,
         "frozen_at": config.pure.now if config.deterministic else None,
     }
+    if config.fixture:
+        settings["fixture"] = config.fixture
     cases = {
         case.id: [case.hash, case.group, case.tags, case.must_pass, case.side_effects, case.timeout]
         for case in suite.cases.values()
@@ -60,15 +66,20 @@ def fingerprint(suite: Suite, code: list[Path]) -> Fingerprint:
     return Fingerprint(digest(hashes), digest(mask_for_digest(settings)), digest(cases))
 
 
-def judge_digest(suite: Suite) -> str | None:
+def judge_digest(suite: "Suite") -> str | None:
     """What decides the judge's verdict on an output, apart from the rubric."""
-    if (judge := suite.config.judge) is None:
+    return helper_digest(suite.config.judge, suite.folder)
+
+
+def helper_digest(table: TargetConfig | None, folder: Path) -> str | None:
+    """A judge's or a simulated user's settings, prompts, and function or script."""
+    if table is None:
         return None
-    code = {"python": [judge.python]} if judge.python else {}
-    command = {"command": {"run": list(judge.words)}} if judge.words else {}
-    sources = list(CaseSources(suite.folder).of_case(code | command, suite.folder, None))
-    prompts = list(map(file_digest, prompt_files(judge, suite.folder)))
-    return short_digest([mask_for_digest(_behaviour(judge) | {"blocking": None}), prompts, sources])
+    code = {"python": [table.python]} if table.python else {}
+    command = {"command": {"run": list(table.words)}} if table.words else {}
+    sources = list(CaseSources(folder).of_case(code | command, folder, None))
+    prompts = list(map(file_digest, prompt_files(table, folder)))
+    return short_digest([mask_for_digest(_behaviour(table) | {"blocking": None}), prompts, sources])
 
 
 def code_digests(folder: Path, code: list[Path]) -> dict[str, str]:

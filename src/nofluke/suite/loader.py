@@ -196,7 +196,11 @@ def _override(config: dict[str, Any], key: str, value: Any) -> None:
 
 def _refuse_sampling(config: Config, document: Document) -> None:
     temperatures: dict[KeyPath, Any] = {("settings",): config.settings.get("temperature")}
-    for name, target in (("target", config.target), ("judge", config.judge)):
+    for name, target in {
+        "target": config.target,
+        "judge": config.judge,
+        "user": config.user,
+    }.items():
         if target and target.chat:
             temperatures[name, target.kind] = target.chat.parameters.get("temperature")
     raise_problems(

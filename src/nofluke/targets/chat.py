@@ -26,18 +26,19 @@ from nofluke.model.stop_reasons import is_cut_off
 from nofluke.model.transcript import Transcript
 from nofluke.model.trial import Step
 from nofluke.model.usage import NO_USAGE, Usage
-from nofluke.model.words import shortened
+from nofluke.model.words import counted, shortened
 from nofluke.providers.base import ChatConfig, Message, Provider
 from nofluke.providers.table import PROVIDERS, base_url_of
 from nofluke.retry.faults import BrokenHttpError, ResponseError, UnusableAddressError, describe
 from nofluke.retry.responses import Response, is_filtered
 from nofluke.retry.throttle import allowance_in
 from nofluke.shapes.conversations import as_given, with_reasoning_apart
-from nofluke.shapes.messages import steps_in
+from nofluke.shapes.messages import parsed, steps_in
 from nofluke.shapes.replies import ModelReply, decoded, has_an_answer, read_reply
+from nofluke.targets.chat_tools import carried_out, function_names
 from nofluke.targets.context import TrialState
 from nofluke.targets.prompts import Conversation, Prompts
-from nofluke.targets.reply import check_size, from_reply
+from nofluke.targets.reply import TargetFailed, check_size, from_reply, misshapen
 from nofluke.targets.target import RunsOn, TimeLeft, WithImages
 from nofluke.wire.exchange import usage_of
 from nofluke.wire.sent import Outgoing
@@ -47,6 +48,7 @@ from nofluke.wire.transports import unwatched
 _JSON = "application/json"
 _LEAST_SECONDS = 0.001
 _ONE_REQUEST = Usage(requests=1)
+_MAX_STEPS = 20
 
 
 class ChatRequest(NamedTuple):
@@ -66,10 +68,20 @@ class ChatTarget:
     takes_images = True
 
     def __init__(
-        self, provider: str, config: ChatConfig, folder: Path, where: str, request_timeout: float
+        self,
+        provider: str,
+        config: ChatConfig,
+        folder: Path,
+        where: str,
+        request_timeout: float,
+        *,
+        carries_out_tools: bool = False,
     ) -> None:
         """`folder` holds the files that `config` names, and `where` is its place, for errors."""
         tools = _tools(config, folder)
+        # The tools that the fixture's methods carry out.
+        self.tools = function_names(tools) if carries_out_tools else ()
+        self._max_steps = config.max_steps or _MAX_STEPS
         self.prompts = Prompts(config.system, config.prompt, folder, where)
         self._model, self._request_timeout = config.model, request_timeout
         self._prices = config.prices.model_dump(exclude_none=True) if config.prices else None
@@ -99,22 +111,59 @@ class ChatTarget:
         return ChatRequest(url, self._provider.headers(None) | shown, body, list(follow_ups))
 
     async def answer(self, input: Any, trial: TrialState, time_left: TimeLeft) -> Transcript:
-        messages, follow_ups = self._conversation(input, trial.settings)
-        steps = list(map(as_given, steps_in(messages)))
+        dialogue = trial.dialogue
+        if dialogue and dialogue.with_model:
+            messages, follow_ups = Conversation([*dialogue.with_model, input[-1]], [])
+            steps: list[Step] = []
+        else:
+            opening = trial.case.input if dialogue else input
+            messages, follow_ups = self._conversation(opening, trial.settings)
+            steps = list(map(as_given, steps_in(messages)))
         for follow_up in (*follow_ups, None):
-            trial.usage = trial.usage.plus(_ONE_REQUEST)
             try:
-                reply = await trial.retrier.call_async(
-                    partial(self._ask, messages, trial, time_left)
-                )
+                reply = await self._reply_after_tools(messages, steps, trial, time_left)
             except Exception:
                 trial.unanswered = tuple(steps)
                 raise
+            messages = [*messages, {"role": "assistant", "content": reply.text or "(no text)"}]
             if follow_up is not None:
                 steps += [*_as_earlier_turn(reply), Step("user", follow_up)]
-                said = {"role": "assistant", "content": reply.text or "(no text)"}
-                messages = [*messages, said, {"role": "user", "content": follow_up}]
+                messages.append({"role": "user", "content": follow_up})
+        if dialogue:
+            dialogue.with_model = messages
         return from_reply(reply, steps)
+
+    async def _reply_after_tools(
+        self, messages: list[Message], steps: list[Step], trial: TrialState, time_left: TimeLeft
+    ) -> ModelReply:
+        """Ask until the model answers. Each round of tool calls is added to both lists."""
+        for step in range(self._max_steps + 1):
+            trial.usage = trial.usage.plus(_ONE_REQUEST)
+            asking = partial(self._ask, list(messages), trial, time_left)
+            reply = await trial.retrier.call_async(asking)
+            has_calls = self.tools and any(each.kind == "tool" for each in reply.steps)
+            # The arguments of a call that was cut off may be only a part of what was meant.
+            if not has_calls or is_cut_off(reply.stop_reason, reply.text):
+                return reply
+            with misshapen("a tool call"):
+                if not (calls := self._api.calls(reply.envelope)):
+                    return reply
+            if step == self._max_steps:
+                steps += reply.steps
+                break
+            asked = {call.name for call in calls}
+            steps += with_reasoning_apart(
+                each for each in reply.steps if each.kind != "tool" or each.name not in asked
+            )
+            for call in calls:
+                arguments = parsed(call.arguments or {})
+                steps.append(await carried_out(call.name, arguments, self.tools, trial, time_left))
+            results = list(zip(calls, steps[-len(calls) :], strict=True))
+            messages += self._api.with_results(reply.envelope, results)
+        raise TargetFailed(
+            f"The model was still calling tools after {counted(self._max_steps, 'step')}, and had "
+            "not answered. If it needs more, raise max_steps beside its tools."
+        )
 
     async def close(self) -> None:
         if self._session is not None:
@@ -183,18 +232,18 @@ class ChatTarget:
         return reply.status, reply.headers, data
 
     def _read(self, status: int, headers: Mapping[str, str], data: bytearray) -> ModelReply:
-        parsed = None
+        body = None
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            parsed = decoded(data)
-            is_answered = status < 300 and has_an_answer(parsed)
-            if is_answered and (reply := read_reply(parsed, is_a_providers=True)):
+            body = decoded(data)
+            is_answered = status < 300 and has_an_answer(body)
+            if is_answered and (reply := read_reply(body, is_a_providers=True)):
                 return reply
-        response = Response(status, parsed, headers, from_model_api=True)
+        response = Response(status, body, headers, from_model_api=True)
         if is_filtered(response):
             return ModelReply((), response.message or "content_filter", "content_filter", {})
         said = shortened(" ".join(masked(data[:20_000].decode(errors="replace")).split()), 500)
         without = " with no answer" if status < 300 else ""
-        raise ResponseError(f"HTTP {status}{without}: {said}", status, parsed, headers)
+        raise ResponseError(f"HTTP {status}{without}: {said}", status, body, headers)
 
 
 def _encoded(body: dict[str, Any]) -> bytes:

@@ -19,7 +19,7 @@ from nofluke.formats.storable import as_text, plain_data
 from nofluke.model.case import Case
 from nofluke.model.policy import RetryPolicy
 from nofluke.model.transcript import Transcript
-from nofluke.model.trial import Step, ToolCall
+from nofluke.model.trial import Attempt, Step, ToolCall
 from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.retry.ledger import MemoryLedger
 from nofluke.retry.retrier import Retrier, RetryRules
@@ -27,7 +27,10 @@ from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_transcript
 from nofluke.wire.watch import Watch
 
 if TYPE_CHECKING:
+    from nofluke.targets.dialogue import Dialogue
+    from nofluke.targets.fixture import Fixture
     from nofluke.wire.tape import Tape
+    from nofluke.wire.taped import TapedRequest
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,6 +42,15 @@ _this_process = {"mark": ""}
 def _never_retrying() -> Retrier:
     policy = RetryPolicy(count=0)
     return Retrier(RetryRules(policy, MemoryLedger(policy, 1)))
+
+
+@dataclass
+class UsersBill:
+    """What the simulated user has used, in all attempts. `live` is kept only with a tape."""
+
+    usage: Usage = NO_USAGE
+    attempts: list[Attempt] = field(default_factory=list)
+    live: "list[TapedRequest]" = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -60,6 +72,11 @@ class TrialState:
     watch: Watch | None = None
     # What records the trial, in a suite that has replay on.
     tape: "Tape | None" = None
+    fixture: "Fixture | None" = None
+    # These two are the present attempt's.
+    memory: dict[Any, Any] = field(default_factory=dict)
+    dialogue: "Dialogue | None" = None
+    users_bill: UsersBill = field(default_factory=UsersBill)
     # What is being graded.
     transcript: Transcript | None = None
     # The messages that a chat target sent and got no reply to.
@@ -70,6 +87,12 @@ class TrialState:
     own_errors: list[OSError] = field(default_factory=list)
     # A list of at most one folder, so that copies of this state share it.
     _workdirs: list[Path] = field(default_factory=list)
+
+    def for_helper(self, retrier: Retrier, watch: Watch) -> "TrialState":
+        """A copy in which a check's or the simulated user's requests are counted apart."""
+        state = replace(self, retrier=retrier, watch=watch, dialogue=None)
+        state.usage = state.stated_usage = state.reply_usage = NO_USAGE
+        return state
 
     def add_usage_of(self, transcript: Transcript) -> None:
         self.stated_usage = self.stated_usage.plus(transcript.stated_usage)
@@ -147,6 +170,16 @@ class Context:
     def workdir(self) -> Path:
         """A fresh folder with a copy of the case's workspace. It is removed after grading."""
         return self._state.workdir
+
+    @property
+    def fixture(self) -> Any:
+        """What the suite's fixture yielded for this trial, or None."""
+        return self._state.fixture.value if self._state.fixture else None
+
+    @property
+    def memory(self) -> dict[Any, Any]:
+        """Yours to fill. It lasts through a conversation's turns, and is empty again on a retry."""
+        return self._state.memory
 
     @property
     def idempotency_key(self) -> str:

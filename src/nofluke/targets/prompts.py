@@ -60,14 +60,15 @@ class Prompts:
             cause = f"the prompt's {written} is not filled in, so the model would get no input"
             raise UsageError(cause, place=self._where, fix="Write {{ input }} in its place.")
 
-    def check_as_judge(self, settings: Mapping[str, Any]) -> None:
+    def check_as_helper(self, settings: Mapping[str, Any], who: str, asked: str) -> None:
+        """Refuse the templates of a judge or a simulated user if they drop what it is `asked`."""
         try:
             if _A_RUBRIC in str(self.conversation(_A_RUBRIC, settings)):
                 return
-            cause = "the judge's prompt leaves out the rubric and the output"
+            cause = f"{who}'s prompt leaves out {asked}"
         except TemplateError as error:
-            cause = f"the judge's prompt: {error}"
-        fix = "In a judge's prompt, {{ input }} stands for the rubric and all that is to be graded."
+            cause = f"{who}'s prompt: {error}"
+        fix = f"In {who}'s prompt, {{{{ input }}}} stands for {asked}."
         raise UsageError(cause, place=self._where, fix=fix)
 
     def cautions(self, cases: Collection[Case]) -> Iterator[str]:
@@ -103,6 +104,11 @@ class Prompts:
             return False
         uses = self._prompt.uses | (self._system.uses if self._system else set())
         return uses <= {"settings"} - set(input if isinstance(input, dict) else ())
+
+
+def messages_in(input: Any) -> list[Message] | None:
+    """The messages that an input is, or has under `messages`."""
+    return turns if _are_messages(turns := _turns(input)) else None
 
 
 def _message(role: str, content: Any) -> Message:

@@ -18,6 +18,7 @@ from nofluke.retry.throttle import Throttle
 from nofluke.suite.config import Config, TargetConfig
 from nofluke.suite.loader import Suite
 from nofluke.targets.command import CommandTarget
+from nofluke.targets.fixture import FixtureFunction, fixture_function
 from nofluke.targets.imports import ClientUnusable, Imports, with_context
 from nofluke.targets.process import Processes
 from nofluke.targets.target import PythonTarget, Target
@@ -55,13 +56,15 @@ def retry_rules(suite: Suite, ledger: Ledger, per_minute: float | None) -> Retry
 
 
 def purity_of(suite: Suite, *, record: bool) -> Purity | None:
-    """Only a deterministic suite with a Python target is kept pure. Its judge stays reachable."""
+    """Only a deterministic suite with a Python target is kept pure. Its judge and its simulated
+    user stay reachable."""
     config, hosts = suite.config, []
     if not (config.deterministic and suite.target.python):
         return None
-    if config.judge and config.judge.chat:
-        url = urlsplit(base_url_of(config.judge.kind, config.judge.chat.base_url))
-        hosts.append(url.netloc.rpartition("@")[2])
+    for table in (config.judge, config.user):
+        if table and table.chat:
+            url = urlsplit(base_url_of(table.kind, table.chat.base_url))
+            hosts.append(url.netloc.rpartition("@")[2])
     return Purity(config.pure, suite.folder, recording=record, also_allowed=hosts)
 
 
@@ -75,6 +78,24 @@ def load_graders(suite: Suite, imports: Imports, processes: Processes) -> Grader
     return graders._replace(
         judge=load_target(suite, "judge", imports, processes), judge_rules=rules
     )
+
+
+def load_user(suite: Suite, imports: Imports, processes: Processes) -> Target | None:
+    """What plays the user, if any case has a goal."""
+    if not any(case.is_simulated for case in suite.cases.values()):
+        return None
+    user = load_target(suite, "user", imports, processes)
+    if prompts := getattr(user, "prompts", None):
+        prompts.check_as_helper(suite.config.settings, "[user]", "the goal and the conversation")
+    return user
+
+
+def load_fixture(version: SuiteFile, imports: Imports, target: Target) -> FixtureFunction | None:
+    if (reference := version.config.fixture) is None:
+        return None
+    where = version.document.place("fixture")
+    function = fixture_function(imports.function(reference, where), where)
+    return function._replace(tools=getattr(target, "tools", ()))
 
 
 def _own_checks(suite: Suite, imports: Imports) -> dict[str, Callable[..., Any]]:
@@ -107,7 +128,7 @@ def _check_functions(
 
 
 def load_target(version: SuiteFile, table: str, imports: Imports, processes: Processes) -> Target:
-    """Load what the configuration's `table`, "target" or "judge", names."""
+    """Load what the configuration's `table`, "target", "judge" or "user", names."""
     config: TargetConfig = getattr(version.config, table)
     folder, where = version.document.path.parent, version.document.place(table, config.kind)
     if config.python:
@@ -131,7 +152,14 @@ def chat_target(version: SuiteFile, table: str = "target") -> "ChatTarget":
     config: TargetConfig = getattr(version.config, table)
     folder, where = version.document.path.parent, version.document.place(table, config.kind)
     assert config.chat is not None
-    return ChatTarget(config.kind, config.chat, folder, where, version.config.request_timeout)
+    return ChatTarget(
+        config.kind,
+        config.chat,
+        folder,
+        where,
+        version.config.request_timeout,
+        carries_out_tools=table == "target" and version.config.fixture is not None,
+    )
 
 
 def check_prompts(
@@ -141,4 +169,4 @@ def check_prompts(
     if prompts := getattr(target, "prompts", None):
         prompts.check(suite.cases.values(), settings)
     if prompts := getattr(judge, "prompts", None):
-        prompts.check_as_judge(suite.config.settings)
+        prompts.check_as_helper(suite.config.settings, "the judge", "the rubric and the output")

@@ -4,19 +4,24 @@ import asyncio
 import time
 import traceback
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from nofluke.model.transcript import Transcript
 from nofluke.retry.faults import describe, filter_behind
 from nofluke.retry.retrier import Attempted, Retrier, attempted
 from nofluke.targets.command import CommandExited
-from nofluke.targets.context import TrialState
+from nofluke.targets.context import Context, TrialState
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_transcript
 from nofluke.targets.target import Overrun, RunsOn, Target, TimeLeft
 from nofluke.trial.capture import CallResult, Failure
+from nofluke.trial.conversation import converse
 from nofluke.trial.spans import begin_attempt
+
+if TYPE_CHECKING:
+    from nofluke.trial.simulator import Simulator
 
 T = TypeVar("T")
 
@@ -48,18 +53,46 @@ class CallGuard(Protocol):
     async def on_thread(self, function: Callable[[], T]) -> T:
         """Run `function` on a thread, with no deadline."""
 
+    def one_thread(self) -> AbstractContextManager[None]:
+        """Inside this, the user's plain functions all run on the same thread."""
+
 
 async def call_target(
-    target: Target, guard: CallGuard, timeout: float, state: TrialState
+    target: Target,
+    guard: CallGuard,
+    timeout: float,
+    state: TrialState,
+    *,
+    converses: bool = True,
+    simulator: "Simulator | None" = None,
 ) -> CallResult:
-    """The "call" step of a suite's trial. Whatever the target does, this does not raise."""
+    """The "call" step of a suite's trial. Whatever the target does, this does not raise.
+
+    An attempt is the whole of it: a fresh fixture, and then every turn of any conversation.
+    """
     started, timeout, retrier = time.monotonic(), state.case.timeout or timeout, state.retrier
     transcript = failure = None
     time_left = countdown(timeout, retrier)
+    call, user = partial(_call_once, target, state, guard, timeout, time_left), state.case.user
+
+    async def answer(messages: Any) -> Transcript:
+        return _read(await attempted(partial(call, messages)), messages, state)
+
+    attempt: Callable[[], Awaitable[Any]] = partial(call, state.case.input)
+    # There is no simulator if loading failed, and the target's stand-in then stops the run.
+    if user and converses and (simulator or not user.goal):
+        attempt = partial(converse, answer, simulator, state)
     if state.tape:
-        state.tape.target.timeout = timeout
+        # Each of the simulated user's turns has a timeout of its own.
+        state.tape.target.timeout = timeout * (user.max_turns if user and user.goal else 1)
     try:
-        transcript = await ask(target, state.case.input, state, guard, timeout)
+        last = await with_retries(state, partial(attempted, partial(_on_fixture, attempt, state)))
+        if (dialogue := state.dialogue) is None or last.error:
+            transcript = _read(last, state.case.input, state)
+        elif dialogue.users_failure:
+            failure = Failure("error", dialogue.users_failure)
+        else:
+            transcript = dialogue.turns[-1].answer
     except BaseException as error:
         failure = _failure_for(error, retrier, timeout)
     else:
@@ -72,37 +105,55 @@ async def call_target(
     return CallResult(transcript, failure, time.monotonic() - started - retrier.left_out)
 
 
+async def _on_fixture(attempt: Callable[[], Awaitable[Any]], state: TrialState) -> Any:
+    """Make an attempt on a fresh fixture, whose own time is not the target's."""
+    if (fixture := state.fixture) is None:
+        return await attempt()
+    began = time.monotonic()
+    try:
+        await fixture.set_up(Context(state))
+    finally:
+        state.retrier.waited += time.monotonic() - began
+    return await attempt()
+
+
 async def ask(
+    helper: Target, input: Any, state: TrialState, guard: CallGuard, timeout: float
+) -> Transcript:
+    """Get one answer from a judge or a simulated user, and add its usage to `state`."""
+    time_left = countdown(timeout, state.retrier)
+    call = partial(_call_once, helper, state, guard, timeout, time_left, input)
+    return _read(await with_retries(state, partial(attempted, call), fresh=False), input, state)
+
+
+async def _call_once(
     target: Target,
-    input: Any,
     state: TrialState,
     guard: CallGuard,
     timeout: float,
-    *,
-    fresh: bool = True,
-) -> Transcript:
-    """Get one answer from a target or a judge, and add its usage to `state`."""
-    time_left = countdown(timeout, state.retrier)
+    time_left: TimeLeft,
+    input: Any,
+) -> Any:
     answering = partial(target.answer, input, state, time_left)
 
     def time_left_or_pause() -> float:
         return max(time_left(), state.retrier.seconds_to_retry())
 
-    async def attempt() -> Any:
-        waited, began = state.retrier.waited, time.monotonic()
-        try:
-            returned = await guard.call(answering, time_left_or_pause, target.runs_on)
-            if state.retrier.seconds_to_retry() > 0 >= time_left():
-                raise Overrun  # No retry followed the fault, so the time was the target's own.
-            return returned
-        except Overrun:
-            if not (state.watch and state.watch.abandon_if_stalled(timeout / 2)):
-                raise
-        # The provider used up the time, so a retry gets it back.
-        state.retrier.waited = waited + time.monotonic() - began
-        raise TimeoutError(f"the provider gave no reply within the timeout of {timeout:g} s")
+    waited, began = state.retrier.waited, time.monotonic()
+    try:
+        returned = await guard.call(answering, time_left_or_pause, target.runs_on)
+        if state.retrier.seconds_to_retry() > 0 >= time_left():
+            raise Overrun  # No retry followed the fault, so the time was the target's own.
+        return returned
+    except Overrun:
+        if not (state.watch and state.watch.abandon_if_stalled(timeout / 2)):
+            raise
+    # The provider used up the time, so a retry gets it back.
+    state.retrier.waited = waited + time.monotonic() - began
+    raise TimeoutError(f"the provider gave no reply within the timeout of {timeout:g} s")
 
-    last = await with_retries(state, partial(attempted, attempt), fresh=fresh)
+
+def _read(last: Attempted, input: Any, state: TrialState) -> Transcript:
     try:
         transcript = as_transcript(last.result(), input)
     except Exception as error:
@@ -122,19 +173,24 @@ async def with_retries(
 ) -> Attempted:
     """Make attempts at a whole call, of a target or of a test, and return the last.
 
-    Each starts `fresh`, with nothing left from the one before. A judge's must not, since it shares
-    the working folder of the trial that it grades.
+    Each starts `fresh`, with nothing left from the one before. A judge's or a simulated user's
+    must not, since they share the working folder and the fixture of the trial that they serve.
     """
 
-    def begin() -> Awaitable[Attempted]:
+    async def begin() -> Attempted:
         if fresh:
+            if state.fixture:
+                began = time.monotonic()
+                await state.fixture.tear_down()
+                state.retrier.waited += time.monotonic() - began
             state.discard_workdir()
+            state.memory, state.dialogue, state.unanswered = {}, None, ()
             begin_attempt()
             if state.tape:
                 state.tape.target.begin_attempt()
         if state.watch:
             state.watch.begin_attempt()
-        return attempt()
+        return await attempt()
 
     try:
         return await state.retrier.retry(begin, "trial", sleep)

@@ -3,6 +3,7 @@
 What the target states comes first, then the wire, then spans. Each request counts once.
 """
 
+import math
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -10,12 +11,14 @@ from msgspec.structs import replace
 
 from nofluke.gate.impurity import output_digest
 from nofluke.model.transcript import Transcript, calls_in
-from nofluke.model.trial import Attempt, Spent, Step, ToolCall
-from nofluke.model.usage import NO_USAGE, Usage
+from nofluke.model.trial import Attempt, Ended, Spent, Step, ToolCall
+from nofluke.model.usage import NO_USAGE, Gap, Usage
 from nofluke.shapes.conversations import joined, strings_in, with_reasoning_apart
 from nofluke.shapes.spans import NO_TRACE, Event, Trace
 from nofluke.targets.context import TrialState
+from nofluke.targets.dialogue import Dialogue
 from nofluke.trial.seen_steps import seen_steps
+from nofluke.trial.turns import joined_turns, own_part
 from nofluke.wire.exchange import Exchange
 from nofluke.wire.watch import Seen
 
@@ -57,6 +60,9 @@ class Capture(Struct, frozen=True):
     attempts: tuple[Attempt, ...] = ()
     digest: str | None = None
     left_files: bool = False
+    had_fixture: bool = False
+    ended: Ended | None = None
+    users_usage: Usage = NO_USAGE  # the simulated user's, which is no part of `usage`
 
 
 class Bill(NamedTuple):
@@ -79,10 +85,17 @@ def captured(
     given, failure = result.transcript, result.failure
     transcript = given or Transcript("", "", state.unanswered)
     usage, unattributed = bill_of(state, seen.usage.plus(trace.usage), unplaced)
-    if seen.exchanges or seen.missing_calls or trace is not NO_TRACE:
-        transcript = _completed(transcript, state, seen, trace)
-        if _could_see_no_call(transcript, state, seen, trace):
-            usage = usage.plus(Usage(gaps=("no_tools_offered",)))
+    dialogue, has_seen = state.dialogue, _shows_anything(seen, trace)
+    if dialogue:
+        transcript = _conversation(dialogue, state, seen, trace)
+    elif has_seen:
+        transcript = _completed(transcript, state.case.input, seen, trace)
+    if has_seen and _could_see_no_call(transcript, state, seen, trace):
+        usage = usage.plus(Usage(gaps=("no_tools_offered",)))
+    # An error is classed by its last attempt.
+    attempts = [state.users_bill.attempts, state.retrier.attempts]
+    if dialogue and dialogue.users_failure:
+        attempts.reverse()
     if given is None:
         # A target that broke off may have been about to call a tool, so "none" is not known.
         transcript = transcript._replace(tool_calls=transcript.tool_calls or None)
@@ -96,10 +109,43 @@ def captured(
         usage,
         unattributed,
         result.seconds,
-        tuple(state.retrier.attempts),
+        (*attempts[0], *attempts[1]),
         output_digest(transcript) if is_compared else None,
         state.has_files,
+        state.fixture is not None,
+        dialogue.ended if dialogue else None,
+        state.users_bill.usage,
     )
+
+
+def _shows_anything(seen: Seen, trace: Trace) -> bool:
+    return bool(seen.exchanges or seen.missing_calls or trace is not NO_TRACE)
+
+
+def _conversation(dialogue: Dialogue, state: TrialState, seen: Seen, trace: Trace) -> Transcript:
+    """Complete each turn with what was seen while it lasted."""
+    answers, starts = list[Transcript](), [turn.began for turn in dialogue.turns]
+    for turn, end in zip(dialogue.turns, [*starts[1:], math.inf], strict=True):
+        own = own_part(turn, answers) if turn.answer else Transcript("", "", state.unanswered)
+        if _shows_anything(seen, trace):
+            exchanges = tuple(e for e in seen.exchanges if turn.began <= e.began < end)
+            events = tuple(e for e in trace.events if turn.began <= e.began < end)
+            own = _completed(
+                own, None, seen._replace(exchanges=exchanges), trace._replace(events=events)
+            )
+        answers.append(own)
+    return joined_turns(dialogue, answers)
+
+
+def helpers_usage(state: TrialState, seen: Seen, if_unseen: Gap | None = None) -> Usage:
+    """All that a check, a judge or a simulated user used. One that is expected to ask a model, but
+    shows no request and no cost, has the gap `if_unseen`."""
+    usage, rest = bill_of(state, seen.usage)
+    if rest:
+        usage = usage.plus(Usage(rest.input_tokens, rest.output_tokens, rest.cost_usd))
+    if if_unseen and not (usage.requests or usage.unpriced) and usage.cost_usd is None:
+        usage = usage.plus(Usage(gaps=(if_unseen,)))
+    return usage
 
 
 def bill_of(state: TrialState, seen: Usage, unplaced: Usage = NO_USAGE) -> Bill:
@@ -137,13 +183,13 @@ def _split(stated: Any, seen: Any, is_whole: bool, unplaced: Any) -> tuple[Any, 
     return None, unplaced if seen is None else seen + (unplaced or 0)
 
 
-def _completed(own: Transcript, state: TrialState, seen: Seen, trace: Trace) -> Transcript:
+def _completed(own: Transcript, input: Any, seen: Seen, trace: Trace) -> Transcript:
     """Fill in whatever the target did not report itself."""
     asked = [e for e in seen.exchanges if not (e.is_embedding or e.fault)]
     events = [*(Event(e.began, e.sent, _received(e), e.failure) for e in asked), *trace.events]
     # A request that met a fault still shows what was sent.
     events += [Event(e.began, e.sent) for e in seen.exchanges[-1:] if e.fault]
-    steps = seen_steps(events, state.case.input, own.output)
+    steps = seen_steps(events, input, own.output)
     calls, missing = own.tool_calls, seen.missing_calls or trace.missing_calls
     if own.states_calls and (calls or not any(event.ran for event in trace.events)):
         missing = None

@@ -5,9 +5,10 @@ thread, a process or a model.
 """
 
 import copy
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,15 +20,16 @@ from nofluke.grading.base import CheckError, JudgeRules
 from nofluke.grading.table import grade, slow_checks
 from nofluke.model.transcript import Transcript
 from nofluke.model.trial import Attempt, CheckResult
-from nofluke.model.usage import NO_USAGE, Usage
+from nofluke.model.usage import Gap, Usage
 from nofluke.retry.faults import describe
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.targets.command import trial_variables
 from nofluke.targets.context import Context, TrialState
 from nofluke.targets.process import Processes
+from nofluke.targets.reply import Ungradable, as_plain
 from nofluke.targets.target import Overrun, Target, WithImages
 from nofluke.trial.calls import CallGuard, ask, countdown
-from nofluke.trial.capture import Capture, bill_of
+from nofluke.trial.capture import Capture, helpers_usage
 from nofluke.wire.watch import Watch
 
 
@@ -117,6 +119,24 @@ class _CheckServices:
         except BaseException as error:
             raise CheckError(f"{reference} raised {describe(error)}") from None
 
+    def final_state(self) -> Any:
+        fixture = self._state.fixture
+        if fixture is None or not callable(getattr(fixture.value, "state", None)):
+            raise CheckError("what the fixture yields has no state() method")
+        try:
+            time_left = countdown(self._timeout, Retrier(self._grader.rules))
+            found = self._guard.loop.wait_for(fixture.call("state", {}, time_left))
+        except Overrun:
+            raise CheckError(f"state() overran the timeout of {self._timeout:g} s") from None
+        except BaseException as error:
+            raise CheckError(f"state() raised {describe(error)}") from None
+        try:
+            if isinstance(data := as_plain(found), dict | list | tuple):
+                return json.loads(json.dumps(data))
+        except Ungradable:
+            pass
+        raise CheckError("state() must return a dict or a list, of what JSON can hold")
+
     def run_command(self, command: list[str], stdin: str) -> tuple[int, str]:
         case, folder = self._state.case, self._grader.suite_folder
         try:
@@ -142,8 +162,8 @@ class _CheckServices:
             raise CheckError("the case has an image, which only a chat model can be sent as judge")
         asked = WithImages(prompt, images) if images else prompt
         try:
-            with self._own_requests(is_a_judge=True) as state:
-                asking = ask(judge, asked, state, self._guard, self._timeout, fresh=False)
+            with self._own_requests(if_unseen="judge_unseen") as state:
+                asking = ask(judge, asked, state, self._guard, self._timeout)
                 transcript: Transcript = self._guard.loop.wait_for(asking)
                 return transcript
         except Overrun:
@@ -152,7 +172,7 @@ class _CheckServices:
             raise CheckError(f"the judge gave no answer: {describe(error)}") from None
 
     @contextmanager
-    def _own_requests(self, *, is_a_judge: bool = False) -> Iterator[TrialState]:
+    def _own_requests(self, if_unseen: Gap | None = None) -> Iterator[TrialState]:
         """A copy of the trial's state, which counts one check's requests apart from the target's.
 
         Grading only reads, so its requests are retried even if the case has side effects.
@@ -160,17 +180,12 @@ class _CheckServices:
         retrier = Retrier(self._grader.rules)
         tape = self._state.tape
         watch = Watch(retrier, track=tape.graders if tape else None)
-        state = replace(self._state, retrier=retrier, watch=watch)
-        state.usage = state.stated_usage = state.reply_usage = NO_USAGE
+        state = self._state.for_helper(retrier, watch)
         with watch.opened():
             try:
                 yield state
             finally:
                 retrier.close()
                 self.attempts += retrier.attempts
-                usage, rest = bill_of(state, self._guard.loop.wait_for(watch.close()).usage)
-                if rest:
-                    usage = usage.plus(Usage(rest.input_tokens, rest.output_tokens, rest.cost_usd))
-                if is_a_judge and not (usage.requests or usage.unpriced) and usage.cost_usd is None:
-                    usage = usage.plus(Usage(gaps=("judge_unseen",)))
-                self.usages.append(usage)
+                seen = self._guard.loop.wait_for(watch.close())
+                self.usages.append(helpers_usage(state, seen, if_unseen))

@@ -20,7 +20,7 @@ from nofluke.grading.table import outcome_of, own_scores, score_of
 from nofluke.model.case import Case
 from nofluke.model.recording import Play
 from nofluke.model.transcript import Transcript
-from nofluke.model.trial import Returned, Spent, Trial, TrialRequest, Unkept
+from nofluke.model.trial import Outcome, Returned, Spent, Trial, TrialRequest, Unkept
 from nofluke.model.usage import Usage
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.targets.context import TrialState
@@ -31,6 +31,7 @@ from nofluke.trial.spans import Spans
 from nofluke.wire.watch import Watch, take_unplaced
 
 if TYPE_CHECKING:
+    from nofluke.trial.fixtures import Fixtures
     from nofluke.trial.playback import Player
     from nofluke.wire.matching import Folders
 
@@ -48,6 +49,7 @@ class Pipeline:
     deterministic: bool
     purity: Purity | None
     grader: SuiteGrader | None = None
+    fixtures: "Fixtures | None" = None
     # Whether the process takes one trial at a time, so that all that it does belongs to that trial.
     alone: bool = False
     # Told before a trial writes something, after which it must not be taken again.
@@ -94,16 +96,23 @@ class Pipeline:
             state.tape, state.repeat = player.tape, player.repeat
         try:
             with self.purity.watching() if self.purity else nullcontext() as breaches:
-                capture = await self._call(call, state)
-                if player:
-                    capture = player.after_call(capture)
-                graded = await self._grade(request, capture, state, player)
+                async with self.fixtures.lent_to(state) if self.fixtures else nullcontext():
+                    capture = await self._call(call, state)
+                    if player:
+                        capture = player.after_call(capture, state)
+                    graded = await self._grade(request, capture, state, player)
         finally:
             _tear_down(state)
         if any("unplaced" in usage.gaps for usage in graded.usages):
             # A worker that checks share asked a model, and there may be no later call to count it.
             graded = replace(graded, usages=(*graded.usages, take_unplaced()))
-        return as_trial(request, capture, graded, breaches)
+        trial = as_trial(request, capture, graded, breaches)
+        if state.fixture and (broke := state.fixture.failure):
+            # A failure stands, since a tear-down often breaks on what a failed target left behind.
+            message = " ".join(filter(None, (trial.message, broke)))
+            outcome: Outcome = "fail" if trial.outcome == "fail" else "error"
+            return replace(trial, outcome=outcome, message=message, digest=None)
+        return trial
 
     def _set_up(self, request: TrialRequest, case: Case, planned: int) -> TrialState:
         return TrialState(
@@ -162,7 +171,7 @@ def as_trial(
     """A capture and its grade, as the trial that is stored."""
     transcript, failure, checks = capture.transcript, capture.failure, graded.checks
     output, cut = transcript.output if capture.has_output else None, transcript.cut
-    usage = reduce(Usage.plus, graded.usages, capture.usage)
+    usage = reduce(Usage.plus, graded.usages, capture.usage.plus(capture.users_usage))
     trial = Trial(
         request.case,
         request.repeat,
@@ -183,6 +192,8 @@ def as_trial(
         checks=checks,
         score=score_of(checks),
         target_usage=None if usage == capture.usage else _target_usage(capture.usage),
+        user_cost_usd=capture.users_usage.cost_usd,
+        ended=capture.ended,
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
         cost_usd=usage.cost_usd,
@@ -199,6 +210,7 @@ def as_trial(
         "secrets": stored is not trial and _said(stored) != _said(trial),
         "files": capture.left_files,
         "tags": transcript.as_sent,
+        "fixture": capture.had_fixture,
     }
     unkept = tuple(part for part, applies in lacks.items() if applies)
     return replace(stored, unkept=unkept) if unkept else stored

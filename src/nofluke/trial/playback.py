@@ -14,6 +14,7 @@ from nofluke.model.recording import Play, Playback, Recording
 from nofluke.model.trial import LivePart, Spent, Trial
 from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.store.git import project_root
+from nofluke.targets.context import TrialState
 from nofluke.trial.capture import Capture, Failure
 from nofluke.wire.connections import notice_connections
 from nofluke.wire.matching import Folders
@@ -40,6 +41,7 @@ class Player:
         self.tape = Tape(play, folders)
         self._is_slow = self._is_void = False
         self._targets_ids: tuple[str, ...] = ()
+        self._users_requests: Sequence[TapedRequest] = ()
         if play.recording:
             notice_connections()
 
@@ -48,10 +50,11 @@ class Player:
         """Whether the trial had to leave its recording at a point from which it cannot go live."""
         return self._is_void and self.tape.play.may_go_live == "all"
 
-    def after_call(self, capture: Capture) -> Capture:
+    def after_call(self, capture: Capture, state: TrialState) -> Capture:
         """The capture, as an error if it is not to be graded."""
         tape, target = self.tape, self.tape.target
         self._is_slow = steady() - tape.began > _COSTLY_SECONDS
+        self._users_requests = state.users_bill.live
         target.finish()
         # The graders' ids are left out, since a judge's prompt holds a digest of the output.
         self._targets_ids = tuple(tape.matcher.ids.values())
@@ -76,7 +79,10 @@ class Player:
         if is_replayed and trial.unattributed and not trial.unattributed.requests:
             # It is a part of this trial's own figures, of which only `live` was spent.
             trial = replace(trial, unattributed=None)
-        live = LivePart(_spent(target.live), _spent(graders.live)) if is_replayed else None
+        live = None
+        if is_replayed:
+            users_cost = _spent(self._users_requests).cost_usd
+            live = LivePart(_spent(target.live), _spent(graders.live), users_cost)
         return replace(trial, replayed=is_replayed, live=live, difference=target.difference)
 
     def finished(self, trial: Trial) -> Trial:

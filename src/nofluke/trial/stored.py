@@ -65,6 +65,8 @@ def obstacle_in(
         return "the run is from an older nofluke, which stored no input"
     if asked.input != as_stored(case.input):
         return "its input has changed, so the stored output answers another question"
+    if asked.user != as_stored(case.user):
+        return "its `user` has changed, so the stored conversation is another one"
     # A trial stores only the stop reason of the first reply that was cut off.
     if any(s.cut and s.is_said and s.text.strip() not in trial.output for s in trial.steps):
         return "an earlier turn was cut off, so it is not stored whether the answer was"
@@ -99,6 +101,8 @@ def _unkept_in(trial: Trial, case: Case) -> str | None:
     reads_tags = any(names_a_tag(*each) for each in checks)
     if trial.returned is None and (runs_code or reads_tags or TAG.search(trial.output or "")):
         return _TOO_LITTLE
+    if "state" in case.expect or (needs.functions and "fixture" in trial.unkept):
+        return "a check may read the fixture's final state, which is gone"
     if runs_code and "files" in trial.unkept:
         return "a check may read its working folder, which is gone"
     if runs_code and case.side_effects:

@@ -64,11 +64,8 @@ class Watch:
     def opened(self) -> Iterator[None]:
         """Tie the requests of this context to the watch."""
         token = origin_of_context.set(Origin(self, 0))
-        with _lock:
-            self._is_open, self._has_company = True, bool(_open)
-            if len(_open) == 1:
-                next(iter(_open))._has_company = True
-            _open[self] = None
+        self._is_open = True
+        self._join()
         try:
             yield
         finally:
@@ -79,6 +76,23 @@ class Watch:
                     _unsettled.pop(exchange, None)
             self._exchanges, self._kept = {}, {}
             origin_of_context.reset(token)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Give way to the simulated user's watch, so that neither is taken for a second trial's."""
+        with _lock:
+            del _open[self]
+        try:
+            yield
+        finally:
+            self._join()
+
+    def _join(self) -> None:
+        with _lock:
+            self._has_company |= bool(_open)
+            if len(_open) == 1:
+                next(iter(_open))._has_company = True
+            _open[self] = None
 
     def begin_attempt(self) -> None:
         """Leave the requests so far out of the transcript. Their tokens still count."""

@@ -105,6 +105,9 @@ class _TrialServer:
                     for request, play in message.requests:
                         taking = self._take(TrialRequest(*request), play)
                         guard.loop.start(Call(lambda: None), taking)
+        # The main thread may be busy with a trial, and cannot do this itself.
+        if wind_down := self._worker.wind_down:
+            guard.loop.wait_for(wind_down())
         guard.release(self._hung_up)
 
     def _send_heartbeats(self) -> None:

@@ -10,7 +10,9 @@ import asyncio
 import inspect
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -28,6 +30,7 @@ _STALL_SECONDS = 0.2
 _LOOKS_TO_BE_SURE = 3
 # A replay can bring a deadline forward, so it is looked at again this often.
 _DEADLINE_SECONDS = 0.5
+_trials_threads: "ContextVar[_Threads | None]" = ContextVar("nofluke_threads", default=None)
 
 
 class Guard:
@@ -58,7 +61,8 @@ class Guard:
         if runs_on == "users_thread" and self.main and not self.main.is_stuck:
             result = await self._on_main(self.main, function, time_left)
         elif runs_on in ("thread", "users_thread"):
-            threads = self._users_threads if runs_on == "users_thread" else self._threads
+            users = _trials_threads.get() or self._users_threads
+            threads = users if runs_on == "users_thread" else self._threads
             result = await self._on_one_of(threads, function, time_left)
         else:
             result = function()
@@ -72,6 +76,9 @@ class Guard:
                 if await awaited.ends_in_time(time_left):
                     return awaited.call.result()
                 is_to_blame = await self.on_thread(partial(loop.abandon, awaited.call))
+            except asyncio.CancelledError:
+                awaited.cancel(loop)
+                raise
             finally:
                 del self._blocks.watched[awaited]
             self.has_left_code_running |= loop.is_blocked
@@ -85,6 +92,21 @@ class Guard:
     async def on_thread(self, function: Callable[[], T]) -> T:
         """Call `function` on a spare thread, with no deadline."""
         return await self._on_one_of(self._threads, function, lambda: _AN_HOUR)
+
+    @contextmanager
+    def one_thread(self) -> Iterator[None]:
+        """Keep a thread for this trial's plain functions, since a SQLite connection works on no
+        other. A call that overruns takes the thread with it."""
+        if self._users_threads is not self._threads:  # all trials share one already
+            yield
+            return
+        token = _trials_threads.set(threads := _Threads(_serve))
+        try:
+            yield
+        finally:
+            _trials_threads.reset(token)
+            for inbox in threads.idle:
+                inbox.put(None)
 
     def wait(self, done: threading.Event, seconds: float) -> bool:
         """On the thread that opened the run, wait up to `seconds` for `release(done)`."""
@@ -100,8 +122,8 @@ class Guard:
     def close(self, last: Callable[[], Awaitable[None]] | None = None) -> None:
         """Cancel the calls under way, run `last` on our loop, and stop the threads."""
         for awaited, theirs in list(self._blocks.watched.items()):
-            if theirs and not awaited.call.withdraw() and awaited.call.task:
-                theirs.post(partial(awaited.call.task.cancel, None))
+            if theirs:
+                awaited.cancel(theirs)
         self.loop.close(last)
         for inbox in {*self._threads.idle, *self._users_threads.idle}:
             inbox.put(None)
@@ -111,7 +133,14 @@ class Guard:
     ) -> Any:
         awaited = _AwaitedCall(self.loop)
         main.submit(awaited.call, function)
-        if not await awaited.ends_in_time(time_left):
+        try:
+            is_in_time = await awaited.ends_in_time(time_left)
+        except asyncio.CancelledError:
+            # The trial's fixture is torn down next, and needs the thread.
+            if _trials_threads.get() and main.is_running(awaited.call):
+                await main.take_back(awaited.call)
+            raise
+        if not is_in_time:
             await main.take_back(awaited.call)
             raise Overrun
         return awaited.call.result()
@@ -202,6 +231,10 @@ class _AwaitedCall:
             finally:
                 timer.cancel()
         return self.call.cpu_seconds <= allowed or time_left() > 0
+
+    def cancel(self, loop: UsersLoop) -> None:
+        if not self.call.withdraw() and self.call.task:
+            loop.post(partial(self.call.task.cancel, None))
 
     def _wake(self) -> None:
         if self._woken is not None and not self._woken.done():

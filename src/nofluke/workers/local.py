@@ -7,36 +7,45 @@ in `trial`.
 
 import os
 import sys
+import threading
 from collections import ChainMap
 from collections.abc import Awaitable, Iterator
-from contextlib import ExitStack, chdir, contextmanager, nullcontext
+from contextlib import ExitStack, chdir, closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
 from nofluke.formats.mask import remember
+from nofluke.model.errors import UsageError
 from nofluke.model.recording import Play
 from nofluke.model.summary import EXIT_CODES
 from nofluke.model.trial import Trial, TrialRequest
 from nofluke.retry.ledger import Ledger
+from nofluke.targets.context import TrialState
+from nofluke.targets.fixture import FixtureFunction
 from nofluke.targets.imports import ClientUnusable, Imports
 from nofluke.targets.process import Processes
 from nofluke.targets.reaper import ProcessMark
 from nofluke.targets.target import OracleTarget, Target, raising
 from nofluke.trial.assembly import (
     check_prompts,
+    load_fixture,
     load_graders,
     load_target,
+    load_user,
     purity_of,
     retry_rules,
     suite_grader,
 )
 from nofluke.trial.calls import call_target
+from nofluke.trial.fixtures import Fixtures
 from nofluke.trial.grader import Graders
 from nofluke.trial.pipeline import Pipeline
+from nofluke.trial.simulator import Simulator
 from nofluke.trial.stored import StoredTarget
 from nofluke.wire.transports import load_prices, seeing
 from nofluke.workers.exits import guarded_exit
 from nofluke.workers.guard import Guard
+from nofluke.workers.loop import Call
 from nofluke.workers.main_thread import MainThread, needs_main_thread
 from nofluke.workers.worker import Listeners, Worker
 from nofluke.workers.workload import Workload
@@ -82,6 +91,9 @@ def local_worker(
             code = _LoadedCode(workload, stack)
         load_prices()
         check_prompts(code.target, code.graders.judge, suite, version.config.settings)
+        if code.fixture and code.fixture.tools:
+            with chdir(code.folder):
+                _require_tools(code.fixture, workload)
         if not (suite.config.concurrency == 1 and workload.runs_python and MainThread.is_at_hand()):
             guard = Guard(listeners.remark)
         elif is_child or needs_main_thread(workload.code, callers_modules):
@@ -91,6 +103,7 @@ def local_worker(
         stack.callback(guard.close, code.close)
         stack.callback(code.end_processes)
         config = suite.config
+        fixtures = Fixtures(code.fixture, guard, config.timeout) if code.fixture else None
         pipeline = Pipeline(
             workload.run_id,
             version.config.settings,
@@ -98,10 +111,18 @@ def local_worker(
             config.deterministic,
             purity,
             suite_grader(suite, code.graders, guard, code.graders_processes, ledger),
+            fixtures,
             on_write=listeners.on_write,
             on_answer=listeners.on_answer,
         )
-        call = partial(call_target, code.target, guard, config.timeout)
+        call = partial(
+            call_target, code.target, guard, config.timeout, converses=workload.calls_target
+        )
+        if code.user:
+            # It has a throttle of its own, since the target's rate limit is not its model's.
+            rules = retry_rules(suite, ledger, None)
+            simulator = Simulator(code.user, guard, rules, config.settings, config.timeout)
+            call = partial(call, simulator=simulator)
 
         def take(request: TrialRequest, play: Play | None = None) -> Awaitable[Trial]:
             return pipeline.take(request, suite.cases[request.case], config.repeats, call, play)
@@ -110,16 +131,50 @@ def local_worker(
         def session() -> Iterator[None]:
             main = guard.main
             with chdir(code.folder), sealed(), main.serving() if main else nullcontext():
-                yield
+                try:
+                    yield
+                finally:
+                    if fixtures:
+                        _wait_for(fixtures.wind_down(), guard)
 
-        yield Worker(take, guard, session)
+        yield Worker(take, guard, session, wind_down=fixtures.wind_down if fixtures else None)
+
+
+def _wait_for(work: Awaitable[None], guard: Guard) -> None:
+    """Await `work` on the guard's loop. It may need the main thread meanwhile."""
+    done = threading.Event()
+    guard.loop.start(Call(partial(guard.release, done)), work)
+    while not guard.wait(done, 1):
+        pass
+
+
+def _require_tools(function: FixtureFunction, workload: Workload) -> None:
+    """Refuse a tool with no method. Only a fixture that is set up can show its methods."""
+    config, document = workload.version.config, workload.version.document
+    if (case := next(iter(workload.suite.cases.values()), None)) is None:
+        return
+    state = TrialState(case, settings=config.settings)
+    with closing(Guard()) as guard:
+        fixtures = Fixtures(function, guard, workload.suite.config.timeout)
+        try:
+            missing = guard.loop.wait_for(fixtures.missing_tools(state))
+        finally:
+            guard.loop.wait_for(fixtures.wind_down())
+            state.discard_workdir()
+    if missing and config.target:
+        raise UsageError(
+            f'the fixture has no method for the tool "{missing[0]}"',
+            place=document.place("target", config.target.kind, "tools"),
+            fix=f"Add a method {missing[0]}() to what {config.fixture} yields, or remove the tool.",
+        )
 
 
 class _LoadedCode:
-    """A workload's target and graders. Their modules stay imported until `stack` is closed.
+    """A workload's code. Its modules stay imported until `stack` is closed.
 
-    The graders are always today's. For the base commit they are therefore loaded first, before the
-    process takes on that commit's surroundings, and their commands keep today's variables.
+    The graders and the simulated user are always today's. For the base commit they are therefore
+    loaded first, before the process takes on that commit's surroundings, and their commands keep
+    today's variables.
     """
 
     def __init__(self, workload: Workload, stack: ExitStack) -> None:
@@ -127,6 +182,8 @@ class _LoadedCode:
         self.graders_processes = Processes(ChainMap(self._todays_variables, os.environ))
         self._targets_processes = Processes()
         self.graders = Graders()
+        self.user: Target | None = None
+        self.fixture: FixtureFunction | None = None
         try:
             self.target = self._load(workload, stack)
         except ClientUnusable as error:
@@ -141,7 +198,7 @@ class _LoadedCode:
         self.graders_processes.end_all()
 
     async def close(self) -> None:
-        for target in filter(None, (self.target, self.graders.judge)):
+        for target in filter(None, (self.target, self.graders.judge, self.user)):
             await target.close()
 
     def _load(self, workload: Workload, stack: ExitStack) -> Target:
@@ -149,13 +206,17 @@ class _LoadedCode:
         today = stack.enter_context(ExitStack())
         imports = today.enter_context(Imports(workload.search))
         self.graders = load_graders(workload.suite, imports, self.graders_processes)
+        if workload.calls_target:
+            self.user = load_user(workload.suite, imports, self.graders_processes)
         if version.surroundings:
             today.close()
             self._todays_variables.update({"PYTHONPATH": "", **os.environ})
             version.surroundings.enter()
             imports = stack.enter_context(Imports(version.search))
-        if workload.oracle:
-            return OracleTarget()
         if workload.answers is not None:
             return StoredTarget(workload.answers)
-        return load_target(version, "target", imports, self._targets_processes)
+        target: Target = OracleTarget()
+        if not workload.oracle:
+            target = load_target(version, "target", imports, self._targets_processes)
+        self.fixture = load_fixture(version, imports, target)
+        return target

@@ -115,6 +115,9 @@ class MainThread:
     def is_stuck(self) -> bool:
         return self._overrun is not None and not self._overrun.is_done
 
+    def is_running(self, call: Call) -> bool:
+        return self._running is call
+
     def submit(self, call: Call, function: Callable[[], Any]) -> None:
         self._inbox.put((call, function))
 

@@ -62,14 +62,15 @@ class CaseLimits(NamedTuple):
 
     timeout: float
     side_effects: SideEffects
+    has_fixture: bool = False
 
 
 def limits_of(suite: Suite) -> dict[str, CaseLimits]:
     """Each case's limits. Equal ones share one object, to save memory in a large suite."""
     shared: dict[CaseLimits, CaseLimits] = {}
-    limits = {}
+    limits, has_fixture = {}, suite.config.fixture is not None
     for name, case in suite.cases.items():
-        own = CaseLimits(case.timeout or suite.config.timeout, case.side_effects)
+        own = CaseLimits(case.timeout or suite.config.timeout, case.side_effects, has_fixture)
         limits[name] = shared.setdefault(own, own)
     return limits
 
@@ -167,7 +168,10 @@ class Supervisor:
 
     def close(self) -> None:
         self._is_closed = True
-        self._child.close(at_once=bool(self._under_way) or not self._is_loaded)
+        under_way = [self._limits[request.case] for request in list(self._under_way)]
+        is_busy = any(not limits.has_fixture for limits in under_way)
+        # A child with fixtures gets the time to tear them down.
+        self._child.close(at_once=is_busy or not self._is_loaded)
 
     async def _try_alone(self, request: TrialRequest, play: Play | None) -> Trial | _Incident:
         async with self._turn:

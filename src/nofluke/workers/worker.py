@@ -55,6 +55,8 @@ class Worker(NamedTuple):
     guard: Guard
     session: Callable[[], AbstractContextManager[Any]] = nullcontext
     load: Callable[[], None] = lambda: None
+    # Ends the trials under way, and tears their fixtures down. The end of a session does so too.
+    wind_down: Callable[[], Awaitable[None]] | None = None
 
 
 def open_worker(

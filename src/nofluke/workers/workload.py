@@ -52,8 +52,9 @@ class Version(NamedTuple):
 class Workload:
     """A suite, and the version of the code that answers its cases.
 
-    The cases, checks and judge are always the suite's own. `code` lists the files of today's
-    version. A cluster is sent those, and checks them against `fingerprint`.
+    The cases, checks, judge and simulated user are always the suite's own. The fixture holds the
+    target's tools, so it is the version's. `code` lists the files of today's version. A cluster is
+    sent those, and checks them against `fingerprint`.
     """
 
     suite: Suite
@@ -79,9 +80,12 @@ class Workload:
     def runs_python(self) -> bool:
         """Whether any of the user's code would be imported."""
         target, judge = self.version.config.target, self.suite.config.judge
+        user = self.suite.config.user
         return bool(
             (target and target.python and self.calls_target)
             or (judge and judge.python)
+            or (user and user.python and self.calls_target)
+            or (self.version.config.fixture and self.answers is None)
             or self.suite.config.checks
             or any(needs_of(case.expect).functions for case in self.suite.cases.values())
         )

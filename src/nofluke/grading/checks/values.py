@@ -1,4 +1,4 @@
-"""`equals` and `json_fields`: compare the output, or some of its fields, with a value."""
+"""`equals`, `json_fields` and `state`: compare the output or the fixture's state with a value."""
 
 import re
 from collections.abc import Iterator
@@ -55,9 +55,17 @@ def _is_the_data(expected: Any, transcript: Transcript, options: Options) -> boo
 def _json_fields(fields: Any, transcript: Transcript, context: CheckContext) -> Mismatch | None:
     try:
         data = output_data(transcript, fields if isinstance(fields, dict) else ())
-        found = list(islice(differences(fields, data, context.options), _MOST_DIFFERENCES))
     except NotJson:
         return Mismatch("JSON", quoted(transcript.output))
+    return _first_differences(fields, data, context.options)
+
+
+def _state(fields: Any, transcript: Transcript, context: CheckContext) -> Mismatch | None:
+    return _first_differences(fields, context.services.final_state(), context.options)
+
+
+def _first_differences(fields: Any, data: Any, options: Options) -> Mismatch | None:
+    found = list(islice(differences(fields, data, options), _MOST_DIFFERENCES))
     return Mismatch(*("; ".join(side) for side in zip(*found, strict=True))) if found else None
 
 
@@ -69,7 +77,7 @@ def _names_fields(fields: Any) -> Any:
 
 def _leaves_a_field(fields: Any, options: Options) -> None:
     if isinstance(fields, dict) and fields.keys() <= set(options.get("ignore_fields", ())):
-        raise ValueError("ignore_fields hides every one of json_fields\nLeave one to check.")
+        raise ValueError("ignore_fields hides every expected field\nLeave one to check.")
 
 
 def differences(
@@ -129,3 +137,4 @@ JSON_FIELDS = Check(
     _json_fields,
     validate=_leaves_a_field,
 )
+STATE = JSON_FIELDS._replace(name="state", grade=_state, slow=True)
