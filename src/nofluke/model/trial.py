@@ -61,12 +61,14 @@ Unkept = Literal["secrets", "files", "tags", "fixture"]
 # Why a conversation ended.
 Ended = Literal["user_done", "script_ended", "max_turns"]
 
+SIMULATED_USER = "simulated user"
+
 
 class Step(Struct, frozen=True, omit_defaults=True):
     """One thing that happened on the way to an answer.
 
-    `text` is what was said, or what a tool or a retrieval gave back. `name` is the tool's or the
-    model's. `failed` marks a step that raised or never ended.
+    `text` is what was said, or what a tool or a retrieval gave back. `name` is the tool's, the
+    model's or SIMULATED_USER. `failed` marks a step that raised or never ended.
     """
 
     kind: StepKind
@@ -78,6 +80,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     internal: bool = False  # a model said it to the agent's code, and perhaps to no user
     cut: str | None = None  # the stop reason, if it was cut off
     unseen: tuple[Literal["arguments", "result"], ...] = ()  # the parts that were not captured
+    turn: int | None = None  # in a case with `user`: the turn that it belongs to, from 1
 
     @property
     def is_said(self) -> bool:

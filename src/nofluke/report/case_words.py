@@ -19,7 +19,7 @@ from nofluke.analysis.case_study import (
 from nofluke.formats.storable import as_text
 from nofluke.model.stop_reasons import is_cut_off, is_refused
 from nofluke.model.summary import Summary
-from nofluke.model.trial import CheckResult, Step, Trial
+from nofluke.model.trial import CaseEvidence, CheckResult, Ended, Step, Trial
 from nofluke.model.words import counted, listed
 from nofluke.report.cost import (
     dollars,
@@ -29,6 +29,11 @@ from nofluke.store.evidence import keeps_evidence
 
 OUTCOME_WORDS = {"pass": "passed", "fail": "failed", "error": "errored"}
 TIMES = "\N{MULTIPLICATION SIGN}"
+_ENDINGS: dict[Ended, str] = {
+    "user_done": "the user was done",
+    "script_ended": "the script ended",
+    "max_turns": "it reached max_turns",
+}
 _IN_A_LINE, _BEFORE_DIFFERENCE = 160, 50
 _MOST_GROUPS_TOLD_APART = 20
 
@@ -67,11 +72,14 @@ def trial_facts(trial: Trial) -> list[str]:
     if trial.replayed:
         how = "replayed, and then live" if trial.is_live else "replayed"
         facts.append(f"{how} (figures include the recorded ones)")
+    facts += [_ENDINGS[trial.ended]] if trial.ended else []
     facts += [] if trial.score is None else [f"score {trial.score:.2f}"]
     facts += [] if trial.seconds is None else [f"{trial.seconds:,.2f} s"]
     if trial.input_tokens is not None or trial.output_tokens is not None:
         facts.append(f"{trial.input_tokens or 0:,} tokens in, {trial.output_tokens or 0:,} out")
     facts += [] if trial.cost_usd is None else [dollars(trial.cost_usd)]
+    if trial.user_cost_usd:
+        facts.append(f"of which {dollars(trial.user_cost_usd)} for the simulated user")
     for name, value in trial.metrics.items():
         is_second_score = name == "score" and trial.score is not None
         facts.append(f"{'reported_score' if is_second_score else name} {value:g}")
@@ -159,7 +167,21 @@ def step_label(step: Step) -> str:
         f"cut off ({step.cut})": step.cut,
         f"{' and '.join(step.unseen)} not captured": step.unseen,
     }
-    return ", ".join([step.kind, *(mark for mark, applies in marks.items() if applies)])
+    who = f"turn {step.turn}, {_speaker(step)}" if step.turn else step.kind
+    return ", ".join([who, *(mark for mark, applies in marks.items() if applies)])
+
+
+def _speaker(step: Step) -> str:
+    return {"user": step.name or "user", "assistant": "agent"}.get(step.kind, step.kind)
+
+
+def dialogue_lines(trial: Trial) -> Iterator[str]:
+    """A conversation in brief: what the user and the agent said, and the tools in between."""
+    for step in trial.steps:
+        if step.turn and (step.is_said or step.kind in ("user", "tool")):
+            yield f"{step.turn}. {_speaker(step)}: {_in_a_line(step_text(step), 400)}"
+    if trial.ended:
+        yield f"({_ENDINGS[trial.ended]})"
 
 
 def step_text(step: Step | None) -> str:
@@ -173,7 +195,9 @@ def step_text(step: Step | None) -> str:
 
 def divergence_text(divergence: Divergence, *, is_first: bool) -> str:
     numbers = " and ".join(map(str, dict.fromkeys((divergence.number, divergence.other_number))))
-    return f"{'They' if is_first else 'Their tool calls'} part at step {numbers}"
+    turns = [step.turn for step in (divergence.step, divergence.other_step) if step and step.turn]
+    when = f"in turn {min(turns)}, " if turns else ""
+    return f"{'They' if is_first else 'Their tool calls'} part {when}at step {numbers}"
 
 
 def contrast_titles(study: CaseStudy, contrast: Contrast) -> tuple[str, str]:
@@ -229,6 +253,13 @@ def question_of(asked: Any, most: int) -> str:
     if _is_conversation(messages):
         asked = next((m["content"] for m in reversed(messages) if m["role"] == "user"), asked)
     return "" if asked is None else _in_a_line(data_text(asked), most)
+
+
+def asked_of(evidence: CaseEvidence) -> Any:
+    """A case's input, with the script or the goal of its `user`."""
+    if not isinstance(evidence.user, dict):
+        return evidence.input
+    return {"first turn": evidence.input, **evidence.user}
 
 
 def data_text(value: Any) -> str:

@@ -145,7 +145,7 @@ class _CaseRecord:
         # If there is room, the page's search also gets the outputs of unlisted trials.
         searched = every if self._detail.text == _WHOLE else [trial for trial, _ in listed]
         found = {
-            "input": self._data(study.evidence.input),
+            "input": self._data(words.asked_of(study.evidence)),
             "expect": self._data(study.evidence.expect),
             "difference": self._difference(),
             "sections": self._sections(),

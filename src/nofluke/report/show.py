@@ -28,6 +28,7 @@ def case_lines(study: CaseStudy, run_name: str | None) -> Iterator[str]:
     yield from _heading(study, _MOST_INPUT)
     yield from _difference(study)
     yield from _groups(study, "What happened", study.groups)
+    yield from _dialogue(study)
     for title, groups, other in words.other_versions(study):
         heading = f"{title}: {words.tally_text(groups)}"
         yield from _groups(study, heading, groups, other and other.run)
@@ -103,7 +104,10 @@ def _heading(study: CaseStudy, most: int | None) -> Iterator[str]:
         yield IS_UNFINISHED
     if remark := case_remark(case):
         yield plain(remark)
-    for title, value in (("Input", study.evidence.input), ("Expected", study.evidence.expect)):
+    for title, value in (
+        ("Input", words.asked_of(study.evidence)),
+        ("Expected", study.evidence.expect),
+    ):
         if value is not None:
             text = words.data_text(value)
             yield from ("", _bold(title), *_block(abridged(text, most or len(text)), "  "))
@@ -118,6 +122,13 @@ def _difference(study: CaseStudy) -> Iterator[str]:
     ):
         start = click.style(sign, _SIGN_COLOURS[sign], bold=True)
         yield from (f"  {start} {line}" for line in _marked(text, marks, sign).split("\n"))
+
+
+def _dialogue(study: CaseStudy) -> Iterator[str]:
+    for trial in (group.trials[0] for group in study.groups[:1]):
+        if lines := list(words.dialogue_lines(trial)):
+            yield from ("", _bold(f"The conversation of trial {words.trial_name(study, trial)}"))
+            yield from (f"  {plain(line)}" for line in lines)
 
 
 def _groups(

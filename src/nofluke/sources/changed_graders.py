@@ -1,4 +1,4 @@
-"""Find the changed files that a check or the judge loads, since an edit to one redefines its cases.
+"""Find the changed files that a grader or the simulated user loads, which redefine their cases.
 
 This looks only at a grader's own text, and at the files that it names. An edit further away makes
 its cases fall on both versions, which is no excuse either.
@@ -19,7 +19,7 @@ from nofluke.grading.table import needs_of
 from nofluke.lifecycle.checkout import Checkout
 from nofluke.model.case import Case
 from nofluke.model.summary import Doubt
-from nofluke.suite.config import Config, JudgeConfig
+from nofluke.suite.config import Config, TargetConfig
 from nofluke.suite.fingerprint import prompt_files
 from nofluke.workers.workload import Workload
 
@@ -32,9 +32,13 @@ def grader_doubts(workload: Workload, base: Checkout, base_config: Config | None
     by_judge = (
         graders.of_judge(judge, base_config.judge if base_config else None) if judge else set()
     )
+    # An edit to the [user] table itself is in the hashes of its cases.
+    user = workload.suite.config.user
+    by_user = graders.of_judge(user, user) if user else set()
     cases: dict[str, list[str]] = {}
     for case in workload.suite.cases.values():
-        for name in graders.of_case(case) | (by_judge if needs_of(case.expect).judge else set()):
+        names = graders.of_case(case) | (by_judge if needs_of(case.expect).judge else set())
+        for name in names | (by_user if case.is_simulated else set()):
             cases.setdefault(name, []).append(case.id)
     return [Doubt("checks", name, tuple(ids)) for name, ids in sorted(cases.items())]
 
@@ -60,7 +64,7 @@ class _GraderFiles:
             found |= self._changed_under(case.folder) - self._changed_under(case.path)
         return found
 
-    def of_judge(self, judge: JudgeConfig, before: JudgeConfig | None) -> set[str]:
+    def of_judge(self, judge: TargetConfig, before: TargetConfig | None) -> set[str]:
         found = set() if _behaviour(judge) == _behaviour(before) else {"[judge]"}
         for file in prompt_files(judge, self._folder):
             found |= self._changed_under(file)
@@ -114,7 +118,7 @@ def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _behaviour(judge: JudgeConfig | None) -> object:
+def _behaviour(judge: TargetConfig | None) -> object:
     return judge and judge.model_dump(exclude={judge.kind: {"prices"}} if judge.chat else None)
 
 

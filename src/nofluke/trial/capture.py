@@ -134,7 +134,7 @@ def _conversation(dialogue: Dialogue, state: TrialState, seen: Seen, trace: Trac
                 own, None, seen._replace(exchanges=exchanges), trace._replace(events=events)
             )
         answers.append(own)
-    return joined_turns(dialogue, answers)
+    return joined_turns(dialogue, answers, is_simulated=state.case.is_simulated)
 
 
 def helpers_usage(state: TrialState, seen: Seen, if_unseen: Gap | None = None) -> Usage:

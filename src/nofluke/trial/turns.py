@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from nofluke.model.transcript import Transcript, calls_in
-from nofluke.model.trial import Step
+from nofluke.model.trial import SIMULATED_USER, Step
 from nofluke.shapes.conversations import as_given
 from nofluke.shapes.messages import steps_in
 from nofluke.targets.dialogue import Dialogue, Turn, reply_in
@@ -29,19 +29,20 @@ def own_part(turn: Turn, earlier: Iterable[Transcript]) -> Transcript:
     )
 
 
-def joined_turns(dialogue: Dialogue, answers: Sequence[Transcript]) -> Transcript:
+def joined_turns(
+    dialogue: Dialogue, answers: Sequence[Transcript], *, is_simulated: bool
+) -> Transcript:
     """`answers` has all that is known of each turn. The last is the conversation's output."""
     opening = len(dialogue.messages) - sum(1 + bool(turn.answer) for turn in dialogue.turns)
     steps = list(map(as_given, steps_in(dialogue.messages[:opening])))
     spoken = {step.text.strip() for step in steps} | {t.said.strip() for t in dialogue.turns}
     prompts = {step.text: step for step in steps if step.kind == "system"}
-    for turn, answer in zip(dialogue.turns, answers, strict=True):
+    for number, (turn, answer) in enumerate(zip(dialogue.turns, answers, strict=True), 1):
         prompts |= {step.text: step for step in answer.steps if step.kind == "system"}
         own = list(_own_steps(answer.steps, spoken))
-        steps += [
-            Step("user", turn.said),
-            *(_with_reply(own, turn, answer) if turn.answer else own),
-        ]
+        own = _with_reply(own, turn, answer) if turn.answer else own
+        asked = Step("user", turn.said, SIMULATED_USER if is_simulated and number > 1 else None)
+        steps += (replace(step, turn=number) for step in (asked, *own))
     known = [answer.tool_calls for answer in answers if answer.tool_calls is not None]
     metrics = {name: value for each in answers for name, value in (each.metrics or {}).items()}
     return answers[-1]._replace(

@@ -45,7 +45,8 @@ _ANSWERS = (
 # Under these names a list holds right answers to choose from. Under any other, it is the answer.
 _ALTERNATIVES = {"ideal", "target", "answer", "answers", "ground_truths", "reference"}
 _PARTS_OF_THE_INPUT = ("instruction", "choices", "options")
-_OUR_FIELDS = CaseSchema.model_fields.keys() - {"id", "input", "reference"}
+# In a file that is converted, `user` is far more often a name than a conversation.
+_OUR_FIELDS = CaseSchema.model_fields.keys() - {"id", "input", "reference", "user"}
 # These mean the same in anyone's file. A column such as "solution" or "timeout" may not.
 _COMMON_FIELDS = {"description", "metadata", "tags", "group", "must_pass"}
 _CODE_CHECKS = ("python", "command")
