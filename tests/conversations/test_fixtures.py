@@ -30,6 +30,8 @@ class World:
             raise OSError("no disk")
 
     def add(self, text):
+        if text == "typo":
+            return nothing
         if text == "boom":
             raise ValueError("no such note")
         self.db.execute("insert into notes values (?)", (text,))
@@ -117,6 +119,7 @@ CALLS = {
     "undeclared": Call("wipe", {}),
     "misnamed": Call("add", {"txt": "a"}),
     "raises": Call("add", {"text": "boom"}),
+    "broken": Call("add", {"text": "typo"}),
     "loops": Call("add", {"text": "again"}),
 }
 
@@ -137,7 +140,8 @@ def test_a_chat_target_carries_out_only_its_declared_tools(project, api):
         write_suite(project, cases, world(), target=target, top=TOP)
         ran = run(project)
 
-    assert [name for name in CALLS if ran.counts(name) != (1, 0, 0)] == ["loops"]
+    assert [name for name in CALLS if ran.counts(name) != (1, 0, 0)] == ["broken", "loops"]
+    assert (ran.counts("broken"), ran.counts("loops")) == ((0, 0, 1), (0, 1, 0))
     assert ran.trial("good")["output"] == 'ok: {"added": "good"}'
     assert 'Error: there is no tool "wipe"' in ran.trial("undeclared")["output"]
     assert "Error: TypeError" in ran.trial("misnamed")["output"]

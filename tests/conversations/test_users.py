@@ -72,9 +72,10 @@ def test_the_simulator_is_not_under_test(project):
             "flaky": "[DONE]" if turn > 1 else "User: more",
             "endless": "more",
             "silent": " ",
+            "swaps": "Please do.\nAgent: It is done.\n[DONE]",
         }[name]
 
-    cases = [goal(name) for name in ("confirms", "flaky", "silent", "cut", "down")]
+    cases = [goal(name) for name in ("confirms", "flaky", "silent", "swaps", "cut", "down")]
     with ModelServer(model) as server:
         tables = f"[user]\n{chat(server, more=PRICES)}"
         cases.append(goal("endless", max_turns=3))
@@ -88,11 +89,11 @@ def test_the_simulator_is_not_under_test(project):
         "confirms": ("pass", "user_done", "ok 2: Yes, do it."),
         "flaky": ("pass", "user_done", "ok 2: more"),
         "endless": ("pass", "max_turns", "ok 3: more"),
-        **dict.fromkeys(("silent", "cut", "down"), ("error", None, None)),
+        **dict.fromkeys(("silent", "swaps", "cut", "down"), ("error", None, None)),
     }
     assert "max_tokens under [user]" in trials["cut"]["message"]
     assert spoken(trials["silent"]) == [("user", "hello"), ("assistant", "ok 1: hello")]
-    assert ran.summary["errors_by_class"] == {"simulated user": 2, "server_error": 1}
+    assert ran.summary["errors_by_class"] == {"simulated user": 3, "server_error": 1}
     assert ran.summary["cases"]["flaky"]["retries"] == 2
     assert ran.summary["retries"]["total"] == server_faults(server) - 1
     assert ran.summary["user_cost_usd"] == pytest.approx(ran.summary["cost_usd"]) != 0

@@ -35,6 +35,9 @@ async def carried_out(
         result = await trial.fixture.call(name, plain_data(arguments), time_left)
     except (Overrun, Ungradable):
         raise
+    except (NameError, ImportError) as error:
+        # No call can cause these, and a model's apology for one might pass the case's checks.
+        raise Ungradable(f"The fixture is broken: {name} raised {describe(error)}") from None
     except Exception as error:
         if trial.retrier.fault_in(error):
             raise

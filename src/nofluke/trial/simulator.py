@@ -52,6 +52,7 @@ The conversation so far:
 Write the user's next message, or [DONE]."""
 _SPEAKERS = {"user": "User", "assistant": "Agent"}
 _DONE = re.compile(r"[*_`\"']{0,3}\[DONE\][*_`\"'.]{0,4}", re.IGNORECASE)
+_AGENTS_LABEL = re.compile(r"^Agent: ", re.MULTILINE)
 _OWN_LABEL = re.compile(r"\AUser: *")
 
 
@@ -143,6 +144,8 @@ def _line_in(reply: Transcript) -> UsersLine:
         )
     if reply.refusal:
         raise SimulatorFailed(f"refused to play its part: {reply.refusal}")
+    if _AGENTS_LABEL.search(reply.output):
+        raise SimulatorFailed("wrote the agent's lines too. Name a stronger model under [user].")
     text, marks = _DONE.subn("", reply.output)
     if not (text := _OWN_LABEL.sub("", text.strip())) and not marks:
         raise SimulatorFailed("gave an empty reply.")
