@@ -199,7 +199,7 @@ def test_a_table_gives_the_same_user(project):
     project.write(
         "cases.csv",
         "id,input,must_contain,user.goal,user.facts,user.max_turns,user.says\n"
-        'g,hello,ok,g,Order 7.,2,\ns,ok,ok,,,,"a, b\nc"\n',
+        'g,hello,ok,g,Order 7.,2.0,\ns,ok,ok,,,,"a, b\nc"\n',
     )
 
     assert [(each.user, each.hash) for each in load_suite(path).cases.values()] == [

@@ -1,6 +1,7 @@
 """The schema of a case as it is written. The keys of its `expect` follow from the checks' table."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -15,7 +16,7 @@ from pydantic import (
 
 from nofluke.formats.fields import Data, Flag, Name, Names, Number, Text, as_data, as_list
 from nofluke.formats.validation import Schema
-from nofluke.formats.values import parse_bool
+from nofluke.formats.values import parse_bool, parse_number
 from nofluke.grading.table import CHECKS, OPTIONS
 from nofluke.suite.quarantine import QuarantineEntry
 
@@ -43,7 +44,11 @@ def _as_side_effects(value: Any) -> bool | str:
 
 
 def _as_count(value: Any) -> Any:
-    return int(value) if isinstance(value, str) and value.strip().isdecimal() else value
+    """pandas writes 4 as 4.0 in a column that has empty cells."""
+    with suppress(ValueError):
+        if float(number := parse_number(value)).is_integer():
+            return int(number)
+    return value
 
 
 class UserSchema(Schema):
