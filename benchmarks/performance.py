@@ -181,6 +181,36 @@ def wire(options: argparse.Namespace) -> None:
             )
 
 
+def _commit(folder: Path, *first: list[str]) -> None:
+    identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
+    for step in (*first, ["add", "."], [*identity, "commit", "-m", "change"]):
+        measure(["git", *step], folder)
+
+
+def replay(options: argparse.Namespace) -> None:
+    """A change to the README of an agent that makes three requests of a second each."""
+    replayed = []
+    for cases, concurrency in ((30, 8), (300, 80)):
+        with chat_server(1) as url, suite(cases, 3, concurrency) as folder:
+            shutil.copy(HARNESS / "sdk_agent.py", folder / "agent.py")
+            with (folder / "nofluke.toml").open("a") as config:
+                config.write('[gate]\nagainst = "auto"\n[replay]\nenabled = true\n[settings]\n')
+                config.write(f'url = "{url}"\nmessages = 5\nstream = false\nrequests = 3\n')
+            (folder / ".gitignore").write_text("__pycache__\n")
+            _commit(folder, ["init", "-b", "main"])
+            measure([NOFLUKE, "run"], folder)
+            (folder / "README.md").write_text("A typo.")
+            _commit(folder, ["switch", "-c", "change"])
+            replayed.append(cost := measure([NOFLUKE, "run"], folder))
+            live = measure([NOFLUKE, "run", "--no-replay"], folder)
+        print(
+            f"replay, {cases} cases: {cost.wall:.1f} s against {live.wall:.1f} s live, "
+            f"{cost.wall / live.wall:.2f} of it; {cost.megabytes:.0f} MB against "
+            f"{live.megabytes:.0f} MB, {cost.megabytes / live.megabytes:.2f}x"
+        )
+    print(f"replay: ten times the cases take {replayed[1].wall / replayed[0].wall:.1f}x the time")
+
+
 def latency(options: argparse.Namespace) -> None:
     trials, concurrency, seconds = 20_000, 256, 0.2
     with chat_server(seconds) as url, suite(trials // 10, 10, concurrency, url) as folder:
@@ -237,9 +267,7 @@ def history(options: argparse.Namespace) -> None:
             "    draw = random.Random(f'{question}{context.repeat}').random()\n"
             "    return 'ok' if draw < 0.9 else 'no'\n"
         )
-        identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
-        for step in (["init", "-b", "main"], ["add", "."], [*identity, "commit", "-m", "suite"]):
-            measure(["git", *step], folder)
+        _commit(folder, ["init", "-b", "main"])
         measure([NOFLUKE, "run", "--out", "latest"], folder)
         alone = measure([NOFLUKE, "gate", "latest"], folder, 5).wall
         latest = json.loads((folder / "latest/summary.json").read_text())
@@ -259,7 +287,10 @@ def history(options: argparse.Namespace) -> None:
     )
 
 
-PARTS = {each.__name__: each for each in (peers, wire, latency, startup, scale, importing, history)}
+PARTS = {
+    each.__name__: each
+    for each in (peers, wire, replay, latency, startup, scale, importing, history)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

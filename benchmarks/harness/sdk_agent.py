@@ -1,4 +1,4 @@
-"""A target that makes one request with the openai SDK. With no `messages`, it makes none."""
+"""A target that makes `requests` with the openai SDK. With no `messages`, it makes none."""
 
 from functools import cache
 
@@ -22,6 +22,8 @@ async def answer(question: str, context: Context) -> str:
     ]
     asked = {"model": "gpt-4o", "messages": [*earlier, {"role": "user", "content": question}]}
     create = client(settings["url"]).chat.completions.create
+    for _ in range(settings.get("requests", 1) - 1):
+        await create(**asked)
     if not settings["stream"]:
         return (await create(**asked)).choices[0].message.content
     chunks = await create(**asked, stream=True, stream_options={"include_usage": True})
