@@ -8,6 +8,7 @@ from nofluke.gate.counts import every_trial, planned_trials
 from nofluke.lifecycle.criteria import trial_price
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.owner import RunOwner
+from nofluke.lifecycle.replay import why_no_replay
 from nofluke.model.errors import UsageError
 from nofluke.report.dry_run import DryRun, Forecast
 from nofluke.sources.suite_plan import cases_named, plan_suite
@@ -15,6 +16,7 @@ from nofluke.store.index import entries, summaries
 from nofluke.suite.loader import FoundSuites, Suite
 
 _MOST_RUNS_READ = 100
+_LESS_WITH_REPLAY = "That is if every case has changed. A case that can be replayed costs nothing."
 
 Chosen = list[tuple[Suite, RunOptions]]
 
@@ -69,4 +71,6 @@ def dry_run(suite: Suite, options: RunOptions) -> DryRun:
     trials = owner.likely_trials() or planned
     price, lacks = trial_price(run)
     forecast = Forecast(trials, planned, None if price is None else trials * price, lacks)
-    return DryRun(run.suite, list(run.cases), run.against, forecast, run.notes)
+    may_replay = run.against and not options.cases and why_no_replay(run, options) is None
+    notes = (*run.notes, _LESS_WITH_REPLAY) if may_replay else run.notes
+    return DryRun(run.suite, list(run.cases), run.against, forecast, notes)

@@ -95,3 +95,14 @@ def test_a_flaky_case_that_was_fixed_cannot_return_to_its_old_rate():
     runs = [project.run(flaky, 3, on_base=fixed, pull_request=n, tree=str(n)) for n in range(1, 11)]
 
     assert sum(run.verdict == "fail" for run in runs) >= 8
+
+
+def test_a_case_that_always_fails_is_named_and_a_first_run_that_mostly_fails_is_no_history():
+    project, one_fails = Project("usual"), suite_of([0.0, 1, 1])
+    project.remember(one_fails, 3, runs=4)
+    usual = project.run(one_fails, 3, on_base=one_fails, pull_request=1)
+    assert (usual.verdict, usual.fails_on_both) == ("pass", ("case-0",))
+
+    project, most_fail = Project("first"), suite_of([0.0, 0.0, 1])
+    project.run(most_fail, 3)
+    assert project.run(most_fail, 3, on_base=most_fail).verdict == "untrusted"

@@ -9,7 +9,7 @@ from nofluke.gate.against.comparison import BaseComparison, RunStatus
 from nofluke.gate.against.roles import base_named
 from nofluke.gate.against.table import ON_BOTH, OPEN, Finding, State
 from nofluke.gate.baseline.eligible import on_default_branch
-from nofluke.gate.counts import base_trials, counts_of, every_trial
+from nofluke.gate.counts import base_trials, counts_of, every_trial, mostly_fails
 from nofluke.gate.policy_changes import gate_loosened
 from nofluke.gate.reasons import (
     MOST_DESCRIBED,
@@ -111,7 +111,7 @@ def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
     unsettled += tuple(status.paired_cases()) if wants_rounds else ()
     outside = tuple(_excused(status))
     warnings = with_remark_once(_warnings(status, suite), _SHARED_STATE)
-    on_both = (*status.in_state(*ON_BOTH), *status.most_fell)
+    on_both = (*status.in_state(*ON_BOTH), *status.most_fell, *_fail_as_usual(status))
     return RegressionResult(
         _report(status, untested.baseline, stored.baseline, suite),
         tuple(reasons),
@@ -173,6 +173,15 @@ def _excused(status: RunStatus) -> Iterator[str]:
     for name in criteria.inherited:
         was_outside = name in criteria.outside and name in status.roles.compared
         if was_outside and name not in status.each and every_trial(status.cases[name]).failures:
+            yield name
+
+
+def _fail_as_usual(status: RunStatus) -> Iterator[str]:
+    """The cleared cases that pass nothing on either version, which is what is expected of them."""
+    for name in status.roles.compared:
+        case, usual = status.cases[name], status.criteria.expected.get(name, NO_TRIALS)
+        both = every_trial(case) + base_trials(case)
+        if name not in status.each and mostly_fails(usual) and both.failures and not both.passes:
             yield name
 
 

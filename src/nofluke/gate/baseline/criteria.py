@@ -167,7 +167,9 @@ def _with_usable_cases(past: PastRun, run: Summary, *, ever_accepted: bool) -> P
     if (then.commit and then.commit == run.commit) or (then.tree and then.tree == run.tree):
         return past._replace(unjudged=frozenset(then.cases.keys() - past.regressions.keys()))
     is_first = not (ever_accepted or (then.baseline and then.baseline.runs))
-    if is_first and not then.against and any(case.passes for case in then.active.values()):
+    # With a base, a suite in which most cases fail is never taken as usual without a word.
+    working = sum(case.passes > 0 for case in then.active.values())
+    if is_first and not then.against and working > (len(then.active) / 2 if run.against else 0):
         return past._replace(unjudged=frozenset())
     return past
 
