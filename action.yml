@@ -142,6 +142,7 @@ runs:
           echo "path=${NOFLUKE_HOME#"$workspace"/}/replay"
           echo "job=$job"
           echo "branch=$job$(digest "$GITHUB_REF")-"
+          [ -z "$GITHUB_BASE_REF" ] || echo "target=$job$(digest "refs/heads/$GITHUB_BASE_REF")-"
         } >> "$GITHUB_OUTPUT"
 
     - name: Restore recordings
@@ -153,6 +154,27 @@ runs:
         key: ${{ steps.cache.outputs.branch }}${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: |
           ${{ steps.cache.outputs.branch }}
+          ${{ steps.cache.outputs.job }}
+
+    # A pull request also needs what its target has recorded since its last push.
+    - name: Set the branch's recordings aside
+      if: steps.cache.outputs.target != ''
+      shell: bash
+      env:
+        RECORDINGS: ${{ steps.cache.outputs.path }}
+      run: |
+        rm -rf "$RECORDINGS-of-the-branch"
+        [ ! -d "$RECORDINGS" ] || mv "$RECORDINGS" "$RECORDINGS-of-the-branch"
+
+    - name: Restore the target's recordings
+      if: steps.cache.outputs.target != ''
+      continue-on-error: true
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.cache.outputs.path }}
+        key: ${{ steps.cache.outputs.target }}${{ github.run_id }}
+        restore-keys: |
+          ${{ steps.cache.outputs.target }}
           ${{ steps.cache.outputs.job }}
 
     - name: Run evals

@@ -283,9 +283,9 @@ def test_an_environment_laid_out_as_on_windows_is_joined_too(project):
 def test_other_actions_are_pinned_and_telling_of_a_verdict_cannot_change_it(workflows):
     steps = [*STEPS, *workflow_steps(workflows, "0-nofluke.yml")]
     used = [step["uses"] for step in steps if step.get("uses", "").startswith("actions/")]
-    assert [bool(re.search("@[0-9a-f]{40}$", name)) for name in used] == [True] * 5
+    assert [bool(re.search("@[0-9a-f]{40}$", name)) for name in used] == [True] * 6
     forgiven = [step["name"].split()[0] for step in STEPS if step.get("continue-on-error")]
-    assert forgiven == ["Restore", "Save", "Comment", "Write", "Upload"]
+    assert forgiven == ["Restore", "Restore", "Save", "Comment", "Write", "Upload"]
 
 
 def test_a_cancelled_job_stores_the_failures_that_it_saw(project):

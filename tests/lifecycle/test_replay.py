@@ -177,6 +177,28 @@ def test_a_fall_on_both_versions_is_excused_only_if_the_base_repeats_its_recordi
     assert [ran.code for ran in by_variable] == [1, 1]
 
 
+def test_a_later_push_does_not_turn_the_changes_own_fall_into_old_news(team):
+    for file in team.files:
+        file.unlink()
+    team.forgotten = "c"
+    team.project.commit("it sets a cheaper model for both versions")
+
+    assert [team.run().rules for _ in range(2)] == [["no_baseline"]] * 2
+
+
+def test_a_lost_cache_does_not_clear_a_red_and_a_kept_pass_still_checks_the_key(team):
+    team.commit({"a": "fine "}, misreads="c")
+    assert team.run().blamed == ["c"]
+    for file in team.files:
+        file.unlink()
+    assert "very same replies" in team.run().summary["reasons"][0]["message"]
+
+    team.commit(more='" fine"')
+    assert team.run().code == 0
+    team.project.commit("notes")
+    assert len(team.run().paid) == 1
+
+
 def test_with_no_key_only_a_change_that_alters_no_request_is_green(team):
     team.monkeypatch.delenv("MODEL_KEY")
     team.project.commit("notes")
@@ -187,6 +209,8 @@ def test_with_no_key_only_a_change_that_alters_no_request_is_green(team):
     assert (harmless.code, harmless.paid) == (0, []) and "MODEL_KEY" in harmless.noted
     assert (edited.code, edited.paid, edited.summary["reasons"][0]["cases"]) == (3, [], ["b"])
     assert "MODEL_KEY" not in os.environ
+    team.job({}, GITHUB_EVENT_NAME="push", GITHUB_REF="refs/heads/change")
+    assert "key is missing" in run(team.project).summary["reasons"][0]["message"]
 
 
 def test_a_model_that_no_longer_answers_or_passes_is_not_hidden(team):
@@ -212,6 +236,7 @@ def test_a_case_that_does_not_repeat_runs_live_and_is_told_what_to_ignore(new_te
 
     assert (unsteady.code, unsteady.replay["unreplayable"]) == (0, [*NAMES])
     assert (mended.code, mended.replay["unchanged"]) == (0, [*NAMES])
+    assert "replay now ignores 'ticket-" in mended.summary["warnings"][0]
 
 
 def test_what_stays_live(team):

@@ -1,9 +1,9 @@
-"""Which keys of `[gate]` a change makes more lenient."""
+"""Which keys of `[gate]` and `[replay]` a change makes more lenient."""
 
 from collections.abc import Iterator, Sequence
 
 from nofluke.model.metrics import Limit
-from nofluke.model.policy import GatePolicy
+from nofluke.model.policy import GatePolicy, ReplayPolicy
 from nofluke.model.words import listed
 
 _LOOSER_WHEN_LOWER = ("min_pass_rate", "false_alarm_rate", "catch_chance")
@@ -32,6 +32,18 @@ def loosened_keys(base: GatePolicy, change: GatePolicy, planned: int) -> Iterato
     for metric, limit in base.limits.items():
         if _allows_more(limit, change.limits.get(metric)):
             yield _from_to(f"limits.{metric}", limit, change.limits.get(metric))
+
+
+def loosened_replay(base: ReplayPolicy, change: ReplayPolicy) -> Iterator[str]:
+    """Each of these could make an edit look like no change."""
+    if change.enabled:
+        yield from (
+            f"replay now ignores '{new}'" for new in change.ignore if new not in base.ignore
+        )
+        gone = (name for name in base.live_when if name not in change.live_when)
+        yield from (f"{name} is no longer under live_when" for name in gone)
+        if change.live_every > base.live_every:
+            yield _from_to("live_every", base.live_every, change.live_every)
 
 
 def gate_loosened(changes: Sequence[str]) -> str:

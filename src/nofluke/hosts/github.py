@@ -70,6 +70,10 @@ class GitHub(Host):
         base = variable("GITHUB_BASE_REF") or event.text("pull_request.base.ref") or queued_for
         # pull_request_target checks out the base, which must not be taken for the request's head.
         head = None if name == "pull_request_target" else event.text("pull_request.head.sha")
+        source = event.text("pull_request.head.repo.full_name")
+        is_own_branch = name in ("push", "schedule", "workflow_dispatch") or (
+            source is not None and source == variable("GITHUB_REPOSITORY")
+        )
         return CiJob(
             Ci(
                 variable("GITHUB_RUN_ID"),
@@ -86,6 +90,7 @@ class GitHub(Host):
             is_proposal=bool(number or head_branch)
             or (name or "").startswith(("pull_request", "merge_group")),
             is_tag=is_tag,
+            has_secrets=is_own_branch and variable("GITHUB_ACTOR") != "dependabot[bot]",
             is_unprompted=name in ("schedule", "workflow_dispatch"),
             is_own_code=name in _OWN_CODE_EVENTS,
             is_queued=name == "merge_group",

@@ -68,6 +68,7 @@ class GitLab(Host):
             default_branch=variable("CI_DEFAULT_BRANCH"),
             is_proposal=number is not None or source.endswith("request_event"),
             is_tag=bool(variable("CI_COMMIT_TAG")),
+            has_secrets=variable("CI_COMMIT_REF_PROTECTED") == "true",
             is_unprompted=source in ("schedule", "web"),
             is_queued=of_request("EVENT_TYPE") == "merge_train",
             merges_first=merges_first,

@@ -29,6 +29,7 @@ class CiJob(NamedTuple):
     default_branch: str | None = None
     is_proposal: bool = False  # the code is not merged yet: a request, or a merge queue
     is_tag: bool = False
+    has_secrets: bool = False  # it is known to get them, unlike a fork's or Dependabot's job
     is_unprompted: bool = False  # a schedule or a person started it, and no push
     is_own_code: bool = True  # whatever the job checks out is this repository's, not a fork's
     is_queued: bool = False

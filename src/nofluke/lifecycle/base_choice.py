@@ -14,14 +14,14 @@ from nofluke.formats.secrets import mask_config
 from nofluke.formats.text import decoded
 from nofluke.gate.baseline.settings import judge_of
 from nofluke.gate.counts import planned_trials
-from nofluke.gate.policy_changes import loosened_keys
+from nofluke.gate.policy_changes import loosened_keys, loosened_replay
 from nofluke.hosts.host import CiJob
 from nofluke.hosts.registry import ci_job
 from nofluke.lifecycle.lineage import target_branches
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.renames import accepted_for, under_todays_ids
 from nofluke.model.criteria import AcceptedCase
-from nofluke.model.policy import USUAL_CONFIRM_BUDGET, GatePolicy
+from nofluke.model.policy import USUAL_CONFIRM_BUDGET, GatePolicy, ReplayPolicy
 from nofluke.model.summary import AUTO, NO_BASE, BaseCommit, Choice, Doubt, Summary
 from nofluke.store.accepted import ACCEPTED_FILE
 from nofluke.store.git import (
@@ -161,7 +161,11 @@ def _loosened(config: dict[str, Any] | None, plan: Summary) -> tuple[str, ...]:
     with suppress(msgspec.ValidationError, ValueError):
         if config is not None:
             before = msgspec.convert(config.get("gate", {}), GatePolicy)
-            return tuple(loosened_keys(before, plan.policies.gate, planned_trials(plan.cases)))
+            replay = msgspec.convert(config.get("replay", {}), ReplayPolicy)
+            return (
+                *loosened_keys(before, plan.policies.gate, planned_trials(plan.cases)),
+                *loosened_replay(replay, plan.policies.replay),
+            )
     return ()
 
 

@@ -65,18 +65,21 @@ def why_no_replay(run: Summary, options: RunOptions, *, is_continued: bool = Fal
 
 
 @contextmanager
-def placeholder_keys(folders: Iterable[Path]) -> Iterator[dict[str, str]]:
+def placeholder_keys(folders: Iterable[Path], options: RunOptions) -> Iterator[dict[str, str]]:
     """Give each missing key a placeholder, since many clients refuse to be built without one.
 
-    A key that a `.env` file names is left alone: the target may load that file itself.
+    A key that a `.env` file names is left alone: the target may load that file itself. So is every
+    key where live trials were asked for, or in a job that gets the secrets, where it is a mistake.
     """
+    job = ci_job()
+    needs_keys = options.no_replay or options.repeats or options.cases or (job and job.has_secrets)
     in_files = ""
     for folder in folders:
         with suppress(OSError):
             in_files += (folder / ".env").read_text(errors="replace")
     missing = {
         name: os.environ.get(name)
-        for name in key_variables()
+        for name in ([] if needs_keys else key_variables())
         if not os.environ.get(name, "").strip()
         if not re.search(rf"(?m)^\s*(export\s+)?{name}\s*=", in_files)
     }
@@ -155,13 +158,13 @@ class RunReplay:
                 "judged on recorded replies.",
                 names,
                 "Have a maintainer run this change with the key, as from a branch of the main "
-                "repository.",
+                "repository. If the key is now in another variable, run with --no-replay.",
             )
         if (check := self.replayer.key_check) and check.unanswered:
             yield Reason(
                 "incomplete",
-                f"The live trials that check the key got no answer from {listed(check.unanswered)}"
-                ", so the replays do not show that this version can still reach it.",
+                f"The live trials that check the key went wrong for {listed(check.unanswered)}, so "
+                "the replays do not show that this version still works.",
                 (),
                 "See their errors with `nofluke show`, and check the key, the model's name and the "
                 "provider's status.",
@@ -190,7 +193,7 @@ class RunReplay:
     def _missing_keys(self, cases: Iterable[str]) -> list[str]:
         """The variables that have a placeholder, and that this suite's recordings rely on."""
         placeholders = {name for name in key_variables() if os.environ.get(name) == PLACEHOLDER_KEY}
-        newest = (each for case in cases if placeholders for each in self._files.load(case)[:2])
+        newest = (each for case in cases if placeholders for each in self._files.load(case)[:1])
         used = {name for each in newest for r in each.recordings for name in r.key_variables}
         return sorted(placeholders & used)
 

@@ -10,6 +10,7 @@ import pytest
 from nofluke.formats.clock import keep_time
 from nofluke.formats.env_files import restoring_variables
 from nofluke.formats.lost_output import forgiving_lost_output
+from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.project import Project, load_project
 from nofluke.lifecycle.replay import placeholder_keys
 from nofluke.model.errors import UsageError
@@ -45,9 +46,11 @@ def before_conftests(config: pytest.Config) -> None:
 def _stand_in_for_keys(config: pytest.Config, project: Project) -> None:
     """This is tried before the conftests, which may build a client, and again once the suite's own
     settings are known."""
-    if project.settings.replay.enabled and not config.known_args_namespace.nofluke_no_replay:
-        stack, folders = ExitStack(), [project.folder, config.rootpath]
-        config.stash.get(_ENVIRONMENT, {}).update(stack.enter_context(placeholder_keys(folders)))
+    if project.settings.replay.enabled:
+        given, stack = config.known_args_namespace, ExitStack()
+        options = RunOptions(no_replay=bool(given.nofluke_no_replay or given.nofluke_repeats))
+        placeholders = placeholder_keys([project.folder, config.rootpath], options)
+        config.stash.get(_ENVIRONMENT, {}).update(stack.enter_context(placeholders))
         config.add_cleanup(stack.close)
 
 

@@ -13,10 +13,12 @@ def what_changed(run: Summary) -> str:
     sends, was = ("sends", "was") if same == 1 else ("send", "were")
     live = len(run.cases) - same - changed - unreplayable
     kept = sum(bool(case.replay and case.replay.kept_from) for case in run.cases.values())
+    moved = sum(bool(c.replay and c.replay.base_is_itself is False) for c in run.cases.values())
     sentences = {
         f"{counted(same, 'case')} {sends} the same requests as before and {was} replayed.": same,
         f"{changed:,} changed." if same else f"{counted(changed, 'case')} changed.": changed,
         "None changed.": same and not changed,
+        f"In {counted(moved, 'case')}, the base itself no longer does what was recorded.": moved,
         f"{kept:,} of those did not change again since an earlier push, whose trials stand.": kept,
         f"{counted(unreplayable, 'case')} cannot be replayed.": unreplayable,
         f"{counted(live, 'case')} had to run live.": live,

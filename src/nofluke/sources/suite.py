@@ -41,7 +41,7 @@ def sample_suite(
         stack.enter_context(terminate_as_interrupt())
         variables = list(os.environ)
         if is_new and why_no_replay(owner.plan, options) is None:
-            stack.enter_context(placeholder_keys(plan.workload.search))
+            stack.enter_context(placeholder_keys(plan.workload.search, options))
         if is_new and owner.begins_before_checkout:
             stack.enter_context(owner.begun())
         base = _base_worker(plan, owner, stack)

@@ -25,6 +25,7 @@ from nofluke.store.runs import home
 
 FORMAT = 1
 _SUFFIX = ".json"
+_OF_THE_BRANCH = "replay-of-the-branch"
 _KEYS_FILE = "key-variables.txt"
 
 
@@ -68,8 +69,16 @@ class RecordingFiles:
         self.key_variables: set[str] = set()
 
     def load(self, case: str) -> list[RecordedSet]:
+        """A pull request's job restores two caches, and puts its own beside its target's."""
+        path = self._path(case)
+        sets = self._read(case, path)
+        own = self._read(case, home() / _OF_THE_BRANCH / self._folder.name / path.name)
+        known = {each.id for each in sets}
+        return [*sets, *(each for each in own if each.id not in known)]
+
+    def _read(self, case: str, path: Path) -> list[RecordedSet]:
         try:
-            data = self._path(case).read_bytes()
+            data = path.read_bytes()
             if msgspec.json.decode(data, type=_Format).format > FORMAT:
                 return self._pass_over(case, "were made by a newer nofluke")
             file = msgspec.json.decode(data, type=_File)

@@ -80,8 +80,10 @@ class BaseComparison:
         if case.replay and case.replay.base_on_same_replies:
             return self._decided(name, base, change, CaseStatus("regressed"))
         if case.replay_state == "unchanged" and change.passes == change.total:
-            # Replays are old news, except under checks that history has never seen.
-            is_known = name in self.criteria.expected and name not in self._before_edit
+            # What the default branch recorded is old news, unless it is graded in a new way. Any
+            # other recording may be of this branch's own fall.
+            is_known = self.roles.base_is_itself(name) and name in self.criteria.expected
+            is_known = is_known and name not in self._before_edit
             return self._decided(name, None, base + change if is_known else every_trial(case))
         if name in self._unchanged:
             return self._decided(name, None, change)
@@ -167,6 +169,7 @@ class RunStatus:
     def __init__(self, comparison: BaseComparison, own: Mapping[str, CaseResult]) -> None:
         self.run, self.criteria = comparison.run, comparison.criteria
         self.roles, self.history = comparison.roles, comparison.history
+        self._unchanged = frozenset(self.roles.unchanged)
         self.own = own  # the counts of this run alone
         self.cases = own  # the same, plus earlier attempts' for the cases that they left open
         if left_open := {name: own[name] for name in comparison.left_open & own.keys()}:
@@ -242,7 +245,8 @@ class RunStatus:
         best = criteria.best if criteria.outside_falls_block else {}
         for name in self.roles.compared:
             if name in criteria.expected and name not in self.each:
-                case = as_evidence(self.own[name])
+                case = self.own[name]
+                case = as_evidence(case) if self.roles.base_is_itself(name) else case
                 now = case.counts if case.planned else base_trials(case)
                 found[name] = (best.get(name) or criteria.expected[name], now)
         return found
@@ -259,13 +263,16 @@ class RunStatus:
             margin = 0.0 if is_itself is False else LARGE_FOR_A_SUITE
             if not suite_fell([each[name] for name in group], *level, margin):
                 continue
-            # The base's own trials must show it too, unless both versions send the same requests.
-            on_base = [(each[name][0], base_trials(self.own[name])) for name in group]
-            needs_no_base = is_itself is False or self.roles.unchanged
-            if needs_no_base or suite_fell(on_base, 0, 0.0, _ON_THE_BASE_ALPHA, 0.0):
+            on_base = [(each[name][0], self._on_the_base(name, each[name][1])) for name in group]
+            if is_itself is False or suite_fell(on_base, 0, 0.0, _ON_THE_BASE_ALPHA, 0.0):
                 was_shown = criteria.outside_falls_block and criteria.suite_outside
                 return decide(Seen("clear", is_itself, was_shown=was_shown))
         return None
+
+    def _on_the_base(self, name: str, now: Counts) -> Counts:
+        """Where both versions send the same requests, the change's trials stand for the base's."""
+        is_same = self.own[name].replay_state == "unchanged" or name in self._unchanged
+        return now if is_same else base_trials(self.own[name])
 
     def base_passed_nothing(self) -> tuple[str, ...]:
         """If the base was tried and has yet to pass any trial: the cases that fail today."""

@@ -91,16 +91,16 @@ def roles_of(run: Summary, criteria: Criteria) -> Roles:
         doubts |= dict.fromkeys(names, doubt)
         regraded |= names if doubt.kind == "checks" else set()
     replayed = {name for name in shown if shown[name].state == "unchanged"}
+    reproduced = {name for name in shown if shown[name].base_is_itself}
     unchanged, alone = set(base.unchanged) - replayed, set(active).difference(compared)
+    undone = replayed & reproduced
     return Roles(
         paired=tuple(name for name in compared if name not in unchanged),
         unchanged=tuple(name for name in compared if name in unchanged),
-        stored=tuple(
-            n for n in active if n in alone or (criteria.suite_held and n not in replayed)
-        ),
+        stored=tuple(n for n in active if n in alone or (criteria.suite_held and n not in undone)),
         doubts=doubts,
         regraded=regraded,
-        reproduced={name for name in shown if shown[name].base_is_itself},
+        reproduced=reproduced,
         criteria=criteria,
     )
 

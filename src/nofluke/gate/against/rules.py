@@ -276,10 +276,11 @@ def _not_judged(status: RunStatus, by_stored: set[str]) -> Iterator[Reason]:
     if status.criteria.policies.bar == 0:  # `min_pass_rate = 0` switches `no_baseline` off
         return
     if names := status.in_state("redefined"):
+        files = {status.roles.doubts[name].detail for name in status.roles.regraded & {*names}}
+        edit = f"an edit to {listed(sorted(files))}, which grades both" if files else "being edited"
         yield Reason(
             "no_baseline",
-            f"{_fail(names)} on both versions since being edited, or since an edit to what grades "
-            "it, so the edit may be the mistake.",
+            f"{_fail(names)} on both versions since {edit}, so the edit may be the mistake.",
             names,
             f"Check the input and the expected answer. {_or_accept(names)}",
         )
@@ -294,7 +295,7 @@ def _not_judged(status: RunStatus, by_stored: set[str]) -> Iterator[Reason]:
         names = tuple(doubted)
         yield Reason(
             "no_baseline",
-            f"{_fail(names)} on the base commit too, but {cause}. There is too little history to "
+            f"{_fail(names)} on the base commit too, but {cause}. Earlier runs are not enough to "
             "judge by instead.",
             names,
             f"Check what the cause is. {_or_accept(names)}",

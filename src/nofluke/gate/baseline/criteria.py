@@ -291,6 +291,7 @@ def _with_base_fields(criteria: Criteria, baseline: Baseline, *, merged: bool) -
     differences = shared_differences(latest.summary, run) if latest else ()
     outside = (n for n in latest.outside if not latest.predates(accepted.get(n))) if latest else ()
     report = latest and latest.summary.baseline
+    failed = latest.summary.cases_under("must_pass") if latest else frozenset[str]()
     is_unaccepted = latest and latest.acceptances >= {*criteria.acceptances}
     return replace(
         criteria,
@@ -301,7 +302,7 @@ def _with_base_fields(criteria: Criteria, baseline: Baseline, *, merged: bool) -
             for name, case in baseline.cases.items()
             if case.recent is not None and not case.lately
         },
-        fallen=frozenset(name for name, case in baseline.cases.items() if case.lately),
+        fallen=failed.union(name for name, case in baseline.cases.items() if case.lately),
         outside_falls_block=merged and not run.dirty,
         formerly=dict(_formerly(criteria, baseline)),
         best={name: case.best for name, case in baseline.cases.items() if case.best},

@@ -71,7 +71,7 @@ class Replayer:
         self._last = Counter[tuple[str, Phase]]()
         # The id of the set that each version's further trials join, by case and `on_base`.
         self._joins: dict[tuple[str, bool], str] = {}
-        self._models: dict[str, tuple[str, ...]] = {}  # of each unchanged case
+        self._models: dict[str, tuple[str, ...]] = {}  # of each case that needs no live trial
         self._answered: set[str] = set()
         self._live = Play(ignore=rules.ignore)
         self.key_check: KeyCheck | None = None
@@ -178,8 +178,8 @@ class Replayer:
         self._tally().settle(name, found.replay, found.kept)
         if found.misfit:
             self.misfits[name] = found.misfit
-        if found.replay.state == "unchanged" and found.base:
-            self._models[name] = tuple({m for each in found.base.recordings for m in each.models})
+        if free := found.own if found.kept else found.replay.state == "unchanged" and found.base:
+            self._models[name] = tuple({model for each in free.recordings for model in each.models})
         for on_base, each in ((True, found.base), (False, found.own or found.base)):
             if each and each.commit is None:
                 self._joins[name, on_base] = each.id
@@ -193,17 +193,24 @@ class Replayer:
         self.key_check, cases = check, self._tally().cases()
         for name in check.doubted:
             found = cases[name].replay or CaseReplay()
-            self._tally().settle(name, replace(found, state="unreplayable"))
-            self.misfits[name] = Misfit("the live trials that check the model failed")
+            if found.kept_from:  # Its trials are counted already, so the run cannot be trusted.
+                self.key_check = check._replace(unanswered=self._models[name])
+            else:
+                self._tally().settle(name, replace(found, state="unreplayable"))
+                self.misfits[name] = Misfit("the live trials that check the model failed")
 
     def _steady(self) -> list[str]:
-        """The unchanged cases that nearly always pass. One that must pass comes last, since a
+        """The replayed cases that nearly always pass. One that must pass comes last, since a
         fluke there would fail the run."""
         cases, ranked = self._tally().cases(), []
         for name in self._models:
-            counts = every_trial(cases[name]) + self._criteria.expected.get(name, NO_TRIALS)
-            if (counts.rate or 0) >= _STEADY_FROM:
-                ranked.append((cases[name].must_pass, (counts.failures + 1) / counts.total, name))
+            replays = every_trial(cases[name])
+            counts = replays + self._criteria.expected.get(name, NO_TRIALS)
+            if min(replays.rate or 0, counts.rate or 0) >= _STEADY_FROM:
+                is_changed = cases[name].replay_state == "changed"
+                ranked.append(
+                    (cases[name].must_pass, is_changed, (counts.failures + 1) / counts.total, name)
+                )
         return [name for *_, name in sorted(ranked)]
 
     def _keep_further(self, trial: Trial) -> None:

@@ -40,6 +40,7 @@ def cases_to_sort(
                 name,
                 case.planned,
                 f"{case.hash} {graders}",
+                must_pass=case.must_pass,
                 is_live=name in live and not (needs_replay and run.against),
                 is_red=hold is not None,
                 is_worse_than_base=bool(hold and hold.found_by),

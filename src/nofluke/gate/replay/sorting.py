@@ -56,6 +56,7 @@ class CaseToSort:
     repeats: int
     checks: str  # a digest of all that grades it
     sets: Sequence[RecordedSet] = ()
+    must_pass: bool = False
     is_live: bool = False  # it takes live trials, whatever a replay would show
     is_red: bool = False  # an earlier push of this branch made it red
     # That red was for being worse than the base, so being the same as the base clears it.
@@ -123,7 +124,9 @@ class CaseSorter:
         for each in sorted(sets, key=lambda each: (base not in each.vouched, -each.live_at)):
             if each.problem and each.commit == base and each.ignore == self._rules.ignore:
                 self._misfit = Misfit(each.problem, each.difference)
-            if not each.recordings or len(self._recordings) >= self._most:
+            # One failure stands against a case that must pass, so a newer set retires the older.
+            is_enough = self._case.must_pass and len(self._recordings) >= self._needed
+            if not each.recordings or is_enough or len(self._recordings) >= self._most:
                 continue
             played = yield from self._reproduce(each.recordings, each.checks, "reference_replay")
             if not isinstance(played, Misfit):
@@ -141,9 +144,11 @@ class CaseSorter:
         trials = yield [self._order(phase, recordings[0])]
         if misfit := self._misfit_in(recordings, trials, checks):
             return misfit
-        if (first := trials[0].playback) and (first.is_costly or first.graders_parted):
+        trials += yield [self._order(phase, each) for each in recordings[1 : self._needed]]
+        # The first replay may only be slow for loading something, so the last one tells.
+        if (last := trials[-1].playback) and (last.is_costly or last.graders_parted):
             self._most = self._needed
-        trials += yield [self._order(phase, each) for each in recordings[1 : self._most]]
+        trials += yield [self._order(phase, each) for each in recordings[len(trials) : self._most]]
         return self._misfit_in(recordings, trials, checks) or list(_recordings_of(trials))
 
     def _misfit_in(
@@ -192,13 +197,15 @@ class CaseSorter:
         if rules.base and rules.has_key and not (push or case.is_red):
             return (yield from self._against_the_base()), None
         # Look before any trial counts, since another way may be cheaper, or the only one allowed.
-        may_record = rules.has_key and not case.is_red
-        if len(recordings) >= (1 if may_record else self._needed):
-            looked = yield [self._order("replay", each) for each in recordings]
-            if any(map(went_live, looked)):
-                state = "changed"
-            elif case.is_worse_than_base or not case.is_red:
-                return (yield from self._against_the_base()), None
+        if case.is_red and not push:
+            # The recordings that showed the red are gone, so only a full set may clear it.
+            self._needed = self._most
+        may_decide = rules.base and (case.is_worse_than_base or not case.is_red)
+        looked = yield [self._order("replay", each) for each in recordings]
+        if any(map(went_live, looked)):
+            state = "changed"
+        elif may_decide and (rules.has_key or len(looked) >= self._needed):
+            return (yield from self._against_the_base()), None
         if push and not case.looks_fixed and (kept := (yield from self._against_the_push(push))):
             return CaseReplay("changed", kept_from=push.push.run_id if push.push else None), kept
         return CaseReplay("changed" if self._trials else state), None
