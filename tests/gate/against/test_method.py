@@ -82,7 +82,7 @@ def test_a_base_in_doubt_leaves_it_to_the_stored_counts(kind, runs, rule):
 def test_an_edit_to_a_grader_redefines_its_cases():
     run = planned("FFF", BaseCommit("parent", doubts=(Doubt("checks", "x"),)))
     (reason,) = decided(run, past("P"), on_change="F", on_base="F").reasons
-    assert reason.rule == "no_baseline" and "what grades it" in reason.message
+    assert reason.rule == "no_baseline" and "which grades both" in reason.message
 
 
 def test_history_too_thin_to_decide_is_no_baseline():
