@@ -98,3 +98,19 @@ def test_a_newer_format_is_refused(stored, name):
     done = stored.nofluke("gate", "runs/passing")
 
     assert (done.code, "format 2" in done.err, "Upgrade nofluke" in done.err) == (2, True, True)
+
+
+def test_recordings_of_format_1_are_still_replayed(project):
+    """The job has no key, so nothing is sent."""
+    shutil.copytree(HERE / "recordings-1/replay", project.path / ".nofluke/replay")
+    for name in ("nofluke.toml", "cases.jsonl"):
+        shutil.copy(HERE / "recordings-1" / name, project.path)
+    project.write(".gitignore", ".nofluke\n")
+    project.commit()
+    project.git("switch", "-c", "change")
+    project.commit("notes")
+
+    ran = run(project)
+
+    assert (ran.code, ran.summary["replay"]["unchanged"], ran.summary["trials"]) == (0, ["a"], 0)
+    assert (ran.summary["requests"], ran.summary["cost_usd"]) == (0, 0)

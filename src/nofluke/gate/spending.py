@@ -67,7 +67,7 @@ class Spending:
         self._judge_cost_usd: float | None = None
         self._user_cost_usd: float | None = None
         self._requests = 0
-        self._saw_target = self._missed_requests = False
+        self._saw_target = self._missed_requests = self._has_replays = False
         self._unpriced: set[str] = set()
         self._gaps = Counter[str]()
         self._cases_to_note: dict[Gap, set[str]] = defaultdict(set)
@@ -100,10 +100,10 @@ class Spending:
                 self._cases_to_note[gap].add(trial.case)
 
     def _add_replayed(self, trial: Trial, live: LivePart) -> None:
-        """Only what was really sent is spent. That is known to be nothing if nothing was sent."""
+        """Only what was really sent is spent."""
         self._saw_target = True
         self.targets_list_priced.update((trial.target_usage or trial).list_priced)
-        self._add(Spent(0, 0, 0.0))
+        self._has_replays = True
         for part in (live.target, live.graders):
             self._add(part)
             self._list_priced.update(part.list_priced)
@@ -137,6 +137,8 @@ class Spending:
         is_seen = self._saw_target or is_regrade
         has_unseen = self._missed_requests or gaps.keys() & {"judge_unseen", "user_unseen"}
         is_counted = is_seen and not has_unseen
+        if self._has_replays and is_counted and not (self._requests or gaps):
+            self._add(Spent(0, 0, 0.0))  # Nothing was sent, so the cost is known.
         return replace(
             run,
             notes=tuple(notes),
