@@ -5,6 +5,7 @@ Stored runs depend on those, so these rules must not change. `mask` has wider ru
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 MASK = "***"
@@ -25,6 +26,7 @@ _MAYBE_ORDINARY = re.compile(r"(?<!api)(?<!secret)(?<!access)(?<!auth)_(key|toke
 _SHORTEST_ISSUED_KEY = 20
 
 
+@lru_cache(maxsize=1024)
 def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
 

@@ -43,6 +43,8 @@ def abridged_steps(steps: Sequence[Step]) -> tuple[Step, ...]:
     most = limits.STORED_STEP_CHARACTERS
     return tuple(
         replace(step, text=abridged(step.text, most), arguments=abridged_data(step.arguments, most))
+        if len(step.text) > most or step.arguments
+        else step
         for step in steps
     )
 

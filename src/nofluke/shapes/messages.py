@@ -32,6 +32,8 @@ _PLAIN_TEXT = {"", "message", "text", "input_text", "output_text", "summary_text
 _KIND_KEYS = ("part_kind", "kind", "role", "type")
 _TEXT_KEYS = ("text", "content", "parts", "result", "results", "output", "response")
 _THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking")
+_TURN_KEYS = {*_TEXT_KEYS, *_THOUGHT_KEYS, "tool_calls", "function_call", "refusal"}
+_PLAIN_MESSAGE = {"role", "content"}
 _ARGUMENT_KEYS = ("arguments", "args", "input", "query", "queries", "action", "code", "operation")
 _NAME_KEYS = ("name", "tool_name", "tool")
 _CALL_ID_KEYS = ("tool_call_id", "tool_use_id", "toolUseId", "call_id", "id")
@@ -76,8 +78,12 @@ class StepReader:
             self._say(speaker, as_text(given))
 
     def read_message(self, message: dict[str, Any], speaker: StepKind) -> None:
-        extras = message.get("additional_kwargs") or {}
         self._text_at = None
+        # Nearly every message is this plain, and each request sends the earlier ones again.
+        if message.keys() == _PLAIN_MESSAGE and isinstance(text := message["content"], str):
+            self.steps += [Step(speaker, text)] if text else []
+            return
+        extras = message.get("additional_kwargs") or {}
         self.read(first(message, "input", "prompt"), "user")
         self.read(first(message, *_THOUGHT_KEYS) or first(extras, *_THOUGHT_KEYS), "reasoning")
         content = first(message, *_TEXT_KEYS)
@@ -124,8 +130,7 @@ class StepReader:
             self._read_part(given, word, speaker)
 
     def _read_turn(self, given: dict[str, Any], speaker: StepKind) -> None:
-        known = (*_TEXT_KEYS, *_THOUGHT_KEYS, "tool_calls", "function_call", "refusal")
-        if not given.keys().isdisjoint(known):
+        if not _TURN_KEYS.isdisjoint(given):
             self.read_message(given, speaker)
         elif sum(value is not None for value in given.values()) > 1:
             self.steps.append(Step(speaker, as_text(given)))

@@ -6,7 +6,7 @@ from typing import Any
 from nofluke.formats import limits
 from nofluke.formats.storable import as_text
 from nofluke.model.stop_reasons import INCOMPLETE
-from nofluke.shapes.messages import first, steps_in, stop_reason_in
+from nofluke.shapes.messages import STOP_KEYS, first, steps_in, stop_reason_in
 from nofluke.shapes.replies import (
     ModelReply,
     choices_in,
@@ -22,6 +22,8 @@ _BEDROCK_EVENTS = {
     *("messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop"),
     *("messageStop", "metadata"),
 }
+_PLAIN_CHOICE = {"index", "delta", "finish_reason", "logprobs"}
+_SAYS_MORE = {"type", "error", "status", "done", *STOP_KEYS}
 # What a part takes in memory beside its text, so that endless empty parts meet the limit too.
 _PART_BYTES = 200
 _MOST_ENVELOPE_KEYS = 1000
@@ -49,10 +51,14 @@ class StreamedReply:
 
     def add(self, event: dict[str, Any]) -> bool:
         """Add a chunk or an event. Returns False if it is no provider's."""
-        if reports_a_fault(event):
-            raise StreamFault(as_text(event.get("error") or event))
         kind = event.get("type")
-        if isinstance(kind, str) and kind.startswith("response."):
+        if (text := _mere_text(event)) is not None:
+            self.add_text(text)
+            self._add_to_envelope(event)
+            self._awaits_stop = True
+        elif reports_a_fault(event):
+            raise StreamFault(as_text(event.get("error") or event))
+        elif isinstance(kind, str) and kind.startswith("response."):
             self._add_responses_event(kind.removeprefix("response."), event)
         elif isinstance(kind, str) and kind.startswith(_ANTHROPIC_EVENTS):
             self._add_anthropic_event(kind, event)
@@ -93,9 +99,6 @@ class StreamedReply:
         return True
 
     def _add_piece(self, piece: dict[str, Any], choice: int) -> None:
-        if isinstance(text := piece.get("content"), str) and len(piece) == 1:
-            self.add_text(text)
-            return
         for holder in (piece, piece.get("additional_kwargs") or {}):
             self.add_text(first(holder, "reasoning_content", "reasoning", "thinking"), "reasoning")
             self.add_text(holder.get("refusal"), "refusal")
@@ -177,7 +180,7 @@ class StreamedReply:
     def _add_to_envelope(self, data: dict[str, Any]) -> None:
         """Keep the latest of each key. Anthropic gives a part of the usage at each end."""
         before = self._envelope.get("usage")
-        self._envelope.update((key, value) for key, value in data.items() if value)
+        self._envelope |= {key: value for key, value in data.items() if value}
         if isinstance(before, dict) and isinstance(usage := data.get("usage"), dict):
             self._envelope["usage"] = before | {k: v for k, v in usage.items() if v is not None}
         if len(self._envelope) + len(self._envelope.get("usage", ())) > _MOST_ENVELOPE_KEYS:
@@ -194,6 +197,15 @@ class StreamedReply:
         self._size += size
         if self._size > limits.OUTPUT_BYTES:
             raise StreamTooLong
+
+
+def _mere_text(event: dict[str, Any]) -> str | None:
+    """The text of an OpenAI chunk that says nothing else. Nearly all of a stream is such chunks."""
+    match event.get("choices"):
+        case [{"index": 0, "delta": {"content": str(text)} as delta, "finish_reason": None} as one]:
+            if len(delta) == 1 and one.keys() <= _PLAIN_CHOICE and _SAYS_MORE.isdisjoint(event):
+                return text
+    return None
 
 
 def _finished(part: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The parent's handle on one child process: start it, read its messages, and see that it ends."""
 
-import gc
 import os
 import signal
 import subprocess
@@ -21,13 +20,12 @@ from nofluke.model.errors import UsageError, raise_problems
 from nofluke.targets.context import mark_folders_with, new_mark, remove_folders_marked
 from nofluke.targets.process import end_group, fixed_hash_seed, start_session
 from nofluke.targets.reaper import ProcessMark, end_with_us
-from nofluke.workers.child_main import disconnect, serve
+from nofluke.workers.child_main import disconnect, serve, spare_collections
 from nofluke.workers.protocol import HEARTBEAT_SECONDS, Heartbeat, Load, Loaded, Pipe, WorkerBug
 from nofluke.workers.workload import Workload, WorkloadFiles
 
 _SECONDS_FOR_EXIT_HOOKS = 5.0
 _SECONDS_TO_STOP = 0.5
-_TARGETS_COLLECTION_THRESHOLD = 2000
 
 
 class Child:
@@ -188,8 +186,7 @@ def _as_fork(workload: Workload | WorkloadFiles, incoming: int, outgoing: int) -
 
     try:
         os.setsid()
-        gc.freeze()  # a collection would copy every page that it looked at
-        gc.set_threshold(_TARGETS_COLLECTION_THRESHOLD)
+        spare_collections()
         atexit._clear()
         atexit.register(logging.shutdown)
         for name, fresh in (("_registry", {}), ("_registered_with_atexit", False)):

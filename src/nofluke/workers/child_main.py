@@ -41,6 +41,8 @@ from nofluke.workers.worker import Worker
 from nofluke.workers.workload import Workload, WorkloadFiles
 
 _INTERRUPTED = 130
+_TARGETS_COLLECTION_THRESHOLD = 2000
+_BUFFERED_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 def serve(pipe: Pipe, inherited: Workload | WorkloadFiles | None = None) -> NoReturn:
@@ -143,6 +145,12 @@ class _TrialServer:
             self._pipe.send(Results(trials, self.ledger.drain(), is_clean, is_spent))
 
 
+def spare_collections() -> None:
+    """What is loaded by now lives to the end. In a fork, a collection would also copy its pages."""
+    gc.freeze()
+    gc.set_threshold(_TARGETS_COLLECTION_THRESHOLD)
+
+
 def _set_streams_apart(pipe: Pipe) -> None:
     """Send what a target prints to stderr, and keep the processes that it forks off the pipe."""
     os.dup2(2, 1)
@@ -172,12 +180,13 @@ def _run_exit_hooks() -> None:
     """Do what Python does at exit, except wait for threads, since those may be hung."""
     atexit._run_exitfuncs()
     for file in [sys.stdout, sys.stderr, *gc.get_objects()]:
-        if type(file) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+        if type(file) in _BUFFERED_FILES:
             with suppress(OSError, ValueError):
                 file.flush()
 
 
 if __name__ == "__main__":
+    spare_collections()
     mark_folders_with(sys.argv.pop())
     ends = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
