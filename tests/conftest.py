@@ -64,6 +64,7 @@ def start_warm_server(config):
         listener.listen()
         server = subprocess.Popen(
             [sys.executable, "-m", "warm_server", str(listener.fileno())],
+            env=warm_start.HASH_SEED | os.environ,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -3,6 +3,7 @@
 import os
 import sys
 
+import pytest
 from support.chat_server import Status
 from support.plays import again, worker_of
 from support.suites import case, chat, trials_in, write_suite
@@ -122,6 +123,7 @@ def test_a_command_keeps_a_base_url_that_it_sets_itself(project, monkeypatch):
     assert taken(project).output == "AZURE_OPENAI_ENDPOINT GOOGLE_GEMINI_BASE_URL"
 
 
+@pytest.mark.cold
 def test_sets_keep_their_order_in_every_process(project, monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     agent = "import sys\ndef answer(_):\n    return f'ok {sys.flags.hash_randomization}'"

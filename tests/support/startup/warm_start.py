@@ -15,6 +15,8 @@ from itertools import takewhile
 ADDRESS = "TESTS_WARM_SERVER"
 # The tests' dependencies bring these, and they would slow down every pytest that a test starts.
 UNUSED_PLUGINS = ("langsmith_plugin", "hypothesispytest", "time_machine")
+# Replay starts its workers with this seed, and it serves as well for a process that asks for none.
+HASH_SEED = {"PYTHONHASHSEED": "0"}
 _PROGRAMS = ("nofluke", "pytest")
 _XDIST_WORKER = "import sys;exec(eval(sys.stdin.readline()))"
 _FLAGS = ("-B", "-P", "-u")
@@ -27,7 +29,7 @@ def fixed_at_start():
     with open("/proc/self/status") as status:
         kernel = [line for line in status if line.startswith(("Umask", "Uid", "SigIgn", "SigBlk"))]
     prefixes = ("PYTHON", "LANG=", "LC_", "TZ=", "SSL_")
-    environment = os.environ | dict.fromkeys(_SET_BY_FORK, "")
+    environment = HASH_SEED | os.environ | dict.fromkeys(_SET_BY_FORK, "")
     if base_hook():
         environment["PYTHONPATH"] = environment["PYTHONPATH"].partition(os.pathsep)[2]
     variables = sorted(f"{name}={value}" for name, value in environment.items())
