@@ -174,11 +174,15 @@ def _link_programs(path: str, base: Checkout, programs: Path) -> bool:
     shutil.rmtree(programs, ignore_errors=True)
     programs.mkdir()
     seen: set[str] = set()
+    # A system has hundreds of links on PATH, and `own` can only move one that touches these.
+    todays = tuple(map(str, (base.today, *base.supplies.environments)))
     for folder in filter(os.path.isabs, path.split(os.pathsep)):
+        is_inside = os.path.realpath(folder).startswith(todays)
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 is_link = entry.name not in seen and entry.is_symlink()
-                if is_link and (ours := base.own(entry.path)) != entry.path:
+                may_move = is_link and (is_inside or os.path.realpath(entry).startswith(todays))
+                if may_move and (ours := base.own(entry.path)) != entry.path:
                     (programs / entry.name).symlink_to(ours)
                 seen.add(entry.name)
     return any(programs.iterdir())

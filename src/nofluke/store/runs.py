@@ -49,7 +49,8 @@ def home() -> Path:
     if named := os.environ.get("NOFLUKE_HOME"):
         return Path(named).absolute()
     here, root = Path.cwd(), project_root()
-    nearer = (path / HOME_NAME for path in (here, *here.parents) if root in path.parents)
+    way_up = () if here == root else (here, *here.parents)
+    nearer = (path / HOME_NAME for path in way_up if root in path.parents)
     return next(filter(Path.is_dir, nearer), root / HOME_NAME)
 
 

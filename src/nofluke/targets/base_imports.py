@@ -8,13 +8,14 @@ imports only the standard library, and must run on older Pythons too.
 """
 
 # pathlib is slow to import, and this runs at the start of every program.
-# ruff: noqa: PTH110, PTH118, PTH119, PTH120, PTH123, PTH206
+# ruff: noqa: PTH110, PTH114, PTH118, PTH119, PTH120, PTH123, PTH206
 from __future__ import annotations
 
 import importlib.util
 import json
 import os
 import sys
+from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 
 TYPE_CHECKING = False
@@ -53,9 +54,14 @@ class BaseImports:
     def forget_todays_modules(self) -> None:
         """Drop today's modules that are imported already, so that the base gets its own."""
         tops = set()
+        # There may be thousands of modules, and a file that is no link is where its folder is.
+        of_folder = lru_cache(maxsize=None)(self._name_today)
         for name, module in list(sys.modules.items()):
             file = getattr(module, "__dict__", {}).get("__file__")
-            if isinstance(file, str) and (self._name_today(file) or self._source_of(name, file)):
+            if not isinstance(file, str):
+                continue
+            may_be_todays = os.path.islink(file) or of_folder(os.path.dirname(file)) is not None
+            if (may_be_todays and self._name_today(file)) or self._source_of(name, file):
                 tops.add(name.partition(".")[0])
         for name in list(sys.modules):
             if name.partition(".")[0] in tops - {"nofluke", "__main__"}:
