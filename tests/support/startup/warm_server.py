@@ -65,6 +65,7 @@ def import_programs():
     from pydantic import BaseModel
 
     import nofluke
+    from nofluke.formats.prices import has_list_price
 
     sys.modules.update(dict.fromkeys(_TOO_EAGER))
     names = [module.name for module in pkgutil.walk_packages(nofluke.__path__, "nofluke.", id)]
@@ -79,6 +80,9 @@ def import_programs():
         del sys.modules[name]
     build_validators(BaseModel)
     remember_packages()
+    has_list_price(
+        ""
+    )  # A worker loads the price list if it finds an HTTP library, as here it does.
     inspect.getmodule(main.__code__)  # The first call indexes the files of all modules.
     # pytest would warn that it is too late to rewrite the assertions of these plugins.
     AssertionRewritingHook._warn_already_imported = lambda *_: None
