@@ -84,7 +84,7 @@ def test_every_attempt_is_recorded(vitest_project, monkeypatch):
 def test_the_documented_commands_gate_the_example(vitest_project):
     vitest_project.write("nofluke.toml", "repeats = 1\n")
 
-    done = run_block(vitest_project, blocks("vitest.md", "sh")[0])
+    done = run_block(vitest_project, blocks("exec.md", "sh")[1])
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert "rate_limit 1" in done.stdout

@@ -268,8 +268,8 @@ def import_command(files: tuple[Path, ...], **asked: Any) -> None:
     """Make one run from other tools' results.
 
     Reads tables (CSV, TSV or JSONL with the columns case, trial and passed), JUnit XML, CTRF,
-    Vitest, Inspect, promptfoo, pydantic-evals, Harbor, terminal-bench and lm-eval. Several files,
-    or a folder, are repeats or shards of one run.
+    Vitest, Inspect, promptfoo, DeepEval, pydantic-evals, Harbor, terminal-bench and lm-eval.
+    Several files, or a folder, are repeats or shards of one run.
 
     Exits 0 once the run is stored. `nofluke gate` gives the verdict.
     """
