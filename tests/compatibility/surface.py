@@ -187,6 +187,11 @@ def printed_keys(project):
     yield from outer_keys("run several")
     project.nofluke("run", "several/one", "--shard", "1/1", "--out", "shard")
     yield from outer_keys("merge", "shard")
+    yield from keys("run --dry-run", "several/one")
+    write_suite(project, [case("a", expect={"must_contain": "no"})], at="several/one/")
+    yield from keys("regrade")
+    project.write("labels.csv", "label,judge\npass,pass\nfail,pass\nfail,fail\n,pass\n")
+    yield from keys("calibrate", "labels.csv")
 
 
 def keys_on_every(project, mode):
