@@ -108,6 +108,16 @@ def test_each_format_becomes_our_case(here, name, content, wanted):
     assert without_ids(cases) == [{"expect": {"must_contain": [wanted.get("reference")]}} | wanted]
 
 
+def test_no_check_gets_weaker_in_silence(here):
+    rubrics = "[{type: g-eval, value: kind}, {type: llm-rubric, value: short, rubricPrompt: Harsh}]"
+    (case,), said = converted(here, "tests.yaml", f"- {{vars: {{q: hi}}, assert: {rubrics}}}")
+    assert case["expect"] == {"judge": [{"rubric": "kind", "threshold": 0.7}, "short"]}
+    assert "rubricPrompt: tests.yaml:1" in said
+
+    dataset = "cases: [{inputs: q, expected_output: [], evaluators: [EqualsExpected]}]"
+    assert [case["expect"] for case in converted(here, "set.yaml", dataset)[0]] == [{"equals": []}]
+
+
 def test_promptfoo_is_followed_as_far_as_it_is_data(here):
     here.write("more/a.csv", "city\nOslo\n")
     here.write("city.txt", "Bern\n")

@@ -175,7 +175,8 @@ class PlainRecords:
             answer = given.get(self.answer or "")
             evaluators = [*parts_of(record, "evaluators"), *self._shared]
             for evaluator in evaluators:
-                _add_evaluator(draft, evaluator, answer)
+                # To an evaluator, an empty answer such as [] is an answer.
+                _add_evaluator(draft, evaluator, record.value.get("expected_output", answer))
             # An answer is not bare if an evaluator, or a check beside a reference, is given.
             has_checks = CHECKS.keys() & draft.fields["expect"].keys()
             if answer is not None and not (

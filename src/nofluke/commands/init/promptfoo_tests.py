@@ -40,6 +40,7 @@ _MOST_COMBINATIONS = 10_000
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _ANY_JSON = {"type": ["object", "array", "string", "number", "boolean", "null"]}
 _RUBRICS = {"llm-rubric", "model-graded-closedqa", "g-eval"}
+_G_EVAL_THRESHOLD = 0.7  # promptfoo's default, which is stricter than our judge's
 _FACTUALITY = {"factuality", "model-graded-factuality"}
 # These change the output before any assertion sees it.
 _TRANSFORMS = ("transform", "postprocess")
@@ -278,6 +279,8 @@ class PromptfooTests:
             except _NotData:
                 kind += " with a value from code"
         draft.want(wanted, LeftOut(kind, assertion))
+        if wanted and _field(assertion, "rubricPrompt"):
+            draft.left_out.append(LeftOut("the setting rubricPrompt", assertion))
 
 
 def _entries_in(file: Path) -> list[Document]:
@@ -330,6 +333,8 @@ def _wanted(kind: str, value: Any, threshold: Any) -> Wanted | None:
         check = "must_not_contain" if is_negated else check
         return phrases(check, value, ignore_case=bool(contains[1]))
     if kind in _RUBRICS and not isinstance(value, list):
+        if kind == "g-eval" and threshold is None:
+            threshold = _G_EVAL_THRESHOLD
         # For a negated rubric, the two tools' thresholds face opposite ways.
         return (
             None
