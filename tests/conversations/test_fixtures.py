@@ -12,6 +12,8 @@ from support.model_apis import Call
 from support.model_server import ModelServer
 from support.suites import case, chat, problems, run, write_suite
 
+from nofluke.suite.loader import load_suite
+
 TOP = 'repeats = 1\nfixture = "agent:make"\n'
 WORLD = """
 import asyncio, contextvars, os, pathlib, sqlite3, time
@@ -168,3 +170,21 @@ def test_a_fixture_must_yield(project):
     write_suite(project, [noting("a")], "def make(context): ...\nanswer = make", top=TOP)
 
     assert "not a generator function" in problems(project)
+
+
+@pytest.mark.parametrize(
+    "start", ["", "import shop.desk", "from .desk import Desk", "from . import desk"]
+)
+def test_an_edit_to_state_redefines_the_cases_that_check_it(project, start):
+    cases = [case("words"), case("state", expect={"state": {"paid": True}})]
+    write_suite(project, cases, top='fixture = "shop.world:make"')
+
+    def hashes(state="self.paid", paid="True"):
+        desk = f"class Desk:\n def pay(self): self.paid = {paid}\n def state(self): return {state}"
+        project.write("shop/desk.py", desk)
+        project.write("shop/world.py", f"{start or desk}\ndef make(): yield")
+        return {n: each.hash for n, each in load_suite(project.path / "nofluke.toml").cases.items()}
+
+    first = hashes()
+    assert hashes(paid="False") == first
+    assert [name for name, now in hashes(state="True").items() if now != first[name]] == ["state"]

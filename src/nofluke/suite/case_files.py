@@ -7,7 +7,8 @@ import ast
 import glob
 import re
 from collections.abc import Collection, Iterator
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -159,6 +160,7 @@ class CaseSources:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._function_source, self._digests = cache(_function_source), cache(_digests)
+        self.of_state = cache(partial(_state_sources, folder=folder))
 
     def of_case(self, expect: dict[str, Any], home: Path, workspace: Path | None) -> Iterator[Any]:
         needs = needs_of(expect)
@@ -186,11 +188,35 @@ def _digests(path: Path) -> dict[str, str]:
 def _function_source(reference: str, folders: tuple[Path, ...]) -> str | None:
     """A check function's own source. Its file may also hold the agent, which defines no case."""
     module, _, name = reference.rpartition(":")
-    if (path := module_file(module, folders)) is None:
-        return None
-    text = read_text(path)
-    try:
-        definitions = [node for node in ast.parse(text).body if getattr(node, "name", "") == name]
-    except (SyntaxError, ValueError):
-        return None  # the error is reported when the file is imported
+    text, tree = _parsed(module, folders)
+    definitions = [node for node in tree.body if getattr(node, "name", "") == name]
     return ast.get_source_segment(text, definitions[-1]) if definitions else None
+
+
+def _state_sources(fixture: str, folder: Path) -> list[str | None]:
+    """Each `state` function in the fixture's module, and in those that it imports by itself.
+
+    It decides what the check sees. The rest of the fixture is under test, and defines no case.
+    """
+    modules = [own := fixture.rpartition(":")[0]]
+    for node in ast.walk(_parsed(own, (folder,))[1]):
+        if isinstance(node, ast.Import):
+            modules += (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = [*(own.split(".")[: -node.level] if node.level else ()), node.module]
+            for name in (None, *(alias.name for alias in node.names)):
+                modules.append(".".join(filter(None, (*source, name))))
+    return [
+        ast.get_source_segment(text, node)
+        for text, tree in (_parsed(module, (folder,)) for module in sorted(set(modules) - {""}))
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == "state"
+    ]
+
+
+def _parsed(module: str, folders: tuple[Path, ...]) -> tuple[str, ast.Module]:
+    """A module's text and tree. A missing or broken one is empty, and is reported on import."""
+    with suppress(SyntaxError, ValueError):
+        if path := module_file(module, folders):
+            return (text := read_text(path)), ast.parse(text)
+    return "", ast.Module([], [])

@@ -90,6 +90,8 @@ def _case(
     definition += [{"metadata": given.metadata}] if given.metadata else []
     if given.reference is not None and not config.checks.keys().isdisjoint(expect):
         definition.append({"reference": given.reference})
+    if config.fixture and "state" in expect:
+        definition.append({"state": sources.of_state(config.fixture)})
     if given.user:
         played_by = simulator() if given.user.goal else None
         definition.append({"user": given.user.model_dump(exclude_none=True), "by": played_by})
