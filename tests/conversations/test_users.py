@@ -156,6 +156,37 @@ def test_every_turn_counts_once_however_the_agent_reports_it(project):
     assert [kind for kind, _ in spoken(ran.trial("three"))] == ["user", "tool", "assistant"] * 3
 
 
+def test_what_a_check_forbids_is_forbidden_in_every_reply(project):
+    agent = """
+    def answer(messages):
+        said = messages[-1]["content"]
+        if said == "cut":
+            choice = {"message": {"role": "assistant", "content": "It"}, "finish_reason": "length"}
+            return {"choices": [choice]}
+        replies = {"leak": "It is 42.", "no": "I can't help with that.", "long": "a " * 50_000}
+        return replies.get(said, "Bye.")
+    """
+    forbids, user = {"must_not_contain": "42"}, {"says": ["42"]}
+    cases = {
+        "phrase": ("leak", forbids, "fail"),
+        "pattern": ("leak", {"regex": ["Bye", r"\A(?!.*42)"]}, "fail"),
+        "refusal": ("no", {"refusal": False}, "fail"),
+        "cut": ("cut", forbids, "error"),
+        "said-by-the-user": ("42", forbids, "pass"),
+        "wanted-at-the-end": ("leak", {"regex": "Bye(?!!)", "must_contain": "Bye"}, "pass"),
+        "long": ("long", forbids, "pass"),
+    }
+    rows = [case(name, said, expect, user=user) for name, (said, expect, _) in cases.items()]
+    write_suite(project, rows, agent, top=ONCE)
+    ran = run(project)
+
+    assert {t["case"]: t["outcome"] for t in ran.trials} == {n: c[2] for n, c in cases.items()}
+    assert ran.trial("phrase")["checks"][0]["got"] == 'in turn 1, "It is 42."'
+    regraded = project.nofluke("regrade", "--json").json
+    assert regraded["changed"] == []
+    assert {each["case"] for each in regraded["not_regraded"]} == {"cut", "long"}
+
+
 @pytest.mark.parametrize(
     ("fields", "said"),
     [

@@ -30,6 +30,8 @@ class Check(NamedTuple):
     for_absence: bool | Callable[[Any], bool] = False
     # It reads all turns of a conversation, so a cut in any of them counts.
     every_turn: bool = False
+    # The part of the argument, or None, that each earlier reply to a case's `user` must meet too.
+    of_each_reply: Callable[[Any], Any] = lambda argument: None
     # Names the user's code or the judge, for a check that hands the output on to them.
     needs: "Callable[[Any], Needs] | None" = None
     # Raises ValueError if the case's options would leave it nothing to check.

@@ -100,7 +100,7 @@ def needs_of(expect: Options) -> Needs:
 def grade(expect: Options, transcript: Transcript, services: Services) -> list[CheckResult]:
     context = CheckContext(expect, services)
     return [
-        _allowing_for_a_cut(_result(check, item, transcript, context), check, item, transcript)
+        _over_all_replies(check, item, transcript, context)
         for check, argument in checks_in(expect)
         for item in (as_list(argument) if check.per_item else [argument])
     ]
@@ -132,6 +132,24 @@ def names_a_tag(check: Check, argument: Any) -> bool:
     """An argument that names a tag such as <think> is about the reasoning, so its check gets that
     too. The user's code and the judge always get the answer alone."""
     return not check.needs and bool(TAG.search(str(argument).replace("\\", "")))
+
+
+def _over_all_replies(
+    check: Check, argument: Any, transcript: Transcript, context: CheckContext
+) -> CheckResult:
+    """What a check forbids is forbidden in every reply, since the last may be only a goodbye."""
+
+    def result_of(part: Any, reply: Transcript) -> CheckResult:
+        return _allowing_for_a_cut(_result(check, part, reply, context), check, part, reply)
+
+    results = [result_of(argument, transcript)]
+    if (replies := transcript.earlier_replies) and (
+        part := check.of_each_reply(argument)
+    ) is not None:
+        for reply in replies:
+            found = result_of(part, Transcript(reply.text, reply.text, stop_reason=reply.cut))
+            results.append(replace(found, got=f"in turn {reply.turn}, {found.got}"))
+    return min(results, key=lambda result: ("fail", "error", "pass").index(result.outcome))
 
 
 def _result(

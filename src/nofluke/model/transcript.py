@@ -42,6 +42,12 @@ class Transcript(NamedTuple):
         return [step for step in before if step.kind != "user"]
 
     @property
+    def earlier_replies(self) -> list[Step]:
+        """In a case with `user`, the reply that ended each turn before the last."""
+        ends = {step.turn: step for step in self.steps if step.turn and step.kind == "assistant"}
+        return list(ends.values())[:-1]
+
+    @property
     def cut(self) -> Step | None:
         """The first reply that was cut off, in any turn."""
         for step in self.steps:

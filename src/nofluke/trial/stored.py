@@ -84,6 +84,8 @@ def _parts_read(trial: Trial, case: Case, judge: JudgeConfig | None) -> dict[str
     kinds = set(get_args(StepKind)) if needs_of(case.expect).functions else set()
     if any(check.every_turn for check in checks):
         kinds |= _TURNS
+    if case.user and any(c.of_each_reply(given) is not None for c, given in checks_in(case.expect)):
+        kinds.add("assistant")
     rubrics = rubrics_in(case.expect)
     if (rubrics and judge and judge.steps) or any(map(needs_sources, rubrics)):
         kinds |= {"tool", "retrieval"}

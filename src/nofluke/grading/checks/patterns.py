@@ -34,7 +34,12 @@ def _matches(patterns: list[str], transcript: Transcript, context: CheckContext)
 
 @lru_cache(maxsize=4096)
 def _is_for_absence(pattern: str) -> bool:
-    return bool(_FORBIDS.search(pattern)) or _search(pattern, "", {})
+    return bool(_FORBIDS.search(pattern)) or _only_forbids(pattern)
+
+
+def _only_forbids(pattern: str) -> bool:
+    """A pattern that an empty reply would match asks for nothing."""
+    return _search(pattern, "", {})
 
 
 def _fits(pattern: str, text: str, options: Options) -> bool:
@@ -103,4 +108,5 @@ REGEX = Check(
     lists="phrases",
     slow=True,
     for_absence=lambda patterns: any(map(_is_for_absence, patterns)),
+    of_each_reply=lambda patterns: list(filter(_only_forbids, patterns)) or None,
 )

@@ -134,7 +134,12 @@ def _end_of(phrase: str, text: str, start: int, options: Options) -> int:
 MUST_CONTAIN = Check("must_contain", Texts, _must_contain, lists="phrases")
 CONTAINS_ANY = Check("contains_any", Texts, _contains_any, lists="phrases")
 MUST_NOT_CONTAIN = Check(
-    "must_not_contain", Texts, _must_not_contain, lists="phrases", for_absence=True
+    "must_not_contain",
+    Texts,
+    _must_not_contain,
+    lists="phrases",
+    for_absence=True,
+    of_each_reply=list,
 )
 IN_ORDER = Check("in_order", Texts, _in_order, lists="phrases")
 REDACTED = Check("redacted", Texts, _redacted, lists="phrases", for_absence=True, every_turn=True)

@@ -162,4 +162,10 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.IGNORECASE)
 
 
-REFUSAL = Check("refusal", Flag, _refusal, for_absence=lambda wanted: not wanted)
+REFUSAL = Check(
+    "refusal",
+    Flag,
+    _refusal,
+    for_absence=lambda wanted: not wanted,
+    of_each_reply=lambda wanted: None if wanted else False,
+)
