@@ -1,8 +1,10 @@
 """`env_file`, through every way in."""
 
 import os
+import shutil
 
-from support.suites import case, problems, run, write_suite
+from support.model_server import ModelServer
+from support.suites import case, chat, problems, run, write_suite
 
 AGENT = """
 import os
@@ -41,6 +43,34 @@ def test_the_base_gets_its_own_copy_of_a_tracked_file(project):
     project.write("vars.env", "ONE=good\nTWO=bad\n")
 
     assert project.nofluke("run", "--against", base, "--json").rules == ["regression"]
+
+
+def test_a_removed_or_exchanged_file_is_no_excuse(project):
+    cases = [case("a", expect={"equals": "good -"}), case("b", expect={"regex": "-"})]
+    write_suite(project, cases, AGENT, top=TOP)
+    project.write("vars.env", "ONE=good\n")
+    project.write("other.env", "ONE=bad\n")
+    against = ("run", "--json", "--against", project.commit())
+    (project.path / "vars.env").unlink()
+    assert project.nofluke(*against).rules == ["regression"]
+
+    shutil.rmtree(project.path / ".nofluke")
+    write_suite(project, cases, AGENT, top=TOP.replace("vars", "other"))
+    assert project.nofluke(*against).rules == ["no_baseline"]
+
+
+def test_a_new_file_may_send_a_chat_targets_same_request_elsewhere(project):
+    with ModelServer() as server:
+        cases = [case("a", expect={"equals": "no"}), case("b")]
+        write_suite(project, cases, target=chat(server), top=TOP)
+        base = project.commit()
+        project.write("vars.env", "ONE=1")
+        project.commit()
+        done = project.nofluke("run", "--against", base)
+
+    assert done.code == 3
+    assert "vars.env differs from before" in done.text
+    assert "The base was not run" not in done.text
 
 
 def test_init_names_the_file_and_pytest_loads_it_before_any_conftest(project):

@@ -31,6 +31,10 @@ def use_env_file(folder: Path, name: str | None) -> None:
         _put_in_force(path, _checked_text(path) if path and path.exists() else "")
 
 
+def env_file_in_force() -> Path | None:
+    return _IN_FORCE.path
+
+
 @contextmanager
 def restoring_variables() -> Iterator[None]:
     """For a run inside the caller's process, which should keep none of the file's variables."""
@@ -43,7 +47,7 @@ def restoring_variables() -> Iterator[None]:
 def environment_with(other_version: Callable[[Path], Path]) -> dict[str, str]:
     """The variables as they would be with another commit's copy of the file, if it has one."""
     path, variables = _IN_FORCE.path, _IN_FORCE.variables
-    if path is None or not path.is_file() or not (other := other_version(path)).is_file():
+    if path is None or not (other := other_version(path)).is_file():
         return dict(os.environ)
     try:
         _put_in_force(other, read_text(other))

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from nofluke.formats.env_files import environment_with
+from nofluke.formats.env_files import env_file_in_force, environment_with
 from nofluke.lifecycle import environments
 from nofluke.lifecycle.base_setup import set_up
 from nofluke.lifecycle.dependencies import TargetPlaces
@@ -56,6 +56,13 @@ class Checkout:
         own = self.supplies.environments.get(OURS)
         has_its_own = own and environments.has_packages(own)
         return environments.python_of(own) if own and has_its_own else sys.executable
+
+    @property
+    def changed_env_file(self) -> str | None:
+        """The name of today's `env_file`, if the change adds, edits or removes that file."""
+        path = env_file_in_force()
+        name = Path(os.path.relpath(path.resolve(), self.today)).as_posix() if path else None
+        return name if name in self.changed else None
 
     def variables_now(self) -> dict[str, str]:
         """What `environment` would be with only what has been set up so far."""
@@ -113,6 +120,9 @@ def base_checkout(
         hook = _write_import_hook(today, tree, tracked)
         base = Checkout(commit, today, tree.root, folder, hook, tracked, untracked.supplies)
         doubts = set_up(replace(base, changed=changed), setup, untracked, places)
+        if (env_file := base.changed_env_file) and not (tree.root / env_file).is_file():
+            # The base is given today's variables, since they may hold the key.
+            doubts += (Doubt("settings", env_file),)
         doubts += (Doubt("moved", name) for name in (*tree.missing, *base.supplies.missing))
         copies = (*untracked.copies_of(tracked), *_todays_builds(base, places))
         doubts += (Doubt("todays_code", name) for name in dict.fromkeys(copies))

@@ -46,9 +46,11 @@ class SuiteAtCommit:
             doubts.append(Doubt("settings", suite.path.name))
         if config.timeout > suite.config.timeout:
             doubts.append(Doubt("settings", "timeout"))
+        if config.env_file != suite.config.env_file:
+            doubts.append(Doubt("settings", "env_file"))
         found = self._compared_requests() if config.target and config.target.chat else CommitCases()
-        if config.fixture or suite.config.fixture:
-            # The same first request does not show that the tools behind it are the same.
+        if config.fixture or suite.config.fixture or checkout.changed_env_file:
+            # The same first request does not show that the tools, or the endpoint, are the same.
             found = found._replace(unchanged=())
         if config.fixture is None:
             self._lacking.update(n for n, case in suite.cases.items() if "state" in case.expect)
