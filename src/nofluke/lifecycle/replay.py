@@ -202,7 +202,7 @@ def _cannot_be_replayed(names: list[str], misfit: Misfit) -> str:
     text = f"{counted(len(names), 'case')} cannot be replayed, since {misfit.why}"
     if (difference := misfit.difference) and difference.words:
         text += ': "{}" became "{}"'.format(*difference.words)
-    text += f". That costs live trials on every run: {listed(names, 3)}."
+    text += f". Live trials judge {listed(names, 3)} instead."
     if difference and difference.ignore:
         text += (
             f" If that text does not matter, set ignore = ['{difference.ignore}'] under [replay]."

@@ -7,7 +7,8 @@ from nofluke.model.words import counted
 
 def what_changed(run: Summary) -> str:
     """The sentences that a report leads with. Empty unless the run was judged by replay."""
-    if (found := run.replay) is None:
+    found = run.replay
+    if found is None or not (found.unchanged or found.changed):
         return ""
     same, changed, unreplayable = map(len, (found.unchanged, found.changed, found.unreplayable))
     sends, was = ("sends", "was") if same == 1 else ("send", "were")
