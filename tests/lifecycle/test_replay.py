@@ -164,6 +164,22 @@ def test_an_edited_check_keeps_the_recordings_and_is_not_waved_through(team):
     assert ran.summary["reasons"][0]["cases"] == ["b"]
 
 
+def test_a_stricter_check_is_judged_on_the_replays_alone_and_is_named_as_the_cause(new_team):
+    team = new_team
+    team.server.script = lambda asked: "ok" if asked.nth % 2 else "ok then"
+    team.commit(cases=[case("a", "a")])
+    team.run()
+    team.branch()
+    team.commit(cases=[case("a", "a", {"equals": "ok"})])
+    some = team.run()
+    team.commit(cases=[case("a", "a", {"equals": "never"})])
+    every = team.run()
+
+    for ran in (some, every):
+        assert (ran.rules, len(ran.paid)) == (["no_baseline"], 1)
+        assert "the edit may be the mistake" in ran.summary["reasons"][0]["message"]
+
+
 def test_a_fall_on_both_versions_is_excused_only_if_the_base_repeats_its_recordings(team):
     team.commit({"c": "new "})
     team.forgotten = "c"

@@ -79,7 +79,9 @@ class BaseComparison:
         base, change = sides(as_evidence(case))
         if case.replay and case.replay.base_on_same_replies:
             return self._decided(name, base, change, CaseStatus("regressed"))
-        if case.replay_state == "unchanged" and change.passes == change.total:
+        # A live trial that goes wrong where no replay did may show what a replay cannot.
+        is_surprise = change.errors or 0 < change.failures == every_trial(case).failures
+        if case.replay_state == "unchanged" and not is_surprise:
             # What the default branch recorded is old news, unless it is graded in a new way. Any
             # other recording may be of this branch's own fall.
             is_known = self.roles.base_is_itself(name) and name in self.criteria.expected
@@ -144,6 +146,10 @@ class BaseComparison:
             elif not is_alone:
                 margin = self.criteria.policies.gate.catch_drop / 2
             fall = case_fall(usual, both, alpha, self.limits, margin, is_alone)
+        if isinstance(fall, int) and seen.is_redefined and base is None and name in self._paired:
+            # The replays were graded anew, which is all that an edit to a check should cost.
+            odds = log_odds_of_drop(graded(usual), graded(both), self.limits.drop)
+            return "unknown" if odds > 0 else "none"
         if isinstance(fall, int):
             return CaseStatus("checking", on_change=fall)
         return "unknown" if fall == "clear" and expected is None else fall

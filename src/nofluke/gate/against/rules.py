@@ -244,8 +244,11 @@ def _fell_again(fall: str, names: Names, accept: str) -> Reason:
 
 
 def _base_is_broken(status: RunStatus) -> Iterator[Reason]:
-    commit = (status.run.against or "")[:8]
-    if failing := status.base_passed_nothing():
+    commit, failing = (status.run.against or "")[:8], status.base_passed_nothing()
+    edited = set(status.in_state("redefined") if status.criteria.policies.bar != 0 else ())
+    if failing and edited.issuperset(failing):
+        return  # The edit explains it, and has a reason of its own.
+    if failing:
         yield Symptom(
             "no_baseline",
             f"The base, commit {commit}, passed no trial, so it cannot show whether this "
