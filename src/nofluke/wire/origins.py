@@ -59,6 +59,12 @@ def current_origin() -> Origin | None:
     return origin.through(_tasks.get(task) or _follow(task, Heir()))
 
 
+def end_heir(task: "asyncio.Task[Any] | None") -> None:
+    """Note that a task will run no more of the user's code, although it is not yet done."""
+    if task and (heir := _tasks.get(task)):
+        heir.is_alive = lambda: False
+
+
 @cache
 def follow_heirs() -> None:
     carry_into_pools(origin_of_context, _inherited, _as_a_job)

@@ -19,6 +19,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nofluke.wire.origins import end_heir
+
 _PATIENCE_SECONDS = 2.0
 _MOST_THREADS = 8192
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -68,6 +70,8 @@ class Call:
             self._value = await awaitable
         except BaseException as error:
             self._error = error
+        # The trial often wakes before this task is done, and would have to wait for it as an heir.
+        end_heir(self.task)
         self._finish()
 
     def withdraw(self) -> bool:
