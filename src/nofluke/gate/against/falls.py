@@ -51,9 +51,9 @@ def case_fall(
         return more
     # Luck in a short history often suggests a fall, so only a strong sign counts.
     has_collapsed = not counts.passes and usual.graded < _ENOUGH_FOR_A_COLLAPSE
-    if odds > _STRONG_SIGN or (has_collapsed and not goes_on):
-        return "unknown"
-    return 1 if goes_on else "none"
+    if goes_on and not (has_collapsed and odds > _STRONG_SIGN):
+        return 1
+    return "unknown" if odds > _STRONG_SIGN or has_collapsed else "none"
 
 
 def suite_fell(
