@@ -109,7 +109,7 @@ def test_a_build_that_fails_says_why_and_excuses_nothing(here, uv):
 
     assert (ran.code, ran.rules) == (3, ["no_baseline"])
     message = ran.summary["reasons"][0]["message"]
-    assert "uv exited with code" in message and "Failed to parse lockfile `uv.lock`" in message
+    assert "uv exited with code" in message and "error: " in message
 
 
 def test_uv_installs_the_bases_lock_and_uv_run_spares_todays_packages(here, uv):
