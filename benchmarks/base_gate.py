@@ -163,15 +163,20 @@ def cell(row, results):
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def parsed_options(description, *, has_teams=True):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--runs", type=int, default=1000, help="simulated runs a cell")
-    parser.add_argument("--teams", type=int, default=200, help="for the rows of many commits")
+    if has_teams:
+        parser.add_argument("--teams", type=int, default=200, help="for the rows of many commits")
     parser.add_argument("--only", default="", help="only the rows whose title has this text")
-    options = parser.parse_args()
-    rows = [row for row in ROWS if options.only in next(iter(row.values())).title]
+    return parser.parse_args()
+
+
+def print_by_depth(all_rows, depths, options):
+    """Play the rows at each depth of history, and return the table's lines."""
+    rows = [row for row in all_rows if options.only in next(iter(row.values())).title]
     results, lines = defaultdict(list), []
-    for depth in DEPTHS:
+    for depth in depths:
         chosen = [row[depth] for row in rows if depth in row]
         for seed in range(options.runs if chosen else 0):
             criteria = history(seed, depth)
@@ -179,12 +184,18 @@ def main():
                 results[row.title, depth].append(
                     row.simulate(f"{row.title} {depth} {seed}", criteria)
                 )
-    print("| Trials of history a case | 0 | 15 | 60 |\n|---|---|---|---|")
+    print(f"| Trials of history a case | {' | '.join(map(str, depths))} |\n|---|---|---|---|")
     for row in rows:
         title = next(iter(row.values())).title
-        cells = [cell(row[d], results[title, d]) if d in row else "" for d in DEPTHS]
+        cells = [cell(row[d], results[title, d]) if d in row else "" for d in depths]
         lines.append(f"| {title} | {' | '.join(cells)} |")
         print(lines[-1], flush=True)
+    return lines
+
+
+def main():
+    options = parsed_options(__doc__)
+    lines = print_by_depth(ROWS, DEPTHS, options)
     for row in (row for row in OVER_TIME if options.only in row.title):
         number = options.teams if row.simulate in (slide, first_commits) else options.runs
         teams = [row.simulate(f"{row.title} {seed}") for seed in range(number)]

@@ -5,10 +5,9 @@ python -m benchmarks.excuses [--runs 1000] [--only TEXT]
 With replay, the pull request makes a harmless edit to every prompt, so that every case runs live.
 """
 
-import argparse
 import sys
 
-from benchmarks.base_gate import STEADY, cell, each_depth, history
+from benchmarks.base_gate import STEADY, each_depth, parsed_options, print_by_depth
 from benchmarks.regression_gate import at_least
 from benchmarks.replay_simulation import AGENTS, ReplayProject
 from benchmarks.simulation import Project, Truth
@@ -69,23 +68,7 @@ ROWS = [
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000, help="simulated runs a cell")
-    parser.add_argument("--only", default="", help="only the rows whose title has this text")
-    options = parser.parse_args()
-    rows = [each for each in ROWS if options.only in each[60].title]
-    results = {(each[60].title, depth): [] for each in rows for depth in DEPTHS}
-    for depth in DEPTHS:
-        for seed in range(options.runs):
-            criteria = history(seed, depth)
-            for title, simulate, _ in (each[depth] for each in rows):
-                results[title, depth].append(simulate(f"{title} {depth} {seed}", criteria))
-    print("| Trials of history a case | 5 | 20 | 60 |\n|---|---|---|---|")
-    lines = []
-    for each in rows:
-        cells = (cell(each[depth], results[each[60].title, depth]) for depth in DEPTHS)
-        lines.append(f"| {each[60].title} | {' | '.join(cells)} |")
-    print(*lines, sep="\n")
+    lines = print_by_depth(ROWS, DEPTHS, parsed_options(__doc__, has_teams=False))
     return int(any("MISSED" in line for line in lines))
 
 

@@ -6,13 +6,12 @@ Any verdict but `pass` is red. A trial that goes live half-way counts as a whole
 says otherwise, each case has 60 trials of history and five recordings.
 """
 
-import argparse
 import statistics
 import sys
 from collections import defaultdict
 from functools import partial
 
-from benchmarks.base_gate import STEADY, cell, history
+from benchmarks.base_gate import STEADY, cell, history, parsed_options
 from benchmarks.regression_gate import Row, at_least, at_most
 from benchmarks.replay_simulation import AGENTS, ReplayProject
 
@@ -104,11 +103,7 @@ FIRST_CHANGES = Row(
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000, help="simulated runs a row")
-    parser.add_argument("--teams", type=int, default=200, help="for the row of many changes")
-    parser.add_argument("--only", default="", help="only the rows whose title has this text")
-    options = parser.parse_args()
+    options = parsed_options(__doc__)
     rows, results = [(d, row) for d, row in ROWS if options.only in row.title], defaultdict(list)
     for seed in range(options.runs):
         criteria = {depth: history(seed, depth) for depth in {depth for depth, _ in rows}}

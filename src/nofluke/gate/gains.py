@@ -18,7 +18,7 @@ def improved_cases(run: Summary, criteria: Criteria) -> tuple[str, ...]:
     """
     chances, same = {}, _as_before(run)
     for name, whole in run.active.items():
-        case = live_part(whole) if whole.has_replays else whole
+        case = live_part(whole)
         now, on_base = graded(every_trial(case)), graded(base_trials(case))
         before = graded(base_trials(case) + criteria.expected.get(name, NO_TRIALS))
         # If the base does as well today, it is the provider that improved.

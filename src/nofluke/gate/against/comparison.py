@@ -44,7 +44,7 @@ class BaseComparison:
         recent = {**criteria.expected, **criteria.recent}
         self.history = {name: weighted(counts) for name, counts in recent.items() if counts.graded}
         self._deterministic = criteria.policies.deterministic
-        self._unchanged = frozenset(self.roles.unchanged)
+        self.unchanged = frozenset(self.roles.unchanged)
         self._paired = frozenset(self.roles.paired)
         self._before_edit = _before_their_edit(run, criteria, self.roles.regraded)
         self.left_open = {
@@ -87,7 +87,7 @@ class BaseComparison:
             is_known = self.roles.base_is_itself(name) and name in self.criteria.expected
             is_known = is_known and name not in self._before_edit
             return self._decided(name, None, base + change if is_known else every_trial(case))
-        if name in self._unchanged:
+        if name in self.unchanged:
             return self._decided(name, None, change)
         if self._deterministic:
             return self._decided(name, base, change, _without_sampling(base, change))
@@ -175,7 +175,7 @@ class RunStatus:
     def __init__(self, comparison: BaseComparison, own: Mapping[str, CaseResult]) -> None:
         self.run, self.criteria = comparison.run, comparison.criteria
         self.roles, self.history = comparison.roles, comparison.history
-        self._unchanged = frozenset(self.roles.unchanged)
+        self._unchanged = comparison.unchanged
         self.own = own  # the counts of this run alone
         self.cases = own  # the same, plus earlier attempts' for the cases that they left open
         if left_open := {name: own[name] for name in comparison.left_open & own.keys()}:
@@ -298,7 +298,7 @@ class RunStatus:
 
 def as_evidence(case: CaseResult) -> CaseResult:
     """The trials that the tests read. Only a changed case's replays are among them."""
-    return live_part(case) if case.has_replays and case.replay_state != "changed" else case
+    return case if case.replay_state == "changed" else live_part(case)
 
 
 def extra_budget(policy: GatePolicy, run: Summary) -> int:

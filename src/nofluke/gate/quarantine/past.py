@@ -37,7 +37,7 @@ def _as_evidence(run: Summary, name: str) -> CaseResult | None:
     """Replays can show a drop, but never a recovery."""
     case = run.cases.get(name)
     is_red = any(found.case == name for found in run.regressions)
-    return live_part(case) if case and case.has_replays and not is_red else case
+    return live_part(case) if case and not is_red else case
 
 
 class CasePast:

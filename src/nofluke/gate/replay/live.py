@@ -24,8 +24,12 @@ def live_only(run: Summary) -> Summary:
     return replace(run, cases=run.cases | replayed)
 
 
-@lru_cache(maxsize=1 << 12)
 def live_part(case: CaseResult) -> CaseResult:
+    return _without_replays(case) if case.has_replays else case
+
+
+@lru_cache(maxsize=1 << 12)
+def _without_replays(case: CaseResult) -> CaseResult:
     if case.replay and case.replay.kept_from:
         return replace(untried(case), outcomes="", score=None, replay=case.replay)
     outcomes = "".join(

@@ -5,7 +5,7 @@ ends. Today's gate then takes over, for the cases that are not unchanged.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace as with_fields
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
@@ -159,7 +159,10 @@ class Replayer:
             while not orders:
                 orders = steps.send([])
         except StopIteration as end:
-            self._checked(end.value) if name == _KEY_CHECK else self._sorted(name, end.value)
+            if name == _KEY_CHECK:
+                self._checked(end.value)
+            else:
+                self._sorted(name, end.value)
             return []
         self._waiting[name] = _Waiting(steps, list(map(self._numbered, orders)))
         return self._waiting[name].requests
@@ -178,7 +181,7 @@ class Replayer:
         self._tally().settle(name, found.replay, found.kept)
         if found.misfit:
             self.misfits[name] = found.misfit
-        if free := found.own if found.kept else found.replay.state == "unchanged" and found.base:
+        if (found.kept or found.replay.state == "unchanged") and (free := found.own or found.base):
             self._models[name] = tuple({model for each in free.recordings for model in each.models})
         for on_base, each in ((True, found.base), (False, found.own or found.base)):
             if each and each.commit is None:
@@ -218,13 +221,14 @@ class Replayer:
         the rest would be a sample chosen by how they went."""
         if (wanted := self._joins.get((trial.case, trial.on_base))) is None:
             return
-
-        def updated(sets: list[RecordedSet]) -> Iterator[RecordedSet]:
-            for each in sets:
-                if each.id != wanted:
-                    yield each
-                elif recording := recording_of(trial):
-                    more = (recording,) * (len(each.recordings) < MOST_RECORDINGS)
-                    yield replace(each, recordings=each.recordings + more, live_at=self._rules.now)
-
-        self._shelf.save(trial.case, list(updated(self._shelf.load(trial.case))))
+        stored, recording, sets = self._shelf.load(trial.case), recording_of(trial), []
+        for each in stored:
+            if each.id != wanted:
+                sets.append(each)
+            elif recording:
+                more = (recording,) if len(each.recordings) < MOST_RECORDINGS else ()
+                sets.append(
+                    replace(each, recordings=each.recordings + more, live_at=self._rules.now)
+                )
+        if sets != stored:
+            self._shelf.save(trial.case, sets)
