@@ -154,6 +154,17 @@ def test_a_pass_that_fails_on_the_same_replies_is_a_regression_also_in_a_re_run(
     assert team.run().code == 0
 
 
+def test_resuming_does_not_clear_a_regression_on_the_same_replies(team):
+    team.commit({"a": "fine ", "b": "fine "}, last='said *= (name, said) != ("c", "ok")')
+    team.server.script = lambda asked: "ok then"
+    stopped = team.run(max_trials=8)
+    resumed = resume_run(str(stopped.folder), RunOptions()).summary
+
+    assert stopped.blamed == ["c"]
+    assert (resumed.verdict, [found.case for found in resumed.regressions]) == ("fail", ["c"])
+    assert "the very same replies" in resumed.reasons[0].message
+
+
 def test_an_edited_check_keeps_the_recordings_and_is_not_waved_through(team):
     edited = case("b", "b", {"must_contain": ["okay"]})
     team.commit(cases=[case("renamed", "a"), edited, case("c", "c")])
@@ -286,6 +297,22 @@ def test_slower_code_crosses_a_limit_on_time_for_nothing(team):
     )
     ran = team.run()
     assert (ran.rules, len(ran.paid)) == (["limit"], 1)
+
+
+def test_a_limit_crossed_on_both_versions_is_not_excused_without_the_recordings(new_team):
+    team = new_team
+    team.commit(gate='limits = { output_tokens = "+50%" }')
+    assert team.run(repeats=12).code == 0
+    team.branch()
+    for file in team.files:
+        file.unlink()
+    team.server.script = lambda asked: "ok " * 200
+    team.project.commit("it sets a wordier model for both versions")
+
+    ran = team.run()
+
+    assert ran.replay["unchanged"] == [*NAMES]
+    assert (ran.code, ran.rules) == (3, ["no_baseline"])
 
 
 def test_a_recording_that_cannot_be_used_costs_live_trials_and_a_note(team):

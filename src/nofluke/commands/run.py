@@ -193,7 +193,15 @@ def _as_continuation(plan: Plan, before: Summary) -> Plan:
         # A file outside the fingerprint may have changed, so this is no longer that commit's run.
         run = structs.replace(run, dirty=True)
     failed_before = (flag for flag in before.flags if flag.rule == "must_pass")
-    run = structs.replace(run, flags=(*run.flags, *failed_before))
+    # A resumed run replays nothing, so it could not find a failure on the same replies again.
+    failed_on_replies = {
+        name: structs.replace(run.cases[name], replay=case.replay)
+        for name, case in before.cases.items()
+        if case.replay and case.replay.base_on_same_replies
+    }
+    run = structs.replace(
+        run, flags=(*run.flags, *failed_before), cases=run.cases | failed_on_replies
+    )
     run = run.with_asked(retries_before_resume=before.asked.retries_before_resume)
     workload = replace(plan.workload, run_id=before.run_id)
     return replace(plan, run=run, workload=workload)

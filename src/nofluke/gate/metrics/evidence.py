@@ -36,7 +36,7 @@ class Evidence:
     pairs_base: ByCase
     paired: Set[str]  # the cases that fresh pairs judge
     unpaired: Set[str]  # the cases that the stored figures judge
-    unexcused: Set[str]  # the live cases for which nothing shows whether the base is its old self
+    unexcused: Set[str]  # the cases for which nothing shows whether the base is its old self
     alpha: float  # the false-alarm rate of each of those two tests
 
     @property
@@ -177,7 +177,6 @@ def evidence_of(run: Summary, criteria: Criteria) -> list[Evidence]:
                     name
                     for name in (now.keys() & roles.compared if roles else ())
                     if roles and roles.base_is_itself(name) is None and name not in accepted
-                    if run.cases[name].replay_state != "unchanged"
                 },
                 alpha=alpha_of(gate) / (2 if paired and unpaired else 1),
             )
