@@ -24,6 +24,11 @@ class Document:
     def part(self, key: str | int) -> "Document":
         return Document(self.value[key], self.path, lambda keys: self.line_of((key, *keys)))
 
+    def items(self) -> list["Document"]:
+        """The items of a list. Any other value counts as a list of one."""
+        is_list = isinstance(self.value, list)
+        return list(map(self.part, range(len(self.value)))) if is_list else [self]
+
 
 def at_line(value: Any, path: Path, line: int) -> Document:
     return Document(value, path, lambda _: line)

@@ -55,8 +55,9 @@ class Table:
         self.header_line, self.delimiter = _find_header(path, opening, set(required), wanted)
         self._header = opening[self.header_line - 1]
         self._lines: Iterator[str] = chain(opening[self.header_line :], lines)
-        self.headers = _headers(self._header, self.delimiter)
-        self.columns = ["" if _UNNAMED.fullmatch(n) else n for n in map(column_name, self.headers)]
+        headers = _headers(self._header, self.delimiter)
+        self.columns = ["" if _UNNAMED.fullmatch(n) else n for n in map(column_name, headers)]
+        self.header_of = dict(zip(self.columns, map(str.strip, headers), strict=True))
         for name in self.columns:
             if name and self.columns.count(name) > 1:
                 cause, fix = f'two columns are named "{name}"', "Rename or remove one of them."

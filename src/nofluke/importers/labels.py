@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nofluke.formats.by_suffix import LINES_SUFFIXES, read_document
 from nofluke.formats.cells import from_cell
-from nofluke.formats.json_files import read_json, read_json_lines
 from nofluke.formats.tables import Table, column_name
 from nofluke.formats.text import place
 from nofluke.formats.values import is_blank, parse_bool
@@ -73,24 +73,18 @@ def _records(path: Path, problems: list[Problem]) -> Iterator[tuple[int, dict[st
     if suffix in (".html", ".htm", ".xlsx", ".xls", ".ods", ".numbers"):
         fix = "Open it, save the labels as CSV, and give that file."
         raise UsageError("is not a table in CSV, TSV, JSON or JSONL", place=place(path), fix=fix)
-    if suffix not in (".json", ".jsonl", ".ndjson"):
+    if suffix not in (".json", *LINES_SUFFIXES):
         table = Table(path, ["label"])
         for row in table.rows():
             yield row.line, {name: from_cell(cell) for name, cell in row.cells.items()}
         problems += table.problems
         return
-    if suffix == ".json":
-        whole = read_json(path)
-        values = whole.value if isinstance(whole.value, list) else [whole.value]
-        found = [(whole.line_of((index,)), value) for index, value in enumerate(values)]
-    else:
-        found = [(each.line_of(()), each.value) for each in read_json_lines(path, problems)]
-    for line, value in found:
-        if isinstance(value, dict):
-            yield line, {column_name(key): cell for key, cell in value.items()}
+    for record in read_document(path).items():
+        if isinstance(record.value, dict):
+            yield record.line_of(()), {column_name(key): cell for key, cell in record.value.items()}
         else:
             fix = "Write each row as an object with output and label."
-            problems.append(Problem("this is not a row", place(path, line), fix))
+            problems.append(Problem("this is not a row", record.place(), fix))
 
 
 def _row(line: int, cells: dict[str, Any]) -> LabelRow:

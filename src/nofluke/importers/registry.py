@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from nofluke.formats import limits
+from nofluke.formats.by_suffix import LINES_SUFFIXES, TABLE_SUFFIXES
 from nofluke.formats.json_files import parse_json, read_json
 from nofluke.formats.text import decoded, read_text, reading, shown
 from nofluke.formats.xml_files import read_xml
@@ -45,8 +46,7 @@ Container = Literal[
     "archive",  # a zip file: its Archive
     "text",  # anything else: the path
 ]
-DELIMITED_SUFFIXES = (".csv", ".tsv")
-_SUFFIXES = (*DELIMITED_SUFFIXES, ".jsonl", ".ndjson", ".json", ".xml")
+_SUFFIXES = (*TABLE_SUFFIXES, *LINES_SUFFIXES, ".json", ".xml")
 
 
 class Reader(NamedTuple):
@@ -141,7 +141,7 @@ def _opened(path: Path) -> Iterator[dict[Container, Any]]:
             yield {"archive": archive}
     elif start.startswith("{"):
         yield _json_contents(path, start)
-    elif start.startswith("<") and suffix not in DELIMITED_SUFFIXES:
+    elif start.startswith("<") and suffix not in TABLE_SUFFIXES:
         yield {"xml": read_xml(path)}
     elif start.startswith("[") and suffix in (".json", ".jsonl"):
         yield {"array": read_json(path)}

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
+from nofluke.formats.by_suffix import TABLE_SUFFIXES
 from nofluke.formats.document import Document
 from nofluke.formats.json_files import read_json_lines
 from nofluke.formats.tables import NoHeaderError, Table, column_name
 from nofluke.formats.text import place
 from nofluke.formats.values import NumberReader, is_blank, parse_bool
 from nofluke.importers.conversions import as_text
-from nofluke.importers.registry import DELIMITED_SUFFIXES, Importer, OtherFileError, Reader
+from nofluke.importers.registry import Importer, OtherFileError, Reader
 from nofluke.importers.report import ListedCase, Report, Variant
 from nofluke.model.errors import Problem, raise_problems
 from nofluke.model.metrics import MOST_METRICS, BadMetric, checked_metrics
@@ -74,7 +75,7 @@ def _recognises_header(path: Path) -> bool:
     except NoHeaderError as error:
         if error.has_some_columns:
             raise
-        if path.suffix.lower() not in DELIMITED_SUFFIXES:
+        if path.suffix.lower() not in TABLE_SUFFIXES:
             return False
         cause, where, fix = error.problems[0]
         raise OtherFileError(cause, place=where, fix=fix) from None
@@ -105,7 +106,7 @@ def _read_lines_of_json(report: Report, _: object) -> None:
 
 def _read_array_of_json(report: Report, document: Document) -> None:
     problems: list[Problem] = []
-    rows = _objects(map(document.part, range(len(document.value))), problems)
+    rows = _objects(document.items(), problems)
     _TableRows(report, problems, NumberReader(",")).read(rows)
 
 

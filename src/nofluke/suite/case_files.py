@@ -12,7 +12,12 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nofluke.formats.by_suffix import DOCUMENT_SUFFIXES, read_document
+from nofluke.formats.by_suffix import (
+    DOCUMENT_SUFFIXES,
+    LINES_SUFFIXES,
+    TABLE_SUFFIXES,
+    read_document,
+)
 from nofluke.formats.digest import file_digest
 from nofluke.formats.document import BlockText, Document, map_leaves
 from nofluke.formats.json_files import read_json, read_json_lines
@@ -22,7 +27,7 @@ from nofluke.grading.table import needs_of
 from nofluke.model.errors import Problem, UsageError
 from nofluke.suite.case_tables import read_case_table
 
-_LISTS = (".jsonl", ".ndjson", ".json", ".yaml", ".yml", ".csv", ".tsv")
+_LISTS = (*LINES_SUFFIXES, ".json", ".yaml", ".yml", *TABLE_SUFFIXES)
 _INPUT_FILES = ("input.md", "input.txt", "input.json")
 _TOML_BLOCK_END = re.compile(r"\n *('{3}|\"{3})")
 
@@ -75,9 +80,9 @@ def _file_rows(
     path: Path, problems: list[Problem], own_checks: Collection[str]
 ) -> Iterator[CaseRow]:
     suffix = path.suffix.lower()
-    if suffix in (".jsonl", ".ndjson"):
+    if suffix in LINES_SUFFIXES:
         yield from map(CaseRow, read_json_lines(path, problems))
-    elif suffix in (".csv", ".tsv"):
+    elif suffix in TABLE_SUFFIXES:
         for document, tidied in read_case_table(path, problems, own_checks):
             yield CaseRow(document, hashed_as=tidied)
     elif suffix in _LISTS:

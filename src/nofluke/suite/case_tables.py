@@ -75,16 +75,8 @@ def read_case_table(
     """Each case, with its tidied reading."""
     table = Table(path, required=["id"])
     reader = RowReader(table, _keys_by_column(table, own_checks), own_checks)
-    for row in table.rows_with_spaces():
-        try:
-            case, tidied = reader.read(row)
-            yield at_line(case, path, row.line), tidied
-        except UsageError as error:
-            problems.extend(error.problems)
-        except ValueError as error:
-            cause, _, fix = str(error).partition("\n")
-            problems.append(Problem(cause, place(path, row.line), fix))
-    problems.extend(table.problems)
+    for row, case, tidied in reader.rows(problems):
+        yield at_line(case, path, row.line), tidied
 
 
 def _keys_by_column(table: Table, own_checks: Collection[str]) -> dict[str, tuple[str, ...]]:
@@ -121,17 +113,28 @@ class RowReader:
     def __init__(
         self, table: Table, keys: dict[str, tuple[str, ...]], own_checks: Collection[str] = ()
     ) -> None:
-        self._path, self._keys = table.path, keys
+        self._table, self._path, self._keys = table, table.path, keys
         self._own_checks = own_checks
         self._decimal_comma = table.delimiter == ";"
         self._written_names: dict[str, dict[str, str]] = {}
-        for column, header in zip(table.columns, table.headers, strict=True):
-            match self._keys.get(column):
-                case (field, name) if field in _OBJECTS:
-                    written = _written_name(header.strip(), name)
-                    self._written_names.setdefault(field, {})[name] = written
+        for column, (field, *names) in keys.items():
+            if field in _OBJECTS and names:
+                written = _written_name(table.header_of[column], names[0])
+                self._written_names.setdefault(field, {})[names[0]] = written
 
-    def read(self, row: Row) -> tuple[dict[str, Any], dict[str, Any]]:
+    def rows(self, problems: list[Problem]) -> Iterator[tuple[Row, dict[str, Any], dict[str, Any]]]:
+        """Each row with its case and its tidied reading. A bad row is added to `problems`."""
+        for row in self._table.rows_with_spaces():
+            try:
+                yield row, *self._read(row)
+            except UsageError as error:
+                problems.extend(error.problems)
+            except ValueError as error:
+                cause, _, fix = str(error).partition("\n")
+                problems.append(Problem(cause, place(self._path, row.line), fix))
+        problems.extend(self._table.problems)
+
+    def _read(self, row: Row) -> tuple[dict[str, Any], dict[str, Any]]:
         case: dict[str, Any] = {"expect": {}}
         tidied: dict[str, Any] = {"expect": {}}
         for column, cell in row.cells.items():

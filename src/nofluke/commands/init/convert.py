@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from nofluke.commands.init.drafts import Draft, LeftOut, is_empty, items_of, parts_of
+from nofluke.commands.init.drafts import Draft, LeftOut, is_empty, parts_of
 from nofluke.commands.init.plain_records import PlainRecords, is_known_column, table_records
 from nofluke.commands.init.promptfoo_tests import (
     PromptfooTests,
-    is_promptfoo,
     is_promptfoo_column,
+    is_promptfoo_config,
+    is_promptfoo_test,
     table_tests,
 )
-from nofluke.formats.by_suffix import read_document
+from nofluke.formats.by_suffix import LINES_SUFFIXES, TABLE_SUFFIXES, read_document
 from nofluke.formats.digest import short_digest
 from nofluke.formats.document import Document, at_line, map_leaves
 from nofluke.formats.fields import as_list, with_numbers
-from nofluke.formats.json_files import read_json_lines
 from nofluke.formats.tables import NoHeaderError, Table
 from nofluke.formats.text import place, shown
 from nofluke.formats.validation import problems_in
@@ -132,26 +132,20 @@ def _needs_judge(cases: Iterable[Any]) -> bool:
 
 
 def _read(path: Path) -> _Reading:
-    suffix, whole = path.suffix.lower(), at_line({}, path, 1)
-    if suffix in (".csv", ".tsv"):
-        table = _table(path)
+    suffix = path.suffix.lower()
+    if suffix in TABLE_SUFFIXES:
+        table, whole = _table(path), at_line({}, path, 1)
         if any(map(is_promptfoo_column, table.columns)):
             return _from_promptfoo(whole, table_tests(table))
         return _from_records(whole, table_records(table))
-    if suffix in (".jsonl", ".ndjson"):
-        problems: list[Problem] = []
-        records = list(read_json_lines(path, problems))
-        raise_problems(problems)
-    elif suffix not in (".json", ".yaml", ".yml"):
+    if suffix not in (*LINES_SUFFIXES, ".json", ".yaml", ".yml"):
         fix = "Save it as CSV, TSV, JSON, JSONL or YAML, with that ending."
         raise UsageError("is in no known case format", place=shown(path), fix=fix)
-    elif isinstance((whole := read_document(path)).value, list):
-        records = items_of(whole)
-    elif is_promptfoo(whole.value):
+    whole = read_document(path)
+    if is_promptfoo_config(whole.value):
         return _from_promptfoo(whole, None)
-    else:
-        records = _only_list_in(whole)
-    if is_promptfoo([record.value for record in records]):
+    records = whole.items() if isinstance(whole.value, list) else _only_list_in(whole)
+    if any(is_promptfoo_test(record.value) for record in records):
         return _from_promptfoo(whole, records)
     return _from_records(whole, records)
 

@@ -133,10 +133,4 @@ def parts_of(document: Document, key: str) -> list[Document]:
     """The items of the list under `key`. A lone value counts as a list of one."""
     if not isinstance(document.value, dict) or is_empty(document.value.get(key)):
         return []
-    return items_of(document.part(key))
-
-
-def items_of(document: Document) -> list[Document]:
-    if not isinstance(document.value, list):
-        return [document]
-    return [document.part(index) for index in range(len(document.value))]
+    return document.part(key).items()

@@ -82,22 +82,14 @@ def table_records(table: Table) -> list[Document]:
         )
         and found[-1] not in _CODE_CHECKS
     }
-    reader, records = RowReader(table, keys), []
-    names = dict(zip(table.columns, map(str.strip, table.headers), strict=True))
-    for row in table.rows_with_spaces():
-        try:
-            record = reader.read(row)[0]
-        except ValueError as error:
-            cause, _, fix = str(error).partition("\n")
-            table.problems.append(Problem(cause, place(table.path, row.line), fix))
-            continue
-        for column in filter(lambda column: column not in keys, row.cells):
-            cell = row.cells[column]
-            record[names[column]] = (
-                cell if column in _INPUTS else _cell(cell.strip(), column, table)
-            )
+    records, problems = [], list[Problem]()
+    for row, record, _ in RowReader(table, keys).rows(problems):
+        for column, cell in row.cells.items():
+            if column not in keys:
+                value = cell if column in _INPUTS else _cell(cell.strip(), column, table)
+                record[table.header_of[column]] = value
         records.append(at_line(record, table.path, row.line))
-    raise_problems(table.problems)
+    raise_problems(problems)
     return records
 
 

@@ -18,23 +18,22 @@ from nofluke.commands.init.drafts import (
     absent,
     as_phrase,
     is_empty,
-    items_of,
     parts_of,
     phrases,
     rubric,
 )
-from nofluke.formats.by_suffix import read_document
+from nofluke.formats.by_suffix import LINES_SUFFIXES, TABLE_SUFFIXES, read_document
 from nofluke.formats.document import Document, at_line, map_leaves
 from nofluke.formats.fields import as_list, with_numbers
-from nofluke.formats.json_files import read_json_lines
 from nofluke.formats.tables import Row, Table
 from nofluke.formats.templates import as_text
 from nofluke.formats.text import read_text
-from nofluke.model.errors import Problem, UsageError, raise_problems
+from nofluke.model.errors import UsageError, raise_problems
 from nofluke.suite.case_files import matching
 
 _FILE = "file://"
-_DOCUMENTS, _LINES, _TABLES = (".yaml", ".yml", ".json"), (".jsonl",), (".csv", ".tsv")
+_DOCUMENTS = (".yaml", ".yml", ".json")
+_TEST_FILES = (*_DOCUMENTS, *LINES_SUFFIXES, *TABLE_SUFFIXES)
 _TEXTS = (".txt", ".md", ".html", ".xml", ".csv")
 _MOST_COMBINATIONS = 10_000
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
@@ -63,15 +62,15 @@ class _NotData(Exception):
     """A value that only promptfoo could work out, such as a script's result."""
 
 
-def is_promptfoo(value: Any) -> bool:
+def is_promptfoo_config(value: Any) -> bool:
     if not isinstance(value, dict):
-        return isinstance(value, list) and any(map(_is_a_test, value))
+        return False
     tests = as_list(value.get("tests"))
-    has_tests = any(isinstance(test, str) or _is_a_test(test) for test in tests)
+    has_tests = any(isinstance(test, str) or is_promptfoo_test(test) for test in tests)
     return has_tests or not value.keys().isdisjoint({"defaultTest", "scenarios", "redteam"})
 
 
-def _is_a_test(value: Any) -> bool:
+def is_promptfoo_test(value: Any) -> bool:
     return isinstance(value, dict) and ("vars" in value or "assert" in value)
 
 
@@ -81,16 +80,15 @@ def is_promptfoo_column(column: str) -> bool:
 
 def table_tests(table: Table) -> list[Document]:
     """A table's rows, each as the test that YAML would give."""
-    headers = dict(zip(table.columns, map(str.strip, table.headers), strict=True))
-    tests = [at_line(_row_test(row, headers), table.path, row.line) for row in table.rows()]
+    tests = [at_line(_row_test(row, table), table.path, row.line) for row in table.rows()]
     raise_problems(table.problems)
     return tests
 
 
-def _row_test(row: Row, headers: dict[str, str]) -> dict[str, Any]:
+def _row_test(row: Row, table: Table) -> dict[str, Any]:
     test: dict[str, Any] = {"vars": {}, "assert": [], "metadata": {}, "options": {}}
     for column, cell in row.cells.items():
-        header, text = headers[column], cell.strip()
+        header, text = table.header_of[column], cell.strip()
         name = header.lstrip("_")
         if is_promptfoo_column(column):
             test["assert"] += [_cell_assertion(text)] if text else []
@@ -161,7 +159,7 @@ class PromptfooTests:
 
     def _data_files(self, entry: Document) -> list[Path]:
         name = entry.value.removeprefix(_FILE)
-        if "://" in name or not name.lower().endswith((*_DOCUMENTS, *_LINES, *_TABLES, "*")):
+        if "://" in name or not name.lower().endswith((*_TEST_FILES, "*")):
             return []
         files = self._files(name, entry)
         if any(file.resolve() in self._being_read for file in files):
@@ -285,17 +283,12 @@ class PromptfooTests:
 
 def _entries_in(file: Path) -> list[Document]:
     suffix = file.suffix.lower()
-    if suffix in _TABLES:
+    if suffix in TABLE_SUFFIXES:
         return table_tests(Table(file, ()))
-    if suffix in _LINES:
-        problems: list[Problem] = []
-        lines = list(read_json_lines(file, problems))
-        raise_problems(problems)
-        return lines
-    if suffix not in _DOCUMENTS:
+    if suffix not in _TEST_FILES:
         return [at_line(None, file, 1)]
     document = read_document(file)
-    return parts_of(document, "tests") or items_of(document)
+    return parts_of(document, "tests") or document.items()
 
 
 def _field(document: Document, key: str) -> Any:

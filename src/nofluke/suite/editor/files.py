@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from nofluke.formats.by_suffix import read_document
+from nofluke.formats.by_suffix import LINES_SUFFIXES, TABLE_SUFFIXES, read_document
 from nofluke.formats.document import KeyPath
 from nofluke.formats.text import encoded_like, place, read_bytes, text_of
 from nofluke.formats.toml_files import read_toml
@@ -19,8 +19,6 @@ from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.suite.case_files import read_rows
 from nofluke.suite.editor.text_edits import KEY, Fields, edit_json, edit_table, edit_toml, lines_of
 
-_LINES = (".jsonl", ".ndjson")
-_TABLES = (".csv", ".tsv")
 _YAML = (".yaml", ".yml")
 
 
@@ -43,9 +41,9 @@ def edit_row(path: Path, name: str, entry: Quarantine | None, near: int = 0) -> 
 
     def edit(text: str) -> str:
         suffix = path.suffix.lower()
-        if suffix in _LINES:
+        if suffix in LINES_SUFFIXES:
             return edit_json(text, (), fields, start=sum(map(len, lines_of(text)[: line - 1])))
-        if suffix in _TABLES:
+        if suffix in TABLE_SUFFIXES:
             return edit_table(text, path, line, fields)
         if suffix == ".toml":
             return edit_toml(text, KEY, fields)
@@ -91,7 +89,7 @@ def edit_quarantine_file(path: Path, name: str, entry: Quarantine | None) -> Non
 
 
 def _content(path: Path) -> Any:
-    if path.suffix.lower() not in _LINES + _TABLES:
+    if path.suffix.lower() not in TABLE_SUFFIXES:
         return read_document(path).value
     problems: list[Problem] = []
     rows = [row.document.value for row in read_rows(path, problems)]
