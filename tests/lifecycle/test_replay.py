@@ -15,6 +15,7 @@ from nofluke.commands.accept import accept_run
 from nofluke.commands.gate import gate_run
 from nofluke.commands.run import resume_run
 from nofluke.lifecycle.options import RunOptions
+from nofluke.store.index import find_run
 
 NAMES = "abc"
 REPLAY = '[gate]\nagainst = "auto"\n{gate}\n[replay]\nenabled = true\n{replay}\n'
@@ -122,7 +123,8 @@ def test_only_a_changed_case_is_paid_for_and_a_later_push_keeps_its_red(team):
     undone = team.run()
 
     assert (red.code, red.blamed, red.replay["changed"]) == (1, ["b"], ["b"])
-    assert set(red.paid) == {"b", "bad b"}
+    # A failure does not show that the model works, so one steady case checks that.
+    assert [question for question in red.paid if "b" not in question] == ["a"]
     assert (later.code, later.blamed, len(later.paid)) == (1, ["b"], 1)
     assert (undone.code, undone.summary["recovered"], len(undone.paid)) == (0, ["b"], 1)
 
@@ -163,6 +165,18 @@ def test_resuming_does_not_clear_a_regression_on_the_same_replies(team):
     assert stopped.blamed == ["c"]
     assert (resumed.verdict, [found.case for found in resumed.regressions]) == ("fail", ["c"])
     assert "the very same replies" in resumed.reasons[0].message
+
+
+def test_nor_does_resuming_a_run_that_was_killed_after_it_found_one(team):
+    kill = 'if os.environ.get("KILL") == f"{name} {context.repeat}": os.kill(os.getppid(), 9)'
+    misread = 'said *= (name, said) != ("c", "ok")'
+    team.commit({"a": "fine "}, last=f"{misread}\n    {kill}")
+    team.server.script = lambda asked: "no" if asked.question == "fine a" else "ok then"
+    killed = team.project.nofluke("run", env={"KILL": "a 4"})
+    resumed = resume_run(str(find_run(None).folder), RunOptions()).summary
+
+    assert killed.code == -9
+    assert sorted(found.case for found in resumed.regressions) == ["a", "c"]
 
 
 def test_an_edited_check_keeps_the_recordings_and_is_not_waved_through(team):
@@ -250,6 +264,25 @@ def test_a_model_that_no_longer_answers_or_passes_is_not_hidden(team):
 
     assert failing.code != 0 and failing.replay["unreplayable"] == [*NAMES]
     assert down.code != 0
+
+
+def test_a_model_that_is_gone_is_not_hidden_where_no_case_is_steady(new_team):
+    team = new_team
+    team.commit(gate="min_pass_rate = 0", last="said = said if context.repeat % 2 else 'no'")
+    agent = team.project.path / "agent.py"
+    agent.write_text(
+        agent.read_text().replace("    said =", "    said = reply.status == 200 and", 1)
+    )
+    team.project.commit()
+    team.run(repeats=12)
+    team.branch()
+    team.project.commit("notes")
+    working = team.run()
+    team.server.script = lambda asked: Status(404)
+    gone = team.run()
+
+    assert (working.code, len(working.paid)) == (0, 1)
+    assert gone.code == 3 and "check the key" in gone.summary["reasons"][0]["message"]
 
 
 def test_a_case_that_does_not_repeat_runs_live_and_is_told_what_to_ignore(new_team):

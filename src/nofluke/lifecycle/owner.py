@@ -235,7 +235,10 @@ class RunOwner:
         """The next trials that sort the cases, or `only` one. They come before all others."""
         if self._replay is None or self.stopped:
             return []
-        batch = self._replay.replayer.wanted(only)
+        replayer = self._replay.replayer
+        blamed, batch = replayer.blamed, replayer.wanted(only)
+        if replayer.blamed > blamed:  # A resumed run replays nothing, and must still know of it.
+            self._store_unfinished()
         if not batch and only is None:
             self._plan_with_replays()
         return batch

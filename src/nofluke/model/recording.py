@@ -20,7 +20,7 @@ class Recording(Struct, frozen=True, omit_defaults=True):
     exchanges: bytes  # masked and compressed; only `wire` reads them
     passed: bool
     requests: int = 0  # how many of them are the target's
-    models: tuple[str, ...] = ()  # "host model", for each that was asked
+    models: tuple[str, ...] = ()  # "host model", for each that replied
     key_variables: tuple[str, ...] = ()  # the variables whose values authorised the requests
     repeat: int | None = None  # the number that the target was told, and may have sent as a seed
 

@@ -101,7 +101,7 @@ class Player:
             packed(Reel(target, graders, tape.folders, tuple(tape.matcher.ids.values()))),
             passed=trial.outcome == "pass",
             requests=len(target),
-            models=tuple(dict.fromkeys(each.model for each in _requests(tape))),
+            models=tuple(dict.fromkeys(each.model for each in _requests(tape) if each.is_accepted)),
             key_variables=tuple(tape.describer.key_variables),
             repeat=self.repeat,
         )

@@ -51,6 +51,10 @@ class TapedRequest:
         return self.status is not None and not self.has_failed
 
     @property
+    def is_accepted(self) -> bool:
+        return self.is_answered and (self.status or 0) < 300
+
+    @property
     def answer(self) -> Answer | None:
         if self.has_failed or self.status is None:
             return None

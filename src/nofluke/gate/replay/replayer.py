@@ -76,6 +76,7 @@ class Replayer:
         self._live = Play(ignore=rules.ignore)
         self.key_check: KeyCheck | None = None
         self.misfits: dict[str, Misfit] = {}
+        self.blamed = 0  # how many cases have regressed on the same replies
 
     def wanted(self, only: str | None = None) -> list[TrialRequest]:
         """The next batch, for `only` one case or for all. The last one must have been taken."""
@@ -99,7 +100,7 @@ class Replayer:
     def note(self, trial: Trial) -> Trial:
         """Take a trial's recording. Returns the trial without it, to be counted."""
         recording = recording_of(trial)
-        if recording and not (trial.replayed or trial.on_base):
+        if recording and recording.passed and not (trial.replayed or trial.on_base):
             self._answered.update(recording.models)
         play, purpose = self._asked.pop(trial.request, (None, trial.purpose))
         if play:
@@ -179,6 +180,7 @@ class Replayer:
     def _sorted(self, name: str, found: Sorted) -> None:
         stored, self._cases[name] = self._cases[name].sets, with_fields(self._cases[name], sets=())
         self._tally().settle(name, found.replay, found.kept)
+        self.blamed += found.replay.base_on_same_replies is not None
         if found.misfit:
             self.misfits[name] = found.misfit
         if (found.kept or found.replay.state == "unchanged") and (free := found.own or found.base):
