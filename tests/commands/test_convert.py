@@ -118,6 +118,54 @@ def test_no_check_gets_weaker_in_silence(here):
     assert [case["expect"] for case in converted(here, "set.yaml", dataset)[0]] == [{"equals": []}]
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "expect", "listed"),
+    [
+        (
+            "a.csv",
+            "q,__expected,__expected_tone,__metric\nhi,contains:a,not-contains:b,m\n",
+            {"must_contain": ["a"], "must_not_contain": ["b"]},
+            None,
+        ),
+        (
+            "a.csv",
+            "q,__expected,__config:__expected:threshold\nhi,llm-rubric:kind,0.9\n",
+            {"judge": ["kind"]},
+            "config:__expected:threshold: a.csv:2",
+        ),
+        (
+            "a.yaml",
+            "- {vars: {q: hi}, assert: [{type: llm-rubric, value: kind, threshold: 0.1}]}",
+            {"judge": ["kind"]},
+            None,
+        ),
+        (
+            "a.yaml",
+            "- {vars: {q: hi}, assert: [{type: equals, value: a}], asserts: [{type: is-json}]}",
+            {"equals": "a"},
+            "asserts: a.yaml:1",
+        ),
+        (
+            "a.yaml",
+            "defaultTest: file://more.js\ntests: {vars: {q: hi}, assert: {type: equals, value: a}}",
+            {"equals": "a"},
+            "from code or an address: a.yaml:1",
+        ),
+        (
+            "a.jsonl",
+            [{"question": "q", "expected": {"a": 1}, "json_fields": {"b": 2}}],
+            {"json_fields": {"b": 2}},
+            "a second json_fields: a.jsonl:1",
+        ),
+    ],
+)
+def test_an_assertion_is_kept_whole_or_listed_and_tagged(here, name, content, expect, listed):
+    (case,), said = converted(here, name, content)
+
+    assert (case["expect"], case.get("tags")) == (expect, listed and ["partly-converted"])
+    assert listed in said if listed else "Not converted" not in said
+
+
 def test_promptfoo_is_followed_as_far_as_it_is_data(here):
     here.write("more/a.csv", "city\nOslo\n")
     here.write("city.txt", "Bern\n")

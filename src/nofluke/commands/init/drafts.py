@@ -50,12 +50,13 @@ class Draft:
         """Add a check, or note `otherwise` if there is none or nofluke could not use it."""
         if wanted is None or not _is_usable(wanted):
             self.left_out.append(otherwise)
-        elif wanted.check in _MAY_REPEAT or all(
-            each == wanted for each in self.wanted if each.check == wanted.check
-        ):
+            return
+        own = [Wanted(*each) for each in self.fields.get("expect", {}).items()]
+        rivals = [each for each in (*own, *self.wanted) if each.check == wanted.check]
+        if wanted.check in _MAY_REPEAT or all(each == wanted for each in rivals):
             self.wanted.append(wanted)
         else:
-            self.left_out.append(otherwise._replace(what=f"a second {otherwise.what}"))
+            self.left_out.append(otherwise._replace(what=f"a second {wanted.check}"))
 
     def expect(self) -> dict[str, Any]:
         """One `expect` for all the checks. What does not fit beside the others becomes a regex."""

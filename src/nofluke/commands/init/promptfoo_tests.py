@@ -8,6 +8,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ from nofluke.formats.fields import as_list, with_numbers
 from nofluke.formats.tables import Row, Table
 from nofluke.formats.templates import as_text
 from nofluke.formats.text import read_text
+from nofluke.formats.values import parse_number
+from nofluke.grading.base import JudgeRules
 from nofluke.model.errors import UsageError, raise_problems
 from nofluke.suite.case_files import matching
 
@@ -43,9 +46,19 @@ _G_EVAL_THRESHOLD = 0.7  # promptfoo's default, which is stricter than our judge
 _FACTUALITY = {"factuality", "model-graded-factuality"}
 # These change the output before any assertion sees it.
 _TRANSFORMS = ("transform", "postprocess")
-# These change what is asked, or how the assertions add up.
-_TEST_SETTINGS = ("threshold", "provider", "providerOutput", "assertScoringFunction")
-_OPTION_SETTINGS = ("prefix", "suffix", "transformVars", "rubricPrompt", "storeOutputAs")
+# The keys that are converted, or that change no result. Any other is listed as left out, since it
+# may change what is asked or how the answer is graded.
+_KNOWN_KEYS = {
+    "test": {
+        *("vars", "assert", "options", "description", "metadata"),
+        *("id", "name", "providers", "prompts"),
+    },
+    "options": {
+        *_TRANSFORMS,
+        *("disableVarExpansion", "disableDefaultAsserts", "provider", "runSerially", "repeat"),
+    },
+    "assertion": {"type", "value", "threshold", "weight", "metric", "provider", "description"},
+}
 _ALIASES = {"grade": "llm-rubric", "fn": "javascript", "eval": "javascript"}
 # In a table, a cell that does not start with one of promptfoo's types is an `equals`.
 _TYPED_CELL = re.compile(
@@ -75,7 +88,7 @@ def is_promptfoo_test(value: Any) -> bool:
 
 
 def is_promptfoo_column(column: str) -> bool:
-    return re.fullmatch(r"_expected\d*", column) is not None
+    return column.startswith("_expected")
 
 
 def table_tests(table: Table) -> list[Document]:
@@ -98,8 +111,8 @@ def _row_test(row: Row, table: Table) -> dict[str, Any]:
             continue
         elif name.lower() == "description":
             test["description"] = text
-        elif name in _TEST_SETTINGS or name in _OPTION_SETTINGS:
-            (test if name in _TEST_SETTINGS else test["options"])[name] = text
+        elif not name.lower().startswith(("metadata", "metric")):
+            test["options"][name] = text
         elif name.endswith("[]"):
             items = [item.strip().replace("\\,", ",") for item in re.split(r"(?<!\\),", text)]
             test["metadata"][name.partition(":")[2].removesuffix("[]")] = items
@@ -125,18 +138,21 @@ class PromptfooTests:
     def __init__(self, config: Document) -> None:
         self._config, self._folder = config, config.path.parent
         self._being_read = [config.path.resolve()]
-        self.left_out = [LeftOut("redteam", part) for part in parts_of(config, "redteam")]
+        self.left_out: list[LeftOut] = []
+        self._defaults = list(self._read(parts_of(config, "defaultTest")))
+        # What could not be read of the defaults is missing from every test.
+        self._unread_defaults = list(self.left_out)
+        self.left_out += [LeftOut("redteam", part) for part in parts_of(config, "redteam")]
 
     def drafts(self, tests: list[Document] | None = None) -> list[Draft]:
         """Of these tests, or else the configuration's. A lone variable becomes the input."""
         config = self._config
-        defaults = list(self._read(parts_of(config, "defaultTest")))
         layers = [[test] for test in self._read(tests or parts_of(config, "tests"))]
         for scenario in self._read(parts_of(config, "scenarios")):
             variants = [[each] for each in self._read(parts_of(scenario, "config"))] or [[]]
             own = list(self._read(parts_of(scenario, "tests")))
             layers += [[*variant, test] for variant in variants for test in own]
-        drafts = [draft for each in layers for draft in self._drafts_of([*defaults, *each])]
+        drafts = [draft for each in layers for draft in self._drafts_of([*self._defaults, *each])]
         inputs = [d.fields["input"] for d in drafts if isinstance(d.fields.get("input"), dict)]
         if len({name for variables in inputs for name in variables}) == 1:
             for draft in drafts:
@@ -182,7 +198,7 @@ class PromptfooTests:
         if not value.lower().endswith(_DOCUMENTS + _TEXTS):
             raise _NotData
         return [
-            read_document(file).value if file.suffix in _DOCUMENTS else read_text(file).strip()
+            read_text(file).strip() if file.suffix.lower() in _TEXTS else read_document(file).value
             for file in self._files(value.removeprefix(_FILE), where)
         ]
 
@@ -199,12 +215,10 @@ class PromptfooTests:
         assertions = [each for layer in asserting for each in self._assertions(layer)]
         is_transformed = any(map(options.get, _TRANSFORMS))
         fields = {"description": test.value.get("description"), "metadata": metadata}
-        settings = [
-            LeftOut(f"the setting {name}", layer)
-            for layer in layers
-            for name in (*_TEST_SETTINGS, *_OPTION_SETTINGS)
-            if name in layer.value or (name != "provider" and name in _merged([layer], "options"))
-        ]
+        settings = [*self._unread_defaults]
+        for layer in layers:
+            settings += _unknown_settings(layer.value, "test", layer)
+            settings += _unknown_settings(_merged([layer], "options"), "options", layer)
         for variables in combinations:
             for input in [variables] if variables else self._plain_prompts():
                 draft = Draft(test, fields | {"input": input}, left_out=list(settings))
@@ -277,8 +291,13 @@ class PromptfooTests:
             except _NotData:
                 kind += " with a value from code"
         draft.want(wanted, LeftOut(kind, assertion))
-        if wanted and _field(assertion, "rubricPrompt"):
-            draft.left_out.append(LeftOut("the setting rubricPrompt", assertion))
+        if wanted:
+            draft.left_out += _unknown_settings(assertion.value, "assertion", assertion)
+
+
+def _unknown_settings(given: dict[str, Any], kind: str, where: Document) -> list[LeftOut]:
+    unknown = (name for name in given if name not in _KNOWN_KEYS[kind])
+    return [LeftOut(f"the setting {name}", where) for name in unknown if not is_empty(given[name])]
 
 
 def _entries_in(file: Path) -> list[Document]:
@@ -313,6 +332,17 @@ def _has_template(value: Any) -> bool:
     return re.search(r"\{\{|\{%", str(value)) is not None
 
 
+def _threshold_for(kind: str, given: Any) -> Any:
+    """`g-eval` goes by its score alone. For another rubric the grader must also say "pass", for
+    which our judge's own threshold stands, so a lower one would loosen the check."""
+    if kind == "g-eval":
+        return _G_EVAL_THRESHOLD if given is None else given
+    with suppress(ValueError):
+        if parse_number(given) < JudgeRules().threshold:
+            return None
+    return given
+
+
 def _wanted(kind: str, value: Any, threshold: Any) -> Wanted | None:
     """The check that means the same as an assertion, if there is one."""
     is_negated, kind = kind.startswith("not-"), kind.removeprefix("not-")
@@ -326,14 +356,11 @@ def _wanted(kind: str, value: Any, threshold: Any) -> Wanted | None:
         check = "must_not_contain" if is_negated else check
         return phrases(check, value, ignore_case=bool(contains[1]))
     if kind in _RUBRICS and not isinstance(value, list):
-        if kind == "g-eval" and threshold is None:
-            threshold = _G_EVAL_THRESHOLD
+        threshold = _threshold_for(kind, threshold)
         # For a negated rubric, the two tools' thresholds face opposite ways.
-        return (
-            None
-            if is_negated and threshold
-            else rubric(value, negate=is_negated, threshold=threshold)
-        )
+        if is_negated and threshold:
+            return None
+        return rubric(value, negate=is_negated, threshold=threshold)
     if kind in _FACTUALITY and isinstance(value, str):
         return rubric(f"The output does not contradict this answer: {value}", negate=is_negated)
     if kind == "is-refusal":
