@@ -92,3 +92,19 @@ def test_each_rubric_has_its_own_score_and_faithful_needs_something_retrieved(pr
     assert ran.trial("true")["score"] == 0.8
     assert [check["outcome"] for check in ran.trial("strict")["checks"]] == ["pass", "fail"]
     assert "nothing was retrieved" in ran.trial("no")["checks"][0]["got"]
+
+
+def test_a_score_that_equals_the_threshold_meets_it(project):
+    rubrics = {
+        "repeated": ("0.7", {"rubric": "Is apt", "threshold": 0.7}),
+        "negated": ("0.8", {"rubric": "Is rude", "threshold": 0.2, "negate": True}),
+        "under": ("0.69", {"rubric": "Is apt", "threshold": 0.7}),
+    }
+    cases = [case(name, score, {"judge": rubric}) for name, (score, rubric) in rubrics.items()]
+    judge = "import re\nanswer = lambda text: re.search(r'\\b0\\.\\d+', text)[0]\n"
+    write_suite(project, cases, judge, tables=f"{JUDGE}blocking = true\nrepeats = 3")
+
+    found = run(project, repeats=1).summary["cases"]
+
+    outcomes = {name: each["outcomes"] for name, each in found.items()}
+    assert outcomes == {"repeated": "P", "negated": "P", "under": "F"}

@@ -35,6 +35,8 @@ Reply with one JSON object and nothing else. It has "reason", one sentence, and 
 a number from 0 (does not meet the rubric at all) to 1 (meets it fully)."""
 # A rubric with one of these words is taken to ask that something is absent.
 _FORBIDS = re.compile(r"(?i)\b(?:no|not|never|nothing|none|without|avoids?|free of|only)\b|n't\b")
+# As floats, 1 - 0.8 is under 0.2, and the mean of three scores of 0.7 is under 0.7.
+_ROUNDING = 1e-9
 _NOTHING = ("", "[]", "{}", '""', "null", "None")
 
 
@@ -78,15 +80,16 @@ def _judge(expected: Rubric, transcript: Transcript, context: CheckContext) -> C
     except CheckError as error:
         return CheckResult("judge", "error", got=str(error), blocking=rules.blocking)
     scores = tuple(1 - score if negate else score for score, _ in opinions)
+    least = threshold - _ROUNDING
     named = quoted(expected.get("preset", expected["rubric"]))
     aim = f"{'not to meet' if negate else 'to meet'} {named}"
     return CheckResult(
         "judge",
-        "pass" if mean(scores) >= threshold else "fail",
+        "pass" if mean(scores) >= least else "fail",
         expected=f"{aim}, with a score of at least {threshold:g}",
         got=f"{mean(scores):.2f}: {excerpt(opinions[0].reason, 500)}".removesuffix(": "),
         scores=scores,
-        split=len({score >= threshold for score in scores}) > 1 if rules.repeats > 1 else None,
+        split=len({score >= least for score in scores}) > 1 if rules.repeats > 1 else None,
         blocking=rules.blocking,
     )
 
