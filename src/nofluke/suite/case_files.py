@@ -6,7 +6,7 @@ Nothing is validated here.
 import ast
 import glob
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -25,7 +25,7 @@ from nofluke.formats.references import anchored, module_file
 from nofluke.formats.text import lfs_digest, pointer_error, read_text, reading, shown
 from nofluke.grading.table import needs_of
 from nofluke.model.errors import Problem, UsageError
-from nofluke.suite.case_tables import read_case_table
+from nofluke.suite.case_tables import OwnChecks, read_case_table
 
 _LISTS = (*LINES_SUFFIXES, ".json", ".yaml", ".yml", *TABLE_SUFFIXES)
 _INPUT_FILES = ("input.md", "input.txt", "input.json")
@@ -62,7 +62,7 @@ def matching(folder: Path, pattern: str) -> list[Path]:
 
 
 def read_rows(
-    path: Path, problems: list[Problem], own_checks: Collection[str] = ()
+    path: Path, problems: list[Problem], own_checks: OwnChecks = None
 ) -> Iterator[CaseRow]:
     """The cases of a file or folder. What cannot be read is added to `problems`."""
     try:
@@ -76,9 +76,7 @@ def read_rows(
         problems.extend(error.problems)
 
 
-def _file_rows(
-    path: Path, problems: list[Problem], own_checks: Collection[str]
-) -> Iterator[CaseRow]:
+def _file_rows(path: Path, problems: list[Problem], own_checks: OwnChecks) -> Iterator[CaseRow]:
     suffix = path.suffix.lower()
     if suffix in LINES_SUFFIXES:
         yield from map(CaseRow, read_json_lines(path, problems))
@@ -101,9 +99,7 @@ def _listed(document: Document) -> Iterator[Document]:
     return map(document.part, range(len(document.value or ())))
 
 
-def _folder_rows(
-    folder: Path, problems: list[Problem], own_checks: Collection[str]
-) -> Iterator[CaseRow]:
+def _folder_rows(folder: Path, problems: list[Problem], own_checks: OwnChecks) -> Iterator[CaseRow]:
     if case_file := case_file_in(folder):
         yield _folder_case(case_file)
         return

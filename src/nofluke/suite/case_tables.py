@@ -61,6 +61,11 @@ _NAME_SEPARATOR = r"[,;|\n]"
 _THOUSANDS_POINT = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
+# The names under a suite's [checks]. A caller that only edits a table has no suite, and gives None:
+# every column that is not ours is then taken for one.
+OwnChecks = Collection[str] | None
+
+
 def column_keys(column: str) -> tuple[str, ...] | None:
     """The path of keys in a case that a column fills, or None for an unknown column."""
     field, dot, name = column.partition(".")
@@ -70,10 +75,12 @@ def column_keys(column: str) -> tuple[str, ...] | None:
 
 
 def read_case_table(
-    path: Path, problems: list[Problem], own_checks: Collection[str]
+    path: Path, problems: list[Problem], own_checks: OwnChecks
 ) -> Iterator[tuple[Document, Any]]:
     """Each case, with its tidied reading."""
     table = Table(path, required=["id"])
+    if own_checks is None:
+        own_checks = [c.removeprefix("expect.") for c in table.columns if c and not column_keys(c)]
     reader = RowReader(table, _keys_by_column(table, own_checks), own_checks)
     for row, case, tidied in reader.rows(problems):
         yield at_line(case, path, row.line), tidied

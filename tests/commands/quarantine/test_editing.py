@@ -142,6 +142,17 @@ def test_the_command_line_gives_each_format_back_as_it_was(project, name):
     assert path.read_bytes() == original
 
 
+def test_a_table_with_a_check_of_the_users_own_can_be_edited(project):
+    original = b"id,input,refunded\na,x,true\nz,x,12\n"
+    path = project.write("own.csv", original)
+    project.write("nofluke.toml", CONFIG.format("own.csv") + '[checks]\nrefunded = "absent:f"\n')
+
+    add("a")
+    assert cases(project)["a"].quarantine.reason == REASON
+    release("a")
+    assert path.read_bytes() == original
+
+
 FIELDS = f'owner: team, kind: wrong label, reason: "{REASON}", since: {day(-3)}'
 TOML_FIELDS = [
     'owner = "team"',

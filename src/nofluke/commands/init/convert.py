@@ -114,7 +114,7 @@ def _json_lines(cases: Iterable[dict[str, Any]]) -> str:
 def _as_our_cases(path: Path) -> list[Any] | None:
     """The file's cases, if all its names are ours. Loading it then reports any other mistake."""
     problems: list[Problem] = []
-    cases = [row.document.value for row in read_rows(path, problems)]
+    cases = [row.document.value for row in read_rows(path, problems, own_checks=())]
     if path.is_dir() or path.stem == "case":
         return cases
     is_ours = cases and all(
