@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from nofluke.stats.agreement import Agreement, Estimate, estimate, sign_test
+from nofluke.model.summary import WHOLE, CostLacks
+from nofluke.stats.agreement import Agreement, Estimate, Split, corrected_rate, estimate, sign_test
 
 T = TypeVar("T")
 Word = Literal["pass", "fail"]
@@ -61,7 +63,8 @@ class Calibration(Struct, frozen=True, kw_only=True):
 
     `passed_wrongly_rate` is a share of the outputs labelled fail, and `failed_wrongly_rate` of
     those labelled pass. `judged_rate` is what `corrected` would be if the judge were always right.
-    `to_label` are the lines with no label on which the variants differ.
+    `to_label` are the lines with no label on which the variants differ. `cost_usd` is what the
+    judges that were asked cost together.
     """
 
     labelled: int
@@ -82,6 +85,8 @@ class Calibration(Struct, frozen=True, kw_only=True):
     variants: tuple[Variant, ...] = ()
     winner: str | None = None
     to_label: tuple[int, ...] = ()
+    cost_usd: float | None = 0.0
+    cost_lacks: CostLacks = WHOLE
     notes: tuple[str, ...] = ()
 
 
@@ -130,6 +135,24 @@ def _word(passed: bool) -> Word:
     return "pass" if passed else "fail"
 
 
+def with_corrected_rate(
+    found: Calibration, judged: Split, labelled: Agreement, settled: Split
+) -> Calibration:
+    """The other arguments are those of `corrected_rate`."""
+    by_judge = (judged.passes + settled.passes) / (judged.total + settled.total)
+    return replace(found, judged_rate=by_judge, corrected=corrected_rate(judged, labelled, settled))
+
+
+def side_by_side(judges: Mapping[str, Sequence[JudgedRow]]) -> Calibration:
+    variants = ranked(judges)
+    return replace(
+        calibration_of(judges[variants[0].name]),
+        variants=variants,
+        winner=winner_of(variants),
+        to_label=_worth_labelling(judges),
+    )
+
+
 def ranked(judges: Mapping[str, Sequence[JudgedRow]]) -> tuple[Variant, ...]:
     """The judges, best first. A missing verdict counts against the leader and never for it, so
     that no judge wins by giving up on the hard outputs, or by another's outage."""
@@ -157,7 +180,7 @@ def winner_of(variants: Sequence[Variant]) -> str | None:
     return leader.name if all(each.p is not None and each.p < level for each in others) else None
 
 
-def worth_labelling(judges: Mapping[str, Sequence[JudgedRow]]) -> tuple[int, ...]:
+def _worth_labelling(judges: Mapping[str, Sequence[JudgedRow]]) -> tuple[int, ...]:
     """Only an output on which the judges differ can tell them apart."""
     return tuple(
         rows[0].line

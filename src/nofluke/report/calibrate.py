@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from nofluke.analysis.calibration import Calibration, Variant
 from nofluke.model.words import counted, listed, percent, shortened
+from nofluke.report.cost import cost_text, lacks_text
 from nofluke.report.lines import Line, count_cell, labelled, rate_cell, score_cell, table
 from nofluke.stats.agreement import ENOUGH_OF_EACH, Estimate
 
@@ -46,6 +47,10 @@ def calibration_lines(found: Calibration) -> Iterator[Line | str]:
         yield from labelled("Left out", f"{rows} (line {lines}). The first: {first.why}", "yellow")
     for note in found.notes:
         yield from labelled("Note", note)
+    if found.cost_usd:
+        yield from labelled("Cost", cost_text(found.cost_usd, found.cost_lacks))
+    elif lacks := lacks_text(found.cost_lacks):
+        yield from labelled("Cost", f"Unknown: {lacks}.")
 
 
 def _named(case: str | None) -> str:

@@ -15,6 +15,8 @@ from nofluke.commands.calibrate.check import calibrate
 from nofluke.commands.label import write_sheet
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
+from nofluke.model.summary import WHOLE
+from nofluke.report.calibrate import calibration_lines
 from nofluke.sources.suite_plan import plan_suite
 from nofluke.suite.loader import load_suite
 from scripts.report_picture import OFFLINE
@@ -77,6 +79,10 @@ def refusal(*tries, **options):
     with pytest.raises(UsageError) as raised:
         calibrated(*tries, **options)
     return str(raised.value)
+
+
+def said(found):
+    return " ".join(line.text for line in calibration_lines(found))
 
 
 def note():
@@ -198,6 +204,21 @@ def test_a_teams_own_outputs_are_graded_by_the_rubric_of_their_case(here, server
     assert "own.jsonl:1: the row names no judged case" in refusal(name="own.jsonl")
 
 
+def test_calibrate_needs_no_case_and_says_what_the_judge_cost(here, server):
+    priced = chat(server, more="prices = { input = 1e6, output = 0 }")
+    write_suite(here, [], tables=f"[judge]\n{priced}")
+    save(labelled([{"output": text, "rubric": "Is polite."} for text in OUTPUTS[:2]]))
+
+    one, both = calibrated(), calibrated("threshold=0.4,0.6")
+
+    assert one.labelled == 2 and one.cost_usd > 0
+    assert (both.cost_usd, both.cost_lacks) == (pytest.approx(2 * one.cost_usd), WHOLE)
+    assert f"${one.cost_usd:,.2f}" in said(one)
+    write_suite(here, [], tables=f"[judge]\n{chat(server)}")
+    assert "Unknown: no list price for m" in said(unpriced := calibrated())
+    assert unpriced.cost_usd is None
+
+
 def test_verdicts_already_given_need_no_suite_and_unlabelled_rows_only_correct(here):
     table = "Review, week 3\n\nJudge;Label;Reason\n1;Yes\nTRUE;bad;sure\n0;no\n"
     here.write("own.csv", table + "pass;\n" * 6 + "fail;n/a\n")
@@ -208,6 +229,7 @@ def test_verdicts_already_given_need_no_suite_and_unlabelled_rows_only_correct(h
     assert figures == [3, 1, 0, 0.4]
     assert [(each["line"], each["reason"]) for each in found["disagreements"]] == [(5, "sure")]
     assert found["corrected"]["rate"] == pytest.approx(0.8 * 0.5)
+    assert found["cost_usd"] == 0
     here.write("own.csv", table)
     assert calibrated(name="own.csv").corrected is None
 

@@ -1,5 +1,6 @@
 """From a file of labels to its calibration. A stored verdict spares a call to the judge."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,32 +9,21 @@ from msgspec.structs import replace
 from nofluke.analysis.calibration import (
     Calibration,
     JudgedRow,
+    agreement_in,
     calibration_of,
-    ranked,
-    winner_of,
-    worth_labelling,
+    side_by_side,
+    with_corrected_rate,
 )
-from nofluke.commands.calibrate.judges import (
-    Judge,
-    job_for,
-    judges_to_try,
-    require_a_judge,
-    verdicts_of,
-)
-from nofluke.commands.calibrate.outputs import (
-    Corrected,
-    SheetOutputs,
-    TableOutputs,
-    corrected_table,
-    judged_row,
-)
+from nofluke.commands.calibrate.judges import Panel, judges_to_try
+from nofluke.commands.calibrate.outputs import SheetOutputs, TableOutputs, judged_row
 from nofluke.commands.regrade import todays_suite
 from nofluke.commands.sweep_grid import one_suite
 from nofluke.formats.clock import now
 from nofluke.formats.text import shown
-from nofluke.importers.labels import TRIAL_COLUMN, Labels, read_labels
+from nofluke.importers.labels import TRIAL_COLUMN, LabelRow, Labels, read_labels
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
+from nofluke.stats.agreement import Split
 from nofluke.store.judge_checks import JudgeCheck, record_check, rubric_digests
 from nofluke.suite.fingerprint import judge_digest
 from nofluke.suite.loader import Suite, load_suite
@@ -53,66 +43,49 @@ def calibrate(path: Path, tries: Sequence[str], where: Path, options: RunOptions
     """`where` is the suite for a team's own table."""
     labels = read_labels(path)
     if TRIAL_COLUMN in labels.columns:
-        sheet = SheetOutputs(labels)
-        suite = todays_suite(sheet.run, options)
-        if tries:
-            require_a_judge(suite)
-            return _side_by_side(labels, sheet, judges_to_try(tries, suite), options)
-        return _of_a_sheet(labels, sheet, suite, options)
+        return _of_a_sheet(labels, tries, options)
     if "judge" in labels.columns and not tries:
-        return _of_a_table(
-            [judged_row(r, r.judge, r.reason or _lack(r.judge)) for r in labels.rows]
-        )
+        return _of_a_table([judged_row(row, row.judge, _reason(row)) for row in labels.rows])
     if "output" not in labels.columns:
         fix = "Add the outputs in a column `output`, or leave out --try."
         raise UsageError("has no outputs for other judges to grade", place=shown(path), fix=fix)
-    require_a_judge(suite := load_suite(one_suite(where), options.overrides))
-    judges = judges_to_try(tries, suite) if tries else [Judge("the judge", suite)]
+    suite, panel = load_suite(one_suite(where), options.overrides), Panel(options)
+    judges = judges_to_try(tries, suite)
     table = TableOutputs(labels, suite, needs_rubric=any(each.rubric is None for each in judges))
+    verdicts = panel.verdicts(judges, labels.rows, table)
     if tries:
-        return _side_by_side(labels, table, judges, options)
-    found = _of_a_table(verdicts_of(job_for(judges[0], labels.rows, table), options))
+        return panel.with_cost(replace(side_by_side(verdicts), notes=(_FLATTERED,)))
+    found = panel.with_cost(_of_a_table(*verdicts.values()))
     return found if table.has_own_rubrics else _recorded(found, suite)
 
 
-def _lack(verdict: bool | None) -> str | None:
-    return "its cell under `judge` is empty" if verdict is None else None
+def _reason(row: LabelRow) -> str | None:
+    return row.reason or ("its cell under `judge` is empty" if row.judge is None else None)
 
 
-def _of_a_sheet(
-    labels: Labels, sheet: SheetOutputs, suite: Suite, options: RunOptions
-) -> Calibration:
+def _of_a_sheet(labels: Labels, tries: Sequence[str], options: RunOptions) -> Calibration:
+    sheet, panel = SheetOutputs(labels), Panel(options)
+    suite = todays_suite(sheet.run, options)
+    if tries:
+        verdicts = panel.verdicts(judges_to_try(tries, suite), labels.rows, sheet)
+        return panel.with_cost(replace(side_by_side(verdicts), notes=(_FLATTERED,)))
     if suite.config.judge is None or sheet.was_judged_as(suite):
         found = calibration_of(sheet.stored_verdicts())
     else:
-        rows = [row for row in labels.rows if row.label is not None]
-        job = job_for(Judge("the judge", suite), rows, sheet)
-        found = replace(calibration_of(verdicts_of(job, options)), notes=(_ASKED_AGAIN,))
-    return _recorded(_with(replace(found, run_id=sheet.run.run_id), sheet.corrected()), suite)
+        labelled = [row for row in labels.rows if row.label is not None]
+        verdicts = panel.verdicts(judges_to_try((), suite), labelled, sheet)
+        found = panel.with_cost(replace(calibration_of(*verdicts.values()), notes=(_ASKED_AGAIN,)))
+    return _recorded(sheet.with_corrected_rate(replace(found, run_id=sheet.run.run_id)), suite)
 
 
 def _of_a_table(rows: list[JudgedRow]) -> Calibration:
-    found = _with(calibration_of(rows), corrected_table(rows))
-    return replace(found, notes=(_IF_RANDOM,)) if found.corrected else found
-
-
-def _with(found: Calibration, rates: Corrected | None) -> Calibration:
-    return replace(found, judged_rate=rates.by_judge, corrected=rates.by_labels) if rates else found
-
-
-def _side_by_side(
-    labels: Labels, outputs: SheetOutputs | TableOutputs, judges: list[Judge], options: RunOptions
-) -> Calibration:
-    jobs = [job_for(judge, labels.rows, outputs) for judge in judges]
-    verdicts = {job.judge.name: verdicts_of(job, options) for job in jobs}
-    variants = ranked(verdicts)
-    return replace(
-        calibration_of(verdicts[variants[0].name]),
-        variants=variants,
-        winner=winner_of(variants),
-        to_label=worth_labelling(verdicts),
-        notes=(_FLATTERED,),
-    )
+    """The rows' pass rate is corrected if some have a verdict and no label."""
+    found, verdicts = calibration_of(rows), Counter(row.passed for row in rows)
+    judged = Split(verdicts[True], verdicts[False])
+    if not 0 < found.labelled < judged.total:
+        return found
+    found = replace(found, notes=(_IF_RANDOM,))
+    return with_corrected_rate(found, judged, agreement_in(rows), Split())
 
 
 def _recorded(found: Calibration, suite: Suite) -> Calibration:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from nofluke.analysis.calibration import JudgedRow
+from nofluke.analysis.calibration import Calibration, JudgedRow
 from nofluke.commands.calibrate.outputs import SheetOutputs, TableOutputs, graded_row, judged_row
 from nofluke.commands.sweep_grid import grid_of
 from nofluke.formats.clock import now
@@ -14,12 +14,14 @@ from nofluke.formats.document import Document
 from nofluke.formats.mask import masked
 from nofluke.formats.text import shown
 from nofluke.formats.validation import validate
+from nofluke.gate.spending import Spending
 from nofluke.grading.base import CaseFacts
 from nofluke.grading.rubrics import PRESETS, filled_in, rubrics_in, with_text
 from nofluke.importers.labels import LabelRow
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.case import Case
 from nofluke.model.errors import UsageError, suggest
+from nofluke.model.summary import NO_COST
 from nofluke.model.transcript import Transcript
 from nofluke.model.trial import Trial
 from nofluke.model.words import shortened
@@ -33,6 +35,8 @@ from nofluke.suite.loader import Suite, load_suite
 from nofluke.workers.workload import Workload
 
 _LONGEST_NAME = 60
+
+Outputs = SheetOutputs | TableOutputs
 
 
 class Judge(NamedTuple):
@@ -50,15 +54,13 @@ class Question(NamedTuple):
     transcript: Transcript
 
 
-class Job(NamedTuple):
-    """A judge's question about each row, or the reason why it cannot be asked."""
-
-    judge: Judge
-    questions: list[tuple[LabelRow, Question | str]]
-
-
 def judges_to_try(tries: Sequence[str], suite: Suite) -> list[Judge]:
-    """A lone variant is set beside the suite's own judge."""
+    """The suite's judge if nothing is tried. A lone variant is set beside it."""
+    if suite.config.judge is None:
+        fix = "Add a [judge] table, or give verdicts already made in a column `judge`."
+        raise UsageError("there is no judge", place=shown(suite.path), fix=fix)
+    if not tries:
+        return [Judge("the judge", suite)]
     grid, keys = grid_of(tries, suite.folder, lambda key: _meant(key, suite))
     judges = [Judge("the suite's judge", suite)] * (len(grid) == 1)
     for values in grid:
@@ -108,22 +110,12 @@ def _with_values(suite: Suite, values: Mapping[str, Any]) -> Suite:
     return dataclasses.replace(suite, config=suite.config.model_copy(update={"judge": judge}))
 
 
-def require_a_judge(suite: Suite) -> None:
-    if suite.config.judge is None:
-        fix = "Add a [judge] table, or give verdicts already made in a column `judge`."
-        raise UsageError("there is no judge", place=shown(suite.path), fix=fix)
-
-
-def job_for(judge: Judge, rows: Sequence[LabelRow], outputs: SheetOutputs | TableOutputs) -> Job:
-    """Prepare every question, so that a mistake in any variant shows before the first call."""
-
-    def question(row: LabelRow) -> Question | str:
-        if (case := outputs.case_of(row, judge.suite)) is None:
-            return "the suite no longer has this case judged"
-        found = outputs.transcript_for(row, case := _with_rubric(case, judge), judge.suite)
-        return found if isinstance(found, str) else Question(case, found)
-
-    return Job(judge, [(row, question(row)) for row in rows])
+def _question(judge: Judge, row: LabelRow, outputs: Outputs) -> Question | str:
+    """Text says why the judge cannot be asked."""
+    if (case := outputs.case_of(row, judge.suite)) is None:
+        return "the suite no longer has this case judged"
+    found = outputs.transcript_for(row, case := _with_rubric(case, judge), judge.suite)
+    return found if isinstance(found, str) else Question(case, found)
 
 
 def _with_rubric(case: Case, judge: Judge) -> Case:
@@ -144,23 +136,46 @@ def _with_rubric(case: Case, judge: Judge) -> Case:
     return replace(case, expect={"judge": filled_in(with_text(given, facts), facts)})
 
 
-def verdicts_of(job: Job, options: RunOptions) -> list[JudgedRow]:
-    job.judge.suite.load_env_file()
-    asked = {f"line {row.line}": each for row, each in job.questions if isinstance(each, Question)}
-    cases = {name: replace(each.case, id=name, workspace=None) for name, each in asked.items()}
-    suite = dataclasses.replace(job.judge.suite, cases=cases).with_repeats(1)
-    answers = {(name, 1): each.transcript for name, each in asked.items()}
-    workload = Workload(suite, search_folders(suite), new_run_id(now()), answers=answers)
-    trials: dict[str, Trial] = {}
-    with options.progress(job.judge.name) as show:
-        ledger = MemoryLedger(suite.config.retry, len(cases))
-        stop = grade_answers(workload, ledger, lambda t: trials.update({t.case: t}), show)
-    if stop:
-        cause = f"could not be asked: {stop.message.removeprefix('The run stopped: ').rstrip('.')}"
-        raise UsageError(cause, place=job.judge.name, fix=f"{stop.remedy}.")
-    return [
-        judged_row(row, None, each)
-        if isinstance(each, str)
-        else graded_row(row, trials[f"line {row.line}"])
-        for row, each in job.questions
-    ]
+class Panel:
+    """Asks judges about labelled outputs, and adds up what that costs."""
+
+    def __init__(self, options: RunOptions) -> None:
+        self._options, self._spent = options, Spending()
+
+    def verdicts(
+        self, judges: Sequence[Judge], rows: Sequence[LabelRow], outputs: Outputs
+    ) -> dict[str, list[JudgedRow]]:
+        """Every question is prepared first, so that a mistake in any variant costs no call."""
+        prepared = [[(row, _question(judge, row, outputs)) for row in rows] for judge in judges]
+        return {j.name: self._ask(j, each) for j, each in zip(judges, prepared, strict=True)}
+
+    def with_cost(self, found: Calibration) -> Calibration:
+        lacks = self._spent.lacks
+        lacks.trials.pop(NO_COST, None)  # That is the target's part, and no target was called.
+        return replace(found, cost_usd=self._spent.cost_usd, cost_lacks=lacks)
+
+    def _ask(self, judge: Judge, rows: list[tuple[LabelRow, Question | str]]) -> list[JudgedRow]:
+        judge.suite.load_env_file()
+        asked = {f"line {row.line}": each for row, each in rows if isinstance(each, Question)}
+        cases = {name: replace(each.case, id=name, workspace=None) for name, each in asked.items()}
+        suite = dataclasses.replace(judge.suite, cases=cases).with_repeats(1)
+        answers = {(name, 1): each.transcript for name, each in asked.items()}
+        workload = Workload(suite, search_folders(suite), new_run_id(now()), answers=answers)
+        trials: dict[str, Trial] = {}
+
+        def record(trial: Trial) -> None:
+            trials[trial.case] = trial
+            self._spent.add(trial)
+
+        with self._options.progress(judge.name) as show:
+            ledger = MemoryLedger(suite.config.retry, len(cases))
+            stop = grade_answers(workload, ledger, record, show)
+        if stop:
+            why = stop.message.removeprefix("The run stopped: ").rstrip(".")
+            raise UsageError(f"could not be asked: {why}", place=judge.name, fix=f"{stop.remedy}.")
+        return [
+            judged_row(row, None, each)
+            if isinstance(each, str)
+            else graded_row(row, trials[f"line {row.line}"])
+            for row, each in rows
+        ]

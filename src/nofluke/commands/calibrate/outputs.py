@@ -1,11 +1,10 @@
 """The labelled outputs as a judge can be asked about them: from a run, or from a team's table."""
 
-from collections import Counter, defaultdict
-from typing import NamedTuple
+from collections import defaultdict
 
 from msgspec.structs import replace
 
-from nofluke.analysis.calibration import JudgedRow, agreement_in
+from nofluke.analysis.calibration import Calibration, JudgedRow, agreement_in, with_corrected_rate
 from nofluke.commands.label import stored_rubrics
 from nofluke.formats.cells import is_saved_form
 from nofluke.formats.digest import canonical_json
@@ -21,7 +20,7 @@ from nofluke.model.transcript import Transcript
 from nofluke.model.trial import Trial
 from nofluke.report.case_words import data_text
 from nofluke.sources.stored import planned_trials
-from nofluke.stats.agreement import Estimate, Split, corrected_rate
+from nofluke.stats.agreement import Split
 from nofluke.store.evidence import as_stored
 from nofluke.store.index import find_run
 from nofluke.store.lookup import CaseRecords
@@ -32,11 +31,6 @@ from nofluke.trial.stored import obstacle_in, transcript_of
 
 _SHOWN_OF_AN_OUTPUT = 2000
 _RESTORE = "Restore the row as `nofluke label` wrote it, or delete it."
-
-
-class Corrected(NamedTuple):
-    by_judge: float
-    by_labels: Estimate
 
 
 def judged_row(row: LabelRow, passed: bool | None, reason: str | None) -> JudgedRow:
@@ -116,8 +110,8 @@ class SheetOutputs:
         trial, asked = self._trials[row.line], self._records.evidence(case.id)
         return obstacle_in(trial, asked, case, suite.config.judge) or transcript_of(trial)
 
-    def corrected(self) -> Corrected | None:
-        """The run's pass rate, with labels in the judge's place and the other checks as they were.
+    def with_corrected_rate(self, found: Calibration) -> Calibration:
+        """Add the run's pass rate, with labels in the judge's place and other checks as they were.
 
         As in the run's own rate, each active case weighs the same, however many trials it has.
         """
@@ -131,10 +125,7 @@ class SheetOutputs:
         table = agreement_in(
             [r for r, t in sampled if self._is_in_the_rate(t) and _rests_on_judge(t)]
         )
-        if not sum(table):
-            return None
-        by_judge = (judged.passes + settled.passes) / (judged.total + settled.total)
-        return Corrected(by_judge, corrected_rate(judged, table, settled))
+        return with_corrected_rate(found, judged, table, settled) if sum(table) else found
 
     def _is_in_the_rate(self, trial: Trial) -> bool:
         return trial.outcome != "error" and not self.run.cases[trial.case].quarantined
@@ -153,7 +144,7 @@ class TableOutputs:
         judged = [case for case in suite.cases.values() if "judge" in case.expect]
         by_input = {data_text(case.input).strip(): case.id for case in judged}
         is_shared = len({canonical_json(rubrics_in(case.expect)) for case in judged}) == 1
-        self._any_case = (judged or list(suite.cases.values()))[0].id
+        self._first_judged = [case.id for case in judged[:1]]
         self._cases: dict[int, str] = {}
         problems: list[Problem] = []
         for row in labels.rows:
@@ -168,10 +159,14 @@ class TableOutputs:
         self.has_own_rubrics = any(r.rubric and r.line not in self._cases for r in labels.rows)
 
     def case_of(self, row: LabelRow, suite: Suite) -> Case:
-        case = _only_judged(suite.cases[self._cases.get(row.line, self._any_case)])
-        if row.line not in self._cases:
-            own = {"judge": [{"rubric": row.rubric, "negate": False}]} if row.rubric else None
-            case = replace(case, input=None, reference=None, expect=own or case.expect)
+        if row.line in self._cases:
+            case = _only_judged(suite.cases[self._cases[row.line]])
+        else:
+            shared = [
+                r for name in self._first_judged for r in rubrics_in(suite.cases[name].expect)
+            ]
+            rubrics = [{"rubric": row.rubric, "negate": False}] if row.rubric else shared
+            case = Case("", None, {"judge": rubrics}, "", suite.path, row.line, suite.folder)
         if row.input is not None and data_text(row.input).strip() != data_text(case.input).strip():
             case = replace(case, input=row.input)
         return case if row.reference is None else replace(case, reference=row.reference)
@@ -181,12 +176,3 @@ class TableOutputs:
             return as_transcript(row.output, case.input)
         except (TargetFailed, Ungradable):
             return "the row has no output that can be read"
-
-
-def corrected_table(rows: list[JudgedRow]) -> Corrected | None:
-    """The pass rate of a table's rows, if some have a verdict and no label."""
-    table, verdicts = agreement_in(rows), Counter(row.passed for row in rows)
-    judged = Split(verdicts[True], verdicts[False])
-    if not 0 < sum(table) < judged.total:
-        return None
-    return Corrected(judged.passes / judged.total, corrected_rate(judged, table))
