@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import takewhile, zip_longest
+from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from nofluke.model.recording import Difference
 from nofluke.model.summary import Summary
 from nofluke.model.transcript import calls_in
 from nofluke.model.trial import REPLAY_PHASES, CaseEvidence, CheckResult, Outcome, Step, Trial
+from nofluke.model.words import shared_length
 
 # Where the second trial of a contrast comes from.
 ContrastSource = Literal["this_run", "base", "same_replies", "other_run"]
@@ -356,7 +357,8 @@ def _shared_phrase(groups: list[TrialGroup], right: set[str]) -> tuple[str, list
         places = {at: words.index(word) for at, words in enumerate(texts) if word in words}
         after = [texts[at][place:] for at, place in places.items()]
         before = [texts[at][:place][::-1] for at, place in places.items()]
-        phrase = [*reversed(_shared_start(before)[:2]), *_shared_start(after)][:_LONGEST_PHRASE]
+        lead, rest = before[0][: min(2, shared_length(*before))], after[0][: shared_length(*after)]
+        phrase = [*reversed(lead), *rest][:_LONGEST_PHRASE]
         are_lone = all(len(groups[at].trials) == 1 for at in places)
         if _has_figure(word) or (len(phrase) >= 3 and are_lone):
             return " ".join(phrase), list(places)
@@ -365,8 +367,3 @@ def _shared_phrase(groups: list[TrialGroup], right: set[str]) -> tuple[str, list
 
 def _has_figure(word: str) -> bool:
     return any(map(str.isdecimal, word))
-
-
-def _shared_start(texts: list[list[str]]) -> list[str]:
-    alike = takewhile(lambda words: len(set(words)) == 1, zip(*texts, strict=False))
-    return [words[0] for words in alike]

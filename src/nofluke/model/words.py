@@ -21,5 +21,12 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
+def shared_length(*texts: Sequence[object]) -> int:
+    """How many characters or words the texts start with in common."""
+    columns = enumerate(zip(*texts, strict=False))
+    differing = (at for at, column in columns if column.count(column[0]) < len(texts))
+    return next(differing, min(map(len, texts)))
+
+
 def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}... ({len(text) - most:,} more characters)"

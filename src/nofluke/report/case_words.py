@@ -5,7 +5,6 @@ import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
 from typing import Any
 
 from nofluke.analysis.case_study import (
@@ -20,7 +19,7 @@ from nofluke.formats.storable import as_text
 from nofluke.model.stop_reasons import is_cut_off, is_refused
 from nofluke.model.summary import Summary
 from nofluke.model.trial import CaseEvidence, CheckResult, Ended, Step, Trial
-from nofluke.model.words import counted, listed
+from nofluke.model.words import counted, listed, shared_length
 from nofluke.report.cost import (
     dollars,
 )
@@ -115,7 +114,7 @@ def _where_it_differs(study: CaseStudy, group: TrialGroup, text: str) -> int:
     sides = (study.groups, study.base_groups, *(groups for _, groups in study.other_groups))
     others = {g.trials[0].output or "" for side in sides for g in side[:_MOST_GROUPS_TOLD_APART]}
     ours, *theirs = (" ".join(each.split()) for each in (text, *others))
-    return max((len(commonprefix([ours, each])) for each in theirs if each != ours), default=0)  # noqa: RUF071
+    return max((shared_length(ours, each) for each in theirs if each != ours), default=0)
 
 
 def group_reasons(group: TrialGroup) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from nofluke.gate.counts import every_trial
 from nofluke.gate.impurity import varying_outputs
 from nofluke.model.summary import Summary, Verdict
 from nofluke.model.trial import Trial
-from nofluke.model.words import counted, listed, percent
+from nofluke.model.words import counted, listed, percent, shared_length
 from nofluke.report.case_words import is_right_to_left, show_command
 from nofluke.report.figures import (
     case_text,
@@ -134,7 +134,7 @@ def _differences(trials: Iterable[Trial], impure: frozenset[str]) -> Iterator[Li
     for name, outputs in islice(varying_outputs(trials, impure).items(), _MOST_EXAMPLES):
         yield Line()
         yield from labelled("varied", name, "yellow")
-        shared = sum(takewhile(bool, map(str.__eq__, *outputs)))
+        shared = shared_length(*outputs)
         start, end = max(0, shared - _BEFORE_DIFFERENCE), shared + _AFTER_DIFFERENCE
         for sign, text in zip("-+", outputs, strict=True):
             line = f"{sign} {'...' * (start > 0)}{text[start:end]}{'...' * (len(text) > end)}"

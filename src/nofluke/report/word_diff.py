@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
-from os.path import commonprefix
 from typing import Literal, NamedTuple
 
 from nofluke.formats.storable import abridged
+from nofluke.model.words import shared_length
 
 # The start and the end of each marked stretch of a text, in characters.
 Marks = list[tuple[int, int]]
@@ -32,8 +32,8 @@ def shortened_pair(a: str, b: str, most: int) -> tuple[str, str]:
     """Both texts in about `most` characters. The start and the end that they share go first."""
     if max(len(a), len(b)) <= most:
         return a, b
-    head = len(commonprefix([a, b])) if a != b else 0  # noqa: RUF071
-    tail = len(commonprefix([a[head:][::-1], b[head:][::-1]])) if a != b else 0  # noqa: RUF071
+    head = shared_length(a, b) if a != b else 0
+    tail = shared_length(a[head:][::-1], b[head:][::-1]) if a != b else 0
     start, dropped = (max(0, shared - most // 5) for shared in (head, tail))
 
     def kept(text: str) -> str:
@@ -67,15 +67,10 @@ def marked_words(a: str, b: str) -> tuple[Marks, Marks]:
         return [], []
     pieces = _PIECE.findall(a), _PIECE.findall(b)
     ours, theirs = ([piece.strip() for piece in each] for each in pieces)
-    head = _shared_length(ours, theirs)
-    tail = _shared_length(ours[head:][::-1], theirs[head:][::-1])
+    head = shared_length(ours, theirs)
+    tail = shared_length(ours[head:][::-1], theirs[head:][::-1])
     only = _unshared(ours[head : len(ours) - tail], theirs[head : len(theirs) - tail])
     return _stretches(pieces[0], head, only[0]), _stretches(pieces[1], head, only[1])
-
-
-def _shared_length(ours: list[str], theirs: list[str]) -> int:
-    differing = (n for n, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1])
-    return next(differing, min(len(ours), len(theirs)))
 
 
 def _unshared(ours: list[str], theirs: list[str]) -> tuple[list[bool], list[bool]]:
