@@ -1,11 +1,9 @@
-"""The list of cases that the run's report and the sweep's page share, with its data and script."""
+"""The list of cases that the run's report and the sweep's page share, with its data."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-from markupsafe import Markup
 
 from nofluke.formats.escape import visible
 from nofluke.model.summary import Summary
@@ -18,7 +16,7 @@ from nofluke.store.lookup import CaseRecords
 from nofluke.store.runs import runs_folder, whole_folder
 
 DATA_BYTES = 23_000_000
-_SCRIPTS = ("case.js", "search.js", "report.js")
+SCRIPTS = ("case.js", "search.js", "report.js")
 _LONGEST_QUESTION, _SHORTEST_QUESTION = 160, 60
 
 Row = dict[str, Any]
@@ -68,7 +66,6 @@ def case_list(
     listing = pages.embedded(data | {"runName": visible(run.summary.run_id)})
     room = max(room - len(listing.encode()), room // 10)
     evidence = page_evidence(run, compared, earlier, list(rows), troubled, room)
-    script = "\n".join(map(pages.asset, _SCRIPTS))
     return {
         "columns": columns,
         "statuses": Counter(row["status"] for row in listed),
@@ -77,6 +74,4 @@ def case_list(
         "left_out": evidence.left_out,
         "data": listing,
         "trials": pages.embedded({"cases": evidence.cases, "texts": evidence.texts}),
-        "script": Markup(script),
-        "script_hash": pages.script_hash(script),
     }

@@ -9,8 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from markupsafe import Markup
-
 from nofluke.analysis.compare import Comparison
 from nofluke.analysis.history import CaseHistory, classify
 from nofluke.analysis.overview import overview_of
@@ -22,7 +20,15 @@ from nofluke.gate.metrics.change import amount, has_moved
 from nofluke.model.summary import FAILING_RULES, UNFINISHED, Counts, Reason, Summary
 from nofluke.model.words import counted, percent, shortened
 from nofluke.report import pages
-from nofluke.report.case_list import DATA_BYTES, Row, case_list, case_row, opened, questions_of
+from nofluke.report.case_list import (
+    DATA_BYTES,
+    SCRIPTS,
+    Row,
+    case_list,
+    case_row,
+    opened,
+    questions_of,
+)
 from nofluke.report.charts import charts, known_rate, metric_charts, verdict_of
 from nofluke.report.compare import (
     case_differences,
@@ -95,6 +101,7 @@ def html_report(view: RunView, room: int = DATA_BYTES) -> str:
     )
     return pages.render(
         "report.html",
+        SCRIPTS,
         *(amount, case_text, commit_name, cost_text, counted, has_moved, known_rate, metric_name),
         *(out_of, percent, run_date, run_name, shortened, verdict_of, visible),
         with_code=partial(pages.with_code, users_texts=_users_texts_with_backticks(run)),
@@ -118,7 +125,6 @@ def html_report(view: RunView, room: int = DATA_BYTES) -> str:
         comparison=_comparison(view),
         history_label=last_runs_label(history),
         most_rows=_MOST_ROWS,
-        style=Markup(pages.asset("report.css")),
         **cases,
     )
 

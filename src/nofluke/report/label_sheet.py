@@ -5,8 +5,6 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from markupsafe import Markup
-
 from nofluke.formats.cells import as_cell
 from nofluke.formats.escape import visible_lines
 from nofluke.grading.rubrics import Rubric
@@ -71,14 +69,11 @@ def sheet_csv(rows: Sequence[SheetRow]) -> bytes:
 
 
 def sheet_page(rows: Sequence[SheetRow], suite: str, csv_name: str) -> bytes:
-    script = pages.asset("label.js")
     shown = [{name: visible_lines(text) for name, text in row.items()} for row in rows]
     return pages.render(
         "label.html",
+        ["label.js"],
         suite=suite,
         csv_name=csv_name,
         data=pages.embedded({"rows": shown, "cells": _cells(rows), "file": csv_name}),
-        style=Markup(pages.asset("report.css")),
-        script=Markup(script),
-        script_hash=pages.script_hash(script),
     ).encode()

@@ -1,9 +1,9 @@
-"""Fill the HTML templates, for the run's report and the sweep's page."""
+"""Fill the HTML templates, for the run's report, the sweep's page and the page of labels."""
 
 import base64
 import hashlib
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from importlib.resources import files
 
 import jinja2
@@ -15,11 +15,14 @@ from nofluke.formats.escape import visible
 _CODE = re.compile(r"`([^`\n]+)`")
 
 
-def render(template: str, *helpers: Callable[..., object], **values: object) -> str:
+def render(
+    template: str, scripts: Sequence[str], *helpers: Callable[..., object], **values: object
+) -> str:
     """Fill a template, which may call `helpers` by their names. Every value is escaped, and its
-    invisible characters are spelt out."""
+    invisible characters are spelt out. `scripts` become the one script that the page's security
+    policy allows, by its hash."""
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(asset),
+        loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -27,16 +30,17 @@ def render(template: str, *helpers: Callable[..., object], **values: object) -> 
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
     environment.globals |= {helper.__name__: helper for helper in helpers}
-    return environment.get_template(template).render(values)
+    script = "\n".join(map(_asset, scripts))
+    return environment.get_template(template).render(
+        values,
+        style=lambda name: Markup(_asset(name)),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
 
 
-def asset(name: str) -> str:
+def _asset(name: str) -> str:
     return (files("nofluke") / "templates" / "report" / name).read_text("utf-8")
-
-
-def script_hash(script: str) -> str:
-    """The hash by which a page's security policy allows its one script."""
-    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
 
 def embedded(value: object) -> Markup:

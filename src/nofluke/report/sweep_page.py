@@ -5,17 +5,15 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from markupsafe import Markup
-
 from nofluke.analysis.history import mean_score
 from nofluke.analysis.sweep import Sweep, Variant
 from nofluke.gate.metrics.change import amount
 from nofluke.model.summary import CaseResult
 from nofluke.model.words import counted, percent
-from nofluke.report.case_list import case_list, case_row, opened, questions_of
+from nofluke.report.case_list import SCRIPTS, case_list, case_row, opened, questions_of
 from nofluke.report.figures import out_of
 from nofluke.report.lines import without_empty_columns
-from nofluke.report.pages import asset, render, with_code
+from nofluke.report.pages import render, with_code
 from nofluke.report.sweep import headline, remarks, spent_text, variant_table
 from nofluke.stats.rates import wilson
 from nofluke.store.runs import StoredRun
@@ -65,6 +63,7 @@ def sweep_page(sweep: Sweep, runs: Sequence[StoredRun]) -> str:
     header, *variants = without_empty_columns(*variant_table(sweep))
     return render(
         "sweep.html",
+        SCRIPTS,
         percent,
         with_code=partial(with_code, users_texts=[name for name in spreads if "`" in name]),
         sweep=sweep,
@@ -74,7 +73,6 @@ def sweep_page(sweep: Sweep, runs: Sequence[StoredRun]) -> str:
         header=header,
         variants=variants,
         plot=_plot(sweep),
-        style=Markup(asset("report.css") + asset("sweep.css")),
         **case_list(first, rows, columns, set(filter(spreads.get, rows)), compared=others),
     )
 
