@@ -11,7 +11,7 @@ from nofluke.model.metrics import MetricChange
 from nofluke.model.summary import WHOLE, CaseResult, Counts, Origin, Rate, Summary
 from nofluke.model.words import counted, listed, percent, shortened
 from nofluke.report.cost import cost_cell, dollars, lacks_text
-from nofluke.report.replay import replayed_mark, replayed_planned
+from nofluke.report.replay import replayed_mark
 
 _MOST_K_SHOWN = 5
 
@@ -59,7 +59,7 @@ def main_figures(run: Summary) -> dict[str, str]:
 
 def replay_mark(run: Summary) -> str:
     """Words for any figure of the run's planned trials, if some of those were replayed."""
-    if not (replayed := replayed_planned(run)):
+    if not (replayed := sum(len(case.replayed) for case in run.active.values())):
         return ""
     taken = sum(case.counts.total for case in run.active.values())
     return "all replayed" if replayed == taken else f"{replayed:,} of {taken:,} trials replayed"

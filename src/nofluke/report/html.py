@@ -6,6 +6,7 @@ sets as `textContent`. The page's security policy lets it run that one script an
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -55,6 +56,7 @@ from nofluke.report.figures import (
 from nofluke.report.history import change_text
 from nofluke.report.reasons import (
     IS_UNFINISHED,
+    ONLY_MEASURED,
     RULE_TITLES,
     VERDICT_MEANINGS,
     baseline_text,
@@ -63,6 +65,7 @@ from nofluke.report.reasons import (
     step_after_a_kill,
     trouble_word,
     troubled_cases,
+    without_verdict,
 )
 from nofluke.report.replay import case_remark, what_changed
 from nofluke.report.view import EARLIER_RUNS_SEARCHED, RunView, history_up_to, last_runs_label
@@ -81,6 +84,7 @@ _ANSWERS = {
 
 def html_report(view: RunView, room: int = DATA_BYTES) -> str:
     """The page, with at most `room` bytes of data."""
+    view = replace(view, run=without_verdict(view.run))
     run, runs = view.run, [*view.earlier, as_sample(view.run)]
     own, history = opened(run, view.folder), history_up_to(run)
     # A run is not its own history, and a comparison has its own second figure.
@@ -137,16 +141,11 @@ def _users_texts_with_backticks(run: Summary) -> set[str]:
     return {text for text in texts if text and "`" in text}
 
 
-def _reasons(run: Summary) -> list[Reason]:
-    """The last reason of a run that only measured says no more than that."""
-    return list(run.reasons[:-1]) if run.origin == "measure" else main_reasons(run)
-
-
 def _verdict(view: RunView) -> dict[str, Any]:
     run = view.run
     sign = {"pass": "✓", "fail": "✕", "untrusted": "▲"}[run.verdict]
     badge: tuple[str, str] = (run.verdict, f"{sign} {run.verdict.upper()}")
-    meaning, reasons, steps = VERDICT_MEANINGS[run.verdict], _reasons(run), next_steps(run)
+    meaning, reasons, steps = VERDICT_MEANINGS[run.verdict], main_reasons(run), next_steps(run)
     if UNFINISHED in run.flags:
         taken = sum(case.counts.total for case in run.cases.values())
         planned = counted(sum(case.planned for case in run.cases.values()), "planned trial")
@@ -154,8 +153,7 @@ def _verdict(view: RunView) -> dict[str, Any]:
         reasons = [Reason(UNFINISHED.rule, f"{IS_UNFINISHED} It has {taken:,} of {planned}.", ())]
         steps = [step_after_a_kill(run, shown(view.folder) if view.folder else run.run_id)]
     elif run.origin == "measure":
-        badge, meaning = ("neutral", "MEASURED"), "This run only measured, and has no verdict."
-        steps = steps if reasons else []
+        badge, meaning = ("neutral", "MEASURED"), ONLY_MEASURED
     return {
         "badge": badge,
         "meaning": meaning,
@@ -216,7 +214,7 @@ def statuses_of(run: Summary) -> dict[str, str]:
     statuses |= dict.fromkeys(run.fails_on_both, "fails on the base too")
     statuses |= dict.fromkeys(run.outside_changes, "fell on the base too")
     statuses |= {n: "not run" for n, c in run.active.items() if n not in statuses and c.missing}
-    for reason in _reasons(run):
+    for reason in main_reasons(run):
         word = "at fault" if reason.rule in FAILING_RULES else "undecided"
         statuses |= {n: word for n in reason.cases if n in run.active and n not in statuses}
     statuses |= dict.fromkeys(run.recovered, "recovered")
@@ -286,7 +284,7 @@ def _whys(run: Summary) -> dict[str, str]:
     """Why the verdict names each case, unless its status says so. A reason that many cases share is
     only given by its title, since their own failures are plain to see."""
     whys, regressed = {}, {found.case for found in run.regressions}
-    for reason in reversed(_reasons(run)):
+    for reason in reversed(main_reasons(run)):
         for name in set(reason.cases).intersection(run.cases).difference(regressed):
             case, title = run.cases[name], RULE_TITLES[reason.rule]
             is_plain = case.failures or case.errors or case.missing

@@ -27,6 +27,7 @@ from nofluke.report.figures import (
     run_facts,
 )
 from nofluke.report.reasons import (
+    ONLY_MEASURED,
     VERDICT_MEANINGS,
     baseline_text,
     example_trials,
@@ -35,6 +36,7 @@ from nofluke.report.reasons import (
     trouble_word,
     troubled_cases,
     what_went_wrong,
+    without_verdict,
 )
 from nofluke.report.replay import what_changed
 from nofluke.report.view import RunView, last_runs_label
@@ -98,7 +100,8 @@ def _with_commands(text: str) -> str:
 
 
 def _title(run: Summary) -> str:
-    return f"## {_SIGNS[run.verdict]} {run.verdict.upper()}: {_text(run.suite, 100)}\n\n"
+    word = "MEASURED" if run.origin == "measure" else f"{_SIGNS[run.verdict]} {run.verdict.upper()}"
+    return f"## {word}: {_text(run.suite, 100)}\n\n"
 
 
 def _table(
@@ -112,11 +115,12 @@ def _table(
 
 
 def _blocks(view: RunView) -> Iterator[_Block]:
-    run = view.run
+    run = without_verdict(view.run)
     yield _Block((), [_sentence(text) for text in [what_changed(run)] if text])
     why = [f"- **{markdown(rule)}:** {_sentence(text)}" for rule, text in reason_texts(run)]
     why += [f"- **Next:** {_with_commands(advice)}" for advice in next_steps(run)]
-    yield _Block((), why or [VERDICT_MEANINGS[run.verdict]])
+    meaning = ONLY_MEASURED if run.origin == "measure" else VERDICT_MEANINGS[run.verdict]
+    yield _Block((), why or [meaning])
     yield _table("", ("Figure", "Value"), main_figures(run).items())
     remarks = [f"- **Baseline:** {_with_commands(baseline_text(run))}"] if run.baseline else []
     remarks += [f"- **Warning:** {_with_commands(text)}" for text in run.warnings]

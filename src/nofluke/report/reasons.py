@@ -7,6 +7,8 @@ import re
 import shlex
 from collections.abc import Collection, Iterable
 
+from msgspec.structs import replace
+
 from nofluke.gate.measure import is_flaky
 from nofluke.gate.metrics.change import has_moved, move_text, size_text
 from nofluke.model.summary import UNFINISHED, Reason, Rule, Summary
@@ -25,6 +27,7 @@ VERDICT_MEANINGS = {
     "fail": "The trials show a failure.",
     "untrusted": "This run cannot be taken as a pass or as a failure.",
 }
+ONLY_MEASURED = "This run only measured, and has no verdict."
 # For a reader who has not met the rules' ids.
 RULE_TITLES: dict[Rule, str] = {
     "min_pass_rate": "Too few passed",
@@ -50,6 +53,11 @@ def reason_texts(run: Summary, *, every: bool = False) -> list[tuple[str, str]]:
 
 def main_reasons(run: Summary) -> list[Reason]:
     return [reason for reason in run.reasons if not reason.follows] or list(run.reasons)
+
+
+def without_verdict(run: Summary) -> Summary:
+    """A run that only measured, without its last reason, which says no more than that."""
+    return replace(run, reasons=run.reasons[:-1]) if run.origin == "measure" else run
 
 
 def reason_text(run: Summary, reason: Reason) -> str:

@@ -56,8 +56,3 @@ def difference_title(difference: Difference) -> str:
 def replayed_mark(replayed: int, of: int) -> str:
     """Words to follow a figure of so many trials."""
     return "" if not replayed else "replayed" if replayed == of else f"{replayed:,} replayed"
-
-
-def replayed_planned(run: Summary) -> int:
-    """How many of the trials behind the run's rates and metrics were replayed."""
-    return sum(len(case.replayed) for case in run.active.values())

@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from msgspec.structs import replace
-
 from nofluke.formats.escape import plain
 from nofluke.gate.counts import every_trial
 from nofluke.gate.impurity import varying_outputs
@@ -40,6 +38,7 @@ from nofluke.report.reasons import (
     trouble_word,
     troubled_cases,
     what_went_wrong,
+    without_verdict,
 )
 from nofluke.report.replay import what_changed
 
@@ -63,8 +62,7 @@ def summary_lines(
     with_verdict = with_verdict and run.origin != "measure"
     if run.origin == "measure":
         yield from labelled("MEASURED", title)
-        # The last reason only says that the run was a measurement.
-        yield from _reasons(replace(run, reasons=run.reasons[:-1]), verbose)
+        yield from _reasons(without_verdict(run), verbose)
     elif with_verdict:
         yield from labelled(run.verdict.upper(), title, _COLOURS[run.verdict])
         yield from labelled("", what_changed(run))
