@@ -1,9 +1,12 @@
 """The options and arguments that commands share."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from nofluke.lifecycle.options import RunOptions
 
 path_argument = click.argument("path", type=click.Path(path_type=Path), default=".")
 baseline_option = click.option("--baseline", metavar="RUN", help="Judge against this run.")
@@ -12,6 +15,21 @@ pool_option = click.option(
     default=None,
     help="Count earlier attempts at the same code too. On in CI, off elsewhere.",
 )
+set_option = click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Override a setting; target.NAME overrides a chat target's parameter.",
+)
+
+
+def run_options(assignments: tuple[str, ...], **asked: Any) -> "RunOptions":
+    from nofluke.lifecycle.options import RunOptions
+    from nofluke.report.progress import progress_on_stderr
+    from nofluke.suite.loader import parse_overrides
+
+    return RunOptions(overrides=parse_overrides(assignments), progress=progress_on_stderr, **asked)
 
 
 class FiniteRange(click.FloatRange):

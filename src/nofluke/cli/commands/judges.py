@@ -4,42 +4,30 @@ from pathlib import Path
 
 import click
 
-from nofluke.cli.options import not_blank
+from nofluke.cli.options import not_blank, run_options, set_option
 from nofluke.cli.output import echo_result, json_option
 
 commands = click.Group()
 
 _run_argument = click.argument("run", required=False, callback=not_blank)
-_set_option = click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="Override a setting, as for `run`. Repeatable.",
-)
 
 
 @commands.command("regrade")
 @_run_argument
 @click.option("--label", callback=not_blank, help="A name for the result.")
-@_set_option
+@set_option
 @json_option
-def regrade_command(run: str | None, label: str | None, settings: tuple[str, ...]) -> int:
+def regrade_command(run: str | None, label: str | None, assignments: tuple[str, ...]) -> int:
     """Grade a stored run's outputs by today's checks and judge. No target is called.
 
     RUN is a run folder, an id or a label; by default, the latest run. The result is never a
     baseline. Exits 0 whatever moved, and 3 if grading stopped or gave no result.
     """
     from nofluke.commands.regrade import regrade_run
-    from nofluke.lifecycle.options import RunOptions
     from nofluke.model.summary import EXIT_CODES
-    from nofluke.report.progress import progress_on_stderr
     from nofluke.report.regrade import regrade_lines
-    from nofluke.suite.loader import parse_overrides
 
-    overrides = parse_overrides(settings)
-    options = RunOptions(label=label, overrides=overrides, progress=progress_on_stderr)
-    found = regrade_run(run, options)
+    found = regrade_run(run, run_options(assignments, label=label))
     echo_result(found, regrade_lines(found))
     return EXIT_CODES["untrusted"] if found.stopped or found.errors == found.trials else 0
 
@@ -84,10 +72,10 @@ def label_command(run: str | None, count: int, out: Path) -> None:
     default=".",
     help="The suite whose judge grades your own table. A sheet names its run's.",
 )
-@_set_option
+@set_option
 @json_option
 def calibrate_command(
-    file: Path, tries: tuple[str, ...], suite: Path, settings: tuple[str, ...]
+    file: Path, tries: tuple[str, ...], suite: Path, assignments: tuple[str, ...]
 ) -> int:
     """Say how well the judge agrees with your labels, and correct the pass rate by them.
 
@@ -95,13 +83,9 @@ def calibrate_command(
     or `judge`, which holds verdicts already given. Exits 3 if the judge gave no verdict.
     """
     from nofluke.commands.calibrate.check import calibrate
-    from nofluke.lifecycle.options import RunOptions
     from nofluke.model.summary import EXIT_CODES
     from nofluke.report.calibrate import calibration_lines
-    from nofluke.report.progress import progress_on_stderr
-    from nofluke.suite.loader import parse_overrides
 
-    options = RunOptions(overrides=parse_overrides(settings), progress=progress_on_stderr)
-    found = calibrate(file, tries, suite, options)
+    found = calibrate(file, tries, suite, run_options(assignments))
     echo_result(found, calibration_lines(found))
     return 0 if found.labelled else EXIT_CODES["untrusted"]

@@ -4,15 +4,20 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from nofluke.cli.options import FiniteRange, baseline_option, not_blank, path_argument, pool_option
+from nofluke.cli.options import (
+    FiniteRange,
+    baseline_option,
+    not_blank,
+    path_argument,
+    pool_option,
+    run_options,
+    set_option,
+)
 from nofluke.cli.output import echo_result, json_option, reserve_stdout, verbose_option, wants_json
-
-if TYPE_CHECKING:
-    from nofluke.lifecycle.options import RunOptions
 
 _Decorator = Callable[[Any], Any]
 
@@ -51,13 +56,6 @@ def _against_option(help: str) -> _Decorator:
     return click.option("--against", metavar="auto|none|REF", callback=not_blank, help=help)
 
 
-_set_option = click.option(
-    "--set",
-    "assignments",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="Override a setting; target.NAME overrides a chat target's parameter.",
-)
 _filter_options = _together(
     click.option(
         "--case",
@@ -75,7 +73,7 @@ _cap_options = _together(
 _sampling_options = _together(
     click.option("--label", help="A name to find the run by."),
     click.option("--out", type=click.Path(path_type=Path), help="The run's folder."),
-    _set_option,
+    set_option,
     baseline_option,
     pool_option,
     _cap_options,
@@ -146,14 +144,13 @@ def run_command(path: Path, resume: str | None, **asked: Any) -> int:
     )
     from nofluke.commands.edit_loop import chosen_suites, dry_run
     from nofluke.commands.run import resume_run, run_suites
-    from nofluke.report.progress import progress_on_stderr
     from nofluke.suite.loader import find_suites
 
     if resume and (given := [name for name in _NOT_WITH_RESUME if asked[name]]):
         flag = {"cases": "case", "tags": "tag"}.get(given[0], given[0].replace("_", "-"))
         raise click.UsageError(f"--resume keeps the run as it was planned. Leave out --{flag}.")
     only_failed, is_dry = asked.pop("failed"), asked.pop("dry_run")
-    options = _run_options(supervised=True, progress=progress_on_stderr, **asked)
+    options = run_options(supervised=True, **asked)
     reserve_stdout()
     with showing_interrupted_run():
         if resume:
@@ -177,9 +174,8 @@ def merge_command(runs: tuple[str, ...], **asked: Any) -> int:
     """
     from nofluke.cli.run_output import show_verdict, showing_interrupted_run
     from nofluke.commands.merge import merge_runs
-    from nofluke.report.progress import progress_on_stderr
 
-    options = _run_options(supervised=True, progress=progress_on_stderr, **asked)
+    options = run_options(supervised=True, **asked)
     reserve_stdout()
     with showing_interrupted_run():
         return show_verdict(merge_runs(runs, options))
@@ -304,7 +300,7 @@ def import_command(files: tuple[Path, ...], **asked: Any) -> None:
 @click.option(
     "--html", type=click.Path(path_type=Path, dir_okay=False), help="Where to write the page."
 )
-@_set_option
+@set_option
 @_cap_options
 @json_option
 def sweep_command(
@@ -322,7 +318,7 @@ def sweep_command(
         raise click.UsageError("--resume keeps the grid. Leave out --try, --case and --tag.")
     if not (resume or tries):
         raise click.UsageError("Say what to try, as in --try model=small,large.")
-    options = _run_options(supervised=True, **asked)
+    options = run_options(supervised=True, **asked)
     reserve_stdout()
     if resume:
         sweep, interrupted = resume_sweep(resume, options, sweep_on_stderr, html)
@@ -337,7 +333,7 @@ def sweep_command(
 @path_argument
 @click.option("--good", metavar="REF", callback=not_blank, help="A commit from before the fall.")
 @click.option("--bad", metavar="REF", callback=not_blank, help="A commit from after it.")
-@_set_option
+@set_option
 @_cap_options
 @json_option
 def bisect_command(case: str, path: Path, good: str | None, bad: str | None, **asked: Any) -> int:
@@ -354,16 +350,9 @@ def bisect_command(case: str, path: Path, good: str | None, bad: str | None, **a
 
     if asked["max_trials"] is None:
         asked["max_trials"] = DEFAULT_TRIALS
-    options = _run_options(**asked)
+    options = run_options(**asked)
     reserve_stdout()
     watch = progress_lines(sys.stderr.write)
     found, interrupted = bisect_case(path, case, good, bad, options, watch)
     echo_result(found, bisect_lines(found))
     return search_exit_code(interrupted, bool(found.culprit))
-
-
-def _run_options(assignments: tuple[str, ...], **asked: Any) -> "RunOptions":
-    from nofluke.lifecycle.options import RunOptions
-    from nofluke.suite.loader import parse_overrides
-
-    return RunOptions(overrides=parse_overrides(assignments), **asked)
