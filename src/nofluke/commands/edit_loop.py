@@ -11,7 +11,7 @@ from nofluke.lifecycle.owner import RunOwner
 from nofluke.lifecycle.replay import why_no_replay
 from nofluke.model.errors import UsageError
 from nofluke.report.dry_run import DryRun, Forecast
-from nofluke.sources.suite_plan import cases_named, plan_suite
+from nofluke.sources.suite_plan import plan_suite, selected_cases
 from nofluke.store.index import entries, summaries
 from nofluke.suite.loader import FoundSuites, Suite
 
@@ -40,11 +40,7 @@ def _failed(suite: Suite, options: RunOptions) -> tuple[str, ...]:
 
     So a run of other cases, or one that was stopped, does not make a failure forgotten.
     """
-    asked = [
-        name
-        for name in cases_named(options.cases, suite) or suite.cases
-        if not options.tags or not set(options.tags).isdisjoint(suite.cases[name].tags)
-    ]
+    asked = selected_cases(suite, options)
     unknown, failed = set(asked), set[str]()
     earlier = (entry for entry in entries(suite.name) if entry.origin == "run")
     for run in summaries(islice(earlier, _MOST_RUNS_READ)):

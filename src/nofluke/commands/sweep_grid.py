@@ -3,7 +3,6 @@
 Every mistake in the grid shows here, before any call to the target.
 """
 
-import glob
 import math
 import os
 import re
@@ -28,6 +27,7 @@ from nofluke.providers.table import base_url_of
 from nofluke.report.cost import lacks_text
 from nofluke.sources.suite_plan import Plan, plan_suite
 from nofluke.store.index import all_entries, readable, summaries
+from nofluke.suite.case_files import matching
 from nofluke.suite.loader import Suite, find_suites, load_suite, parse_overrides
 
 _OPT_IN = "Give a case `confirm: true` if its side effects can bear every variant and round."
@@ -193,8 +193,7 @@ def _split(text: str) -> list[str]:
 
 def _files(key: str, pattern: str, folder: Path) -> list[str]:
     for base in (folder, Path.cwd()):
-        names = glob.glob(pattern, root_dir=base, recursive=True)  # noqa: PTH207
-        if files := sorted(base / name for name in names if (base / name).is_file()):
+        if files := list(filter(Path.is_file, matching(base, pattern))):
             return [Path(os.path.relpath(file, folder)).as_posix() for file in files]
     fix = "Correct the pattern, or put the value in double quotes if it is not one."
     raise UsageError(f'--try {key}: no file matches "{pattern}"', fix=fix)

@@ -1,5 +1,6 @@
 """Field types for schemas. Each accepts the usual spellings in YAML and CSV, and never guesses."""
 
+import re
 from collections.abc import Callable
 from datetime import date
 from typing import Annotated, Any
@@ -26,6 +27,12 @@ def _as_text(value: Any) -> Any:
 def _as_name(value: Any) -> Any:
     text = _as_text(value)
     return text.strip() if isinstance(text, str) else text
+
+
+def _as_count(value: Any) -> Any:
+    """A spreadsheet may save 3 as 3.0, and so does pandas in a column that has empty cells."""
+    whole = re.fullmatch(r"(\d{1,9})(?:[.,]00?)?", str(value).strip())
+    return int(whole[1]) if whole else value
 
 
 def as_list(value: Any) -> Any:
@@ -80,5 +87,6 @@ Flag = Annotated[bool, _read_by(parse_bool, "Write true or false.")]
 Number = Annotated[
     float, _read_by(parse_number, "Write a number with a decimal point, such as 0.5.")
 ]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_as_count)]
 Day = Annotated[date, _read_by(parse_date, "Write the date as YYYY-MM-DD.")]
 Data = Annotated[Any, BeforeValidator(as_data)]

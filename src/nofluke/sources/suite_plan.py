@@ -68,7 +68,7 @@ def plan_suite(suite: Suite, options: RunOptions) -> Plan:
     usual_repeats = 1 if options.oracle else _REPEATS_AGAINST if names_commit else None
     suite = suite.with_repeats(options.repeats or usual_repeats)
     options = dataclasses.replace(options, cases=cases_named(options.cases, suite))
-    selected = _selected(suite, options)
+    selected = selected_cases(suite, options)
     mine = [name for name in selected if _in_shard(name, options.shard)]
     files = {path: in_project(path, root) for path in {case.path for case in suite.cases.values()}}
     everything = {
@@ -168,8 +168,8 @@ def cases_named(patterns: Iterable[str], suite: Suite) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _selected(suite: Suite, options: RunOptions) -> list[str]:
-    asked = set(options.cases)
+def selected_cases(suite: Suite, options: RunOptions) -> list[str]:
+    asked = set(cases_named(options.cases, suite))
     return [
         name
         for name, case in suite.cases.items()

@@ -1,7 +1,6 @@
 """The schema of a case as it is written. The keys of its `expect` follow from the checks' table."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -14,9 +13,9 @@ from pydantic import (
     model_validator,
 )
 
-from nofluke.formats.fields import Data, Flag, Name, Names, Number, Text, as_data, as_list
+from nofluke.formats.fields import Count, Data, Flag, Name, Names, Number, Text, as_data, as_list
 from nofluke.formats.validation import Schema
-from nofluke.formats.values import parse_bool, parse_number
+from nofluke.formats.values import parse_bool
 from nofluke.grading.table import CHECKS, OPTIONS
 from nofluke.suite.quarantine import QuarantineEntry
 
@@ -43,19 +42,11 @@ def _as_side_effects(value: Any) -> bool | str:
         raise ValueError(f'"{value}" cannot be used\nWrite true, false or idempotent.') from None
 
 
-def _as_count(value: Any) -> Any:
-    """pandas writes 4 as 4.0 in a column that has empty cells."""
-    with suppress(ValueError):
-        if float(number := parse_number(value)).is_integer():
-            return int(number)
-    return value
-
-
 class UserSchema(Schema):
     says: Annotated[list[Text], BeforeValidator(as_list)] | None = None
     goal: Text | None = None
     facts: Data = None
-    max_turns: Annotated[int, Field(ge=1, le=1000), BeforeValidator(_as_count)] | None = None
+    max_turns: Annotated[Count, Field(ge=1, le=1000)] | None = None
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:

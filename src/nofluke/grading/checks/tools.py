@@ -1,12 +1,11 @@
 """The checks on which tools the target called, how often, and in what order."""
 
-import re
 from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from nofluke.formats.fields import Data, Name, Texts, as_list, short_for
+from nofluke.formats.fields import Count, Data, Name, Texts, as_list, short_for
 from nofluke.formats.validation import Schema
 from nofluke.grading.base import Check, CheckContext, CheckError, Mismatch, Options, quoted
 from nofluke.grading.checks.values import differences
@@ -160,12 +159,6 @@ def _orders_tools(calls: list[ToolExpectation]) -> list[ToolExpectation]:
     return calls
 
 
-def _as_count(value: Any) -> Any:
-    """A spreadsheet may save 3 as 3.0."""
-    whole = re.fullmatch(r"(\d{1,9})(?:[.,]00?)?", str(value).strip())
-    return int(whole[1]) if whole else value
-
-
 TOOL_CALLED = Check("tool_called", ToolExpectations, _tool_called, lists="tools")
 TOOL_ORDER = Check(
     "tool_order",
@@ -173,13 +166,7 @@ TOOL_ORDER = Check(
     _tool_order,
     lists="tools",
 )
-MAX_TOOL_CALLS = Check(
-    "max_tool_calls",
-    Annotated[int, Field(ge=0), BeforeValidator(_as_count)],
-    _max_tool_calls,
-    for_absence=True,
-    every_turn=True,
-)
+MAX_TOOL_CALLS = Check("max_tool_calls", Count, _max_tool_calls, for_absence=True, every_turn=True)
 FORBIDDEN_TOOLS = Check(
     "forbidden_tools",
     Annotated[Texts, AfterValidator(_names_tools)],
