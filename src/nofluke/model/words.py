@@ -21,11 +21,11 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
-def shared_length(*texts: Sequence[object]) -> int:
+def shared_length(*texts: str | list[str]) -> int:
     """How many characters or words the texts start with in common."""
-    columns = enumerate(zip(*texts, strict=False))
-    differing = (at for at, column in columns if column.count(column[0]) < len(texts))
-    return next(differing, min(map(len, texts)))
+    # What the first and the last in sorted order share, all those between them share too.
+    first, last = min(texts), max(texts)
+    return next((at for at, item in enumerate(first) if item != last[at]), len(first))
 
 
 def shortened(text: str, most: int) -> str:

@@ -56,8 +56,10 @@ def main_reasons(run: Summary) -> list[Reason]:
 
 
 def without_verdict(run: Summary) -> Summary:
-    """A run that only measured, without its last reason, which says no more than that."""
-    return replace(run, reasons=run.reasons[:-1]) if run.origin == "measure" else run
+    """If the run only measured, leave out the reason that says no more than that."""
+    if run.origin != "measure":
+        return run
+    return replace(run, reasons=tuple(each for each in run.reasons if each.rule != "no_baseline"))
 
 
 def reason_text(run: Summary, reason: Reason) -> str:

@@ -6,9 +6,11 @@ from support.suites import case, run, write_suite
 from nofluke.commands.accept import accept_run
 from nofluke.commands.gate import gate_run
 from nofluke.commands.history import read_history
+from nofluke.commands.report import open_report
 from nofluke.commands.run import each_with_options, resume_run, run_suites
 from nofluke.lifecycle.options import RunOptions
 from nofluke.model.errors import UsageError
+from nofluke.report.markdown import markdown_report
 from nofluke.suite.loader import find_suites
 
 AGENT = """
@@ -70,4 +72,6 @@ def test_a_lucky_look_does_not_turn_a_red_green(here, switch):
     for refused in (lambda: gate_run(None), lambda: accept_run(looked.run_id)):
         with pytest.raises(UsageError, match="only measured"):
             refused()
+    report = markdown_report(open_report(looked.run_id, None))
+    assert report.startswith("## MEASURED: ") and "--measure" not in report
     assert gate_run(looked.run_id, min_pass_rate=1).summary.cases["a"].passes == 3
