@@ -166,6 +166,14 @@ def test_an_assertion_is_kept_whole_or_listed_and_tagged(here, name, content, ex
     assert listed in said if listed else "Not converted" not in said
 
 
+@pytest.mark.parametrize("assertion", ["{type: is-json}", "{type: equals, value: {a: 1}}"])
+def test_json_in_a_fence_fails_as_it_did_in_promptfoo(here, assertion):
+    (case,), _ = converted(here, "a.yaml", f"- {{vars: {{q: hi}}, assert: [{assertion}]}}")
+
+    outputs = (' {"a": 1}', '```json\n{"a": 1}\n```')
+    assert [outcome(case["expect"], each) for each in outputs] == ["pass", "fail"]
+
+
 def test_promptfoo_is_followed_as_far_as_it_is_data(here):
     here.write("more/a.csv", "city\nOslo\n")
     here.write("city.txt", "Bern\n")

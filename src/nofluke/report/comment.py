@@ -47,7 +47,7 @@ def comment_text(run: Summary, *, job: str | None = None, log_url: str | None = 
 
 
 def is_worth_a_comment(run: Summary) -> bool:
-    """A green run is, if it let a failure through or mended a case."""
+    """A green run gets a comment only if it let a failure through or mended a case."""
     return bool(run.verdict != "pass" or _excused(run) or _is_suite_excused(run) or run.improved)
 
 

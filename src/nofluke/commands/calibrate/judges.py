@@ -111,7 +111,7 @@ def _with_values(suite: Suite, values: Mapping[str, Any]) -> Suite:
 
 
 def _question(judge: Judge, row: LabelRow, outputs: Outputs) -> Question | str:
-    """Text says why the judge cannot be asked."""
+    """If the judge cannot be asked about this row, the reason is returned instead."""
     if (case := outputs.case_of(row, judge.suite)) is None:
         return "the suite no longer has this case judged"
     found = outputs.transcript_for(row, case := _with_rubric(case, judge), judge.suite)

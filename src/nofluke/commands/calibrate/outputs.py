@@ -106,7 +106,7 @@ class SheetOutputs:
         return _only_judged(case) if case and "judge" in case.expect else None
 
     def transcript_for(self, row: LabelRow, case: Case, suite: Suite) -> Transcript | str:
-        """Text says why the judge cannot be asked."""
+        """If the judge cannot be asked about this row, the reason is returned instead."""
         trial, asked = self._trials[row.line], self._records.evidence(case.id)
         return obstacle_in(trial, asked, case, suite.config.judge) or transcript_of(trial)
 

@@ -41,6 +41,8 @@ _TEXTS = (".txt", ".md", ".html", ".xml", ".csv")
 _MOST_COMBINATIONS = 10_000
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _ANY_JSON = {"type": ["object", "array", "string", "number", "boolean", "null"]}
+# Our checks find JSON inside a Markdown fence, where promptfoo's fail.
+_NO_FENCE = Wanted("regex", [r"\A(?!\s*[`~])"])
 _RUBRICS = {"llm-rubric", "model-graded-closedqa", "g-eval"}
 _G_EVAL_THRESHOLD = 0.7  # promptfoo's default, which is stricter than our judge's
 _FACTUALITY = {"factuality", "model-graded-factuality"}
@@ -291,8 +293,12 @@ class PromptfooTests:
             except _NotData:
                 kind += " with a value from code"
         draft.want(wanted, LeftOut(kind, assertion))
-        if wanted:
-            draft.left_out += _unknown_settings(assertion.value, "assertion", assertion)
+        if wanted is None or wanted not in draft.wanted:
+            return
+        draft.left_out += _unknown_settings(assertion.value, "assertion", assertion)
+        is_on_data = wanted.check in ("json_schema", "equals") and type(wanted.argument) is not str
+        if is_on_data and _NO_FENCE not in draft.wanted:
+            draft.wanted.append(_NO_FENCE)
 
 
 def _unknown_settings(given: dict[str, Any], kind: str, where: Document) -> list[LeftOut]:
