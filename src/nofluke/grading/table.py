@@ -156,7 +156,7 @@ def _result(
     check: Check, argument: Any, transcript: Transcript, context: CheckContext
 ) -> CheckResult:
     if transcript.as_sent and names_a_tag(check, argument):
-        transcript = transcript._replace(output=transcript.as_sent)
+        transcript = replace(transcript, output=transcript.as_sent)
     try:
         found = check.grade(argument, transcript, context)
     except CheckError as error:
@@ -177,7 +177,7 @@ def _allowing_for_a_cut(
         return result
     if result.outcome == "fail" and transcript.is_cut_off:
         return replace(result, got=f"{_was_cut_off(transcript.stop_reason)}: {result.got}")
-    cut = transcript.cut if check.every_turn else transcript._replace(steps=()).cut
+    cut = transcript.cut if check.every_turn else replace(transcript, steps=()).cut
     if result.outcome != "pass" or not result.blocking or cut is None:
         return result
     if is_void(transcript.stop_reason):

@@ -1,14 +1,16 @@
 """What a trial said and did, in the one form that checks, the judge and reports read."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from nofluke.model.stop_reasons import is_cut_off
 from nofluke.model.trial import Step, ToolCall
 from nofluke.model.usage import NO_USAGE, Usage
 
 
-class Transcript(NamedTuple):
+class Transcript(Struct, frozen=True):
     """A final answer, and the steps that led to it."""
 
     # The final answer, as text and as plain data. It holds no reasoning.

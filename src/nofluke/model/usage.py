@@ -2,6 +2,9 @@
 
 from typing import Any, Literal, NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
 # Why something about a trial is not known.
 Gap = Literal[
     "no_tokens",  # a reply gave no token counts
@@ -13,7 +16,7 @@ Gap = Literal[
 ]
 
 
-class Usage(NamedTuple):
+class Usage(Struct, frozen=True):
     """The sum of what is known of some requests, and the `gaps` in that sum.
 
     `list_priced` are the models costed at their list price, and `unpriced` those with no price.
@@ -31,7 +34,9 @@ class Usage(NamedTuple):
     def plus(self, other: "Usage") -> "Usage":
         if other == NO_USAGE:
             return self
-        return other if self == NO_USAGE else Usage(*map(_added, self, other))
+        if self == NO_USAGE:
+            return other
+        return Usage(*map(_added, astuple(self), astuple(other)))
 
 
 NO_USAGE = Usage()

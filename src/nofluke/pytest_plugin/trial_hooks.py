@@ -6,7 +6,7 @@ from functools import partial
 from itertools import takewhile
 
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from nofluke.formats.storable import plain_data
 from nofluke.lifecycle.owner import take_extra_trials
@@ -159,7 +159,7 @@ class TrialHooks:
             self._run.teardown_broke(request.case)
         if trial := taken.trial:
             is_paid_for = bool(copied and shown.copied) and copied != SAME_SEED
-            self._run.add(replace(trial, **Usage()._asdict()) if is_paid_for else trial)
+            self._run.add(replace(trial, **asdict(Usage())) if is_paid_for else trial)
         if shown.copied != copied:
             self._run.copied(request.case, shown.copied)
         return taken.trial is not None

@@ -182,7 +182,8 @@ def _as_conversation(records: list[Transcript]) -> Transcript:
             steps[len(steps) - ends_in(steps, each.output) :] = [
                 Step("assistant", each.output, cut=cut)
             ]
-    return last._replace(
+    return replace(
+        last,
         steps=tuple(steps),
         tool_calls=tuple(call for calls in reported for call in calls) if reported else None,
         states_calls=any(each.states_calls for each in records),

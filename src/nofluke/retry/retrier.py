@@ -10,7 +10,9 @@ from functools import partial
 from itertools import count
 from random import random
 from time import sleep  # bound now, since a test under pytest may patch `time.sleep`
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
+
+from msgspec import Struct
 
 from nofluke.model.case import SideEffects
 from nofluke.model.policy import RetryPolicy
@@ -45,7 +47,7 @@ class RetryRules:
     now: Callable[[], float] = time.time
 
 
-class Attempted(NamedTuple):
+class Attempted(Struct, frozen=True):
     """What one attempt returned or raised. The error is a value, since pytest catches a test's.
 
     `is_request` is False for an attempt that asked nothing, such as a test that skipped. It is

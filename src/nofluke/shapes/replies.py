@@ -8,6 +8,7 @@ import json
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from nofluke.model.stop_reasons import is_refused
 from nofluke.model.trial import Step
@@ -24,7 +25,7 @@ _MESSAGE_KEYS = {
 _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 
 
-class ModelReply(NamedTuple):
+class ModelReply(Struct, frozen=True):
     """One reply of a model. `envelope` is the data around its message, which holds its usage."""
 
     steps: tuple[Step, ...]

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from nofluke.formats.prices import Tokens, priced
 from nofluke.formats.storable import as_text
 from nofluke.model.trial import Step
@@ -95,7 +97,7 @@ class Span(NamedTuple):
         return "It had not ended when the trial did." if self.end is None else self.failure
 
 
-class Event(NamedTuple):
+class Event(Struct, frozen=True):
     """A request, with what it `sent` and `received`, or else a tool or a retrieval that `ran`."""
 
     began: float

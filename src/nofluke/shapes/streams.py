@@ -3,6 +3,8 @@
 from io import StringIO
 from typing import Any
 
+from msgspec.structs import replace
+
 from nofluke.formats import limits
 from nofluke.formats.storable import as_text
 from nofluke.model.stop_reasons import INCOMPLETE
@@ -81,7 +83,7 @@ class StreamedReply:
     def whole(self) -> ModelReply:
         stop_reason = self._stop_reason or (INCOMPLETE if self._awaits_stop else None)
         message = {"content": list(map(_finished, self._parts))}
-        return reply_of([message], stop_reason, self._envelope)._replace(choices=self._choices)
+        return replace(reply_of([message], stop_reason, self._envelope), choices=self._choices)
 
     def _add_chunk(self, chunk: dict[str, Any]) -> bool:
         """Add a chunk in the shape of a whole reply, as all but three APIs send them."""

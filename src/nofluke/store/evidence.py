@@ -57,6 +57,8 @@ class EvidenceFile:
 
 def as_stored(value: Any) -> Any:
     """A part of a case, as the evidence holds it."""
+    if value is None:
+        return None
     return abridged_data(masked_data(plain_data(value)), limits.STORED_OUTPUT_CHARACTERS)
 
 

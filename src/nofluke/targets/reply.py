@@ -69,7 +69,7 @@ def as_transcript(returned: Any, input: Any = None) -> Transcript:
     if isinstance(returned, str):
         return _from_text(str.__str__(returned))
     if isinstance(returned, ModelReply):
-        return from_reply(returned)._replace(reply_usage=usage_in(returned.envelope))
+        return replace(from_reply(returned), reply_usage=usage_in(returned.envelope))
     if isinstance(returned, Reply):
         output = "" if returned.output is None else returned.output
         return _with_fields(as_transcript(output, input), returned, input)
@@ -84,7 +84,8 @@ def from_reply(reply: ModelReply, before: Sequence[Step] = ()) -> Transcript:
         raise Ungradable("The target returned a reply with several choices. Return one of them.")
     read = _from_text(reply.text)
     steps = (*before, *read.steps, *(step for step in reply.steps if step.kind != "assistant"))
-    return read._replace(
+    return replace(
+        read,
         steps=steps,
         tool_calls=calls_in(steps),
         refusal=reply.refusal,
@@ -112,9 +113,9 @@ def _from_data(data: Any, input: Any) -> Transcript:
     check_size(len(text))
     with misshapen("a model's reply"):
         if messages := conversation_in(data):
-            return _from_conversation(messages, input)._replace(data=data)
+            return replace(_from_conversation(messages, input), data=data)
         if reply := read_reply(data):
-            return as_transcript(reply)._replace(data=data)
+            return replace(as_transcript(reply), data=data)
     if not isinstance(data, dict):
         return Transcript(text, data)
     # An agent's state, as LangGraph returns it, holds its conversation.
@@ -137,7 +138,7 @@ def _from_conversation(messages: list[dict[str, Any]], input: Any) -> Transcript
     last = read_reply(replies[-1], is_a_providers=True)
     assert last is not None
     usage = reduce(Usage.plus, map(usage_in, replies))
-    return from_reply(last)._replace(steps=steps, tool_calls=calls_in(steps), reply_usage=usage)
+    return replace(from_reply(last), steps=steps, tool_calls=calls_in(steps), reply_usage=usage)
 
 
 def _own_steps(reported: Any, input: Any) -> tuple[Step, ...]:
@@ -163,7 +164,8 @@ def _with_fields(read: Transcript, reply: Reply, input: Any) -> Transcript:
     )
     # The default is a tuple, so an empty list says that the agent called nothing.
     states_calls = bool(stated) or isinstance(reply.tool_calls, list) or read.states_calls
-    return read._replace(
+    return replace(
+        read,
         steps=steps,
         tool_calls=calls if stated else calls_in(steps) or calls,
         refusal=str(reply.refusal) if reply.refusal else read.refusal,

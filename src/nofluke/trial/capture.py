@@ -98,7 +98,7 @@ def captured(
         attempts.reverse()
     if given is None:
         # A target that broke off may have been about to call a tool, so "none" is not known.
-        transcript = transcript._replace(tool_calls=transcript.tool_calls or None)
+        transcript = replace(transcript, tool_calls=transcript.tool_calls or None)
     elif state.recorded is not None and failure is None:
         failure = _unproven(transcript, seen, is_recorded=given is not NO_OUTPUT)
     is_compared = digested and given is not None and not (failure and failure.outcome == "error")
@@ -131,7 +131,7 @@ def _conversation(dialogue: Dialogue, state: TrialState, seen: Seen, trace: Trac
             exchanges = tuple(e for e in seen.exchanges if turn.began <= e.began < end)
             events = tuple(e for e in trace.events if turn.began <= e.began < end)
             own = _completed(
-                own, None, seen._replace(exchanges=exchanges), trace._replace(events=events)
+                own, None, replace(seen, exchanges=exchanges), trace._replace(events=events)
             )
         answers.append(own)
     return joined_turns(dialogue, answers, is_simulated=state.case.is_simulated)
@@ -164,7 +164,8 @@ def bill_of(state: TrialState, seen: Usage, unplaced: Usage = NO_USAGE) -> Bill:
     )
     # A stated cost needs no word on prices or gaps.
     notes = seen.plus(unplaced) if stated.cost_usd is None else NO_USAGE
-    usage = Usage(*own)._replace(
+    usage = Usage(
+        *own,
         list_priced=notes.list_priced,
         unpriced=notes.unpriced,
         gaps=notes.gaps,
@@ -195,7 +196,8 @@ def _completed(own: Transcript, input: Any, seen: Seen, trace: Trace) -> Transcr
         missing = None
     elif trace.shows_calls or any(not exchange.failure for exchange in asked):
         calls = _union(calls_in(steps), calls or ())
-    return own._replace(
+    return replace(
+        own,
         steps=joined(steps, own.steps, own.output),
         tool_calls=None if missing and not calls else calls,
         missing_calls=missing,

@@ -94,7 +94,10 @@ def _adds_to(on_wire: Sequence[Exchange], span: Span) -> bool:
     if span.role in ("tool", "retrieval") or not (span.role or span.tokens):
         return True
     end, tokens = span.end or math.inf, span.tokens and span.tokens[:2]
-    return not any(span.start <= e.began_ns <= end or e.usage[:2] == tokens for e in on_wire)
+    return not any(
+        span.start <= e.began_ns <= end or (e.usage.input_tokens, e.usage.output_tokens) == tokens
+        for e in on_wire
+    )
 
 
 def _copied(span: Any, began: float) -> Span:

@@ -23,7 +23,8 @@ def own_part(turn: Turn, earlier: Iterable[Transcript]) -> Transcript:
     if any(call not in made for call in calls_in(before)):
         return answer  # The agent's own code quoted the user, in the middle of this turn.
     repeats_calls = calls_in(before) and not answer.states_calls
-    return answer._replace(
+    return replace(
+        answer,
         steps=(*(step for step in before if step.kind == "system"), *own),
         tool_calls=calls_in(own) if repeats_calls else answer.tool_calls,
     )
@@ -45,7 +46,8 @@ def joined_turns(
         steps += (replace(step, turn=number) for step in (asked, *own))
     known = [answer.tool_calls for answer in answers if answer.tool_calls is not None]
     metrics = {name: value for each in answers for name, value in (each.metrics or {}).items()}
-    return answers[-1]._replace(
+    return replace(
+        answers[-1],
         steps=(*prompts.values(), *(step for step in steps if step.kind != "system")),
         tool_calls=tuple(call for calls in known for call in calls) if known else None,
         missing_calls=next(filter(None, (answer.missing_calls for answer in answers)), None),

@@ -2,8 +2,11 @@
 
 import re
 from contextlib import suppress
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 from urllib.parse import unquote, urlsplit
+
+from msgspec import Struct
 
 from nofluke.formats import limits
 from nofluke.shapes.replies import decoded
@@ -21,7 +24,7 @@ _LIKELY = re.compile(r"/(messages|responses|completions|embeddings|api/(chat|gen
 _ASKS = ("messages", "input", "prompt", "previous_response_id")
 
 
-class ModelRequest(NamedTuple):
+class ModelRequest(Struct, frozen=True):
     """`address` has no password and no query. `body` is empty if it could not be read."""
 
     address: str
@@ -34,22 +37,28 @@ class ModelRequest(NamedTuple):
 
 def model_request(method: str, url: str, body: Any) -> ModelRequest | None:
     """Read a request, if it goes to a model API. `body` is bytes, text or plain data."""
-    if method.upper() != "POST":
+    if method.upper() != "POST" or (endpoint := _endpoint(url)) is None:
         return None
+    address, is_sure, model, is_embedding = endpoint
+    data = _as_data(body)
+    model = model or (data["model"] if isinstance(data.get("model"), str) else None)
+    if not (is_sure or (model and any(key in data for key in _ASKS))):
+        return None
+    key = hash((address, body if isinstance(body, bytes | str) else repr(body)))
+    return ModelRequest(address, model, data, is_embedding, key)
+
+
+@lru_cache(maxsize=256)
+def _endpoint(url: str) -> tuple[str, bool, str | None, bool] | None:
+    """The address, whether it surely is a model's, any model that it names, and if it embeds."""
     parts = urlsplit(url)
     path = unquote(parts.path).rstrip("/")
     if not ((sure := _SURE.search(path)) or _LIKELY.search(path)):
         return None
-    data = _as_data(body)
-    model = data["model"] if isinstance(data.get("model"), str) else None
-    if sure:
-        model = next(filter(None, sure.groupdict().values()), model)
-    elif not (model and any(key in data for key in _ASKS)):
-        return None
     address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    model = next(filter(None, sure.groupdict().values()), None) if sure else None
     is_embedding = "embed" in (sure[0] if sure else path.rpartition("/")[2]).lower()
-    key = hash((address, body if isinstance(body, bytes | str) else repr(body)))
-    return ModelRequest(address, model, data, is_embedding, key)
+    return address, bool(sure), model, is_embedding
 
 
 def _as_data(body: Any) -> dict[str, Any]:

@@ -12,8 +12,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
 from types import CodeType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, ref
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from nofluke.wire.hooks import carry_into_pools
 
@@ -29,7 +32,7 @@ class Heir:
         self.is_alive: Callable[[], bool] = lambda: True
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True):
     watch: "Watch"
     attempt: int
     heirs: tuple[Heir, ...] = ()
@@ -39,7 +42,7 @@ class Origin(NamedTuple):
         return [heir for heir in self.heirs if heir.is_alive()]
 
     def through(self, heir: Heir) -> "Origin":
-        return self if heir in self.heirs else self._replace(heirs=(*self.live_heirs, heir))
+        return self if heir in self.heirs else replace(self, heirs=(*self.live_heirs, heir))
 
 
 origin_of_context: ContextVar[Origin | None] = ContextVar("nofluke_origin", default=None)

@@ -74,7 +74,8 @@ def _exchange(method: str, url: Any, body: Any) -> Exchange | None:
         return None
     if request is None:
         note_connection()
-    return request and begin_exchange(request)
+        return None
+    return begin_exchange(request)
 
 
 @contextmanager

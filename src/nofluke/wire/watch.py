@@ -12,7 +12,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
 from types import CodeType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from nofluke.formats import limits
 from nofluke.model.trial import Step
@@ -31,7 +34,7 @@ _POLL_SECONDS = 0.005
 _REFERENCE_SIZE = 8
 
 
-class Seen(NamedTuple):
+class Seen(Struct, frozen=True):
     """What a watch saw. `exchanges` are the last attempt's, and the rest covers every attempt."""
 
     exchanges: tuple[Exchange, ...] = ()
@@ -123,15 +126,20 @@ class Watch:
             _unsettled.update((e, o) for e, o in self._exchanges.items() if o.live_heirs)
             heirs = (heir for origin in self._exchanges.values() for heir in origin.heirs)
             _short_lived.update(h.code for h in heirs if h.code and not h.is_alive())
+        if _unsettled:
+            await self._settle()
+        for exchange in list(self._exchanges):
+            exchange.end(is_read_whole=False)
+        return self._seen()
+
+    async def _settle(self) -> None:
+        """Wait until it shows which heirs outlive their trial, this one's or another's."""
         if self._has_company:
             end = time.monotonic() + _SECONDS_TO_WIND_DOWN
             await _until(lambda: not self._outliving() or time.monotonic() > end)
         self._disown_outliving()
         closed_at = time.monotonic()
         await _until(lambda: not self._may_have_been_served_by_another(closed_at))
-        for exchange in list(self._exchanges):
-            exchange.end(is_read_whole=False)
-        return self._seen()
 
     def _add(self, exchange: Exchange, origin: Origin) -> None:
         exchange.on_end = self._note_end
@@ -266,7 +274,7 @@ def _leave_unplaced(exchange: Exchange, *, raises_doubt: bool = True) -> None:
 
 def _usage(exchanges: list[Exchange]) -> Usage:
     total = reduce(Usage.plus, (exchange.usage for exchange in exchanges), NO_USAGE)
-    return total._replace(requests=sum(not exchange.is_retry for exchange in exchanges))
+    return replace(total, requests=sum(not exchange.is_retry for exchange in exchanges))
 
 
 def _may_be_shared(origin: Origin) -> bool:
