@@ -71,6 +71,7 @@ OPTIONS: dict[str, Any] = {
 }
 
 _LONGEST_DETAIL = 2000
+_NO_NEEDS = Needs()
 
 
 def checks_in(expect: Options) -> list[tuple[Check, Any]]:
@@ -90,6 +91,8 @@ def slow_checks(expect: Options) -> set[str]:
 def needs_of(expect: Options) -> Needs:
     """All that a case's checks need."""
     needs = [check.needs(argument) for check, argument in checks_in(expect) if check.needs]
+    if not needs:
+        return _NO_NEEDS
     return Needs(
         tuple(function for each in needs for function in each.functions),
         tuple(command for each in needs for command in each.commands),
@@ -142,13 +145,12 @@ def _over_all_replies(
     def result_of(part: Any, reply: Transcript) -> CheckResult:
         return _allowing_for_a_cut(_result(check, part, reply, context), check, part, reply)
 
-    results = [result_of(argument, transcript)]
-    if (replies := transcript.earlier_replies) and (
-        part := check.of_each_reply(argument)
-    ) is not None:
-        for reply in replies:
-            found = result_of(part, Transcript(reply.text, reply.text, stop_reason=reply.cut))
-            results.append(replace(found, got=f"in turn {reply.turn}, {found.got}"))
+    results, replies = [result_of(argument, transcript)], transcript.earlier_replies
+    if not replies or (part := check.of_each_reply(argument)) is None:
+        return results[0]
+    for reply in replies:
+        found = result_of(part, Transcript(reply.text, reply.text, stop_reason=reply.cut))
+        results.append(replace(found, got=f"in turn {reply.turn}, {found.got}"))
     return min(results, key=lambda result: ("fail", "error", "pass").index(result.outcome))
 
 

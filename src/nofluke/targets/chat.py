@@ -39,7 +39,7 @@ from nofluke.targets.chat_tools import carried_out, function_names
 from nofluke.targets.context import TrialState
 from nofluke.targets.prompts import Conversation, Prompts
 from nofluke.targets.reply import TargetFailed, check_size, from_reply, misshapen
-from nofluke.targets.target import RunsOn, TimeLeft, WithImages
+from nofluke.targets.target import RunsOn, TimeLeft, WithImages, with_the_others
 from nofluke.wire.exchange import usage_of
 from nofluke.wire.sent import Outgoing
 from nofluke.wire.taped import TapedRequest
@@ -217,6 +217,7 @@ class ChatTarget:
         if self._session is None:
             self._session = Session(self._url, self._headers, proxy_may_read=True)
             unwatched.add(self._session.client)
+        await with_the_others()
         data, timeout = bytearray(), aiohttp.ClientTimeout(total=seconds)
         try:
             payload = aiohttp.BytesPayload(_encoded(body), content_type=_JSON)
@@ -228,6 +229,7 @@ class ChatTarget:
             raise TimeoutError(f"the provider gave no reply within {seconds:.3g} s") from None
         except (aiohttp.ClientError, HttpProcessingError) as error:
             raise _as_fault(error) from None
+        await with_the_others()
         check_size(len(data))
         return reply.status, reply.headers, data
 

@@ -2,6 +2,7 @@
 a Python function, and the oracle.
 """
 
+import asyncio
 import copy
 import inspect
 from collections.abc import Callable, Sequence
@@ -43,6 +44,12 @@ class Target(Protocol):
 
 class Overrun(Exception):
     """A call passed its deadline, and may still be running. A message says what it was doing."""
+
+
+async def with_the_others() -> None:
+    """Let the other trials that are ready reach this step too. The same step for many trials in a
+    row takes less CPU than all steps for each in turn."""
+    await asyncio.sleep(0)
 
 
 class PythonTarget(Target):

@@ -38,9 +38,10 @@ _being_sent: ContextVar[Exchange | None] = ContextVar("nofluke_being_sent", defa
 
 
 @contextmanager
-def seeing() -> Iterator[None]:
-    """See the model requests of the whole process."""
-    _patch_libraries()
+def seeing(*, has_users_code: bool = True) -> Iterator[None]:
+    """See the model requests of the whole process. Our own code reports its requests itself."""
+    if has_users_code:
+        _patch_libraries()
     if not _seeing:
         take_unplaced()  # What an earlier run left behind is no part of this one.
     _seeing.append(None)

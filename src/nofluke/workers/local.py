@@ -85,7 +85,7 @@ def local_worker(
     callers_modules = set(sys.modules)
     with ExitStack() as stack:
         if suite.config.wire:
-            stack.enter_context(seeing())
+            stack.enter_context(seeing(has_users_code=workload.runs_python))
         # The user's imports may change the working folder, by which runs and baselines are found.
         with sealed(), chdir(Path.cwd()):
             code = _LoadedCode(workload, stack)

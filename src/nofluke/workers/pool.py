@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
+from nofluke.targets.target import with_the_others
 from nofluke.workers.guard import Guard
 from nofluke.workers.loop import Call
 
@@ -70,7 +71,9 @@ class Pool(Generic[Request, Done]):
         try:
             request = self._exchange(None, queue)
             while request is not None:
-                request = self._exchange(await self._take(request), queue)
+                done = await self._take(request)
+                await with_the_others()
+                request = self._exchange(done, queue)
         except BaseException as error:
             self._error = self._error or error
             self.close()

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,7 +77,7 @@ class Workload:
     def version(self) -> Version:
         return self.base_version or Version(self.suite.config, self.suite.document, self.search)
 
-    @property
+    @cached_property
     def runs_python(self) -> bool:
         """Whether any of the user's code would be imported."""
         target, judge = self.version.config.target, self.suite.config.judge
