@@ -2,6 +2,7 @@
 
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from nofluke.shapes.messages import steps_in
 from nofluke.shapes.streams import StreamedReply, StreamFault
@@ -36,7 +37,7 @@ def streamed(chunks, **more):
     except StreamFault:
         return "a fault"
     whole = reply.whole()
-    return whole._replace(envelope=whole.envelope | {"choices": None})
+    return replace(whole, envelope=whole.envelope | {"choices": None})
 
 
 @given(st.lists(st.tuples(CHOICES, BESIDE), max_size=3))

@@ -9,6 +9,7 @@ import time_machine
 from genai_prices.data import providers
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import astuple
 
 from nofluke.formats import clock
 from nofluke.formats.prices import Tokens, priced
@@ -144,7 +145,7 @@ def test_a_reply_costs_what_genai_prices_own_extractor_finds(provider, flavor, m
     assert ours.cost_usd == pytest.approx(
         float(theirs.calc_price(genai_request_timestamp=clock.now()).total_price)
     )
-    assert ours[:2] == (theirs.usage.input_tokens, theirs.usage.output_tokens)
+    assert astuple(ours)[:2] == (theirs.usage.input_tokens, theirs.usage.output_tokens)
 
 
 SEARCHES = [
