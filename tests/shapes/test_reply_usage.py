@@ -56,7 +56,7 @@ def listed(model, context=None, **counts):
 def test_counts_are_read_and_priced_only_if_the_model_is_named(reply):
     assert usage_in(reply) == Usage(1000, 100)
     assert usage_in(reply, asked_for=["mine"]) == Usage(1000, 100, unpriced=("mine",))
-    assert usage_in(reply, asked_for=["gpt-4o"]) == (
+    assert astuple(usage_in(reply, asked_for=["gpt-4o"])) == (
         1000,
         100,
         listed("gpt-4o"),
