@@ -117,5 +117,6 @@ def test_gitlab_tag(checkout):
 def test_a_laptop_with_a_tag_named_like_its_branch(project):
     project.commit()
     project.git("tag", "main")
+    project.git("update-ref", "refs/tags/HEAD", "main")
     found = provenance(project.path)
     assert (found.branch, found.default_branch, found.ci) == ("main", "main", None)

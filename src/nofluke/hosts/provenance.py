@@ -4,6 +4,7 @@ A run enters the baseline when its `branch` is its `default_branch`, so the two 
 code that is known to be merged.
 """
 
+import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from nofluke.hosts.host import CiJob
 from nofluke.hosts.registry import ci_job
 from nofluke.model.summary import Ci
 from nofluke.store.accepted import ACCEPTED_FILE
-from nofluke.store.git import ask_git
+from nofluke.store.git import ask_git, repository_of
 
 _USUAL_DEFAULTS = ("main", "master", "trunk")
 
@@ -45,12 +46,15 @@ def provenance(folder: Path, inputs: Collection[Path] = ()) -> Provenance:
 
 
 def _checkout(folder: Path, inputs: Collection[Path]) -> Provenance:
-    head = ask_git(folder, "rev-parse", "HEAD", "HEAD^{tree}", "--show-toplevel")
+    if not (repository_of(folder) or "GIT_DIR" in os.environ):
+        return Provenance()
+    asked = ("HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD", "--show-toplevel")
+    # Without this setting, a tag that is called HEAD would hide the branch.
+    head = ask_git(folder, "-c", "core.warnAmbiguousRefs=false", "rev-parse", *asked)
     if head is None:
         return Provenance()
-    commit, tree, top = head.split("\n", 2)
-    ref = ask_git(folder, "symbolic-ref", "-q", "HEAD")
-    branch = ref and ref.removeprefix("refs/heads/")
+    commit, tree, ref, top = head.split("\n", 3)
+    branch = None if ref == "HEAD" else ref.removeprefix("refs/heads/")
     dirty = _is_dirty(Path(top), inputs)
     edits = edits_since(folder, commit) if dirty else None
     return Provenance(commit, tree, dirty, branch, default_branch(folder), edits=edits)

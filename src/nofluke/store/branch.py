@@ -63,7 +63,7 @@ class Branch:
         if remote not in (ask_git(root, "remote") or "").split("\n"):
             fix = "Add it with `git remote add`, or name another with --remote."
             raise UsageError(f'this clone has no remote "{mask_text(remote)}"', fix=fix)
-        self._lock_file = folder / LOCK_FILE
+        self._git_folder, self._lock_file = folder, folder / LOCK_FILE
 
     def __str__(self) -> str:
         return f"{self.remote}/{self.name}"
@@ -78,7 +78,7 @@ class Branch:
         listed = self._git("ls-remote", "--", self.remote, self._ref).decode(errors="replace")
         if self._ref not in listed.split():
             return
-        options = [*fetch_options(self.root, depth=1), "--no-filter"]
+        options = [*fetch_options(self._git_folder, depth=1), "--no-filter"]
         self._git("fetch", *options, "--", self.remote, f"+{self._ref}:{_FETCHED}")
         self.commit = self._git("rev-parse", _FETCHED).decode().strip()
         tree = self._git("ls-tree", "-r", "-l", "-z", "--full-tree", self.commit)

@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,8 +35,7 @@ def run_git(
     A git that is missing or overruns `timeout` is returned as one that failed. With `detached`, it
     has no terminal, so ssh cannot stop to ask for a passphrase.
     """
-    has_own = any(os.path.lexists(path / ".git") for path in (folder, *folder.absolute().parents))
-    inherited = without_repository_variables(os.environ) if has_own else os.environ
+    inherited = without_repository_variables(os.environ) if repository_of(folder) else os.environ
     try:
         done = subprocess.run(
             ["git", "--no-optional-locks", *arguments],
@@ -86,8 +86,19 @@ def git_folder(root: Path) -> Path | None:
 
 
 def repository_of(folder: Path) -> Path | None:
+    return _nearest_with(".git", folder)
+
+
+def _nearest_with(name: str, folder: Path) -> Path | None:
+    found = (path for path in _way_up(folder.absolute()) if os.access(f"{path}/{name}", os.F_OK))
+    return next(found, None)
+
+
+@lru_cache(maxsize=16)
+def _way_up(folder: Path) -> tuple[Path, ...]:
+    """Every path into the stored runs is worked out from this, and resolving is slow."""
     folder = folder.resolve()
-    return next((path for path in (folder, *folder.parents) if (path / ".git").exists()), None)
+    return folder, *folder.parents
 
 
 def project_root() -> Path:
@@ -98,9 +109,9 @@ def project_root() -> Path:
     here = Path.cwd()
     if root := repository_of(here):
         return root
-    stored = next((path for path in (here, *here.parents) if (path / HOME_NAME).is_dir()), here)
+    stored = _nearest_with(f"{HOME_NAME}/", here)
     # A stray .nofluke, say in the user's home folder, must not claim every project below it.
-    return stored if any((stored / name).is_file() for name in _PROJECT_FILES) else here
+    return stored if stored and any((stored / name).is_file() for name in _PROJECT_FILES) else here
 
 
 def in_project(path: Path, root: Path) -> str:
@@ -169,14 +180,14 @@ def fetch(root: Path, *wanted: str, depth: int) -> bool:
     if not (remotes and folder):
         return False
     remote = "origin" if "origin" in remotes else remotes[0]
-    command = ["fetch", *fetch_options(root, depth), "--", remote, *wanted]
+    command = ["fetch", *fetch_options(folder, depth), "--", remote, *wanted]
     with suppress(OSError), FileLock(folder / LOCK_FILE, timeout=_SECONDS_TO_FETCH):
         return run_git(root, *command, timeout=_SECONDS_TO_FETCH, detached=True).returncode == 0
     return False
 
 
-def fetch_options(root: Path, depth: int) -> list[str]:
+def fetch_options(git_folder: Path, depth: int) -> list[str]:
     """Options for a fetch that leaves the user's refs alone, and keeps a whole clone whole."""
     options = ["--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head"]
     options += ["--no-auto-gc", "--refmap="]
-    return [*options, f"--depth={depth}"] if is_shallow(root) else options
+    return [*options, f"--depth={depth}"] if (git_folder / "shallow").exists() else options
