@@ -13,7 +13,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from pathlib import Path
 from typing import Any, TypeVar, cast
 from urllib.parse import unquote
@@ -307,6 +307,7 @@ def _named_by(config: Any, dotenvs: list[dict[str, str]]) -> Iterable[str]:
             yield from _named_by(value, dotenvs)
 
 
+@lru_cache(maxsize=1024)
 def _names_a_secret(name: str) -> bool:
     """Whether a name suggests a secret. This is wider than `is_secret_name`, which is frozen."""
     if name in _FOLDERS:

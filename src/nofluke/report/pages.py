@@ -21,18 +21,9 @@ def render(
     """Fill a template, which may call `helpers` by their names. Every value is escaped, and its
     invisible characters are spelt out. `scripts` become the one script that the page's security
     policy allows, by its hash."""
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_asset),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: visible(value) if type(value) is str else value,
-    )
-    environment.globals |= {helper.__name__: helper for helper in helpers}
     script = "\n".join(map(_asset, scripts))
-    return environment.get_template(template).render(
-        values,
+    return TEMPLATES.get_template(template).render(
+        {helper.__name__: helper for helper in helpers} | values,
         style=lambda name: Markup(_asset(name)),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -41,6 +32,16 @@ def render(
 
 def _asset(name: str) -> str:
     return (files("nofluke") / "templates" / "report" / name).read_text("utf-8")
+
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.FunctionLoader(_asset),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    undefined=jinja2.StrictUndefined,
+    finalize=lambda value: visible(value) if type(value) is str else value,
+)
 
 
 def embedded(value: object) -> Markup:
