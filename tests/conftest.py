@@ -12,20 +12,21 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+import certifi
 import pytest
 from hypothesis import settings
 from support.clock import start_at_noon
-from support.startup import warm_start
+from support.startup import sitecustomize, warm_start
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 start_at_noon()
-# With every SDK imported, the default of 700 searches a large heap for cycles far too often.
-gc.set_threshold(100_000)
+gc.set_threshold(sitecustomize.ALLOCATIONS_BETWEEN_COLLECTIONS)
 
 REPOSITORY = Path(__file__).parent.parent
 MEMORY = "/dev/shm"
 CLOSED_PORT = "http://127.0.0.1:9"
+FOLDERS_WITH_SDKS = ("conversations", "retry", "targets", "trial", "wire")
 OUTSIDE_VARIABLES = ("GITHUB_", "GH_", "GITLAB_", "CI_", "NOFLUKE_", "OPENAI_", "ANTHROPIC_")
 
 
@@ -38,9 +39,20 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         for folder in ("src", "tests/support"):
             compileall.compile_dir(REPOSITORY / folder, quiet=2, rx=re.compile("nofluke.templates"))
+        trust_one_authority(config)
         if sys.platform == "linux":
             keep_temporary_files_in_memory(config)
             start_warm_server(config)
+
+
+def trust_one_authority(config):
+    """Each SDK's client reads every authority's certificate, which costs more than its requests."""
+    if "REAL_MODEL_URL" not in os.environ:
+        first, end, _ = certifi.contents().partition("-----END CERTIFICATE-----")
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["SSL_CERT_FILE"] = f"{folder.name}/authority.pem"
+        Path(os.environ["SSL_CERT_FILE"]).write_text(first + end)
 
 
 def keep_temporary_files_in_memory(config):
@@ -75,8 +87,23 @@ def start_warm_server(config):
     os.environ[warm_start.ADDRESS] = address
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """One worker rewrites a file's assertions, and the others wait and then read its bytecode."""
+    if sys.platform != "linux" or not isinstance(collector, pytest.Module):
+        return (yield)
+    import fcntl
+
+    with collector.path.open() as file, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "dont_write_bytecode", False)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        return (yield)
+
+
 def pytest_collection_modifyitems(items):
-    """The longest test goes first, so that no worker is left alone with it at the end."""
+    """The longest test goes first, so that no worker is left alone with it at the end. Then come
+    those that use SDKs, so that one worker imports them and not all."""
+    items.sort(key=lambda item: item.path.parent.name not in FOLDERS_WITH_SDKS)
     items.sort(key=lambda item: item.path.name != "test_fortnight.py")
 
 
@@ -189,8 +216,8 @@ class Project:
         if not (self.path / ".git").exists():
             self.git("init", "-b", "main")
         self.git("add", "-A")
-        self.git("commit", "--allow-empty", "-m", message)
-        return self.git("rev-parse", "HEAD")
+        said = self.git("-c", "core.abbrev=no", "commit", "--allow-empty", "-m", message)
+        return re.search(r"(\w+)\] ", said)[1]
 
 
 @pytest.fixture

@@ -1,10 +1,13 @@
 """Runs in every Python process that a test starts: sets nofluke's clock, and tries a warm start."""
 
+import gc
 import os
 import sys
 from importlib.machinery import PathFinder
 
 CLOCK, SHIFT = "nofluke.formats.clock", "TESTS_CLOCK_SHIFT"
+# While pytest or an SDK is imported, the default of 700 searches for cycles far too often.
+ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 
 def shift(clock):
@@ -31,3 +34,4 @@ if __name__ == "sitecustomize":
     warm_start.hand_over()
     del sys.modules["warm_start"]  # nofluke would take its signal handlers for the user's.
     sys.meta_path.insert(0, ShiftOnImport())
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)

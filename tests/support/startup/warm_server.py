@@ -31,6 +31,8 @@ from warm_start import UNUSED_PLUGINS, base_hook, fixed_at_start, program_of
 
 # These read their settings or start threads as they are imported, so the server must not have them.
 _TOO_EAGER = ("dask", "distributed", "langsmith", "numpy")
+# pytest, or many a test's agent, imports these in mid-run.
+_IMPORTED_LATER = ("encodings.idna", "pdb", "readline", "urllib3", "xdist.dsession")
 _KINDS_OF_LIMIT = 16
 _PIDFD_OPEN = 434  # conda-forge's builds of Python have no `os.pidfd_open`.
 
@@ -66,12 +68,13 @@ def import_programs():
 
     import nofluke
     from nofluke.formats.prices import has_list_price
+    from nofluke.report.pages import TEMPLATES
 
     sys.modules.update(dict.fromkeys(_TOO_EAGER))
     names = [module.name for module in pkgutil.walk_packages(nofluke.__path__, "nofluke.", id)]
     names += [f"_pytest.{plugin}" for plugin in default_plugins]
     plugins = [each for each in entry_points(group="pytest11") if each.name not in UNUSED_PLUGINS]
-    names += ["pdb", *(plugin.module for plugin in plugins)]
+    names += [*_IMPORTED_LATER, *(plugin.module for plugin in plugins)]
     for name in names:
         if not name.endswith("__main__"):
             with suppress(Exception):  # A command that needs a broken module will report it.
@@ -80,9 +83,10 @@ def import_programs():
         del sys.modules[name]
     build_validators(BaseModel)
     remember_packages()
-    has_list_price(
-        ""
-    )  # A worker loads the price list if it finds an HTTP library, as here it does.
+    # A worker loads the price list if it finds an HTTP library, as here it does.
+    has_list_price("gpt-4o-mini")
+    for page in ("report", "sweep", "head", "parts", "cases"):
+        TEMPLATES.get_template(f"{page}.html")
     inspect.getmodule(main.__code__)  # The first call indexes the files of all modules.
     # pytest would warn that it is too late to rewrite the assertions of these plugins.
     AssertionRewritingHook._warn_already_imported = lambda *_: None
