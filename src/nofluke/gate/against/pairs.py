@@ -80,9 +80,12 @@ def _pairs_to_clear(base: Counts, change: Counts, limits: Sensitivity) -> int:
 # The suite is "held" if an earlier attempt's rounds showed a fall, and today's do not undo that.
 SuiteState = Literal["cleared", "open", "regressed", "held"]
 
-# The z-score of the planned trials from which rounds are worth taking. It is lower with no
-# history, since one trial of the base for each case shows a fall less clearly.
+# The z-score of the trials so far from which rounds are worth taking. It is lower with no history,
+# since one trial of the base for each case shows a fall less clearly.
 _WORTH_ROUNDS, _WORTH_ROUNDS_WITHOUT_HISTORY = 1.5, 1.35
+# With so much history, the screen's trials add to that score without biasing it. A real fall then
+# stands out further, so up to this much more is asked of it, all of it at twice that history.
+_DEEP_FROM, _MORE_IF_DEEP = 15, 0.5
 _CLEARED_UNDER_Z = 1.5
 # What a pair adds to the evidence of a fall, by its outcomes on the change and on the base.
 _STEPS = {(FAIL, PASS): 1, (PASS, FAIL): -1}
@@ -98,11 +101,15 @@ def confirm_in_rounds(
 ) -> SuiteState:
     """Test whether many cases fell a little. A round is one fresh pair for every case.
 
-    Rounds are wanted if the planned trials look worse than before, or the suite `is_suspect`.
+    Rounds are wanted if the trials so far look worse than before, or the suite `is_suspect`.
     """
     before = {name: history.get(name, NO_TRIALS) + case.base for name, case in cases.items()}
-    strata = [(graded(before[name]), graded(case.counts)) for name, case in cases.items()]
+    deep = {name: sides(cases[name])[1] for name in cases if before[name].graded >= _DEEP_FROM}
+    strata = [(graded(before[n]), graded(deep.get(n, case.counts))) for n, case in cases.items()]
     worth = _WORTH_ROUNDS if history else _WORTH_ROUNDS_WITHOUT_HISTORY
+    worth += _MORE_IF_DEEP * sum(
+        min(before[n].graded / _DEEP_FROM / 2, 1) / len(cases) for n in deep
+    )
     is_wanted = is_suspect or screening_score(strata).z >= worth
     taken = min(rounds_taken(cases), MOST_ROUNDS)
     if not (cases and (is_wanted or taken)):
