@@ -28,7 +28,7 @@ def chance_of_red(baseline_passes, rate):
             longer = defaultdict(float)
             for (passes, failures), chance in paths.items():
                 cases = run.cases | {"a": replace(planned, confirmation=Counts(passes, failures))}
-                found = examine(cases, criteria).findings.get("a")
+                found = examine(cases, criteria).each.get("a")
                 if found and found.state == "regressed":
                     red += chance
                 elif found and chance > 1e-7:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from benchmarks.simulation import ONE_TRIAL, START, case_with
 from nofluke.gate.baseline.criteria import project_criteria
 from nofluke.gate.measure import measure
-from nofluke.gate.sampler import next_trials
+from nofluke.gate.sampler import Sampler
 from nofluke.gate.verdict import judge
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.summary import Summary
@@ -53,10 +53,9 @@ def gated(run, history=(), entries=None, attempts=(), *, pushes=(), then="P", on
     """Confirms and judges. Extra trials cycle through `then`, or `on_base` for the base's."""
     criteria = criteria_of(run, history, entries, attempts, pushes)
     cases, letters = dict(run.cases), {}
-    while batch := next_trials(run, cases, criteria, parallel=4):
-        for name, repeat, phase in batch:
+    while batch := Sampler(replace(run, against=None), criteria).further(cases, parallel=4):
+        for name, phase, _ in batch:
             so_far = getattr(cases[name], COUNTED_IN[phase])
-            assert repeat == so_far.total + 1
             script = letters.setdefault(
                 (name, phase), cycle(then if phase == "confirmation" else on_base)
             )

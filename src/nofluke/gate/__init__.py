@@ -5,6 +5,7 @@ Start with these, in the order in which a run uses them:
 - `baseline.criteria` works out from earlier runs what is expected of each case.
 - `tally` counts trials as they end.
 - `sampler` says which extra trials to take.
+- `table` has the states of a case, and decides between them beside a base commit.
 - `verdict` applies every rule. A rule yields a `Reason` or a warning, already worded.
 
 Regressions are found by `against` if the run has a base commit, and otherwise by `regression`,

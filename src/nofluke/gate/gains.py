@@ -1,5 +1,6 @@
 """What got better, from trials that were taken anyway. Nothing here bears on the verdict."""
 
+from nofluke.gate.against.roles import as_before
 from nofluke.gate.counts import base_trials, every_trial, graded
 from nofluke.gate.replay.live import live_part
 from nofluke.model.criteria import Criteria
@@ -16,7 +17,7 @@ def improved_cases(run: Summary, criteria: Criteria) -> tuple[str, ...]:
 
     Only cases that could show a rise at all share the chance of a false one (Tarone's correction).
     """
-    chances, same = {}, _as_before(run)
+    chances, same = {}, as_before(run)
     for name, whole in run.active.items():
         case = live_part(whole)
         now, on_base = graded(every_trial(case)), graded(base_trials(case))
@@ -36,16 +37,10 @@ def improved_cases(run: Summary, criteria: Criteria) -> tuple[str, ...]:
 def rate_before(run: Summary, criteria: Criteria) -> RateBefore | None:
     """The pass rate without the change. The stored counts stand in where the base was not run."""
     rates: list[float] = []
-    same = _as_before(run)
+    same = as_before(run)
     for name, case in run.active.items():
         on_base = base_trials(case)
         before = on_base if on_base.graded else criteria.expected.get(name, NO_TRIALS)
         rate = (case.counts if name in same else before).rate
         rates += [] if rate is None else [rate]
     return RateBefore(mean(rates), len(rates)) if rates else None
-
-
-def _as_before(run: Summary) -> set[str]:
-    """The cases for which both versions send the same requests, so one's trials stand for both."""
-    replayed = {name for name, case in run.cases.items() if case.replay_state == "unchanged"}
-    return replayed.union(run.base.unchanged if run.base else ())

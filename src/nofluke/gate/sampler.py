@@ -12,11 +12,10 @@ from typing import NamedTuple
 from nofluke.gate.against.comparison import CONFIRMED_AT_ONCE, BaseComparison, RunStatus
 from nofluke.gate.against.pairs import rounds_taken
 from nofluke.gate.against.screen import likely_trials
-from nofluke.gate.against.table import CaseStatus
 from nofluke.gate.counts import base_trials, every_trial, planned_trials
 from nofluke.gate.errors import scored_cases, too_many_errors
-from nofluke.gate.regression.case_test import Finding
 from nofluke.gate.regression.examination import examine
+from nofluke.gate.table import CaseStatus
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import NO_TRIALS, CaseResult, Summary
 from nofluke.model.trial import Phase, Purpose, TrialRequest
@@ -70,13 +69,12 @@ class Sampler:
 
         `wants_round` says whether a limit on a metric needs a round of pairs.
         """
-        if self.run.shard is not None:
+        if self.run.shard is not None or self.run.origin == "measure":
             return []
-        if self._comparison is None:
-            wanted = next_trials(self.run, cases, self.criteria, parallel=parallel)
-            return [Order(request.case, request.phase) for request in wanted]
-        status = RunStatus(self._comparison, scored_cases(cases, self.criteria.policies.gate))
-        return _next_against_base(status, self._comparison.budget, wants_round)
+        cases = scored_cases(cases, self.criteria.policies.gate)
+        if (comparison := self._comparison) is None:
+            return _next_against_counts(cases, self.criteria, parallel)
+        return _next_against_base(RunStatus(comparison, cases), comparison.budget, wants_round)
 
     def screening(self, name: str, case: CaseResult) -> list[Order]:
         """The trials that screen one case, for a runner that finishes a case before the next.
@@ -113,41 +111,28 @@ def _extra_trials(cases: Mapping[str, CaseResult]) -> int:
 # Against stored counts
 
 
-def next_trials(
-    run: Summary, cases: Mapping[str, CaseResult], criteria: Criteria, *, parallel: int
-) -> list[TrialRequest]:
+def _next_against_counts(
+    cases: Mapping[str, CaseResult], criteria: Criteria, parallel: int
+) -> list[Order]:
     """The next batch for a run with no base commit, within `confirm_budget`.
 
     The worst case comes first. Each gets the fewest trials that could settle it, so a batch
-    wastes none.
+    wastes none. But one that has almost surely fallen needs them anyway, and takes more at once.
     """
-    if run.shard is not None or run.origin == "measure":
-        return []
-    gate = criteria.policies.gate
-    cases = scored_cases(cases, gate)
-    exam = examine(cases, criteria)
-    waiting = [n for n, found in exam.findings.items() if found.wanted and n not in exam.set_aside]
+    gate, exam = criteria.policies.gate, examine(cases, criteria)
+    waiting = {n: s for n, s in exam.each.items() if s.on_change and n not in exam.set_aside}
     if waiting and too_many_errors(cases.values(), gate):
         # The run is untrusted already. Only real failures can still change that, to a fail.
-        waiting = [name for name in waiting if cases[name].failures]
-    waiting = [name for name in waiting if exam.findings[name].state != "spare"] or waiting
-    if not waiting:
-        return []
+        waiting = {name: status for name, status in waiting.items() if cases[name].failures}
+    waiting = {name: s for name, s in waiting.items() if s.state != "spare"} or waiting
     left = gate.confirmation_trials(planned_trials(cases)) - _extra_trials(cases)
-    batch: list[TrialRequest] = []
-    for name in sorted(waiting, key=lambda name: -exam.findings[name].weight):
+    batch: list[Order] = []
+    for name, status in sorted(waiting.items(), key=lambda each: -each[1].weight):
         if len(batch) >= min(left, max(_LEAST_BATCH, 4 * parallel, len(cases) // 4)):
             break
-        taken, wanted = cases[name].confirmation.total, _step(exam.findings[name], parallel)
-        batch += (TrialRequest(name, taken + more + 1, _ON_CHANGE) for more in range(wanted))
+        at_once = min(status.to_blame, parallel) if status.weight >= _NEARLY_SURE else 0
+        batch += [Order(name, _ON_CHANGE)] * max(status.on_change, at_once)
     return batch[: max(left, 0)]
-
-
-def _step(finding: Finding, parallel: int) -> int:
-    """A case that has almost surely fallen needs the trials anyway, so it takes more at once."""
-    if finding.weight < _NEARLY_SURE:
-        return finding.wanted
-    return max(finding.wanted, min(finding.to_blame, parallel))
 
 
 # Against a base commit
@@ -207,19 +192,15 @@ def _for_stored_counts(status: RunStatus) -> Iterator[Order]:
         return
     ready = {name: status.own[name] for name in status.roles.stored if not status.own[name].missing}
     exam = examine(ready, status.roles.stored_criteria())
-    for name, finding in exam.findings.items():
+    for name, wanted in exam.each.items():
         if name not in exam.set_aside:
-            yield from [Order(name, _ON_CHANGE)] * finding.wanted
+            yield from _wanted_by(name, wanted)
 
 
 def _pairs(status: RunStatus, in_outage: bool) -> Iterator[Order]:
     """Fresh pairs for a few promoted cases: those that have begun, and then the worst."""
     cases = status.cases
-    waiting = [
-        name
-        for name in status.in_state("pairing")
-        if name not in status.set_aside and (cases[name].failures or not in_outage)
-    ]
+    waiting = [name for name in status.waiting("pairing") if cases[name].failures or not in_outage]
     waiting.sort(key=lambda name: (not cases[name].pairs.total, -status.each[name].weight))
     for name in waiting[:CONFIRMED_AT_ONCE]:
         change, base = cases[name].pairs.total, cases[name].base_pairs.total

@@ -10,7 +10,7 @@ from support.made_runs import rules
 
 from benchmarks.replay_simulation import Agent, ReplayProject
 from benchmarks.simulation import Project, Truth, suite_of
-from nofluke.gate.against.table import Seen, decide
+from nofluke.gate.table import Seen, decide
 
 # What each row of the manual's table says, in its order: when it fits, and what it then gives.
 ROWS = [

@@ -10,12 +10,12 @@ from functools import cached_property
 
 from nofluke.gate.against.falls import LARGE_FOR_A_SUITE, case_fall, suite_fell
 from nofluke.gate.against.pairs import SuiteState, confirm_in_pairs, confirm_in_rounds
-from nofluke.gate.against.roles import roles_of
+from nofluke.gate.against.roles import as_before, roles_of
 from nofluke.gate.against.screen import screen, sensitivity, sides, weighted
-from nofluke.gate.against.table import ON_BOTH, RED, CaseStatus, Fall, Finding, Seen, State, decide
 from nofluke.gate.counts import base_trials, every_trial, graded, mostly_fails, planned_trials
 from nofluke.gate.replay.live import live_part
 from nofluke.gate.reruns import pooled_cases
+from nofluke.gate.table import ON_BOTH, RED, CaseStatus, Fall, Finding, Seen, Statuses, decide
 from nofluke.model.criteria import Criteria
 from nofluke.model.policy import GatePolicy
 from nofluke.model.summary import NO_TRIALS, BaseCommit, CaseResult, Counts, Summary
@@ -44,7 +44,7 @@ class BaseComparison:
         recent = {**criteria.expected, **criteria.recent}
         self.history = {name: weighted(counts) for name, counts in recent.items() if counts.graded}
         self._deterministic = criteria.policies.deterministic
-        self.unchanged = frozenset(self.roles.unchanged)
+        self._unchanged = frozenset(self.roles.unchanged)
         self._paired = frozenset(self.roles.paired)
         self._before_edit = _before_their_edit(run, criteria, self.roles.regraded)
         self.left_open = {
@@ -78,7 +78,7 @@ class BaseComparison:
             return None  # the rule for `must_pass` has decided the run already
         base, change = sides(as_evidence(case))
         if case.replay and case.replay.base_on_same_replies:
-            return self._decided(name, base, change, CaseStatus("regressed"))
+            return CaseStatus("regressed")
         # A live trial that goes wrong where no replay did may show what a replay cannot.
         is_surprise = change.errors or 0 < change.failures == every_trial(case).failures
         if case.replay_state == "unchanged" and not is_surprise:
@@ -87,7 +87,7 @@ class BaseComparison:
             is_known = self.roles.base_is_itself(name) and name in self.criteria.expected
             is_known = is_known and name not in self._before_edit
             return self._decided(name, None, base + change if is_known else every_trial(case))
-        if name in self.unchanged:
+        if name in self._unchanged:
             return self._decided(name, None, change)
         if self._deterministic:
             return self._decided(name, base, change, _without_sampling(base, change))
@@ -102,56 +102,52 @@ class BaseComparison:
     ) -> CaseStatus | None:
         """Put a case through the table, once it has been `compared` with the base. Where the two
         versions send the same requests there is no `base`, and each trial stands for both."""
-        criteria, state = self.criteria, compared.state if compared else None
-        if state not in (None, "regressed", "base_ungraded") or not (state or change.failures):
-            return compared
+        if compared and compared.state != "base_ungraded":
+            return compared  # It is worse than its base, or that is still open.
+        if not change.failures:
+            return None
+        criteria, usual = self.criteria, self.criteria.expected.get(name)
+        is_itself = False if compared else self.roles.base_is_itself(name)
+        base_fell = usual is None or base is None or self._base_fell(usual, base)
+        may_try = base is not None and base.total < _TRIES_ON_THE_BASE and not self._deterministic
         seen = Seen(
             "none",
-            base_is_itself=False if state == "base_ungraded" else self.roles.base_is_itself(name),
-            is_worse_than_base=state == "regressed",
-            was_shown=criteria.outside_falls_block and name in criteria.outside,
+            # A base that is its old self excuses only a fall that it shows too.
+            base_is_itself=is_itself and (base_fell or may_try or None),
+            was_shown=criteria.is_default_job and name in criteria.outside,
             is_redefined=name in self._before_edit,
         )
-        if seen.is_worse_than_base or not change.failures:
-            return CaseStatus(finding) if (finding := decide(seen)) else None
-        usual = criteria.expected.get(name)
-        on_base = usual is None or base is None or self._base_fell(usual, base)
-        may_try = base is not None and base.total < _TRIES_ON_THE_BASE and not self._deterministic
-        if seen.base_is_itself and not (on_base or may_try):
-            seen = seen._replace(base_is_itself=None)  # Only the change is seen to fall.
-        if isinstance(fall := self._fall(name, seen, base, change), CaseStatus):
-            return fall
+        if isinstance(fall := self._fall(name, seen, base, change), int):
+            return CaseStatus("checking", on_change=fall)
         finding = decide(seen._replace(fall=fall))
-        if finding in ON_BOTH and not on_base and (may_try or finding == "fails_on_both"):
+        if finding in ON_BOTH and not base_fell and (may_try or finding == "fails_on_both"):
             return CaseStatus("checking", on_base=1) if may_try else None
         return CaseStatus(finding) if finding else None
 
-    def _fall(
-        self, name: str, seen: Seen, base: Counts | None, change: Counts
-    ) -> Fall | CaseStatus:
-        expected, is_alone = self.criteria.expected.get(name), seen.base_is_itself is False
-        both = change if is_alone or base is None else change + Counts(base.passes, base.failures)
+    def _fall(self, name: str, seen: Seen, base: Counts | None, change: Counts) -> Fall | int:
+        """How a case did against what is expected, or else how many more trials it takes to say."""
+        expected, is_doubted = self.criteria.expected.get(name), seen.base_is_itself is False
+        now = change if is_doubted or base is None else change + Counts(base.passes, base.failures)
         usual = self._before_edit.get(name) or expected
         usual = usual or (_PRESUMED_STEADY if seen.was_shown else NO_TRIALS)
-        if usual.graded < (1 if self._deterministic or not is_alone else _FEWEST_TO_DECIDE):
-            base_is_sound = base is not None and 0 < base.total == base.passes
-            return "unknown" if (not base_is_sound if is_alone else mostly_fails(both)) else "none"
+        if usual.graded < (_FEWEST_TO_DECIDE if is_doubted and not self._deterministic else 1):
+            base_passes = base is not None and 0 < base.total == base.passes
+            return "unknown" if (not base_passes if is_doubted else mostly_fails(now)) else "none"
         fall: Fall | int = "none" if mostly_fails(usual) else "clear"
         if not self._deterministic:
-            is_alone |= seen.is_redefined or expected is None
-            alpha, margin = self.roles.fall_alpha / len(self.roles.compared), 0.0
+            # The base cannot speak for such a case, so no other test would catch its fall.
+            is_alone = is_doubted or seen.is_redefined or expected is None
+            cases, margin = len(self.roles.compared), 0.0
+            alpha = self.roles.fall_alpha / cases
             if seen.base_is_itself and not (is_alone or seen.was_shown):
-                few = _FALSE_WARNINGS_A_RUN / len(self.roles.compared)
-                alpha = min(_MOST_ALPHA_FOR_A_WARNING, few)
+                alpha = min(_MOST_ALPHA_FOR_A_WARNING, _FALSE_WARNINGS_A_RUN / cases)
             elif not is_alone:
                 margin = self.criteria.policies.gate.catch_drop / 2
-            fall = case_fall(usual, both, alpha, self.limits, margin, is_alone)
+            fall = case_fall(usual, now, alpha, self.limits, margin, is_alone)
         if isinstance(fall, int) and seen.is_redefined and base is None and name in self._paired:
             # The replays were graded anew, which is all that an edit to a check should cost.
-            odds = log_odds_of_drop(graded(usual), graded(both), self.limits.drop)
+            odds = log_odds_of_drop(graded(usual), graded(now), self.limits.drop)
             return "unknown" if odds > 0 else "none"
-        if isinstance(fall, int):
-            return CaseStatus("checking", on_change=fall)
         return "unknown" if fall == "clear" and expected is None else fall
 
     def _base_fell(self, usual: Counts, base: Counts) -> bool:
@@ -169,20 +165,19 @@ def _without_sampling(base: Counts, change: Counts) -> CaseStatus | None:
     return CaseStatus("regressed" if base.passes else "base_ungraded")
 
 
-class RunStatus:
+class RunStatus(Statuses):
     """Where every case stands, and the suite as a whole, given the trials so far."""
 
     def __init__(self, comparison: BaseComparison, own: Mapping[str, CaseResult]) -> None:
         self.run, self.criteria = comparison.run, comparison.criteria
         self.roles, self.history = comparison.roles, comparison.history
-        self._unchanged = comparison.unchanged
+        self._as_before = as_before(self.run)
         self.own = own  # the counts of this run alone
         self.cases = own  # the same, plus earlier attempts' for the cases that they left open
         if left_open := {name: own[name] for name in comparison.left_open & own.keys()}:
             self.cases = {**own, **pooled_cases(left_open, self.criteria.pooled)}
-        self.each: dict[str, CaseStatus] = {}  # the cases that are not cleared
+        self.each = {}
         self.is_early = False  # some planned trial is still to come
-        self.set_aside = frozenset[str]()  # open cases that are not worth more trials
         self.most_fell: tuple[str, ...] = ()  # the cases that fell on both versions, if most did
         self._classify(comparison)
         self._stop_sampling()
@@ -213,9 +208,6 @@ class RunStatus:
         half = (len(self.roles.compared) + len(self.criteria.holds)) / 2
         if len(fell) > half or (len(fell) >= CONFIRMED_AT_ONCE and len(fell + waiting) > half):
             self.most_fell, self.set_aside = fell + waiting, frozenset(waiting)
-
-    def in_state(self, *states: State) -> tuple[str, ...]:
-        return tuple(name for name, status in self.each.items() if status.state in states)
 
     def paired_cases(self) -> dict[str, CaseResult]:
         """The cases that the suite's test is over."""
@@ -248,7 +240,7 @@ class RunStatus:
         """What is expected of each cleared case, and its trials that were not picked for looking
         bad. The default branch is held to its best, since a slow slide drags history with it."""
         criteria, found = self.criteria, {}
-        best = criteria.best if criteria.outside_falls_block else {}
+        best = criteria.best if criteria.is_default_job else {}
         for name in self.roles.compared:
             if name in criteria.expected and name not in self.each:
                 case = self.own[name]
@@ -271,14 +263,12 @@ class RunStatus:
                 continue
             on_base = [(each[name][0], self._on_the_base(name, each[name][1])) for name in group]
             if is_itself is False or suite_fell(on_base, 0, 0.0, _ON_THE_BASE_ALPHA, 0.0):
-                was_shown = criteria.outside_falls_block and criteria.suite_outside
+                was_shown = criteria.is_default_job and criteria.suite_outside
                 return decide(Seen("clear", is_itself, was_shown=was_shown))
         return None
 
     def _on_the_base(self, name: str, now: Counts) -> Counts:
-        """Where both versions send the same requests, the change's trials stand for the base's."""
-        is_same = self.own[name].replay_state == "unchanged" or name in self._unchanged
-        return now if is_same else base_trials(self.own[name])
+        return now if name in self._as_before else base_trials(self.own[name])
 
     def base_passed_nothing(self) -> tuple[str, ...]:
         """If the base was tried and has yet to pass any trial: the cases that fail today."""
@@ -328,7 +318,7 @@ def _before_their_edit(run: Summary, criteria: Criteria, regraded: set[str]) -> 
 
     base = run.base or BaseCommit()
     # An edit that only history shows is an older commit's, which the default branch answers for.
-    older = criteria.formerly if criteria.outside_falls_block else ()
+    older = criteria.formerly if criteria.is_default_job else ()
     gone = {*base.removed, *(name for name in older if name not in run.cases)}
     best_gone = max(map(used_to_do, sorted(gone)), key=lambda c: c.rate or 0.0, default=None)
     redefined, added = {*base.redefined, *older}, set(base.added)

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from nofluke.gate.against.screen import Sensitivity
-from nofluke.gate.against.table import Fall
 from nofluke.gate.counts import graded
 from nofluke.gate.regression.case_test import MOST_TRIALS
+from nofluke.gate.table import Fall
 from nofluke.model.summary import Counts
 from nofluke.stats.exact import Sample, critical_failures, fisher
 from nofluke.stats.sequential import log_odds_of_drop

@@ -11,8 +11,8 @@ from functools import lru_cache
 from typing import Literal
 
 from nofluke.gate.against.screen import Sensitivity, is_base_ungraded, log_odds, sides
-from nofluke.gate.against.table import CaseStatus
 from nofluke.gate.counts import graded
+from nofluke.gate.table import CaseStatus
 from nofluke.model.summary import FAIL, NO_TRIALS, PASS, CaseResult, Counts, Summary
 from nofluke.stats.sequential import (
     MOST_ROUNDS,

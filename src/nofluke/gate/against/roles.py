@@ -113,6 +113,12 @@ def _replay_decides(case: CaseResult | None, hold: Hold) -> bool:
     return is_undone or case.replay.base_on_same_replies is not None
 
 
+def as_before(run: Summary) -> set[str]:
+    """The cases for which both versions send the same requests, so one's trials stand for both."""
+    replayed = {name for name, case in run.cases.items() if case.replay_state == "unchanged"}
+    return replayed.union(run.base.unchanged if run.base else ())
+
+
 def base_named(run: Summary) -> str:
     """The base commit in words, with why it was chosen."""
     choice = (run.base or BaseCommit()).choice

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from nofluke.gate.against.comparison import BaseComparison, RunStatus
 from nofluke.gate.against.roles import base_named
-from nofluke.gate.against.table import ON_BOTH, OPEN, Finding, State
 from nofluke.gate.baseline.eligible import on_default_branch
 from nofluke.gate.counts import base_trials, counts_of, every_trial, mostly_fails
 from nofluke.gate.policy_changes import gate_loosened
@@ -34,6 +33,7 @@ from nofluke.gate.regression.rules import (
     suite_fell,
     worst_first,
 )
+from nofluke.gate.table import ON_BOTH, OPEN, Finding, State
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import (
     NO_TRIALS,
@@ -100,7 +100,7 @@ def find_against_base(run: Summary, criteria: Criteria) -> RegressionResult:
     if not (blamed or by_stored):
         reasons += _base_is_broken(status)
     reasons += _not_judged(status, by_stored)
-    if undecided := tuple(name for name in waiting if name not in status.set_aside):
+    if waiting and (undecided := status.waiting(*OPEN)):
         reasons.append(_cut_short(undecided, listed(undecided, MOST_DESCRIBED)))
     elif wants_rounds:
         reasons.append(_cut_short(tuple(status.paired_cases()), "the suite as a whole"))
@@ -290,7 +290,7 @@ def _not_judged(status: RunStatus, by_stored: set[str]) -> Iterator[Reason]:
     by_cause: dict[str, list[str]] = {}
     for name in status.in_state("unjudged"):
         cause = f"this change could still be the cause: {_because(status, name)}"
-        if status.criteria.outside_falls_block and name in status.criteria.outside:
+        if status.criteria.is_default_job and name in status.criteria.outside:
             cause = "that was red in this branch's last run, and has not been accepted"
         if name not in by_stored:
             by_cause.setdefault(cause, []).append(name)
@@ -326,7 +326,7 @@ def _warnings(status: RunStatus, suite: Finding | None) -> Iterator[str]:
     falls = () if status.most_fell else _falls_from_history(status, "outside")
     excused = [_falls(falls)] if falls else []
     if excused := excused + ([_fall_of_the_suite(status)] if suite == "outside" else []):
-        later = " The next run that shows it will be red." if criteria.outside_falls_block else ""
+        later = " The next run that shows it will be red." if criteria.is_default_job else ""
         yield (
             f"Not this change's doing: {'. '.join(excused)}. The base commit "
             f"{(run.against or '')[:8]} fell too, and it still sends the requests that were "

@@ -11,7 +11,6 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from nofluke.gate.against.table import CaseStatus
 from nofluke.gate.counts import (
     base_trials,
     counts_of,
@@ -21,6 +20,7 @@ from nofluke.gate.counts import (
     less,
     mostly_fails,
 )
+from nofluke.gate.table import CaseStatus
 from nofluke.model.policy import GatePolicy
 from nofluke.model.summary import NO_TRIALS, CaseResult, Counts
 from nofluke.stats.exact import fisher

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from nofluke.gate.against.rules import unexplained
-from nofluke.gate.against.table import Fall, Seen, decide
 from nofluke.gate.metrics.change import (
     cases_text,
     change_between,
@@ -20,6 +19,7 @@ from nofluke.gate.metrics.evidence import Evidence, evidence_of
 from nofluke.gate.metrics.limits import crosses, is_cleared, is_past
 from nofluke.gate.metrics.tally import added_up, as_stored
 from nofluke.gate.reasons import Symptom, accept_step, step_if_intended
+from nofluke.gate.table import Fall, Seen, decide
 from nofluke.model.criteria import Criteria
 from nofluke.model.errors import suggest
 from nofluke.model.metrics import BUILT_IN, ByCase, CaseMetrics, Limit, MetricChange

@@ -7,9 +7,9 @@ never raise the false-alarm rate.
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Literal, NamedTuple
 
 from nofluke.gate.counts import View, errors_as_failures, every_trial, graded
+from nofluke.gate.table import CaseStatus
 from nofluke.model.criteria import Hold
 from nofluke.model.summary import CaseResult, Counts
 from nofluke.stats.exact import Sample, binomial_tail, critical_failures, fisher
@@ -24,27 +24,7 @@ _CLEARED_AFTER_RED = math.log(0.02)
 # The part of a case's false-alarm rate that is spent on testing its planned trials alone.
 _AT_ONCE = 0.05
 
-State = Literal[
-    "cleared",
-    "open",  # it needs more trials
-    "regressed",
-    "masked",  # it is worse only if its errors are failures
-    "held",  # it regressed in an earlier run, and has not shown a recovery
-    "unconfirmed",  # it looks worse, but no more trials can be taken
-    "spare",  # it mostly fails and did no worse than usual, so it gets only leftover trials
-]
-
-
-class Finding(NamedTuple):
-    """What the test says of one case."""
-
-    state: State
-    wanted: int = 0  # the fewest further trials that could settle it either way
-    to_blame: int = 0  # the fewest further trials that could show a regression
-    weight: float = 0.0  # the log likelihood ratio for a drop
-
-
-CLEARED, REGRESSED = Finding("cleared"), Finding("regressed")
+REGRESSED = CaseStatus("regressed")
 
 
 def failures_to_blame(baseline: Sample, trials: int, alpha: float) -> int | None:
@@ -65,7 +45,9 @@ def _passes_to_clear(baseline: Sample, now: Sample, limit: float, at_least: floa
 
 
 @lru_cache(maxsize=65536)
-def _sampled(baseline: Sample, planned: Sample, now: Sample, taken: int, alpha: float) -> Finding:
+def _sampled(
+    baseline: Sample, planned: Sample, now: Sample, taken: int, alpha: float
+) -> CaseStatus | None:
     """Sample until the case has the failures that reject, can no longer get them, or is unlikely to
     have dropped. `taken` includes errors."""
     if fisher(baseline, planned) <= alpha * _AT_ONCE:
@@ -76,17 +58,16 @@ def _sampled(baseline: Sample, planned: Sample, now: Sample, taken: int, alpha: 
         now, taken = planned, planned.trials
     needed = failures_to_blame(baseline, taken, alpha)
     if needed is None:
-        return CLEARED
+        return None
     to_blame, left = needed - now.failures, MOST_TRIALS - taken
     if to_blame <= 0:
         return REGRESSED
     blamed_rate = needed / MOST_TRIALS
     to_clear = min(_passes_to_clear(baseline, now, _CLEARED, blamed_rate), left - to_blame + 1)
     if to_clear <= 0:
-        return CLEARED
-    return Finding(
-        "open", min(to_clear, to_blame), to_blame, drop_weight(baseline, now, blamed_rate)
-    )
+        return None
+    weight = drop_weight(baseline, now, blamed_rate)
+    return CaseStatus("checking", min(to_clear, to_blame), weight=weight, to_blame=to_blame)
 
 
 def looks_worse(case: CaseResult, baseline: Counts) -> bool:
@@ -95,26 +76,25 @@ def looks_worse(case: CaseResult, baseline: Counts) -> bool:
     )
 
 
-def is_spare(case: CaseResult, baseline: Counts, finding: Finding) -> bool:
+def is_spare(case: CaseResult, baseline: Counts, status: CaseStatus) -> bool:
     """Whether an open case mostly fails anyway, and did no worse today than it usually does."""
     usual = graded(baseline).failure_rate
-    if finding.state != "open" or finding.weight > -_CLEARED or every_trial(case).errors:
+    if status.state != "checking" or status.weight > -_CLEARED or every_trial(case).errors:
         return False
     return usual > 0.5 and binomial_tail(case.failures, case.counts.graded, usual) > 0.5
 
 
-def _both_views(test: Callable[[View], Finding], has_errors: bool) -> Finding:
+def _both_views(test: Callable[[View], CaseStatus | None], has_errors: bool) -> CaseStatus | None:
     """Errors can hide failures, so a case with any is also tested as if they were failures."""
-    finding = test(graded)
-    if not has_errors or finding.state == "regressed":
-        return finding
-    at_worst = test(errors_as_failures)
-    if at_worst.state == "regressed":
-        return finding._replace(state="masked")
-    return at_worst if finding.state == "cleared" else finding
+    status = test(graded)
+    if not has_errors or status is REGRESSED:
+        return status
+    if (at_worst := test(errors_as_failures)) is REGRESSED:
+        return (status or REGRESSED)._replace(state="masked")
+    return status or at_worst
 
 
-def sampled_test(case: CaseResult, baseline: Counts, alpha: float) -> Finding:
+def sampled_test(case: CaseResult, baseline: Counts, alpha: float) -> CaseStatus | None:
     """Test a case on its planned and extra trials together."""
     now = every_trial(case)
     return _both_views(
@@ -123,19 +103,19 @@ def sampled_test(case: CaseResult, baseline: Counts, alpha: float) -> Finding:
     )
 
 
-def fixed_test(case: CaseResult, baseline: Counts, alpha: float) -> Finding:
+def fixed_test(case: CaseResult, baseline: Counts, alpha: float) -> CaseStatus | None:
     """Test a case on its planned trials alone, for when no more can be taken."""
     return _both_views(
-        lambda view: REGRESSED if fisher(view(baseline), view(case.counts)) <= alpha else CLEARED,
+        lambda view: REGRESSED if fisher(view(baseline), view(case.counts)) <= alpha else None,
         bool(case.errors),
     )
 
 
-def held_test(case: CaseResult, hold: Hold, alpha: float) -> Finding:
+def held_test(case: CaseResult, hold: Hold, alpha: float) -> CaseStatus | None:
     """Test a case that is still red from an earlier run. Clearing it takes more evidence."""
     baseline, now = graded(hold.baseline), every_trial(case)
     fresh = sampled_test(case, hold.baseline, alpha)
-    if fresh.state == "regressed":
+    if fresh is REGRESSED:
         return fresh
     evidence = graded(hold.later + now)
     # These shares add up to one, so pushing again and again does not raise the chance that a
@@ -147,4 +127,4 @@ def held_test(case: CaseResult, hold: Hold, alpha: float) -> Finding:
     left = MOST_TRIALS - now.total
     needed = failures_to_blame(baseline, now.total, alpha) or MOST_TRIALS
     wanted = min(to_clear, needed - now.failures) if to_clear <= left else 0
-    return Finding("held", wanted, wanted, drop_weight(baseline, evidence))
+    return CaseStatus("held", wanted, weight=drop_weight(baseline, evidence))

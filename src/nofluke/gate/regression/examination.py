@@ -9,10 +9,7 @@ from dataclasses import dataclass, field
 from nofluke.gate.counts import View, errors_as_failures, every_trial, graded, planned_trials
 from nofluke.gate.errors import too_many_errors
 from nofluke.gate.regression.case_test import (
-    CLEARED,
     REGRESSED,
-    Finding,
-    State,
     drop_weight,
     fixed_test,
     held_test,
@@ -21,6 +18,7 @@ from nofluke.gate.regression.case_test import (
     sampled_test,
 )
 from nofluke.gate.reruns import pooled_cases
+from nofluke.gate.table import CaseStatus, Statuses
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import CaseResult, Counts
 from nofluke.stats.exact import fisher
@@ -35,7 +33,7 @@ _FEWEST_TO_STAND_OUT_FROM = 20
 
 
 @dataclass
-class Examination:
+class Examination(Statuses):
     """Where each case, and the suite as a whole, stands against the stored counts."""
 
     criteria: Criteria
@@ -43,8 +41,7 @@ class Examination:
     active: int  # how many cases are active
     cases: dict[str, CaseResult]  # the active cases that have a baseline
     baselines: dict[str, Counts]
-    findings: dict[str, Finding] = field(default_factory=dict)  # the cases that are not cleared
-    set_aside: frozenset[str] = frozenset()  # open cases that are not worth more trials
+    each: dict[str, CaseStatus] = field(default_factory=dict)
 
     @property
     def alpha(self) -> float:
@@ -54,9 +51,6 @@ class Examination:
     @property
     def case_alpha(self) -> float:
         return self.alpha / self.active
-
-    def in_state(self, *states: State) -> tuple[str, ...]:
-        return tuple(name for name, found in self.findings.items() if found.state in states)
 
     def may_sample(self, case: CaseResult) -> bool:
         # A `must_pass` case that did not pass has decided the run already.
@@ -122,9 +116,9 @@ def examine(
     )
     suspects = _suspects(exam)
     for name, case in suspects.items():
-        if (finding := _test(exam, name, case, closed)).state != "cleared":
-            exam.findings[name] = finding
-    if exam.findings and policies.gate.confirm_budget is None:
+        if status := _test(exam, name, case, closed):
+            exam.each[name] = status
+    if exam.each and policies.gate.confirm_budget is None:
         spent = sum(case.confirmation.total for case in cases.values())
         if spent >= policies.gate.confirmation_trials(planned):
             _clear_the_likely_sound(exam, suspects)
@@ -153,31 +147,27 @@ def _suspects(exam: Examination) -> dict[str, CaseResult]:
     return suspects | pooled_cases(resumed, criteria.pooled)
 
 
-def _test(exam: Examination, name: str, case: CaseResult, closed: bool) -> Finding:
-    baseline, hold = exam.baselines[name], exam.criteria.holds.get(name)
+def _test(exam: Examination, name: str, case: CaseResult, closed: bool) -> CaseStatus | None:
+    baseline, hold, alpha = exam.baselines[name], exam.criteria.holds.get(name), exam.case_alpha
     if exam.criteria.policies.deterministic:
         if case.failures and not baseline.failures:
             return REGRESSED
         if hold and (hold.by_attempt or not case.passes):
-            return Finding("held")
+            return CaseStatus("held")
         was_sound = baseline.passes == baseline.total
-        return Finding("masked") if was_sound and case.errors and not case.passes else CLEARED
-    if hold:
-        finding = held_test(case, hold, exam.case_alpha)
-    else:
-        finding = sampled_test(case, baseline, exam.case_alpha)
-    if exam.may_sample(case) and not (closed and finding.wanted):
-        spare = not hold and is_spare(case, baseline, finding)
-        return finding._replace(state="spare") if spare else finding
-    if finding.state in ("regressed", "held"):
-        return Finding(finding.state)
-    fixed = fixed_test(case, baseline, exam.case_alpha)
-    if fixed.state != "cleared":
+        return CaseStatus("masked") if was_sound and case.errors and not case.passes else None
+    status = held_test(case, hold, alpha) if hold else sampled_test(case, baseline, alpha)
+    if exam.may_sample(case) and not (closed and status and status.on_change):
+        spare = status and not hold and is_spare(case, baseline, status)
+        return status._replace(state="spare") if status and spare else status
+    if status and status.state in ("regressed", "held"):
+        return CaseStatus(status.state)
+    if (fixed := fixed_test(case, baseline, alpha)) or status is None:
         return fixed
-    if finding.state == "open":
-        stands_out = not case.must_pass and _stands_out(case, baseline, exam.active)
-        return Finding("unconfirmed", weight=finding.weight) if stands_out else CLEARED
-    return Finding(finding.state)
+    if status.state == "masked":
+        return CaseStatus("masked")
+    stands_out = not case.must_pass and _stands_out(case, baseline, exam.active)
+    return CaseStatus("unconfirmed", weight=status.weight) if stands_out else None
 
 
 def _clear_the_likely_sound(exam: Examination, suspects: Mapping[str, CaseResult]) -> None:
@@ -186,10 +176,10 @@ def _clear_the_likely_sound(exam: Examination, suspects: Mapping[str, CaseResult
     This is for when the default budget has run out. The user did not choose that budget, so such a
     case is no reason to distrust the run.
     """
-    for name in exam.in_state("open"):
+    for name in exam.in_state("checking"):
         is_plain = name not in exam.criteria.holds and not every_trial(suspects[name]).errors
-        if is_plain and exam.findings[name].weight < 0:
-            del exam.findings[name]
+        if is_plain and exam.each[name].weight < 0:
+            del exam.each[name]
 
 
 def _stands_out(case: CaseResult, baseline: Counts, cases: int) -> bool:
@@ -200,7 +190,7 @@ def _stands_out(case: CaseResult, baseline: Counts, cases: int) -> bool:
 
 def _set_aside(exam: Examination, suspects: dict[str, CaseResult]) -> frozenset[str]:
     """Once the whole suite has fallen: the open cases beyond the worst few."""
-    if len(suspects) <= _CONFIRMED_ONCE_RED or not exam.in_state("open", "spare"):
+    if len(suspects) <= _CONFIRMED_ONCE_RED or not exam.in_state("checking", "spare"):
         return frozenset()
     if not (exam.suite_is_worse() or exam.errors_hide_a_fall()):
         return frozenset()
@@ -213,4 +203,4 @@ def _set_aside(exam: Examination, suspects: dict[str, CaseResult]) -> frozenset[
         )
 
     ranked = sorted(suspects, key=badness, reverse=True)
-    return frozenset(ranked[_CONFIRMED_ONCE_RED:]).intersection(exam.in_state("open", "spare"))
+    return frozenset(ranked[_CONFIRMED_ONCE_RED:]).intersection(exam.in_state("checking", "spare"))

@@ -70,7 +70,7 @@ def find_regressions(run: Summary, criteria: Criteria, *, closed: bool = False) 
         tuple(_reasons(run, exam, regressions, suite_regressed)),
         (*_unconfirmed(exam, suite_regressed), *_baseline_warnings(run, exam, report)),
         regressions,
-        exam.in_state("open", "masked"),
+        exam.in_state("checking", "masked"),
     )
 
 
@@ -103,7 +103,7 @@ def _reasons(
 ) -> Iterator[Reason]:
     criteria = exam.criteria
     can_accept = criteria.source != "run"
-    if fresh := [fall for fall in regressions if exam.findings[fall.case].state == "regressed"]:
+    if fresh := [fall for fall in regressions if exam.each[fall.case].state == "regressed"]:
         recheck = recheck_command(run, criteria, tuple(fall.case for fall in fresh))
         yield cases_fell(fresh, recheck, can_accept=can_accept)
     for place in _PLACES:
@@ -127,7 +127,7 @@ def _reasons(
     errored = tuple(name for name, case in exam.cases.items() if case.errors)
     if errored and exam.errors_hide_a_fall() and not exam.suite_is_worse():
         yield _errors_could_hide("a fall of the suite", errored)
-    undecided = tuple(name for name in exam.in_state("open") if name not in exam.set_aside)
+    undecided = exam.waiting("checking")
     if undecided and not suite_regressed:
         yield Symptom(
             "incomplete",
@@ -206,9 +206,11 @@ def _errors_could_hide(what: str, names: Names) -> Reason:
 
 def _unconfirmed(exam: Examination, suite_regressed: bool) -> Iterator[str]:
     """The cases that did worse, and got too few extra trials to say whether that is chance."""
-    if aside := tuple(n for n in exam.in_state("open") if suite_regressed or n in exam.set_aside):
+    if aside := tuple(
+        n for n in exam.in_state("checking") if suite_regressed or n in exam.set_aside
+    ):
         yield not_sampled(aside)
-    if names := sorted(exam.in_state("unconfirmed"), key=lambda name: -exam.findings[name].weight):
+    if names := sorted(exam.in_state("unconfirmed"), key=lambda name: -exam.each[name].weight):
         yield (
             f"{counted(len(names), 'case')} did worse than the baseline, which may be "
             f"chance: {listed(names)}. No extra trials could be taken to check. Worth running "

@@ -1,6 +1,6 @@
-"""The one table that decides a case, the suite and a limit, in a run with a base commit.
+"""The states of a case, and the table that decides it, the suite and a limit beside a base commit.
 
-docs/baselines.md prints it, and a test holds that page and this function together.
+docs/baselines.md prints the table, and a test holds that page and `decide` together.
 """
 
 from typing import Literal, NamedTuple
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 Fall = Literal["none", "unknown", "clear"]
 
 Finding = Literal[
-    "regressed",  # it is worse on the change
+    "regressed",  # it is worse than its base, or than the stored counts that judge it
     "fell_again",  # on the default branch, whose previous run showed the fall too
     "redefined",  # it was edited, and does worse than it used to
     "fell_by_history",  # the base is not its old self, and the stored counts show a fall
@@ -55,9 +55,12 @@ State = (
     | Literal[
         "screening",  # the screen wants more trials
         "pairing",  # it was promoted, and wants fresh pairs
-        "checking",  # the change is not blamed, and more trials will show whether it fell
+        "checking",  # more trials will show whether it fell against what is expected
         "base_ungraded",  # the base gives no grade; never a final state
-        "masked",  # it is worse on the change if its errors are failures
+        "masked",  # it is worse only if its errors are failures
+        "held",  # it regressed in an earlier run, and has not shown a recovery
+        "unconfirmed",  # it looks worse, but no more trials can be taken
+        "spare",  # it mostly fails and did no worse than usual, so it gets only leftover trials
     ]
 )
 OPEN: tuple[State, ...] = ("screening", "pairing", "checking")
@@ -73,3 +76,17 @@ class CaseStatus(NamedTuple):
     on_base: int = 0
     pairs: int = 0
     weight: float = 0.0  # the log odds of a fall
+    to_blame: int = 0  # against stored counts: the fewest further trials that could show a fall
+
+
+class Statuses:
+    """Where `each` case that is not cleared stands. Those `set_aside` get no more trials."""
+
+    each: dict[str, CaseStatus]
+    set_aside = frozenset[str]()
+
+    def in_state(self, *states: State) -> tuple[str, ...]:
+        return tuple(name for name, status in self.each.items() if status.state in states)
+
+    def waiting(self, *states: State) -> tuple[str, ...]:
+        return tuple(name for name in self.in_state(*states) if name not in self.set_aside)
