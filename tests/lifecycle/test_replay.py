@@ -15,6 +15,7 @@ from nofluke.commands.accept import accept_run
 from nofluke.commands.gate import gate_run
 from nofluke.commands.run import resume_run
 from nofluke.lifecycle.options import RunOptions
+from nofluke.lifecycle.replay import placeholder_keys
 from nofluke.store.index import find_run
 
 NAMES = "abc"
@@ -252,6 +253,23 @@ def test_with_no_key_only_a_change_that_alters_no_request_is_green(team):
     assert "MODEL_KEY" not in os.environ
     team.job({}, GITHUB_EVENT_NAME="push", GITHUB_REF="refs/heads/change")
     assert "key is missing" in run(team.project).summary["reasons"][0]["message"]
+
+
+def test_a_key_that_the_target_may_load_itself_gets_no_placeholder(team):
+    team.monkeypatch.delenv("MODEL_KEY")
+    file = team.project.path / ".env"
+
+    def given():
+        with placeholder_keys([team.project.path], RunOptions()) as placeholders:
+            return list(placeholders)
+
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        file.write_text("MODEL_KEY=a-key\n", encoding=encoding)
+        assert given() == []
+    file.unlink()
+    assert given() == ["MODEL_KEY"]
+    os.mkfifo(file)
+    assert given() == []
 
 
 def test_a_model_that_no_longer_answers_or_passes_is_not_hidden(team):

@@ -1,14 +1,14 @@
 """Switch replay on for a run, or say why not, and report what came of it."""
 
 import os
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nofluke.formats.digest import file_digest, short_digest
+from nofluke.formats.mask import dotenv_variables
 from nofluke.gate.baseline.settings import judge_of
 from nofluke.gate.replay.replayer import Replayer
 from nofluke.gate.replay.scope import cases_to_sort, sorting_rules
@@ -65,7 +65,7 @@ def why_no_replay(run: Summary, options: RunOptions, *, is_continued: bool = Fal
 
 
 @contextmanager
-def placeholder_keys(folders: Iterable[Path], options: RunOptions) -> Iterator[dict[str, str]]:
+def placeholder_keys(folders: Sequence[Path], options: RunOptions) -> Iterator[dict[str, str]]:
     """Give each missing key a placeholder, since many clients refuse to be built without one.
 
     A key that a `.env` file names is left alone: the target may load that file itself. So is every
@@ -73,15 +73,13 @@ def placeholder_keys(folders: Iterable[Path], options: RunOptions) -> Iterator[d
     """
     job = ci_job()
     needs_keys = options.no_replay or options.repeats or options.cases or (job and job.has_secrets)
-    in_files = ""
-    for folder in folders:
-        with suppress(OSError):
-            in_files += (folder / ".env").read_text(errors="replace")
+    in_files = {name for folder in folders for name in dotenv_variables(folder)}
+    # A secret manager's named pipe may hold any key, and is not ours to read.
+    has_keys = needs_keys or any((folder / ".env").is_fifo() for folder in folders)
     missing = {
         name: os.environ.get(name)
-        for name in ([] if needs_keys else key_variables())
-        if not os.environ.get(name, "").strip()
-        if not re.search(rf"(?m)^\s*(export\s+)?{name}\s*=", in_files)
+        for name in ([] if has_keys else key_variables())
+        if not (os.environ.get(name, "").strip() or name in in_files)
     }
     os.environ.update(placeholders := dict.fromkeys(missing, PLACEHOLDER_KEY))
     try:
