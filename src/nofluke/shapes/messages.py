@@ -79,7 +79,6 @@ class StepReader:
 
     def read_message(self, message: dict[str, Any], speaker: StepKind) -> None:
         self._text_at = None
-        # Nearly every message is this plain, and each request sends the earlier ones again.
         if message.keys() == _PLAIN_MESSAGE and isinstance(text := message["content"], str):
             self.steps += [Step(speaker, text)] if text else []
             return
@@ -108,6 +107,10 @@ class StepReader:
         self._call(first(call, *_CALL_ID_KEYS), _name_of(call), first(call, *_ARGUMENT_KEYS))
 
     def _read_mapping(self, given: dict[str, Any], speaker: StepKind) -> None:
+        # Nearly every message is this plain, and each request sends the earlier ones again.
+        if given.keys() == _PLAIN_MESSAGE and given["role"] in ("system", "user", "assistant"):
+            self.read_message(given, given["role"])
+            return
         word = _word_of(given)
         kind = _KINDS.get(word)
         if kind in ("system", "user", "assistant", "commentary", "note") or word == "message":

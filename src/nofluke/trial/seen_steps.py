@@ -117,7 +117,7 @@ class _Joiner:
     def steps(self) -> list[Step]:
         return [
             Step("assistant", as_text(step.arguments), internal=True)
-            if carries_output(step) and at in self._not_run
+            if at in self._not_run and carries_output(step)
             else step
             for at, step in enumerate(self._steps)
         ]
