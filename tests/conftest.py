@@ -27,6 +27,7 @@ REPOSITORY = Path(__file__).parent.parent
 MEMORY = "/dev/shm"
 CLOSED_PORT = "http://127.0.0.1:9"
 FOLDERS_WITH_SDKS = ("conversations", "retry", "targets", "trial", "wire")
+FOLDERS_WITHOUT_PROCESSES = ("gate", "stats", "analysis", "shapes", "formats")
 OUTSIDE_VARIABLES = ("GITHUB_", "GH_", "GITLAB_", "CI_", "NOFLUKE_", "OPENAI_", "ANTHROPIC_")
 
 
@@ -101,10 +102,18 @@ def pytest_make_collect_report(collector):
 
 
 def pytest_collection_modifyitems(items):
-    """The longest test goes first, so that no worker is left alone with it at the end. Then come
-    those that use SDKs, so that one worker imports them and not all."""
-    items.sort(key=lambda item: item.path.parent.name not in FOLDERS_WITH_SDKS)
-    items.sort(key=lambda item: item.path.name != "test_fortnight.py")
+    """The longest test goes first, so that no worker is left alone with it at the end.
+
+    Its worker then takes the tests of SDKs, so that no other imports them. That makes it large and
+    slow to fork, so it goes on with tests that start no process.
+    """
+    order = ("test_fortnight.py", *FOLDERS_WITH_SDKS, *FOLDERS_WITHOUT_PROCESSES)
+
+    def place(item):
+        names = item.nodeid.partition("::")[0].split("/")
+        return next((number for number, name in enumerate(order) if name in names), len(order))
+
+    items.sort(key=place)
 
 
 def pytest_collection_finish():

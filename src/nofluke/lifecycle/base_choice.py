@@ -274,9 +274,8 @@ def _of_proposal(job: CiJob, root: Path, head: str) -> ChosenBase | None:
 def _branch_point(root: Path, head: str, target: str, job: CiJob | None) -> str:
     tips = [job.target] if job and job.target and _has_commit(root, job.target) else []
     refs = (f"refs/remotes/origin/{target}", f"refs/heads/{target}")
-    tips += (
-        ask_git(root, "rev-list", "--no-walk=unsorted", "--ignore-missing", *refs) or ""
-    ).split()
+    known = ask_git(root, "rev-list", "--no-walk=unsorted", "--ignore-missing", *refs) or ""
+    tips += known.split()
     for depth in (None, *_DEPTHS_TO_FETCH):
         if depth is not None and (is_shallow(root) or not tips):
             fetch(root, head, *tips[:1], depth=depth)
