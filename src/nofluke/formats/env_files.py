@@ -4,15 +4,15 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from nofluke.formats.text import place, read_text
 from nofluke.model.errors import UsageError
 
 
-@dataclass
-class _InForce:
+class _InForce(Struct):
     path: Path | None = None
     variables: dict[str, str] = field(default_factory=dict)
 

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from random import random
@@ -37,8 +36,7 @@ class TrialOver(BaseException):
     """Stops a target that is still making requests after its trial has ended."""
 
 
-@dataclass(frozen=True)
-class RetryRules:
+class RetryRules(Struct, frozen=True):
     """The retry policy, budget and throttle that all of a run's trials share."""
 
     policy: RetryPolicy

@@ -7,8 +7,9 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from nofluke.formats.text import lfs_digest
 from nofluke.formats.writes import NoSpaceError, try_lock
@@ -22,8 +23,7 @@ _WRITE_FAILED = re.compile(rb"unable to write file|write error|died of signal 25
 _KILLED_FOR_SIZE = -25  # by SIGXFSZ, with no word
 
 
-@dataclass
-class Worktree:
+class Worktree(Struct):
     """A temporary checkout. `scratch` is an empty folder that is removed together with it.
 
     `commits` has the commit of the root, under "", and of each submodule that was checked out.

@@ -8,10 +8,12 @@ import tempfile
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from msgspec import Struct, field, structs
 
 from nofluke.formats import limits
 from nofluke.formats.mask import excerpt
@@ -44,8 +46,7 @@ def _never_retrying() -> Retrier:
     return Retrier(RetryRules(policy, MemoryLedger(policy, 1)))
 
 
-@dataclass
-class UsersBill:
+class UsersBill(Struct):
     """What the simulated user has used, in all attempts. `live` is kept only with a tape."""
 
     usage: Usage = NO_USAGE
@@ -53,8 +54,7 @@ class UsersBill:
     live: "list[TapedRequest]" = field(default_factory=list)
 
 
-@dataclass(eq=False)
-class TrialState:
+class TrialState(Struct, eq=False):
     """What nofluke keeps about a trial in progress. The defaults are for one outside any run."""
 
     case: Case
@@ -90,7 +90,7 @@ class TrialState:
 
     def for_helper(self, retrier: Retrier, watch: Watch) -> "TrialState":
         """A copy in which a check's or the simulated user's requests are counted apart."""
-        state = replace(self, retrier=retrier, watch=watch, dialogue=None)
+        state = structs.replace(self, retrier=retrier, watch=watch, dialogue=None)
         state.usage = state.stated_usage = state.reply_usage = NO_USAGE
         return state
 
@@ -112,6 +112,8 @@ class TrialState:
     @property
     def has_files(self) -> bool:
         """Whether the trial has, or may have changed, any file in its working folder."""
+        if not self._workdirs:
+            return False
         with suppress(OSError):
             return any(self.case.workspace or any(each.iterdir()) for each in self._workdirs)
         return True

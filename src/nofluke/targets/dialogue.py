@@ -1,7 +1,8 @@
 """A conversation in progress: what the user and the target have said so far."""
 
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from nofluke.formats.storable import as_text
 from nofluke.model.transcript import Transcript
@@ -10,8 +11,7 @@ from nofluke.providers.base import Message
 from nofluke.targets.prompts import messages_in
 
 
-@dataclass
-class Turn:
+class Turn(Struct):
     """What the user said, at which monotonic time, and the target's answer once there is one."""
 
     said: str
@@ -19,8 +19,7 @@ class Turn:
     answer: Transcript | None = None
 
 
-@dataclass
-class Dialogue:
+class Dialogue(Struct):
     """`messages` are all that the two have said to each other, in the form that a target gets."""
 
     messages: list[Message]

@@ -8,7 +8,6 @@ import copy
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,8 +49,7 @@ class Graded(Struct, frozen=True):
     usages: tuple[Usage, ...] = ()
 
 
-@dataclass(frozen=True)
-class SuiteGrader:
+class SuiteGrader(Struct, frozen=True):
     graders: Graders
     guard: CallGuard
     processes: Processes

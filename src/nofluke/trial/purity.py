@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from datetime import UTC
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct, field
 
 from nofluke.suite.config import PureConfig
 from nofluke.targets.recordings import Recordings, replaying
@@ -27,8 +28,7 @@ def real_time() -> float:
     return _STARTED + time.monotonic()
 
 
-@dataclass(eq=False)
-class Breaches:
+class Breaches(Struct, eq=False):
     """What one trial was refused. It also got an exception for each, but may have caught that."""
 
     live_hosts: list[str] = field(default_factory=list)

@@ -9,8 +9,9 @@ import re
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from nofluke.formats.storable import as_text
 from nofluke.model.case import User
@@ -67,8 +68,7 @@ class SimulatorFailed(Exception):
     """The message completes "The simulated user "."""
 
 
-@dataclass(frozen=True)
-class Simulator:
+class Simulator(Struct, frozen=True):
     """`settings` are today's, also where the target's are the base commit's."""
 
     target: Target

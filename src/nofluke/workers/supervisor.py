@@ -9,10 +9,10 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from nofluke.formats.mask import remember
@@ -75,8 +75,7 @@ def limits_of(suite: Suite) -> dict[str, CaseLimits]:
     return limits
 
 
-@dataclass(slots=True)
-class _UnderWay:
+class _UnderWay(Struct):
     """A trial that was sent to the child. `ended` gives the trial, or the loss of the process.
 
     `answered` is its partial answer, if it has sent one.

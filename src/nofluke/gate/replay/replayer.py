@@ -6,7 +6,6 @@ ends. Today's gate then takes over, for the cases that are not unchanged.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace as with_fields
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
@@ -134,8 +133,8 @@ class Replayer:
         self._unsorted.pop(name, None)
         if name not in self._tally().cases():  # pytest skipped it
             return []
-        case = self._cases[name] = with_fields(self._cases[name], sets=self._shelf.load(name))
-        rules = self._rules if has_base else with_fields(self._rules, base=None)
+        case = self._cases[name] = replace(self._cases[name], sets=self._shelf.load(name))
+        rules = self._rules if has_base else replace(self._rules, base=None)
         return self._advance(name, CaseSorter(case, rules).steps(), None)
 
     def _go_on(self, name: str) -> list[TrialRequest]:
@@ -178,7 +177,7 @@ class Replayer:
         return request
 
     def _sorted(self, name: str, found: Sorted) -> None:
-        stored, self._cases[name] = self._cases[name].sets, with_fields(self._cases[name], sets=())
+        stored, self._cases[name] = self._cases[name].sets, replace(self._cases[name], sets=())
         self._tally().settle(name, found.replay, found.kept)
         self.blamed += found.replay.base_on_same_replies is not None
         if found.misfit:

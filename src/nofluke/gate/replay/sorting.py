@@ -6,10 +6,10 @@ difference there is the change's doing.
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from nofluke.gate.replay.steps import ReplayOrder, Steps, recording_of, repeats_an_id, went_live
@@ -34,8 +34,7 @@ def fewest_recordings(gate: GatePolicy) -> int:
     return math.ceil(math.log(1 - gate.catch_chance) / math.log(1 - gate.catch_drop))
 
 
-@dataclass(frozen=True)
-class SortingRules:
+class SortingRules(Struct, frozen=True):
     """What is the same for every case of a run."""
 
     gate: GatePolicy
@@ -50,8 +49,7 @@ class SortingRules:
     has_key: bool = True
 
 
-@dataclass(frozen=True)
-class CaseToSort:
+class CaseToSort(Struct, frozen=True):
     name: str
     repeats: int
     checks: str  # a digest of all that grades it
