@@ -11,6 +11,7 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import certifi
 import pytest
@@ -146,6 +147,9 @@ def sealed_environment(monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     blocked = (f"-p no:{name}" for name in warm_start.UNUSED_PLUGINS)
     monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(blocked))
+    # Dask sets a hash seed in the process that starts it, after which every start would be cold.
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(autouse=True)
