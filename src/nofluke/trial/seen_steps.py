@@ -28,18 +28,16 @@ def seen_steps(events: Iterable[Event], input: Any, output: str | None) -> tuple
 
     The agent's code may have dropped or rewritten anything else that a model said.
     """
-    joiner, turns = _Joiner(), _Turns(input) if isinstance(input, dict | list) else None
+    joiner, turns = _Joiner(), _Turns(input)
     for event in sorted(events, key=lambda event: event.began):
-        if turns:
-            turns.learn_from(event.sent)
+        turns.learn_from(event.sent)
         joiner.sent(event.sent)
         joiner.received(event.received)
         if event.failure:
             joiner.add(Step("assistant", event.failure, failed=True, internal=True))
         if event.ran:
             joiner.ran(event.ran)
-    steps = turns.with_replies_marked(joiner.steps()) if turns else joiner.steps()
-    steps = list(with_reasoning_apart(steps))
+    steps = list(with_reasoning_apart(turns.with_replies_marked(joiner.steps())))
     if steps and steps[-1].kind == "assistant" and steps[-1].text.strip() == (output or "").strip():
         steps[-1] = replace(steps[-1], text=output or "", internal=False, cut=None)
     return tuple(steps)
