@@ -125,7 +125,7 @@ def test_only_a_changed_case_is_paid_for_and_a_later_push_keeps_its_red(team):
 
     assert (red.code, red.blamed, red.replay["changed"]) == (1, ["b"], ["b"])
     # A failure does not show that the model works, so one steady case checks that.
-    assert [question for question in red.paid if "b" not in question] == ["a"]
+    assert set(red.paid) == {"a", "b", "bad b"} and red.paid.count("a") == 1
     assert (later.code, later.blamed, len(later.paid)) == (1, ["b"], 1)
     assert (undone.code, undone.summary["recovered"], len(undone.paid)) == (0, ["b"], 1)
 
