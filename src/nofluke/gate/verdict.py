@@ -219,7 +219,7 @@ def _as_stored(reasons: list[Reason], troubles: set[Trouble]) -> Iterator[Reason
 
 def _with_best(run: Summary, criteria: Criteria) -> dict[str, CaseResult]:
     """A run of the default branch stores each case's best counts, so that they outlast history."""
-    if not (criteria.is_default_job and criteria.best):
+    if not (criteria.is_merged and criteria.best):
         return run.cases
     return {name: replace(case, best=criteria.best.get(name)) for name, case in run.cases.items()}
 

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nofluke.formats import limits
+from nofluke.formats.by_suffix import LINES_SUFFIXES, TABLE_SUFFIXES
 from nofluke.formats.text import reading, shown
 from nofluke.importers.registry import OtherFileError, all_importers, read_report, suffixes
 from nofluke.importers.report import Report
 from nofluke.model.errors import UsageError
 from nofluke.model.words import listed
 
-_APPENDABLE = (".csv", ".tsv", ".jsonl", ".ndjson")
+_APPENDABLE = (*TABLE_SUFFIXES, *LINES_SUFFIXES)
 
 
 def read_reports(paths: Sequence[Path], format: str | None = None) -> list[Report]:

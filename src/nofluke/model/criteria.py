@@ -94,7 +94,8 @@ class Criteria:
     # The part of `expected` that may clear a case, where the rest is from before it last changed.
     recent: Mapping[str, Counts] = field(default_factory=dict)
     fallen: frozenset[str] = frozenset()  # cases that history shows to be down still
-    is_default_job: bool = False  # a clean run of the default branch: a fall seen twice is red
+    # A clean run of a branch that changes are merged into. There a fall that is seen twice is red.
+    is_merged: bool = False
     # How each case that was redefined or removed used to do.
     formerly: Mapping[str, Counts] = field(default_factory=dict)
     best: Mapping[str, Counts] = field(default_factory=dict)  # the best that each has sustained

@@ -114,7 +114,7 @@ class BaseComparison:
             "none",
             # A base that is its old self excuses only a fall that it shows too.
             base_is_itself=is_itself and (base_fell or may_try or None),
-            was_shown=criteria.is_default_job and name in criteria.outside,
+            was_shown=criteria.is_merged and name in criteria.outside,
             is_redefined=name in self._before_edit,
         )
         if isinstance(fall := self._fall(name, seen, base, change), int):
@@ -171,7 +171,6 @@ class RunStatus(Statuses):
     def __init__(self, comparison: BaseComparison, own: Mapping[str, CaseResult]) -> None:
         self.run, self.criteria = comparison.run, comparison.criteria
         self.roles, self.history = comparison.roles, comparison.history
-        self._as_before = as_before(self.run)
         self.own = own  # the counts of this run alone
         self.cases = own  # the same, plus earlier attempts' for the cases that they left open
         if left_open := {name: own[name] for name in comparison.left_open & own.keys()}:
@@ -240,7 +239,7 @@ class RunStatus(Statuses):
         """What is expected of each cleared case, and its trials that were not picked for looking
         bad. The default branch is held to its best, since a slow slide drags history with it."""
         criteria, found = self.criteria, {}
-        best = criteria.best if criteria.is_default_job else {}
+        best = criteria.best if criteria.is_merged else {}
         for name in self.roles.compared:
             if name in criteria.expected and name not in self.each:
                 case = self.own[name]
@@ -261,14 +260,15 @@ class RunStatus(Statuses):
             margin = 0.0 if is_itself is False else LARGE_FOR_A_SUITE
             if not suite_fell([each[name] for name in group], *level, margin):
                 continue
-            on_base = [(each[name][0], self._on_the_base(name, each[name][1])) for name in group]
+            same = as_before(self.run)
+            on_base = [
+                each[name] if name in same else (each[name][0], base_trials(self.own[name]))
+                for name in group
+            ]
             if is_itself is False or suite_fell(on_base, 0, 0.0, _ON_THE_BASE_ALPHA, 0.0):
-                was_shown = criteria.is_default_job and criteria.suite_outside
+                was_shown = criteria.is_merged and criteria.suite_outside
                 return decide(Seen("clear", is_itself, was_shown=was_shown))
         return None
-
-    def _on_the_base(self, name: str, now: Counts) -> Counts:
-        return now if name in self._as_before else base_trials(self.own[name])
 
     def base_passed_nothing(self) -> tuple[str, ...]:
         """If the base was tried and has yet to pass any trial: the cases that fail today."""
@@ -318,7 +318,7 @@ def _before_their_edit(run: Summary, criteria: Criteria, regraded: set[str]) -> 
 
     base = run.base or BaseCommit()
     # An edit that only history shows is an older commit's, which the default branch answers for.
-    older = criteria.formerly if criteria.is_default_job else ()
+    older = criteria.formerly if criteria.is_merged else ()
     gone = {*base.removed, *(name for name in older if name not in run.cases)}
     best_gone = max(map(used_to_do, sorted(gone)), key=lambda c: c.rate or 0.0, default=None)
     redefined, added = {*base.redefined, *older}, set(base.added)

@@ -290,7 +290,7 @@ def _not_judged(status: RunStatus, by_stored: set[str]) -> Iterator[Reason]:
     by_cause: dict[str, list[str]] = {}
     for name in status.in_state("unjudged"):
         cause = f"this change could still be the cause: {_because(status, name)}"
-        if status.criteria.is_default_job and name in status.criteria.outside:
+        if status.criteria.is_merged and name in status.criteria.outside:
             cause = "that was red in this branch's last run, and has not been accepted"
         if name not in by_stored:
             by_cause.setdefault(cause, []).append(name)
@@ -326,7 +326,7 @@ def _warnings(status: RunStatus, suite: Finding | None) -> Iterator[str]:
     falls = () if status.most_fell else _falls_from_history(status, "outside")
     excused = [_falls(falls)] if falls else []
     if excused := excused + ([_fall_of_the_suite(status)] if suite == "outside" else []):
-        later = " The next run that shows it will be red." if criteria.is_default_job else ""
+        later = " The next run that shows it will be red." if criteria.is_merged else ""
         yield (
             f"Not this change's doing: {'. '.join(excused)}. The base commit "
             f"{(run.against or '')[:8]} fell too, and it still sends the requests that were "

@@ -303,7 +303,7 @@ def _with_base_fields(criteria: Criteria, baseline: Baseline, *, merged: bool) -
             if case.recent is not None and not case.lately
         },
         fallen=failed.union(name for name, case in baseline.cases.items() if case.lately),
-        is_default_job=merged and not run.dirty,
+        is_merged=merged and not run.dirty,
         formerly=dict(_formerly(criteria, baseline)),
         best={name: case.best for name, case in baseline.cases.items() if case.best},
         doubts=tuple(Doubt("settings", what) for what in differences),

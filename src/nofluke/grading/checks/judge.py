@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from nofluke.formats.digest import short_digest
 from nofluke.formats.mask import excerpt, masked
+from nofluke.gate.counts import ROUNDING
 from nofluke.grading.base import (
     Check,
     CheckContext,
@@ -35,8 +36,6 @@ Reply with one JSON object and nothing else. It has "reason", one sentence, and 
 a number from 0 (does not meet the rubric at all) to 1 (meets it fully)."""
 # A rubric with one of these words is taken to ask that something is absent.
 _FORBIDS = re.compile(r"(?i)\b(?:no|not|never|nothing|none|without|avoids?|free of|only)\b|n't\b")
-# As floats, 1 - 0.8 is under 0.2, and the mean of three scores of 0.7 is under 0.7.
-_ROUNDING = 1e-9
 _NOTHING = ("", "[]", "{}", '""', "null", "None")
 
 
@@ -80,7 +79,8 @@ def _judge(expected: Rubric, transcript: Transcript, context: CheckContext) -> C
     except CheckError as error:
         return CheckResult("judge", "error", got=str(error), blocking=rules.blocking)
     scores = tuple(1 - score if negate else score for score, _ in opinions)
-    least = threshold - _ROUNDING
+    # As floats, 1 - 0.8 is under 0.2, and the mean of three scores of 0.7 is under 0.7.
+    least = threshold - ROUNDING
     named = quoted(expected.get("preset", expected["rubric"]))
     aim = f"{'not to meet' if negate else 'to meet'} {named}"
     return CheckResult(
