@@ -29,7 +29,7 @@ def chance_of_red(baseline_passes, rate):
             for (passes, failures), chance in paths.items():
                 cases = run.cases | {"a": replace(planned, confirmation=Counts(passes, failures))}
                 found = examine(cases, criteria).each.get("a")
-                if found and found.state == "regressed":
+                if found and found.state == "fell_by_history":
                     red += chance
                 elif found and chance > 1e-7:
                     longer[passes + 1, failures] += chance * rate

@@ -8,6 +8,6 @@ Start with these, in the order in which a run uses them:
 - `table` has the states of a case, and decides between them beside a base commit.
 - `verdict` applies every rule. A rule yields a `Reason` or a warning, already worded.
 
-Regressions are found by `against` if the run has a base commit, and otherwise by `regression`,
-from stored counts. docs/baselines.md and docs/statistics.md describe both methods.
+`against` tests a case beside its base commit, and `regression.examination` against stored counts.
+`regression.findings` joins the two. docs/baselines.md and docs/statistics.md describe the methods.
 """

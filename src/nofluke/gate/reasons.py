@@ -35,6 +35,16 @@ class Symptom(Reason, frozen=True, kw_only=True):
     of: tuple[Trouble, ...]
 
 
+def cut_short(question: str, names: Names = ()) -> Reason:
+    return Symptom(
+        "incomplete",
+        f"The run stopped before it could tell whether {question}.",
+        names,
+        "Fix any errors, or raise confirm_budget under [gate], --max-trials or --max-cost.",
+        of=("stop", "gaps", "breakdown"),
+    )
+
+
 def with_remark_once(warnings: Iterable[str], remark: str) -> Iterator[str]:
     """Where several warnings end in the same remark, keep it in the first alone."""
     is_said = False
@@ -67,9 +77,9 @@ def naming_the_run(reason: Reason, run: Summary) -> Reason:
     return replace(reason, advice=re.sub(r"`nofluke accept(?=`| --)", named, reason.advice))
 
 
-def step_if_intended(names: Names, can_accept: bool) -> str:
+def step_if_intended(names: Names, criteria: Criteria) -> str:
     """`accept` changes only the project's own baseline, so it is no help under `--baseline RUN`."""
-    return accept_step(names) if can_accept else "give --baseline a later run"
+    return "give --baseline a later run" if criteria.source == "run" else accept_step(names)
 
 
 def recheck_command(run: Summary, criteria: Criteria, names: Names) -> str | None:

@@ -9,16 +9,29 @@ from typing import Literal, NamedTuple
 # too little history to say whether it used to.
 Fall = Literal["none", "unknown", "clear"]
 
-Finding = Literal[
-    "regressed",  # it is worse than its base, or than the stored counts that judge it
+# The gravest come first, since that state stands where both the base and the stored counts judge.
+State = Literal[
+    "regressed",  # it is worse than its base
     "fell_again",  # on the default branch, whose previous run showed the fall too
+    "fell_by_history",  # the base cannot speak for it, and the stored counts show a fall
+    "held",  # it regressed in an earlier run, and has not shown a recovery
+    "masked",  # it is worse only if its errors are failures
+    "screening",  # the screen wants more trials
+    "pairing",  # it was promoted, and wants fresh pairs
+    "checking",  # more trials will show whether it fell against what is expected
     "redefined",  # it was edited, and does worse than it used to
-    "fell_by_history",  # the base is not its old self, and the stored counts show a fall
-    "unjudged",  # it fails, and nothing is left to judge it by
-    "fails_on_both",  # it fails on both versions, and may always have
-    "outside",  # it fell on both versions, and the base is its old self
     "unexplained",  # it fell on both versions, and nothing shows why
+    "unjudged",  # it fails, and nothing is left to judge it by
+    "outside",  # it fell on both versions, and the base is its old self
+    "fails_on_both",  # it fails on both versions, and may always have
+    "unconfirmed",  # it looks worse, but no more trials can be taken
+    "spare",  # it mostly fails and did no worse than usual, so it gets only leftover trials
+    "base_ungraded",  # the base gives no grade; never a final state
 ]
+REGRESSIONS: tuple[State, ...] = ("regressed", "fell_again", "fell_by_history", "held")
+OPEN: tuple[State, ...] = ("screening", "pairing", "checking")
+RED: tuple[State, ...] = ("regressed", "masked", "redefined")
+ON_BOTH: tuple[State, ...] = ("fell_again", "fails_on_both", "outside", "unexplained")
 
 
 class Seen(NamedTuple):
@@ -32,7 +45,7 @@ class Seen(NamedTuple):
     is_redefined: bool = False
 
 
-def decide(seen: Seen) -> Finding | None:
+def decide(seen: Seen) -> State | None:
     """The first row that fits decides. None is a pass."""
     is_clear = seen.fall == "clear"
     if seen.is_worse_than_base:
@@ -48,24 +61,6 @@ def decide(seen: Seen) -> Finding | None:
     if not is_clear:
         return "fails_on_both"
     return "outside" if seen.base_is_itself else "unexplained"
-
-
-State = (
-    Finding
-    | Literal[
-        "screening",  # the screen wants more trials
-        "pairing",  # it was promoted, and wants fresh pairs
-        "checking",  # more trials will show whether it fell against what is expected
-        "base_ungraded",  # the base gives no grade; never a final state
-        "masked",  # it is worse only if its errors are failures
-        "held",  # it regressed in an earlier run, and has not shown a recovery
-        "unconfirmed",  # it looks worse, but no more trials can be taken
-        "spare",  # it mostly fails and did no worse than usual, so it gets only leftover trials
-    ]
-)
-OPEN: tuple[State, ...] = ("screening", "pairing", "checking")
-RED: tuple[State, ...] = ("regressed", "masked", "redefined")
-ON_BOTH: tuple[State, ...] = ("fell_again", "fails_on_both", "outside", "unexplained")
 
 
 class CaseStatus(NamedTuple):

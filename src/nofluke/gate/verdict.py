@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from nofluke.gate.against.rules import find_against_base
+from nofluke.gate.against.roles import roles_of
 from nofluke.gate.baseline.eligible import is_unfinished
 from nofluke.gate.counts import every_trial
 from nofluke.gate.errors import (
@@ -29,8 +29,11 @@ from nofluke.gate.pass_rate import bar_reasons, bar_warnings, gain_warnings, mus
 from nofluke.gate.quarantine.rules import quarantine_reasons, quarantine_warnings
 from nofluke.gate.reasons import Names, Symptom, Trouble, accept_step, naming_the_run
 from nofluke.gate.regression.examination import baselines_of
-from nofluke.gate.regression.rules import find_regressions
+from nofluke.gate.regression.findings import Findings
+from nofluke.gate.regression.remarks import baseline_report, regression_warnings
+from nofluke.gate.regression.rules import regression_reasons
 from nofluke.gate.reruns import attempt_warnings, earlier_attempts, pooled_cases
+from nofluke.gate.table import REGRESSIONS
 from nofluke.model.criteria import Criteria
 from nofluke.model.summary import (
     EXIT_CODES,
@@ -38,6 +41,7 @@ from nofluke.model.summary import (
     MISSING,
     NO_TRIALS,
     BaseCommit,
+    BaselineReport,
     CaseResult,
     Counts,
     Reason,
@@ -78,14 +82,13 @@ def _with_base_counts(run: Summary, cases: dict[str, CaseResult]) -> dict[str, C
 
 def _apply_rules(run: Summary, criteria: Criteria, broke: Breakdown | None) -> Summary:
     policy = criteria.policies.gate
-    has_base = run.against is not None and run.shard is None
-    found = (find_against_base if has_base else find_regressions)(run, criteria)
+    found = _tested_for_regressions(run, criteria)
     gaps = list(gap_reasons(run, policy, broke))
     # Reasons are reported in this order, with the run's own flags between the two lists.
     first = [*bar_reasons(run, criteria), *must_pass_reasons(run.active, criteria)]
     rest = [
         *_empty_suite(run),
-        *_no_baseline(run, criteria, found.compared),
+        *_no_baseline(run, criteria),
         *retry_budget_reasons(run),
         *gaps,
         *found.reasons,
@@ -97,7 +100,7 @@ def _apply_rules(run: Summary, criteria: Criteria, broke: Breakdown | None) -> S
     reasons = [*_as_stored(first, troubles), *run.flags, *_as_stored(rest, troubles)]
     reasons = failures_first(_for_a_shard(run, reasons))
     judged = replace(
-        run,
+        found,
         verdict=verdict_of(reasons),
         reasons=tuple(naming_the_run(reason, run) for reason in reasons),
         warnings=(
@@ -110,17 +113,31 @@ def _apply_rules(run: Summary, criteria: Criteria, broke: Breakdown | None) -> S
             *bar_warnings(run, criteria),
             *quarantine_warnings(run, criteria),
         ),
-        baseline=found.baseline,
-        regressions=found.regressions,
-        unsettled=found.unsettled,
-        outside_changes=found.outside,
-        fails_on_both=found.fails_on_both,
-        base=_with_what_history_showed(run.base, found.redefined, criteria),
         metrics=metrics.changes,
         case_metrics=metrics.case_metrics,
         attempts=earlier_attempts(criteria),
     )
     return replace(judged, recovered=_recovered(judged, criteria))
+
+
+def _tested_for_regressions(run: Summary, criteria: Criteria) -> Summary:
+    """The run with what those tests found, and with their reasons and warnings alone."""
+    if run.shard is not None:
+        message = "A shard is not tested for regressions: `nofluke merge` tests the whole run."
+        report, base = BaselineReport(message, criteria.source), _learned(run, (), criteria)
+        return replace(run, reasons=(), warnings=(), baseline=report, base=base)
+    found = Findings(run, criteria)
+    return replace(
+        run,
+        baseline=(report := baseline_report(found)),
+        reasons=tuple(regression_reasons(found)),
+        warnings=tuple(regression_warnings(found, report)),
+        regressions=found.falls(*REGRESSIONS),
+        unsettled=found.unsettled,
+        outside_changes=found.excused,
+        fails_on_both=found.fail_on_both,
+        base=_learned(run, found.base.in_state("redefined"), criteria),
+    )
 
 
 def verdict_of(reasons: list[Reason]) -> Verdict:
@@ -145,12 +162,12 @@ def _empty_suite(run: Summary) -> Iterator[Reason]:
         yield Reason("empty_suite", "Every case is in quarantine.", run.quarantine.ids, advice)
 
 
-def _no_baseline(run: Summary, criteria: Criteria, compared: frozenset[str]) -> Iterator[Reason]:
+def _no_baseline(run: Summary, criteria: Criteria) -> Iterator[Reason]:
     """A failure is not let through where no minimum, stored count or base commit judged it."""
     if criteria.policies.bar is not None:
         return
     active = pooled_cases(run.active, criteria.pooled)
-    judged = compared.union(baselines_of(active, criteria))
+    judged = {*roles_of(run, criteria).compared, *baselines_of(active, criteria)}
     names = tuple(
         name
         for name, case in active.items()
@@ -224,14 +241,12 @@ def _with_best(run: Summary, criteria: Criteria) -> dict[str, CaseResult]:
     return {name: replace(case, best=criteria.best.get(name)) for name, case in run.cases.items()}
 
 
-def _with_what_history_showed(
-    base: BaseCommit | None, redefined: Names, criteria: Criteria
-) -> BaseCommit | None:
-    """Record the redefinitions and doubts that only history showed.
+def _learned(run: Summary, redefined: Names, criteria: Criteria) -> BaseCommit | None:
+    """The run's base, with the redefinitions and doubts that only history showed.
 
     They must still be known once the edit is part of the base, and in a job that has no history.
     """
-    if base is None or not (redefined or criteria.doubts):
+    if (base := run.base) is None or not (redefined or criteria.doubts):
         return base
     return replace(
         base,

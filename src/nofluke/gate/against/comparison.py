@@ -15,7 +15,7 @@ from nofluke.gate.against.screen import screen, sensitivity, sides, weighted
 from nofluke.gate.counts import base_trials, every_trial, graded, mostly_fails, planned_trials
 from nofluke.gate.replay.live import live_part
 from nofluke.gate.reruns import pooled_cases
-from nofluke.gate.table import ON_BOTH, RED, CaseStatus, Fall, Finding, Seen, Statuses, decide
+from nofluke.gate.table import ON_BOTH, RED, CaseStatus, Fall, Seen, State, Statuses, decide
 from nofluke.model.criteria import Criteria
 from nofluke.model.policy import GatePolicy
 from nofluke.model.summary import NO_TRIALS, BaseCommit, CaseResult, Counts, Summary
@@ -51,7 +51,7 @@ class BaseComparison:
             name
             for attempt in criteria.pooled
             for name in (*attempt.cases_under("no_baseline"), *attempt.unsettled)
-        }
+        }.intersection(self.roles.compared)
         # Most cases do not change between two batches, and are not screened again.
         self._screened: dict[str, tuple[CaseResult, CaseStatus | None]] = {}
 
@@ -173,7 +173,7 @@ class RunStatus(Statuses):
         self.roles, self.history = comparison.roles, comparison.history
         self.own = own  # the counts of this run alone
         self.cases = own  # the same, plus earlier attempts' for the cases that they left open
-        if left_open := {name: own[name] for name in comparison.left_open & own.keys()}:
+        if left_open := {name: own[name] for name in comparison.left_open}:
             self.cases = {**own, **pooled_cases(left_open, self.criteria.pooled)}
         self.each = {}
         self.is_early = False  # some planned trial is still to come
@@ -248,7 +248,7 @@ class RunStatus(Statuses):
                 found[name] = (best.get(name) or criteria.expected[name], now)
         return found
 
-    def suite_finding(self) -> Finding | None:
+    def suite_finding(self) -> State | None:
         """Put the suite through the table. The cases with the least excuse are tried first."""
         state, criteria = self.suite_state(), self.criteria
         if state != "cleared" or self.run.partial or not self._tests_the_suite:

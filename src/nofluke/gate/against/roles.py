@@ -46,7 +46,7 @@ class Roles:
     @cached_property
     def _stored_share(self) -> float:
         judged = sum(name in self.criteria.expected for name in self.stored)
-        return judged / max(1, judged + len(self.compared))
+        return judged / (judged + len(self.compared)) if self.compared else 1.0
 
     @property
     def _alpha(self) -> float:
@@ -71,7 +71,7 @@ class Roles:
         policies = self.criteria.policies
         alpha = policies.gate.false_alarm_rate * (self._stored_share or 0.5)
         gate = replace(policies.gate, false_alarm_rate=alpha)
-        return replace(self.criteria, policies=replace(policies, gate=gate), cases={})
+        return replace(self.criteria, policies=replace(policies, gate=gate))
 
 
 def roles_of(run: Summary, criteria: Criteria) -> Roles:
@@ -82,7 +82,7 @@ def roles_of(run: Summary, criteria: Criteria) -> Roles:
     lowered = (name for name in base.accepted if criteria.expected.get(name, NO_TRIALS).failures)
     held = (n for n, hold in criteria.holds.items() if not _replay_decides(active.get(n), hold))
     apart = {*base.lacking, *lowered, *held}
-    compared = [name for name, case in active.items() if name not in apart and case.confirm]
+    compared = [n for n, case in active.items() if run.against and case.confirm and n not in apart]
     shown = {name: found for name in compared if (found := active[name].replay)}
     doubts = {name: Doubt("recordings") for name in shown if shown[name].base_is_itself is False}
     regraded: set[str] = set()

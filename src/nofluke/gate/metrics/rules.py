@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from nofluke.gate.against.rules import unexplained
 from nofluke.gate.metrics.change import (
     cases_text,
     change_between,
@@ -18,8 +17,9 @@ from nofluke.gate.metrics.change import (
 from nofluke.gate.metrics.evidence import Evidence, evidence_of
 from nofluke.gate.metrics.limits import crosses, is_cleared, is_past
 from nofluke.gate.metrics.tally import added_up, as_stored
-from nofluke.gate.reasons import Symptom, accept_step, step_if_intended
-from nofluke.gate.table import Fall, Seen, decide
+from nofluke.gate.reasons import cut_short, step_if_intended
+from nofluke.gate.regression.rules import unexplained
+from nofluke.gate.table import Seen, decide
 from nofluke.model.criteria import Criteria
 from nofluke.model.errors import suggest
 from nofluke.model.metrics import BUILT_IN, ByCase, CaseMetrics, Limit, MetricChange
@@ -71,7 +71,7 @@ def judge_metrics(run: Summary, criteria: Criteria, *, is_red: bool = False) -> 
         )
     found.reasons.extend(_unmeasured(run, evidence))
     if not (is_red or crossed):
-        found.reasons.extend((*_undecided(evidence), *_unexplained(evidence)))
+        found.reasons.extend(_not_decided(evidence))
     return found
 
 
@@ -121,7 +121,7 @@ def _limit_crossed(each: Evidence, criteria: Criteria) -> LimitCrossed | None:
         "earlier_run": f"An earlier run on this branch went past the limit of {limit} on {metric}, "
         f"and this one is not clearly back inside it: {moved}.",
     }[shown_by]
-    step = step_if_intended((), can_accept=criteria.source != "run")
+    step = step_if_intended((), criteria)
     advice = f"Look at the cases that moved most. If the change is intended, {step}."
     message += cases_text(metric, change)
     cases = tuple(move.case for move in change.ran_away or change.moved)
@@ -192,30 +192,16 @@ def _unmeasured(run: Summary, evidence: list[Evidence]) -> Iterator[Reason]:
             yield Reason("incomplete", message, each.gone, advice)
 
 
-def _unexplained(evidence: list[Evidence]) -> Iterator[Reason]:
-    """A limit that both versions cross, with no evidence that the change is not the cause."""
-    for each in evidence:
-        if each.limit is None or each.is_time:
-            continue
-        sides = each.over_the_suite(each.stored.expected, each.now, each.unexcused)
-        fall: Fall = "clear" if crosses(each.limit, shift(*sides), each.alpha) else "none"
-        if decide(Seen(fall)) and not each.wants_round():
-            moved = move_text(each.metric, change_between(*sides))
-            text = f"{moved}, which is past its limit of {each.limit}"
-            yield unexplained(each.run, text, (), accept_step())
-
-
-def _undecided(evidence: list[Evidence]) -> Iterator[Reason]:
+def _not_decided(evidence: list[Evidence]) -> Iterator[Reason]:
+    """A limit that wants more pairs, or that both versions cross with nothing to excuse it."""
     for each in evidence:
         if each.wants_round():
-            yield Symptom(
-                "incomplete",
-                "The run stopped before trials beside the base commit could show whether "
-                f"{each.metric} is inside its limit of {each.limit}.",
-                (),
-                "Fix any errors, or raise confirm_budget under [gate], --max-trials or --max-cost.",
-                of=("stop", "gaps"),
-            )
+            yield cut_short(f"{each.metric} is inside its limit of {each.limit}")
+        elif each.limit and not each.is_time:
+            sides = each.over_the_suite(each.stored.expected, each.now, each.unexcused)
+            if decide(Seen("clear" if crosses(each.limit, shift(*sides), each.alpha) else "none")):
+                moved = move_text(each.metric, change_between(*sides))
+                yield unexplained(each.run, f"{moved}, which is past its limit of {each.limit}", ())
 
 
 # Warnings

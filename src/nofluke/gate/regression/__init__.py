@@ -1,1 +1,1 @@
-"""Finding regressions against stored counts, for runs and cases that have no base commit."""
+"""The tests against stored counts, and a run's findings from them and its base together."""

@@ -24,7 +24,7 @@ _CLEARED_AFTER_RED = math.log(0.02)
 # The part of a case's false-alarm rate that is spent on testing its planned trials alone.
 _AT_ONCE = 0.05
 
-REGRESSED = CaseStatus("regressed")
+FELL = CaseStatus("fell_by_history")
 
 
 def failures_to_blame(baseline: Sample, trials: int, alpha: float) -> int | None:
@@ -51,7 +51,7 @@ def _sampled(
     """Sample until the case has the failures that reject, can no longer get them, or is unlikely to
     have dropped. `taken` includes errors."""
     if fisher(baseline, planned) <= alpha * _AT_ONCE:
-        return REGRESSED
+        return FELL
     if planned.trials >= MOST_TRIALS:
         # The planned trials already fill the test. Any others are another tool's retries, which
         # stop at a pass and so are biased.
@@ -61,7 +61,7 @@ def _sampled(
         return None
     to_blame, left = needed - now.failures, MOST_TRIALS - taken
     if to_blame <= 0:
-        return REGRESSED
+        return FELL
     blamed_rate = needed / MOST_TRIALS
     to_clear = min(_passes_to_clear(baseline, now, _CLEARED, blamed_rate), left - to_blame + 1)
     if to_clear <= 0:
@@ -87,10 +87,10 @@ def is_spare(case: CaseResult, baseline: Counts, status: CaseStatus) -> bool:
 def _both_views(test: Callable[[View], CaseStatus | None], has_errors: bool) -> CaseStatus | None:
     """Errors can hide failures, so a case with any is also tested as if they were failures."""
     status = test(graded)
-    if not has_errors or status is REGRESSED:
+    if not has_errors or status is FELL:
         return status
-    if (at_worst := test(errors_as_failures)) is REGRESSED:
-        return (status or REGRESSED)._replace(state="masked")
+    if (at_worst := test(errors_as_failures)) is FELL:
+        return (status or FELL)._replace(state="masked")
     return status or at_worst
 
 
@@ -106,7 +106,7 @@ def sampled_test(case: CaseResult, baseline: Counts, alpha: float) -> CaseStatus
 def fixed_test(case: CaseResult, baseline: Counts, alpha: float) -> CaseStatus | None:
     """Test a case on its planned trials alone, for when no more can be taken."""
     return _both_views(
-        lambda view: REGRESSED if fisher(view(baseline), view(case.counts)) <= alpha else None,
+        lambda view: FELL if fisher(view(baseline), view(case.counts)) <= alpha else None,
         bool(case.errors),
     )
 
@@ -115,7 +115,7 @@ def held_test(case: CaseResult, hold: Hold, alpha: float) -> CaseStatus | None:
     """Test a case that is still red from an earlier run. Clearing it takes more evidence."""
     baseline, now = graded(hold.baseline), every_trial(case)
     fresh = sampled_test(case, hold.baseline, alpha)
-    if fresh is REGRESSED:
+    if fresh is FELL:
         return fresh
     evidence = graded(hold.later + now)
     # These shares add up to one, so pushing again and again does not raise the chance that a

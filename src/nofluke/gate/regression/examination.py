@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from nofluke.gate.counts import View, errors_as_failures, every_trial, graded, planned_trials
 from nofluke.gate.errors import too_many_errors
 from nofluke.gate.regression.case_test import (
-    REGRESSED,
+    FELL,
     drop_weight,
     fixed_test,
     held_test,
@@ -151,7 +151,7 @@ def _test(exam: Examination, name: str, case: CaseResult, closed: bool) -> CaseS
     baseline, hold, alpha = exam.baselines[name], exam.criteria.holds.get(name), exam.case_alpha
     if exam.criteria.policies.deterministic:
         if case.failures and not baseline.failures:
-            return REGRESSED
+            return FELL
         if hold and (hold.by_attempt or not case.passes):
             return CaseStatus("held")
         was_sound = baseline.passes == baseline.total
@@ -160,7 +160,7 @@ def _test(exam: Examination, name: str, case: CaseResult, closed: bool) -> CaseS
     if exam.may_sample(case) and not (closed and status and status.on_change):
         spare = status and not hold and is_spare(case, baseline, status)
         return status._replace(state="spare") if status and spare else status
-    if status and status.state in ("regressed", "held"):
+    if status and status.state in ("fell_by_history", "held"):
         return CaseStatus(status.state)
     if (fixed := fixed_test(case, baseline, alpha)) or status is None:
         return fixed
