@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
+from msgspec.structs import replace
+
 from nofluke.model.summary import ERROR, FAIL, PASS, CaseResult, Counts
 from nofluke.stats.exact import Sample
 
@@ -28,6 +30,14 @@ def mostly_fails(counts: Counts) -> bool:
 
 def counts_of(outcomes: str) -> Counts:
     return Counts(outcomes.count(PASS), outcomes.count(FAIL), outcomes.count(ERROR))
+
+
+def with_outcomes(case: CaseResult, outcomes: str, **changes: object) -> CaseResult:
+    """The case with these planned trials, and the counts that go with them."""
+    passes, failures, errors = map(outcomes.count, (PASS, FAIL, ERROR))
+    return replace(
+        case, passes=passes, failures=failures, errors=errors, outcomes=outcomes, **changes
+    )
 
 
 def summed(parts: Iterable[Counts]) -> Counts:

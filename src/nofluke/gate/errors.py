@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nofluke.gate.counts import ROUNDING, base_trials, every_trial, planned_trials
+from nofluke.gate.counts import ROUNDING, base_trials, every_trial, planned_trials, with_outcomes
 from nofluke.gate.reasons import Names, Symptom
 from nofluke.model.criteria import Criteria
 from nofluke.model.policy import GatePolicy
@@ -204,14 +204,7 @@ def scores_errors(cases: Mapping[str, CaseResult], policy: GatePolicy) -> bool:
 def _crashes_as_errors(case: CaseResult, exception: str) -> CaseResult:
     if case.crash is None or case.crash.exception != exception:
         return case
-    trials = min(case.crash.trials, case.failures)
-    return replace(
-        case,
-        failures=case.failures - trials,
-        errors=case.errors + trials,
-        outcomes=case.outcomes.replace(FAIL, ERROR, trials),
-        crash=None,
-    )
+    return with_outcomes(case, case.outcomes.replace(FAIL, ERROR, case.crash.trials), crash=None)
 
 
 def _with_errors_failed(case: CaseResult) -> CaseResult:
@@ -222,11 +215,9 @@ def _with_errors_failed(case: CaseResult) -> CaseResult:
     }
     if not (extra or case.errors):
         return case
-    return replace(
+    return with_outcomes(
         case,
-        failures=case.failures + case.errors,
-        errors=0,
-        outcomes=case.outcomes.replace(ERROR, FAIL),
+        case.outcomes.replace(ERROR, FAIL),
         rounds=case.rounds.replace(ERROR, FAIL),
         base_rounds=case.base_rounds.replace(ERROR, FAIL),
         # Count them as raised too, so that a base which only errors still excuses nothing.

@@ -6,9 +6,9 @@ red by itself. So weeks of green nightly runs cannot dilute a bad night.
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from nofluke.gate.counts import ROUNDING, every_trial, summed
+from nofluke.gate.counts import ROUNDING, every_trial, summed, with_outcomes
 from nofluke.gate.errors import hit_outage, scored
 from nofluke.model.criteria import Criteria
 from nofluke.model.policy import Policies
@@ -66,8 +66,7 @@ def _real_failures_of(outage: Summary) -> Summary | None:
 
 def _without_errors(case: CaseResult) -> CaseResult:
     confirmation = replace(case.confirmation, errors=0)
-    outcomes = case.outcomes.replace(ERROR, "")
-    return replace(case, errors=0, outcomes=outcomes, confirmation=confirmation)
+    return with_outcomes(case, case.outcomes.replace(ERROR, ""), confirmation=confirmation)
 
 
 def pooled_cases(
@@ -83,10 +82,9 @@ def pooled_cases(
 
 
 def _added(parts: list[CaseResult]) -> CaseResult:
-    return replace(
+    return with_outcomes(
         parts[0],
-        **asdict(summed(part.counts for part in parts)),
-        outcomes="".join(part.outcomes for part in parts),
+        "".join(part.outcomes for part in parts),
         confirmation=summed(part.confirmation for part in parts),
         base=summed(part.base for part in parts),
         base_confirmation=summed(part.base_confirmation for part in parts),

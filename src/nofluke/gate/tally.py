@@ -3,12 +3,12 @@
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
-from nofluke.gate.counts import counts_of, less
+from nofluke.gate.counts import counts_of, less, with_outcomes
 from nofluke.gate.metrics.tally import MetricTally
 from nofluke.gate.spending import Spending
 from nofluke.model.stop_reasons import is_cut_off
@@ -203,11 +203,12 @@ class Tally:
             if request.case in cases and not cases[request.case].quarantined
         )
         plan = self.spent.counted_into(plan)
+        others = (note for note in plan.notes if not (_CUT_OFF in note or _AT_MAX_TURNS in note))
         return replace(
             plan,
             cases=cases,
             errors_by_class=dict(classes.most_common(_MOST_CLASSES)),
-            notes=_with_turns_note(_with_cut_off_note(plan.notes, self._cut_off), self._endings),
+            notes=(*others, *_notes_on_endings(self._cut_off, self._endings)),
             trials=self.trials,
             case_metrics=self._metrics.so_far(cases),
         )
@@ -245,14 +246,10 @@ class Tally:
             extra["replayed_extra"] = counts_of("".join(further))
         if kept := self._kept.get(name):
             extra = _with_kept(extra, kept, with_rounds=not self._has_limits)
-        counts = counts_of(outcomes)
-        case = replace(
+        case = with_outcomes(
             case,
-            passes=counts.passes,
-            failures=counts.failures,
-            errors=counts.errors,
+            outcomes,
             retries=None if case.retries is None else so_far.retries,
-            outcomes=outcomes,
             crash=so_far.crash,
             score=so_far.mean_score() if so_far.scored else case.score,
             **extra,
@@ -304,37 +301,24 @@ def _replanned(so_far: CaseResult, planned: CaseResult) -> CaseResult:
     )
 
 
-def _with_cut_off_note(
-    notes: Iterable[str], replies: Mapping[tuple[str, str], int]
-) -> tuple[str, ...]:
-    """The notes, with one on the replies that were cut off in place of any earlier such note.
-
-    `replies` are counted by case and stop reason.
-    """
-    others = tuple(note for note in notes if _CUT_OFF not in note)
-    if not replies:
-        return others
-    cases, reasons = (sorted(set(column)) for column in zip(*replies, strict=True))
-    number = counted(sum(replies.values()), "reply was", "replies were")
-    return (
-        *others,
-        f"{number} {_CUT_OFF}, in {listed(cases)} (stop reason: {listed(reasons)}). Such a reply "
-        "cannot pass a check that something is absent. If it ran out of tokens, raise max_tokens.",
-    )
-
-
-def _with_turns_note(notes: Iterable[str], endings: Counter[tuple[str, str]]) -> tuple[str, ...]:
-    """The same for simulated conversations, which are counted by case and by why they ended."""
-    others = tuple(note for note in notes if _AT_MAX_TURNS not in note)
-    unfinished = {case: count for (case, why), count in endings.items() if why == "max_turns"}
-    if not unfinished or sum(unfinished.values()) < _MANY_AT_MAX_TURNS * endings.total():
-        return others
-    return (
-        *others,
-        f"{sum(unfinished.values())} of {endings.total()} {_AT_MAX_TURNS}, in "
-        f"{listed(sorted(unfinished))}, and were graded as they stood. Read one with `nofluke "
-        "show`: the agent may go in circles, or the goal may need more turns.",
-    )
+def _notes_on_endings(
+    cut_off: Counter[tuple[str, str]], conversations: Counter[tuple[str, str]]
+) -> Iterator[str]:
+    """Replies and simulated conversations are both counted by case and by why they ended."""
+    if cut_off:
+        cases, reasons = (sorted(set(column)) for column in zip(*cut_off, strict=True))
+        yield (
+            f"{counted(cut_off.total(), 'reply was', 'replies were')} {_CUT_OFF}, in "
+            f"{listed(cases)} (stop reason: {listed(reasons)}). Such a reply cannot pass a check "
+            "that something is absent. If it ran out of tokens, raise max_tokens."
+        )
+    unfinished = {case: count for (case, why), count in conversations.items() if why == "max_turns"}
+    if unfinished and sum(unfinished.values()) >= _MANY_AT_MAX_TURNS * conversations.total():
+        yield (
+            f"{sum(unfinished.values())} of {conversations.total()} {_AT_MAX_TURNS}, in "
+            f"{listed(sorted(unfinished))}, and were graded as they stood. Read one with `nofluke "
+            "show`: the agent may go in circles, or the goal may need more turns."
+        )
 
 
 # What kept a trial from giving an answer, in words that are safe for a summary to hold

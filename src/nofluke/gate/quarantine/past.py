@@ -15,6 +15,7 @@ from nofluke.gate.quarantine.rules import has_fallen, passes_in_a_row
 from nofluke.gate.replay.live import live_part
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.summary import NO_TRIALS, CaseResult, Counts, Summary
+from nofluke.stats.sequential import log_likelihood_ratio
 
 # Later trials must be this many times likelier at the usual rate than at the fallen one.
 _ODDS_TO_CLEAR = 20
@@ -135,16 +136,10 @@ class CasePast:
                 trials += every_trial(case)
                 if self._plan.policies.deterministic or drop.before is None:
                     return bool(trials.passes) and not trials.failures
-                if _log_odds(trials, drop.before, drop.after) >= math.log(_ODDS_TO_CLEAR):
+                fallen, usual = graded(drop.after).smoothed, graded(drop.before).smoothed
+                if log_likelihood_ratio(graded(trials), usual, fallen) <= -math.log(_ODDS_TO_CLEAR):
                     return True
         return False
-
-
-def _log_odds(trials: Counts, before: Counts, after: Counts) -> float:
-    """How much likelier `trials` are at the rate from before a drop than at the rate after it."""
-    usual, fallen = graded(before).smoothed, graded(after).smoothed
-    for_passes = trials.passes * math.log((1 - usual) / (1 - fallen))
-    return for_passes + trials.failures * math.log(usual / fallen)
 
 
 def _since_accepted(seen: list[_Seen], accepted: AcceptedCase | None) -> list[_Seen]:

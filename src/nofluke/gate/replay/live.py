@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from nofluke.gate.counts import counts_of, less
+from nofluke.gate.counts import less, with_outcomes
 from nofluke.gate.tally import untried
 from nofluke.model.summary import NO_TRIALS, CaseResult, Summary
 
@@ -35,13 +35,9 @@ def _without_replays(case: CaseResult) -> CaseResult:
     outcomes = "".join(
         letter for repeat, letter in enumerate(case.outcomes, 1) if repeat not in case.replayed
     )
-    counts = counts_of(outcomes)
-    return replace(
+    return with_outcomes(
         case,
-        passes=counts.passes,
-        failures=counts.failures,
-        errors=counts.errors,
-        outcomes=outcomes,
+        outcomes,
         confirmation=less(case.confirmation, case.replayed_extra),
         score=None if case.replayed else case.score,
         replayed=(),
