@@ -281,3 +281,19 @@ def test_a_rubric_gets_a_blocking_judge_on_the_models_server(project):
     config = (project.path / "nofluke.toml").read_text()
 
     assert re.search(r"\[judge\]\nblocking = true\n.*\[judge.openai\]\nmodel = \"m\"", config, re.S)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "user"),
+    [
+        ("a.jsonl", [{"input": "q", "user": {"says": ["x"]}, "owner": "o"}], {"says": ["x"]}),
+        ("b.csv", "input,user.goal,user.facts,owner\nq,g,f,o\n", {"goal": "g", "facts": "f"}),
+        ("c.jsonl", [{"input": "q", "user": {"name": "n"}, "owner": "o"}], None),
+        ("d.csv", "input,user,user.name,owner\nq,u,n,o\n", None),
+    ],
+)
+def test_a_conversation_stays_one_and_any_other_user_is_metadata(here, name, content, user):
+    here.write(name, content)
+    [case] = map(json.loads, convert_cases(Path(name)).unchecked.splitlines())
+
+    assert case.get("user") == user and ("user" in case["metadata"]) == (user is None)

@@ -25,7 +25,7 @@ from nofluke.formats.text import place
 from nofluke.grading.table import CHECKS
 from nofluke.model.errors import Problem, UsageError, raise_problems
 from nofluke.model.words import listed
-from nofluke.suite.case_schema import CaseSchema, Expect
+from nofluke.suite.case_schema import CaseSchema, Expect, UserSchema
 from nofluke.suite.case_tables import RowReader, column_keys, listed_in
 
 # Of each of these three, the first name that the file has is used.
@@ -45,8 +45,10 @@ _ANSWERS = (
 # Under these names a list holds right answers to choose from. Under any other, it is the answer.
 _ALTERNATIVES = {"ideal", "target", "answer", "answers", "ground_truths", "reference"}
 _PARTS_OF_THE_INPUT = ("instruction", "choices", "options")
-# In a file that is converted, `user` is far more often a name than a conversation.
-_OUR_FIELDS = CaseSchema.model_fields.keys() - {"id", "input", "reference", "user"}
+# `user` is far more often a name, so it is ours only with the parts of a conversation.
+_USER_COLUMNS = {f"user.{part}" for part in UserSchema.model_fields}
+_ALL_FIELDS = set(CaseSchema.model_fields)
+_OUR_FIELDS = _ALL_FIELDS - {"id", "input", "reference", "user"}
 # These mean the same in anyone's file. A column such as "solution" or "timeout" may not.
 _COMMON_FIELDS = {"description", "metadata", "tags", "group", "must_pass"}
 _CODE_CHECKS = ("python", "command")
@@ -78,7 +80,9 @@ def table_records(table: Table) -> list[Document]:
         for column in table.columns
         if (found := column_keys(column))
         and (
-            found[0] in (_OUR_FIELDS if is_ours else _COMMON_FIELDS) or column.startswith("input.")
+            found[0] in (_OUR_FIELDS if is_ours else _COMMON_FIELDS)
+            or column.startswith("input.")
+            or column in _USER_COLUMNS
         )
         and found[-1] not in _CODE_CHECKS
     }
@@ -129,7 +133,9 @@ class PlainRecords:
         self.names = written
         self._parts = [n for n in _PARTS_OF_THE_INPUT if n in written and n != self.input]
         own = {*_OUR_FIELDS, *Expect.model_fields} if self._is_ours else _COMMON_FIELDS
-        self._own = own - set(_CODE_CHECKS)
+        users = (record.value.get(written.get("user")) for record in records)
+        converses = any(isinstance(user, dict) and {"says", "goal"} & user.keys() for user in users)
+        self._own = own.union(["user"] if converses else []) - set(_CODE_CHECKS)
         used = {self.id, self.input, self.answer, *self._parts, *self._own, *_CHECK_SOURCES}
         self.unknown = [name for name in written if name not in used]
         self._refuse_what_is_unclear()
@@ -180,9 +186,9 @@ class PlainRecords:
 
     def _fields(self, given: dict[str, Any]) -> dict[str, Any]:
         assert self.input is not None
-        fields = {name: given[name] for name in self._own & given.keys() & _OUR_FIELDS}
+        fields = {name: given[name] for name in self._own & given.keys() & _ALL_FIELDS}
         expect = fields.get("expect", {})
-        loose = {name: given[name] for name in given if name in self._own - _OUR_FIELDS}
+        loose = {name: given[name] for name in given if name in self._own - _ALL_FIELDS}
         metadata = fields.get("metadata", {})
         metadata = dict(metadata) if isinstance(metadata, dict) else {"metadata": metadata}
         for name in filter(given.__contains__, self.unknown):
