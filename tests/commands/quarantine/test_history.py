@@ -19,7 +19,7 @@ from support.quarantining import (
 from nofluke.commands.accept import accept_run
 from nofluke.lifecycle.quarantine import earlier_passes, refuse_hidden_regressions
 from nofluke.model.errors import UsageError
-from nofluke.model.summary import Ci, Fingerprint, Reason, Regression
+from nofluke.model.summary import BaselineReport, Ci, Fingerprint, Reason, Regression
 
 NAMED = {"regressions": (Regression("a", 1.0, 0.6, 60, 60, 6, 10),)}
 DROPPED = "PPFPFPFPFP"
@@ -161,3 +161,11 @@ def test_passes_in_a_row_are_counted_over_runs(project):
 
     store({"a": result("PPP", ENTRY, hash=None)}, **LOCAL)
     assert '"a" has passed 12 trials in a row' in project.nofluke("quarantine", "list").text
+
+
+@pytest.mark.parametrize(("source", "refused"), [("project", 0), ("against", 0), ("run", 1)])
+def test_a_drop_is_no_bar_where_its_run_only_lacked_the_acceptance(project, source, refused):
+    first = store({"a": result(DROPPED)}, days_ago=2, **NAMED)
+    accept_run(first.run_id, cases=["a"], reason="the fixture's server was retired")
+
+    assert is_refused([(DROPPED, NAMED | {"baseline": BaselineReport("", source)})]) == refused

@@ -157,6 +157,6 @@ def _since_accepted(seen: list[_Seen], accepted: AcceptedCase | None) -> list[_S
 def _missed_acceptance(run: Summary, accepted: AcceptedCase) -> bool:
     """Whether the run came after a drop was accepted, but before that was committed or merged."""
     report = run.baseline
-    if not (accepted.reset and report and report.source == "project"):
+    if not (accepted.reset and report and report.source != "run"):
         return False
     return accepted.reset not in report.acceptances
