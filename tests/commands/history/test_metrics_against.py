@@ -79,3 +79,16 @@ def test_beside_a_regression_the_figures_that_moved_are_said_once_and_briefly(he
 
     assert "Also moved: output_tokens +200%." in here.nofluke("run").text
     assert here.nofluke("comment", "--print").text.count("tokens rose") == 1
+
+
+def test_a_limit_that_the_budget_leaves_undecided_is_not_green(here):
+    commit(here, 1)
+    here.git("checkout", "-qb", "change")
+    commit(here, 2)
+    config = (here.path / "nofluke.toml").read_text()
+    here.write("nofluke.toml", config.replace("[gate]", "[gate]\nconfirm_budget = 0"))
+
+    done = run(here)
+
+    assert (done.code, set(done.rules)) == (3, {"incomplete"})
+    assert "whether cost_usd is inside its limit" in done.summary["reasons"][-1]["message"]

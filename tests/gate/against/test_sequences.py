@@ -1,7 +1,8 @@
 """Runs with a base commit, one after another."""
 
-from support.made_runs import named, rules
+from support.made_runs import accepted, named, rules
 
+from benchmarks.replay_simulation import Agent, ReplayProject
 from benchmarks.simulation import Project, Truth, suite_of
 
 
@@ -37,3 +38,26 @@ def test_a_collapse_that_the_pairs_and_the_stored_counts_both_show_is_reported_o
     _, again = (project.run(collapsed, 3, on_base=working) for _ in range(2))
 
     assert sum(reason.message.startswith("The suite") for reason in again.reasons) == 1
+
+
+def test_a_case_that_is_red_by_the_stored_counts_is_not_also_excused():
+    """Most cases fall on both versions, so the base is too broken to excuse any of them."""
+    project, sound = ReplayProject("either"), {name: Agent(1.0) for name in "abcd"}
+    project.remember(dict.fromkeys(sound, Truth(1.0)), 3, runs=20)
+    project.record(sound, 5)
+    fallen = {name: Agent(float(name == "d")) for name in sound}
+    edited = {name: agent._replace(prompt=1) for name, agent in fallen.items()}
+
+    run = project.replay(edited, fallen, pull_request=1)
+
+    assert (named(run), run.outside_changes) == (["a", "b", "c"], ())
+    assert not any("Not this change's doing" in warning for warning in run.warnings)
+
+
+def test_the_base_judges_a_case_that_has_just_left_quarantine():
+    project, working = Project("released"), suite_of([1.0] * 3)
+    project.accepted = {"case-0": accepted(3, quarantined=True)}
+
+    run = project.run(suite_of([0.0, 1.0, 1.0]), 3, on_base=working)
+
+    assert named(run) == ["case-0"] and "cannot show a regression" not in str(run.warnings)
