@@ -11,7 +11,6 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 import certifi
 import pytest
@@ -122,41 +121,51 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True, scope="module")
+def imports_frozen():
+    """The same holds for what outlives a file's tests, which is mostly an SDK or scipy."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """One more than the cores, since many tests wait for a timeout or another process."""
     return (os.cpu_count() or 1) + 1
 
 
-@pytest.fixture(autouse=True)
-def sealed_environment(monkeypatch):
+@pytest.fixture(autouse=True, scope="session")
+def sealed_environment():
     """No test sees the machine's CI, keys or git settings, or can reach a real API."""
     for name in list(os.environ):
         if name == "CI" or name.startswith(OUTSIDE_VARIABLES):
-            monkeypatch.delenv(name)
+            del os.environ[name]
     for name in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GITHUB_API_URL"):
-        monkeypatch.setenv(name, CLOSED_PORT)
+        os.environ[name] = CLOSED_PORT
     for name in ("PIP_NO_INDEX", "UV_OFFLINE", "npm_config_offline"):
-        monkeypatch.setenv(name, "true")
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    monkeypatch.setenv("GIT_CONFIG_SYSTEM", str(REPOSITORY / "tests/support/gitconfig"))
+        os.environ[name] = "true"
+    os.environ["GIT_CONFIG_GLOBAL"] = os.devnull
+    os.environ["GIT_CONFIG_SYSTEM"] = str(REPOSITORY / "tests/support/gitconfig")
     for role in ("AUTHOR", "COMMITTER"):
-        monkeypatch.setenv(f"GIT_{role}_NAME", "test")
-        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("COLUMNS", "200")
-    blocked = (f"-p no:{name}" for name in warm_start.UNUSED_PLUGINS)
-    monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(blocked))
-    # Dask sets a hash seed in the process that starts it, after which every start would be cold.
-    with mock.patch.dict(os.environ):
-        yield
+        os.environ[f"GIT_{role}_NAME"] = "test"
+        os.environ[f"GIT_{role}_EMAIL"] = "test@example.invalid"
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    os.environ["COLUMNS"] = "200"
+    os.environ["PYTEST_ADDOPTS"] = " ".join(f"-p no:{name}" for name in warm_start.UNUSED_PLUGINS)
+    return dict(os.environ)
 
 
 @pytest.fixture(autouse=True)
-def cold_starts(request, monkeypatch):
-    """For tests of imports, start-up, signals or exit, in which a fork could hide a fault."""
+def own_environment(sealed_environment, request):
+    """Undoes what a test sets. After Dask's hash seed, for one, every start would be cold."""
     if request.node.get_closest_marker("cold"):
-        monkeypatch.delenv(warm_start.ADDRESS, raising=False)
+        os.environ.pop(warm_start.ADDRESS, None)
+    yield
+    now = dict(os.environ)
+    for name in now.keys() - sealed_environment.keys():
+        del os.environ[name]
+    os.environ.update(sealed_environment.items() - now.items())
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import random
 from collections import defaultdict
 
 import pytest
-from scipy import stats
+import scipy
 from support import suites
 from support.made_runs import case, gated, run_of, store
 from support.suites import write_suite
@@ -41,7 +41,7 @@ def test_groups_scores_cost_and_settings_are_shown():
     assert (found.conclusion, found.conclusion_for_similar_cases) == ("worse", "within_noise")
     assert [each.case for each in found.regressions] == ["x"]
     assert found.groups["billing"].delta == -0.5
-    assert found.paired_se == pytest.approx(stats.sem([-0.5, 0]))
+    assert found.paired_se == pytest.approx(scipy.stats.sem([-0.5, 0]))
     text = "\n".join(comparison_lines(found))
     for part in ("$2.00", "$0.5", "-0.30", 'settings.model: "big" -> "small"', "billing"):
         assert part in text

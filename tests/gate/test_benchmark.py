@@ -3,7 +3,7 @@
 import operator
 
 import pytest
-from scipy import stats
+import scipy
 
 from benchmarks.regression_gate import POLICIES, ROWS
 from benchmarks.simulation import REFERENCE, Project
@@ -19,9 +19,9 @@ def test_row_is_consistent_with_its_target(row):
         values = [result[figure] for result in results if figure in result]
         side = "greater" if holds is operator.le else "less"
         if figure == "calls":
-            missed = stats.ttest_1samp(values, limit, alternative=side)
+            missed = scipy.stats.ttest_1samp(values, limit, alternative=side)
         else:
-            missed = stats.binomtest(sum(values), len(values), limit, alternative=side)
+            missed = scipy.stats.binomtest(sum(values), len(values), limit, alternative=side)
         assert missed.pvalue > 0.005, (figure, values)
 
 

@@ -4,8 +4,8 @@ the shipped rules, with its chance. A simulation would need thousands of runs to
 from collections import defaultdict
 
 import pytest
+import scipy
 from msgspec.structs import replace
-from scipy.stats import binom
 from support.made_runs import accepted, case, criteria_of, gated, run_of
 
 from nofluke.gate.regression.examination import examine
@@ -23,7 +23,7 @@ def chance_of_red(baseline_passes, rate):
     red = 0.0
     for failed in range(REPEATS + 1):
         planned = case("F" * failed + "P" * (REPEATS - failed))
-        paths = {(0, 0): binom.pmf(failed, REPEATS, 1 - rate)}
+        paths = {(0, 0): scipy.stats.binom.pmf(failed, REPEATS, 1 - rate)}
         while paths:
             longer = defaultdict(float)
             for (passes, failures), chance in paths.items():
@@ -39,9 +39,11 @@ def chance_of_red(baseline_passes, rate):
 
 
 def test_one_unchanged_case_takes_only_its_share_of_the_false_alarms():
-    baselines = {passes: binom.pmf(passes, DEPTH, 0.9) for passes in range(50, DEPTH + 1)}
+    baselines = {
+        passes: scipy.stats.binom.pmf(passes, DEPTH, 0.9) for passes in range(50, DEPTH + 1)
+    }
     # A baseline that was unluckier is no likelier to give a red than the worst of these.
-    baselines[50] = binom.cdf(50, DEPTH, 0.9)
+    baselines[50] = scipy.stats.binom.cdf(50, DEPTH, 0.9)
     red = sum(chance * chance_of_red(passes, 0.9) for passes, chance in baselines.items())
     assert red <= HALF_OF_THE_FALSE_ALARMS / CASES
 

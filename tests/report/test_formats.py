@@ -3,8 +3,8 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
+import scipy
 from markdown_it import MarkdownIt
-from scipy import stats
 from support.stored_runs import NASTY, start, store
 
 from nofluke.commands.report import open_report, render
@@ -126,10 +126,10 @@ def test_differences_have_the_textbook_intervals(here):
     store(1, {"a": "P" * 48 + "F" * 32, "b": "PF", "c": "PP"})
     store(2, {"a": "P" * 56 + "F" * 14, "b": "PP", "c": "PP"})
     found = open_report(None, "run-1").comparison
-    paired = stats.ttest_rel([0.8, 1, 1], [0.6, 0.5, 1]).confidence_interval()
+    paired = scipy.stats.ttest_rel([0.8, 1, 1], [0.6, 0.5, 1]).confidence_interval()
     assert group_differences(found)[0].interval == pytest.approx(tuple(paired))
     wilson = [
-        stats.binomtest(*side).proportion_ci(method="wilson") for side in ((56, 70), (48, 80))
+        scipy.stats.binomtest(*side).proportion_ci(method="wilson") for side in ((56, 70), (48, 80))
     ]
     low = 0.2 - ((0.8 - wilson[0].low) ** 2 + (wilson[1].high - 0.6) ** 2) ** 0.5
     assert {row.name: row.interval[0] for row in case_differences(found)}["a"] == pytest.approx(low)

@@ -26,7 +26,7 @@ STEADY = {name: accepted(60) for name in "abc"}
 
 
 @pytest.fixture(autouse=True)
-def usual_width(sealed_environment, monkeypatch):
+def usual_width(monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
 
 

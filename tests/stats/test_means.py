@@ -4,7 +4,7 @@ import statistics
 from functools import reduce
 
 import pytest
-from scipy import stats
+import scipy
 
 from nofluke.gate.metrics.tally import moments_of
 from nofluke.stats.means import combined, shift
@@ -42,9 +42,9 @@ def test_one_case_is_scipys_welch_test(seed):
 
     found = shift(figures(before), figures(after))
 
-    expected = stats.ttest_ind(after[0], before[0], equal_var=False)
+    expected = scipy.stats.ttest_ind(after[0], before[0], equal_var=False)
     assert found.means.interval() == pytest.approx(tuple(expected.confidence_interval()))
-    on_logs = stats.ttest_ind(
+    on_logs = scipy.stats.ttest_ind(
         *([math.log(v) for v in s[0]] for s in (after, before)), equal_var=False
     )
     assert 2 * min(map(found.logs.chance, ("higher", "lower"))) == pytest.approx(on_logs.pvalue)
@@ -56,7 +56,7 @@ def test_cases_without_repeats_are_scipys_paired_test(seed):
 
     found = shift(figures(before), figures(after))
 
-    expected = stats.ttest_rel([v for [v] in after], [v for [v] in before])
+    expected = scipy.stats.ttest_rel([v for [v] in after], [v for [v] in before])
     assert found.means.interval() == pytest.approx(tuple(expected.confidence_interval()))
     assert 2 * min(map(found.means.chance, ("higher", "lower"))) == pytest.approx(expected.pvalue)
 

@@ -3,9 +3,9 @@ import random
 
 import numpy as np
 import pytest
+import scipy
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
 from nofluke.stats.exact import Sample, binomial_tail, change_point, critical_failures, fisher
 from nofluke.stats.noise import RateNoise
@@ -19,7 +19,7 @@ samples = st.integers(1, 90).flatmap(lambda n: st.builds(Sample, st.integers(0, 
 @given(samples, samples)
 def test_fisher_agrees_with_scipy(base, new):
     table = [[s.failures, s.trials - s.failures] for s in (new, base)]
-    expected = stats.fisher_exact(table, alternative="greater").pvalue
+    expected = scipy.stats.fisher_exact(table, alternative="greater").pvalue
     assert fisher(base, new) == pytest.approx(expected, rel=1e-8)
 
 
@@ -31,13 +31,13 @@ def test_the_critical_count_is_the_first_that_rejects(base, alpha):
 
 @given(samples, st.floats(0, 1, allow_subnormal=False).map(lambda p: round(p, 6)))
 def test_binomial_tail_agrees_with_scipy(sample, chance):
-    expected = stats.binom.sf(sample.failures - 1, sample.trials, chance)
+    expected = scipy.stats.binom.sf(sample.failures - 1, sample.trials, chance)
     assert binomial_tail(*sample, chance) == pytest.approx(expected, abs=1e-10)
 
 
 @pytest.mark.parametrize(("passes", "trials"), [(10, 10), (0, 25), (7, 19)])
 def test_wilson_agrees_with_scipy(passes, trials):
-    expected = stats.binomtest(passes, trials).proportion_ci(method="wilson")
+    expected = scipy.stats.binomtest(passes, trials).proportion_ci(method="wilson")
     assert wilson(passes / trials, trials) == pytest.approx(tuple(expected))
 
 
@@ -46,7 +46,7 @@ def test_the_stratified_test_agrees_with_scipys_hypergeometric(strata):
     chances, variance = np.ones(1), 0.0
     for base, new in strata:
         shape = (base.trials + new.trials, base.failures + new.failures, new.trials)
-        pmf = stats.hypergeom.pmf(np.arange(new.trials + 1), *shape)
+        pmf = scipy.stats.hypergeom.pmf(np.arange(new.trials + 1), *shape)
         chances = np.convolve(chances, pmf)
         variance += pmf @ np.arange(len(pmf)) ** 2 - (pmf @ np.arange(len(pmf))) ** 2
     seen = sum(new.failures for _, new in strata)
@@ -62,7 +62,9 @@ def test_drift_never_makes_a_fall_look_surer(strata):
 @pytest.mark.parametrize(("base", "new"), [(0.02, 0.02), (0.3, 0.3), (0.8, 0.8), (0.5, 0.2)])
 def test_the_e_value_has_a_mean_of_at_most_one_when_nothing_got_worse(base, new):
     counts = np.arange(13)
-    chances = np.outer(stats.binom.pmf(counts, 12, base), stats.binom.pmf(counts, 12, new))
+    chances = np.outer(
+        scipy.stats.binom.pmf(counts, 12, base), scipy.stats.binom.pmf(counts, 12, new)
+    )
     values = np.exp([[log_e_value(a, b, 12) for b in range(13)] for a in range(13)])
     assert (chances * values).sum() <= 1
 
@@ -80,9 +82,9 @@ def test_drift_between_runs_is_recovered(sd):
 
 def test_a_bar_inside_the_noise_is_priced_exactly():
     noise = RateNoise(0.93, 0.93 * 0.07, 200)
-    assert noise.chance_under(0.92) == pytest.approx(stats.binom.sf(16, 200, 0.07))
+    assert noise.chance_under(0.92) == pytest.approx(scipy.stats.binom.sf(16, 200, 0.07))
     assert noise.chance_under(0.92) == pytest.approx(0.238, abs=5e-4)
-    assert noise.bar_for(0.05) == pytest.approx(1 - stats.binom.isf(0.05, 200, 0.07) / 200)
+    assert noise.bar_for(0.05) == pytest.approx(1 - scipy.stats.binom.isf(0.05, 200, 0.07) / 200)
     assert noise.sd == pytest.approx(math.sqrt(0.93 * 0.07 / 200))
 
 

@@ -6,10 +6,10 @@ import random
 from itertools import cycle
 
 import pytest
+import scipy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from scipy import stats
 from support.made_runs import case, criteria_of, named, rules, run_of
 
 from benchmarks.base_gate import ROWS, history
@@ -146,7 +146,9 @@ def test_the_bound_for_six_looks_holds_its_level():
     for alpha in (0.005, 0.025, 0.1):
         limit = bound(alpha)
         crossed = sum(z > limit for z in highest)
-        assert stats.binomtest(crossed, len(walks), alpha, alternative="greater").pvalue > 0.01
+        assert (
+            scipy.stats.binomtest(crossed, len(walks), alpha, alternative="greater").pvalue > 0.01
+        )
         assert crossed > 0.7 * alpha * len(walks)
 
 
@@ -187,7 +189,7 @@ def test_the_benchmarks_rows_miss_their_targets_only_by_chance():
             values = [result[figure] for result in results]
             side = "greater" if holds is operator.le else "less"
             if figure == "calls":
-                missed = stats.ttest_1samp(values, limit, alternative=side)
+                missed = scipy.stats.ttest_1samp(values, limit, alternative=side)
             else:
-                missed = stats.binomtest(sum(values), len(values), limit, alternative=side)
+                missed = scipy.stats.binomtest(sum(values), len(values), limit, alternative=side)
             assert missed.pvalue > 0.001, (row.title, figure, values)

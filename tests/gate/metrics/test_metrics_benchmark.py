@@ -1,7 +1,7 @@
 """The benchmark with few runs: a figure may miss its target only by what chance explains."""
 
 import pytest
-from scipy import stats
+import scipy
 
 from benchmarks.metrics_gate import ROWS, split_at_random
 
@@ -9,7 +9,7 @@ RUNS, SPLITS = 12, 30
 
 
 def could_be(count, of, bound, side):
-    return stats.binomtest(count, of, bound, alternative=side).pvalue > 0.005
+    return scipy.stats.binomtest(count, of, bound, alternative=side).pvalue > 0.005
 
 
 @pytest.mark.parametrize("row", [row for row in ROWS if row.target], ids=lambda row: row.title)
