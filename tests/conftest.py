@@ -11,11 +11,13 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import certifi
 import pytest
 from hypothesis import settings
 from support.clock import start_at_noon
+from support.processes import run_to_end
 from support.startup import sitecustomize, warm_start
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -138,6 +140,8 @@ def pytest_xdist_auto_num_workers():
 @pytest.fixture(autouse=True, scope="session")
 def sealed_environment():
     """No test sees the machine's CI, keys or git settings, or can reach a real API."""
+    sealing = mock.patch.dict(os.environ)
+    sealing.start()
     for name in list(os.environ):
         if name == "CI" or name.startswith(OUTSIDE_VARIABLES):
             del os.environ[name]
@@ -153,7 +157,8 @@ def sealed_environment():
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     os.environ["COLUMNS"] = "200"
     os.environ["PYTEST_ADDOPTS"] = " ".join(f"-p no:{name}" for name in warm_start.UNUSED_PLUGINS)
-    return dict(os.environ)
+    yield dict(os.environ)
+    sealing.stop()
 
 
 @pytest.fixture(autouse=True)
@@ -213,15 +218,7 @@ class Project:
         return path
 
     def run(self, *command, env=None, input=""):
-        done = subprocess.run(
-            list(map(str, command)),
-            cwd=self.path,
-            env=os.environ | (env or {}),
-            input=input,
-            capture_output=True,
-            text=True,
-            timeout=240,
-        )
+        done = run_to_end(command, self.path, env, input)
         return Finished(done.returncode, done.stdout, done.stderr)
 
     def nofluke(self, *arguments, env=None, input=""):

@@ -12,6 +12,7 @@ import msgspec
 import yaml
 from support import comment_server
 from support.clock import TODAY
+from support.processes import run_to_end
 from support.suites import case, trials_in, write_suite
 
 import nofluke
@@ -216,7 +217,7 @@ def keys_on_every(project, mode):
 
     out = project.path.parent / "out"
     command = [word.format(out=out) for word in MODES[mode]]
-    done = subprocess.run(command, cwd=project.path, capture_output=True, text=True)
+    done = run_to_end(command, project.path)
     assert done.returncode in (0, 1, 3), done.stdout + done.stderr
     summary = json.loads((out / "summary.json").read_text())
     assert bool(summary["against"]) == ("--against" in mode)

@@ -1,12 +1,11 @@
 import json
-import os
-import subprocess
 import sys
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 import pytest
+from support.processes import run_to_end
 
 # Tests under test say what they did with `log(...)`, and `Session.events` has it.
 EVENTS = """
@@ -61,14 +60,7 @@ def run_pytest(project, tmp_path):
         command += [word for name in plugins for word in ("-p", name)]
         command += ["--nofluke", f"--nofluke-out={out}"] if nofluke else []
         variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "EVENTS": str(events)}
-        done = subprocess.run(
-            command,
-            cwd=project.path / folder,
-            env=os.environ | variables | (env or {}),
-            capture_output=True,
-            text=True,
-            timeout=240,
-        )
+        done = run_to_end(command, project.path / folder, variables | (env or {}))
         text = " ".join((done.stdout + done.stderr).split())
         assert "INTERNALERROR" not in text, done.stdout + done.stderr
         return Session(done.returncode, text, out, events.read_text().splitlines())

@@ -33,9 +33,8 @@ from scripts.simulated_runs import Simulation
 def browser():
     chromium = need("chromium")
     with sync_playwright() as playwright:
-        started = playwright.chromium.launch(
-            executable_path=chromium, args=OFFLINE, timeout=180_000
-        )
+        flags = [*OFFLINE, "--renderer-process-limit=1", "--disable-site-isolation-trials"]
+        started = playwright.chromium.launch(executable_path=chromium, args=flags, timeout=180_000)
         window = started.new_context()
         window.new_page()  # This keeps the window open: a new one costs far more than a tab.
         yield window

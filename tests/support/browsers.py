@@ -28,7 +28,17 @@ _OFFLINE = {
     "datareporting.healthreport.uploadEnabled": False,
     "app.normandy.enabled": False,
     "services.settings.server": "data:,#remote-settings-dummy/v1",
+}
+# Each further process takes time to start, and no page needs these.
+_FEW_PROCESSES = {
     "dom.ipc.processPrelaunch.enabled": False,
+    "browser.newtabpage.enabled": False,
+    "browser.newtab.preload": False,
+    "browser.tabs.remote.separatePrivilegedContentProcess": False,
+    "extensions.webextensions.remote": False,
+    "extensions.enabledScopes": 0,
+    "network.process.enabled": False,
+    "media.rdd-process.enabled": False,
 }
 
 
@@ -100,9 +110,8 @@ class FirefoxTab(Tab):
 
 @contextmanager
 def firefox_tab(program, profile):
-    lines = (
-        f"user_pref({json.dumps(key)}, {json.dumps(value)});" for key, value in _OFFLINE.items()
-    )
+    settings = (_OFFLINE | _FEW_PROCESSES).items()
+    lines = (f"user_pref({json.dumps(key)}, {json.dumps(value)});" for key, value in settings)
     (profile / "user.js").write_text("\n".join(lines))
     command = [
         program,

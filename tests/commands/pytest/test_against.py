@@ -1,12 +1,11 @@
 """pytest and `exec` judge a change by its base commit, with nothing accepted and no bar."""
 
 import json
-import os
-import subprocess
 import sys
 
 import pytest
 from support.base_projects import AGENT, Team
+from support.processes import run_to_end
 
 TESTS = """
 import pytest
@@ -51,13 +50,8 @@ class Repository(Team):
         self.calls.write_text("")
         command = PYTEST if way == "pytest" else EXEC
         tool = [] if way == "pytest" else ["--", "sh", str(project.path / "tool.sh")]
-        done = subprocess.run(
-            [*command, *arguments, *tool],
-            cwd=project.path,
-            env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
-            capture_output=True,
-            text=True,
-        )
+        env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        done = run_to_end([*command, *arguments, *tool], project.path, env)
         done.text = " ".join((done.stdout + done.stderr).split())
         [stored] = project.path.glob(".nofluke/runs/*/summary.json")
         done.summary = json.loads(stored.read_text())

@@ -24,23 +24,23 @@ _SET_BY_FORK = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
-def fixed_at_start():
+def fixed_at_start(environment=os.environ, streams=None):
     """What a fork cannot change. A process that differs from the server in any of it stays cold."""
     with open("/proc/self/status") as status:
         kernel = [line for line in status if line.startswith(("Umask", "Uid", "SigIgn", "SigBlk"))]
     prefixes = ("PYTHON", "LANG=", "LC_", "TZ=", "SSL_")
-    environment = HASH_SEED | os.environ | dict.fromkeys(_SET_BY_FORK, "")
-    if base_hook():
+    environment = HASH_SEED | environment | dict.fromkeys(_SET_BY_FORK, "")
+    if base_hook(environment):
         environment["PYTHONPATH"] = environment["PYTHONPATH"].partition(os.pathsep)[2]
     variables = sorted(f"{name}={value}" for name, value in environment.items())
     variables = [each for each in variables if each.startswith(prefixes)]
-    streams = [stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)]
-    return [sys.prefix, kernel, variables, streams]
+    streams = streams or (sys.stdin, sys.stdout, sys.stderr)
+    return [sys.prefix, kernel, variables, [stream and stream.isatty() for stream in streams]]
 
 
-def base_hook():
+def base_hook(environment=os.environ):
     """The folder of the import hook that nofluke gives a base's programs, if this is one."""
-    folder = os.environ.get("PYTHONPATH", "").partition(os.pathsep)[0]
+    folder = environment.get("PYTHONPATH", "").partition(os.pathsep)[0]
     return folder if os.path.exists(f"{folder}/layout.json") else None
 
 
@@ -57,22 +57,34 @@ def program_of(command):
     return None
 
 
-def hand_over():
-    """Returns only if this process must run its program by itself."""
-    if ADDRESS not in os.environ or not program_of(sys.orig_argv):
-        return
+def ask_for_fork(command, arguments, folder, environment, parent, files, streams=None):
+    """The fork's process id, or 0 if it is refused, and the socket that will give its exit code.
+
+    `files` says which of our open files the fork gets under each number.
+    """
     import _socket as socket
 
-    files = [int(n) for n in os.listdir("/proc/self/fd") if os.path.exists(f"/proc/self/fd/{n}")]
-    command = (sys.orig_argv, sys.argv, os.getcwd(), dict(os.environ), os.getppid())
-    message = marshal.dumps((*command, os.getpid(), files, fixed_at_start()))
-    rights = b"".join(number.to_bytes(4, sys.byteorder) for number in files)
+    given = (command, arguments, folder, environment, parent, os.getpid(), list(files))
+    message = marshal.dumps((*given, fixed_at_start(environment, streams)))
+    rights = b"".join(number.to_bytes(4, sys.byteorder) for number in files.values())
     server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    if server.connect_ex(os.environ[ADDRESS]):
+    if server.connect_ex(environment[ADDRESS]):
         sys.exit("The tests' warm server is gone.")  # Python would go on after another exception.
     server.sendmsg([message], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
     if not (fork := int(server.recv(32) or 0)):
         server.close()
+    return fork, server
+
+
+def hand_over():
+    """Returns only if this process must run its program by itself."""
+    if ADDRESS not in os.environ or not program_of(sys.orig_argv):
+        return
+    numbers = map(int, os.listdir("/proc/self/fd"))
+    files = {number: number for number in numbers if os.path.exists(f"/proc/self/fd/{number}")}
+    command = (sys.orig_argv, sys.argv, os.getcwd(), dict(os.environ), os.getppid())
+    fork, server = ask_for_fork(*command, files)
+    if not fork:
         return
     for number in _PASSED_ON:
         signal.signal(number, lambda number, _: os.kill(fork, number))
