@@ -11,6 +11,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -47,10 +48,16 @@ def start_group(command: Sequence[str], **options: Any) -> "subprocess.Popen[byt
 
     Whatever it detaches, such as a server for its next invocation, is ended when we exit.
     """
+    with _mark_until_exit(os.getpid()).applied():
+        return start_session(command, **options)
+
+
+@cache
+def _mark_until_exit(_process_id: int) -> ProcessMark:
+    """One mark for each process, since every mark takes a search of all processes to end."""
     mark = ProcessMark()
     atexit.register(mark.end_processes)
-    with mark.applied():
-        return start_session(command, **options)
+    return mark
 
 
 def start_session(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":

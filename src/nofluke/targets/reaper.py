@@ -15,7 +15,6 @@ import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any
 
 if sys.platform == "linux":
@@ -27,6 +26,7 @@ _SCRIPT = """
 listed=" "
 while read -r change entry; do
   case "$change$listed" in
+    +*" $entry "*) ;;
     +*) listed="$listed$entry " ;;
     *" $entry "*) listed="${listed%% $entry *} ${listed#* $entry }" ;;
   esac
@@ -102,8 +102,10 @@ def _set_mark(pid: int, number: int | None) -> None:
 
 
 def _marked(numbers: Collection[int]) -> set[int]:
-    pids = (int(entry.name) for entry in Path("/proc").glob("[0-9]*"))
-    return {pid for pid in pids if _mark_of(pid) in numbers} - {os.getpid()}
+    with suppress(OSError):  # /proc may not be mounted
+        pids = map(int, filter(str.isdigit, os.listdir("/proc")))  # noqa: PTH208
+        return {pid for pid in pids if _mark_of(pid) in numbers} - {os.getpid()}
+    return set()
 
 
 def _kill_marked(numbers: Collection[int], spared: Collection[int] = ()) -> None:
