@@ -7,15 +7,15 @@ A copy of this file is the `sitecustomize` of every Python program that the base
 imports only the standard library, and must run on older Pythons too.
 """
 
-# pathlib is slow to import, and this runs at the start of every program.
+# This runs at the start of every program, and pathlib, json and importlib.util are slow to import.
 # ruff: noqa: PTH110, PTH114, PTH118, PTH119, PTH120, PTH123, PTH206
 from __future__ import annotations
 
-import importlib.util
-import json
+import marshal
 import os
 import sys
-from functools import lru_cache
+from importlib._bootstrap import module_from_spec
+from importlib._bootstrap_external import spec_from_file_location
 from importlib.machinery import ModuleSpec, PathFinder
 
 TYPE_CHECKING = False
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from types import ModuleType
 
-LAYOUT_FILE = "layout.json"
+LAYOUT_FILE = "layout.marshal"
 _CODE = (".py", ".so", ".pyd")
 _LIBRARIES = ("site-packages", "dist-packages", "node_modules")
 
@@ -35,8 +35,8 @@ class BaseImports:
     """
 
     def __init__(self, folder: str) -> None:
-        with open(os.path.join(folder, LAYOUT_FILE), encoding="utf-8") as file:
-            layout = json.load(file)
+        with open(os.path.join(folder, LAYOUT_FILE), "rb") as file:
+            layout = marshal.load(file)
         self._today: str = layout["today"] + os.sep
         self._base: str = layout["base"] + os.sep
         # For each part of a changed file's path: the path up to that part, and the whole path.
@@ -53,6 +53,8 @@ class BaseImports:
 
     def forget_todays_modules(self) -> None:
         """Drop today's modules that are imported already, so that the base gets its own."""
+        from functools import lru_cache
+
         tops = set()
         # There may be thousands of modules, and a file that is no link is where its folder is.
         of_folder = lru_cache(maxsize=None)(self._name_today)
@@ -82,7 +84,7 @@ class BaseImports:
             return spec
         if not os.path.exists(self._base + todays):
             raise ModuleNotFoundError(f"The base commit has no module named {name!r}", name=name)
-        return importlib.util.spec_from_file_location(name, self._base + todays)
+        return spec_from_file_location(name, self._base + todays)
 
     def unswappable(self, folder: str) -> list[str]:
         """The changed packages whose copy in `folder` the base must use, for its built modules."""
@@ -149,7 +151,7 @@ def _as_sitecustomize() -> None:
         BaseImports(here).take_over()
     hidden = PathFinder.find_spec("sitecustomize")
     if hidden and hidden.loader:
-        hidden.loader.exec_module(importlib.util.module_from_spec(hidden))
+        hidden.loader.exec_module(module_from_spec(hidden))
 
 
 if __name__ == "sitecustomize":

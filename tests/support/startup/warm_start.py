@@ -41,7 +41,7 @@ def fixed_at_start(environment=os.environ, streams=None):
 def base_hook(environment=os.environ):
     """The folder of the import hook that nofluke gives a base's programs, if this is one."""
     folder = environment.get("PYTHONPATH", "").partition(os.pathsep)[0]
-    return folder if os.path.exists(f"{folder}/layout.json") else None
+    return folder if os.path.exists(f"{folder}/layout.marshal") else None
 
 
 def program_of(command):
