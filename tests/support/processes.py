@@ -4,11 +4,20 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from unittest import mock
 
 from support.startup import warm_start
 
 SECONDS = 240
+
+
+@contextmanager
+def cold_starts():
+    """The `cold` marker, for a part of a test."""
+    with mock.patch.dict(os.environ):
+        os.environ.pop(warm_start.ADDRESS, None)
+        yield
 
 
 def run_to_end(command, folder, env=None, input=""):

@@ -72,7 +72,7 @@ def judge(prompt):
 
 
 def outcomes(project, before=""):
-    project.write("caller.py", dedent(before) + CALLER)
+    project.write("caller.py", "import gc; gc.set_threshold(100_000)\n" + dedent(before) + CALLER)
     # -E leaves out the tests' own start-up code, whose use of `signal` asks for the main thread.
     program = [sys.executable, "-E", "caller.py"]
     return "".join(

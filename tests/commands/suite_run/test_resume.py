@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from support.chat_server import ChatServer, Status
+from support.processes import cold_starts
 from support.suites import case, chat, run, trials_in, write_suite
 
 from nofluke import UsageError
@@ -90,13 +91,13 @@ def test_a_journal_cut_at_any_byte_resumes_whole(project, monkeypatch, share):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.cold
 def test_ctrl_c_keeps_what_was_finished(project, how):
     write_suite(
         project, [case("a")], SELF_KILLING, top="concurrency = 1\nrepeats = 9", tables=MEASURE
     )
 
-    done = stopped_at(project, 5, how, "--out", "out")
+    with cold_starts():
+        done = stopped_at(project, 5, how, "--out", "out")
 
     assert (done.code, len(trials_in(project.path / "out"))) == (130, 4)
     assert "`nofluke run --resume out`" in done.out
