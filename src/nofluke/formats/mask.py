@@ -14,6 +14,8 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache, reduce
+from itertools import repeat
+from operator import call
 from pathlib import Path
 from typing import Any, TypeVar, cast
 from urllib.parse import unquote
@@ -41,21 +43,18 @@ _WORDS = re.compile(r"[a-z_ -]{1,19}")
 _ELLIPSIS = re.compile(r"\.\.\.|\u2026")
 _NAMED_ENTITIES = {"&": "amp", "<": "lt", ">": "gt", '"': "quot", "'": "apos"}
 
-_SHAPE_HINTS = (
-    "sk-",
-    *(f"gh{kind}_" for kind in "pousr"),
-    "github_pat_",
-    "AKIA",
-    "AIza",
-    "Bearer ",
-    "://",
-    "PRIVATE KEY",
-)
+# Each hint is searched for by itself, since `re` is fast only where the first character is fixed.
+_SHAPE_HINTS = [
+    re.compile(hint).search
+    for hint in ("sk-", "gh[pousr]_|github_pat_", "AKIA|AIza", "Bearer ", "://", "PRIVATE KEY")
+]
+_NAME_HINTS = [
+    re.compile(hint).search for hint in ("api[_-]?key|authorization", "secret|ss_token", "password")
+]
 _SHAPED = re.compile(
     r"sk-[\w-]{16}|gh[pousr]_|github_pat_|AKIA|AIza|Bearer [\w.~+/=-]*\d|://\S{0,2000}[@=]"
 )
 _PRIVATE_KEY = re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?:[\w+/=\s]|\\+[nr/]){16,}")
-_NAME_HINTS = ("api_key", "api-key", "apikey", "secret", "password", "ss_token", "authorization")
 _NAMED = re.compile(
     r"""((?:api[_-]?key|secret(?:_access)?(?:_key)?|password|access_token|authorization)
         \\*["']?[ ]?[:=][ ]?\\*["']?(?:(?:basic|token)[ ])?)([\w.~+/=-]{16,})""",
@@ -111,6 +110,12 @@ def remember(config: Any = None, folders: Iterable[Path] = ()) -> None:
     dotenvs = [dotenv_variables(folder) for folder in folders]
     if found := [*_secrets_under([config, *dotenvs]), *_named_by(config, dotenvs)]:
         _KNOWN.add(found)
+
+
+def secrets_known() -> int:
+    """How many secrets this process knows. While that stays the same, a fork knows them all."""
+    _KNOWN.look_at_environment()
+    return len(_KNOWN.secrets)
 
 
 def masked(value: Any) -> Any:
@@ -254,7 +259,7 @@ class _KnownSecrets:
 
     def __init__(self) -> None:
         self.secrets: list[_Secret] = []
-        self.hints: tuple[str, ...] = _SHAPE_HINTS
+        self.hints: set[str] = set()
         self._variables: dict[Any, Any] = {}
         self._lock = threading.RLock()
 
@@ -265,7 +270,7 @@ class _KnownSecrets:
             new -= {secret.value for secret in self.secrets}
             secrets = [*self.secrets, *map(_Secret, new)]
             self.secrets = sorted(secrets, key=lambda secret: (-len(secret.value), secret.value))
-            self.hints = (*_SHAPE_HINTS, *{hint for each in secrets for hint in each.hints})
+            self.hints = {hint for each in secrets for hint in each.hints}
 
     def look_at_environment(self) -> None:
         # Comparing the undecoded table takes a hundredth of the time of reading `os.environ`.
@@ -279,11 +284,12 @@ class _KnownSecrets:
 
     def may_be_in(self, text: str) -> bool:
         self.look_at_environment()
-        return "=" in text or any(map(text.__contains__, self.hints)) or _may_name_one(text)
+        has_hint = "=" in text or any(map(text.__contains__, self.hints))
+        return has_hint or any(map(call, _SHAPE_HINTS, repeat(text))) or _may_name_one(text)
 
 
 def _may_name_one(text: str) -> bool:
-    return any(map(text.lower().__contains__, _NAME_HINTS))
+    return any(map(call, _NAME_HINTS, repeat(text.lower())))
 
 
 def _base64(value: str) -> str:

@@ -109,7 +109,7 @@ class Pipeline:
         trial = as_trial(request, capture, graded, breaches)
         if state.fixture and (broke := state.fixture.failure):
             # A failure stands, since a tear-down often breaks on what a failed target left behind.
-            message = " ".join(filter(None, (trial.message, broke)))
+            message = " ".join(filter(None, (trial.message, masked_data(broke))))
             outcome: Outcome = "fail" if trial.outcome == "fail" else "error"
             return replace(trial, outcome=outcome, message=message, digest=None)
         return trial

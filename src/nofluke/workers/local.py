@@ -137,7 +137,8 @@ def local_worker(
                     if fixtures:
                         _wait_for(fixtures.wind_down(), guard)
 
-        yield Worker(take, guard, session, wind_down=fixtures.wind_down if fixtures else None)
+        wind_down = fixtures.wind_down if fixtures else None
+        yield Worker(take, guard, session, wind_down=wind_down, knows_our_secrets=lambda: True)
 
 
 def _wait_for(work: Awaitable[None], guard: Guard) -> None:

@@ -57,6 +57,8 @@ class Worker(NamedTuple):
     load: Callable[[], None] = lambda: None
     # Ends the trials under way, and tears their fixtures down. The end of a session does so too.
     wind_down: Callable[[], Awaitable[None]] | None = None
+    # If so, a trial that it has masked need not be masked again here.
+    knows_our_secrets: Callable[[], bool] = lambda: False
 
 
 def open_worker(
