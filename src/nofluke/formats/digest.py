@@ -7,9 +7,7 @@ from typing import Any
 
 from nofluke.formats.text import reading
 
-
-def canonical_json(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
+canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
 
 
 def digest(value: Any) -> str:

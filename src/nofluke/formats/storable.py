@@ -15,6 +15,7 @@ from nofluke.formats import limits
 from nofluke.model.trial import Step
 
 _GAP = re.compile(r"\[\.{3} [\d,]+ \w+ left out \.{3}\]")
+_as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def abridged(text: str, most: int) -> str:
@@ -41,18 +42,18 @@ def abridged_steps(steps: Sequence[Step]) -> tuple[Step, ...]:
         gap = Step("note", f"[... {left_out:,} steps left out ...]")
         steps = [*steps[:half], gap, *steps[-half:]]
     most = limits.STORED_STEP_CHARACTERS
-    return tuple(
-        replace(step, text=abridged(step.text, most), arguments=abridged_data(step.arguments, most))
-        if len(step.text) > most or step.arguments
-        else step
-        for step in steps
-    )
+    kept = list(steps)
+    for at, step in enumerate(steps):
+        if len(step.text) > most or step.arguments:
+            text, arguments = abridged(step.text, most), abridged_data(step.arguments, most)
+            kept[at] = replace(step, text=text, arguments=arguments)
+    return tuple(kept)
 
 
 def as_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
-    return json.dumps(value, ensure_ascii=False, default=str)
+    return _as_json(value)
 
 
 def plain_data(value: Any) -> Any:

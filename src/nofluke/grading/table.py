@@ -126,9 +126,8 @@ def score_of(results: Sequence[CheckResult]) -> float | None:
 
 
 def outcome_of(results: Sequence[CheckResult]) -> Outcome:
-    if any(result.outcome == "fail" and result.blocking for result in results):
-        return "fail"
-    return "error" if any(result.outcome == "error" for result in results) else "pass"
+    found = {result.outcome for result in results if result.blocking or result.outcome != "fail"}
+    return "fail" if "fail" in found else "error" if "error" in found else "pass"
 
 
 def names_a_tag(check: Check, argument: Any) -> bool:

@@ -1,6 +1,6 @@
 """What model requests used and cost, and what such a total leaves out."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -36,7 +36,14 @@ class Usage(Struct, frozen=True):
             return self
         if self == NO_USAGE:
             return other
-        return Usage(*map(_added, astuple(self), astuple(other)))
+        sums = list(astuple(self))
+        for at, more in enumerate(astuple(other)):
+            if sums[at] is None:
+                sums[at] = more
+            elif more:
+                total = sums[at] + more
+                sums[at] = tuple(dict.fromkeys(total)) if isinstance(total, tuple) else total
+        return Usage(*sums)
 
 
 NO_USAGE = Usage()
@@ -51,9 +58,3 @@ class ListPrice(NamedTuple):
 
 
 ListPrices = dict[str, ListPrice]
-
-
-def _added(ours: Any, theirs: Any) -> Any:
-    if isinstance(ours, tuple):
-        return ours if not theirs or ours == theirs else tuple(dict.fromkeys(ours + theirs))
-    return theirs if ours is None else ours + (theirs or 0)

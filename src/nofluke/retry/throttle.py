@@ -82,7 +82,7 @@ class Throttle:
             self._latest_starts.append(now)
             self._sent += 1
             self._served_this_round += 1
-            fading = max(0.0, 1 - (self._served_this_round / self._recovery) ** 2)
+            fading = self._gap and max(0.0, 1 - (self._served_this_round / self._recovery) ** 2)
             # Requests that were refused twice go one by one, or they would be refused together.
             alone = self._longest_pause if retries > 1 else 0.0
             self._next_start = now + max(
@@ -133,14 +133,13 @@ class Throttle:
     def _wait(self, now: float, holding_slot: bool, retries: int) -> float:
         if now < self._next_start:
             return self._next_start - now
-        if wait := self._wait_for_answers(now):
-            return wait
-        is_full = not holding_slot and self._in_flight >= self.limit
         # A request with a slot never yields to a more-retried one, which may need that slot.
-        gives_way = not holding_slot and any(
-            level > retries and now < until for level, until in self._reserved_until.items()
-        )
-        return _POLL_SECONDS if is_full or gives_way else 0.0
+        if (wait := self._wait_for_answers(now)) or holding_slot:
+            return wait
+        for level, until in self._reserved_until.items():
+            if level > retries and now < until:
+                return _POLL_SECONDS
+        return _POLL_SECONDS if self._in_flight >= self.limit else 0.0
 
     def _wait_for_answers(self, now: float) -> float:
         spare = max(self._budget, self._sent / 10) - self._refused

@@ -54,9 +54,12 @@ class Journal:
 
     def append(self, trial: Trial) -> None:
         line = _ENCODER.encode(trial) + b"\n"
-        with writing(self._path):
+        try:
             while line:
                 line = line[self._file.write(line) :]
+        except OSError:
+            with writing(self._path):
+                raise
 
     def clear(self) -> None:
         with writing(self._path):

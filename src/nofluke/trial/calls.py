@@ -14,6 +14,7 @@ from nofluke.retry.faults import describe, filter_behind
 from nofluke.retry.retrier import Attempted, Retrier, attempted
 from nofluke.targets.command import CommandExited
 from nofluke.targets.context import Context, TrialState
+from nofluke.targets.fixture import Fixture
 from nofluke.targets.reply import Reply, TargetFailed, Ungradable, as_transcript
 from nofluke.targets.target import Overrun, RunsOn, Target, TimeLeft
 from nofluke.trial.capture import CallResult, Failure
@@ -85,8 +86,10 @@ async def call_target(
     if state.tape:
         # Each of the simulated user's turns has a timeout of its own.
         state.tape.target.timeout = timeout * (user.max_turns if user and user.goal else 1)
+    if state.fixture:
+        attempt = partial(_on_fixture, state.fixture, attempt, state)
     try:
-        last = await with_retries(state, partial(attempted, partial(_on_fixture, attempt, state)))
+        last = await with_retries(state, partial(attempted, attempt))
         if (dialogue := state.dialogue) is None or last.error:
             transcript = _read(last, state.case.input, state)
         elif dialogue.users_failure:
@@ -97,18 +100,18 @@ async def call_target(
         failure = _failure_for(error, retrier, timeout)
     else:
         # The target may have caught the fault that stopped the run, and answered without a model.
-        if stop := next((a for a in retrier.attempts if a.decision == "stopped_run"), None):
-            message = f"{_WHY_NOT_RETRIED['stopped_run']}: {stop.message}"
+        if stops := [each for each in retrier.attempts if each.decision == "stopped_run"]:
+            message = f"{_WHY_NOT_RETRIED['stopped_run']}: {stops[0].message}"
             transcript, failure = None, Failure("error", message)
     if state.tape and not state.tape.target.is_stopped:
         state.tape.target.has_overrun = time_left() <= 0
     return CallResult(transcript, failure, time.monotonic() - started - retrier.left_out)
 
 
-async def _on_fixture(attempt: Callable[[], Awaitable[Any]], state: TrialState) -> Any:
+async def _on_fixture(
+    fixture: Fixture, attempt: Callable[[], Awaitable[Any]], state: TrialState
+) -> Any:
     """Make an attempt on a fresh fixture, whose own time is not the target's."""
-    if (fixture := state.fixture) is None:
-        return await attempt()
     began = time.monotonic()
     try:
         await fixture.set_up(Context(state))

@@ -4,7 +4,7 @@ What the target states comes first, then the wire, then spans. Each request coun
 """
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -65,13 +65,6 @@ class Capture(Struct, frozen=True):
     users_usage: Usage = NO_USAGE  # the simulated user's, which is no part of `usage`
 
 
-class Bill(NamedTuple):
-    """`usage` has only figures that are whole. The known part of the others is `unattributed`."""
-
-    usage: Usage
-    unattributed: Spent | None = None
-
-
 def captured(
     result: CallResult,
     state: TrialState,
@@ -84,7 +77,7 @@ def captured(
     """Join what the call gave with what the wire, the spans and the retrier saw."""
     given, failure = result.transcript, result.failure
     transcript = given or Transcript("", "", state.unanswered)
-    usage, unattributed = bill_of(state, seen.usage.plus(trace.usage), unplaced)
+    usage, unattributed = _bill(state, seen.usage.plus(trace.usage), unplaced)
     dialogue, has_seen = state.dialogue, _shows_anything(seen, trace)
     if dialogue:
         transcript = _conversation(dialogue, state, seen, trace)
@@ -140,7 +133,7 @@ def _conversation(dialogue: Dialogue, state: TrialState, seen: Seen, trace: Trac
 def helpers_usage(state: TrialState, seen: Seen, if_unseen: Gap | None = None) -> Usage:
     """All that a check, a judge or a simulated user used. One that is expected to ask a model, but
     shows no request and no cost, has the gap `if_unseen`."""
-    usage, rest = bill_of(state, seen.usage)
+    usage, rest = _bill(state, seen.usage)
     if rest:
         usage = usage.plus(Usage(rest.input_tokens, rest.output_tokens, rest.cost_usd))
     if if_unseen and not (usage.requests or usage.unpriced) and usage.cost_usd is None:
@@ -148,31 +141,27 @@ def helpers_usage(state: TrialState, seen: Seen, if_unseen: Gap | None = None) -
     return usage
 
 
-def bill_of(state: TrialState, seen: Usage, unplaced: Usage = NO_USAGE) -> Bill:
-    """What a target or a judge used. `unplaced` requests may be this trial's or any other's."""
+def _bill(state: TrialState, seen: Usage, unplaced: Usage = NO_USAGE) -> tuple[Usage, Spent | None]:
+    """What a target or a judge used: the figures that are whole, and the known part of the others.
+
+    `unplaced` requests may be this trial's or any other's.
+    """
     seen, stated = state.usage.plus(seen), state.stated_usage
     if not (seen.requests or seen.gaps or seen.input_tokens):
         seen = state.reply_usage
     if not (seen.gaps or seen.unpriced) and stated == unplaced == NO_USAGE:
-        return Bill(seen)
+        return seen, None
     has_counts, has_cost = not seen.gaps, not (seen.gaps or seen.unpriced)
-    own, rest = zip(
-        _split(stated.input_tokens, seen.input_tokens, has_counts, unplaced.input_tokens),
-        _split(stated.output_tokens, seen.output_tokens, has_counts, unplaced.output_tokens),
-        _split(stated.cost_usd, seen.cost_usd, has_cost, unplaced.cost_usd),
-        strict=True,
-    )
+    given = _split(stated.input_tokens, seen.input_tokens, has_counts, unplaced.input_tokens)
+    output = _split(stated.output_tokens, seen.output_tokens, has_counts, unplaced.output_tokens)
+    cost = _split(stated.cost_usd, seen.cost_usd, has_cost, unplaced.cost_usd)
     # A stated cost needs no word on prices or gaps.
     notes = seen.plus(unplaced) if stated.cost_usd is None else NO_USAGE
     usage = Usage(
-        *own,
-        list_priced=notes.list_priced,
-        unpriced=notes.unpriced,
-        gaps=notes.gaps,
-        requests=seen.requests,
+        given[0], output[0], cost[0], notes.list_priced, notes.unpriced, seen.requests, notes.gaps
     )
-    spent = Spent(rest[0], rest[1], rest[2], unplaced.requests)
-    return Bill(usage, None if spent == Spent() else spent)
+    spent = Spent(given[1], output[1], cost[1], unplaced.requests)
+    return usage, None if spent == Spent() else spent
 
 
 def _split(stated: Any, seen: Any, is_whole: bool, unplaced: Any) -> tuple[Any, Any]:

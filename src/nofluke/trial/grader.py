@@ -179,7 +179,7 @@ class _CheckServices:
         tape = self._state.tape
         watch = Watch(retrier, track=tape.graders if tape else None)
         state = self._state.for_helper(retrier, watch)
-        with watch.opened():
+        with watch:
             try:
                 yield state
             finally:

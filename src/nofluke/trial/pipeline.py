@@ -4,10 +4,11 @@ Every trial that nofluke takes itself goes through `Pipeline.take`. A suite's an
 the call: one asks a target (`calls.call_target`), and the other runs a test, which grades itself.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ from nofluke.grading.table import outcome_of, own_scores, score_of
 from nofluke.model.case import Case
 from nofluke.model.recording import Play
 from nofluke.model.transcript import Transcript
-from nofluke.model.trial import Outcome, Returned, Spent, Trial, TrialRequest, Unkept
+from nofluke.model.trial import Outcome, Returned, Spent, Trial, TrialRequest
 from nofluke.model.usage import Usage
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.targets.context import TrialState
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 # Targets may be seeded by the repeat number, so the base's two phases must not share one.
 _BASE_CONFIRMATION_OFFSET = 1000
+_Call = Callable[[TrialState], Awaitable[CallResult]]
 
 
 @dataclass(frozen=True)
@@ -57,17 +59,17 @@ class Pipeline:
     # Given a trial as it stands when only its slow checks remain.
     on_answer: Callable[[Trial], None] | None = None
 
-    async def take(
-        self,
-        request: TrialRequest,
-        case: Case,
-        planned: int,
-        call: Callable[[TrialState], Awaitable[CallResult]],
-        play: Play | None = None,
-    ) -> Trial:
+    def take(
+        self, request: TrialRequest, case: Case, planned: int, call: _Call, play: Play | None = None
+    ) -> Coroutine[Any, Any, Trial]:
         """Take a trial of a case that has `planned` repeats. The result is masked, to be stored."""
         if play is None:
-            return await self._take(request, case, planned, call, None)
+            return self._take(request, case, planned, call, None)
+        return self._play(request, case, planned, call, play)
+
+    async def _play(
+        self, request: TrialRequest, case: Case, planned: int, call: _Call, play: Play
+    ) -> Trial:
         from nofluke.trial.playback import Player
 
         player = Player(play, self._folders, _overall_repeat(request, planned))
@@ -84,12 +86,7 @@ class Pipeline:
         return own_folders()
 
     async def _take(
-        self,
-        request: TrialRequest,
-        case: Case,
-        planned: int,
-        call: Callable[[TrialState], Awaitable[CallResult]],
-        player: "Player | None",
+        self, request: TrialRequest, case: Case, planned: int, call: _Call, player: "Player | None"
     ) -> Trial:
         state = self._set_up(request, case, planned)
         if player:
@@ -103,7 +100,7 @@ class Pipeline:
                     graded = await self._grade(request, capture, state, player)
         finally:
             _tear_down(state)
-        if any("unplaced" in usage.gaps for usage in graded.usages):
+        if graded.usages and any("unplaced" in usage.gaps for usage in graded.usages):
             # A worker that checks share asked a model, and there may be no later call to count it.
             graded = replace(graded, usages=(*graded.usages, take_unplaced()))
         trial = as_trial(request, capture, graded, breaches)
@@ -124,12 +121,10 @@ class Pipeline:
             on_write=partial(self.on_write, request),
         )
 
-    async def _call(
-        self, call: Callable[[TrialState], Awaitable[CallResult]], state: TrialState
-    ) -> Capture:
+    async def _call(self, call: _Call, state: TrialState) -> Capture:
         track = state.tape.target if state.tape else None
         state.watch = watch = Watch(state.retrier, alone=self.alone, track=track)
-        with watch.opened():
+        with watch:
             with Spans(alone=self.alone) as spans:
                 result = await call(state)
             seen = await watch.close()
@@ -206,13 +201,9 @@ def as_trial(
         missing_calls=transcript.missing_calls,
     )
     stored = masked_data(_with_breaches(trial, breaches) if breaches else trial)
-    lacks: dict[Unkept, object] = {
-        "secrets": stored is not trial and _said(stored) != _said(trial),
-        "files": capture.left_files,
-        "tags": transcript.as_sent,
-        "fixture": capture.had_fixture,
-    }
-    unkept = tuple(part for part, applies in lacks.items() if applies)
+    is_masked = stored is not trial and _said(stored) != _said(trial)
+    lacks = (is_masked, capture.left_files, transcript.as_sent, capture.had_fixture)
+    unkept = tuple(compress(("secrets", "files", "tags", "fixture"), lacks))
     return replace(stored, unkept=unkept) if unkept else stored
 
 

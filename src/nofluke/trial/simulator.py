@@ -102,7 +102,7 @@ class Simulator(Struct, frozen=True):
         state.settings, state.memory = self.settings, trial.dialogue.users_memory
         with (
             trial.watch.paused() if trial.watch else nullcontext(),
-            watch.opened(),
+            watch,
             Spans(alone=False),
         ):
             try:

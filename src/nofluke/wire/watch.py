@@ -45,7 +45,7 @@ class Seen(Struct, frozen=True):
 
 
 class Watch:
-    """The requests of one trial, or of one check, from `opened` until `close`.
+    """The requests of one trial, or of one check, from when it is entered until `close`.
 
     A trial that is `alone`, as a pytest test is, gets every request of its process. With a
     `track`, the requests are recorded or replayed too.
@@ -63,22 +63,21 @@ class Watch:
         self._kept: dict[tuple[str | None, ...], Step] = {}
         self._size = 0
 
-    @contextmanager
-    def opened(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         """Tie the requests of this context to the watch."""
-        token = origin_of_context.set(Origin(self, 0))
+        self._token = origin_of_context.set(Origin(self, 0))
         self._is_open = True
         self._join()
-        try:
-            yield
-        finally:
-            self._is_open = False
-            with _lock:
-                del _open[self]
-                for exchange in self._exchanges:
-                    _unsettled.pop(exchange, None)
-            self._exchanges, self._kept = {}, {}
-            origin_of_context.reset(token)
+
+    def __exit__(self, *raised: object) -> None:
+        self._is_open = False
+        with _lock:
+            del _open[self]
+            for exchange in self._exchanges:
+                _unsettled.pop(exchange, None)
+        self._exchanges, self._kept = {}, {}
+        origin_of_context.reset(self._token)
+        del self._token  # It holds the context, which may hold this watch.
 
     @contextmanager
     def paused(self) -> Iterator[None]:

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 from nofluke.targets.reply import Ungradable
 from nofluke.targets.target import Overrun, RunsOn, TimeLeft
-from nofluke.workers.loop import Call, Loop, UsersLoop, users_loop
+from nofluke.workers.loop import Call, Loop, UsersLoop, ring, users_loop
 from nofluke.workers.main_thread import MainThread
 
 T = TypeVar("T")
@@ -28,8 +28,6 @@ _AN_HOUR = 3600.0
 _LOOK_SECONDS = 0.05
 _STALL_SECONDS = 0.2
 _LOOKS_TO_BE_SURE = 3
-# A replay can bring a deadline forward, so it is looked at again this often.
-_DEADLINE_SECONDS = 0.5
 _trials_threads: "ContextVar[_Threads | None]" = ContextVar("nofluke_threads", default=None)
 
 
@@ -209,27 +207,23 @@ class _AwaitedCall:
     to an unknown one. `blocked_at` is the line at which it blocked the user's loop itself.
     """
 
-    __slots__ = ("_woken", "blamed_credit", "blocked_at", "call", "other_credit")
+    __slots__ = ("_loop", "_woken", "blamed_credit", "blocked_at", "call", "other_credit")
 
     def __init__(self, loop: Loop) -> None:
-        self.call = Call(partial(loop.post, self._wake))
+        self._loop, self.call = loop, Call(partial(loop.post, self._wake))
         self.blamed_credit = self.other_credit = 0.0
         self.blocked_at: str | None = None
         self._woken: asyncio.Future[None] | None = None
 
     async def ends_in_time(self, time_left: TimeLeft) -> bool:
         """Wait for the call. `other_credit` is capped, since the call itself may be the cause."""
-        loop, allowed = asyncio.get_running_loop(), time_left()
+        allowed = time_left()
         while not self.call.is_done:
             seconds = time_left() + self.blamed_credit + min(self.other_credit, allowed)
             if seconds <= 0:
                 return False
-            timer = loop.call_later(min(seconds, _DEADLINE_SECONDS), self._wake)
-            self._woken = loop.create_future()
-            try:
-                await self._woken
-            finally:
-                timer.cancel()
+            self._woken = self._loop.alarm(seconds)
+            await self._woken
         return self.call.cpu_seconds <= allowed or time_left() > 0
 
     def cancel(self, loop: UsersLoop) -> None:
@@ -237,8 +231,8 @@ class _AwaitedCall:
             loop.post(partial(self.call.task.cancel, None))
 
     def _wake(self) -> None:
-        if self._woken is not None and not self._woken.done():
-            self._woken.set_result(None)
+        if self._woken is not None:
+            ring([self._woken])
 
 
 class _BlockWatcher:

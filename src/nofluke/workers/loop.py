@@ -23,6 +23,8 @@ from nofluke.wire.origins import end_heir
 
 _PATIENCE_SECONDS = 2.0
 _MOST_THREADS = 8192
+# A replay can bring a deadline forward, so it is looked at again this often.
+_ALARM_SECONDS = 0.5
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
@@ -103,6 +105,7 @@ class Loop:
         self._is_woken = self._closing = False
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._unstarted = threading.Lock()
+        self._rings_at, self._alarms = 0.0, list[asyncio.Future[None]]()
 
     def post(self, callback: Callable[[], object]) -> None:
         """Have the loop's thread call `callback`. One wake-up serves all that is posted by then."""
@@ -116,6 +119,18 @@ class Loop:
 
     def start(self, call: Call, awaitable: Awaitable[Any]) -> None:
         self.post(partial(self._create_task, call, awaitable))
+
+    def alarm(self, seconds: float) -> "asyncio.Future[None]":
+        """A future that is done within `seconds`. Those with time to spare share one timer."""
+        alarm, now = self._loop.create_future(), self._loop.time()
+        if seconds < _ALARM_SECONDS:
+            self._loop.call_later(seconds, ring, [alarm])
+            return alarm
+        if not (self._alarms and self._rings_at <= now + _ALARM_SECONDS):
+            self._rings_at, self._alarms = now + _ALARM_SECONDS, []
+            self._loop.call_at(self._rings_at, ring, self._alarms)
+        self._alarms.append(alarm)
+        return alarm
 
     def wait_for(self, awaitable: Awaitable[Any], timeout: float | None = None) -> Any:
         """From another thread, run `awaitable` on this loop. Returns None after `timeout`."""
@@ -185,6 +200,13 @@ class Loop:
                 self._loop.run_forever()
         self._loop.set_exception_handler(lambda *_: None)
         self._loop.close()
+
+
+def ring(alarms: "list[asyncio.Future[None]]") -> None:
+    for alarm in alarms:
+        if not alarm.done():
+            alarm.set_result(None)
+    alarms.clear()
 
 
 class UsersLoop(Loop):
