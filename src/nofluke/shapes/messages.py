@@ -71,7 +71,7 @@ class StepReader:
     def read(self, given: Any, speaker: StepKind) -> None:
         if isinstance(given, list):
             for item in given:
-                self.read(item, speaker)
+                (self._read_mapping if isinstance(item, dict) else self.read)(item, speaker)
         elif isinstance(given, dict):
             self._read_mapping(given, speaker)
         elif given not in (None, ""):
@@ -108,8 +108,10 @@ class StepReader:
 
     def _read_mapping(self, given: dict[str, Any], speaker: StepKind) -> None:
         # Nearly every message is this plain, and each request sends the earlier ones again.
-        if given.keys() == _PLAIN_MESSAGE and given["role"] in ("system", "user", "assistant"):
-            self.read_message(given, given["role"])
+        role, text = given.get("role"), given.get("content")
+        if len(given) == 2 and role in ("system", "user", "assistant") and type(text) is str:
+            self._text_at = None
+            self.steps += [Step(role, text)] if text else []
             return
         word = _word_of(given)
         kind = _KINDS.get(word)

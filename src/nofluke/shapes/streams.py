@@ -1,17 +1,19 @@
 """Put a provider's chunks and events together into the reply that they stand for."""
 
 from io import StringIO
-from typing import Any
+from typing import Any, Literal
 
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 from nofluke.formats import limits
 from nofluke.formats.storable import as_text
 from nofluke.model.stop_reasons import INCOMPLETE
-from nofluke.shapes.messages import STOP_KEYS, first, steps_in, stop_reason_in
+from nofluke.shapes.messages import first, steps_in, stop_reason_in
 from nofluke.shapes.replies import (
     ModelReply,
     choices_in,
+    decoded,
     reply_of,
     reports_a_fault,
     stop_reason_of,
@@ -24,8 +26,6 @@ _BEDROCK_EVENTS = {
     *("messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop"),
     *("messageStop", "metadata"),
 }
-_PLAIN_CHOICE = {"index", "delta", "finish_reason", "logprobs"}
-_SAYS_MORE = {"type", "error", "status", "done", *STOP_KEYS}
 # What a part takes in memory beside its text, so that endless empty parts meet the limit too.
 _PART_BYTES = 200
 _MOST_ENVELOPE_KEYS = 1000
@@ -37,6 +37,36 @@ class StreamFault(Exception):
 
 class StreamTooLong(Exception):
     """The reply is over the limit for an output."""
+
+
+class _PlainDelta(Struct, forbid_unknown_fields=True):
+    content: str | None = None
+    role: str | None = None
+    refusal: None = None
+
+
+class _PlainChoice(Struct, forbid_unknown_fields=True):
+    index: Literal[0]
+    delta: _PlainDelta
+    finish_reason: Literal["stop"] | None
+    logprobs: Any = None
+
+
+class _PlainChunk(Struct, forbid_unknown_fields=True):
+    """An OpenAI chunk of mere text, as nearly all of a stream is. Any other key rules it out."""
+
+    choices: tuple[_PlainChoice]
+    model: str | None = None
+    service_tier: str | None = None
+    usage: None = None
+    id: Any = None
+    object: Any = None
+    created: Any = None
+    system_fingerprint: Any = None
+    obfuscation: Any = None
+
+
+_plain_chunk = json.Decoder(_PlainChunk).decode
 
 
 class StreamedReply:
@@ -51,16 +81,27 @@ class StreamedReply:
         self._awaits_stop = self._is_aside = False
         self._size, self._choices = 0, 1
 
+    def add_json(self, event: bytearray) -> None:
+        try:
+            chunk = _plain_chunk(event)
+        except ValueError:
+            self.add(decoded(event))
+            return
+        (choice,), envelope = chunk.choices, self._envelope
+        self.add_text(choice.delta.content)
+        self.is_a_providers = self._awaits_stop = True
+        self._stop_reason = choice.finish_reason or self._stop_reason
+        if chunk.model:
+            envelope["model"] = chunk.model
+        if chunk.service_tier:
+            envelope["service_tier"] = chunk.service_tier
+
     def add(self, event: dict[str, Any]) -> bool:
         """Add a chunk or an event. Returns False if it is no provider's."""
         kind = event.get("type")
-        if (text := _mere_text(event)) is not None:
-            self.add_text(text)
-            self._add_to_envelope(event)
-            self._awaits_stop = True
-        elif reports_a_fault(event):
+        if reports_a_fault(event):
             raise StreamFault(as_text(event.get("error") or event))
-        elif isinstance(kind, str) and kind.startswith("response."):
+        if isinstance(kind, str) and kind.startswith("response."):
             self._add_responses_event(kind.removeprefix("response."), event)
         elif isinstance(kind, str) and kind.startswith(_ANTHROPIC_EVENTS):
             self._add_anthropic_event(kind, event)
@@ -75,14 +116,17 @@ class StreamedReply:
         if text:
             if not (self._parts and self._parts[-1].get("growing") == kind):
                 self._add_part({"growing": kind, "text": StringIO()})
-            self._grow(self._parts[-1], text)
+            self._count(self._parts[-1]["text"].write(text))
 
     def note_stop(self, stop_reason: str | None) -> None:
         self._stop_reason = stop_reason or self._stop_reason
 
     def whole(self) -> ModelReply:
+        content: Any = list(map(_finished, self._parts))
+        if len(content) == 1 and self._parts[0].get("growing") == "text":
+            content = content[0]["text"]
         stop_reason = self._stop_reason or (INCOMPLETE if self._awaits_stop else None)
-        message = {"content": list(map(_finished, self._parts))}
+        message = {"role": "assistant", "content": content}
         return replace(reply_of([message], stop_reason, self._envelope), choices=self._choices)
 
     def _add_chunk(self, chunk: dict[str, Any]) -> bool:
@@ -175,7 +219,7 @@ class StreamedReply:
         call["name"] = call["name"] or name
         self._count(len(name or ""))
         if arguments:
-            self._grow(call, arguments)
+            self._count(call["text"].write(arguments))
             call["closed"] = arguments.endswith("}")
         return call
 
@@ -192,22 +236,10 @@ class StreamedReply:
         self._parts.append(part)
         self._count(_PART_BYTES + (0 if "growing" in part else len(as_text(part))))
 
-    def _grow(self, part: dict[str, Any], text: str) -> None:
-        self._count(part["text"].write(text))
-
     def _count(self, size: int) -> None:
         self._size += size
         if self._size > limits.OUTPUT_BYTES:
             raise StreamTooLong
-
-
-def _mere_text(event: dict[str, Any]) -> str | None:
-    """The text of an OpenAI chunk that says nothing else. Nearly all of a stream is such chunks."""
-    match event.get("choices"):
-        case [{"index": 0, "delta": {"content": str(text)} as delta, "finish_reason": None} as one]:
-            if len(delta) == 1 and one.keys() <= _PLAIN_CHOICE and _SAYS_MORE.isdisjoint(event):
-                return text
-    return None
 
 
 def _finished(part: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ reply gave, such as an example or a call in the case's input, is marked as given
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -28,16 +29,15 @@ def seen_steps(events: Iterable[Event], input: Any, output: str | None) -> tuple
 
     The agent's code may have dropped or rewritten anything else that a model said.
     """
-    joiner, turns = _Joiner(), _Turns(input)
-    for event in sorted(events, key=lambda event: event.began):
-        turns.learn_from(event.sent)
+    joiner, events = _Joiner(), sorted(events, key=attrgetter("began"))
+    for event in events:
         joiner.sent(event.sent)
         joiner.received(event.received)
         if event.failure:
             joiner.add(Step("assistant", event.failure, failed=True, internal=True))
         if event.ran:
             joiner.ran(event.ran)
-    steps = list(with_reasoning_apart(turns.with_replies_marked(joiner.steps())))
+    steps = list(with_reasoning_apart(_Turns(input).with_replies_marked(joiner.steps(), events)))
     if steps and steps[-1].kind == "assistant" and steps[-1].text.strip() == (output or "").strip():
         steps[-1] = replace(steps[-1], text=output or "", internal=False, cut=None)
     return tuple(steps)
@@ -53,7 +53,7 @@ class _Turns:
         self._held: dict[str, set[str]] = {}
         self._reply_before: dict[str, str] = {}
 
-    def learn_from(self, sent: Iterable[Step]) -> None:
+    def _learn_from(self, sent: Iterable[Step]) -> None:
         """A request that carries the conversation shows each reply as the agent kept it.
 
         There a turn may also stand inside a longer prompt.
@@ -68,8 +68,13 @@ class _Turns:
                     self._reply_before[text], reply = reply, None
                 played |= held
 
-    def with_replies_marked(self, steps: list[Step]) -> list[Step]:
+    def with_replies_marked(self, steps: list[Step], events: list[Event]) -> list[Step]:
         """Where no request shows the reply, it is the model's last text before the next turn."""
+        turns = [s for s in steps if s.kind == "user" and s.text.strip() in self._strings]
+        if len(turns) < 2 and not self._listed:  # A reply stands between two turns.
+            return steps
+        for event in events:
+            self._learn_from(event.sent)
         since_turn, has_begun = list[int](), False
         for at, step in enumerate(steps):
             text = step.text.strip()
@@ -111,20 +116,26 @@ class _Joiner:
         self._steps: list[Step] = []
         self._places: dict[tuple[str, ...], list[int]] = defaultdict(list)
         self._not_run: list[int] = []
+        # The latest steps, which get their places only if another request follows.
+        self._unplaced: list[Step] = []
 
     def steps(self) -> list[Step]:
-        return [
-            Step("assistant", as_text(step.arguments), internal=True)
-            if at in self._not_run and carries_output(step)
-            else step
-            for at, step in enumerate(self._steps)
-        ]
+        for at in self._not_run:
+            if carries_output(step := self._steps[at]):
+                self._steps[at] = Step("assistant", as_text(step.arguments), internal=True)
+        return self._steps
 
-    def add(self, step: Step) -> None:
-        self._places[identity(step)].append(len(self._steps))
-        self._steps.append(step)
+    def add(self, *steps: Step) -> None:
+        self._steps += steps
+        self._unplaced += steps
 
     def sent(self, steps: Iterable[Step]) -> None:
+        if not self._steps:
+            self.add(*map(as_given, steps))
+            return
+        for at, step in enumerate(self._unplaced, len(self._steps) - len(self._unplaced)):
+            self._places[identity(step)].append(at)
+        self._unplaced = []
         seen: dict[tuple[str, ...], int] = {}
         for step in steps:
             places, nth = self._places[key := identity(step)], seen.get(key, 0)

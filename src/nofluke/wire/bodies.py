@@ -35,7 +35,7 @@ class Body:
         if self._is_framed:
             self._add_events(self._frames())
         elif self._is_in_lines and b"\n" in chunk:
-            self._add_events(self._lines())
+            self._add_lines()
         if len(self._unread) + len(self._event) > limits.OUTPUT_BYTES:
             raise StreamTooLong
 
@@ -56,17 +56,19 @@ class Body:
         for event in events:
             self._streamed.add(event)
 
-    def _lines(self) -> Iterator[Any]:
-        *lines, self._unread = self._unread.split(b"\n")
+    def _add_lines(self) -> None:
+        *lines, rest = bytes(self._unread).split(b"\n")
+        self._unread = bytearray(rest)
         for line in lines:
-            if line.startswith(b"{"):
-                yield decoded(line)
-            elif line.startswith(b"data:"):
-                self._event += line[5:]
-            elif not line.strip():
-                event, self._event = self._event.strip(), bytearray()
+            if not line or line.isspace():
+                event = self._event.strip()
+                self._event.clear()
                 if event and event != b"[DONE]":
-                    yield decoded(event)
+                    self._streamed.add_json(event)
+            elif line[:5] == b"data:":
+                self._event += line[5:]
+            elif line.startswith(b"{"):
+                self._streamed.add(decoded(line))
 
     def _frames(self) -> Iterator[Any]:
         unread = self._unread
