@@ -12,7 +12,6 @@ import os
 import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import cached_property, lru_cache, reduce
 from itertools import repeat
 from operator import call
@@ -140,10 +139,11 @@ def _is_named_secret(name: Any, value: Any) -> bool:
 
 def masked_data(value: T) -> T:
     """A faster `masked` for what JSON can hold: it first searches the whole value at once."""
-    with suppress(UnicodeError):
-        if not _KNOWN.may_be_in(msgspec.json.encode(value).decode()):
-            return value
-    return cast(T, masked(value))
+    try:
+        text = msgspec.json.encode(value).decode()
+    except UnicodeError:
+        return cast(T, masked(value))
+    return cast(T, masked(value)) if _KNOWN.may_be_in(text) else value
 
 
 def excerpt(text: str, most: int) -> str:

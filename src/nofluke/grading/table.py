@@ -70,6 +70,8 @@ OPTIONS: dict[str, Any] = {
     "ignore_fields": Texts,
 }
 
+# Any other key of `expect` is a slow check, as all the user's own are.
+_QUICK = {*OPTIONS, *(name for name, check in CHECKS.items() if not check.slow)}
 _LONGEST_DETAIL = 2000
 _NO_NEEDS = Needs()
 
@@ -85,7 +87,7 @@ def checks_in(expect: Options) -> list[tuple[Check, Any]]:
 
 
 def slow_checks(expect: Options) -> set[str]:
-    return {check.name for check, _ in checks_in(expect) if check.slow}
+    return set(expect) - _QUICK
 
 
 def needs_of(expect: Options) -> Needs:

@@ -5,7 +5,7 @@ Ollama, on the wire or as their SDKs dump them, and the messages of LangChain an
 """
 
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -23,6 +23,8 @@ _MESSAGE_KEYS = {
     *("provider_specific_fields", "finish_reason", "stop_reason", "phase"),
 }
 _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
+# A message or a piece of one, and the part of the reply that says why it stopped.
+Choice = tuple[dict[str, Any], dict[str, Any]]
 
 
 class ModelReply(Struct, frozen=True):
@@ -36,14 +38,7 @@ class ModelReply(Struct, frozen=True):
 
     @property
     def text(self) -> str:
-        return "".join(step.text for step in self.steps if step.kind == "assistant")
-
-
-class Choice(NamedTuple):
-    """A message or a piece of one, and the part of the reply that says why it stopped."""
-
-    message: dict[str, Any]
-    ending: dict[str, Any]
+        return "".join([step.text for step in self.steps if step.kind == "assistant"])
 
 
 def decoded(body: bytes | bytearray | str) -> Any:
@@ -76,8 +71,7 @@ def read_reply(data: Any, *, is_a_providers: bool = False) -> ModelReply | None:
         return reply_of([{"content": data}], None, {})
     if not isinstance(data, dict) or (found := choices_in(data, is_a_providers)) is None:
         return None
-    messages = [choice.message for choice in found]
-    return reply_of(messages, stop_reason_of(found, data), data)
+    return reply_of([message for message, _ in found], stop_reason_of(found, data), data)
 
 
 def reply_of(
@@ -88,8 +82,9 @@ def reply_of(
         if not isinstance(message.get("refusal") or "", str):
             raise TypeError("its refusal is not text")
         reader.read_message(message, "assistant")
-    if any(step.kind == "tool" and not (step.name or step.text) for step in reader.steps):
-        raise ValueError("a tool call has no name")
+    for step in reader.steps:
+        if step.kind == "tool" and not (step.name or step.text):
+            raise ValueError("a tool call has no name")
     refusal = reader.refusal or (stop_reason if is_refused(stop_reason) else None)
     return ModelReply(tuple(reader.steps), refusal, stop_reason, envelope, len(messages))
 
@@ -98,31 +93,31 @@ def choices_in(data: dict[str, Any], is_a_providers: bool = False) -> list[Choic
     """The messages of a reply, or of a chunk of one. Returns None if `data` is neither."""
     choices = first(data, "choices", "candidates")
     if isinstance(choices, list) and (is_a_providers or _are_choices(choices, data)):
-        return [Choice(_message_of(choice), choice) for choice in choices]
+        return [(_message_of(choice), choice) for choice in choices]
     feedback = first(data, "promptFeedback", "prompt_feedback")
     if isinstance(feedback, dict) and first(feedback, "blockReason", "block_reason"):
-        return [Choice({}, {"finish_reason": "content_filter"})]
+        return [({}, {"finish_reason": "content_filter"})]
     if isinstance(data.get("output"), list) and (
         is_a_providers or data.get("object") == "response"
     ):
         ending = {"stop_reason": stop_reason_in(data) or data.get("status")}
-        return [Choice({"content": data["output"]}, ending)]
+        return [({"content": data["output"]}, ending)]
     is_a_message = _role(data) in _MODEL_ROLES and _is_a_message(data)
     if is_a_message or _lacks_only_its_role(data) or (is_a_providers and "content" in data):
         metadata = data.get("response_metadata") or {}
-        return [Choice(data, metadata if stop_reason_in(metadata) else data)]
+        return [(data, metadata if stop_reason_in(metadata) else data)]
     if _role(message := _wrapped_message(data)) in _MODEL_ROLES:
-        return [Choice(message, data)]
+        return [(message, data)]
     if {"response", "done", "model"} <= data.keys():
-        return [Choice({"content": data["response"], "thinking": data.get("thinking")}, data)]
+        return [({"content": data["response"], "thinking": data.get("thinking")}, data)]
     return None
 
 
 def stop_reason_of(choices: list[Choice], data: dict[str, Any]) -> str | None:
-    for holder in (*(choice.ending for choice in choices), data):
-        if reason := stop_reason_in(holder):
+    for _, ending in choices:
+        if reason := stop_reason_in(ending):
             return reason
-    return None
+    return stop_reason_in(data) or None
 
 
 def reports_a_fault(data: dict[str, Any]) -> bool:
@@ -131,21 +126,22 @@ def reports_a_fault(data: dict[str, Any]) -> bool:
         return True
     if data.get("type") in ("error", "response.failed"):
         return True
-    choices = data.get("choices")
-    return isinstance(choices, list) and any(
-        choice.get("error") or choice.get("finish_reason") == "error" for choice in choices
-    )
+    for choice in choices if isinstance(choices := data.get("choices"), list) else ():
+        if choice.get("error") or choice.get("finish_reason") == "error":
+            return True
+    return False
 
 
-def has_an_answer(data: dict[str, Any]) -> bool:
-    """Whether a provider's reply holds a message, or else says that it was cut or filtered."""
+def answer_in(data: dict[str, Any]) -> ModelReply | None:
+    """Read a provider's reply if it holds a message, or else says that it was cut or filtered."""
     if reports_a_fault(data) or not (choices := choices_in(data, True)):
-        return False
+        return None
+    messages, why = [message for message, _ in choices], stop_reason_of(choices, data)
+    has_answer = messages[0] or is_refused(why)
     if "status" in data and "output" in data:
-        return bool(
-            data["status"] == "incomplete" or (data["status"] == "completed" and data["output"])
-        )
-    return bool(choices[0].message) or is_refused(stop_reason_of(choices, data))
+        status = data["status"]
+        has_answer = status == "incomplete" or (status == "completed" and data["output"])
+    return reply_of(messages, why, data) if has_answer else None
 
 
 def conversation_in(data: Any) -> list[dict[str, Any]] | None:

@@ -34,7 +34,7 @@ from nofluke.retry.responses import Response, is_filtered
 from nofluke.retry.throttle import allowance_in
 from nofluke.shapes.conversations import as_given, with_reasoning_apart
 from nofluke.shapes.messages import parsed, steps_in
-from nofluke.shapes.replies import ModelReply, decoded, has_an_answer, read_reply
+from nofluke.shapes.replies import ModelReply, answer_in, decoded
 from nofluke.targets.chat_tools import carried_out, function_names
 from nofluke.targets.context import TrialState
 from nofluke.targets.prompts import Conversation, Prompts
@@ -42,7 +42,6 @@ from nofluke.targets.reply import TargetFailed, check_size, from_reply, misshape
 from nofluke.targets.target import RunsOn, TimeLeft, WithImages, with_the_others
 from nofluke.wire.exchange import usage_of
 from nofluke.wire.sent import Outgoing
-from nofluke.wire.taped import TapedRequest
 from nofluke.wire.transports import unwatched
 
 _JSON = "application/json"
@@ -183,7 +182,12 @@ class ChatTarget:
         """Make one request. It ends by the earlier timeout, so that a stall is always a fault."""
         headers: Mapping[str, str]
         body = self._fixed | self._api.body(messages)
-        taped = await self._on_tape(body, trial)
+        taped = None
+        if trial.watch and (track := trial.watch.track):
+            request = Outgoing(self._url, self._headers.items(), body, self._request_timeout)
+            taped = track.ask(request, self._model, trial.retrier, may_raise=True)
+            for wait in taped.waits:
+                await asyncio.sleep(wait)
         seconds = max(_LEAST_SECONDS, min(self._request_timeout, time_left()))
         with trial.retrier.keeping_its_own_deadline(seconds):
             if played := taped and taped.played:
@@ -201,15 +205,6 @@ class ChatTarget:
         if not played and (allowance := allowance_in(headers, tokens)):
             trial.retrier.advised(allowance)
         return reply
-
-    async def _on_tape(self, body: dict[str, Any], trial: TrialState) -> TapedRequest | None:
-        if trial.watch is None or (track := trial.watch.track) is None:
-            return None
-        request = Outgoing(self._url, self._headers.items(), body, self._request_timeout)
-        taped = track.ask(request, self._model, trial.retrier, may_raise=True)
-        for seconds in taped.waits:
-            await asyncio.sleep(seconds)
-        return taped
 
     async def _post(
         self, body: dict[str, Any], seconds: float
@@ -237,8 +232,7 @@ class ChatTarget:
         body = None
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
             body = decoded(data)
-            is_answered = status < 300 and has_an_answer(body)
-            if is_answered and (reply := read_reply(body, is_a_providers=True)):
+            if status < 300 and (reply := answer_in(body)):
                 return reply
         response = Response(status, body, headers, from_model_api=True)
         if is_filtered(response):

@@ -28,8 +28,6 @@ class Spans:
     If the trial is `alone` in its process, the spans of any thread count.
     """
 
-    __slots__ = ("_attempt_began", "_is_alone", "_started", "_token", "is_open")
-
     def __init__(self, *, alone: bool) -> None:
         self._started: list[tuple[Any, float]] = []
         self._attempt_began = 0  # the spans before this index are from attempts that were retried

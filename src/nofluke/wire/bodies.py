@@ -2,7 +2,6 @@
 
 import base64
 import re
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -33,7 +32,7 @@ class Body:
         self._is_in_lines |= not self._unread and chunk.startswith((b"data:", b"event:"))
         self._unread += chunk
         if self._is_framed:
-            self._add_events(self._frames())
+            self._add_frames()
         elif self._is_in_lines and b"\n" in chunk:
             self._add_lines()
         if len(self._unread) + len(self._event) > limits.OUTPUT_BYTES:
@@ -47,14 +46,11 @@ class Body:
         elif not self._is_framed:
             if isinstance(data := decoded(self._unread), dict):
                 return _unstreamed(data, is_embedding)
-            self._add_events(data)  # Gemini may stream its chunks as one JSON list.
+            for chunk in data:  # Gemini may stream its chunks as one JSON list.
+                self._streamed.add(chunk)
         if not self._streamed.is_a_providers:
             raise ValueError
         return self._streamed.whole()
-
-    def _add_events(self, events: Iterable[Any]) -> None:
-        for event in events:
-            self._streamed.add(event)
 
     def _add_lines(self) -> None:
         *lines, rest = bytes(self._unread).split(b"\n")
@@ -70,7 +66,7 @@ class Body:
             elif line.startswith(b"{"):
                 self._streamed.add(decoded(line))
 
-    def _frames(self) -> Iterator[Any]:
+    def _add_frames(self) -> None:
         unread = self._unread
         while len(unread) >= _AWS_PRELUDE_BYTES and len(unread) >= (size := _number(unread, 0)):
             start = _AWS_PRELUDE_BYTES + _number(unread, 4)
@@ -81,7 +77,8 @@ class Body:
             if (found := _AWS_EVENT_TYPE.search(headers)) is None or found[1] == b"exception":
                 raise StreamFault(payload.decode(errors="replace"))
             kind, event = headers[found.end() :][: found[2][0]].decode(), decoded(payload)
-            yield decoded(base64.b64decode(event["bytes"])) if kind == "chunk" else {kind: event}
+            event = decoded(base64.b64decode(event["bytes"])) if kind == "chunk" else {kind: event}
+            self._streamed.add(event)
 
 
 def _unstreamed(data: dict[str, Any], is_embedding: bool) -> ModelReply:

@@ -8,7 +8,7 @@ can change the request any more. The patches stay in the process, and do nothing
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial, wraps
 from inspect import signature
@@ -198,9 +198,10 @@ def _patch_httpx(httpx: Any) -> None:
 
 
 def _content(httpx: Any, request: Any) -> Any:
-    with suppress(httpx.RequestNotRead):
+    try:
         return request.content
-    return None
+    except httpx.RequestNotRead:
+        return None
 
 
 def _patch_httpx_transports(httpx: Any) -> None:

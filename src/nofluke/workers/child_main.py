@@ -41,7 +41,7 @@ from nofluke.workers.worker import Worker
 from nofluke.workers.workload import Workload, WorkloadFiles
 
 _INTERRUPTED = 130
-_TARGETS_COLLECTION_THRESHOLD = 2000
+_TARGETS_COLLECTION_THRESHOLD = 20_000
 _BUFFERED_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 

@@ -207,8 +207,6 @@ class _AwaitedCall:
     to an unknown one. `blocked_at` is the line at which it blocked the user's loop itself.
     """
 
-    __slots__ = ("_loop", "_woken", "blamed_credit", "blocked_at", "call", "other_credit")
-
     def __init__(self, loop: Loop) -> None:
         self._loop, self.call = loop, Call(partial(loop.post, self._wake))
         self.blamed_credit = self.other_credit = 0.0

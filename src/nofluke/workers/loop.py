@@ -34,17 +34,6 @@ class Call:
     `on_done` is called on the thread that did the work.
     """
 
-    __slots__ = (
-        "_claim",
-        "_error",
-        "_on_done",
-        "_value",
-        "context",
-        "cpu_seconds",
-        "is_done",
-        "task",
-    )
-
     def __init__(self, on_done: Callable[[], None]) -> None:
         self.context = contextvars.copy_context()
         self.task: asyncio.Task[None] | None = None
