@@ -151,6 +151,29 @@ def test_a_run_an_import_and_their_reports_hold_no_secret(project):
     assert stored[str(project.path / "out/run/trials.jsonl")].count("***") >= len(hows)
 
 
+def test_a_secret_that_only_the_runs_own_process_knows_is_masked_in_a_workers_trials(project):
+    """The second suite's first worker is a fork. It dies, and the next is a new interpreter."""
+    agent = """
+        import os
+        def answer(how):
+            return os._exit(1) if how == "dies" else "LEAK" + "first0123" + "KAEL"
+        def world(context):
+            yield
+            raise RuntimeError(answer("tear-down"))
+    """
+    settings = '[settings]\napi_key = "LEAKfirst0123KAEL"'
+    write_suite(project, [case("a", "a")], top="repeats = 1", tables=settings, at="first/")
+    cases = [case(how, how) for how in ("before", "dies", "later")]
+    top = 'repeats = 1\nconcurrency = 1\nfixture = "agent:world"'
+    write_suite(project, cases, agent, top=top, at="second/")
+
+    done = project.nofluke("run", ".")
+
+    stored = "".join(path.read_text() for path in project.path.rglob("trials.jsonl"))
+    assert not PLANTED.search(stored + done.text)
+    assert (stored.count('"output":"***"'), stored.count("RuntimeError: ***")) == (2, 2)
+
+
 def test_a_secret_in_an_executed_command_or_a_label_is_not_stored(project):
     secret = "planted0123456789abc"
     project.write(".env", f"SERVICE_API_KEY={secret}\n")

@@ -18,3 +18,15 @@ def test_a_reply_between_two_turns_of_the_input_was_said_whatever_the_inputs_for
     said = [step.text for step in seen_steps(events, input, "bye") if step.is_said]
 
     assert said == ["the secret", "bye"]
+
+
+def test_a_reply_between_listed_turns_that_stand_inside_prompts_was_said():
+    first, leak = Step("user", "Answer: hello"), Step("assistant", "the secret")
+    events = [
+        Event(0, (first,), (leak,)),
+        Event(1, (first, leak, Step("user", "Answer: thanks")), (Step("assistant", "bye"),)),
+    ]
+
+    said = [step.text for step in seen_steps(events, ["hello", "thanks"], "bye") if step.is_said]
+
+    assert said == ["the secret", "bye"]

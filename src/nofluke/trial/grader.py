@@ -26,7 +26,7 @@ from nofluke.targets.command import trial_variables
 from nofluke.targets.context import Context, TrialState
 from nofluke.targets.process import Processes
 from nofluke.targets.reply import Ungradable, as_plain
-from nofluke.targets.target import Overrun, Target, WithImages
+from nofluke.targets.target import Overrun, Target, WithImages, with_the_others
 from nofluke.trial.calls import CallGuard, ask, countdown
 from nofluke.trial.capture import Capture, helpers_usage
 from nofluke.wire.watch import Watch
@@ -71,6 +71,7 @@ class SuiteGrader(Struct, frozen=True):
         transcript, expect = capture.transcript, state.case.expect
         if capture.failure or not capture.has_output:
             return Graded()
+        await with_the_others()
         state.transcript = transcript
         services = _CheckServices(self, state)
         if not (slow := slow_checks(expect)):

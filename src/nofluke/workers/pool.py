@@ -71,6 +71,7 @@ class Pool(Generic[Request, Done]):
         try:
             request = self._exchange(None, queue)
             while request is not None:
+                await with_the_others()
                 done = await self._take(request)
                 await with_the_others()
                 request = self._exchange(done, queue)
