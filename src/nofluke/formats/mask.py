@@ -5,12 +5,12 @@ that a target sets in mid-run is masked from then on. Most text holds none, and 
 searches for substrings. The narrower rules on which ids and fingerprints depend are in `secrets`.
 """
 
-import base64
 import io
 import json
 import os
 import re
 import threading
+from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache, reduce
 from itertools import repeat
@@ -266,7 +266,7 @@ class _KnownSecrets:
     def add(self, values: Iterable[str]) -> None:
         with self._lock:
             new = set(values) - {MASK}
-            new |= {_base64(value) for value in new}
+            new |= {b64encode(each.encode(errors="replace")).decode().rstrip("=") for each in new}
             new -= {secret.value for secret in self.secrets}
             secrets = [*self.secrets, *map(_Secret, new)]
             self.secrets = sorted(secrets, key=lambda secret: (-len(secret.value), secret.value))
@@ -290,10 +290,6 @@ class _KnownSecrets:
 
 def _may_name_one(text: str) -> bool:
     return any(map(call, _NAME_HINTS, repeat(text.lower())))
-
-
-def _base64(value: str) -> str:
-    return base64.b64encode(value.encode(errors="replace")).decode().rstrip("=")
 
 
 _KNOWN = _KnownSecrets()

@@ -41,7 +41,9 @@ def attachment_in(value: Any) -> Attachment | None:
         if found := _BARE.fullmatch(value):
             value = f"data:{_SIGNATURES[found[1]]};base64,{value}"
         found = None if " " in value else _DATA_URL.match(value)
-        return found and _attachment(found[1].startswith("image/"), value)
+        if found and found[1].startswith("image/"):
+            return Attachment("image", value)
+        return found and Attachment("attachment")
     if not isinstance(value, dict) or (blob := _blob_of(value)) is None:
         return None
     kind = str(value.get("type"))
@@ -83,10 +85,6 @@ def _blob_of(part: dict[str, Any]) -> dict[str, Any] | None:
         return None
     inner = (part.get(key) for key in (*_BLOB_KEYS, "image_url"))
     return next((each for each in inner if isinstance(each, dict)), part)
-
-
-def _attachment(is_image: bool, url: str | None) -> Attachment:
-    return Attachment("image", url) if is_image else Attachment("attachment")
 
 
 def _text(holder: dict[str, Any], *keys: str) -> str | None:

@@ -16,6 +16,7 @@ from nofluke.shapes.messages import STOP_KEYS, StepReader, first, stop_reason_in
 
 _MODEL_ROLES = {"assistant", "model", "ai", "AIMessageChunk", "response"}
 _OTHER_ROLES = {"system", "developer", "user", "human", "tool", "function", "request"}
+_ROLES = _MODEL_ROLES | _OTHER_ROLES
 _MESSAGE_KEYS = {
     *("role", "content", "parts", "name", "id", "type", "status", "model", "usage", "prefix"),
     *("refusal", "tool_calls", "function_call", "tool_name", "annotations", "audio", "images"),
@@ -148,7 +149,7 @@ def conversation_in(data: Any) -> list[dict[str, Any]] | None:
     """The messages, if `data` is a conversation in which a model spoke, and nothing else."""
     if isinstance(data, dict) and data.keys() == {"messages"}:
         data = data["messages"]
-    if not (isinstance(data, list) and all(_is_a_turn(m) and _is_a_message(m) for m in data)):
+    if not (isinstance(data, list) and all(_role(m) in _ROLES and _is_a_message(m) for m in data)):
         return None
     return data if any(map(is_from_model, data)) else None
 
@@ -186,10 +187,6 @@ def _wrapped_message(data: dict[str, Any]) -> Any:
 def _role(turn: Any) -> str | None:
     role = first(turn, "role", "type", "kind") if isinstance(turn, dict) else None
     return role if isinstance(role, str) else None
-
-
-def _is_a_turn(turn: Any) -> bool:
-    return _role(turn) in _MODEL_ROLES or _role(turn) in _OTHER_ROLES
 
 
 def _is_a_message(turn: dict[str, Any]) -> bool:

@@ -122,9 +122,8 @@ class StreamedReply:
         self._stop_reason = stop_reason or self._stop_reason
 
     def whole(self) -> ModelReply:
-        content: Any = list(map(_finished, self._parts))
-        if len(content) == 1 and self._parts[0].get("growing") == "text":
-            content = content[0]["text"]
+        is_text = len(self._parts) == 1 and self._parts[0].get("growing") == "text"
+        content = self._parts[0]["text"].getvalue() if is_text else [*map(_finished, self._parts)]
         stop_reason = self._stop_reason or (INCOMPLETE if self._awaits_stop else None)
         message = {"role": "assistant", "content": content}
         return replace(reply_of([message], stop_reason, self._envelope), choices=self._choices)

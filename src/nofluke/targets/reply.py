@@ -241,17 +241,14 @@ def _from_library(value: Any) -> Any:
 
 
 def _calls(calls: Sequence[Any]) -> tuple[ToolCall, ...]:
-    listed = list(calls) if isinstance(calls, Iterable) and not _is_one(calls) else [calls]
+    is_one = isinstance(calls, str | Mapping) or hasattr(calls, "model_dump")
+    listed = list(calls) if isinstance(calls, Iterable) and not is_one else [calls]
     reader = StepReader()
     for call in as_plain(listed):
         reader.read_call(call)
     if not all(step.name for step in reader.steps):
         raise Ungradable('A tool call must have a "name", and may have "arguments".')
     return calls_in(reader.steps)
-
-
-def _is_one(calls: Any) -> bool:
-    return isinstance(calls, str | Mapping) or hasattr(calls, "model_dump")
 
 
 def _amount(value: Any, kind: type) -> Any:

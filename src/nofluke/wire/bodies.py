@@ -68,8 +68,8 @@ class Body:
 
     def _add_frames(self) -> None:
         unread = self._unread
-        while len(unread) >= _AWS_PRELUDE_BYTES and len(unread) >= (size := _number(unread, 0)):
-            start = _AWS_PRELUDE_BYTES + _number(unread, 4)
+        while len(unread) >= max(_AWS_PRELUDE_BYTES, size := int.from_bytes(unread[:4])):
+            start = _AWS_PRELUDE_BYTES + int.from_bytes(unread[4:8])
             if size < start + _AWS_CHECKSUM_BYTES:
                 raise ValueError
             headers, payload = bytes(unread[:start]), unread[start : size - _AWS_CHECKSUM_BYTES]
@@ -89,7 +89,3 @@ def _unstreamed(data: dict[str, Any], is_embedding: bool) -> ModelReply:
     if (reply := read_reply(data, is_a_providers=True)) is None:
         raise ValueError
     return reply
-
-
-def _number(data: bytearray, at: int) -> int:
-    return int.from_bytes(data[at : at + 4])

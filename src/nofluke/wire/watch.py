@@ -77,7 +77,6 @@ class Watch:
                 _unsettled.pop(exchange, None)
         self._exchanges, self._kept = {}, {}
         origin_of_context.reset(self._token)
-        del self._token  # It holds the context, which may hold this watch.
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -145,11 +144,8 @@ class Watch:
         exchange.sent = self._within_limit(exchange.sent)
         exchange.is_retry = self._retrier.note_request(exchange.key)
         self._exchanges[exchange] = origin
-        self._give_track(exchange, origin)
         if _may_be_shared(origin):
             _unsettled[exchange] = origin
-
-    def _give_track(self, exchange: Exchange, origin: Origin) -> None:
         if self.track:
             exchange.track = self.track
             exchange.ask_track = partial(

@@ -208,10 +208,10 @@ class _AwaitedCall:
     """
 
     def __init__(self, loop: Loop) -> None:
-        self._loop, self.call = loop, Call(partial(loop.post, self._wake))
+        self._alarms: list[asyncio.Future[None]] = []
+        self._loop, self.call = loop, Call(partial(loop.post, partial(ring, self._alarms)))
         self.blamed_credit = self.other_credit = 0.0
         self.blocked_at: str | None = None
-        self._woken: asyncio.Future[None] | None = None
 
     async def ends_in_time(self, time_left: TimeLeft) -> bool:
         """Wait for the call. `other_credit` is capped, since the call itself may be the cause."""
@@ -220,17 +220,13 @@ class _AwaitedCall:
             seconds = time_left() + self.blamed_credit + min(self.other_credit, allowed)
             if seconds <= 0:
                 return False
-            self._woken = self._loop.alarm(seconds)
-            await self._woken
+            self._alarms[:] = [alarm := self._loop.alarm(seconds)]
+            await alarm
         return self.call.cpu_seconds <= allowed or time_left() > 0
 
     def cancel(self, loop: UsersLoop) -> None:
         if not self.call.withdraw() and self.call.task:
             loop.post(partial(self.call.task.cancel, None))
-
-    def _wake(self) -> None:
-        if self._woken is not None:
-            ring([self._woken])
 
 
 class _BlockWatcher:

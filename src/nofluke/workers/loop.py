@@ -51,8 +51,8 @@ class Call:
             if passing and isinstance(error, passing):
                 raise
             self._error = error
-        self.cpu_seconds = time.thread_time() - began
-        self._finish()
+        self.cpu_seconds, self.is_done = time.thread_time() - began, True
+        self._on_done()
 
     async def run_async(self, awaitable: Awaitable[Any]) -> None:
         if not self._claim.acquire(blocking=False):
@@ -63,7 +63,8 @@ class Call:
             self._error = error
         # The trial often wakes before this task is done, and would have to wait for it as an heir.
         end_heir(self.task)
-        self._finish()
+        self.is_done = True
+        self._on_done()
 
     def withdraw(self) -> bool:
         """Keep the awaitable from ever starting. Returns False if it has started already."""
@@ -73,12 +74,6 @@ class Call:
         if self._error is not None:
             raise self._error
         return self._value
-
-    def _finish(self) -> None:
-        self.is_done = True
-        # `on_done` refers to this call, and that cycle would keep each trial's reply in memory.
-        on_done, self._on_done = self._on_done, lambda: None
-        on_done()
 
 
 class Loop:

@@ -54,8 +54,7 @@ def child_worker(workload: Workload, ledger: Ledger, listeners: Listeners) -> It
     ):
         if not workload.base_version:
             supervisor.load()
-        knows = supervisor.knows_our_secrets
-        yield Worker(supervisor.take, guard, load=supervisor.load, knows_our_secrets=knows)
+        yield Worker(supervisor.take, guard, supervisor.shares_secrets, load=supervisor.load)
 
 
 class CaseLimits(NamedTuple):
@@ -155,7 +154,7 @@ class Supervisor:
             self._child.load()
             self._is_loaded = True
 
-    def knows_our_secrets(self) -> bool:
+    def shares_secrets(self) -> bool:
         return self._child.secrets_inherited == secrets_known()
 
     async def take(self, request: TrialRequest, play: Play | None = None) -> Trial:
