@@ -43,6 +43,7 @@ def pytest_configure(config):
         for folder in ("src", "tests/support"):
             compileall.compile_dir(REPOSITORY / folder, quiet=2, rx=re.compile("nofluke.templates"))
         trust_one_authority(config)
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The others would spin as numpy is imported.
         if sys.platform == "linux":
             keep_temporary_files_in_memory(config)
             start_warm_server(config)

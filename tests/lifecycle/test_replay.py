@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import sys
 
 import pytest
+from conftest import Project
 from support.base_projects import Team
 from support.chat_server import Status
 from support.model_server import ModelServer
@@ -90,13 +92,24 @@ def new_team(here, monkeypatch):
         yield Replaying(here, monkeypatch, server)
 
 
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """A project to copy, and its server, whose address is part of every recorded request."""
+    project = Project(tmp_path_factory.mktemp("recorded") / "project")
+    with ModelServer() as server:
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            team = Replaying(project, monkeypatch, server)
+            team.commit()
+            assert team.run(repeats=12).code == 0
+            team.branch()
+        yield team
+
+
 @pytest.fixture
-def team(new_team):
+def team(here, monkeypatch, recorded):
     """Its default branch has recorded 12 trials of each case, and it is now on a branch."""
-    new_team.commit()
-    assert new_team.run(repeats=12).code == 0
-    new_team.branch()
-    return new_team
+    shutil.copytree(recorded.project.path, here.path, dirs_exist_ok=True)
+    return Replaying(here, monkeypatch, recorded.server)
 
 
 def test_a_change_that_alters_no_request_pays_only_to_check_the_key(new_team):

@@ -87,7 +87,7 @@ def import_programs():
     has_list_price("gpt-4o-mini")
     for page in ("report", "sweep", "head", "parts", "cases"):
         TEMPLATES.get_template(f"{page}.html")
-    inspect.getmodule(main.__code__)  # The first call indexes the files of all modules.
+    inspect.getsource(main.__code__)  # The first call indexes the files of all modules.
     # pytest would warn that it is too late to rewrite the assertions of these plugins.
     AssertionRewritingHook._warn_already_imported = lambda *_: None
     gc.freeze()  # A collection in a fork would copy every page that it looked at.
