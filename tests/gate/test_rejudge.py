@@ -1,10 +1,16 @@
+from datetime import date
+
 import pytest
 from support.made_runs import accepted, gated, named, rules, run_of, store
 
+from benchmarks.simulation import Project, suite_of
 from nofluke.commands.accept import accept_run
 from nofluke.commands.gate import gate_run
+from nofluke.gate.baseline.accept import accept
 from nofluke.gate.baseline.criteria import run_criteria
+from nofluke.gate.rejudge import with_stored_findings
 from nofluke.gate.verdict import judge
+from nofluke.model.criteria import Criteria
 
 DEEP = {"a": accepted(60), "b": accepted(60)}
 
@@ -49,3 +55,27 @@ def test_a_named_baseline_judges_afresh(here, outcomes, verdict):
     again = gate_run(store(gated(run, entries=DEEP)).run_id, baseline=other.run_id).summary
     assert again.verdict == verdict
     assert all("give --baseline a later run" in reason.advice for reason in again.reasons)
+
+
+def test_accepting_one_case_leaves_the_others_regression_standing(here):
+    run = run_of({"a": "FFF", "b": "FFF"}, config={"gate": {"min_pass_rate": 0}})
+    store(gated(run, entries=DEEP, then="F"))
+
+    verdicts = []
+    for name in "ab":
+        accept_run(run.run_id, cases=[name], reason="the policy changed")
+        verdicts.append(gate_run(run.run_id).summary.verdict)
+
+    assert verdicts == ["fail", "pass"]
+
+
+def test_a_fall_of_the_suite_on_both_versions_stands_until_it_is_accepted():
+    project, fallen = Project("broad"), suite_of([0.8] * 60)
+    project.remember(suite_of([0.97] * 60), 3, runs=20)
+    project.accepted = dict.fromkeys(fallen, accepted(29, 1))
+
+    for run in (project.run(fallen, 3, on_base=fallen) for _ in range(2)):
+        elsewhere = judge(run, Criteria(run.policies))
+        entries, _ = accept(run, project.accepted, reason="meant", today=date(2026, 1, 1))
+        assert with_stored_findings(elsewhere, run, {}).verdict == run.verdict != "pass"
+        assert with_stored_findings(elsewhere, run, entries).verdict == "pass"

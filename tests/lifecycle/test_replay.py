@@ -297,6 +297,15 @@ def test_a_model_that_no_longer_answers_or_passes_is_not_hidden(team):
     assert down.code != 0
 
 
+def test_a_model_that_refuses_a_steady_case_is_named(team):
+    team.project.commit("notes")
+    team.server.script = lambda asked: Status(404)
+
+    gone = team.run()
+
+    assert gone.code == 3 and "check the key" in gone.summary["reasons"][0]["message"]
+
+
 def test_a_model_that_is_gone_is_not_hidden_where_no_case_is_steady(new_team):
     team = new_team
     team.commit(gate="min_pass_rate = 0", last="said = said if context.repeat % 2 else 'no'")
@@ -377,6 +386,40 @@ def test_a_limit_crossed_on_both_versions_is_not_excused_without_the_recordings(
 
     assert ran.replay["unchanged"] == [*NAMES]
     assert (ran.code, ran.rules) == (3, ["no_baseline"])
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+def test_a_limit_sees_one_changed_case_among_replayed_ones(new_team, has_history):
+    team, gate = new_team, 'limits = { output_tokens = "+25%" }'
+    team.server.script = lambda asked: "ok " * (200 if "long" in asked.question else 2)
+    cases = [case(name, name) for name in "abcdef"]
+    for _ in range(2):
+        team.commit(gate=gate, cases=cases)
+    assert not has_history or team.run().replay["unchanged"] == [*"abcdef"]
+    team.branch()
+    team.commit(gate=gate, cases=cases, replay="# recorded here")
+    assert team.run().code == 0
+    team.commit({"a": "long "}, gate=gate, cases=cases)
+
+    ran = team.run()
+
+    assert (ran.replay["changed"], ran.rules) == (["a"], ["limit"])
+
+
+def test_a_default_branch_that_only_ever_replayed_still_holds_a_limit(new_team, monkeypatch):
+    team = new_team
+    team.server.script = lambda asked: "ok " * (200 if "long" in asked.question else 2)
+    for _ in range(2):
+        team.commit(gate='limits = { output_tokens = "+25%" }')
+    assert team.run().replay["unchanged"] == [*NAMES]
+    team.branch()
+    team.project.commit("it sets a variable for both versions")
+    monkeypatch.setenv("SUFFIX", " long")
+
+    ran = team.run()
+
+    assert ran.rules == ["limit"]
+    assert "with --no-replay, then run `nofluke accept --" in ran.summary["reasons"][0]["advice"]
 
 
 def test_a_recording_that_cannot_be_used_costs_live_trials_and_a_note(team):

@@ -110,6 +110,12 @@ SCENARIOS = {
         # A report does not say what a case expects, so the edit looks like a broken agent.
         meant={"exec": "fail: regression"},
     ),
+    "a change mistypes a label, under a minimum that the suite still meets": Scenario(
+        "untrusted: no_baseline",
+        change=Commit(mistyped="b"),
+        gate="min_pass_rate = 0.5",
+        meant={"exec": "fail: regression"},
+    ),
     "a change meets an outage": Scenario(
         "untrusted: retry_budget",
         change=OUTAGE,

@@ -8,6 +8,7 @@ from nofluke.gate.verdict import judge
 from nofluke.lifecycle.criteria import criteria_for
 from nofluke.lifecycle.project import load_project
 from nofluke.lifecycle.quarantine import history_problems, runs_behind, with_entry
+from nofluke.lifecycle.renames import accepted_for
 from nofluke.model.errors import UsageError, raise_problems
 from nofluke.model.summary import Summary
 from nofluke.store.git import project_root
@@ -31,7 +32,7 @@ def gate_run(
         run = replace(run, config=run.config | {"gate": gate})
     judged = judge(run, criteria_for(run, baseline=baseline, pool=pool))
     if baseline is None and pool is not False:
-        judged = with_stored_findings(judged, stored)
+        judged = with_stored_findings(judged, stored, accepted_for(run))
     return StoredRun(judged, folder)
 
 

@@ -45,6 +45,11 @@ def cut_short(question: str, names: Names = ()) -> Reason:
     )
 
 
+def is_about_a_limit(reason: Reason) -> bool:
+    """A limit that both versions cross is `no_baseline` for no case. So is a fall of the suite."""
+    return reason.rule == "limit" or (reason.rule == "no_baseline" and not reason.cases)
+
+
 def with_remark_once(warnings: Iterable[str], remark: str) -> Iterator[str]:
     """Where several warnings end in the same remark, keep it in the first alone."""
     is_said = False
@@ -70,11 +75,16 @@ def accept_step(names: Names = (), *, with_reason: bool = True) -> str:
 
 
 def naming_the_run(reason: Reason, run: Summary) -> Reason:
-    """CI's advice is pasted into another clone, whose latest run is not this one."""
-    if run.ci is None or reason.advice is None:
+    """CI's advice is pasted into another clone, whose latest run is not this one. And replayed
+    trials can be accepted only with --case, so otherwise the advice is for a new run."""
+    if reason.advice is None:
         return reason
-    named = f"`nofluke accept {run.run_id}"
-    return replace(reason, advice=re.sub(r"`nofluke accept(?=`| --)", named, reason.advice))
+    step = f"run `nofluke accept {run.run_id}" if run.ci else "run `nofluke accept"
+    cases = (run.cases[name] for name in reason.cases or run.cases if name in run.cases)
+    if "accept --case" not in reason.advice and any(case.replayed for case in cases):
+        flag = "--nofluke-no-replay" if run.origin == "pytest" else "--no-replay"
+        step = f"run the suite with {flag}, then run `nofluke accept"
+    return replace(reason, advice=re.sub(r"run `nofluke accept(?=`| --)", step, reason.advice))
 
 
 def step_if_intended(names: Names, criteria: Criteria) -> str:

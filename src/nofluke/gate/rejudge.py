@@ -5,7 +5,9 @@ Otherwise `gate` would turn a regression green in a job with no history, or afte
 
 from msgspec.structs import replace
 
+from nofluke.gate.reasons import is_about_a_limit
 from nofluke.gate.verdict import failures_first, verdict_of
+from nofluke.model.criteria import AcceptedCases
 from nofluke.model.metrics import MetricChange
 from nofluke.model.summary import Reason, Summary
 
@@ -15,21 +17,29 @@ _STILL_STANDS = (
 )
 
 
-def with_stored_findings(judged: Summary, stored: Summary) -> Summary:
-    """Add the stored verdict's findings to the new one, unless the team has since accepted a drop
-    or quarantined their cases."""
-    if _accepted_since(stored, judged):
-        return judged
-    judged = _with_stored_limits(judged, stored)
-    active, found = judged.active.keys(), {reason.rule for reason in _findings(judged)}
-    kept = [r for r in _findings(stored) if r.rule not in found and active & r.cases]
+def with_stored_findings(judged: Summary, stored: Summary, accepted: AcceptedCases) -> Summary:
+    """Add the stored verdict's findings to the new one, unless the team has since accepted or
+    quarantined their cases."""
+    found = {reason.rule for reason in _findings(judged)}
+    kept = [
+        reason
+        for reason in _findings(stored)
+        if reason.rule not in found and _stands(reason, judged, stored, accepted)
+    ]
+    is_crossed = any(reason.rule == "limit" for reason in kept)
+    metrics = judged.metrics | {
+        metric: change
+        for metric, change in stored.metrics.items()
+        if (is_crossed if change.crossed else _has_no_baseline(judged.metrics.get(metric)))
+    }
     if not kept or "regression" in found:
-        return judged
-    reasons = failures_first([*kept, *judged.reasons])
+        return replace(judged, metrics=metrics)
+    reasons, active = failures_first([*kept, *judged.reasons]), judged.active
     return replace(
         judged,
         verdict=verdict_of(reasons),
         reasons=tuple(reasons),
+        metrics=metrics,
         baseline=stored.baseline,
         regressions=tuple(r for r in stored.regressions if r.case in active),
         unsettled=judged.unsettled or tuple(name for name in stored.unsettled if name in active),
@@ -37,38 +47,27 @@ def with_stored_findings(judged: Summary, stored: Summary) -> Summary:
     )
 
 
-def _with_stored_limits(judged: Summary, stored: Summary) -> Summary:
-    """Keep each crossed limit while the case that moved most, which is listed first, is active.
-    Also keep the stored change of each metric that now has no baseline."""
-    kept = [
-        r for r in stored.reasons if r.rule == "limit" and judged.active.keys() >= {*r.cases[:1]}
-    ]
-    if any(reason.rule == "limit" for reason in judged.reasons):
-        kept = []
-    metrics = judged.metrics | {
-        metric: change
-        for metric, change in stored.metrics.items()
-        if (kept if change.crossed else _has_no_baseline(judged.metrics.get(metric)))
-    }
-    if not kept:
-        return replace(judged, metrics=metrics)
-    warnings = (_STILL_STANDS, *judged.warnings)
-    reasons = (*kept, *judged.reasons)
-    return replace(judged, verdict="fail", reasons=reasons, metrics=metrics, warnings=warnings)
+def _stands(reason: Reason, judged: Summary, stored: Summary, accepted: AcceptedCases) -> bool:
+    """A limit stands with the case that moved most, and a reason that names none with most."""
+    is_limit = reason.rule == "limit" or (is_about_a_limit(reason) and not stored.suite_fell)
+    resets = {name: e.last_reset if is_limit else e.reset for name, e in accepted.items()}
+    left = {name for name in judged.active if not _came_after(resets.get(name), stored)}
+    if names := reason.cases[:1] if is_limit else reason.cases:
+        return not left.isdisjoint(names)
+    return 2 * len(left) > len(judged.active)
+
+
+def _came_after(acceptance: str | None, run: Summary) -> bool:
+    if acceptance is None or run.baseline is None:
+        return False
+    # A run judged with `--baseline` recorded no acceptances, so go by time instead. An acceptance
+    # is a run's id, and ids sort by time.
+    earliest = run.run_id if run.baseline.source == "run" else ""
+    return acceptance not in run.baseline.acceptances and acceptance >= earliest
 
 
 def _has_no_baseline(change: MetricChange | None) -> bool:
     return change is not None and change.baseline is None
-
-
-def _accepted_since(stored: Summary, judged: Summary) -> bool:
-    then, now = stored.baseline, judged.baseline
-    if then is None or now is None:
-        return False
-    # A run judged with `--baseline` recorded no acceptances, so go by time instead. An acceptance
-    # is a run's id, and ids sort by time.
-    earliest = stored.run_id if then.source == "run" else ""
-    return any(reset >= earliest for reset in {*now.acceptances} - {*then.acceptances})
 
 
 def _findings(run: Summary) -> list[Reason]:
@@ -77,7 +76,7 @@ def _findings(run: Summary) -> list[Reason]:
     return [
         reason
         for reason in run.reasons
-        if reason.rule == "regression"
+        if reason.rule in ("regression", "limit")
         or (reason.rule == "incomplete" and reason.cases and unsettled.issuperset(reason.cases))
         or (
             reason.rule == "no_baseline"

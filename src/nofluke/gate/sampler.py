@@ -218,7 +218,7 @@ def _try_the_base(status: RunStatus) -> list[Order]:
 
     Until it has, try it on the cases that do best on the change, one trial at a time.
     """
-    cases, paired = status.cases, status.roles.paired
+    cases, paired = status.own, status.roles.paired
     if status.is_early or not paired or not status.base_passed_nothing():
         return []
     best = sorted(paired, key=lambda name: -(cases[name].counts.rate or 0.0))[:_TRIES_FOR_A_PASS]

@@ -120,7 +120,8 @@ def _with_new_base(plan: Summary, wanted: str) -> Summary:
         base.choice,
         merged=_is_merged(root, base, plan),
         doubts=tuple(_changed_judge(config, plan)),
-        accepted=_accepted_since_base(plan),
+        accepted=_accepted_since_base(plan, "reset"),
+        accepted_metrics=_accepted_since_base(plan, "metrics_reset"),
         loosened=_loosened(config, plan),
     )
     return replace(plan, base=known)
@@ -182,16 +183,17 @@ def _changed_judge(config: dict[str, Any] | None, plan: Summary) -> Iterator[Dou
         yield Doubt("settings", "the judge", judged)
 
 
-def _accepted_since_base(plan: Summary) -> tuple[str, ...]:
-    """The cases that were accepted with a reason after the base commit."""
-    if not (resets := {name: e.reset for name, e in accepted_for(plan).items() if e.reset}):
+def _accepted_since_base(plan: Summary, field: str) -> tuple[str, ...]:
+    """The cases that were accepted with a reason after the base commit, as that `field` records."""
+    resets = {name: getattr(entry, field) for name, entry in accepted_for(plan).items()}
+    if not any(resets.values()):
         return ()
     before: dict[str, object] = {}
     with suppress(ValueError, KeyError, TypeError):
         file = msgspec.json.decode(_file_at_base(plan, ACCEPTED_FILE) or "")
         cases = msgspec.convert(file["suites"][plan.suite], dict[str, AcceptedCase])
-        before = {name: entry.reset for name, entry in under_todays_ids(cases, plan).items()}
-    return tuple(name for name, reset in resets.items() if before.get(name) != reset)
+        before = {name: getattr(e, field) for name, e in under_todays_ids(cases, plan).items()}
+    return tuple(name for name, reset in resets.items() if reset not in (None, before.get(name)))
 
 
 def _choose_base(run: Summary, root: Path) -> ChosenBase:

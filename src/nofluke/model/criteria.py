@@ -17,7 +17,7 @@ class AcceptedCase(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 
     `run` is the run that gave the counts. `reset` is the last run that was accepted with a reason.
     This case's history starts afresh there: it uses only runs that were judged with that acceptance
-    in force.
+    in force. `metrics_reset` is a later one, which does the same for its metrics alone.
     """
 
     passes: int
@@ -32,10 +32,15 @@ class AcceptedCase(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     reset: str | None = None
     metrics: dict[str, Moments] | None = None
     list_prices: ListPrices = {}  # as in a summary, for the cost in `metrics`
+    metrics_reset: str | None = None
 
     @property
     def counts(self) -> Counts:
         return Counts(self.passes, self.failures, self.errors)
+
+    @property
+    def last_reset(self) -> str | None:
+        return self.metrics_reset or self.reset
 
 
 AcceptedCases = Mapping[str, AcceptedCase]

@@ -327,6 +327,7 @@ class BaseCommit(Struct, frozen=True, omit_defaults=True):
     redefined: tuple[str, ...] = ()  # cases that the base's own suite defines differently
     removed: tuple[str, ...] = ()  # cases that only the base's own suite has
     accepted: tuple[str, ...] = ()  # cases whose drop the change accepts
+    accepted_metrics: tuple[str, ...] = ()  # cases whose metrics alone it accepts
     loosened: tuple[str, ...] = ()  # the keys of `[gate]` that the change makes more lenient
 
 
@@ -486,6 +487,11 @@ class Summary(Struct, frozen=True, kw_only=True):
     @property
     def suite_regressed(self) -> bool:
         return self.baseline is not None and self.baseline.suite_regressed
+
+    @property
+    def suite_fell(self) -> bool:
+        """Whether the suite as a whole fell, by anyone's doing."""
+        return self.suite_regressed or bool(self.baseline and self.baseline.suite_fell_on_both)
 
     def cases_under(self, rule: Rule) -> frozenset[str]:
         """The cases that the verdict's reasons list under `rule`."""

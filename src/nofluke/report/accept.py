@@ -36,9 +36,15 @@ def _texts(accepted: Accepted) -> Iterator[str]:
     yield from (f"{label}: {listed(names)}" for label, names in lists.items() if names)
     if accepted.reason and changes.kept and not changes.lowered:
         yield "To lower a case that was kept, accept a run of it with more --repeats."
-    if accepted.reason and (changes.added or changes.updated):
-        yield "Earlier default-branch runs no longer count for the accepted cases."
-    if accepted.trials < THIN_UNDER and not accepted.deterministic:
+    if kept := changes.metrics_only:
+        yield (
+            f"The reason is for a limit, so the pass rate of {counted(len(kept), 'case')} is held "
+            "to the same history as before. To lower one, accept it with --case."
+        )
+    if accepted.reason and {*changes.added, *changes.updated}.difference(kept):
+        which = "other" if kept else "accepted"
+        yield f"Earlier default-branch runs no longer count for the {which} cases."
+    if accepted.trials < THIN_UNDER and not (accepted.deterministic or kept):
         yield (
             f"With {counted(accepted.trials, 'trial')} a case, only a large drop can be seen. "
             f"Default-branch runs will add more, or accept a run of --repeats {THIN_UNDER}."

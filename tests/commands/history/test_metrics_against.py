@@ -92,3 +92,35 @@ def test_a_limit_that_the_budget_leaves_undecided_is_not_green(here):
 
     assert (done.code, set(done.rules)) == (3, {"incomplete"})
     assert "whether cost_usd is inside its limit" in done.summary["reasons"][-1]["message"]
+
+
+def test_accepting_a_cost_lowers_no_pass_rate(here):
+    """Case "a" is red on the default branch, and "b" has a fluke in the run that is accepted."""
+    agent = """
+        from nofluke import Reply
+        def answer(name, context):
+            is_wrong = name in {broken!r} or (name, context.repeat) == {fluke!r}
+            return Reply("no" if is_wrong else "ok", cost_usd={cost})
+    """
+
+    def push(cost, broken="", fluke=None):
+        cases = [case(name, name) for name in "abcdef"]
+        write_suite(here, cases, agent.format(cost=cost, broken=broken, fluke=fluke), tables=GATE)
+        here.write(".gitignore", "__pycache__\n")
+        here.commit()
+        return run(here)
+
+    push(1)
+    assert push(1, "a").rules == ["regression"]
+    here.git("checkout", "-qb", "change")
+    assert push(2, "a", ("b", 1)).rules == ["limit"]
+
+    accepted = accept_run(None, reason="a larger model")
+
+    assert (accepted.changes.lowered, len(accepted.changes.metrics_only)) == ((), 6)
+    assert push(2, "a").code == 0
+    broken = push(2, "ab").summary["regressions"]
+    assert [(found["case"], found["baseline_rate"]) for found in broken] == [("b", 1)]
+    here.git("checkout", "-q", "main")
+    here.git("merge", "-q", "change~1")
+    assert run(here).rules == ["regression"]

@@ -1,5 +1,6 @@
 """Runs with a base commit, one after another."""
 
+import pytest
 from support.made_runs import accepted, named, rules
 
 from benchmarks.replay_simulation import Agent, ReplayProject
@@ -61,3 +62,30 @@ def test_the_base_judges_a_case_that_has_just_left_quarantine():
     run = project.run(suite_of([0.0, 1.0, 1.0]), 3, on_base=working)
 
     assert named(run) == ["case-0"] and "cannot show a regression" not in str(run.warnings)
+
+
+@pytest.mark.parametrize(("then", "is_green"), [(1.0, True), (0.5, False)])
+def test_a_rerun_is_green_once_both_versions_work_again(then, is_green):
+    project, working, down = Project("blip"), suite_of([1.0] * 6), suite_of([0.0] * 6)
+    project.remember(working, 3, runs=2)
+    later = suite_of([then] * 6)
+
+    first, *reruns = (
+        project.run(suite, 3, on_base=suite, pull_request=1, tree="same")
+        for suite in (down, later, later, later)
+    )
+
+    assert first.verdict != "pass"
+    assert [run.verdict == "pass" for run in reruns] == [is_green] * 3
+
+
+def test_replays_of_a_collapsed_default_branch_are_no_green():
+    project, sound = ReplayProject("down"), {name: Agent(1.0) for name in "abcdef"}
+    project.remember(dict.fromkeys(sound, Truth(1.0)), 3, runs=5)
+    down = sound | dict.fromkeys("abcd", Agent(0.0))
+    project.replay(down, down)
+    project.record(down, 5)
+
+    run = project.replay(down, down, pull_request=1)
+
+    assert run.verdict != "pass" and {*run.fails_on_both, *run.outside_changes} == {*"abcd"}

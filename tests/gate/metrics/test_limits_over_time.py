@@ -88,7 +88,7 @@ def test_a_lucky_rerun_stays_red():
 def test_a_crossed_limit_stands_where_its_baseline_is_missing():
     red = team_with_history().run(costing(2), 3)
 
-    again = with_stored_findings(judge(red, Criteria(red.policies)), red)
+    again = with_stored_findings(judge(red, Criteria(red.policies)), red, {})
 
     assert (again.verdict, again.reasons) == ("fail", red.reasons)
     assert again.metrics["cost_usd"] == red.metrics["cost_usd"]

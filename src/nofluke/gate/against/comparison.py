@@ -28,6 +28,7 @@ CONFIRMED_AT_ONCE = 10
 # A warning needs less evidence than a red does, but few runs should carry one by chance.
 _MOST_ALPHA_FOR_A_WARNING, _FALSE_WARNINGS_A_RUN = 0.005, 0.2
 _FEWEST_TO_DECIDE = 3
+_FEW_ENOUGH_FOR_LUCK = 2
 # The base has fallen too once its own trials show that at this level, and it gets so many to do so.
 _ON_THE_BASE_ALPHA, _TRIES_ON_THE_BASE = 0.05, 10
 # What is assumed of a case that was red or redefined before any run saw it pass.
@@ -47,13 +48,24 @@ class BaseComparison:
         self._unchanged = frozenset(self.roles.unchanged)
         self._paired = frozenset(self.roles.paired)
         self._before_edit = _before_their_edit(run, criteria, self.roles.regraded)
-        self.left_open = {
-            name
-            for attempt in criteria.pooled
-            for name in (*attempt.cases_under("no_baseline"), *attempt.unsettled)
-        }.intersection(self.roles.compared)
+        # These are down on a default branch that has collapsed, which excuses nothing.
+        self._unexcused = criteria.fallen.difference(criteria.inherited)
+        self._unjudged = {n for run in criteria.pooled for n in run.cases_under("no_baseline")}
+        unsettled = (attempt.unsettled for attempt in criteria.pooled)
+        self._left_open = self._unjudged.union(*unsettled).intersection(self.roles.compared)
         # Most cases do not change between two batches, and are not screened again.
         self._screened: dict[str, tuple[CaseResult, CaseStatus | None]] = {}
+
+    def left_open(self, own: Mapping[str, CaseResult]) -> dict[str, CaseResult]:
+        """The cases that go on from the counts of earlier attempts, which left them open.
+
+        If most of the suite failed on both versions then and passes now, that was not luck.
+        """
+        names = self._left_open
+        passing = sum(own[name].counts.rate == 1 for name in names & self._unjudged)
+        if passing > max(len(self.roles.compared) / 2, _FEW_ENOUGH_FOR_LUCK):
+            names = names - self._unjudged
+        return pooled_cases({name: own[name] for name in names}, self.criteria.pooled)
 
     def screened(self, name: str, case: CaseResult) -> CaseStatus | None:
         """A case's status without the test of its pairs. A promoted case is "pairing"."""
@@ -64,10 +76,22 @@ class BaseComparison:
 
     def screening(self, name: str, case: CaseResult) -> CaseStatus | None:
         """One case's status if it is still in the screen, which needs no other case's counts."""
-        if name not in self._paired or name in self.left_open or case.missing:
+        if name not in self._paired or name in self._left_open or case.missing:
             return None
         status = self._screen(name, case)
         return status if status and status.state == "screening" else None
+
+    def since_their_edit(self, cases: Mapping[str, CaseResult]) -> dict[str, CaseStatus]:
+        """Test the edited cases that the base cannot run against what they used to do.
+
+        With no minimum pass rate there is no need, since any failure of theirs is `no_baseline`.
+        """
+        found = {}
+        for name in self.roles.stored if self.criteria.policies.bar else ():
+            case, is_new = cases[name], name not in self.criteria.expected
+            if is_new and name in self._before_edit and case.confirm and not case.missing:
+                found[name] = self._decided(name, None, every_trial(case))
+        return {name: status for name, status in found.items() if status}
 
     def in_pairs(self, name: str, case: CaseResult, alpha: float) -> CaseStatus | None:
         case = as_evidence(case)
@@ -85,7 +109,7 @@ class BaseComparison:
             # What the default branch recorded is old news, unless it is graded in a new way. Any
             # other recording may be of this branch's own fall.
             is_known = self.roles.base_is_itself(name) and name in self.criteria.expected
-            is_known = is_known and name not in self._before_edit
+            is_known = is_known and name not in self._before_edit and name not in self._unexcused
             return self._decided(name, None, base + change if is_known else every_trial(case))
         if name in self._unchanged:
             return self._decided(name, None, change)
@@ -137,7 +161,7 @@ class BaseComparison:
         if not self._deterministic:
             # The base cannot speak for such a case, so no other test would catch its fall.
             is_alone = is_doubted or seen.is_redefined or expected is None
-            cases, margin = len(self.roles.compared), 0.0
+            cases, margin = len(self.roles.compared) or 1, 0.0
             alpha = self.roles.fall_alpha / cases
             if seen.base_is_itself and not (is_alone or seen.was_shown):
                 alpha = min(_MOST_ALPHA_FOR_A_WARNING, _FALSE_WARNINGS_A_RUN / cases)
@@ -171,11 +195,9 @@ class RunStatus(Statuses):
     def __init__(self, comparison: BaseComparison, own: Mapping[str, CaseResult]) -> None:
         self.run, self.criteria = comparison.run, comparison.criteria
         self.roles, self.history = comparison.roles, comparison.history
-        self.own = own  # the counts of this run alone
-        self.cases = own  # the same, plus earlier attempts' for the cases that they left open
-        if left_open := {name: own[name] for name in comparison.left_open}:
-            self.cases = {**own, **pooled_cases(left_open, self.criteria.pooled)}
-        self.each = {}
+        self.own = own  # the counts of this run alone, to which `cases` adds earlier attempts'
+        self.cases = {**own, **pooled} if (pooled := comparison.left_open(own)) else own
+        self.each = comparison.since_their_edit(own) if self.run.against else {}
         self.is_early = False  # some planned trial is still to come
         self.most_fell: tuple[str, ...] = ()  # the cases that fell on both versions, if most did
         self._classify(comparison)

@@ -1,15 +1,16 @@
 """Turn a run into accepted counts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from nofluke.gate.baseline.eligible import is_unfinished
-from nofluke.gate.counts import every_trial, graded, same_definition
+from nofluke.gate.counts import every_trial, graded, mostly_fails, same_definition
 from nofluke.gate.errors import breakdown, hit_outage, scored
 from nofluke.gate.metrics.baseline import figures_to_accept
+from nofluke.gate.reasons import is_about_a_limit
 from nofluke.gate.replay.live import live_only
 from nofluke.model.criteria import AcceptedCase, AcceptedCases
 from nofluke.model.errors import UsageError, suggest
@@ -34,6 +35,7 @@ class Changes(Struct, frozen=True):
     kept: tuple[str, ...]  # the file has more trials of them than the run, which agrees with it
     metrics: dict[str, MetricChange] = {}  # the metrics that are new to the file, or moved
     copies: tuple[str, ...] = ()  # not accepted, since their trials only repeat one answer
+    metrics_only: tuple[str, ...] = ()  # the reason is for a limit, so their rates are not lowered
 
 
 class RunSource(Struct, frozen=True):
@@ -85,12 +87,14 @@ def accept(
     copies = dict.fromkeys(name for name in names if run.cases[name].copies)
     names = [name for name in names if name not in copies]
     taken = _entries(read, [name for name in names if read.cases[name].counts.graded])
+    metrics_only = _only_for_limits(run, taken) if reason and not only else {}
     better_known = _better_known(run, taken, before)
     blamed = run.cases_under("regression").union(run.unsettled)
     taken |= {
         name: replace(_counts_only(before[name]), tags=taken[name].tags) for name in better_known
     }
-    lowered = _lowered(blamed, taken, before)
+    taken |= {name: _no_lower(taken[name], before.get(name)) for name in metrics_only}
+    lowered = tuple(n for n in _lowered(blamed, taken, before) if n not in metrics_only)
     if lowered and not reason:
         raise UsageError(
             f"this would lower what is expected of {counted(len(lowered), 'case')}: "
@@ -102,13 +106,19 @@ def accept(
     changed = {}  # the entries to write anew, with today's date
     for name, entry in taken.items():
         prior = before.get(name)
-        if prior and name in better_known and name not in blamed and not (reason and moved):
+        is_needed = name in blamed or name in metrics_only or (reason and moved)
+        if prior and name in better_known and not is_needed:
             continue
         if reason or prior is None or entry != _counts_only(prior):
-            reset = run.run_id if reason else prior.reset if prior else None
-            changed[name] = replace(
-                entry, date=today.isoformat(), reason=reason, run=run.run_id, reset=reset
-            )
+            entry = replace(entry, date=today.isoformat(), reason=reason, run=run.run_id)
+            if prior:
+                entry = replace(entry, reset=prior.reset, metrics_reset=prior.metrics_reset)
+            if name in metrics_only:
+                source = prior.run if prior and prior.counts == entry.counts else run.run_id
+                entry = replace(entry, run=source, metrics_reset=run.run_id)
+            elif reason:
+                entry = replace(entry, reset=run.run_id, metrics_reset=None)
+            changed[name] = entry
     removed = () if only or run.partial else tuple(n for n in before if n not in run.cases)
     changes = Changes(
         added=tuple(name for name in changed if name not in before),
@@ -120,6 +130,7 @@ def accept(
         skipped=tuple(name for name in names if name not in taken),
         metrics=moved,
         copies=tuple(copies),
+        metrics_only=tuple(metrics_only),
     )
     kept = {name: before[name] for name in before.keys() - set(removed)}
     for name in better_known:  # these keep their counts, but take today's tags and hash
@@ -196,9 +207,25 @@ def _entries(run: Summary, names: list[str]) -> dict[str, AcceptedCase]:
 
 
 def _counts_only(entry: AcceptedCase) -> AcceptedCase:
-    return replace(
-        entry, date=None, reason=None, run=None, reset=None, metrics=None, list_prices={}
+    return AcceptedCase(
+        entry.passes, entry.failures, entry.errors, entry.hash, entry.tags, entry.quarantined
     )
+
+
+def _only_for_limits(run: Summary, names: Iterable[str]) -> dict[str, None]:
+    """If the run is red for a limit: the cases whose pass rates it holds nothing against."""
+    others = [reason for reason in run.reasons if not is_about_a_limit(reason)]
+    if len(others) == len(run.reasons) or run.suite_fell:
+        return {}
+    red = {name for reason in others for name in reason.cases}
+    return dict.fromkeys(name for name in names if name not in red)
+
+
+def _no_lower(entry: AcceptedCase, prior: AcceptedCase | None) -> AcceptedCase:
+    """The earlier counts. With none, a case that fails gets none, as it may be red elsewhere."""
+    if prior and same_definition(prior.hash, entry.hash):
+        return replace(_counts_only(prior), tags=entry.tags)
+    return replace(entry, passes=0, failures=0) if mostly_fails(entry.counts) else entry
 
 
 def _better_known(run: Summary, taken: AcceptedCases, before: AcceptedCases) -> dict[str, None]:
@@ -206,7 +233,7 @@ def _better_known(run: Summary, taken: AcceptedCases, before: AcceptedCases) -> 
 
     After a fall of the suite there are none, even though no single case shows the fall.
     """
-    if run.baseline and run.baseline.suite_regressed:
+    if run.suite_fell:
         return {}
 
     def agree(prior: AcceptedCase, new: AcceptedCase) -> bool:

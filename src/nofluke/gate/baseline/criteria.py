@@ -81,7 +81,7 @@ def project_criteria(
     if not policies.deterministic and _has_eroded(found.values(), drift):
         found = {name: _accepted_alone(case) for name, case in found.items()}
     baseline = Baseline(run, accepted, history, found)
-    acceptances = tuple(sorted({entry.reset for entry in accepted.values() if entry.reset}))
+    resets = {reset for e in accepted.values() for reset in (e.reset, e.metrics_reset) if reset}
     criteria = Criteria(
         policies,
         description=_description(baseline, runs, targets),
@@ -90,7 +90,7 @@ def project_criteria(
         expected={name: case.counts for name, case in found.items() if case.counts.graded},
         # Today's run drifts, and so does the mean of the runs that it is compared with.
         drift=drift * (1 + 1 / runs) if runs else 0.0,
-        acceptances=acceptances,
+        acceptances=tuple(sorted(resets)),
         never_graded=_never_graded(baseline),
         warnings=tuple(_history_warnings(baseline)),
         metrics=project_baselines(run, accepted, chosen, attempts, merged=merged),

@@ -47,7 +47,10 @@ class PastRun(NamedTuple):
 
     def predates(self, accepted: AcceptedCase | None) -> bool:
         """Whether the team has since accepted a drop of this case."""
-        return bool(accepted and accepted.reset and accepted.reset not in self.acceptances)
+        return accepted is not None and self.lacks(accepted.reset)
+
+    def lacks(self, acceptance: str | None) -> bool:
+        return acceptance is not None and acceptance not in self.acceptances
 
 
 def past_run(run: Summary) -> PastRun:
@@ -143,19 +146,16 @@ def expectation(
         if name in past.unjudged and not (accepted.graded or (by_run and name in past.outside)):
             continue
         counts = past.for_history(name, seen) if with_base else seen.counts
-        suite_fell = then.suite_regressed or bool(
-            then.baseline and then.baseline.suite_fell_on_both
-        )
         if seen.replay_state == "changed" and not past.base_only:
             changed_at = position
         is_first_seen = not (by_run or accepted.graded or lately or name in past.outside)
         # If history opens with a fall of the suite, only that run's base shows the rate before it.
-        if is_first_seen and suite_fell and (before := past.of_base(name, seen)).graded:
+        if is_first_seen and then.suite_fell and (before := past.of_base(name, seen)).graded:
             by_run[position] = before
         if past.base_only:
             # That branch may have taken its base down with it, so it can never show a fall.
             known = accepted + summed(by_run.values()) if counts.failures else NO_TRIALS
-            is_fall = suite_fell or name in past.outside or _is_worse(counts, known)
+            is_fall = then.suite_fell or name in past.outside or _is_worse(counts, known)
             if counts.graded and lately is None and not is_fall:
                 by_run[position] = counts
         elif name in past.regressions:
@@ -163,7 +163,7 @@ def expectation(
             lately = (lately or NO_TRIALS) + every_trial(seen)
         elif name in past.outside:
             lately = (lately or NO_TRIALS) + every_trial(seen)
-        elif suite_fell or (hold and not past.can_clear):
+        elif then.suite_fell or (hold and not past.can_clear):
             lately = (lately or NO_TRIALS) + seen.counts
         elif seen.replay_state == "unchanged":  # a replay shows no recovery
             if counts.graded and lately is None:

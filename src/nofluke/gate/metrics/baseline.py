@@ -68,7 +68,7 @@ class _PastFigures(NamedTuple):
             name: moments
             for name, moments in table.get(metric, {}).items()
             if is_comparable(self.past.summary, name, self.run.cases)
-            and not self.past.predates(self.accepted.get(name))
+            and not ((entry := self.accepted.get(name)) and self.past.lacks(entry.last_reset))
         }
 
     def sample(self, metric: str) -> ByCase:
@@ -99,7 +99,7 @@ def project_baselines(
     """
     limits, figures = limits_of(run.policies.gate), _accepted_figures(run, accepted)
     earlier = [_PastFigures(past, run, accepted) for past in history if past.summary.case_metrics]
-    accepted_since = frozenset(n for n, e in accepted.items() if (e.reset or "") >= run.run_id)
+    accepted_since = frozenset(n for n, e in accepted.items() if (e.last_reset or "") >= run.run_id)
     recent = {metric for past in earlier[-_RUNS_IN_A_LEVEL:] for metric in past.kept.planned}
     found = {}
     for metric in {*limits, *figures, *recent}:

@@ -80,6 +80,12 @@ class Evidence:
         return tuple(name for name, c in lacking if c and c.counts.graded and not c.quarantined)
 
     @property
+    def is_unchecked(self) -> bool:
+        """Whether neither the base nor the stored figures can judge most of the cases."""
+        unjudged = self.unpaired - self.stored.expected.keys()
+        return not (self.reported or self.in_pairs) or 2 * len(unjudged) > len(self.now)
+
+    @property
     def is_mostly_gone(self) -> bool:
         return len(self.gone) > len(self.now)
 
@@ -120,23 +126,24 @@ class Evidence:
 
     def _is_suspected(self, limit: Limit) -> bool:
         """Whether to take pairs at all: an earlier attempt crossed the limit, a screen suggests
-        that this run does, or there is nothing to screen by."""
-        return self.stored.attempted.crossed or not self._screens or self._screens_show(limit)
+        that this run does, or there is nothing to screen the suite, or a changed case, by."""
+        unscreened = self.paired - self._earlier.keys()
+        is_blind = any(self.run.cases[name].replay_state == "changed" for name in unscreened)
+        is_blind = is_blind or not self._screens
+        return self.stored.attempted.crossed or is_blind or self._screens_show(limit)
 
     def _screens_show(self, limit: Limit) -> bool:
         return any(_looks_past(limit, screen) for screen in self._screens)
 
     @cached_property
     def _screens(self) -> list[Shift | None]:
-        """The comparisons that cost no extra trials, and say whether pairs are worth taking.
+        """The comparisons that cost no extra trials, and say whether pairs are worth taking."""
+        return [shift(each, self.now) for each in (self._earlier, self.base) if self._covers(each)]
 
-        Stored times are not used, since a faster machine would hide a slower change.
-        """
-        stored = not self.is_time and self._covers(self.stored.expected)
-        return [
-            *([self.from_stored] if stored else []),
-            *([shift(self.base, self.now)] if self._covers(self.base) else []),
-        ]
+    @cached_property
+    def _earlier(self) -> ByCase:
+        """Stored times are not used, since a faster machine would hide a slower change."""
+        return self.base if self.is_time else self.base | self.stored.expected
 
     def _covers(self, figures: ByCase) -> bool:
         """Whether the figures are for most of the cases that have the metric now."""
@@ -158,7 +165,7 @@ def evidence_of(run: Summary, criteria: Criteria) -> list[Evidence]:
     for metric in in_order({*planned, *limits, *criteria.metrics}):
         now, stored = planned.get(metric, {}), criteria.metrics.get(metric, MetricBaseline({}))
         # The base commit knows nothing of a rise that the team has accepted since.
-        accepted = stored.accepted_since.union(base.accepted)
+        accepted = stored.accepted_since.union(base.accepted, base.accepted_metrics)
         paired = (now.keys() & roles.paired) - accepted if roles else set()
         unpaired = now.keys() & accepted.union(roles.stored, roles.doubts) if roles else now.keys()
         found.append(

@@ -13,6 +13,7 @@ from nofluke.gate.metrics.change import (
     described,
     is_reported,
     move_text,
+    only,
 )
 from nofluke.gate.metrics.evidence import Evidence, evidence_of
 from nofluke.gate.metrics.limits import crosses, is_cleared, is_past
@@ -64,7 +65,8 @@ def judge_metrics(run: Summary, criteria: Criteria, *, is_red: bool = False) -> 
             change = found.changes[each.metric] = _change(each, crossed.get(each.metric))
             if each.metric not in crossed:
                 found.warnings.extend(_warnings(each, change))
-    if unchecked := [e.metric for e in evidence if e.metric not in crossed and _lacks_baseline(e)]:
+    limited = [e for e in evidence if e.limit and is_reported(e.metric, e.now)]
+    if unchecked := [e.metric for e in limited if e.metric not in crossed and e.is_unchecked]:
         found.warnings.append(
             f"The limit on {listed(unchecked, 20)} was not checked, since no baseline has that "
             "figure for these cases yet. Run `nofluke accept` and commit the file to start it."
@@ -91,12 +93,15 @@ def _with_standards(
     """The run's metrics, with the standards that later runs will be held to.
 
     If a limit is crossed before there is a standard, the base commit's figures become one.
-    Otherwise this run's own would.
+    Otherwise this run's own would. History leaves replays out, so they start a standard here.
     """
     if run.case_metrics is None:
         return None
+    replayed = {name for name, case in run.cases.items() if case.replay_state == "unchanged"}
     standards = {
-        each.metric: (each.base if each.metric in crossed else {}) | (each.stored.standard or {})
+        each.metric: only(each.now, () if each.stored.standard is None else replayed)
+        | (each.base if each.metric in crossed else {})
+        | (each.stored.standard or {})
         for each in evidence
     }
     return replace(run.case_metrics, expected=as_stored(standards, run.cases))
@@ -248,8 +253,3 @@ def _past_limit(each: Evidence, limit: Limit, change: MetricChange) -> str | Non
         f"{move_text(each.metric, change)}. That is past its limit of {limit}, but "
         f"{why}.{cases_text(each.metric, change)}"
     )
-
-
-def _lacks_baseline(each: Evidence) -> bool:
-    is_compared = each.reported or each.in_pairs
-    return bool(each.limit and is_reported(each.metric, each.now) and not is_compared)

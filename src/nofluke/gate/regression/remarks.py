@@ -53,8 +53,8 @@ def _on_both_versions(found: Findings) -> Iterator[str]:
             yield f"New, and failing on both versions: {listed(new)}. Check the expected answer."
         if known := tuple(name for name in names if name not in new):
             yield (
-                f"{fail(known)} on the base commit too, and there is too little history to say "
-                f"whether that is usual. {_SHARED_STATE}"
+                f"{fail(found, known)}, and there is too little history to say whether that is "
+                f"usual. {_SHARED_STATE}"
             )
 
 

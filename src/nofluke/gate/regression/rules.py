@@ -105,6 +105,8 @@ def _fall_of_many(found: Findings, sides: _Sides, *, earlier: bool) -> Reason:
     rates = _rates(sides)
     before, now = side_means(rates.values())
     moves = {name: after - usual for name, (usual, after) in rates.items() if after < usual}
+    is_rerun = earlier and any(attempt.suite_regressed for attempt in found.criteria.pooled)
+    new_push = "If the cause has gone, push a change: re-runs are judged together. " * is_rerun
     return Reason(
         "regression",
         "The suite fell in an earlier run, and the trials since do not show a recovery: "
@@ -113,7 +115,7 @@ def _fall_of_many(found: Findings, sides: _Sides, *, earlier: bool) -> Reason:
         else f"The suite fell from {percent(before)} to {percent(now)} on the "
         f"{counted(len(rates), 'case')} with a baseline, which is more than chance explains.",
         tuple(sorted(moves, key=lambda name: moves[name])),
-        _advice(found, ()),
+        new_push + _advice(found, ()),
     )
 
 
@@ -155,18 +157,19 @@ def _base_is_broken(found: Findings) -> Iterator[Reason]:
             f"The base, commit {commit}, passed no trial, so it cannot show whether this "
             "change broke anything.",
             failing,
-            "Check that that commit works. If it needs files that git does not hold, build them "
-            "with base_setup under [gate].",
+            "Check the provider, and that that commit works. If it needs files that git does not "
+            "hold, build them with base_setup under [gate].",
             of=("no_answer",),
         )
     elif most_fell := found.base.most_fell:
+        accept = accept_step(with_reason=bool(found.criteria.expected))
         yield Reason(
             "no_baseline",
             f"{len(most_fell):,} of {counted(len(found.run.active), 'case')} fail on the "
             f"base, commit {commit}, as well, so too little works to judge this change.",
             most_fell,
             "Check the provider, the keys, what this change sets for both versions, and the "
-            f"default branch. If these rates are right, {accept_step(with_reason=False)}.",
+            f"default branch. If these rates are right, {accept}.",
         )
 
 
@@ -182,9 +185,10 @@ def _not_judged(found: Findings) -> Iterator[Reason]:
         edit = f"an edit to {listed(sorted(files))}, which grades both" if files else "being edited"
         yield Reason(
             "no_baseline",
-            f"{fail(names)} on both versions since {edit}, so the edit may be the mistake.",
+            f"{fail(found, names, 'on both versions')} since {edit}, so the edit may be the "
+            "mistake.",
             names,
-            f"Check the input and the expected answer. {_or_accept(names)}",
+            f"Check the input and the expected answer. {_or_accept(found, names)}",
         )
 
     def cause_of(name: str) -> str:
@@ -195,10 +199,9 @@ def _not_judged(found: Findings) -> Iterator[Reason]:
     for cause, names in _grouped(found.in_state("unjudged"), cause_of):
         yield Reason(
             "no_baseline",
-            f"{fail(names)} on the base commit too, but {cause}. Earlier runs are not enough to "
-            "judge by instead.",
+            f"{fail(found, names)}, but {cause}. Earlier runs are not enough to judge by instead.",
             names,
-            f"Check what the cause is. {_or_accept(names)}",
+            f"Check what the cause is. {_or_accept(found, names)}",
         )
 
 
@@ -211,7 +214,7 @@ def _not_decided(found: Findings) -> Iterator[Reason]:
         yield _errors_could_hide("a fall of the suite", errored)
     if (undecided := found.waiting(*OPEN)) or found.wants_rounds:
         what = listed(undecided, MOST_DESCRIBED) if undecided else "the suite as a whole"
-        yield cut_short(f"{what} did worse than chance explains", undecided or found.unsettled)
+        yield cut_short(f"{what} fell", undecided or found.unsettled)
 
 
 def _errors_could_hide(what: str, names: Names) -> Reason:
@@ -243,8 +246,9 @@ def fall_of_the_suite(found: Findings) -> str:
     return f"The suite as a whole fell from {percent(before)} to {percent(now)}"
 
 
-def fail(names: Names) -> str:
-    return f"{listed(names, MOST_DESCRIBED)} {'fail' if names[1:] else 'fails'}"
+def fail(found: Findings, names: Names, where: str = "on the base commit too") -> str:
+    failing = f"{listed(names, MOST_DESCRIBED)} {'fail' if names[1:] else 'fails'}"
+    return f"{failing} {where}" if set(found.roles.compared).issuperset(names) else failing
 
 
 def doubt_about(found: Findings, name: str) -> str:
@@ -260,8 +264,10 @@ def _advice(found: Findings, names: Names) -> str:
     return f"Fix {'them' if names[1:] else 'it'}{check}. If the drop is intended, {step}."
 
 
-def _or_accept(names: Names) -> str:
-    return f"If the new rate is right, {accept_step(names, with_reason=False)}."
+def _or_accept(found: Findings, names: Names) -> str:
+    """Lowering what is expected takes a reason."""
+    is_lower = not found.criteria.expected.keys().isdisjoint(names)
+    return f"If the new rate is right, {accept_step(names, with_reason=is_lower)}."
 
 
 def _names(falls: Sequence[Regression]) -> Names:

@@ -33,8 +33,9 @@ def check_keys(
         for name in tries[:_MOST_TRIES]:
             (trial,) = yield [ReplayOrder(name, "confirmation", play)]
             answered = recording.models if (recording := recording_of(trial)) else ()
-            # A target may catch the provider's error and answer wrongly, as it often does anyway.
-            is_hidden = trial.outcome == "fail" and not should_pass and model not in answered
+            # A target may raise the provider's refusal, or catch it and answer wrongly.
+            is_unanswered = model not in answered if recording else not should_pass
+            is_hidden = trial.outcome == "fail" and is_unanswered
             outcomes.append("error" if is_hidden else trial.outcome)
             known = known.union(answered if trial.outcome == "pass" else ())
             # After one that went wrong, it takes two that go well to trust the replay.
