@@ -107,10 +107,10 @@ def pytest_make_collect_report(collector):
 def pytest_collection_modifyitems(items):
     """The longest test goes first, so that no worker is left alone with it at the end.
 
-    Its worker then takes the tests of SDKs, so that no other imports them. That makes it large and
-    slow to fork, so it goes on with tests that start no process.
+    Its worker then takes the tests of browsers and SDKs, so that no other starts or imports them.
+    That makes it large and slow to fork, so it goes on with tests that start no process.
     """
-    order = ("test_fortnight.py", *FOLDERS_WITH_SDKS, *FOLDERS_WITHOUT_PROCESSES)
+    order = ("test_fortnight.py", "test_browser.py", *FOLDERS_WITH_SDKS, *FOLDERS_WITHOUT_PROCESSES)
 
     def place(item):
         names = item.nodeid.partition("::")[0].split("/")

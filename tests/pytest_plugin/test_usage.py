@@ -5,7 +5,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-import pytest
+from support.processes import cold_starts
 
 MANUAL = Path(__file__).parents[2] / "docs" / "pytest.md"
 
@@ -26,11 +26,11 @@ def test_the_context_still_works(nofluke_context):
 """
 
 
-@pytest.mark.cold
 def test_without_the_flag_the_plugin_is_inert(project, run_pytest):
     project.write("test_x.py", INERT)
 
-    plain = run_pytest("--strict-markers", "--nofluke-repeats=9", nofluke=False)
+    with cold_starts():
+        plain = run_pytest("--strict-markers", "--nofluke-repeats=9", nofluke=False)
     reruns = run_pytest("--reruns", "2", nofluke=False)
 
     assert plain.code == 0 and "2 passed" in plain.text

@@ -202,17 +202,19 @@ def test_ctrl_c_keeps_the_finished_trials(project, run_pytest):
 @pytest.mark.parametrize(
     "conftest",
     [
-        "sys.exit(0)",
+        pytest.param("sys.exit(0)", marks=pytest.mark.cold),
         "def pytest_sessionstart(): pytest.exit('no key', returncode=0)",
         "def pytest_sessionfinish(): pytest.exit('done', returncode=0)",
         "def pytest_runtest_call(): os._exit(0)",
         pytest.param(
             "import ctypes\ndef pytest_runtest_call(): ctypes.CDLL(None).exit(0)",
-            marks=pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc"),
+            marks=[
+                pytest.mark.cold,
+                pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc"),
+            ],
         ),
     ],
 )
-@pytest.mark.cold
 def test_leaving_early_with_code_0_is_not_green(project, run_pytest, conftest):
     project.write("conftest.py", f"import os, sys, pytest\n{conftest}\n")
     project.write("test_x.py", "def test_a(): pass\n")

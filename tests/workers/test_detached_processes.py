@@ -11,7 +11,7 @@ import psutil
 import pytest
 from support.suites import case, write_suite
 
-pytestmark = [pytest.mark.cold, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 # Each way writes the detached process's id to the file `pids`, or to the one that it is given.
 DETACH = """
@@ -98,7 +98,12 @@ def all_end(started):
 
 @pytest.mark.parametrize(
     ("target", "then", "timeout"),
-    [(PYTHON, "", 60), (PYTHON, "crash", 60), (PYTHON, "hang", 1), (COMMAND, "", 60)],
+    [
+        pytest.param(PYTHON, "", 60, marks=pytest.mark.cold),
+        (PYTHON, "crash", 60),
+        (PYTHON, "hang", 1),
+        (COMMAND, "", 60),
+    ],
 )
 def test_what_a_target_detaches_ends_with_the_run(project, started, target, then, timeout):
     cases = [case("a", then, timeout=timeout)]
@@ -118,6 +123,7 @@ def test_so_does_what_a_check_detaches(project, started, check):
     assert all_end(started)
 
 
+@pytest.mark.cold
 def test_so_does_what_the_runner_of_exec_detaches_but_not_a_set_up_step(project, started):
     project.write("agent.py", DETACH)
     setup = [sys.executable, "-c", "import agent; agent.new_session('server')"]
@@ -139,6 +145,7 @@ def test_so_does_what_the_runner_of_exec_detaches_but_not_a_set_up_step(project,
         ([*EXEC, "--", sys.executable, "agent.py", "hang"], PYTHON, signal.SIGKILL),
     ],
 )
+@pytest.mark.cold
 def test_it_also_ends_when_nofluke_is_stopped(project, started, command, target, how):
     write_suite(project, [case("a", "hang")], DETACH, target=target, top="repeats = 1")
 
