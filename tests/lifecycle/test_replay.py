@@ -10,6 +10,7 @@ from conftest import Project
 from support.base_projects import Team
 from support.chat_server import Status
 from support.model_server import ModelServer
+from support.quarantining import entry
 from support.suites import case, chat, run, write_suite
 
 from nofluke import UsageError
@@ -203,7 +204,7 @@ def test_an_edited_check_keeps_the_recordings_and_is_not_waved_through(team):
     assert ran.summary["reasons"][0]["cases"] == ["b"]
 
 
-def test_a_stricter_check_is_judged_on_the_replays_alone_and_is_named_as_the_cause(new_team):
+def test_a_stricter_check_is_named_as_the_cause_and_pays_only_where_replays_leave_a_doubt(new_team):
     team = new_team
     team.server.script = lambda asked: "ok" if asked.nth % 2 else "ok then"
     team.commit(cases=[case("a", "a")])
@@ -214,9 +215,40 @@ def test_a_stricter_check_is_judged_on_the_replays_alone_and_is_named_as_the_cau
     team.commit(cases=[case("a", "a", {"equals": "never"})])
     every = team.run()
 
+    assert len(every.paid) == 1 < len(some.paid)
     for ran in (some, every):
-        assert (ran.rules, len(ran.paid)) == (["no_baseline"], 1)
+        assert ran.rules == ["no_baseline"]
         assert "the edit may be the mistake" in ran.summary["reasons"][0]["message"]
+
+
+def test_an_equivalent_check_costs_a_flaky_case_nothing_and_is_green(new_team):
+    team = new_team
+    team.server.script = lambda asked: "ok" if asked.nth % 4 else "no"
+    for _ in range(2):
+        team.commit()
+    team.run()
+    team.branch()
+    team.commit(cases=[case(name, name, {"regex": "ok"}) for name in NAMES])
+    team.server.script = lambda asked: "ok"
+
+    ran = team.run()
+
+    assert (ran.code, len(ran.paid)) == (0, 1) and ran.summary["flaky"]
+
+
+def test_a_case_that_broke_in_quarantine_does_not_come_back_green(new_team):
+    team = new_team
+    others, gate = [case(name, name) for name in "bcdefghijkl"], "min_pass_rate = 0.5"
+    team.commit(cases=[case("a", "a"), *others], gate=gate)
+    team.run(repeats=8)
+    team.commit({"a": "bad "}, cases=[case("a", "a", quarantine=entry()), *others], gate=gate)
+    assert team.run().code == 0
+    team.branch()
+    team.commit({"a": "bad "}, cases=[case("a", "a"), *others], gate=gate)
+
+    released = team.run()
+
+    assert released.rules == ["no_baseline"] and released.summary["reasons"][0]["cases"] == ["a"]
 
 
 def test_a_fall_on_both_versions_is_excused_only_if_the_base_repeats_its_recordings(team):

@@ -190,5 +190,7 @@ class MetricBaseline(NamedTuple):
     risen_here: bool = False  # on the default branch: the run before was past the limit
     inherited: bool = False  # on another branch: the default branch is past the limit
     attempted: AttemptFigures = AttemptFigures({}, {}, {})
+    accepted: frozenset[str] = frozenset()  # cases that have an accepted figure
+    formerly: ByCase = {}  # the figures of edited cases, from before their edits  # noqa: RUF012
     accepted_since: frozenset[str] = frozenset()  # cases accepted from this run or a later one
     held: bool = False  # on the default branch: the run before failed for this limit

@@ -124,3 +124,39 @@ def test_accepting_a_cost_lowers_no_pass_rate(here):
     here.git("checkout", "-q", "main")
     here.git("merge", "-q", "change~1")
     assert run(here).rules == ["regression"]
+
+
+def test_a_rise_on_both_versions_is_not_erased_by_editing_the_cases(here, monkeypatch):
+    commit(here, 1)
+    run(here)
+    here.git("checkout", "-qb", "change")
+    commit(here, 1, expect={"regex": "ok"})
+    assert run(here).code == 0
+    monkeypatch.setenv("PRICE", "2")
+
+    edited = run(here)
+
+    assert edited.rules == ["no_baseline"] and "were edited" in str(edited.summary["reasons"])
+    accept_run(None, reason="a larger model")
+    assert run(here).code == 0
+
+
+def test_accepting_a_cost_leaves_the_limit_on_time_in_force(here):
+    def push(cost, seconds=0):
+        agent = AGENT.format(cost=cost).replace("return", f"time.sleep({seconds}); return")
+        cases, tables = [case(name, name) for name in "abcd"], GATE + '\nseconds = "+0.15"'
+        agent = agent.replace("import os", "import os, time")
+        write_suite(here, cases, agent, top="concurrency = 32", tables=tables)
+        here.write(".gitignore", "__pycache__\n")
+        here.commit()
+        return run(here)
+
+    push(1)
+    here.git("checkout", "-qb", "change")
+    assert push(2).rules == ["limit"]
+    accept_run(None, reason="a larger model")
+
+    slower, again = push(2, 0.3).summary, here.nofluke("run", "--pool", "--json").json
+
+    for ran in (slower, again):
+        assert [name for name, moved in ran["metrics"].items() if moved["crossed"]] == ["seconds"]

@@ -5,6 +5,7 @@ from support.made_runs import accepted, named, rules
 
 from benchmarks.replay_simulation import Agent, ReplayProject
 from benchmarks.simulation import Project, Truth, suite_of
+from nofluke.model.summary import BaseCommit
 
 
 def test_a_collapse_in_the_first_stored_run_excuses_no_pull_request():
@@ -89,3 +90,18 @@ def test_replays_of_a_collapsed_default_branch_are_no_green():
     run = project.replay(down, down, pull_request=1)
 
     assert run.verdict != "pass" and {*run.fails_on_both, *run.outside_changes} == {*"abcd"}
+
+
+@pytest.mark.parametrize(("rate", "blamed"), [(0.85, []), (0.2, ["case-0"])])
+def test_an_accepted_broad_drop_covers_a_case_that_happened_to_pass_but_no_further(rate, blamed):
+    project, before = Project("broad drop"), suite_of([1.0] * 20)
+    project.accepted = {
+        name: accepted(3, reset="r") if number < 12 else accepted(2, 1, reset="r")
+        for number, name in enumerate(before)
+    }
+    after = suite_of([rate] + [0.85] * 19)
+    base = BaseCommit("parent", accepted=tuple(before))
+
+    runs = [project.run(after, 3, on_base=before, pull_request=n, base=base) for n in range(1, 9)]
+
+    assert [named(run) for run in runs] == [blamed] * 8

@@ -7,12 +7,20 @@ decides. The sampler and the verdict both read the run through `RunStatus`, so t
 
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import filterfalse
 
 from nofluke.gate.against.falls import LARGE_FOR_A_SUITE, case_fall, suite_fell
 from nofluke.gate.against.pairs import SuiteState, confirm_in_pairs, confirm_in_rounds
 from nofluke.gate.against.roles import as_before, roles_of
-from nofluke.gate.against.screen import screen, sensitivity, sides, weighted
-from nofluke.gate.counts import base_trials, every_trial, graded, mostly_fails, planned_trials
+from nofluke.gate.against.screen import log_odds, screen, sensitivity, sides, weighted
+from nofluke.gate.counts import (
+    base_trials,
+    every_trial,
+    graded,
+    mostly_fails,
+    planned_trials,
+    summed,
+)
 from nofluke.gate.replay.live import live_part
 from nofluke.gate.reruns import pooled_cases
 from nofluke.gate.table import ON_BOTH, RED, CaseStatus, Fall, Seen, State, Statuses, decide
@@ -48,6 +56,10 @@ class BaseComparison:
         self._unchanged = frozenset(self.roles.unchanged)
         self._paired = frozenset(self.roles.paired)
         self._before_edit = _before_their_edit(run, criteria, self.roles.regraded)
+        # A few trials do not show each case's part in a broad drop, so all may fall to its level.
+        accepted = (criteria.expected.get(name, NO_TRIALS) for name in self.roles.broad_drop)
+        level = weighted(summed(filterfalse(mostly_fails, accepted)))
+        self._accepted_level = dict.fromkeys(self.roles.broad_drop, level)
         # These are down on a default branch that has collapsed, which excuses nothing.
         self._unexcused = criteria.fallen.difference(criteria.inherited)
         self._unjudged = {n for run in criteria.pooled for n in run.cases_under("no_baseline")}
@@ -110,16 +122,32 @@ class BaseComparison:
             # other recording may be of this branch's own fall.
             is_known = self.roles.base_is_itself(name) and name in self.criteria.expected
             is_known = is_known and name not in self._before_edit and name not in self._unexcused
-            return self._decided(name, None, base + change if is_known else every_trial(case))
+            status = self._decided(name, None, base + change if is_known else every_trial(case))
+            is_open = status and status.state == "checking" and name in self._before_edit
+            # The one live trial that a case may have so far checked the key.
+            return self._on_replays(name, case, status) if is_open and change.total < 2 else status
         if name in self._unchanged:
             return self._decided(name, None, change)
         if self._deterministic:
             return self._decided(name, base, change, _without_sampling(base, change))
+        level = self._accepted_level.get(name)
+        if level and log_odds(level, change, self.limits.drop) < self.limits.clear:
+            return None
         if case.pairs.total or case.base_pairs.total:  # once promoted, always promoted
             weight = log_odds_of_drop(graded(base), graded(case.counts), self.limits.drop)
             return CaseStatus("pairing", weight=weight)
         status = screen(self.history.get(name, NO_TRIALS), base, change, self.limits)
         return self._decided(name, base, change, status)
+
+    def _on_replays(
+        self, name: str, case: CaseResult, status: CaseStatus | None
+    ) -> CaseStatus | None:
+        """Spare an edited case its live trials where its replays, graded anew, are plain enough."""
+        usual, now = graded(self._before_edit[name]), graded(every_trial(case))
+        alpha = self.criteria.policies.gate.false_alarm_rate / len(self.roles.compared)
+        if fisher(usual, now) <= alpha:
+            return CaseStatus("redefined")
+        return status if log_odds_of_drop(usual, now, self.limits.drop) > 0 else None
 
     def _decided(
         self, name: str, base: Counts | None, change: Counts, compared: CaseStatus | None = None
@@ -168,10 +196,6 @@ class BaseComparison:
             elif not is_alone:
                 margin = self.criteria.policies.gate.catch_drop / 2
             fall = case_fall(usual, now, alpha, self.limits, margin, is_alone)
-        if isinstance(fall, int) and seen.is_redefined and base is None and name in self._paired:
-            # The replays were graded anew, which is all that an edit to a check should cost.
-            odds = log_odds_of_drop(graded(usual), graded(now), self.limits.drop)
-            return "unknown" if odds > 0 else "none"
         return "unknown" if fall == "clear" and expected is None else fall
 
     def _base_fell(self, usual: Counts, base: Counts) -> bool:
@@ -238,13 +262,12 @@ class RunStatus(Statuses):
     @cached_property
     def _tests_the_suite(self) -> bool:
         """Not if single cases have decided the run, or the change accepts a drop of most cases."""
-        accepted = self.run.base.accepted if self.run.base else ()
         must_pass = (case for name in self.roles.compared if (case := self.own[name]).must_pass)
         return not (
             self.most_fell
             or self.in_state(*RED)
             or self.criteria.policies.deterministic
-            or 2 * len(accepted) > len(self.own)
+            or self.roles.broad_drop
             or any(every_trial(case).failures for case in must_pass)
         )
 

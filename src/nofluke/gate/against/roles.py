@@ -32,6 +32,7 @@ class Roles:
     doubts: dict[str, Doubt]  # the first doubt about each case that has any
     regraded: set[str]  # the change edits something that grades them
     reproduced: set[str]  # the base reproduces what the default branch's own job recorded of them
+    broad_drop: tuple[str, ...]  # the change accepts their drop, if they are most of the suite
     criteria: Criteria
 
     def base_is_itself(self, name: str) -> bool | None:
@@ -91,7 +92,9 @@ def roles_of(run: Summary, criteria: Criteria) -> Roles:
         doubts |= dict.fromkeys(names, doubt)
         regraded |= names if doubt.kind == "checks" else set()
     replayed = {name for name in shown if shown[name].state == "unchanged"}
-    reproduced = {name for name in shown if shown[name].base_is_itself}
+    # The default branch's job judges nothing that it records in quarantine.
+    released = {name for name, known in criteria.cases.items() if known.quarantined}
+    reproduced = {name for name in shown if shown[name].base_is_itself} - released
     unchanged, alone = set(base.unchanged) - replayed, set(active).difference(compared)
     undone = replayed & reproduced
     return Roles(
@@ -101,6 +104,7 @@ def roles_of(run: Summary, criteria: Criteria) -> Roles:
         doubts=doubts,
         regraded=regraded,
         reproduced=reproduced,
+        broad_drop=base.accepted if 2 * len(base.accepted) > len(run.cases) else (),
         criteria=criteria,
     )
 

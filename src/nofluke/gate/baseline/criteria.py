@@ -319,10 +319,11 @@ def _formerly(criteria: Criteria, baseline: Baseline) -> Iterator[tuple[str, Cou
             continue
         if today and same_definition(known.hash, today.hash):
             continue
-        parts = [past.summary.cases.get(name) for past in history if name not in past.unjudged]
-        seen = filter(None, (*parts, baseline.accepted.get(name)))
-        earlier = (c for c in seen if not (today and same_definition(c.hash, today.hash)))
-        yield name, summed(case.counts for case in earlier)
+        runs = ((p, p.summary.cases.get(name)) for p in history if name not in p.unjudged)
+        seen = [(case.hash, past.for_history(name, case)) for past, case in runs if case]
+        seen += [(entry.hash, entry.counts)] if (entry := baseline.accepted.get(name)) else []
+        earlier = (c for hash, c in seen if not (today and same_definition(hash, today.hash)))
+        yield name, summed(earlier)
 
 
 # The baseline in words

@@ -16,7 +16,6 @@ from nofluke.gate.metrics.change import (
     clear_move,
     described,
     has_moved,
-    is_comparable,
     is_reported,
     new_level,
     only,
@@ -59,16 +58,21 @@ class _PastFigures(NamedTuple):
     def kept(self) -> CaseMetrics:
         return self.past.summary.case_metrics or CaseMetrics()
 
-    def usable(self, table: Measurements, metric: str) -> ByCase:
+    def usable(self, table: Measurements, metric: str, *, edited: bool = False) -> ByCase:
+        """The figures of the cases that are defined as they were then, or else of the `edited`."""
+        then, now = self.past.summary, self.run.cases
+        # A standard outlasts a quarantine, whose own trials set none.
+        is_standard, cases = table is self.kept.expected, then.cases
         if metric == "cost_usd":
             # A stored standard has no tokens of its own, so the run's tokens weigh its prices.
             table = self.kept.planned | {metric: table.get(metric, {})}
-            table = repriced(table, self.past.summary.list_prices, self.run.list_prices)
+            table = repriced(table, then.list_prices, self.run.list_prices)
         return {
             name: moments
             for name, moments in table.get(metric, {}).items()
-            if is_comparable(self.past.summary, name, self.run.cases)
-            and not ((entry := self.accepted.get(name)) and self.past.lacks(entry.last_reset))
+            if name in cases and name in now and (is_standard or not cases[name].quarantined)
+            if same_definition(cases[name].hash, now[name].hash) != edited
+            if not ((entry := self.accepted.get(name)) and self.past.lacks(entry.last_reset))
         }
 
     def sample(self, metric: str) -> ByCase:
@@ -108,7 +112,10 @@ def project_baselines(
             found[metric] = MetricBaseline(_recent_level(metric, start, earlier))
             continue
         found[metric] = _limited(metric, limits[metric], start, earlier, merged)._replace(
-            attempted=_attempted(metric, run, attempts, accepted), accepted_since=accepted_since
+            attempted=_attempted(metric, run, attempts, accepted),
+            accepted=frozenset(start),
+            accepted_since=accepted_since,
+            formerly=_before_edits(metric, earlier, start),
         )
     return found
 
@@ -203,6 +210,15 @@ def _is_better(metric: str, limit: Limit, standard: ByCase, figures: ByCase) -> 
     return moved is not None and (moved.difference > 0) != (limit.direction == "higher")
 
 
+def _before_edits(metric: str, earlier: Sequence[_PastFigures], accepted: ByCase) -> ByCase:
+    """The last figures of each case that has been edited since, and not accepted again."""
+    found: ByCase = {}
+    for past in earlier:
+        for table in (past.kept.planned, past.kept.expected):
+            found |= past.usable(table, metric, edited=True)
+    return only(found, found.keys() - accepted.keys())
+
+
 def _attempted(
     metric: str, run: Summary, earlier: Sequence[Summary], accepted: AcceptedCases
 ) -> AttemptFigures:
@@ -237,6 +253,8 @@ def figures_to_accept(
         is_red = metric in run.metrics and run.metrics[metric].crossed
         if is_red or (limit and metric != "seconds" and crosses(limit, moved, alpha_of(gate))):
             crossed.append(metric)
+        if reason and limit and metric == "seconds" and not is_red:
+            continue  # With a figure here, the base's own time would stop holding the change to it.
         # Replace the file's figures, update them, or only swap in those with many more trials.
         if reason and (is_red or was.keys() - now.keys() or (limit and is_past(limit, moved))):
             taken, is_news = now, True

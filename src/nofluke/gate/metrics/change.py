@@ -29,16 +29,13 @@ def planned_figures(run: Summary, like: Mapping[str, CaseResult] | None = None) 
     """The planned trials' metrics for the run's active cases. With `like`, only for the cases that
     have the same definition there."""
     planned = run.case_metrics.planned if run.case_metrics else {}
-    measured = {name for figures in planned.values() for name in figures}
-    usable = {name for name in measured if is_comparable(run, name, like)}
+    usable = {
+        name
+        for name, case in run.active.items()
+        if like is None or (name in like and same_definition(case.hash, like[name].hash))
+    }
     found = {metric: only(figures, usable) for metric, figures in planned.items()}
     return {metric: figures for metric, figures in found.items() if figures}
-
-
-def is_comparable(run: Summary, name: str, like: Mapping[str, CaseResult] | None) -> bool:
-    if (case := run.cases.get(name)) is None or case.quarantined:
-        return False
-    return like is None or (name in like and same_definition(case.hash, like[name].hash))
 
 
 def is_reported(metric: str, *sides: ByCase) -> bool:

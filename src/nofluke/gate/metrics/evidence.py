@@ -34,6 +34,7 @@ class Evidence:
     base: ByCase  # today's trials of the base commit
     pairs_now: ByCase  # the rounds of fresh pairs, on the change and on the base
     pairs_base: ByCase
+    accepted: Set[str]  # the cases whose rise the base commit knows nothing of
     paired: Set[str]  # the cases that fresh pairs judge
     unpaired: Set[str]  # the cases that the stored figures judge
     unexcused: Set[str]  # the cases for which nothing shows whether the base is its old self
@@ -166,6 +167,8 @@ def evidence_of(run: Summary, criteria: Criteria) -> list[Evidence]:
         now, stored = planned.get(metric, {}), criteria.metrics.get(metric, MetricBaseline({}))
         # The base commit knows nothing of a rise that the team has accepted since.
         accepted = stored.accepted_since.union(base.accepted, base.accepted_metrics)
+        if metric == "seconds" and metric in limits:  # Only pairs can hold time to its limit.
+            accepted &= stored.accepted
         paired = (now.keys() & roles.paired) - accepted if roles else set()
         unpaired = now.keys() & accepted.union(roles.stored, roles.doubts) if roles else now.keys()
         found.append(
@@ -178,6 +181,7 @@ def evidence_of(run: Summary, criteria: Criteria) -> list[Evidence]:
                 base=only(kept.base.get(metric, {}), paired),
                 pairs_now=only(kept.pairs_now.get(metric, {}), paired),
                 pairs_base=only(kept.pairs_base.get(metric, {}), paired),
+                accepted=accepted,
                 paired=paired,
                 unpaired=unpaired,
                 unexcused={

@@ -18,7 +18,7 @@ from nofluke.gate.metrics.change import (
 from nofluke.gate.metrics.evidence import Evidence, evidence_of
 from nofluke.gate.metrics.limits import crosses, is_cleared, is_past
 from nofluke.gate.metrics.tally import added_up, as_stored
-from nofluke.gate.reasons import cut_short, step_if_intended
+from nofluke.gate.reasons import accept_step, cut_short, step_if_intended
 from nofluke.gate.regression.rules import unexplained
 from nofluke.gate.table import Seen, decide
 from nofluke.model.criteria import Criteria
@@ -73,7 +73,7 @@ def judge_metrics(run: Summary, criteria: Criteria, *, is_red: bool = False) -> 
         )
     found.reasons.extend(_unmeasured(run, evidence))
     if not (is_red or crossed):
-        found.reasons.extend(_not_decided(evidence))
+        found.reasons.extend(r for e in evidence if e.limit for r in _not_decided(e, e.limit))
     return found
 
 
@@ -141,7 +141,8 @@ def _comparisons_that_cross(
     Time depends on the machine and the hour, so only fresh pairs can show that it rose.
     """
     stored, attempted = each.stored, each.stored.attempted
-    in_pairs = partial(each.over_the_suite, judged=attempted.pairs_now.keys() | each.paired)
+    once_paired = attempted.pairs_now.keys() - each.accepted
+    in_pairs = partial(each.over_the_suite, judged=once_paired | each.paired)
     if each.pairs_cross(limit, each.in_pairs):
         yield "pairs", *in_pairs(each.pairs_base, each.pairs_now)
     earlier_pairs = shift(*in_pairs(attempted.pairs_base, attempted.pairs_now))
@@ -197,16 +198,28 @@ def _unmeasured(run: Summary, evidence: list[Evidence]) -> Iterator[Reason]:
             yield Reason("incomplete", message, each.gone, advice)
 
 
-def _not_decided(evidence: list[Evidence]) -> Iterator[Reason]:
+def _not_decided(each: Evidence, limit: Limit) -> Iterator[Reason]:
     """A limit that wants more pairs, or that both versions cross with nothing to excuse it."""
-    for each in evidence:
-        if each.wants_round():
-            yield cut_short(f"{each.metric} is inside its limit of {each.limit}")
-        elif each.limit and not each.is_time:
-            sides = each.over_the_suite(each.stored.expected, each.now, each.unexcused)
-            if decide(Seen("clear" if crosses(each.limit, shift(*sides), each.alpha) else "none")):
-                moved = move_text(each.metric, change_between(*sides))
-                yield unexplained(each.run, f"{moved}, which is past its limit of {each.limit}", ())
+    if each.wants_round():
+        yield cut_short(f"{each.metric} is inside its limit of {limit}")
+        return
+    run, expected = each.run, each.stored.expected
+    edited = only(each.stored.formerly, {*run.base.redefined} if run.base else ())
+    for before, judged in ((expected, each.unexcused), (edited, edited.keys())):
+        sides = each.over_the_suite(before, each.now, judged)
+        is_crossed = not each.is_time and crosses(limit, shift(*sides), each.alpha)
+        finding = decide(Seen("clear" if is_crossed else "none", is_redefined=before is edited))
+        moved = finding and move_text(each.metric, change_between(*sides))
+        if finding == "unexplained":
+            yield unexplained(run, f"{moved}, which is past its limit of {limit}", ())
+        elif finding and run.policies.bar != 0:
+            yield Reason(
+                "no_baseline",
+                f"{moved} since {counted(len(edited), 'case was', 'cases were')} edited, which is "
+                f"past its limit of {limit}.",
+                (),
+                f"Check the edit. If the new level is right, {accept_step()}.",
+            )
 
 
 # Warnings
@@ -245,10 +258,8 @@ def _past_limit(each: Evidence, limit: Limit, change: MetricChange) -> str | Non
     elif not crosses(limit, each.reported, each.alpha):
         why = "these trials cannot tell it from chance. More repeats would show"
     elif each.is_time and not has_base:
-        why = (
-            "time depends on the machine and the hour, so it fails a run only beside the base "
-            'commit. Set against = "auto" under [gate] to check it'
-        )
+        why = "time depends on the machine and the hour, so only the base commit can judge it"
+        why += "" if each.run.against else '. Set against = "auto" under [gate] to check it'
     return (
         f"{move_text(each.metric, change)}. That is past its limit of {limit}, but "
         f"{why}.{cases_text(each.metric, change)}"

@@ -64,12 +64,14 @@ def _cases_fell(found: Findings) -> Iterator[Reason]:
     if again := found.falls("fell_again"):
         yield _fell_again(described(again), _names(again))
     for place, names in _grouped(found.in_state("held"), lambda n: _place(found.criteria.holds[n])):
+        is_passing = all(every_trial(cases[name]).rate == 1 for name in names)
+        more = "Every trial passed here, but it takes more: run again, or raise --repeats."
         yield Reason(
             "regression",
             f"{listed(names, MOST_DESCRIBED)} regressed {place}, and the trials since do not "
             "show a recovery.",
             names,
-            _advice(found, names),
+            more if is_passing and found.run.origin != "import" else _advice(found, names),
         )
 
 
