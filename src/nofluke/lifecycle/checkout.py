@@ -11,10 +11,9 @@ import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 
 from nofluke.formats.env_files import env_file_in_force, environment_with
@@ -30,7 +29,6 @@ from nofluke.store.worktree import Worktree, worktree
 from nofluke.targets import base_imports
 
 _ANY_PYTHON_READS = 2  # a version of marshal's format
-_MOST_LINKS = 40
 _MACHINE_VARIABLES = ("NOFLUKE_", "HOME", "TMPDIR")
 
 
@@ -189,30 +187,16 @@ def _link_programs(path: str, base: Checkout, programs: Path) -> bool:
     seen: set[str] = set()
     # A system has hundreds of links on PATH, and `own` can only move one that touches these.
     todays = tuple(map(str, (base.today, *base.supplies.environments)))
-    real_folder = cache(os.path.realpath)
     for folder in filter(os.path.isabs, path.split(os.pathsep)):
-        is_inside = real_folder(folder).startswith(todays)
+        is_inside = os.path.realpath(folder).startswith(todays)
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 is_link = entry.name not in seen and entry.is_symlink()
-                may_move = is_link and (
-                    is_inside or _end_of(entry.path, real_folder).startswith(todays)
-                )
+                may_move = is_link and (is_inside or os.path.realpath(entry).startswith(todays))
                 if may_move and (ours := base.own(entry.path)) != entry.path:
                     (programs / entry.name).symlink_to(ours)
                 seen.add(entry.name)
     return any(programs.iterdir())
-
-
-def _end_of(link: str, real_folder: Callable[[str], str]) -> str:
-    """`realpath` of a link to a file, for links that share few folders."""
-    with suppress(OSError):  # It is no link any more.
-        for _ in range(_MOST_LINKS):
-            folder, _, name = link.rpartition(os.sep)
-            link = f"{(folder := real_folder(folder or os.sep))}{os.sep}{name}"
-            to = os.readlink(link)  # noqa: PTH115
-            link = to if os.path.isabs(to) else f"{folder}{os.sep}{to}"  # noqa: PTH117
-    return link
 
 
 def _changed_files(today: Path, tree: Worktree) -> list[str]:

@@ -40,7 +40,6 @@ if TYPE_CHECKING:
 # Targets may be seeded by the repeat number, so the base's two phases must not share one.
 _BASE_CONFIRMATION_OFFSET = 1000
 _said = attrgetter("output", "steps", "tool_calls")
-_spent = attrgetter(*Spent.__struct_fields__)
 _Call = Callable[[TrialState], Awaitable[CallResult]]
 
 
@@ -102,9 +101,7 @@ class Pipeline:
                         capture = player.after_call(capture, state)
                     graded = await self._grade(request, capture, state, player)
         finally:
-            state.discard_workdir()
-            for error in state.own_errors:
-                refuse_if_no_space(error)
+            _tear_down(state)
         if graded.usages and any("unplaced" in usage.gaps for usage in graded.usages):
             # A worker that checks share asked a model, and there may be no later call to count it.
             graded = replace(graded, usages=(*graded.usages, take_unplaced()))
@@ -158,6 +155,13 @@ def _overall_repeat(request: TrialRequest, planned: int) -> int:
     return request.repeat + (planned if request.phase == "confirmation" else 0)
 
 
+def _tear_down(state: TrialState) -> None:
+    """Remove the working folder, and stop the run if one of our own writes found no space."""
+    state.discard_workdir()
+    for error in state.own_errors:
+        refuse_if_no_space(error)
+
+
 def as_trial(
     request: TrialRequest, capture: Capture, graded: Graded, breaches: Breaches | None = None
 ) -> Trial:
@@ -184,7 +188,7 @@ def as_trial(
         attempts=capture.attempts + graded.attempts,
         checks=checks,
         score=score_of(checks),
-        target_usage=None if usage == capture.usage else Spent(*_spent(capture.usage)),
+        target_usage=None if usage == capture.usage else _target_usage(capture.usage),
         user_cost_usd=capture.users_usage.cost_usd,
         ended=capture.ended,
         input_tokens=usage.input_tokens,
@@ -209,6 +213,10 @@ def _returned(transcript: Transcript) -> Returned:
     if isinstance(transcript.data, str):
         return "text"
     return "json" if as_text(transcript.data) == transcript.output else "reply"
+
+
+def _target_usage(own: Usage) -> Spent:
+    return Spent(own.input_tokens, own.output_tokens, own.cost_usd, own.requests, own.list_priced)
 
 
 def _with_breaches(trial: Trial, breaches: Breaches) -> Trial:
