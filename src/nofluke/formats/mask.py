@@ -111,12 +111,6 @@ def remember(config: Any = None, folders: Iterable[Path] = ()) -> None:
         _KNOWN.add(found)
 
 
-def secrets_known() -> int:
-    """How many secrets this process knows. While that stays the same, a fork knows them all."""
-    _KNOWN.look_at_environment()
-    return len(_KNOWN.secrets)
-
-
 def masked(value: Any) -> Any:
     """Mask the secrets in text, plain data or one of our structs, and replace lone surrogates."""
     if isinstance(value, str):

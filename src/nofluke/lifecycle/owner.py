@@ -355,7 +355,7 @@ class RunOwner:
         """Store each case's input and expectation. For a case given twice, the first stays."""
         self._evidence.keep(cases)
 
-    def add(self, trial: Trial, *, is_masked: bool = False) -> None:
+    def add(self, trial: Trial) -> None:
         if self._purposes and (purpose := self._purposes.pop(trial.request, None)):
             trial = replace(trial, purpose=purpose)
         if self._replay:
@@ -366,9 +366,7 @@ class RunOwner:
         # A replay that only compares the versions is kept if it is evidence, or cost something.
         is_evidence = trial.purpose or (trial.difference and not trial.on_base)
         if is_counted or is_evidence or (trial.live and trial.live.graders.requests):
-            # What a replay found is put on a trial after the pipeline has masked that.
-            stored = trial if is_masked and not self._replay else masked_data(trial)
-            self._journal.append(self._evidence.storable(stored))
+            self._journal.append(self._evidence.storable(masked_data(trial)))
         if is_counted or trial.live:
             self.tally.add(trial)
         self._on_base += trial.on_base and is_counted

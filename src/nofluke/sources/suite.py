@@ -91,7 +91,7 @@ def _take_in_a_pool(
     owner: RunOwner, worker: Worker, concurrency: int, show: ShowStatus, *, planned: bool
 ) -> None:
     def record(trial: Trial) -> None:
-        owner.add(trial, is_masked=worker.shares_secrets() and not trial.on_base)
+        owner.add(trial)
         if owner.stopped and owner.stopped.at_once:
             pool.stop_soon()
 

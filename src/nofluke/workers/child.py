@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import NoReturn
 
 from nofluke.formats.document import Document, KeyPath
-from nofluke.formats.mask import secrets_known
 from nofluke.formats.toml_files import read_toml
 from nofluke.model.errors import UsageError, raise_problems
 from nofluke.targets.context import mark_folders_with, new_mark, remove_folders_marked
@@ -38,7 +37,6 @@ class Child:
 
     def __init__(self, workload: Workload | WorkloadFiles) -> None:
         self.was_stuck = False
-        self.secrets_inherited: int | None = None
         self._silent_for = 0.0
         self._lock = threading.RLock()
         self._code: int | None = None
@@ -53,7 +51,6 @@ class Child:
         is_like_us = python == sys.executable and not seed
         with self._process_mark.applied():
             if sys.platform == "linux" and threading.active_count() == 1 and is_like_us:
-                self.secrets_inherited = secrets_known()
                 self._pid, self.pipe = _fork(workload, self._folder_mark)
                 return
             command = [python, "-P", "-m", "nofluke.workers.child_main", self._folder_mark]

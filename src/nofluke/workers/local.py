@@ -138,7 +138,7 @@ def local_worker(
                         _wait_for(fixtures.wind_down(), guard)
 
         wind_down = fixtures.wind_down if fixtures else None
-        yield Worker(take, guard, shares_secrets=lambda: True, session=session, wind_down=wind_down)
+        yield Worker(take, guard, session, wind_down=wind_down)
 
 
 def _wait_for(work: Awaitable[None], guard: Guard) -> None:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nofluke.formats.mask import remember, secrets_known
+from nofluke.formats.mask import remember
 from nofluke.model.case import SideEffects
 from nofluke.model.errors import UsageError
 from nofluke.model.recording import Difference, Play, Playback
@@ -54,7 +54,7 @@ def child_worker(workload: Workload, ledger: Ledger, listeners: Listeners) -> It
     ):
         if not workload.base_version:
             supervisor.load()
-        yield Worker(supervisor.take, guard, supervisor.shares_secrets, load=supervisor.load)
+        yield Worker(supervisor.take, guard, load=supervisor.load)
 
 
 class CaseLimits(NamedTuple):
@@ -153,9 +153,6 @@ class Supervisor:
         if not self._is_loaded:
             self._child.load()
             self._is_loaded = True
-
-    def shares_secrets(self) -> bool:
-        return self._child.secrets_inherited == secrets_known()
 
     async def take(self, request: TrialRequest, play: Play | None = None) -> Trial:
         if request.case in self._taken_alone:

@@ -53,8 +53,6 @@ class Worker(NamedTuple):
 
     take: TakeTrial
     guard: Guard
-    # Whether it knows every secret that this process does, so that its masking is enough.
-    shares_secrets: Callable[[], bool] = lambda: False
     session: Callable[[], AbstractContextManager[Any]] = nullcontext
     load: Callable[[], None] = lambda: None
     # Ends the trials under way, and tears their fixtures down. The end of a session does so too.
