@@ -9,6 +9,7 @@ from nofluke.commands.accept import accept_run
 from nofluke.commands.import_ import import_results
 from nofluke.gate.verdict import judge
 from nofluke.lifecycle.criteria import criteria_for
+from nofluke.lifecycle.skipped import skipped_reasons
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Ci, Counts
 
@@ -89,6 +90,19 @@ def test_a_test_that_used_to_pass_is_not_skipped_until_that_is_accepted(here, is
         ]
     accept_run(run.run_id)
     assert imported(keyless).verdict == "pass"
+
+
+@pytest.mark.parametrize("how", ["replayed", "another is accepted"])
+def test_a_skip_is_seen_where_the_accepted_counts_or_the_live_trials_lack_the_test(how):
+    replayed = (1, 2, 3) if how == "replayed" else ()
+    earlier = store(run_of({name: case("PPP", replayed=replayed) for name in "abc"}, commit=None))
+    if how == "another is accepted":
+        accept_run(earlier.run_id, cases=["a"])
+    run = run_of({"a": "PPP", "b": "PPP"}, commit=None)
+
+    [reason] = skipped_reasons(run, criteria_for(run), ["c"])
+
+    assert reason.cases == ("c",)
 
 
 def test_cis_advice_names_its_run_which_accept_pulls(here, tmp_path):

@@ -249,6 +249,7 @@ def test_a_case_that_broke_in_quarantine_does_not_come_back_green(new_team):
     released = team.run()
 
     assert released.rules == ["no_baseline"] and released.summary["reasons"][0]["cases"] == ["a"]
+    assert "while in quarantine" in released.summary["reasons"][0]["message"]
 
 
 def test_a_fall_on_both_versions_is_excused_only_if_the_base_repeats_its_recordings(team):

@@ -13,14 +13,15 @@ _SKIPPED = "that used to pass did not run, being skipped or xfail, so a regressi
 def skipped_reasons(run: Summary, criteria: Criteria, skipped: Collection[str]) -> Iterator[Reason]:
     """`skipped` are the ids of tests, or of files that were skipped whole.
 
-    Accepted counts, where there are any, say which tests are owed. Accepting a run without a test
-    then settles it, although history still has that test.
+    Accepted counts that cover every test which ran say which tests are owed. Accepting a run
+    without a test then settles it, although history still has that test.
     """
     if not skipped:
         return
     is_named = criteria.source == "run"
     owed: Mapping[str, AcceptedCase | BaselineCase] = criteria.cases
-    if not is_named and (accepted := accepted_for(run)):
+    ran = {name for name, case in run.cases.items() if name in owed and not case.copies}
+    if not is_named and (accepted := accepted_for(run)) and ran <= accepted.keys():
         owed = accepted
     names = tuple(
         name

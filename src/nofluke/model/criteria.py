@@ -107,5 +107,10 @@ class Criteria:
     doubts: tuple[Doubt, ...] = ()
 
     @property
+    def quarantined(self) -> frozenset[str]:
+        """The cases that were in quarantine when the baseline last saw them."""
+        return frozenset(name for name, case in self.cases.items() if case.quarantined)
+
+    @property
     def baseline_tags(self) -> frozenset[str]:
         return frozenset(tag for case in self.cases.values() for tag in case.tags)

@@ -105,3 +105,20 @@ def test_an_accepted_broad_drop_covers_a_case_that_happened_to_pass_but_no_furth
     runs = [project.run(after, 3, on_base=before, pull_request=n, base=base) for n in range(1, 9)]
 
     assert [named(run) for run in runs] == [blamed] * 8
+
+
+@pytest.mark.parametrize(
+    ("lowered", "after", "blamed"),
+    [(1, [0.9] * 29, []), (20, [0.5] + [1.0] * 9, ["case-20"])],
+)
+def test_accepting_some_cases_drops_leaves_the_others_to_the_base(lowered, after, blamed):
+    project, before = Project("some drops"), suite_of([1.0] * 30)
+    project.accepted = {
+        name: accepted(*(11, 9) if number < lowered else (3, 0), reset="r")
+        for number, name in enumerate(before)
+    }
+    after, base = suite_of([0.55] * lowered + after), BaseCommit("parent", accepted=tuple(before))
+
+    runs = [project.run(after, 3, on_base=before, pull_request=n, base=base) for n in range(1, 21)]
+
+    assert sum(run.verdict == "fail" and {*blamed} <= {*named(run)} for run in runs) >= 18

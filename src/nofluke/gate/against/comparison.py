@@ -7,7 +7,6 @@ decides. The sampler and the verdict both read the run through `RunStatus`, so t
 
 from collections.abc import Mapping
 from functools import cached_property
-from itertools import filterfalse
 
 from nofluke.gate.against.falls import LARGE_FOR_A_SUITE, case_fall, suite_fell
 from nofluke.gate.against.pairs import SuiteState, confirm_in_pairs, confirm_in_rounds
@@ -19,7 +18,6 @@ from nofluke.gate.counts import (
     graded,
     mostly_fails,
     planned_trials,
-    summed,
 )
 from nofluke.gate.replay.live import live_part
 from nofluke.gate.reruns import pooled_cases
@@ -56,10 +54,6 @@ class BaseComparison:
         self._unchanged = frozenset(self.roles.unchanged)
         self._paired = frozenset(self.roles.paired)
         self._before_edit = _before_their_edit(run, criteria, self.roles.regraded)
-        # A few trials do not show each case's part in a broad drop, so all may fall to its level.
-        accepted = (criteria.expected.get(name, NO_TRIALS) for name in self.roles.broad_drop)
-        level = weighted(summed(filterfalse(mostly_fails, accepted)))
-        self._accepted_level = dict.fromkeys(self.roles.broad_drop, level)
         # These are down on a default branch that has collapsed, which excuses nothing.
         self._unexcused = criteria.fallen.difference(criteria.inherited)
         self._unjudged = {n for run in criteria.pooled for n in run.cases_under("no_baseline")}
@@ -130,8 +124,8 @@ class BaseComparison:
             return self._decided(name, None, change)
         if self._deterministic:
             return self._decided(name, base, change, _without_sampling(base, change))
-        level = self._accepted_level.get(name)
-        if level and log_odds(level, change, self.limits.drop) < self.limits.clear:
+        level = weighted(self.roles.accepted_level)
+        if level.failures and log_odds(level, change, self.limits.drop) < self.limits.clear:
             return None
         if case.pairs.total or case.base_pairs.total:  # once promoted, always promoted
             weight = log_odds_of_drop(graded(base), graded(case.counts), self.limits.drop)
@@ -261,13 +255,13 @@ class RunStatus(Statuses):
 
     @cached_property
     def _tests_the_suite(self) -> bool:
-        """Not if single cases have decided the run, or the change accepts a drop of most cases."""
+        """Not if single cases have decided the run, or the change accepts a drop of the suite."""
         must_pass = (case for name in self.roles.compared if (case := self.own[name]).must_pass)
         return not (
             self.most_fell
             or self.in_state(*RED)
             or self.criteria.policies.deterministic
-            or self.roles.broad_drop
+            or self.roles.accepted_level.failures
             or any(every_trial(case).failures for case in must_pass)
         )
 

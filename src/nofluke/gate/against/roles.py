@@ -1,12 +1,14 @@
 """Which cases the base commit judges, which are left to the stored counts, and how their tests
 share the false-alarm rate."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from nofluke.gate.counts import summed
 from nofluke.gate.replay.sorting import SAME_REPLIES_SHARE
 from nofluke.model.criteria import Criteria, Hold
-from nofluke.model.summary import NO_TRIALS, BaseCommit, CaseResult, Choice, Doubt, Summary
+from nofluke.model.summary import NO_TRIALS, BaseCommit, CaseResult, Choice, Counts, Doubt, Summary
 
 # The part of the false-alarm rate for falls against what is expected: of a case, and of the suite.
 _FOR_EACH_KIND_OF_FALL = 0.05
@@ -32,7 +34,7 @@ class Roles:
     doubts: dict[str, Doubt]  # the first doubt about each case that has any
     regraded: set[str]  # the change edits something that grades them
     reproduced: set[str]  # the base reproduces what the default branch's own job recorded of them
-    broad_drop: tuple[str, ...]  # the change accepts their drop, if they are most of the suite
+    accepted_level: Counts  # see `_accepted_level`
     criteria: Criteria
 
     def base_is_itself(self, name: str) -> bool | None:
@@ -93,8 +95,7 @@ def roles_of(run: Summary, criteria: Criteria) -> Roles:
         regraded |= names if doubt.kind == "checks" else set()
     replayed = {name for name in shown if shown[name].state == "unchanged"}
     # The default branch's job judges nothing that it records in quarantine.
-    released = {name for name, known in criteria.cases.items() if known.quarantined}
-    reproduced = {name for name in shown if shown[name].base_is_itself} - released
+    reproduced = {name for name in shown if shown[name].base_is_itself} - criteria.quarantined
     unchanged, alone = set(base.unchanged) - replayed, set(active).difference(compared)
     undone = replayed & reproduced
     return Roles(
@@ -104,9 +105,19 @@ def roles_of(run: Summary, criteria: Criteria) -> Roles:
         doubts=doubts,
         regraded=regraded,
         reproduced=reproduced,
-        broad_drop=base.accepted if 2 * len(base.accepted) > len(run.cases) else (),
+        accepted_level=_accepted_level(run, criteria, base.accepted),
         criteria=criteria,
     )
+
+
+def _accepted_level(run: Summary, criteria: Criteria, accepted: Sequence[str]) -> Counts:
+    """If the change accepts most cases: the counts of those that showed no drop of their own.
+
+    Failures among them show a drop that is spread over the suite, which any of them may share.
+    """
+    names = run.cases.keys() & accepted if 2 * len(accepted) > len(run.cases) else ()
+    each = ((criteria.expected.get(name, NO_TRIALS), run.cases[name].planned) for name in names)
+    return summed(c for c, planned in each if c.passes and c.graded <= planned)
 
 
 def _replay_decides(case: CaseResult | None, hold: Hold) -> bool:

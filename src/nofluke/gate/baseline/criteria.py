@@ -270,7 +270,7 @@ def _seen(case: CaseResult | AcceptedCase) -> BaselineCase:
 def _last_seen(baseline: Baseline) -> dict[str, BaselineCase]:
     """Each case as the latest run of history, or else the accepted counts, last saw it."""
     latest = baseline.latest
-    cases = {name: _seen(case) for name, case in latest.summary.cases.items()} if latest else {}
+    cases = {name: _seen(case) for name, case in latest.as_run.cases.items()} if latest else {}
     for name, entry in baseline.accepted.items():
         if latest is None or name not in cases or latest.predates(entry):
             cases[name] = _seen(entry)

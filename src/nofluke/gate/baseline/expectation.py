@@ -25,7 +25,8 @@ _OUTGROWN_ALPHA, _FIXED_ALPHA = 0.05, 0.03
 class PastRun(NamedTuple):
     """An earlier run, with its findings arranged for looking cases up."""
 
-    summary: Summary
+    summary: Summary  # without its replays
+    as_run: Summary
     regressions: dict[str, Regression]
     unsettled: frozenset[str]
     unjudged: frozenset[str]  # cases that failed in it with nothing to judge them by
@@ -55,9 +56,10 @@ class PastRun(NamedTuple):
 
 def past_run(run: Summary) -> PastRun:
     report, chose_its_base = run.baseline, run.base is not None and run.base.choice != "given"
-    run = live_only(run)
+    as_run, run = run, live_only(run)
     return PastRun(
         run,
+        as_run,
         regressions={regression.case: regression for regression in run.regressions},
         unsettled=frozenset(run.unsettled),
         unjudged=run.cases_under("no_baseline"),

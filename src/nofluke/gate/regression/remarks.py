@@ -110,8 +110,8 @@ def _came_or_went(found: Findings, report: BaselineReport) -> Iterator[str]:
             f"The definition of {counted(len(report.redefined), 'case')} changed since the "
             f"baseline, whose counts no longer apply: {_each(report.redefined, 'redefined')}."
         )
-    alone = (name for name in found.roles.stored if name not in found.stored.cases)
-    if released := [name for name in alone if name in known and known[name].quarantined]:
+    unjudged = found.criteria.quarantined.difference(found.stored.cases)
+    if released := [name for name in found.roles.stored if name in unjudged]:
         yield (
             f"{counted(len(released), 'case')} left quarantine, and cannot show a regression yet, "
             f"since trials in quarantine are no baseline: {listed(released)}."

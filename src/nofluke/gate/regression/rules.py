@@ -178,8 +178,17 @@ def _base_is_broken(found: Findings) -> Iterator[Reason]:
 def _not_judged(found: Findings) -> Iterator[Reason]:
     """The cases that can be neither blamed nor excused."""
     criteria, roles = found.criteria, found.roles
-    if (falls := found.falls("unexplained")) and not found.base.most_fell:
+    on_both = () if found.base.most_fell else found.falls("unexplained")
+    released = criteria.quarantined
+    if falls := [fall for fall in on_both if fall.case not in released]:
         yield unexplained(found.run, described(falls), _names(falls))
+    if falls := [fall for fall in on_both if fall.case in released]:
+        yield Reason(
+            "no_baseline",
+            f"{described(falls)} while in quarantine, which has now ended.",
+            _names(falls),
+            f"Fix it, or keep it in quarantine. {_or_accept(found, _names(falls))}",
+        )
     if criteria.policies.bar == 0:  # `min_pass_rate = 0` switches `no_baseline` off
         return
     if names := found.in_state("redefined"):
