@@ -53,6 +53,7 @@ class BaseComparison:
         self._deterministic = criteria.policies.deterministic
         self._unchanged = frozenset(self.roles.unchanged)
         self._paired = frozenset(self.roles.paired)
+        self._accepted = frozenset(run.base.accepted if run.base else ())
         self._before_edit = _before_their_edit(run, criteria, self.roles.regraded)
         # These are down on a default branch that has collapsed, which excuses nothing.
         self._unexcused = criteria.fallen.difference(criteria.inherited)
@@ -124,7 +125,7 @@ class BaseComparison:
             return self._decided(name, None, change)
         if self._deterministic:
             return self._decided(name, base, change, _without_sampling(base, change))
-        level = weighted(self.roles.accepted_level)
+        level = weighted(self.roles.accepted_level) if name in self._accepted else NO_TRIALS
         if level.failures and log_odds(level, change, self.limits.drop) < self.limits.clear:
             return None
         if case.pairs.total or case.base_pairs.total:  # once promoted, always promoted

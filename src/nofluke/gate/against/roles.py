@@ -34,7 +34,7 @@ class Roles:
     doubts: dict[str, Doubt]  # the first doubt about each case that has any
     regraded: set[str]  # the change edits something that grades them
     reproduced: set[str]  # the base reproduces what the default branch's own job recorded of them
-    accepted_level: Counts  # see `_accepted_level`
+    accepted_level: Counts  # it has failures if the change accepts a drop of the whole suite
     criteria: Criteria
 
     def base_is_itself(self, name: str) -> bool | None:

@@ -253,7 +253,7 @@ def figures_to_accept(
         is_red = metric in run.metrics and run.metrics[metric].crossed
         if is_red or (limit and metric != "seconds" and crosses(limit, moved, alpha_of(gate))):
             crossed.append(metric)
-        if reason and limit and metric == "seconds" and not is_red:
+        if reason and limit and run.against and metric == "seconds" and not is_red:
             continue  # With a figure here, the base's own time would stop holding the change to it.
         # Replace the file's figures, update them, or only swap in those with many more trials.
         if reason and (is_red or was.keys() - now.keys() or (limit and is_past(limit, moved))):
