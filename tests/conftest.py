@@ -134,8 +134,8 @@ def imports_frozen():
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """Two more than the cores, since many tests wait for a timeout or another process."""
-    return (os.cpu_count() or 1) + 2
+    """One more than the cores, since many tests wait for a timeout or another process."""
+    return (os.cpu_count() or 1) + 1
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,5 +1,6 @@
 """Every way in goes through the same troubles, and none of them may end in a green."""
 
+import fcntl
 import json
 import os
 import subprocess
@@ -98,6 +99,10 @@ class Job:
             time.sleep(0.05)
         process.kill()
         process.wait()
+        # A warm start's fork dies a moment after its stand-in, and holds the run until then.
+        for path in self.project.path.rglob("trials.jsonl"):
+            with path.open() as journal:
+                fcntl.flock(journal, fcntl.LOCK_EX)
 
 
 def refusal(function, *arguments):
