@@ -141,3 +141,13 @@ def test_a_collapsed_default_branch_excuses_nothing(entries, broken_runs):
 
     assert run.verdict == "fail"
     assert "is itself broken: it passes 0%, down from 100%" in run.warnings[0]
+
+
+def test_a_red_case_that_passes_too_few_trials_is_told_that_it_takes_more():
+    def unconfirmable(outcomes, pushes=()):
+        run = run_of({"a": case(outcomes, confirm=False)}, branch="change")
+        return gated(run, entries={"a": accepted(60)}, pushes=pushes)
+
+    [reason] = unconfirmable("PPP", [unconfirmable("FFF")]).reasons
+
+    assert reason.rule == "regression" and "it takes more" in reason.advice

@@ -191,3 +191,13 @@ def test_a_few_milliseconds_cross_no_limit():
     causes, _ = team.against(costing(slowdown=0.0003), costing(slowdown=0.0001))
 
     assert causes == []
+
+
+def test_a_standard_outlasts_a_quarantine():
+    team = team_with_history()
+    for factor in (1, 3):
+        run = team.run(costing(factor), 3)
+        cases = {name: replace(case, quarantined=True) for name, case in run.cases.items()}
+        team.runs[-1] = replace(run, cases=cases, verdict="pass", reasons=(), metrics={})
+
+    assert verdicts(team, [3]) == ["fail"]
