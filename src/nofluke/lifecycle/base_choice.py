@@ -116,12 +116,13 @@ def _with_new_base(plan: Summary, wanted: str) -> Summary:
         return replace(plan, base=absent)
     plan = replace(plan, against=base.commit)
     config = _config_at_base(plan)
+    accepted, accepted_metrics = _accepted_since_base(plan)
     known = BaseCommit(
         base.choice,
         merged=_is_merged(root, base, plan),
         doubts=tuple(_changed_judge(config, plan)),
-        accepted=_accepted_since_base(plan, "reset"),
-        accepted_metrics=_accepted_since_base(plan, "metrics_reset"),
+        accepted=accepted,
+        accepted_metrics=accepted_metrics,
         loosened=_loosened(config, plan),
     )
     return replace(plan, base=known)
@@ -183,17 +184,26 @@ def _changed_judge(config: dict[str, Any] | None, plan: Summary) -> Iterator[Dou
         yield Doubt("settings", "the judge", judged)
 
 
-def _accepted_since_base(plan: Summary, field: str) -> tuple[str, ...]:
-    """The cases that were accepted with a reason after the base commit, as that `field` records."""
-    resets = {name: getattr(entry, field) for name, entry in accepted_for(plan).items()}
-    if not any(resets.values()):
-        return ()
-    before: dict[str, object] = {}
+def _accepted_since_base(plan: Summary) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The cases accepted with a reason after the base commit: for their rates, and for metrics."""
+    today = accepted_for(plan)
+    before = _accepted_at_base(plan) if any(case.last_reset for case in today.values()) else {}
+    rates, metrics = [], []
+    for name, case in today.items():
+        old = before.get(name)
+        if case.reset and case.reset != (old and old.reset):
+            rates.append(name)
+        if case.metrics_reset and case.metrics_reset != (old and old.metrics_reset):
+            metrics.append(name)
+    return tuple(rates), tuple(metrics)
+
+
+def _accepted_at_base(plan: Summary) -> dict[str, AcceptedCase]:
     with suppress(ValueError, KeyError, TypeError):
         file = msgspec.json.decode(_file_at_base(plan, ACCEPTED_FILE) or "")
         cases = msgspec.convert(file["suites"][plan.suite], dict[str, AcceptedCase])
-        before = {name: getattr(e, field) for name, e in under_todays_ids(cases, plan).items()}
-    return tuple(name for name, reset in resets.items() if reset not in (None, before.get(name)))
+        return under_todays_ids(cases, plan)
+    return {}
 
 
 def _choose_base(run: Summary, root: Path) -> ChosenBase:

@@ -90,7 +90,7 @@ class StreamedReply:
         (choice,), envelope = chunk.choices, self._envelope
         self.add_text(choice.delta.content)
         self.is_a_providers = self._awaits_stop = True
-        self._stop_reason = choice.finish_reason or self._stop_reason
+        self.note_stop(choice.finish_reason)
         if chunk.model:
             envelope["model"] = chunk.model
         if chunk.service_tier:

@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from itertools import compress
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +21,7 @@ from nofluke.grading.table import outcome_of, own_scores, score_of
 from nofluke.model.case import Case
 from nofluke.model.recording import Play
 from nofluke.model.transcript import Transcript
-from nofluke.model.trial import Outcome, Returned, Spent, Trial, TrialRequest
+from nofluke.model.trial import Outcome, Returned, Spent, Trial, TrialRequest, Unkept
 from nofluke.model.usage import Usage
 from nofluke.retry.retrier import Retrier, RetryRules
 from nofluke.targets.context import TrialState
@@ -102,7 +101,7 @@ class Pipeline:
                     graded = await self._grade(request, capture, state, player)
         finally:
             _tear_down(state)
-        if graded.usages and any("unplaced" in usage.gaps for usage in graded.usages):
+        if any("unplaced" in usage.gaps for usage in graded.usages):
             # A worker that checks share asked a model, and there may be no later call to count it.
             graded = replace(graded, usages=(*graded.usages, take_unplaced()))
         trial = as_trial(request, capture, graded, breaches)
@@ -203,9 +202,13 @@ def as_trial(
         missing_calls=transcript.missing_calls,
     )
     stored = masked_data(_with_breaches(trial, breaches) if breaches else trial)
-    is_masked = stored is not trial and _said(stored) != _said(trial)
-    lacks = (is_masked, capture.left_files, transcript.as_sent, capture.had_fixture)
-    unkept = tuple(compress(("secrets", "files", "tags", "fixture"), lacks))
+    lacks: dict[Unkept, object] = {
+        "secrets": stored is not trial and _said(stored) != _said(trial),
+        "files": capture.left_files,
+        "tags": transcript.as_sent,
+        "fixture": capture.had_fixture,
+    }
+    unkept = tuple(part for part, applies in lacks.items() if applies)
     return replace(stored, unkept=unkept) if unkept else stored
 
 

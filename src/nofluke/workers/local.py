@@ -137,8 +137,7 @@ def local_worker(
                     if fixtures:
                         _wait_for(fixtures.wind_down(), guard)
 
-        wind_down = fixtures.wind_down if fixtures else None
-        yield Worker(take, guard, session, wind_down=wind_down)
+        yield Worker(take, guard, session, wind_down=fixtures.wind_down if fixtures else None)
 
 
 def _wait_for(work: Awaitable[None], guard: Guard) -> None:

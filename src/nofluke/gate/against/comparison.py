@@ -12,13 +12,7 @@ from nofluke.gate.against.falls import LARGE_FOR_A_SUITE, case_fall, suite_fell
 from nofluke.gate.against.pairs import SuiteState, confirm_in_pairs, confirm_in_rounds
 from nofluke.gate.against.roles import as_before, roles_of
 from nofluke.gate.against.screen import log_odds, screen, sensitivity, sides, weighted
-from nofluke.gate.counts import (
-    base_trials,
-    every_trial,
-    graded,
-    mostly_fails,
-    planned_trials,
-)
+from nofluke.gate.counts import base_trials, every_trial, graded, mostly_fails, planned_trials
 from nofluke.gate.replay.live import live_part
 from nofluke.gate.reruns import pooled_cases
 from nofluke.gate.table import ON_BOTH, RED, CaseStatus, Fall, Seen, State, Statuses, decide

@@ -88,7 +88,8 @@ class Findings(Statuses):
             both = every_trial(case) + base_trials(case)
             if name not in self.each and mostly_fails(usual) and both.failures and not both.passes:
                 names[name] = None
-        return tuple(name for name in names if name not in self.excused)
+        excused = set(self.excused)
+        return tuple(name for name in names if name not in excused)
 
 
 def _with_its_pairs(run: Summary) -> Summary:

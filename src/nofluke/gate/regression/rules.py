@@ -48,7 +48,8 @@ def regression_reasons(found: Findings) -> Iterator[Reason]:
 def _cases_fell(found: Findings) -> Iterator[Reason]:
     falls, cases = found.falls("regressed", "fell_by_history"), found.run.cases
     on_replies = [f for f in falls if (r := cases[f.case].replay) and r.base_on_same_replies]
-    if fresh := [fall for fall in falls if fall not in on_replies]:
+    replayed = set(_names(on_replies))
+    if fresh := [fall for fall in falls if fall.case not in replayed]:
         message = f"{described(fresh, with_earlier_counts=True)}."
         if commits := sorted({fall.since[:8] for fall in fresh if fall.since}):
             message += f" First seen at commit {listed(commits)}."
