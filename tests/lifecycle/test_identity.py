@@ -9,6 +9,7 @@ from nofluke.commands.accept import accept_run
 from nofluke.commands.import_ import import_results
 from nofluke.gate.verdict import judge
 from nofluke.lifecycle.criteria import criteria_for
+from nofluke.lifecycle.renames import accepted_for
 from nofluke.lifecycle.skipped import skipped_reasons
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Ci, Counts
@@ -41,6 +42,21 @@ def test_history_and_accepted_counts_follow_a_cases_content(then, now, passes):
     assert expected() == expected(baseline=earlier.run_id) == passes
     accept_run(earlier.run_id)
     assert expected() == passes
+
+
+def test_a_renamed_test_is_known_by_its_content_and_twins_by_their_hashes():
+    def test(hash, content, passes=1):
+        return case("P" * passes, hash=hash, content=content)
+
+    then = {"a": test("1", "x"), "twin": test("2", "y", 2), "other twin": test("3", "y", 3)}
+    earlier = store(run_of(then))
+    now = run_of({"renamed": test("4", "x"), "moved": test("2", "y"), "unsure": test("5", "y")})
+
+    from_history = criteria_for(now)
+    accept_run(earlier.run_id)
+
+    assert from_history.expected == {"renamed": Counts(1), "moved": Counts(2)}
+    assert accepted_for(now)["renamed"].hash == "4"
 
 
 def test_a_rename_neither_clears_a_red_nor_lowers_what_was_accepted():

@@ -23,7 +23,7 @@ import pytest
 from agent import answer
 
 @pytest.mark.parametrize(("name", "label"), {labels!r}.items(), ids={names!r})
-def test_answer(name, label):
+def test_answer{suffix}(name, label):
     assert answer(name) == label
 """
 # It reports as pytest does, and starts much sooner.
@@ -42,14 +42,17 @@ def entries():
         except KeyError:
             yield name, '<failure message="KeyError: 1"/>'
 
-rows = "".join(f'<testcase classname="" name="{{n}}">{{e}}</testcase>' for n, e in entries())
+rows = "".join(f'<testcase name="{{n}}{suffix}">{{e}}</testcase>' for n, e in entries())
 with open("junit.xml", "w") as file:
     file.write(f'<testsuites><testsuite name="pytest">{{rows}}</testsuite></testsuites>')
 """
 
 
 class Commit(NamedTuple):
-    """`broken` are the cases that the agent gets wrong. `first` is its first statement."""
+    """`broken` are the cases that the agent gets wrong. `first` is its first statement.
+
+    `suffix` ends the name of each case, test and file of tests.
+    """
 
     broken: str = ""
     names: str = "abc"
@@ -58,14 +61,19 @@ class Commit(NamedTuple):
     first: str = "pass"
     requirements: str = "agentkit==1"
     has_agent: bool = True
+    suffix: str = ""
 
     def write(self, project, gate):
         labels = {name: "ko" if name in self.mistyped else "ok" for name in self.names}
-        cases = [case(name, name, {"equals": label}) for name, label in labels.items()]
+        cases = [
+            case(name + self.suffix, name, {"equals": label}) for name, label in labels.items()
+        ]
         agent, tables = AGENT.format(**self._asdict()), f'[gate]\nagainst = "auto"\n{gate}'
         write_suite(project, cases, agent, top="concurrency = 1", tables=tables)
-        project.write("test_agent.py", TESTS.format(labels=labels, names=list(labels)))
-        project.write("runner.py", RUNNER.format(labels=labels))
+        (project.path / "test_agent.py").unlink(missing_ok=True)
+        tests = TESTS.format(labels=labels, names=list(labels), suffix=self.suffix)
+        project.write(f"test_agent{self.suffix}.py", tests)
+        project.write("runner.py", RUNNER.format(labels=labels, suffix=self.suffix))
         project.write("Pipfile.lock", self.requirements)
         project.write(".gitignore", "__pycache__\njunit.xml\n")
         if not self.has_agent:
@@ -96,6 +104,12 @@ SCENARIOS = {
     "a change breaks a case": Scenario("fail: regression", change=BREAKS_B),
     "a change breaks a case, against a named base": Scenario(
         "fail: regression", change=BREAKS_B, against="main"
+    ),
+    "a change renames the cases, and breaks one": Scenario(
+        "fail: regression",
+        change=Commit(broken="b", suffix="_two"),
+        # A report gives only a case's name, so these look like new cases.
+        meant={"exec": "untrusted: no_baseline"},
     ),
     "a change fixes a case": Scenario("pass", base=BREAKS_B),
     "a change adds a case": Scenario("pass", change=Commit(names="abcd"), against="main"),

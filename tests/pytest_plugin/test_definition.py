@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from nofluke.gate.counts import same_definition
-from nofluke.pytest_plugin.cases import definition_hash
+from nofluke.pytest_plugin.cases import definition_of
 
 TEST = "def test_x(case):\n    assert answer(case) == 'yes'\n"
 
@@ -31,7 +31,7 @@ def hash_of(tmp_path):
         function = runpy.run_path(str(path))["test_x"]
         callspec = SimpleNamespace(id=id, params={"case": value})
         item = SimpleNamespace(function=function, name=f"test_x[{id}]", callspec=callspec)
-        return definition_hash(item, Path(root))
+        return definition_of(item, Path(root)).hash
 
     return hashed
 

@@ -1,28 +1,23 @@
 """Give the cases of earlier runs and accepted counts the ids that they have today.
 
-A case that has another id and the same hash was only renamed or moved. It keeps its history, its
-reds and its accepted counts, and the gate sees only today's ids.
+A case that has another id and the same definition was only renamed or moved. It keeps its history,
+its reds and its accepted counts, and the gate sees only today's ids and hashes.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from nofluke.model.criteria import AcceptedCase
-from nofluke.model.summary import Summary
+from nofluke.model.summary import CaseResult, Definition, Summary
 from nofluke.store.accepted import accepted_path, read_accepted
 from nofluke.store.index import IndexEntry, summaries
 
-
-class _Hashed(Protocol):
-    @property
-    def hash(self) -> str | None: ...
-
-
-_Case = TypeVar("_Case", bound=_Hashed)
+_Case = TypeVar("_Case", AcceptedCase, CaseResult, Definition)
+_Cases = Mapping[str, AcceptedCase | CaseResult | Definition]
 
 
 def history_for(run: Summary, chosen: Iterable[IndexEntry]) -> Iterator[Summary]:
@@ -35,31 +30,48 @@ def accepted_for(run: Summary) -> dict[str, AcceptedCase]:
 
 
 def under_todays_ids(cases: Mapping[str, _Case], run: Summary) -> dict[str, _Case]:
-    ids = _new_ids(cases, run)
-    return {ids.get(name, name): case for name, case in cases.items()}
+    ids = _ids_today(cases, run)
+    return {
+        ids.get(name, name): replace(case, hash=today.hash)
+        if (today := run.cases.get(ids.get(name, "")))
+        else case
+        for name, case in cases.items()
+    }
 
 
-def _new_ids(then: Mapping[str, _Hashed], run: Summary) -> dict[str, str]:
-    """Today's id for each earlier one that changed. Where several share a hash, none is guessed."""
-    if run.partial and run.origin != "run":
-        return {}  # A test's hash omits its fixtures, so a deselected twin may be another test.
-    gone, new = _unmatched(then, run.cases), _unmatched(run.cases, then)
-    ids = {old[0]: new[h][0] for h, old in gone.items() if len(old) == len(new.get(h, ())) == 1}
+def _ids_today(then: _Cases, run: Summary) -> dict[str, str]:
+    if not shows_renames(run):
+        return {}
+    ids = new_ids(then, run.cases)
     # When ids shift, as row numbers do, a deleted case's id may be another case's today.
     return ids | {name: f"{name} (as it was)" for name in then.keys() & ids.values() - ids.keys()}
 
 
-def _unmatched(cases: Mapping[str, _Hashed], others: Mapping[str, _Hashed]) -> dict[str, list[str]]:
-    """By hash, the ids under which `others` have no such case."""
+def shows_renames(run: Summary) -> bool:
+    """A test's hash omits its fixtures, so a deselected twin may be another test."""
+    return run.origin == "run" or not run.partial
+
+
+def new_ids(then: _Cases, now: _Cases) -> dict[str, str]:
+    """Today's id for each earlier one that changed. Where several are alike, none is guessed."""
+    ids: dict[str, str] = {}
+    for part in ("content", "hash"):
+        gone, new = _unmatched(then, now, part), _unmatched(now, then, part)
+        ids |= {old[0]: new[key][0] for key, old in gone.items() if len(old) == len(new[key]) == 1}
+    return ids
+
+
+def _unmatched(cases: _Cases, others: _Cases, part: str) -> dict[str, list[str]]:
+    """By that `part` of their definition, the ids under which `others` have no such case."""
     found = defaultdict(list)
     for name, case in cases.items():
-        if case.hash and not (name in others and others[name].hash == case.hash):
-            found[case.hash].append(name)
+        if (key := getattr(case, part)) and not (name in others and others[name].hash == case.hash):
+            found[key].append(name)
     return found
 
 
 def with_todays_ids(past: Summary, run: Summary) -> Summary:
-    if not (ids := _new_ids(past.cases, run)):
+    if not (ids := _ids_today(past.cases, run)):
         return past
 
     def keys(by_case: Mapping[str, Any]) -> dict[str, Any]:
@@ -81,4 +93,4 @@ def with_todays_ids(past: Summary, run: Summary) -> Summary:
         sides = {side: {m: keys(by) for m, by in each.items()} for side, each in tables.items()}
         metrics = replace(metrics, **sides)
     renamed: Summary = findings(past)
-    return replace(renamed, cases=keys(past.cases), case_metrics=metrics)
+    return replace(renamed, cases=under_todays_ids(past.cases, run), case_metrics=metrics)

@@ -33,6 +33,7 @@ class AcceptedCase(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     metrics: dict[str, Moments] | None = None
     list_prices: ListPrices = {}  # as in a summary, for the cost in `metrics`
     metrics_reset: str | None = None
+    content: str | None = None
 
     @property
     def counts(self) -> Counts:

@@ -145,6 +145,13 @@ class ReplayReport(Struct, frozen=True):
     trials: int = 0
 
 
+class Definition(Struct, frozen=True):
+    """What a case asks. A test's hash covers its function's name, and its `content` does not."""
+
+    hash: str | None
+    content: str | None = None
+
+
 class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
     """One case in one run. The first three counts are of its planned trials.
 
@@ -183,6 +190,7 @@ class CaseResult(Struct, frozen=True, omit_defaults=True, gc=False):
     replay: CaseReplay | None = None
     replayed: tuple[int, ...] = ()  # the planned repeats that got a recorded reply
     replayed_extra: Counts = NO_TRIALS  # the part of `confirmation` that did
+    content: str | None = None  # see `Definition`
 
     @property
     def replay_state(self) -> ReplayState | None:

@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from nofluke.lifecycle.project import load_project
-from nofluke.pytest_plugin.cases import definition_hash, node_ids, planned_test
+from nofluke.pytest_plugin.cases import definition_of, node_ids, planned_test
 from nofluke.pytest_plugin.exit_code import VERDICT_CODE
 from nofluke.pytest_plugin.trials import TrialTaker
 from nofluke.retry.ledger import RemoteLedger
@@ -75,8 +75,8 @@ class BaseHooks:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         """A message is a node id alone, to ask for its definition, or with a trial to take."""
         self._items = {name: item for item, name in node_ids(session.items).items()}
-        hashes = {name: definition_hash(item, self._root) for name, item in self._items.items()}
-        self._connection.send(CommitTests(hashes, self._errors))
+        tests = {name: definition_of(item, self._root) for name, item in self._items.items()}
+        self._connection.send(CommitTests(tests, self._errors))
         last = None
         while True:
             try:
@@ -85,8 +85,8 @@ class BaseHooks:
                 return True
             item = self._items[name]
             if not self._asked:
-                hashed, settings = definition_hash(item, self._root), load_project().settings
-                self._connection.send(planned_test(item, hashed, settings, self._root))
+                settings = load_project().settings
+                self._connection.send(planned_test(item, tests[name], settings, self._root))
                 continue
             if last is not None and last is not item:
                 self._taker.invoker.release(last, item)

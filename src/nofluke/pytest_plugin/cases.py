@@ -32,7 +32,7 @@ from nofluke.formats.validation import Schema, problems_in
 from nofluke.gate.counts import VALUES_MARK
 from nofluke.lifecycle.quarantine import with_entry
 from nofluke.model.errors import Problem, UsageError, raise_problems
-from nofluke.model.summary import CaseResult, planned_case
+from nofluke.model.summary import CaseResult, Definition, planned_case
 from nofluke.pytest_plugin.options import given_paths, path_in
 from nofluke.pytest_plugin.parameters import described, parameters_of
 from nofluke.sources.pytest_plan import CollectedTests
@@ -84,9 +84,8 @@ def _planned(
             fix = "Collect it once, or give its parameters ids of their own."
             problems.append(Problem("two tests have this id", name, fix))
         try:
-            cases[name] = planned_test(
-                item, definition_hash(item, root) if hashed else None, settings, root
-            )
+            definition = definition_of(item, root) if hashed else Definition(None)
+            cases[name] = planned_test(item, definition, settings, root)
         except UsageError as error:
             problems += error.problems
     return cases, problems
@@ -111,11 +110,11 @@ def _is_narrowed(config: pytest.Config, paths: list[Path]) -> bool:
         other not in paths
         for folder in {path.parent for path in paths if path.is_file()}
         for other in folder.glob("*.py")
-        if _is_test_file(other, config)
+        if is_test_file(other, config)
     )
 
 
-def _is_test_file(path: Path, config: pytest.Config) -> bool:
+def is_test_file(path: Path, config: pytest.Config) -> bool:
     return any(path.match(pattern) for pattern in config.getini("python_files"))
 
 
@@ -134,17 +133,20 @@ def _own_modules(config: pytest.Config, root: Path) -> Iterator[Path]:
             and os.path.normcase(name).startswith(start)
             and (file := Path(name)).is_relative_to(root)
             and not any(map(file.is_relative_to, [_OUR_PACKAGE, *libraries]))
-            and not _is_test_file(file, config)
+            and not is_test_file(file, config)
         ):
             yield file
 
 
-def planned_test(item: pytest.Item, hash: str | None, settings: Config, root: Path) -> CaseResult:
+def planned_test(
+    item: pytest.Item, definition: Definition, settings: Config, root: Path
+) -> CaseResult:
     line = (item.location[1] or 0) + 1
     given = _marker_of(item, line)
     case = planned_case(
         given.repeats or settings.repeats,
-        hash=hash,
+        hash=definition.hash,
+        content=definition.content,
         group=given.group,
         tags=tuple(sorted(set(given.tags or ()))),
         must_pass=given.must_pass,
@@ -182,22 +184,22 @@ def _listed(tags: object) -> list[object]:
     return [] if tags is None else [tags]
 
 
-def definition_hash(item: pytest.Item, root: Path) -> str:
+def definition_of(item: pytest.Item, root: Path) -> Definition:
     """Hash what a test asks, whatever its layout, comments, decorators and agent.
 
     The project's `root` is left out of the parameters, since it differs between checkouts.
     """
     function = getattr(item, "function", None)
     code = getattr(inspect.unwrap(function), "__code__", None) if function else None
-    unnamed = _unnamed_values(item)
-    digest = short_digest([code and _code_digest(code), item.name, unnamed])
+    body, unnamed, of_values = code and _code_digest(code), _unnamed_values(item), ""
     values = {name: described(value) for name, value in parameters_of(item).items()}
     shown = "-".join(map(str, values.values()))
     is_in_id = not values or shown == item.callspec.id  # type: ignore[attr-defined]
-    if is_in_id or unnamed == values:
-        return digest
-    text = masked(json.dumps(values, sort_keys=True, default=repr).replace(root.as_posix(), ""))
-    return f"{digest}{VALUES_MARK}{short_digest(text)}"
+    if not (is_in_id or unnamed == values):
+        text = json.dumps(values, sort_keys=True, default=repr).replace(root.as_posix(), "")
+        of_values = VALUES_MARK + short_digest(masked(text))
+    content = body and short_digest([body, item.name.partition("[")[2], unnamed, of_values])
+    return Definition(short_digest([body, item.name, unnamed]) + of_values, content)
 
 
 @cache

@@ -1,5 +1,6 @@
 """The hooks of each process that runs tests: take a test's trials, and report the test once."""
 
+import os
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -10,13 +11,14 @@ from msgspec.structs import asdict, replace
 
 from nofluke.formats.storable import plain_data
 from nofluke.lifecycle.owner import take_extra_trials
+from nofluke.lifecycle.renames import shows_renames
 from nofluke.lifecycle.source import BaseSource
 from nofluke.model.recording import Play
 from nofluke.model.summary import CaseResult
 from nofluke.model.trial import REPLAY_PHASES, TrialRequest
 from nofluke.model.usage import Usage
 from nofluke.model.words import counted, listed
-from nofluke.pytest_plugin.cases import collected_in, node_ids
+from nofluke.pytest_plugin.cases import collected_in, is_test_file, node_ids
 from nofluke.pytest_plugin.copies import SAME_SEED
 from nofluke.pytest_plugin.parameters import described, parameters_of
 from nofluke.pytest_plugin.reports import TrialReports
@@ -102,12 +104,17 @@ class TrialHooks:
         if checkout is None:
             return
         files = list(dict.fromkeys(node_id.partition("::")[0] for node_id in names))
+        # A test may have been moved out of a file that is gone today.
+        gone = (checkout.today / name for name in checkout.changed)
+        gone = (file for file in gone if is_test_file(file, config) and not file.exists())
+        files += (os.path.relpath(file, config.rootpath.resolve()) for file in gone)
         setup = PytestSetup(files, f"{plan.run_id}/base", self._settings.retry)
         arguments = list(map(str, config.invocation_params.args))
         source = PytestSource(
             partial(PytestProcess, checkout, arguments, config.rootpath, setup, self._ledger),
             {name: (node_id, plan.cases[name]) for node_id, name in names.items()},
             self._play,
+            follows_renames=shows_renames(plan),
         )
         config.add_cleanup(self._open.close)
         with refusing(self._run):

@@ -18,11 +18,12 @@ from typing import Any, NamedTuple
 
 from nofluke.formats.mask import masked
 from nofluke.lifecycle.checkout import Checkout
+from nofluke.lifecycle.renames import new_ids
 from nofluke.lifecycle.source import CommitCases
 from nofluke.model.errors import Problem, UsageError
 from nofluke.model.policy import RetryPolicy
 from nofluke.model.recording import Play
-from nofluke.model.summary import CaseResult
+from nofluke.model.summary import CaseResult, Definition
 from nofluke.model.trial import Trial, TrialRequest, lost_trial
 from nofluke.model.words import listed
 from nofluke.retry.ledger import Ledger
@@ -46,17 +47,18 @@ class PytestSetup(NamedTuple):
 
 
 class CommitTests(NamedTuple):
-    """The reply to it: each test's hash by node id, and the error of each file that failed."""
+    """The reply to it: each test by node id, and the error of each file that failed."""
 
-    hashes: dict[str, str]
+    tests: dict[str, Definition]
     errors: dict[str, str]
 
 
 class PytestSource:
     """`tests` has today's node id and definition for each case id.
 
-    The commit lacks a test that it defines differently, since that asks another question. A pytest
-    that dies in a trial is started again, twice at most.
+    The commit lacks a test that it defines differently, since that asks another question. If this
+    `follows_renames`, it runs a test that was moved or renamed under its earlier id. A pytest that
+    dies in a trial is started again, twice at most.
     """
 
     def __init__(
@@ -64,8 +66,11 @@ class PytestSource:
         start_pytest: "Callable[[], PytestProcess]",
         tests: Mapping[str, tuple[str, CaseResult]],
         play_for: Callable[[TrialRequest], Play | None] = lambda _: None,
+        *,
+        follows_renames: bool = False,
     ) -> None:
         self._start_pytest, self._tests, self._play_for = start_pytest, tests, play_for
+        self._follows_renames, self._own_ids = follows_renames, dict[str, str]()
         self._process: PytestProcess | None = None
         self._found, self._deaths = CommitCases(), 0
 
@@ -84,8 +89,8 @@ class PytestSource:
 
     def _take(self, request: TrialRequest) -> Trial | None:
         process = self._running()
-        node_id, case = self._tests[request.case]
-        if process.collection.hashes.get(node_id) != case.hash:
+        node_id, case = self._own_ids.get(request.case), self._tests[request.case][1]
+        if node_id is None:
             return None
         try:
             trial = process.take(node_id, case, request, self._play_for(request))
@@ -106,8 +111,14 @@ class PytestSource:
 
     def _compared_with_today(self, collection: CommitTests) -> CommitCases:
         theirs, errors = collection
-        hashes = {name: theirs[node] for name, (node, _) in self._tests.items() if node in theirs}
-        lacking = (name for name, (_, case) in self._tests.items() if hashes.get(name) != case.hash)
+        moved = new_ids(theirs, dict(self._tests.values())) if self._follows_renames else {}
+        earlier, hashes = {new: old for old, new in moved.items()}, {}
+        for name, (node, case) in self._tests.items():
+            if node in earlier or node in theirs:
+                hashes[name] = case.hash if node in earlier else theirs[node].hash
+                if hashes[name] == case.hash:
+                    self._own_ids[name] = earlier.get(node, node)
+        lacking = (name for name in self._tests if name not in self._own_ids)
         failure = None
         if errors and len(hashes) < len(self._tests):
             cause = f"pytest could not collect {listed(list(errors), 3)} there"

@@ -13,7 +13,7 @@ from nofluke.lifecycle.checkout import Checkout
 from nofluke.lifecycle.renames import under_todays_ids
 from nofluke.lifecycle.source import CommitCases
 from nofluke.model.errors import Problem, UsageError
-from nofluke.model.summary import Doubt
+from nofluke.model.summary import Definition, Doubt
 from nofluke.sources.changed_graders import grader_doubts
 from nofluke.sources.suite_plan import Plan
 from nofluke.store.git import git_names
@@ -56,7 +56,8 @@ class SuiteAtCommit:
             self._lacking.update(n for n, case in suite.cases.items() if "state" in case.expect)
             found = found._replace(lacking=tuple(n for n in suite.cases if n in self._lacking))
         with suppress(UsageError):
-            own = load_suite(file, suite.overrides).cases if file else {}
+            cases = load_suite(file, suite.overrides).cases if file else {}
+            own = {name: Definition(case.hash) for name, case in cases.items()}
             own = under_todays_ids(own, self._plan.run)
             removed = tuple(name for name in own if name not in self._plan.case_ids)
             found = found._replace(

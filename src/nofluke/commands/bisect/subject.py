@@ -125,7 +125,7 @@ class _TodaysTest:
         also hold the code under test."""
         if checkout.counterpart(self.file).exists():
             process = self._collect(checkout)
-            if process.collection.hashes.get(self.node_id) == self.case.hash:
+            if (test := process.collection.tests.get(self.node_id)) and test.hash == self.case.hash:
                 return process
             process.close()
         _copy_into(checkout, self.file)
@@ -138,7 +138,7 @@ class _TodaysTest:
             TemporaryDirectory() as cache,
             closing(self._collect(today, "-o", f"cache_dir={cache}")) as process,
         ):
-            if self.node_id not in (known := process.collection.hashes):
+            if self.node_id not in (known := process.collection.tests):
                 fix = suggest(self.node_id, known) if known else "Run pytest on it."
                 raise UsageError(f'pytest collects no test "{self.node_id}"', fix=fix)
             return process.case(self.node_id)

@@ -141,7 +141,10 @@ def accept(
     after = kept | _entries(run, ungraded) | changed
     for name in taken:
         prices = run.list_prices if "cost_usd" in figures.get(name, ()) else {}
-        after[name] = replace(after[name], metrics=figures.get(name), list_prices=prices)
+        content = run.cases[name].content
+        after[name] = replace(
+            after[name], metrics=figures.get(name), list_prices=prices, content=content
+        )
     return after, changes
 
 
