@@ -14,8 +14,6 @@ from __future__ import annotations
 import marshal
 import os
 import sys
-from importlib._bootstrap import module_from_spec
-from importlib._bootstrap_external import spec_from_file_location
 from importlib.machinery import ModuleSpec, PathFinder
 
 TYPE_CHECKING = False
@@ -84,6 +82,8 @@ class BaseImports:
             return spec
         if not os.path.exists(self._base + todays):
             raise ModuleNotFoundError(f"The base commit has no module named {name!r}", name=name)
+        from importlib.util import spec_from_file_location
+
         return spec_from_file_location(name, self._base + todays)
 
     def unswappable(self, folder: str) -> list[str]:
@@ -151,6 +151,8 @@ def _as_sitecustomize() -> None:
         BaseImports(here).take_over()
     hidden = PathFinder.find_spec("sitecustomize")
     if hidden and hidden.loader:
+        from importlib.util import module_from_spec
+
         hidden.loader.exec_module(module_from_spec(hidden))
 
 
