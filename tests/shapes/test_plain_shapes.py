@@ -46,7 +46,7 @@ def streamed(chunks, line_end="\n", piece=10_000, **more):
             body.add(data[start : start + piece])
     except StreamFault:
         return "a fault"
-    reply = body.whole(is_embedding=False)
+    reply = body.whole(has_no_message=False)
     return reply.steps, reply.refusal, reply.stop_reason, reply.choices, usage_in(reply.envelope)
 
 

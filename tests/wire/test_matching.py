@@ -155,7 +155,7 @@ def test_an_id_is_rewritten_however_a_stream_splits_it(cuts, api):
 
     body.add(rewritten(stream, api.stream_type, {A: B}, {"/home/ci/app": "/b"}))
 
-    assert body.whole(is_embedding=False).text == f'Saved "{B}" in /b/x, not /home/ci/apple. {B}'
+    assert body.whole(has_no_message=False).text == f'Saved "{B}" in /b/x, not /home/ci/apple. {B}'
     assert rewritten(stream, api.stream_type, {C: B}, {}) == stream
 
 

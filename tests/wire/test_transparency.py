@@ -190,7 +190,7 @@ def test_a_stream_reads_alike_however_it_is_cut_into_chunks(api):
         cuts, body = sorted(random.Random(seed).sample(range(len(data)), 9)), Body(api.stream_type)
         for start, end in zip([0, *cuts], [*cuts, None], strict=True):
             body.add(data[start:end])
-        (step,) = body.whole(is_embedding=False).steps
+        (step,) = body.whole(has_no_message=False).steps
         assert (step.name, step.arguments) == ("lookup", {"key": "é}"})
 
 

@@ -15,11 +15,11 @@ _Number = TypeVar("_Number", int, float)
 
 # Each note follows the names of its cases. A resume or a merge finds it again by these words.
 _NOTES: dict[Gap, str] = {
-    "no_tokens": "a model's reply gave no token counts, so its cost is unknown. If it is a stream "
-    'from OpenAI\'s API, pass `stream_options={"include_usage": True}`.',
-    "unreadable": "nofluke could not read a model's reply, which was too large or in a form that "
-    "it does not know. Your code got the reply as usual, but its tokens, cost and tool calls are "
-    "unknown. To supply them, return a `nofluke.Reply`.",
+    "no_tokens": "a model's reply gave no token counts, or was not read to its end, so its cost is "
+    'unknown. A stream from OpenAI\'s API needs `stream_options={"include_usage": True}`.',
+    "unreadable": "nofluke could not read a model's reply, which was too large, made in the "
+    "background or in a form that it does not know. Your code got the reply as usual, but its "
+    "tokens, cost and tool calls are unknown. To supply them, return a `nofluke.Reply`.",
     "unplaced": "a worker thread or task that trials share made a model request, so nofluke cannot "
     "tell which trial it was for. It counts in the run's total, but those trials' own figures are "
     "unknown. Run that work in its caller's context, with `contextvars.copy_context().run`, or "

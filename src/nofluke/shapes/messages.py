@@ -64,7 +64,8 @@ class StepReader:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.refusal = ""
-        self._unanswered: list[tuple[Any, int]] = []
+        # The id of each call that has no result yet, by its place among the steps.
+        self.open_calls: dict[int, Any] = {}
         # Where the text of the model's current message is, since its parts make one step.
         self._text_at: int | None = None
 
@@ -152,6 +153,8 @@ class StepReader:
             self.read(text, speaker)
         elif isinstance(thought := given.get("reasoningContent"), dict):
             self.read(thought.get("reasoningText") or thought.get("text"), "reasoning")
+        elif isinstance(code := first(given, "executableCode", "executable_code"), dict):
+            self._call(None, "code_execution", {"code": code.get("code")})
         elif isinstance(cited := given.get("citationsContent"), dict):
             self.read(cited.get("content"), speaker)
         elif filled := {key: value for key, value in given.items() if value is not None}:
@@ -197,12 +200,12 @@ class StepReader:
             self.steps[at] = replace(self.steps[at], cut=stop_reason)
 
     def _call(self, call_id: Any, name: str | None, arguments: Any) -> None:
-        self._unanswered.append((call_id, len(self.steps)))
+        self.open_calls[len(self.steps)] = call_id
         self.steps.append(Step("tool", "", name, {} if arguments == "" else parsed(arguments)))
 
     def _answer(self, call_id: Any, result: Step) -> bool:
         """Attach a result to its call. Returns False if no call is waiting for it."""
-        for position, (waiting_id, index) in enumerate(self._unanswered):
+        for index, waiting_id in self.open_calls.items():
             call = self.steps[index]
             if (
                 waiting_id == call_id
@@ -210,7 +213,7 @@ class StepReader:
                 else result.name in (None, call.name)
             ):
                 self.steps[index] = replace(result, name=call.name, arguments=call.arguments)
-                del self._unanswered[position]
+                del self.open_calls[index]
                 return True
         return False
 

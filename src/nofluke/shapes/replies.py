@@ -5,7 +5,7 @@ Ollama, on the wire or as their SDKs dump them, and the messages of LangChain an
 """
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -36,10 +36,19 @@ class ModelReply(Struct, frozen=True):
     stop_reason: str | None
     envelope: dict[str, Any]
     choices: int = 1
+    open_calls: dict[int, Any] = {}  # as in `StepReader`
 
     @property
     def text(self) -> str:
         return "".join([step.text for step in self.steps if step.kind == "assistant"])
+
+
+class KeptTurn(NamedTuple):
+    """A request and its reply, which the server keeps so that later requests may leave them out."""
+
+    sent: tuple[Step, ...]
+    received: tuple[Step, ...]
+    open_calls: dict[int, Any]
 
 
 def decoded(body: bytes | bytearray | str) -> Any:
@@ -49,17 +58,42 @@ def decoded(body: bytes | bytearray | str) -> Any:
         return json.loads(body)
 
 
-def read_request(body: dict[str, Any]) -> tuple[Step, ...]:
-    """The steps that a request sends to the model."""
+def read_request(body: dict[str, Any], earlier: KeptTurn | None = None) -> tuple[Step, ...]:
+    """The steps that the model is given: those that a request sends, after any `earlier` ones."""
     reader = StepReader()
     system = first(body, *_SYSTEM_KEYS)
     reader.read(system.get("parts") if isinstance(system, dict) else system, "system")
+    if earlier:
+        reader.steps += (step for step in earlier.sent if step.kind != "system")
+        reader.open_calls = {len(reader.steps) + at: id for at, id in earlier.open_calls.items()}
+        reader.steps += earlier.received
     reader.read(first(body, "messages", "contents", "input", "prompt"), "user")
     return tuple(reader.steps)
 
 
+def conversation_id(body: dict[str, Any]) -> Any:
+    named = body.get("conversation")
+    return named.get("id") if isinstance(named, dict) else named
+
+
+def continued_id(body: dict[str, Any]) -> Any:
+    """The id of the reply or the conversation that a request goes on from, if any."""
+    return body.get("previous_response_id") or conversation_id(body)
+
+
+def has_stored_prompt(body: dict[str, Any]) -> bool:
+    """Such a prompt may name the model and the tools in the request's place."""
+    return isinstance(prompt := body.get("prompt"), dict) and "id" in prompt
+
+
 def offers_tools(body: dict[str, Any]) -> bool:
-    return bool(first(body, "tools", "functions", "toolConfig", "mcp_servers"))
+    tools = first(body, "tools", "functions", "toolConfig", "mcp_servers")
+    return bool(tools) or has_stored_prompt(body)
+
+
+def is_under_way(data: dict[str, Any]) -> bool:
+    """Whether the model is still at work, and its reply is to be fetched later."""
+    return data.get("status") in ("queued", "in_progress")
 
 
 def read_reply(data: Any, *, is_a_providers: bool = False) -> ModelReply | None:
@@ -87,7 +121,8 @@ def reply_of(
         if step.kind == "tool" and not (step.name or step.text):
             raise ValueError("a tool call has no name")
     refusal = reader.refusal or (stop_reason if is_refused(stop_reason) else None)
-    return ModelReply(tuple(reader.steps), refusal, stop_reason, envelope, len(messages))
+    steps = tuple(reader.steps)
+    return ModelReply(steps, refusal, stop_reason, envelope, len(messages), reader.open_calls)
 
 
 def choices_in(data: dict[str, Any], is_a_providers: bool = False) -> list[Choice] | None:
@@ -160,7 +195,17 @@ def is_from_model(message: Any) -> bool:
 
 def _message_of(choice: dict[str, Any]) -> dict[str, Any]:
     message: dict[str, Any] | None = first(choice, "message", "delta", "content")
+    if queries := search_queries(choice):
+        search = {"functionCall": {"name": "google_search", "args": {"queries": queries}}}
+        return {"parts": [search, *((message or {}).get("parts") or ())]}
     return message or ({"content": choice["text"]} if "text" in choice else {})
+
+
+def search_queries(candidate: dict[str, Any]) -> list[Any]:
+    """What Gemini searched for by itself, which its message does not show."""
+    about = first(candidate, "groundingMetadata", "grounding_metadata")
+    found = isinstance(about, dict) and first(about, "webSearchQueries", "web_search_queries")
+    return found if isinstance(found, list) else []
 
 
 def _are_choices(choices: list[Any], data: dict[str, Any]) -> bool:

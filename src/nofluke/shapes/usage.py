@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from nofluke.formats.prices import Tokens, Variant, priced
 from nofluke.model.usage import Usage
+from nofluke.shapes.replies import search_queries
 
 _LARGEST = 10**15
 _LONGEST_TEXT = 200
@@ -14,6 +15,8 @@ _TICKS_IN_A_DOLLAR = 1e10
 _NOTHING: dict[str, Any] = {}
 _TOTALS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 _SEARCHES = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
+# The parts of a request whose tokens Anthropic leaves out of its totals.
+_COUNTED_APART = ("compaction", "advisor_message")
 # LangChain's names for the counts that genai-prices has no extractor for.
 _LANGCHAIN = {
     ("input_token_details", "audio"): "input_audio_tokens",
@@ -39,15 +42,29 @@ def usage_in(
     is_pydantic_ai = "model_name" in reply
     if tokens is None or (is_pydantic_ai and not any(tokens)):
         return Usage()
-    return priced(
+    billed = None if is_pydantic_ai else _billed(reply, _table(about, "token_usage") or usage)
+    total = priced(
         tokens,
         [model, *asked_for],
         provider=provider,
         own_prices=own_prices,
-        billed=None if is_pydantic_ai else _billed(reply, _table(about, "token_usage") or usage),
+        billed=billed,
         variant=_variant(about, usage),
         details=lambda: _details(usage) | _searches(reply, model),
     )
+    for part in _tables(usage, "iterations"):
+        if part.get("type") in _COUNTED_APART:
+            # A gateway's amount is for the whole request.
+            apart = priced(
+                tokens_in(part),
+                [_text(part, "model") or model, *asked_for],
+                provider=provider,
+                own_prices=own_prices,
+                billed=None if billed is None else 0.0,
+                details=partial(_details, part),
+            )
+            total = total.plus(apart)
+    return total
 
 
 def _counts_in(reply: dict[str, Any]) -> tuple[dict[str, Any], Tokens | None]:
@@ -214,9 +231,7 @@ def _searches(reply: dict[str, Any], model: str) -> dict[str, int]:
         ):
             counts[unit] = counts.get(unit, 0) + 1
     for candidate in _tables(reply, "candidates"):
-        grounding = _table(candidate, "groundingMetadata", "grounding_metadata")
-        queries = grounding.get("webSearchQueries") or grounding.get("web_search_queries")
-        if queries and isinstance(queries, list):
+        if queries := search_queries(candidate):
             # Gemini 2 charges once for a grounded prompt, and later models for each query.
             counts["web_searches"] = 1 if "gemini-2" in model else len(queries)
     return counts

@@ -175,7 +175,7 @@ def _split(stated: Any, seen: Any, is_whole: bool, unplaced: Any) -> tuple[Any, 
 
 def _completed(own: Transcript, input: Any, seen: Seen, trace: Trace) -> Transcript:
     """Fill in whatever the target did not report itself."""
-    asked = [e for e in seen.exchanges if not (e.is_embedding or e.fault)]
+    asked = [e for e in seen.exchanges if not (e.has_no_message or e.fault)]
     events = [*(Event(e.began, e.sent, _received(e), e.failure) for e in asked), *trace.events]
     # A request that met a fault still shows what was sent.
     events += [Event(e.began, e.sent) for e in seen.exchanges[-1:] if e.fault]
@@ -185,12 +185,14 @@ def _completed(own: Transcript, input: Any, seen: Seen, trace: Trace) -> Transcr
         missing = None
     elif trace.shows_calls or any(not exchange.failure for exchange in asked):
         calls = _union(calls_in(steps), calls or ())
+    behind = [e for e in asked if (e.cut or e.refusal) and _is_behind(own, e, e is asked[-1])]
     return replace(
         own,
         steps=joined(steps, own.steps, own.output),
         tool_calls=None if missing and not calls else calls,
         missing_calls=missing,
-        stop_reason=own.stop_reason or _cut_behind(own, asked),
+        stop_reason=own.stop_reason or next((e.cut for e in behind if e.cut), None),
+        refusal=own.refusal or next((e.refusal for e in behind if e.refusal), None),
     )
 
 
@@ -214,23 +216,20 @@ def _union(seen: tuple[ToolCall, ...], reported: tuple[ToolCall, ...]) -> tuple[
     return (*seen, *further)
 
 
-def _cut_behind(own: Transcript, asked: list[Exchange]) -> str | None:
-    """The stop reason of a reply that was cut off, if the output is or ends with that reply."""
-    for exchange in (each for each in asked if each.cut):
-        steps = with_reasoning_apart(exchange.received)
-        text = "".join(step.text for step in steps if step.kind == "assistant").strip()
-        outputs = [each.strip() for each in (own.output, *strings_in(own.data))]
-        if any(_rests_on(output, text, is_last=exchange is asked[-1]) for output in outputs):
-            return exchange.cut
-    return None
+def _is_behind(own: Transcript, exchange: Exchange, is_last: bool) -> bool:
+    """Whether the output, or a text in its data, is what that reply came to."""
+    steps = with_reasoning_apart(exchange.received)
+    reply = "".join(step.text for step in steps if step.kind == "assistant").strip()
+    texts = (text for text in map(str.strip, strings_in(own.data)) if text or not reply)
+    return any(_rests_on(each, reply, is_last=is_last) for each in (own.output.strip(), *texts))
 
 
 def _rests_on(output: str, reply: str, *, is_last: bool) -> bool:
-    """Code may add a footer to the last reply. An earlier one may have been continued, and a short
-    one, such as a classifier's one token, may be in the output by chance."""
-    if not reply:
-        return is_last and not output
-    return output.endswith(reply) or (is_last and len(reply) >= _NOT_BY_CHANCE and reply in output)
+    """Code may cut the last reply's start off, or add a footer. An earlier one may have been
+    continued, and a short one, such as a classifier's one token, may be in the output by chance."""
+    if is_last and (reply.endswith(output) or (len(reply) >= _NOT_BY_CHANCE and reply in output)):
+        return True
+    return bool(reply) and output.endswith(reply)
 
 
 def _could_see_no_call(transcript: Transcript, state: TrialState, seen: Seen, trace: Trace) -> bool:
@@ -244,7 +243,7 @@ def _could_see_no_call(transcript: Transcript, state: TrialState, seen: Seen, tr
 def _unproven(transcript: Transcript, seen: Seen, *, is_recorded: bool) -> Failure | None:
     """A test may assert that something is absent, which a reply that was cut off cannot show."""
     why = transcript.cut and transcript.cut.cut
-    if not is_recorded and (asked := [e for e in seen.exchanges if not e.is_embedding]):
+    if not is_recorded and (asked := [e for e in seen.exchanges if not e.has_no_message]):
         why = asked[-1].cut
     if not why:
         return None

@@ -49,7 +49,9 @@ class _Turns:
     def __init__(self, input: Any) -> None:
         self._input = input
         self._strings = set(map(str.strip, strings_in(input)))
-        self._listed = {text.strip() for text in _listed_strings(input)} - {""}
+        items = list(_list_items(input))
+        self._listed = {item.strip() for item in items if isinstance(item, str)} - {""}
+        self._in_lists = set(map(str.strip, strings_in(items)))
         self._held: dict[str, set[str]] = {}
         self._reply_before: dict[str, str] = {}
 
@@ -69,7 +71,8 @@ class _Turns:
                 played |= held
 
     def with_replies_marked(self, steps: list[Step], events: list[Event]) -> list[Step]:
-        """Where no request shows the reply, it is the model's last text before the next turn."""
+        """Where no request shows the reply, it is the model's last text before the next turn. Only
+        a list has turns then, since the fields of an input may each go to a step of the agent."""
         turns = [s for s in steps if s.kind == "user" and s.text.strip() in self._strings]
         if len(turns) < 2 and not self._listed:  # A reply stands between two turns.
             return steps
@@ -84,7 +87,8 @@ class _Turns:
                 kept = [
                     n for n in since_turn if steps[n].text.strip() == self._reply_before.get(text)
                 ]
-                for n in (kept or (since_turn if has_begun else []))[-1:]:
+                is_next = has_begun and (text in self._in_lists or text in self._reply_before)
+                for n in (kept or (since_turn if is_next else []))[-1:]:
                     if not (steps[n].given and self._came_with_input(steps[n])):
                         steps[n] = replace(steps[n], given=False, internal=False)
                 since_turn, has_begun = [], True
@@ -103,12 +107,11 @@ class _Turns:
         return identity(step) in map(identity, steps_given_in(self._input))
 
 
-def _listed_strings(data: Any) -> Iterator[str]:
-    """The strings that are items of a list, as the turns of a conversation to be played are."""
+def _list_items(data: Any) -> Iterator[Any]:
+    """The items of every list in the data. A conversation to be played has its turns in one."""
+    yield from data if isinstance(data, list) else ()
     for item in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
-        if isinstance(item, str) and isinstance(data, list):
-            yield item
-        yield from _listed_strings(item)
+        yield from _list_items(item)
 
 
 class _Joiner:

@@ -7,7 +7,7 @@ from typing import Any
 
 from nofluke.formats import limits
 from nofluke.formats.storable import as_text
-from nofluke.shapes.replies import ModelReply, decoded, read_reply, reports_a_fault
+from nofluke.shapes.replies import ModelReply, decoded, is_under_way, read_reply, reports_a_fault
 from nofluke.shapes.streams import StreamedReply, StreamFault, StreamTooLong
 
 _AWS_EVENT_TYPE = re.compile(rb":(event|exception)-type\x07\x00(.)", re.DOTALL)
@@ -38,14 +38,14 @@ class Body:
         if len(self._unread) + len(self._event) > limits.OUTPUT_BYTES:
             raise StreamTooLong
 
-    def whole(self, *, is_embedding: bool) -> ModelReply:
+    def whole(self, *, has_no_message: bool) -> ModelReply:
         if self._is_in_lines:
             # The client may have stopped reading in the middle of an event.
             with suppress(ValueError):
                 self.add(b"\n\n")
         elif not self._is_framed:
             if isinstance(data := decoded(self._unread), dict):
-                return _unstreamed(data, is_embedding)
+                return _unstreamed(data, has_no_message)
             for chunk in data:  # Gemini may stream its chunks as one JSON list.
                 self._streamed.add(chunk)
         if not self._streamed.is_a_providers:
@@ -81,11 +81,11 @@ class Body:
             self._streamed.add(event)
 
 
-def _unstreamed(data: dict[str, Any], is_embedding: bool) -> ModelReply:
+def _unstreamed(data: dict[str, Any], has_no_message: bool) -> ModelReply:
     if reports_a_fault(data):
         raise StreamFault(as_text(data.get("error")))
-    if is_embedding:
+    if has_no_message:
         return ModelReply((), None, None, data)
-    if (reply := read_reply(data, is_a_providers=True)) is None:
+    if is_under_way(data) or (reply := read_reply(data, is_a_providers=True)) is None:
         raise ValueError
     return reply

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Struct
 
 from nofluke.formats import limits
-from nofluke.shapes.replies import decoded
+from nofluke.shapes.replies import decoded, has_stored_prompt
 
 # Only a model API has such a path. Some name the model there.
 _SURE = re.compile(
@@ -20,7 +20,9 @@ _SURE = re.compile(
     r"|/openai/deployments/(?P<azure>[^/]+)/(completions|embeddings)$"
 )
 # Other services have these paths too, so the body must name a model and give it something.
-_LIKELY = re.compile(r"/(messages|responses|completions|embeddings|api/(chat|generate|embed))$")
+_LIKELY = re.compile(
+    r"/(messages|responses(/compact)?|completions|embeddings|api/(chat|generate|embed))$"
+)
 _ASKS = ("messages", "input", "prompt", "previous_response_id")
 
 
@@ -30,7 +32,8 @@ class ModelRequest(Struct, frozen=True):
     address: str
     model: str | None
     body: dict[str, Any]
-    is_embedding: bool
+    # Its reply is only paid for, as an embedding or a compacted conversation is.
+    has_no_message: bool
     # The same for a request that is sent again.
     key: int
 
@@ -39,26 +42,26 @@ def model_request(method: str, url: str, body: Any) -> ModelRequest | None:
     """Read a request, if it goes to a model API. `body` is bytes, text or plain data."""
     if method.upper() != "POST" or (endpoint := _endpoint(url)) is None:
         return None
-    address, is_sure, model, is_embedding = endpoint
+    address, is_sure, model, has_no_message = endpoint
     data = _as_data(body)
     model = model or (data["model"] if isinstance(data.get("model"), str) else None)
-    if not (is_sure or (model and any(key in data for key in _ASKS))):
+    if not (is_sure or has_stored_prompt(data) or (model and any(key in data for key in _ASKS))):
         return None
     key = hash((address, body if isinstance(body, bytes | str) else repr(body)))
-    return ModelRequest(address, model, data, is_embedding, key)
+    return ModelRequest(address, model, data, has_no_message, key)
 
 
 @lru_cache(maxsize=256)
 def _endpoint(url: str) -> tuple[str, bool, str | None, bool] | None:
-    """The address, whether it surely is a model's, any model that it names, and if it embeds."""
+    """The address, whether it surely is a model's, any model in it, and `has_no_message`."""
     parts = urlsplit(url)
     path = unquote(parts.path).rstrip("/")
     if not ((sure := _SURE.search(path)) or _LIKELY.search(path)):
         return None
     address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
     model = next(filter(None, sure.groupdict().values()), None) if sure else None
-    is_embedding = "embed" in (sure[0] if sure else path.rpartition("/")[2]).lower()
-    return address, bool(sure), model, is_embedding
+    action = (sure[0] if sure else path.rpartition("/")[2]).lower()
+    return address, bool(sure), model, "embed" in action or action == "compact"
 
 
 def _as_data(body: Any) -> dict[str, Any]:

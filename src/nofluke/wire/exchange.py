@@ -5,7 +5,7 @@ Nothing here raises into the client, whatever the reply holds, unless a replay m
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from nofluke.model.stop_reasons import INCOMPLETE, is_cut_off
@@ -15,7 +15,7 @@ from nofluke.retry.faults import Fault, classify, describe
 from nofluke.retry.kinds import OTHER, SERVER_ERROR, TIMEOUT
 from nofluke.retry.responses import Response, kind_of_status, wait_asked_for
 from nofluke.retry.retrier import TrialOver
-from nofluke.shapes.replies import offers_tools, read_request
+from nofluke.shapes.replies import KeptTurn, ModelReply, conversation_id, offers_tools, read_request
 from nofluke.shapes.streams import StreamFault
 from nofluke.shapes.usage import usage_in
 from nofluke.wire.bodies import Body
@@ -37,11 +37,16 @@ class Exchange:
     def __init__(self, request: ModelRequest) -> None:
         # Spans go by the wall clock. That may be frozen, so the order goes by the other.
         self.began_ns, self.began = time.time_ns(), time.monotonic()
-        self.key, self.is_embedding = request.key, request.is_embedding
+        self.key, self.has_no_message = request.key, request.has_no_message
         self.offers_tools = offers_tools(request.body)
-        self.sent = _sent(request)
+        self.sent: tuple[Step, ...] = ()
         self.received: tuple[Step, ...] = ()
         self.cut: str | None = None
+        self.refusal: str | None = None
+        # The ids by which a later request may go on from this one.
+        self.kept_as: tuple[Any, ...] = (conversation_id(request.body),)
+        self._open_calls: dict[int, Any] = {}
+        self._may_act_unseen = False
         # A request is paid for unless it meets a fault or is refused, even if nobody waits for it.
         self.usage = _NO_TOKENS
         # A failure is anything that gave no reply. A fault is a failure that a retry could mend.
@@ -70,8 +75,9 @@ class Exchange:
 
     @property
     def hides_calls(self) -> bool:
-        """Whether the reply may hold tool calls that were not read."""
-        return not self.is_embedding and (not self.is_over or "unreadable" in self.usage.gaps)
+        """Whether the client may act on tool calls that are not among the steps."""
+        is_unread = not self.is_over or "unreadable" in self.usage.gaps
+        return not self.has_no_message and (is_unread or self._may_act_unseen)
 
     @property
     def played(self) -> "Answer | None":
@@ -81,6 +87,13 @@ class Exchange:
     def wants_body(self) -> bool:
         """A recording keeps even the body of a request that was refused."""
         return not self.is_over or (self.taped is not None and not self.taped.has_failed)
+
+    def read_sent(self, body: dict[str, Any], earlier: "Exchange | None") -> None:
+        kept = KeptTurn(earlier.sent, earlier.received, earlier._open_calls) if earlier else None
+        try:
+            self.sent = () if self.has_no_message else read_request(body, kept)
+        except Exception:
+            self.sent = (Step("note", "The request could not be read."),)
 
     def ask(self, request: Outgoing, **options: bool) -> Iterator[float]:
         """Show the request to the trial's track. Sleep as this yields, and then see `played`."""
@@ -163,27 +176,43 @@ class Exchange:
             self.fail(None, "It had no reply when the trial ended.")
             return
         try:
-            reply = self._body.whole(is_embedding=self.is_embedding)
-            self.usage = usage_of(reply.envelope, self._billed, self._model, self._address)
+            reply = self._read(self._body)
         except Exception as error:
             self._give_up(error)
             return
-        self.received, why = reply.steps, reply.stop_reason
+        self.received, self.refusal, why = reply.steps, reply.refusal, reply.stop_reason
+        self.kept_as, self._open_calls = (*self.kept_as, reply.envelope.get("id")), reply.open_calls
         if is_cut_off(why, reply.text) and (is_read_whole or why != INCOMPLETE):
             self.cut = why
         self._finish()
+
+    def end_with_trial(self) -> None:
+        """Code that is still waiting will get its reply when nobody is left to see it."""
+        self._may_act_unseen |= self.is_waiting and self.offers_tools
+        self.end(is_read_whole=False)
 
     def fail(self, fault: Fault | None, said: str | None = None) -> None:
         if self.is_over:
             return
         self.fault, self.failure = fault, fault.message if fault else said
-        if fault:
-            self.usage = NO_USAGE
         if self._body is not None and fault is None:
             # The client stopped waiting, and may go on with the part that it has read.
             self.end(is_read_whole=False)
-        else:
-            self._finish()
+            return
+        if fault:
+            self.usage = NO_USAGE
+            with suppress(Exception):  # Mostly no part of a reply has arrived.
+                steps = self._read(self._body).steps if self._body else ()
+                self._may_act_unseen = any(step.kind == "tool" for step in steps)
+        self._finish()
+
+    def _read(self, body: Body) -> ModelReply:
+        """A stream that did not reach its end has at most a part of its token counts."""
+        reply = body.whole(has_no_message=self.has_no_message)
+        self.usage = usage_of(reply.envelope, self._billed, self._model, self._address)
+        if reply.stop_reason == INCOMPLETE:
+            self.usage = self.usage.plus(_NO_TOKENS)
+        return reply
 
     def stall(self) -> None:
         """End in a timeout, even if the trial's own timeout has cancelled the request by now."""
@@ -218,10 +247,3 @@ def usage_of(
         envelope = envelope | {"billed_usd": billed}
     usage = usage_in(envelope, asked_for=[model], provider=address, own_prices=own_prices)
     return _NO_TOKENS if usage == NO_USAGE else usage
-
-
-def _sent(request: ModelRequest) -> tuple[Step, ...]:
-    try:
-        return () if request.is_embedding else read_request(request.body)
-    except Exception:
-        return (Step("note", "The request could not be read."),)

@@ -328,7 +328,10 @@ class _CopyingReader:
     """Stands for aiohttp's `StreamReader`, and passes for one."""
 
     def __init__(self, exchange: Exchange, reader: Any) -> None:
-        self._exchange, self._reader = exchange, reader
+        vars(self).update(_exchange=exchange, _reader=reader)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._reader, name, value)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
 from types import CodeType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ from nofluke.formats import limits
 from nofluke.model.trial import Step
 from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.retry.retrier import Retrier, TrialOver
+from nofluke.shapes.replies import continued_id
 from nofluke.wire.endpoints import ModelRequest
 from nofluke.wire.exchange import Exchange
 from nofluke.wire.origins import Heir, Origin, current_origin, origin_of_context
@@ -127,7 +128,7 @@ class Watch:
         if _unsettled:
             await self._settle()
         for exchange in list(self._exchanges):
-            exchange.end(is_read_whole=False)
+            exchange.end_with_trial()
         return self._seen()
 
     async def _settle(self) -> None:
@@ -139,8 +140,12 @@ class Watch:
         closed_at = time.monotonic()
         await _until(lambda: not self._may_have_been_served_by_another(closed_at))
 
-    def _add(self, exchange: Exchange, origin: Origin) -> None:
-        exchange.on_end = self._note_end
+    def _add(self, exchange: Exchange, origin: Origin, body: dict[str, Any]) -> None:
+        exchange.on_end, earlier = self._note_end, None
+        if continued := continued_id(body):
+            answered = (each for each in reversed(self._exchanges) if each.received)
+            earlier = next((each for each in answered if continued in each.kept_as), None)
+        exchange.read_sent(body, earlier)
         exchange.sent = self._within_limit(exchange.sent)
         exchange.is_retry = self._retrier.note_request(exchange.key)
         self._exchanges[exchange] = origin
@@ -200,7 +205,7 @@ class Watch:
         if self._size > limits.TRANSCRIPT_CHARACTERS:
             missing = f"the trial's steps are over {limits.TRANSCRIPT_CHARACTERS // limits.MIB} MiB"
         if any(exchange.hides_calls for exchange in own):
-            missing = "a reply of the model could not be read"
+            missing = "a reply of the model could not be read to its end"
         if self._doubts:
             usage = usage.plus(Usage(gaps=("unplaced",)))
             if self.track:
@@ -236,11 +241,10 @@ def begin_exchange(request: ModelRequest) -> Exchange:
         if is_unclear or (only and only._is_alone and origin and origin.watch is not only):
             origin = Origin(only, only._attempt, (_UNKNOWN,)) if only else None
         if origin and origin.watch._is_open and origin.attempt == origin.watch._attempt:
-            origin.watch._add(exchange, origin)
+            origin.watch._add(exchange, origin, request.body)
         else:
             if origin and origin.watch.track and origin.watch.track.is_stopped:
                 raise TrialOver
-            exchange.sent = ()
             # Code that a trial left running, with no heir in between, works for no other trial.
             _leave_unplaced(exchange, raises_doubt=origin is None or bool(origin.heirs))
     return exchange
