@@ -62,6 +62,10 @@ class Detail(str):
     """A sentence about a run's baseline that a short report can do without."""
 
 
+class Excuse(str):
+    """A warning that failures, or a move past a limit, are not held against the change."""
+
+
 def in_brief(sentences: Iterable[str]) -> str:
     return " ".join(sentence for sentence in sentences if not isinstance(sentence, Detail))
 

@@ -27,7 +27,7 @@ from nofluke.gate.measure import measure
 from nofluke.gate.metrics.rules import judge_metrics
 from nofluke.gate.pass_rate import bar_reasons, bar_warnings, gain_warnings, must_pass_reasons
 from nofluke.gate.quarantine.rules import quarantine_reasons, quarantine_warnings
-from nofluke.gate.reasons import Names, Symptom, Trouble, accept_step, naming_the_run
+from nofluke.gate.reasons import Excuse, Names, Symptom, Trouble, accept_step, naming_the_run
 from nofluke.gate.regression.examination import baselines_of
 from nofluke.gate.regression.findings import Findings
 from nofluke.gate.regression.remarks import baseline_report, regression_warnings
@@ -99,15 +99,16 @@ def _apply_rules(run: Summary, criteria: Criteria, broke: Breakdown | None) -> S
     troubles = _troubles(run, has_gaps=bool(gaps), broke_down=bool(broke))
     reasons = [*_as_stored(first, troubles), *run.flags, *_as_stored(rest, troubles)]
     reasons = failures_first(_for_a_shard(run, reasons))
+    warnings = (*found.warnings, *metrics.warnings)
     judged = replace(
         found,
+        excuses=tuple(str(each) for each in warnings if isinstance(each, Excuse)),
         verdict=verdict_of(reasons),
         reasons=tuple(naming_the_run(reason, run) for reason in reasons),
         warnings=(
             *_no_base(run),
             *attempt_warnings(run, criteria),
-            *found.warnings,
-            *metrics.warnings,
+            *map(str, warnings),
             *criteria.warnings,
             *error_warnings(run, criteria),
             *bar_warnings(run, criteria),

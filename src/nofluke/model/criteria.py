@@ -96,7 +96,7 @@ class Criteria:
 
     # The rest are set only for a run with a base commit.
     outside: frozenset[str] = frozenset()  # cases that fell on both versions in the latest run
-    suite_outside: bool = False  # so did the suite as a whole
+    suite_outside: bool = False  # so did the suite as a whole, and this run `is_merged`
     # The part of `expected` that may clear a case, where the rest is from before it last changed.
     recent: Mapping[str, Counts] = field(default_factory=dict)
     fallen: frozenset[str] = frozenset()  # cases that history shows to be down still
@@ -106,6 +106,8 @@ class Criteria:
     formerly: Mapping[str, Counts] = field(default_factory=dict)
     best: Mapping[str, Counts] = field(default_factory=dict)  # the best that each has sustained
     doubts: tuple[Doubt, ...] = ()
+    # If the change accepts a drop of the suite: the counts that its cases now share.
+    level: Counts = NO_TRIALS
 
     @property
     def quarantined(self) -> frozenset[str]:

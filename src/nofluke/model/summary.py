@@ -439,6 +439,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     unsettled: tuple[str, ...] = ()  # cases that were neither cleared nor shown to have fallen
     outside_changes: tuple[str, ...] = ()  # cases that fell on the base too, and are excused
     fails_on_both: tuple[str, ...] = ()  # the other cases that fail or fell on the base commit too
+    excuses: tuple[str, ...] = ()  # the warnings that let a failure, or a move past a limit, pass
     recovered: tuple[str, ...] = ()  # cases that were red, and have shown that they are fixed
     improved: tuple[str, ...] = ()  # cases that clearly rose
     rate_before: RateBefore | None = None

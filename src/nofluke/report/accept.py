@@ -36,10 +36,10 @@ def _texts(accepted: Accepted) -> Iterator[str]:
     yield from (f"{label}: {listed(names)}" for label, names in lists.items() if names)
     if accepted.reason and changes.kept and not changes.lowered:
         yield "To lower a case that was kept, accept a run of it with more --repeats."
-    if kept := changes.metrics_only:
+    if kept := changes.spared:
         yield (
-            f"The reason is for a limit, so the pass rate of {counted(len(kept), 'case')} is held "
-            "to the same history as before. To lower one, accept it with --case."
+            f"The reason is for what was red, so the pass rate of {counted(len(kept), 'case')} is "
+            "held to the same history as before. To lower one, accept it with --case."
         )
     if accepted.reason and {*changes.added, *changes.updated}.difference(kept):
         which = "other" if kept else "accepted"

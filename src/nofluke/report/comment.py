@@ -48,15 +48,8 @@ def comment_text(run: Summary, *, job: str | None = None, log_url: str | None = 
 
 def is_worth_a_comment(run: Summary) -> bool:
     """A green run gets a comment only if it let a failure through or mended a case."""
-    return bool(run.verdict != "pass" or _excused(run) or _is_suite_excused(run) or run.improved)
-
-
-def _excused(run: Summary) -> list[str]:
-    return list(dict.fromkeys((*run.outside_changes, *run.fails_on_both)))
-
-
-def _is_suite_excused(run: Summary) -> bool:
-    return run.baseline is not None and run.baseline.suite_fell_on_both
+    is_lenient = run.excuses or run.outside_changes or run.fails_on_both
+    return bool(run.verdict != "pass" or is_lenient or run.improved)
 
 
 def _text(text: str, most: int = _MOST_NAME) -> str:
@@ -158,8 +151,7 @@ def _recovery(run: Summary, name: str) -> str:
 
 def _remarks(run: Summary, most: int) -> Iterator[str]:
     """Every excuse stands in the open, however many other warnings there are."""
-    excused = _excused(run)
-    excuses = [text for text in run.warnings if any(mentions(text, n) for n in excused)]
+    excuses = run.excuses
     for title, cases, verb in (
         ("Not this change's doing", run.outside_changes, "fell"),
         ("Failing on both versions", run.fails_on_both, "failed"),
@@ -168,8 +160,7 @@ def _remarks(run: Summary, most: int) -> Iterator[str]:
             yield f"**{title}:** {_sentence(listed(untold, most))} {verb} on the base commit too."
     told = {*excuses, *list(plain_moves(run))[:_MOVES_BESIDE_THE_COST]}
     warnings = [_sentence(text) for text in [*excuses, *(w for w in run.warnings if w not in told)]]
-    # The suite's excuse names no case to find it by.
-    in_the_open = max(_WARNINGS_IN_THE_OPEN, len(warnings if _is_suite_excused(run) else excuses))
+    in_the_open = max(_WARNINGS_IN_THE_OPEN, len(excuses))
     yield _bullets("Worth knowing", warnings[:in_the_open], most)
     if rest := warnings[in_the_open:]:
         title = counted(len(rest), "more warning")

@@ -55,7 +55,7 @@ def test_a_pull_request_answers_only_for_what_it_adds():
     innocent = team.run(costing(2), 3, pull_request=1)
 
     assert innocent.verdict == "pass"
-    assert any("on the default branch already" in warning for warning in innocent.warnings)
+    assert any("on the default branch already" in warning for warning in innocent.excuses)
     assert verdicts(team, [1, 3], pull_request=2) == ["pass", "fail"]
 
 

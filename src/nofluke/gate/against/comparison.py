@@ -8,11 +8,19 @@ decides. The sampler and the verdict both read the run through `RunStatus`, so t
 from collections.abc import Mapping
 from functools import cached_property
 
-from nofluke.gate.against.falls import LARGE_FOR_A_SUITE, case_fall, suite_fell
+from nofluke.gate.against.falls import LARGE_FOR_A_SUITE, case_fall, known_drift, suite_fell
 from nofluke.gate.against.pairs import SuiteState, confirm_in_pairs, confirm_in_rounds
 from nofluke.gate.against.roles import as_before, roles_of
-from nofluke.gate.against.screen import log_odds, screen, sensitivity, sides, weighted
-from nofluke.gate.counts import base_trials, every_trial, graded, mostly_fails, planned_trials
+from nofluke.gate.against.screen import Sensitivity, screen, sensitivity, sides, weighted
+from nofluke.gate.counts import (
+    base_trials,
+    counts_of,
+    every_trial,
+    graded,
+    mostly_fails,
+    planned_trials,
+)
+from nofluke.gate.regression.case_test import CLEARED_AFTER_RED
 from nofluke.gate.replay.live import live_part
 from nofluke.gate.reruns import pooled_cases
 from nofluke.gate.table import ON_BOTH, RED, CaseStatus, Fall, Seen, State, Statuses, decide
@@ -31,6 +39,8 @@ _FEWEST_TO_DECIDE = 3
 _FEW_ENOUGH_FOR_LUCK = 2
 # The base has fallen too once its own trials show that at this level, and it gets so many to do so.
 _ON_THE_BASE_ALPHA, _TRIES_ON_THE_BASE = 0.05, 10
+# A fall of the suite that the default branch has shown stands while it shows at this level.
+_STILL_DOWN_ALPHA = 0.07
 # What is assumed of a case that was red or redefined before any run saw it pass.
 _PRESUMED_STEADY = Counts(19, 1)
 
@@ -47,7 +57,7 @@ class BaseComparison:
         self._deterministic = criteria.policies.deterministic
         self._unchanged = frozenset(self.roles.unchanged)
         self._paired = frozenset(self.roles.paired)
-        self._accepted = frozenset(run.base.accepted if run.base else ())
+        self._shown = criteria.outside if criteria.is_merged else frozenset()
         self._before_edit = _before_their_edit(run, criteria, self.roles.regraded)
         # These are down on a default branch that has collapsed, which excuses nothing.
         self._unexcused = criteria.fallen.difference(criteria.inherited)
@@ -119,14 +129,16 @@ class BaseComparison:
             return self._decided(name, None, change)
         if self._deterministic:
             return self._decided(name, base, change, _without_sampling(base, change))
-        level = weighted(self.roles.accepted_level) if name in self._accepted else NO_TRIALS
-        if level.failures and log_odds(level, change, self.limits.drop) < self.limits.clear:
-            return None
         if case.pairs.total or case.base_pairs.total:  # once promoted, always promoted
             weight = log_odds_of_drop(graded(base), graded(case.counts), self.limits.drop)
             return CaseStatus("pairing", weight=weight)
-        status = screen(self.history.get(name, NO_TRIALS), base, change, self.limits)
+        status = screen(self.history.get(name, NO_TRIALS), base, change, self._limits_of(name))
         return self._decided(name, base, change, status)
+
+    def _limits_of(self, name: str) -> Sensitivity:
+        """A fall that was shown takes more to clear, since every run is another try."""
+        clear = min(self.limits.clear, CLEARED_AFTER_RED)
+        return self.limits._replace(clear=clear) if name in self._shown else self.limits
 
     def _on_replays(
         self, name: str, case: CaseResult, status: CaseStatus | None
@@ -147,7 +159,7 @@ class BaseComparison:
             return compared  # It is worse than its base, or that is still open.
         if not change.failures:
             return None
-        criteria, usual = self.criteria, self.criteria.expected.get(name)
+        usual = self.criteria.expected.get(name)
         is_itself = False if compared else self.roles.base_is_itself(name)
         base_fell = usual is None or base is None or self._base_fell(usual, base)
         may_try = base is not None and base.total < _TRIES_ON_THE_BASE and not self._deterministic
@@ -155,7 +167,7 @@ class BaseComparison:
             "none",
             # A base that is its old self excuses only a fall that it shows too.
             base_is_itself=is_itself and (base_fell or may_try or None),
-            was_shown=criteria.is_merged and name in criteria.outside,
+            was_shown=name in self._shown,
             is_redefined=name in self._before_edit,
         )
         if isinstance(fall := self._fall(name, seen, base, change), int):
@@ -176,15 +188,15 @@ class BaseComparison:
             return "unknown" if (not base_passes if is_doubted else mostly_fails(now)) else "none"
         fall: Fall | int = "none" if mostly_fails(usual) else "clear"
         if not self._deterministic:
-            # The base cannot speak for such a case, so no other test would catch its fall.
-            is_alone = is_doubted or seen.is_redefined or expected is None
+            # The base cannot speak for such a case, or fell with it, so this is its only test.
+            is_alone = is_doubted or seen.is_redefined or seen.was_shown or expected is None
             cases, margin = len(self.roles.compared) or 1, 0.0
             alpha = self.roles.fall_alpha / cases
-            if seen.base_is_itself and not (is_alone or seen.was_shown):
+            if seen.base_is_itself and not is_alone:
                 alpha = min(_MOST_ALPHA_FOR_A_WARNING, _FALSE_WARNINGS_A_RUN / cases)
             elif not is_alone:
                 margin = self.criteria.policies.gate.catch_drop / 2
-            fall = case_fall(usual, now, alpha, self.limits, margin, is_alone)
+            fall = case_fall(usual, now, alpha, self._limits_of(name), margin, is_alone)
         return "unknown" if fall == "clear" and expected is None else fall
 
     def _base_fell(self, usual: Counts, base: Counts) -> bool:
@@ -250,13 +262,12 @@ class RunStatus(Statuses):
 
     @cached_property
     def _tests_the_suite(self) -> bool:
-        """Not if single cases have decided the run, or the change accepts a drop of the suite."""
+        """Not if single cases have decided the run."""
         must_pass = (case for name in self.roles.compared if (case := self.own[name]).must_pass)
         return not (
             self.most_fell
             or self.in_state(*RED)
             or self.criteria.policies.deterministic
-            or self.roles.accepted_level.failures
             or any(every_trial(case).failures for case in must_pass)
         )
 
@@ -265,44 +276,62 @@ class RunStatus(Statuses):
         if not self._tests_the_suite:
             return "cleared"
         red = [attempt for attempt in self.criteria.pooled if attempt.suite_regressed]
-        is_suspect, cases = bool(red or self.criteria.suite_held), self.paired_cases()
-        alpha = self.roles.suite_alpha
+        is_suspect = bool(red or self.criteria.suite_held or self.criteria.suite_outside)
+        cases, alpha = self.paired_cases(), self.roles.suite_alpha
         return confirm_in_rounds(cases, self.history, red, alpha, is_suspect=is_suspect)
 
     def against_expected(self) -> dict[str, tuple[Counts, Counts]]:
-        """What is expected of each cleared case, and its trials that were not picked for looking
-        bad. The default branch is held to its best, since a slow slide drags history with it."""
+        """What is expected of each case that is not red against its base, and its trials that were
+        not picked for looking bad. The default branch is held to its best, since a slow slide drags
+        history with it."""
         criteria, found = self.criteria, {}
         best = criteria.best if criteria.is_merged else {}
         for name in self.roles.compared:
-            if name in criteria.expected and name not in self.each:
+            status = self.each.get(name)
+            if name in criteria.expected and (status is None or status.state in ON_BOTH):
                 case = self.own[name]
                 case = as_evidence(case) if self.roles.base_is_itself(name) else case
-                now = case.counts if case.planned else base_trials(case)
+                now = case.counts + counts_of(case.rounds) if case.planned else base_trials(case)
                 found[name] = (best.get(name) or criteria.expected[name], now)
         return found
 
     def suite_finding(self) -> State | None:
         """Put the suite through the table. The cases with the least excuse are tried first."""
         state, criteria = self.suite_state(), self.criteria
+        if self.in_state("regressed") and (self.set_aside or self._others_fell()):
+            return "regressed"
         if state != "cleared" or self.run.partial or not self._tests_the_suite:
             return decide(Seen("none", is_worse_than_base=state in ("regressed", "held")))
         each, group = self.against_expected(), list[str]()
-        level = (len(self.roles.compared), criteria.drift, self.roles.fall_alpha)
+        was_shown = criteria.suite_outside
+        alpha = _STILL_DOWN_ALPHA if was_shown else self.roles.fall_alpha
+        # Neither one case, nor those with a clear fall of their own, make a fall of the suite.
+        apart = self.in_state("fell_again", "outside", "unexplained")
+        apart = apart or (min(each, key=lambda name: _gain(*each[name]), default=""),)
         for is_itself in (False, None, True):
             group += (name for name in each if self.roles.base_is_itself(name) is is_itself)
-            margin = 0.0 if is_itself is False else LARGE_FOR_A_SUITE
-            if not suite_fell([each[name] for name in group], *level, margin):
+            margin = 0.0 if is_itself is False or was_shown else LARGE_FOR_A_SUITE
+            level = (len(self.roles.compared), known_drift(criteria), alpha, margin)
+            rest = [each[name] for name in group if name not in apart]
+            if not (suite_fell([each[name] for name in group], *level) and _is_lower(rest)):
                 continue
             same = as_before(self.run)
             on_base = [
                 each[name] if name in same else (each[name][0], base_trials(self.own[name]))
                 for name in group
             ]
-            if is_itself is False or suite_fell(on_base, 0, 0.0, _ON_THE_BASE_ALPHA, 0.0):
-                was_shown = criteria.is_merged and criteria.suite_outside
+            if is_itself is False or was_shown or _is_lower(on_base):
                 return decide(Seen("clear", is_itself, was_shown=was_shown))
         return None
+
+    def _others_fell(self) -> bool:
+        """Whether the cases that are not red fell too. The run is red already, so no rounds are
+        taken, and this only decides whether it is a drop of the suite that is fixed or accepted."""
+        red, others = self.in_state(*RED), []
+        for name, case in self.paired_cases().items():
+            base, change = sides(case)
+            others += [] if name in red else [(base + self.history.get(name, NO_TRIALS), change)]
+        return suite_fell(others, 0, known_drift(self.criteria), self.roles.fall_alpha, 0.0)
 
     def base_passed_nothing(self) -> tuple[str, ...]:
         """If the base was tried and has yet to pass any trial: the cases that fail today."""
@@ -318,6 +347,14 @@ class RunStatus(Statuses):
         # A filter may pick just the cases that are known to fail, which say nothing of the base.
         are_known = all(mostly_fails(self.history.get(name, NO_TRIALS)) for name in failing)
         return () if self.run.partial and are_known else failing
+
+
+def _gain(usual: Counts, now: Counts) -> float:
+    return 0.0 if now.rate is None else now.rate - (usual.rate or 0.0)
+
+
+def _is_lower(cases: list[tuple[Counts, Counts]]) -> bool:
+    return suite_fell(cases, 0, 0.0, _ON_THE_BASE_ALPHA, 0.0)
 
 
 def as_evidence(case: CaseResult) -> CaseResult:

@@ -11,6 +11,7 @@ from nofluke.gate.against.screen import Sensitivity
 from nofluke.gate.counts import graded
 from nofluke.gate.regression.case_test import MOST_TRIALS
 from nofluke.gate.table import Fall
+from nofluke.model.criteria import Criteria
 from nofluke.model.summary import Counts
 from nofluke.stats.exact import Sample, critical_failures, fisher
 from nofluke.stats.sequential import log_odds_of_drop
@@ -22,6 +23,7 @@ _WORTH_A_LOOK, _STRONG_SIGN = math.log(3), math.log(50)
 _ENOUGH_FOR_A_COLLAPSE = 10
 # The level at which a fall must be shown to be larger than the margin.
 _LARGE_ALPHA = 0.002
+_RUNS_FOR_DRIFT, _USUAL_DRIFT = 10, 0.3**2
 
 
 @lru_cache(maxsize=1 << 16)
@@ -54,6 +56,11 @@ def case_fall(
     if goes_on and not (has_collapsed and odds > _STRONG_SIGN):
         return 1
     return "unknown" if odds > _STRONG_SIGN or has_collapsed else "none"
+
+
+def known_drift(criteria: Criteria) -> float:
+    """A few runs cannot tell drift from chance, or from the very fall that is looked for."""
+    return criteria.drift if criteria.runs >= _RUNS_FOR_DRIFT else min(criteria.drift, _USUAL_DRIFT)
 
 
 def suite_fell(

@@ -1,14 +1,12 @@
 """Which cases the base commit judges, which are left to the stored counts, and how their tests
 share the false-alarm rate."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nofluke.gate.counts import summed
 from nofluke.gate.replay.sorting import SAME_REPLIES_SHARE
 from nofluke.model.criteria import Criteria, Hold
-from nofluke.model.summary import NO_TRIALS, BaseCommit, CaseResult, Choice, Counts, Doubt, Summary
+from nofluke.model.summary import NO_TRIALS, BaseCommit, CaseResult, Choice, Doubt, Summary
 
 # The part of the false-alarm rate for falls against what is expected: of a case, and of the suite.
 _FOR_EACH_KIND_OF_FALL = 0.05
@@ -34,7 +32,6 @@ class Roles:
     doubts: dict[str, Doubt]  # the first doubt about each case that has any
     regraded: set[str]  # the change edits something that grades them
     reproduced: set[str]  # the base reproduces what the default branch's own job recorded of them
-    accepted_level: Counts  # it has failures if the change accepts a drop of the whole suite
     criteria: Criteria
 
     def base_is_itself(self, name: str) -> bool | None:
@@ -81,8 +78,9 @@ def roles_of(run: Summary, criteria: Criteria) -> Roles:
     """The base judges a case unless it cannot run it, the change accepts its drop, it is still
     red from an earlier run, or it may take no extra trials."""
     base, active = run.base or BaseCommit(), run.active
-    # An acceptance that records no failure accepts no drop.
-    lowered = (name for name in base.accepted if criteria.expected.get(name, NO_TRIALS).failures)
+    # An acceptance that records no failure accepts no drop, unless it is a part of the suite's.
+    lowered = [name for name in base.accepted if criteria.expected.get(name, NO_TRIALS).failures]
+    lowered = [*base.accepted] if criteria.level.graded else lowered
     held = (n for n, hold in criteria.holds.items() if not _replay_decides(active.get(n), hold))
     apart = {*base.lacking, *lowered, *held}
     compared = [n for n, case in active.items() if run.against and case.confirm and n not in apart]
@@ -105,19 +103,8 @@ def roles_of(run: Summary, criteria: Criteria) -> Roles:
         doubts=doubts,
         regraded=regraded,
         reproduced=reproduced,
-        accepted_level=_accepted_level(run, criteria, base.accepted),
         criteria=criteria,
     )
-
-
-def _accepted_level(run: Summary, criteria: Criteria, accepted: Sequence[str]) -> Counts:
-    """If the change accepts most cases: the counts of those that showed no drop of their own.
-
-    Failures among them show a drop that is spread over the suite, which any of them may share.
-    """
-    names = run.cases.keys() & accepted if 2 * len(accepted) > len(run.cases) else ()
-    each = ((criteria.expected.get(name, NO_TRIALS), run.cases[name].planned) for name in names)
-    return summed(c for c, planned in each if c.passes and c.graded <= planned)
 
 
 def _replay_decides(case: CaseResult | None, hold: Hold) -> bool:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nofluke.gate.baseline.eligible import is_unfinished
-from nofluke.gate.counts import every_trial, graded, mostly_fails, same_definition
+from nofluke.gate.counts import counts_of, every_trial, graded, mostly_fails, same_definition
 from nofluke.gate.errors import breakdown, hit_outage, scored
 from nofluke.gate.metrics.baseline import figures_to_accept
 from nofluke.gate.reasons import is_about_a_limit
@@ -35,7 +35,8 @@ class Changes(Struct, frozen=True):
     kept: tuple[str, ...]  # the file has more trials of them than the run, which agrees with it
     metrics: dict[str, MetricChange] = {}  # the metrics that are new to the file, or moved
     copies: tuple[str, ...] = ()  # not accepted, since their trials only repeat one answer
-    metrics_only: tuple[str, ...] = ()  # the reason is for a limit, so their rates are not lowered
+    spared: tuple[str, ...] = ()  # the run was red for something else, so their rates stand
+    metrics_only: tuple[str, ...] = ()  # the same, if that was a limit
 
 
 class RunSource(Struct, frozen=True):
@@ -87,14 +88,15 @@ def accept(
     copies = dict.fromkeys(name for name in names if run.cases[name].copies)
     names = [name for name in names if name not in copies]
     taken = _entries(read, [name for name in names if read.cases[name].counts.graded])
-    metrics_only = _only_for_limits(run, taken) if reason and not only else {}
+    spared = _spared(run, taken) if reason and not only else {}
+    metrics_only = spared if any(map(is_about_a_limit, run.reasons)) else {}
     better_known = _better_known(run, taken, before)
     blamed = run.cases_under("regression").union(run.unsettled)
     taken |= {
         name: replace(_counts_only(before[name]), tags=taken[name].tags) for name in better_known
     }
-    taken |= {name: _no_lower(taken[name], before.get(name)) for name in metrics_only}
-    lowered = tuple(n for n in _lowered(blamed, taken, before) if n not in metrics_only)
+    taken |= {name: _no_lower(taken[name], before.get(name)) for name in spared}
+    lowered = tuple(n for n in _lowered(blamed, taken, before) if n not in spared)
     if lowered and not reason:
         raise UsageError(
             f"this would lower what is expected of {counted(len(lowered), 'case')}: "
@@ -106,17 +108,18 @@ def accept(
     changed = {}  # the entries to write anew, with today's date
     for name, entry in taken.items():
         prior = before.get(name)
-        is_needed = name in blamed or name in metrics_only or (reason and moved)
+        why = None if name in spared and not metrics_only else reason
+        is_needed = name in blamed or name in metrics_only or (why and moved)
         if prior and name in better_known and not is_needed:
             continue
-        if reason or prior is None or entry != _counts_only(prior):
-            entry = replace(entry, date=today.isoformat(), reason=reason, run=run.run_id)
+        if why or prior is None or entry != _counts_only(prior):
+            entry = replace(entry, date=today.isoformat(), reason=why, run=run.run_id)
             if prior:
                 entry = replace(entry, reset=prior.reset, metrics_reset=prior.metrics_reset)
             if name in metrics_only:
                 source = prior.run if prior and prior.counts == entry.counts else run.run_id
                 entry = replace(entry, run=source, metrics_reset=run.run_id)
-            elif reason:
+            elif why:
                 entry = replace(entry, reset=run.run_id, metrics_reset=None)
             changed[name] = entry
     removed = () if only or run.partial else tuple(n for n in before if n not in run.cases)
@@ -130,6 +133,7 @@ def accept(
         skipped=tuple(name for name in names if name not in taken),
         metrics=moved,
         copies=tuple(copies),
+        spared=tuple(spared),
         metrics_only=tuple(metrics_only),
     )
     kept = {name: before[name] for name in before.keys() - set(removed)}
@@ -197,12 +201,13 @@ def _check(run: Summary, only: Sequence[str]) -> None:
 
 
 def _entries(run: Summary, names: list[str]) -> dict[str, AcceptedCase]:
-    """The counts to accept. A regressed case keeps its extra trials, which showed its new rate."""
+    """The counts to accept. A regressed case keeps its extra trials, which showed its new rate.
+    Another keeps those of the suite's rounds, which were not taken for how it did."""
     regressed = {regression.case for regression in run.regressions}
     entries = {}
     for name in names:
         case = run.cases[name]
-        counts = every_trial(case) if name in regressed else case.counts
+        counts = every_trial(case) if name in regressed else case.counts + counts_of(case.rounds)
         entries[name] = AcceptedCase(
             counts.passes, counts.failures, counts.errors, case.hash, case.tags, case.quarantined
         )
@@ -215,12 +220,13 @@ def _counts_only(entry: AcceptedCase) -> AcceptedCase:
     )
 
 
-def _only_for_limits(run: Summary, names: Iterable[str]) -> dict[str, None]:
-    """If the run is red for a limit: the cases whose pass rates it holds nothing against."""
+def _spared(run: Summary, names: Iterable[str]) -> dict[str, None]:
+    """If the run is red for a limit, or against its base for some cases: the other cases. A reason
+    is not about their pass rates."""
     others = [reason for reason in run.reasons if not is_about_a_limit(reason)]
-    if len(others) == len(run.reasons) or run.suite_fell:
+    if run.suite_fell or not (others != [*run.reasons] or (run.against and run.regressions)):
         return {}
-    red = {name for reason in others for name in reason.cases}
+    red = {*run.unsettled, *(name for reason in others for name in reason.cases)}
     return dict.fromkeys(name for name in names if name not in red)
 
 

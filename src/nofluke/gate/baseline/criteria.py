@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 
 from msgspec import structs
 
@@ -30,9 +30,11 @@ from nofluke.gate.replay.live import live_only
 from nofluke.gate.reruns import since_last_green
 from nofluke.model.criteria import AcceptedCase, AcceptedCases, BaselineCase, Criteria
 from nofluke.model.policy import GatePolicy
-from nofluke.model.summary import NO_BASE, CaseResult, Counts, Doubt, Summary
+from nofluke.model.summary import NO_BASE, NO_TRIALS, CaseResult, Counts, Doubt, Summary
 from nofluke.model.words import counted, listed
 from nofluke.stats.exact import Sample
+from nofluke.stats.rates import mean
+from nofluke.stats.sequential import MOST_ROUNDS
 from nofluke.stats.stratified import Stratum, excess_variance, shift, worsening
 
 # History reaches back until it has this many runs, and this many trials of every case.
@@ -70,7 +72,10 @@ def project_criteria(
     chosen = _choose_history(run, earlier, pooled, targets)
     history = [_with_usable_cases(past, run, ever_accepted=bool(accepted)) for past in chosen]
     with_base = run.against is not None
+    resets = {reset for e in accepted.values() for reset in (e.reset, e.metrics_reset) if reset}
     series = _with_base_runs(run, history, base_runs) if with_base else history
+    if with_base and (undone := _undone(history, resets)):
+        series = [past._replace(is_undone=bool(past.acceptances & undone)) for past in series]
     expect = partial(expectation, deterministic=policies.deterministic, with_base=with_base)
     found = {
         name: expect(name, case, accepted.get(name), series) for name, case in run.cases.items()
@@ -81,7 +86,6 @@ def project_criteria(
     if not policies.deterministic and _has_eroded(found.values(), drift):
         found = {name: _accepted_alone(case) for name, case in found.items()}
     baseline = Baseline(run, accepted, history, found)
-    resets = {reset for e in accepted.values() for reset in (e.reset, e.metrics_reset) if reset}
     criteria = Criteria(
         policies,
         description=_description(baseline, runs, targets),
@@ -172,6 +176,13 @@ def _with_usable_cases(past: PastRun, run: Summary, *, ever_accepted: bool) -> P
     if is_first and not then.against and working > (len(then.active) / 2 if run.against else 0):
         return past._replace(unjudged=frozenset())
     return past
+
+
+def _undone(history: list[PastRun], in_force: set[str]) -> set[str]:
+    """The acceptances that were taken back, as by a revert, with no later one in their place."""
+    steps = pairwise([*(past.acceptances for past in history), in_force])
+    gone = (id for was, now in steps for id in was - now if id > max(now - was, default=""))
+    return set(gone) - in_force
 
 
 def _is_enough(runs: list[PastRun]) -> bool:
@@ -292,22 +303,36 @@ def _with_base_fields(criteria: Criteria, baseline: Baseline, *, merged: bool) -
     outside = (n for n in latest.outside if not latest.predates(accepted.get(n))) if latest else ()
     report = latest and latest.summary.baseline
     failed = latest.summary.cases_under("must_pass") if latest else frozenset[str]()
+    is_merged = merged and not run.dirty
     is_unaccepted = latest and latest.acceptances >= {*criteria.acceptances}
     return replace(
         criteria,
         outside=frozenset(outside),
-        suite_outside=bool(report and report.suite_fell_on_both and is_unaccepted),
+        suite_outside=bool(is_merged and report and report.suite_fell_on_both and is_unaccepted),
         recent={
             name: case.recent
             for name, case in baseline.cases.items()
             if case.recent is not None and not case.lately
         },
         fallen=failed.union(name for name, case in baseline.cases.items() if case.lately),
-        is_merged=merged and not run.dirty,
+        is_merged=is_merged,
         formerly=dict(_formerly(criteria, baseline)),
         best={name: case.best for name, case in baseline.cases.items() if case.best},
         doubts=tuple(Doubt("settings", what) for what in differences),
+        level=_accepted_level(run, criteria),
     )
+
+
+def _accepted_level(run: Summary, criteria: Criteria) -> Counts:
+    """The suite's level, if the change accepts most cases, and even those that took no trials for
+    a drop of their own have failures. Each case weighs the same, however many trials it took."""
+    names = run.cases.keys() & criteria.expected.keys() & {*(run.base.accepted if run.base else ())}
+    each = [(criteria.expected[name], run.cases[name].planned) for name in names]
+    usual = summed(c for c, planned in each if c.passes and c.graded <= planned + MOST_ROUNDS)
+    if not usual.failures or 2 * len(names) <= len(run.cases):
+        return NO_TRIALS
+    passes = int(mean([counts.rate or 0.0 for counts, _ in each]) * usual.graded)
+    return Counts(passes, usual.graded - passes)
 
 
 def _formerly(criteria: Criteria, baseline: Baseline) -> Iterator[tuple[str, Counts]]:

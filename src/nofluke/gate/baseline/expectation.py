@@ -37,6 +37,7 @@ class PastRun(NamedTuple):
     # The cases whose trials on its base commit are not fit for history. None means every case.
     unfit_on_base: frozenset[str] | None
     base_only: bool = False  # it ran on another branch, so only its base's trials are history
+    is_undone: bool = False  # it ran under an accepted drop that was taken back, so sets no level
 
     def for_history(self, name: str, seen: CaseResult) -> Counts:
         """Every trial that this run took of a default-branch commit: its own, and its base's."""
@@ -144,10 +145,11 @@ def expectation(
             continue
         if entry and (past.predates(entry) or then.run_id == entry.run):
             continue
-        best = seen.best or best
+        best = best if past.is_undone else seen.best or best
         if name in past.unjudged and not (accepted.graded or (by_run and name in past.outside)):
             continue
         counts = past.for_history(name, seen) if with_base else seen.counts
+        counts = NO_TRIALS if past.is_undone else counts
         if seen.replay_state == "changed" and not past.base_only:
             changed_at = position
         is_first_seen = not (by_run or accepted.graded or lately or name in past.outside)

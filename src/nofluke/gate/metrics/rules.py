@@ -18,7 +18,7 @@ from nofluke.gate.metrics.change import (
 from nofluke.gate.metrics.evidence import Evidence, evidence_of
 from nofluke.gate.metrics.limits import crosses, is_cleared, is_past
 from nofluke.gate.metrics.tally import added_up, as_stored
-from nofluke.gate.reasons import accept_step, cut_short, step_if_intended
+from nofluke.gate.reasons import Excuse, accept_step, cut_short, step_if_intended
 from nofluke.gate.regression.rules import unexplained
 from nofluke.gate.table import Seen, decide
 from nofluke.model.criteria import Criteria
@@ -228,7 +228,7 @@ def _not_decided(each: Evidence, limit: Limit) -> Iterator[Reason]:
 def _warnings(each: Evidence, change: MetricChange) -> Iterator[str]:
     metric, limit = each.metric, each.limit
     if limit and each.stored.inherited:
-        yield (
+        yield Excuse(
             f"{metric} is past its limit of {limit} on the default branch already. "
             "That is not this change's doing, so it is compared with that branch's latest runs."
         )
@@ -250,7 +250,7 @@ def _past_limit(each: Evidence, limit: Limit, change: MetricChange) -> str | Non
     """The warning for an estimate that is past its limit, saying why that does not fail the run."""
     has_base = each.now.keys() != each.unpaired
     why = "runs side by side with the base commit did not show this change to be the cause"
-    if has_base and not each.is_time and crosses(limit, each.from_stored, each.alpha):
+    if is_excused := has_base and not each.is_time and crosses(limit, each.from_stored, each.alpha):
         change = described(each.from_stored, each.stored.expected, each.now)
         change = replace(change, limit=str(limit))
     elif not is_past(limit, each.reported):
@@ -260,7 +260,7 @@ def _past_limit(each: Evidence, limit: Limit, change: MetricChange) -> str | Non
     elif each.is_time and not has_base:
         why = "time depends on the machine and the hour, so only the base commit can judge it"
         why += "" if each.run.against else '. Set against = "auto" under [gate] to check it'
-    return (
+    return (Excuse if is_excused else str)(
         f"{move_text(each.metric, change)}. That is past its limit of {limit}, but "
         f"{why}.{cases_text(each.metric, change)}"
     )

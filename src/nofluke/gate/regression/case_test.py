@@ -20,7 +20,7 @@ MOST_TRIALS = 80
 _DROP = 0.35
 # The log likelihood ratio for a drop under which a case is cleared.
 _CLEARED = math.log(0.05)
-_CLEARED_AFTER_RED = math.log(0.02)
+CLEARED_AFTER_RED = math.log(0.02)
 # The part of a case's false-alarm rate that is spent on testing its planned trials alone.
 _AT_ONCE = 0.05
 
@@ -121,7 +121,7 @@ def held_test(case: CaseResult, hold: Hold, alpha: float) -> CaseStatus | None:
     # These shares add up to one, so pushing again and again does not raise the chance that a
     # broken case is cleared by luck.
     share = 1 / (hold.tries * (hold.tries + 1)) if hold.tries else 1
-    to_clear = _passes_to_clear(baseline, evidence, _CLEARED_AFTER_RED + math.log(share))
+    to_clear = _passes_to_clear(baseline, evidence, CLEARED_AFTER_RED + math.log(share))
     if not to_clear:
         return fresh
     left = MOST_TRIALS - now.total

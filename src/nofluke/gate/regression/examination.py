@@ -156,6 +156,8 @@ def _test(exam: Examination, name: str, case: CaseResult, closed: bool) -> CaseS
             return CaseStatus("held")
         was_sound = baseline.passes == baseline.total
         return CaseStatus("masked") if was_sound and case.errors and not case.passes else None
+    if not baseline.failures:  # Its few passes may be luck, but it is no worse than the suite.
+        baseline += exam.criteria.level
     status = held_test(case, hold, alpha) if hold else sampled_test(case, baseline, alpha)
     if exam.may_sample(case) and not (closed and status and status.on_change):
         spare = status and not hold and is_spare(case, baseline, status)

@@ -43,8 +43,7 @@ class Findings(Statuses):
         # If the red cases account for the whole fall, it is not also a fall of the suite.
         red, is_worse = self.stored.in_state(*REGRESSIONS), self.stored.suite_is_worse
         self.suite_fell_by_history = is_worse() and is_worse(without=red)
-        is_mostly_red = base.set_aside and base.in_state("regressed")
-        self.suite: State | None = "regressed" if is_mostly_red else base.suite_finding()
+        self.suite = base.suite_finding()
         unfinished = self.stored.in_state("checking") if self.suite_fell_by_history else ()
         self.set_aside = base.set_aside.union(self.stored.set_aside, unfinished)
 

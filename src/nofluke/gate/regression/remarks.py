@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nofluke.gate.against.roles import base_named
 from nofluke.gate.counts import same_definition
 from nofluke.gate.policy_changes import gate_loosened
-from nofluke.gate.reasons import Detail, Names, in_brief, recheck_command, with_remark_once
+from nofluke.gate.reasons import Detail, Excuse, Names, in_brief, recheck_command, with_remark_once
 from nofluke.gate.regression.findings import Findings
 from nofluke.gate.regression.power import power_of, what_was_tested
 from nofluke.gate.regression.rules import described, doubt_about, fail, fall_of_the_suite
@@ -25,7 +25,7 @@ def regression_warnings(found: Findings, report: BaselineReport) -> Iterator[str
     if found.run.base and found.run.base.loosened:
         yield gate_loosened(found.run.base.loosened)
     if not found.base.most_fell:
-        yield from with_remark_once(_on_both_versions(found), _SHARED_STATE)
+        yield from map(Excuse, with_remark_once(_on_both_versions(found), _SHARED_STATE))
         yield from _unconfirmed(found)
     if names := found.base.in_state("fell_by_history"):
         yield (
@@ -53,8 +53,8 @@ def _on_both_versions(found: Findings) -> Iterator[str]:
             yield f"New, and failing on both versions: {listed(new)}. Check the expected answer."
         if known := tuple(name for name in names if name not in new):
             yield (
-                f"{fail(found, known)}, and there is too little history to say whether that is "
-                f"usual. {_SHARED_STATE}"
+                f"{fail(found, known)}, which is only a warning, since history shows no clear and "
+                f"large fall. {_SHARED_STATE}"
             )
 
 
@@ -80,7 +80,7 @@ def _inherited(found: Findings) -> Iterator[str]:
         is_whole_suite = len(names) == len(judged) > _FEW_ENOUGH_TO_LIST
         recheck = None if is_whole_suite else recheck_command(run, criteria, names)
         ask = f" {recheck} says whether it is fixed here." if recheck else ""
-        yield (
+        yield (Excuse if any(run.cases[name].failures for name in names) else str)(
             f"{'The suite' if is_whole_suite else listed(names)} already fell on the default "
             "branch. This run is not blamed for that, and is judged against that branch's runs "
             f"since the drop.{ask}"
