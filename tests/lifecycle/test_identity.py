@@ -84,28 +84,59 @@ def test_a_namesake_has_its_own_history_and_a_moved_suite_keeps_its(here):
     assert (passes("one"), passes("moved")) == (1, 2)
 
 
-@pytest.mark.parametrize("is_accepted", [False, True])
+@pytest.mark.parametrize("accepted", [None, "with it", "before it was added"])
 @pytest.mark.parametrize(
-    "skipped", ['classname="evals.test_m" name="test_b"', 'name="evals.test_m"']
+    "skipped",
+    [
+        'classname="evals.test_m" name="test_b[x]"',
+        'classname="evals.test_m" name="test_b[NOTSET]"',
+        'classname="evals.test_moved" name="test_b[x]"',
+        'name="evals.test_m"',
+        'name="evals"',
+    ],
 )
-def test_a_test_that_used_to_pass_is_not_skipped_until_that_is_accepted(here, is_accepted, skipped):
+def test_a_test_that_used_to_pass_is_not_skipped_until_that_is_accepted(here, accepted, skipped):
     def imported(second):
         tests = f'<testcase classname="test_offline" name="test_a"/>{second}'
         report = here.write("j.xml", f'<testsuite name="pytest">{tests}</testsuite>')
         return import_results([report]).summary
 
     here.commit()
-    whole = imported('<testcase classname="evals.test_m" name="test_b"/>')
-    if is_accepted:
+    if accepted == "before it was added":
+        accept_run(imported("").run_id)
+    whole = imported('<testcase classname="evals.test_m" name="test_b[x]"/>')
+    if accepted == "with it":
         accept_run(whole.run_id)
     keyless = f"<testcase {skipped}><skipped/></testcase>"
 
     for run in (imported(keyless), imported(keyless)):
         assert [(r.rule, r.cases) for r in run.reasons] == [
-            ("incomplete", ("evals/test_m.py::test_b",))
+            ("incomplete", ("evals/test_m.py::test_b[x]",))
         ]
     accept_run(run.run_id)
+    accept_run(imported(keyless).run_id)
+    imported('<testcase classname="evals.test_m" name="test_b[x]"/>')
     assert imported(keyless).verdict == "pass"
+
+
+def test_another_tools_test_keeps_its_history_when_its_file_moves():
+    store(run_of({"a.py::known": case("FF", hash=None), "a.py::sound": case("PP", hash=None)}))
+    moved = run_of({"b.py::known": case("F", hash=None), "b.py::new": case("P", hash=None)})
+
+    assert criteria_for(moved).expected == {"b.py::known": Counts(0, 2)}
+
+
+def test_namesakes_in_one_folder_keep_their_own_accepted_counts(here):
+    def run(file, outcomes):
+        return run_of({"a": outcomes}).with_asked(file=file)
+
+    here.write("big.toml", 'name = "demo"\ncases = "cases.jsonl"')
+    accept_run(store(run("big.toml", "PPP")).run_id)
+    here.write("small.toml", 'name = "demo"\ncases = "cases.jsonl"')
+    accept_run(store(run("small.toml", "FFF")).run_id, reason="it never knew that")
+
+    kept = [accepted_for(run(file, "P"))["a"].counts for file in ("big.toml", "small.toml")]
+    assert kept == [Counts(3), Counts(0, 3)]
 
 
 @pytest.mark.parametrize("how", ["replayed", "another is accepted"])

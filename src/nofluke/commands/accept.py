@@ -17,14 +17,23 @@ from nofluke.gate.baseline.accept import Accepted, Move, RunSource, accept
 from nofluke.hosts.provenance import Provenance, edits_since, provenance
 from nofluke.lifecycle.renames import under_todays_ids
 from nofluke.lifecycle.skipped import is_about_skips
+from nofluke.model.criteria import AcceptedCase
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.model.words import listed
-from nofluke.store.accepted import accepted_path, read_accepted, write_accepted
+from nofluke.store.accepted import (
+    accepted_in,
+    accepted_path,
+    own_key,
+    read_accepted,
+    write_accepted,
+)
 from nofluke.store.git import ancestry, project_root
 from nofluke.store.index import IndexEntry, all_entries, find_run, readable, summaries
 from nofluke.store.shared_history import was_pulled
+from nofluke.suite.config import CONFIG_FILE
 from nofluke.suite.fingerprint import code_digests
+from nofluke.suite.loader import has_namesake
 
 _MOST_READ = 20
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
@@ -38,19 +47,22 @@ def accept_run(
         raise UsageError("is empty", place="--reason", fix="Say why the new rates are right.")
     run = _own_latest_run(cases) if run_name is None else _named_run(run_name)
     # Accepting a run is how a team says that its skips are intended.
+    skipped = [name for flag in run.flags if is_about_skips(flag) for name in flag.cases]
     run = replace(run, flags=tuple(flag for flag in run.flags if not is_about_skips(flag)))
-    path = accepted_path(run)
+    path, own_file = accepted_path(run), run.asked.file or CONFIG_FILE
     if not path.parent.is_dir():
         cause = "the folder of this run's suite is not here"
         raise UsageError(cause, place=shown(path.parent), fix="Run this in the suite's project.")
     with alone_with(path):
         suites = read_accepted(path)
-        stored = suites.get(run.suite, {})
+        stored = accepted_in(suites, run)
         # A filtered run cannot tell a renamed case from the twin of one that it left out.
         before = stored if run.partial else under_todays_ids(stored, run)
         after, changes = accept(run, before, only=cases, reason=reason, today=clock.now().date())
+        after |= dict.fromkeys(() if cases else skipped, AcceptedCase(0, 0, run=run.run_id))
         if after != stored:
-            write_accepted(path, suites | {run.suite: after})
+            is_apart = own_key(run) in suites or has_namesake(path.with_name(own_file), run.suite)
+            write_accepted(path, suites | {own_key(run) if is_apart else run.suite: after})
     names = (*changes.added, *changes.updated, *changes.unchanged, *changes.kept)
     return Accepted(
         shown(path),
@@ -91,7 +103,7 @@ class _CandidateRun(NamedTuple):
 
 def _own_latest_run(cases: Collection[str]) -> Summary:
     """The run that `accept` takes by default: the latest of this commit or branch that has the
-    `cases`, and never somebody else's or a local one of other code."""
+    `cases`, and never somebody else's or one of other code."""
     stored = all_entries()
     entries = readable(stored)
     if not entries or stored[0].problem:
@@ -108,10 +120,10 @@ def _own_latest_run(cases: Collection[str]) -> Summary:
         (each, run) for each, run in read if run.shard is None and run.cases.keys() >= {*cases}
     )
     chosen, run = next(whole, None) or (ranked[0], find_run(str(ranked[0].entry.folder)).summary)
-    if not (chosen.pulled or _is_of_todays_code(run)):
+    if not _is_of_todays_code(chosen, run):
         fix = "Run the suite again, or name the run that you mean, as CI's advice does: "
         cause = f"the files have changed since the latest run here, {_described(chosen.entry)}"
-        if (found := next((each for each in whole if _is_of_todays_code(each[1])), None)) is None:
+        if (found := next((each for each in whole if _is_of_todays_code(*each)), None)) is None:
             raise UsageError(cause, fix=f"{fix}`nofluke accept RUN`.")
         chosen, run = found
     if chosen.pulled:
@@ -119,8 +131,11 @@ def _own_latest_run(cases: Collection[str]) -> Summary:
     return run
 
 
-def _is_of_todays_code(run: Summary) -> bool:
-    """git does not see an edit to a file that it has yet to track, but the fingerprint may."""
+def _is_of_todays_code(candidate: _CandidateRun, run: Summary) -> bool:
+    """git does not see an edit to a file that it has yet to track, but the fingerprint may. A job
+    runs a test merge, and may edit files, so there only its commit says anything."""
+    if candidate.pulled:
+        return run.commit is None or edits_since(project_root(), run.commit) is None
     folder, known = accepted_path(run).parent, run.code_files or {}
     files = [folder / name for name in known if (folder / name).is_file()]
     if any(known.get(name, now) != now for name, now in code_digests(folder, files).items()):

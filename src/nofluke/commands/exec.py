@@ -151,7 +151,7 @@ class _ExecRun:
         if self._runner.has_succeeded or self._has_failed or owner.stopped:
             return
         if self._options.baseline is None:
-            known = tuple(accepted_for(plan))
+            known = tuple(name for name, case in accepted_for(plan).items() if case.counts.total)
             if_deleted = f"remove their lines from {ACCEPTED_FILE}"
         else:
             known, if_deleted = tuple(owner.criteria.cases), "name a newer baseline"

@@ -23,7 +23,7 @@ from nofluke.lifecycle.renames import accepted_for, under_todays_ids
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.policy import USUAL_CONFIRM_BUDGET, GatePolicy, ReplayPolicy
 from nofluke.model.summary import AUTO, NO_BASE, BaseCommit, Choice, Doubt, Summary
-from nofluke.store.accepted import ACCEPTED_FILE
+from nofluke.store.accepted import ACCEPTED_FILE, AcceptedSuites, accepted_in
 from nofluke.store.git import (
     ancestry,
     ask_git,
@@ -201,8 +201,8 @@ def _accepted_since_base(plan: Summary) -> tuple[tuple[str, ...], tuple[str, ...
 def _accepted_at_base(plan: Summary) -> dict[str, AcceptedCase]:
     with suppress(ValueError, KeyError, TypeError):
         file = msgspec.json.decode(_file_at_base(plan, ACCEPTED_FILE) or "")
-        cases = msgspec.convert(file["suites"][plan.suite], dict[str, AcceptedCase])
-        return under_todays_ids(cases, plan)
+        suites = msgspec.convert(file["suites"], AcceptedSuites)
+        return under_todays_ids(accepted_in(suites, plan), plan)
     return {}
 
 

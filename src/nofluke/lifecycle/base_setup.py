@@ -23,14 +23,13 @@ from nofluke.lifecycle.source import SharedInstallChanged
 from nofluke.lifecycle.untracked_files import UntrackedFiles
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Doubt
-from nofluke.model.words import shortened
+from nofluke.model.words import listed, shortened
 from nofluke.workers.foreground import run_child
 
 if TYPE_CHECKING:
     from nofluke.lifecycle.checkout import Checkout
 
 _INSTALLS = re.compile(r"\b(install|sync|ci|add|venv)\b")
-_ENVIRONMENT_VARIABLES = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT")
 _SECONDS_TO_INSTALL = 900
 _NO_INSTALLER = "it lists none for uv, Poetry, pip or npm, so set base_setup under [gate]"
 
@@ -40,9 +39,9 @@ def set_up(
 ) -> list[Doubt]:
     """Returns a doubt for each project whose dependencies could not be installed."""
     projects = list(changed_projects(places, base.today, base.root, base.changed))
-    for todays in (Path(os.environ.get(name, "")) for name in _ENVIRONMENT_VARIABLES):
-        if todays.is_absolute() and (todays / "pyvenv.cfg").is_file():
-            untracked.stand_in(todays.resolve())
+    for todays in (Path(os.environ.get(name, "")) for name in environments.VARIABLES):
+        if todays.is_absolute():
+            untracked.stand_in(todays.resolve() if (todays / "pyvenv.cfg").is_file() else OURS)
     if setup or projects:
         untracked.stand_in(OURS)
     untracked.give_inputs()
@@ -69,12 +68,13 @@ def _install_dependencies(
         files = (
             file for each in above for file in sorted((base.today / each).glob("*/pyvenv.cfg"))
         )
-        prefix = next(filter(None, (own.get(file.parent.resolve()) for file in files)), own[OURS])
+        todays = next((each for file in files if (each := file.parent.resolve()) in own), OURS)
+        prefix = own[todays]
         modules = base.root / project.folder / "node_modules"
         if modules.exists() if project.language == "node" else prefix in built:
             continue
         environments.take_packages_back(prefix)
-        command = install_command(project, base.root, environments.python_of(prefix))
+        command = install_command(project, base.today, base.root, todays, prefix)
         why = _failure_of(command, base, project, prefix) if command else _NO_INSTALLER
         if why and project.language == "node":
             shutil.rmtree(modules, ignore_errors=True)
@@ -98,7 +98,7 @@ def _failure_of(
             keep_stdout=True,
             spare_children=False,
             folder=base.root / project.folder,
-            environment=base.variables_now() | dict.fromkeys(_ENVIRONMENT_VARIABLES, str(prefix)),
+            environment=base.variables_now() | dict.fromkeys(environments.VARIABLES, str(prefix)),
             log=log,
         )
         if ended.code == 0:
@@ -123,6 +123,7 @@ def _run_users(
     their links. A command that fails, and does not look like an installer, is tried with them."""
     shell = [os.environ.get("COMSPEC", "cmd"), "/c"] if os.name == "nt" else ["/bin/sh", "-c"]
     _lend_packages(base)
+    installed = _our_packages()
     while True:
         ended = run_child(
             [*shell, setup],
@@ -132,7 +133,12 @@ def _run_users(
             folder=base.folder,
             environment=base.variables_now(),
         )
-        _refuse_redirected_install(base)
+        if changed := {name for name, _ in installed ^ _our_packages()}:
+            raise SharedInstallChanged(
+                f"base_setup changed {listed(sorted(changed))} in today's own environment",
+                fix="Install your project again. Have base_setup only build, or install with no "
+                "--system and no path to a Python: the base has an environment of its own.",
+            )
         if ended.code == 0:
             return _adopt_environments(base, places)
         if _INSTALLS.search(setup) or not untracked.share_what_is_large():
@@ -155,12 +161,7 @@ def _adopt_environments(base: "Checkout", places: TargetPlaces) -> None:
                 own[todays] = made
 
 
-def _refuse_redirected_install(base: "Checkout") -> None:
-    """If the set-up installed the base into our environment, both versions would run its code."""
-    for record in Path(sysconfig.get_path("purelib")).glob("*.dist-info/direct_url.json"):
-        if base.root.parent.name in record.read_text(errors="replace"):
-            raise SharedInstallChanged(
-                f"base_setup installed the base commit's {record.parent.stem} over today's",
-                fix="Install your project again, and have base_setup only build: "
-                "the base finds its own modules with no install.",
-            )
+def _our_packages() -> set[tuple[str, int]]:
+    """If a set-up changed these, today's code would be tested with the base's."""
+    records = Path(sysconfig.get_path("purelib")).glob("*.dist-info")
+    return {(record.stem, record.stat().st_mtime_ns) for record in records}

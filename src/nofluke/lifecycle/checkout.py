@@ -169,6 +169,14 @@ def _environment(base: Checkout) -> dict[str, str]:
         scripts, path = sysconfig.get_path("scripts"), variables.get("PATH", "").split(os.pathsep)
         at = path.index(scripts) if scripts in path else len(path)
         variables["PATH"] = _joined(*path[:at], str(own / PROGRAMS), *path[at:])
+        # An installer that is sent to the system's Python, or to none, must write here too.
+        for name in environments.VARIABLES:
+            given = Path(variables.get(name, ""))
+            if given.is_absolute() and not (given / "pyvenv.cfg").is_file():
+                variables[name] = str(own)
+        if len(base.supplies.environments) == 1:
+            variables.setdefault("VIRTUAL_ENV", str(own))
+        variables.pop("UV_SYSTEM_PYTHON", None)
     programs = base.hook.with_name("programs")
     if _link_programs(variables.get("PATH", ""), base, programs):
         variables["PATH"] = _joined(str(programs), variables["PATH"])

@@ -6,15 +6,18 @@ import sys
 import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from importlib import metadata, util
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from nofluke.formats.text import decoded
+from nofluke.lifecycle.environments import OURS, python_of, site_folders
 from nofluke.model.summary import Summary
 from nofluke.store.git import project_root
 
 _REQUIREMENTS = r"((dev|test|eval)s?[-_])?requirements([-_./][^/]*)?\.txt"
+_INCLUDED = re.compile(r"(?m)^\s*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)")
 _LOCKS = {
     "python": ("uv.lock", "poetry.lock", "Pipfile.lock", "pdm.lock", "environment.yml"),
     "node": ("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock"),
@@ -22,6 +25,8 @@ _LOCKS = {
 _MANIFESTS = {"python": ("pyproject.toml", "setup.py", "setup.cfg"), "node": ("package.json",)}
 # A manifest holds much else, so only its lists of dependencies count.
 _DEPENDENCY_KEY = re.compile(r"(?i).*(dependenc|overrides|resolutions|sources).*")
+
+_Lists = dict[str, list[str]]
 
 
 class TargetPlaces(NamedTuple):
@@ -70,6 +75,7 @@ def changed_projects(
             workspaces += [folder] if files else []
             if language == "python":
                 files += (n for n in names if re.fullmatch(f"{_REQUIREMENTS}|constraints.txt", n))
+                files += _including(today / folder, {(today / name).resolve() for name in changed})
             elif not (today / folder / "node_modules").is_dir():
                 continue
             if set(workspaces).isdisjoint(folder.parents):  # A workspace's lock covers its members.
@@ -82,20 +88,36 @@ def changed_projects(
                 yield ChangedProject(folder, language, files)
 
 
-def install_command(project: ChangedProject, root: Path, python: str) -> list[str] | None:
+def _including(folder: Path, changed: set[Path]) -> Iterator[str]:
+    """The project's lists of requirements that pull a `changed` file in, with -r or -c."""
+    for top in sorted(folder.glob("*requirements*.txt")):
+        reached = [top]
+        for file in reached:
+            with suppress(OSError):
+                names = _INCLUDED.findall(decoded(file.read_bytes(), "replace"))
+                reached += {(file.parent / name).resolve() for name in names}.difference(reached)
+        if re.fullmatch(_REQUIREMENTS, top.name) and not changed.isdisjoint(reached[1:]):
+            yield top.name
+
+
+def install_command(
+    project: ChangedProject, today: Path, root: Path, todays: Path, own: Path
+) -> list[str] | None:
     """The default `base_setup`, or None if the base has no list that we can install.
 
-    The project itself is left out where that can be said, since the import hook finds it.
+    It installs into `own`, which stands in for the environment `todays`. The project itself is left
+    out where that can be said, since the import hook finds it.
     """
-    folder = root / project.folder
+    folder, python = root / project.folder, python_of(own)
+    packages = sys.path if todays == OURS else [*map(str, site_folders(todays))]
     lock = next((name for name in _LOCKS[project.language] if (folder / name).is_file()), None)
     if project.language == "node":
         npm = ["npm", "ci" if lock else "install", "--no-audit", "--no-fund"]
         is_npms = lock is None or lock.endswith(".json")
         return npm if is_npms and (folder / "package.json").is_file() else None
     manifest = _parsed(folder / "pyproject.toml")
-    extras = _in_use(manifest.get("project", {}).get("optional-dependencies", {}))
-    groups = _in_use(manifest.get("dependency-groups", {}))
+    now = _optional_lists(_parsed(today / project.folder / "pyproject.toml"))
+    extras, groups = map(partial(_in_use, packages=packages), _optional_lists(manifest), now)
     if lock == "uv.lock":
         uv = ["uv", "sync", "--frozen", "--inexact", "--all-packages", "--no-install-workspace"]
         chosen = [*(f"--extra={name}" for name in extras), *(f"--group={name}" for name in groups)]
@@ -109,7 +131,10 @@ def install_command(project: ChangedProject, root: Path, python: str) -> list[st
     if "pyproject.toml" in project.files or not wanted:
         lists = [manifest.get("project", {}).get("dependencies", []), *extras.values()]
         wanted += (
-            each for one in (*lists, *groups.values()) for each in one if not _is_local(each)
+            each
+            for one in (*lists, *groups.values())
+            for each in one
+            if not _is_local(each, packages)
         )
     if not wanted and (_required(folder / "setup.py") or _required(folder / "setup.cfg")):
         wanted = ["."]
@@ -120,21 +145,32 @@ def install_command(project: ChangedProject, root: Path, python: str) -> list[st
     return [*(pip if util.find_spec("pip") else uv), *wanted] if wanted else None
 
 
-def _in_use(lists: dict[str, list[Any]]) -> dict[str, list[str]]:
+def _optional_lists(manifest: dict[str, Any]) -> list[_Lists]:
+    """Its extras, and its groups."""
+    extras = manifest.get("project", {}).get("optional-dependencies", {})
+    return [
+        {name: [each for each in one if isinstance(each, str)] for name, one in lists.items()}
+        for lists in (extras, manifest.get("dependency-groups", {}))
+    ]
+
+
+def _in_use(lists: _Lists, todays: _Lists, packages: list[str]) -> _Lists:
     """The extras or groups that are installed today. Others may be huge, or conflict with these."""
-    named = {name: [each for each in one if isinstance(each, str)] for name, one in lists.items()}
-    return {n: one for n, one in named.items() if all(";" in r or _installed(r) for r in one)}
+    return {
+        name: one
+        for name, one in lists.items()
+        if all(";" in each or _installed(each, packages) for each in todays.get(name, one))
+    }
 
 
-def _installed(requirement: str) -> metadata.Distribution | None:
-    with suppress(metadata.PackageNotFoundError, ValueError):
-        return metadata.distribution(re.split(r"[^\w.-]", requirement.strip())[0])
-    return None
+def _installed(requirement: str, packages: list[str]) -> metadata.Distribution | None:
+    name = re.split(r"[^\w.-]", requirement.strip())[0]
+    return next(iter(metadata.distributions(name=name, path=packages)), None) if name else None
 
 
-def _is_local(requirement: str) -> bool:
+def _is_local(requirement: str, packages: list[str]) -> bool:
     """Whether it names one of the user's own packages, whose name in an index is a stranger's."""
-    found = None if "@" in requirement else _installed(requirement)
+    found = None if "@" in requirement else _installed(requirement, packages)
     return bool(found and '"dir_info"' in (found.read_text("direct_url.json") or ""))
 
 

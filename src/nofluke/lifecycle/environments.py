@@ -15,6 +15,8 @@ from pathlib import Path
 
 OURS = Path(sys.prefix).resolve()
 PROGRAMS = "Scripts" if os.name == "nt" else "bin"
+# These tell an installer where to write.
+VARIABLES = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT")
 _LENT = "zz-nofluke.pth"  # Python reads these files in the order of their names.
 _LONGEST_SCRIPT = 1 << 16
 

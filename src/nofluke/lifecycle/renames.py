@@ -5,7 +5,7 @@ its reds and its accepted counts, and the gate sees only today's ids and hashes.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -13,11 +13,12 @@ from msgspec.structs import asdict, replace
 
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.summary import CaseResult, Definition, Summary
-from nofluke.store.accepted import accepted_path, read_accepted
+from nofluke.store.accepted import accepted_in, accepted_path, read_accepted
 from nofluke.store.index import IndexEntry, summaries
 
 _Case = TypeVar("_Case", AcceptedCase, CaseResult, Definition)
-_Cases = Mapping[str, AcceptedCase | CaseResult | Definition]
+_Defined = AcceptedCase | CaseResult | Definition
+_Cases = Mapping[str, _Defined]
 
 
 def history_for(run: Summary, chosen: Iterable[IndexEntry]) -> Iterator[Summary]:
@@ -26,7 +27,7 @@ def history_for(run: Summary, chosen: Iterable[IndexEntry]) -> Iterator[Summary]
 
 
 def accepted_for(run: Summary) -> dict[str, AcceptedCase]:
-    return under_todays_ids(read_accepted(accepted_path(run)).get(run.suite, {}), run)
+    return under_todays_ids(accepted_in(read_accepted(accepted_path(run)), run), run)
 
 
 def under_todays_ids(cases: Mapping[str, _Case], run: Summary) -> dict[str, _Case]:
@@ -55,17 +56,24 @@ def shows_renames(run: Summary) -> bool:
 def new_ids(then: _Cases, now: _Cases) -> dict[str, str]:
     """Today's id for each earlier one that changed. Where several are alike, none is guessed."""
     ids: dict[str, str] = {}
-    for part in ("content", "hash"):
+    for part in (_content_of, lambda name, case: case.hash):
         gone, new = _unmatched(then, now, part), _unmatched(now, then, part)
         ids |= {old[0]: new[key][0] for key, old in gone.items() if len(old) == len(new[key]) == 1}
     return ids
 
 
-def _unmatched(cases: _Cases, others: _Cases, part: str) -> dict[str, list[str]]:
+def _content_of(name: str, case: _Defined) -> str | None:
+    """Another tool's report gives only a test's file and name, and the name outlasts a move."""
+    return case.content if case.hash else name.partition("::")[2]
+
+
+def _unmatched(
+    cases: _Cases, others: _Cases, part: Callable[[str, _Defined], str | None]
+) -> dict[str, list[str]]:
     """By that `part` of their definition, the ids under which `others` have no such case."""
     found = defaultdict(list)
     for name, case in cases.items():
-        if (key := getattr(case, part)) and not (name in others and others[name].hash == case.hash):
+        if not (name in others and others[name].hash == case.hash) and (key := part(name, case)):
             found[key].append(name)
     return found
 

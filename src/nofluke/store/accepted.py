@@ -13,6 +13,7 @@ from nofluke.model.criteria import AcceptedCase
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.store.git import project_root
+from nofluke.suite.config import CONFIG_FILE
 
 ACCEPTED_FILE = "nofluke.baseline.json"
 _FORMAT = 1
@@ -24,6 +25,16 @@ AcceptedSuites = dict[str, dict[str, AcceptedCase]]
 
 def accepted_path(run: Summary) -> Path:
     return project_root() / (run.suite_dir or ".") / ACCEPTED_FILE
+
+
+def own_key(run: Summary) -> str:
+    """The key for a suite whose folder holds another of the same name."""
+    file = run.asked.file
+    return run.suite if file in (None, CONFIG_FILE) else f"{run.suite} ({file})"
+
+
+def accepted_in(suites: AcceptedSuites, run: Summary) -> dict[str, AcceptedCase]:
+    return suites.get(own_key(run), suites.get(run.suite, {}))
 
 
 def read_accepted(path: Path) -> AcceptedSuites:

@@ -4,7 +4,7 @@ import gc
 import os
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,6 +97,15 @@ def suites_if_any(path: Path) -> list[Path]:
         if path.is_dir() and error.problems[0].cause == f"holds no {CONFIG_FILE}":
             return []
         raise
+
+
+def has_namesake(path: Path, name: str) -> bool:
+    """Whether another suite in the same folder has that name."""
+    for other in set(path.parent.glob("*.toml")) - {path}:
+        with suppress(UsageError):
+            if _is_suite(other) and read_toml(other).value.get("name", path.parent.name) == name:
+                return True
+    return False
 
 
 def _is_suite(path: Path) -> bool:

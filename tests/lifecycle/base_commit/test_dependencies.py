@@ -12,7 +12,12 @@ from support.suites import case, run, write_suite
 from support.tools import need
 
 from nofluke.lifecycle.checkout import base_checkout
-from nofluke.lifecycle.dependencies import TargetPlaces, changed_projects
+from nofluke.lifecycle.dependencies import (
+    ChangedProject,
+    TargetPlaces,
+    changed_projects,
+    install_command,
+)
 from nofluke.lifecycle.environments import site_folders
 
 COMMAND = TargetPlaces("command")
@@ -204,3 +209,38 @@ def test_only_the_targets_own_dependencies_count(here, kind, name, text, counts)
     found = changed_projects(places, here.path, here.path.parent / "base", [name])
 
     assert [str(each.folder / each.files[0]) for each in found] == [name] * counts
+
+
+def test_a_pin_in_a_file_that_the_requirements_pull_in_counts(here):
+    here.write("requirements.txt", "-r pins/all.txt\n")
+    here.write("pins/all.txt", "-r ../requirements.txt\n--constraint=prod.txt\n")
+    here.write("pins/prod.txt", "sdk==2\n")
+
+    [found] = changed_projects(TargetPlaces(), here.path, here.path, ["pins/prod.txt"])
+
+    assert found.files == ["requirements.txt"]
+
+
+def test_an_extra_is_installed_if_the_targets_own_environment_has_it_today(here, tmp_path):
+    todays = todays_environment(here)
+    extras = '[project.optional-dependencies]\nhuge = ["absent"]\nllm = ["agentkit", {}]'
+    here.write("pyproject.toml", extras.format(""))
+    here.write("../base/pyproject.toml", extras.format('"dropped"'))
+    project = ChangedProject(Path(), "python", ["pyproject.toml"])
+
+    command = install_command(project, here.path, here.path.parent / "base", todays, tmp_path)
+
+    assert command[-2:] == ["agentkit", "dropped"] and "absent" not in command
+
+
+def test_an_installer_that_is_sent_to_the_systems_python_writes_into_the_bases(here, monkeypatch):
+    here.commit()
+    monkeypatch.setenv("UV_PROJECT_ENVIRONMENT", sys.base_prefix)
+    monkeypatch.setenv("UV_SYSTEM_PYTHON", "1")
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+
+    with base_checkout("HEAD", None, COMMAND) as base:
+        [own] = map(str, base.supplies.environments.values())
+        where = said(base, "echo $UV_PROJECT_ENVIRONMENT $VIRTUAL_ENV $UV_SYSTEM_PYTHON")
+
+    assert where == f"{own} {own}"

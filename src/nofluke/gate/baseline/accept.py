@@ -122,7 +122,9 @@ def accept(
             elif why:
                 entry = replace(entry, reset=run.run_id, metrics_reset=None)
             changed[name] = entry
-    removed = () if only or run.partial else tuple(n for n in before if n not in run.cases)
+    # An entry with no trial stays, since it says that a skip is intended.
+    gone = (name for name in before if name not in run.cases and before[name].counts.total)
+    removed = () if only or run.partial else tuple(gone)
     changes = Changes(
         added=tuple(name for name in changed if name not in before),
         updated=tuple(name for name in changed if name in before),

@@ -283,7 +283,9 @@ def _last_seen(baseline: Baseline) -> dict[str, BaselineCase]:
     latest = baseline.latest
     cases = {name: _seen(case) for name, case in latest.as_run.cases.items()} if latest else {}
     for name, entry in baseline.accepted.items():
-        if latest is None or name not in cases or latest.predates(entry):
+        if not (entry.counts.total or name in baseline.run.cases):
+            cases.pop(name, None)  # Its skip was accepted.
+        elif latest is None or name not in cases or latest.predates(entry):
             cases[name] = _seen(entry)
         else:
             seen, counts = cases[name], cases[name].counts
