@@ -200,6 +200,9 @@ class TestWhichRun:
         in_ci = self.ran(head, "mine", pulled=True, ci=Ci(pull_request=1))
         self.ran(head, "mine", dirty=True, edits="thrown away")
         assert accept_run(None).run_id == in_ci
+        self.project.write("prompt", "mended since CI ran")
+        with pytest.raises(UsageError, match="the files have changed since"):
+            accept_run(None)
 
     def test_refused_where_no_run_is_ours(self):
         theirs = self.ran(self.theirs, "theirs", pulled=True, ci=Ci(pull_request=2))
