@@ -12,7 +12,7 @@ from support.suites import case, write_suite
 
 from nofluke.commands.comment import CommentOptions, comment
 from nofluke.hosts.rest import Clock
-from nofluke.model.summary import BaselineReport, Ci, Reason, Regression, Summary, planned_case
+from nofluke.model.summary import Ci, Reason, Regression, Summary, planned_case
 from nofluke.report.comment import comment_text
 
 MINUTES = count()
@@ -71,14 +71,15 @@ def test_green_says_nothing_until_there_is_a_red_to_correct(server):
 def test_a_green_run_that_let_a_failure_through_says_so_in_the_open(server, field):
     excuses = tuple(f"{name} fails on the base commit too." for name in "abcd")
     warnings = ("One.", "Two.", "Three.", *excuses)
-    assert post(run("pass", warnings=warnings, **{field: tuple("abcde")})).action == "created"
+    green = run("pass", warnings=warnings, excuses=excuses, **{field: tuple("abcde")})
+    assert post(green).action == "created"
     in_the_open = server.ours[0].partition("<details>")[0]
     assert all(text in in_the_open for text in excuses) and ":** e f" in in_the_open
 
 
-def test_so_does_one_whose_whole_suite_is_excused(server):
-    warnings, baseline = ("A.", "B.", "C.", "It fell."), BaselineReport("", suite_fell_on_both=True)
-    assert post(run("pass", warnings=warnings, baseline=baseline)).action == "created"
+def test_so_does_one_whose_excuse_names_no_case(server):
+    warnings = ("A.", "B.", "C.", "It fell.")
+    assert post(run("pass", warnings=warnings, excuses=warnings[3:])).action == "created"
     assert "It fell." in server.ours[0].partition("<details>")[0]
 
 
