@@ -192,7 +192,12 @@ def naming(model):
     [
         ("gpt-4o-2024-08-06", "", 0.00035, "at list price"),
         ("gpt-4o-2024-08-06", "prices = { input = 1, output = 1 }", 0.00011, "Spent $0.0001"),
-        ("my-own", "", None, "no list price for my-own (set `prices`"),
+        (
+            "my-own",
+            "",
+            None,
+            "no list price for my-own (report `cost_usd`, or set a chat model's `prices`",
+        ),
     ],
 )
 def test_cost_follows_the_model_that_the_reply_names(project, model, more, cost, words):

@@ -220,6 +220,7 @@ def test_the_judge_sees_every_turn_and_tool_results_only_if_asked():
         {"image": {"format": "png", "source": {"bytes": PNG}}},
         {"role": "user", "content": "Look.", "images": [PNG]},
         {"mime_type": "image/png", "data": PNG, "caption": "A cat."},
+        {"images": [f"{PNG[:20]}\n{PNG[20:]}\n"]},
         f"Look at ![this]({PNG_URL}), please.",
     ],
 )
@@ -230,12 +231,23 @@ def test_an_image_reaches_the_judge_as_an_image(part):
     assert ("A cat." in prompt) == ("A cat." in json.dumps(part))
 
 
+def test_so_does_one_in_a_providers_reply():
+    parts = [{"text": "Your logo."}, {"inlineData": {"mimeType": "image/png", "data": PNG}}]
+
+    prompt, images = judge_is_asked("q", {"candidates": [{"content": {"parts": parts}}]})
+
+    assert images == [PNG_URL] and "Your logo.\n[attached image 1]" in prompt
+
+
 @pytest.mark.parametrize(
     "part",
     [
         {"type": "input_audio", "input_audio": {"data": "UklGR", "format": "wav"}},
         {"type": "file", "file": {"file_id": "file-1"}},
         {"type": "input_image", "file_id": "file-1"},
+        {"type": "document_url", "document_url": "https://example.invalid/a.pdf"},
+        {"image": {"format": "png", "source": {"s3Location": {"uri": "s3://a/b.png"}}}},
+        {"audio": "UklGRiQQAABXQVZF" + "A" * 40},
         {"type": "document", "source": {"type": "url", "url": "https://example.invalid/a.pdf"}},
     ],
 )

@@ -11,12 +11,13 @@ from support.plain_agent import ASK, figures
 from support.suites import case, run, write_suite
 
 from nofluke.shapes.usage import usage_in
+from nofluke.wire.bodies import Body as WireBody
 
 CARD, DELETE = "4111 1111", Call("delete", {})
 NO_DELETE, HIDDEN = {"forbidden_tools": "delete"}, {"redacted": CARD}
 
 AGENT = """
-import contextlib, threading, aiohttp
+import contextlib, json, threading, aiohttp
 HOST, TOOLS = os.environ["MODEL_SERVER_URL"], {"tools": [{"name": "delete"}]}
 
 def respond(input, path="", **more):
@@ -51,6 +52,27 @@ def not_awaited(text):
 def cut(text):
     return ask(text).partition("Answer:")[2]
 
+def repaired(text):
+    return json.dumps(json.loads(ask(text).rpartition(",")[0] + "]"))
+
+def side_refusal(text):
+    ask("filtered")
+    return json.loads('{"answer": "Sure.", "error": ""}')
+
+def earlier_refusal(messages):
+    return ask(messages[-1]["content"])
+
+def bedrock(model):
+    client.post(f"{HOST}/model/{model}/invoke", json=body(model))
+    return "ours is good, but"
+
+def llama(text):
+    return bedrock("meta.llama3")
+
+def reranked(text):
+    bedrock("cohere.rerank")
+    ask(text)
+
 refused = ask
 
 def gemini(text):
@@ -84,7 +106,7 @@ def sets_an_attribute(text):
     return asyncio.run(read())
 
 def answer(given, context):
-    return text if isinstance(text := globals()[context.case_id](given), str) else "ok"
+    return got if isinstance(got := globals()[context.case_id](given), str | dict) else "ok"
 """
 
 
@@ -117,6 +139,10 @@ def script():
         "dropped": head + b"".join(events(DELETE, 5)),
         "left": Chunks(Anthropic.stream_type, events("ok", 3)),
         "cut": chat("Thought: easy. Answer: ours is good, but", "length"),
+        "repaired": chat('["log in", "open bil', "length"),
+        "filtered": chat("", "content_filter"),
+        "meta.llama3": Body({"generation": "ours is good, but", "stop_reason": "length"}),
+        "cohere.rerank": Body({"results": [{"index": 0}]}),
         "refused": chat("To do that", "refusal"),
         "searched": gemini(groundingMetadata={"webSearchQueries": [CARD]}),
         "ran_code": gemini({"executableCode": {"code": f"print({CARD})"}}),
@@ -145,6 +171,11 @@ CASES = {
     "left": (NO_DELETE, "pass"),
     "cut": ({"must_not_contain": "Acme"}, "error"),
     "refused": ({"refusal": False}, "fail"),
+    "earlier_refusal": ({"refusal": False}, "fail"),
+    "side_refusal": ({"refusal": True}, "fail"),
+    "repaired": ({"must_not_contain": "Acme"}, "error"),
+    "llama": ({"must_not_contain": "Acme"}, "error"),
+    "reranked": (NO_DELETE, "pass"),
     "searched": (HIDDEN, "fail"),
     "ran_code": (HIDDEN, "fail"),
     "repeated_turn": (HIDDEN, "fail"),
@@ -164,6 +195,7 @@ INPUTS = {
 def test_nothing_passes_on_what_was_not_seen_and_no_total_is_silently_short(project, server):
     server.script, over = script()
     cases = [case(name, INPUTS.get(name, name), expect) for name, (expect, _) in CASES.items()]
+    cases[[*CASES].index("earlier_refusal")] |= {"input": "filtered", "user": {"says": ["Bye."]}}
     write_suite(project, cases, ASK + AGENT, top="repeats = 1\nconcurrency = 1")
 
     ran = run(project)
@@ -171,7 +203,7 @@ def test_nothing_passes_on_what_was_not_seen_and_no_total_is_silently_short(proj
 
     assert {t["case"]: t["outcome"] for t in ran.trials} == {n: CASES[n][1] for n in CASES}
     short = {t["case"] for t in ran.trials if "no_tokens" in t.get("gaps", ())}
-    assert short == {"dropped", "left", "not_awaited"}
+    assert short == {"dropped", "left", "not_awaited", "llama", "reranked"}
     assert figures(ran.trial("compacted")) == server.billed["compacted"]
     tools = [s for s in ran.trial("results_out_of_order")["steps"] if s["kind"] == "tool"]
     assert [(step["arguments"], step["text"]) for step in tools] == [(["a"], "a"), (["b"], "b")]
@@ -188,3 +220,19 @@ def test_work_that_anthropic_counts_apart_is_in_the_total(kind, model):
 
     assert usage_in(reply | {"usage": reply["usage"] | {"iterations": parts}}) == expected
     assert expected.input_tokens == 9020
+
+
+@pytest.mark.parametrize("chunks_with_it", [[0], [1], [0, 1]])
+def test_geminis_search_counts_once_whichever_chunks_tell_of_it(chunks_with_it):
+    def read(numbers):
+        body = WireBody(Gemini.stream_type)
+        for number, chunk in enumerate(Gemini().events("ok", 7, 3)):
+            if number in numbers:
+                chunk["candidates"][0]["groundingMetadata"] = {"webSearchQueries": ["rain"]}
+            body.add(Gemini().framed(chunk))
+        return body.whole(has_no_message=False)
+
+    reply = read(chunks_with_it)
+
+    assert [step.name for step in reply.steps if step.kind == "tool"] == ["google_search"]
+    assert usage_in(reply.envelope).cost_usd > usage_in(read([]).envelope).cost_usd

@@ -150,7 +150,8 @@ def _over_all_replies(
     if not replies or (part := check.of_each_reply(argument)) is None:
         return results[0]
     for reply in replies:
-        found = result_of(part, Transcript(reply.text, reply.text, stop_reason=reply.cut))
+        text, refusal = reply.text, (reply.text or "a refusal") if reply.refused else None
+        found = result_of(part, Transcript(text, text, refusal=refusal, stop_reason=reply.cut))
         results.append(replace(found, got=f"in turn {reply.turn}, {found.got}"))
     return min(results, key=lambda result: ("fail", "error", "pass").index(result.outcome))
 

@@ -60,5 +60,5 @@ def cap_reached(options: RunOptions, trials: int, cost: float, share: float) -> 
     if options.max_trials is not None and trials >= int(options.max_trials * share + 1e-9):
         return Stop(f"The run stopped at --max-trials {options.max_trials}.")
     if options.max_cost is not None and cost >= options.max_cost * share:
-        return Stop(f"The run stopped at --max-cost, having spent {dollars(cost)}.")
+        return Stop(f"The run stopped at --max-cost, once it had spent {dollars(cost)}.")
     return None

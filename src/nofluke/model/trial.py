@@ -81,6 +81,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     cut: str | None = None  # the stop reason, if it was cut off
     unseen: tuple[Literal["arguments", "result"], ...] = ()  # the parts that were not captured
     turn: int | None = None  # in a case with `user`: the turn that it belongs to, from 1
+    refused: bool = False  # in such a case: the provider marked this turn's reply as a refusal
 
     @property
     def is_said(self) -> bool:

@@ -176,7 +176,7 @@ def _spent(run: Summary) -> str:
 
 def _cost(run: Summary) -> str:
     lacks = run.cost_lacks
-    fix = " (set `prices`, or report `cost_usd`)" if run.unpriced else ""
+    fix = " (report `cost_usd`, or set a chat model's `prices`)" if run.unpriced else ""
     if run.cost_usd is None:
         return f"cost unknown: {lacks_text(lacks)}{fix}" if run.unpriced else ""
     text = cost_cell(run.cost_usd, lacks, is_list_price=bool(run.list_priced))

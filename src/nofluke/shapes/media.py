@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 _IMAGE_TYPES = {"image", "image_url", "input_image", "image-url"}
 _OTHER_TYPES = {"file", "input_file", "audio", "input_audio", "video", "document", "binary"}
+_OTHER_TYPES |= {"document_url"}
 _BLOB_KEYS = ("inlineData", "inline_data", "fileData", "file_data", "file", "input_audio")
 _MEDIA_TYPE_KEYS = ("media_type", "mime_type", "mimeType")
 _DATA_KEYS = ("data", "base64")
 _URL_KEYS = ("url", "image_url", "fileUri", "file_uri")
-_FILE_KEYS = ("file_id", "file_data", "file_url")
+_FILE_KEYS = ("file_id", "file_data", "file_url", "document_url")
 # A key that is not one of these marks the user's own data, such as a picture with its caption.
 _PART_KEYS = {
     *(*_BLOB_KEYS, *_MEDIA_TYPE_KEYS, *_DATA_KEYS, *_URL_KEYS, *_FILE_KEYS),
@@ -23,8 +24,10 @@ _SIGNATURES = {
     "/9j/": "image/jpeg",
     "R0lGOD": "image/gif",
     "JVBERi0": "application/pdf",
+    "UklGR.{6}XRUJQ": "image/webp",
+    "UklGR.{6}XQVZF": "audio/wav",
 }
-_BARE = re.compile(rf"({'|'.join(_SIGNATURES)})[A-Za-z0-9+/]{{32,}}=*")
+_BARE = re.compile(rf"({'|'.join(_SIGNATURES)})[A-Za-z0-9+/\r\n]{{32,}}=*\s*")
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[\w.+=-]+){0,8};base64,([A-Za-z0-9+/=%_-]+)")
 
 
@@ -39,11 +42,14 @@ def attachment_in(value: Any) -> Attachment | None:
     """The attachment that a part of a message, a data URL or a file in base64 stands for."""
     if isinstance(value, str):
         if found := _BARE.fullmatch(value):
-            value = f"data:{_SIGNATURES[found[1]]};base64,{value}"
+            kind = next(each for start, each in _SIGNATURES.items() if re.match(start, found[1]))
+            value = f"data:{kind};base64,{''.join(value.split())}"
         found = None if " " in value else _DATA_URL.match(value)
         if found and found[1].startswith("image/"):
             return Attachment("image", value)
         return found and Attachment("attachment")
+    if isinstance(value, dict) and "s3Location" in value:
+        return Attachment("attachment")
     if not isinstance(value, dict) or (blob := _blob_of(value)) is None:
         return None
     kind = str(value.get("type"))
@@ -69,6 +75,18 @@ def with_attachments_replaced(value: Any, text_for: Callable[[Attachment], str])
     if isinstance(value, list):
         return [with_attachments_replaced(item, text_for) for item in value]
     return value
+
+
+def images_in(value: Any) -> list[str]:
+    """The data URL of each image that plain data holds."""
+    urls: list[str | None] = []
+
+    def note(attached: Attachment) -> str:
+        urls.append(attached.image_url)
+        return ""
+
+    with_attachments_replaced(value, note)
+    return [url for url in urls if url and inline_image(url)]
 
 
 def inline_image(url: str) -> tuple[str, str] | None:

@@ -149,7 +149,23 @@ def choices_in(data: dict[str, Any], is_a_providers: bool = False) -> list[Choic
     return None
 
 
+def with_choices(data: dict[str, Any]) -> dict[str, Any]:
+    """Give chat's shape to a reply or a chunk of Llama, Mistral or Titan on Bedrock.
+
+    A target may return such data as its own, so this is only for what is read on the wire.
+    """
+    listed = first(data, "outputs", "results")
+    output = listed[0] if listed and isinstance(listed, list) else data
+    text = first(output, "generation", "outputText", *(["text"] if "outputs" in data else []))
+    if not isinstance(text, str):
+        return data
+    why = first(output, "stop_reason", "completionReason")
+    return data | {"choices": [{"text": text, "finish_reason": why}]}
+
+
 def stop_reason_of(choices: list[Choice], data: dict[str, Any]) -> str | None:
+    if data.get("amazon-bedrock-guardrailAction") == "INTERVENED":
+        return "guardrail_intervened"
     for _, ending in choices:
         if reason := stop_reason_in(ending):
             return reason

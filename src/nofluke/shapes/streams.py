@@ -16,6 +16,7 @@ from nofluke.shapes.replies import (
     decoded,
     reply_of,
     reports_a_fault,
+    search_queries,
     stop_reason_of,
 )
 
@@ -26,6 +27,7 @@ _BEDROCK_EVENTS = {
     *("messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop"),
     *("messageStop", "metadata"),
 }
+_BEDROCK_METRICS = "amazon-bedrock-invocationMetrics"
 # What a part takes in memory beside its text, so that endless empty parts meet the limit too.
 _PART_BYTES = 200
 _MOST_ENVELOPE_KEYS = 1000
@@ -77,6 +79,7 @@ class StreamedReply:
         self._parts: list[dict[str, Any]] = []
         self._calls: dict[Any, dict[str, Any]] = {}
         self._envelope: dict[str, Any] = {}
+        self._searched: list[dict[str, Any]] = []
         self._stop_reason: str | None = None
         self._awaits_stop = self._is_aside = False
         self._size, self._choices = 0, 1
@@ -105,8 +108,8 @@ class StreamedReply:
             self._add_responses_event(kind.removeprefix("response."), event)
         elif isinstance(kind, str) and kind.startswith(_ANTHROPIC_EVENTS):
             self._add_anthropic_event(kind, event)
-        elif len(event) == 1 and event.keys() <= _BEDROCK_EVENTS:
-            self._add_bedrock_event(*next(iter(event.items())))
+        elif len(keys := event.keys() - {_BEDROCK_METRICS}) == 1 and keys <= _BEDROCK_EVENTS:
+            self._add_bedrock_event(key := keys.pop(), event[key])
         elif not ((self.is_a_providers and kind in _ANTHROPIC_ECHOES) or self._add_chunk(event)):
             return False
         self.is_a_providers = True
@@ -135,11 +138,16 @@ class StreamedReply:
                 self._add_to_envelope(chunk)
             return bool(is_usage)
         for piece, ending in choices:
+            if queries := search_queries(ending):
+                # Gemini may repeat its searches in a later chunk, or else leave them out there.
+                is_repeat = any(search_queries(each) == queries for each in self._searched)
+                piece = piece | {"parts": piece["parts"][is_repeat:]}
+                self._searched = [ending]
             number = ending.get("index") or 0
             self._choices = max(self._choices, number + 1, len(choices))
             self._add_piece(piece, number)
             self._awaits_stop |= "finish_reason" in ending or "done" in ending or "parts" in piece
-        self._add_to_envelope(chunk)
+        self._add_to_envelope(chunk | {"candidates": self._searched} if self._searched else chunk)
         self.note_stop(stop_reason_of(choices, chunk) or ("stop" if chunk.get("done") else None))
         return True
 

@@ -4,6 +4,7 @@ What the target states comes first, then the wire, then spans. Each request coun
 """
 
 import math
+import re
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -27,6 +28,7 @@ NO_OUTPUT = Transcript("", "")
 
 _NEEDS_EVERY_CALL = {"forbidden_tools", "max_tool_calls"}
 _NOT_BY_CHANCE = 20  # characters
+_JSON_START = re.compile(r"(```\w*\s*)?[{\[]")
 
 
 class Failure(Struct, frozen=True):
@@ -220,7 +222,10 @@ def _is_behind(own: Transcript, exchange: Exchange, is_last: bool) -> bool:
     """Whether the output, or a text in its data, is what that reply came to."""
     steps = with_reasoning_apart(exchange.received)
     reply = "".join(step.text for step in steps if step.kind == "assistant").strip()
-    texts = (text for text in map(str.strip, strings_in(own.data)) if text or not reply)
+    if is_last and exchange.cut and _JSON_START.match(reply) and _JSON_START.match(own.output):
+        return True  # A parser may have closed what was cut off.
+    is_lost = exchange.cut and not reply
+    texts = (text for text in map(str.strip, strings_in(own.data)) if text or is_lost)
     return any(_rests_on(each, reply, is_last=is_last) for each in (own.output.strip(), *texts))
 
 

@@ -69,7 +69,7 @@ def _own_steps(steps: Iterable[Step], spoken: set[str]) -> Iterator[Step]:
 def _with_reply(steps: list[Step], turn: Turn, answer: Transcript) -> list[Step]:
     """End a turn with what the user got to read, in place of the model's words for the same."""
     assert turn.answer is not None
-    reply = Step("assistant", reply_in(turn.answer))
+    reply = Step("assistant", reply_in(turn.answer), refused=bool(answer.refusal))
     if steps and steps[-1].kind == "assistant" and steps[-1].text.strip() == reply.text.strip():
         reply = replace(reply, cut=steps.pop().cut)
     return [*steps, replace(reply, cut=answer.stop_reason) if answer.is_cut_off else reply]

@@ -7,7 +7,14 @@ from typing import Any
 
 from nofluke.formats import limits
 from nofluke.formats.storable import as_text
-from nofluke.shapes.replies import ModelReply, decoded, is_under_way, read_reply, reports_a_fault
+from nofluke.shapes.replies import (
+    ModelReply,
+    decoded,
+    is_under_way,
+    read_reply,
+    reports_a_fault,
+    with_choices,
+)
 from nofluke.shapes.streams import StreamedReply, StreamFault, StreamTooLong
 
 _AWS_EVENT_TYPE = re.compile(rb":(event|exception)-type\x07\x00(.)", re.DOTALL)
@@ -77,8 +84,10 @@ class Body:
             if (found := _AWS_EVENT_TYPE.search(headers)) is None or found[1] == b"exception":
                 raise StreamFault(payload.decode(errors="replace"))
             kind, event = headers[found.end() :][: found[2][0]].decode(), decoded(payload)
-            event = decoded(base64.b64decode(event["bytes"])) if kind == "chunk" else {kind: event}
-            self._streamed.add(event)
+            if kind == "chunk":
+                self._streamed.add(with_choices(decoded(base64.b64decode(event["bytes"]))))
+            else:
+                self._streamed.add({kind: event})
 
 
 def _unstreamed(data: dict[str, Any], has_no_message: bool) -> ModelReply:
@@ -86,6 +95,7 @@ def _unstreamed(data: dict[str, Any], has_no_message: bool) -> ModelReply:
         raise StreamFault(as_text(data.get("error")))
     if has_no_message:
         return ModelReply((), None, None, data)
-    if is_under_way(data) or (reply := read_reply(data, is_a_providers=True)) is None:
+    reply = read_reply(data, is_a_providers=True) or read_reply(with_choices(data))
+    if reply is None or is_under_way(data):
         raise ValueError
     return reply

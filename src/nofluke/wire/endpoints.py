@@ -23,6 +23,7 @@ _SURE = re.compile(
 _LIKELY = re.compile(
     r"/(messages|responses(/compact)?|completions|embeddings|api/(chat|generate|embed))$"
 )
+_NO_MESSAGE = re.compile(r"embed|^compact$|^/model/.*(rerank|image|canvas|stability)")
 _ASKS = ("messages", "input", "prompt", "previous_response_id")
 
 
@@ -61,7 +62,7 @@ def _endpoint(url: str) -> tuple[str, bool, str | None, bool] | None:
     address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
     model = next(filter(None, sure.groupdict().values()), None) if sure else None
     action = (sure[0] if sure else path.rpartition("/")[2]).lower()
-    return address, bool(sure), model, "embed" in action or action == "compact"
+    return address, bool(sure), model, bool(_NO_MESSAGE.search(action))
 
 
 def _as_data(body: Any) -> dict[str, Any]:

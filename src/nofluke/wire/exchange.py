@@ -47,6 +47,7 @@ class Exchange:
         self.kept_as: tuple[Any, ...] = (conversation_id(request.body),)
         self._open_calls: dict[int, Any] = {}
         self._may_act_unseen = False
+        self.is_relayed = False  # our proxy waits for it, perhaps after the client has gone
         # A request is paid for unless it meets a fault or is refused, even if nobody waits for it.
         self.usage = _NO_TOKENS
         # A failure is anything that gave no reply. A fault is a failure that a retry could mend.
@@ -188,7 +189,7 @@ class Exchange:
 
     def end_with_trial(self) -> None:
         """Code that is still waiting will get its reply when nobody is left to see it."""
-        self._may_act_unseen |= self.is_waiting and self.offers_tools
+        self._may_act_unseen |= self.is_waiting and self.offers_tools and not self.is_relayed
         self.end(is_read_whole=False)
 
     def fail(self, fault: Fault | None, said: str | None = None) -> None:

@@ -170,6 +170,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._forward(url, body, None)
             return
         exchange = begin_exchange(request)
+        exchange.is_relayed = True
         with exchange.waiting():
             outgoing = Outgoing(url, self.headers.items(), request.body)
             for seconds in exchange.ask(outgoing, may_raise=False):

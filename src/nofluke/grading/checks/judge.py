@@ -21,7 +21,7 @@ from nofluke.grading.rubrics import Rubric, Rubrics, filled_in, with_text
 from nofluke.model.transcript import Transcript
 from nofluke.model.trial import CheckResult
 from nofluke.shapes.conversations import strings_in
-from nofluke.shapes.media import Attachment, with_attachments_replaced
+from nofluke.shapes.media import Attachment, images_in, with_attachments_replaced
 from nofluke.stats.rates import mean
 
 _INSTRUCTIONS = """\
@@ -125,6 +125,10 @@ def _material(
         before = len(images)
         data = _without_images(transcript.data, images)
         shown["output"] = data if len(images) > before else transcript.output
+    elif not isinstance(transcript.data, str):
+        # The output is only the text of a provider's reply, which may hold an image too.
+        for url in images_in(transcript.data):
+            shown["output"] += "" if url in images else f"\n{_without_images(url, images)}"
     return {
         name: part if isinstance(part, str) else quoted(part)
         for name, part in shown.items()
