@@ -11,8 +11,10 @@ from nofluke.gate.verdict import judge
 from nofluke.lifecycle.criteria import criteria_for
 from nofluke.lifecycle.renames import accepted_for
 from nofluke.lifecycle.skipped import skipped_reasons
+from nofluke.model.criteria import AcceptedCase
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Ci, Counts
+from nofluke.store.accepted import accepted_path, write_accepted
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -115,8 +117,29 @@ def test_a_test_that_used_to_pass_is_not_skipped_until_that_is_accepted(here, ac
         ]
     accept_run(run.run_id)
     accept_run(imported(keyless).run_id)
-    imported('<testcase classname="evals.test_m" name="test_b[x]"/>')
     assert imported(keyless).verdict == "pass"
+
+
+@pytest.mark.parametrize(("second", "is_owed"), [(1, False), (3, True)])
+def test_an_accepted_skip_holds_until_the_test_runs_again(second, is_owed):
+    run_id = f"20270101-12000{second}-0123abcd"
+    store(run_of({"a": "PPP", "b": "PPP"}, commit=None, run_id=run_id))
+    run = run_of({"a": "PPP"}, commit=None)
+    skip = AcceptedCase(0, 0, run="20270101-120002-0123abcd")
+    write_accepted(accepted_path(run), {run.suite: {"b": skip}})
+
+    assert any(skipped_reasons(run, criteria_for(run), ["b"])) == is_owed
+
+
+def test_skipping_a_test_that_has_just_regressed_is_seen_and_leaving_its_twin_out_is_not():
+    for outcomes in ("PPP", "FFF"):
+        store(run_of({"a.py::x": outcomes, "b.py::y": "PPP"}, commit=None))
+    whole, part = (run_of({"b.py::y": "P"}, commit=None, partial=p) for p in (False, True))
+
+    assert [r.cases for r in skipped_reasons(whole, criteria_for(whole), ["a.py"])] == [
+        ("a.py::x",)
+    ]
+    assert not [*skipped_reasons(part, criteria_for(part), ["b.py::x"])]
 
 
 def test_another_tools_test_keeps_its_history_when_its_file_moves():
@@ -126,17 +149,16 @@ def test_another_tools_test_keeps_its_history_when_its_file_moves():
     assert criteria_for(moved).expected == {"b.py::known": Counts(0, 2)}
 
 
-def test_namesakes_in_one_folder_keep_their_own_accepted_counts(here):
+@pytest.mark.parametrize("files", [("a.toml", "b.toml"), ("a.toml", None), (None, "b.toml")])
+def test_namesakes_in_one_folder_keep_their_own_accepted_counts(here, files):
     def run(file, outcomes):
         return run_of({"a": outcomes}).with_asked(file=file)
 
-    here.write("big.toml", 'name = "demo"\ncases = "cases.jsonl"')
-    accept_run(store(run("big.toml", "PPP")).run_id)
-    here.write("small.toml", 'name = "demo"\ncases = "cases.jsonl"')
-    accept_run(store(run("small.toml", "FFF")).run_id, reason="it never knew that")
+    for file, outcomes in zip(files, ("PPP", "FFF"), strict=True):
+        here.write(file or "nofluke.toml", 'name = "demo"\ncases = "cases.jsonl"')
+        accept_run(store(run(file, outcomes)).run_id, reason="as it is")
 
-    kept = [accepted_for(run(file, "P"))["a"].counts for file in ("big.toml", "small.toml")]
-    assert kept == [Counts(3), Counts(0, 3)]
+    assert [accepted_for(run(file, "P"))["a"].counts for file in files] == [Counts(3), Counts(0, 3)]
 
 
 @pytest.mark.parametrize("how", ["replayed", "another is accepted"])

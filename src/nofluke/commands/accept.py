@@ -22,8 +22,8 @@ from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
 from nofluke.model.words import listed
 from nofluke.store.accepted import (
-    accepted_in,
     accepted_path,
+    key_in,
     own_key,
     read_accepted,
     write_accepted,
@@ -31,9 +31,8 @@ from nofluke.store.accepted import (
 from nofluke.store.git import ancestry, project_root
 from nofluke.store.index import IndexEntry, all_entries, find_run, readable, summaries
 from nofluke.store.shared_history import was_pulled
-from nofluke.suite.config import CONFIG_FILE
 from nofluke.suite.fingerprint import code_digests
-from nofluke.suite.loader import has_namesake
+from nofluke.suite.loader import files_of_suites_named
 
 _MOST_READ = 20
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
@@ -49,20 +48,23 @@ def accept_run(
     # Accepting a run is how a team says that its skips are intended.
     skipped = [name for flag in run.flags if is_about_skips(flag) for name in flag.cases]
     run = replace(run, flags=tuple(flag for flag in run.flags if not is_about_skips(flag)))
-    path, own_file = accepted_path(run), run.asked.file or CONFIG_FILE
+    path = accepted_path(run)
     if not path.parent.is_dir():
         cause = "the folder of this run's suite is not here"
         raise UsageError(cause, place=shown(path.parent), fix="Run this in the suite's project.")
     with alone_with(path):
         suites = read_accepted(path)
-        stored = accepted_in(suites, run)
+        if len(files := files_of_suites_named(run.suite, path.parent)) > 1:
+            # Namesakes that have shared their counts so far each go on from a copy.
+            keys = (own_key(run.suite, file) for file in files)
+            suites = dict.fromkeys(keys, suites.get(run.suite, {})) | suites
+        stored = suites.get(key := key_in(suites, run), {})
         # A filtered run cannot tell a renamed case from the twin of one that it left out.
         before = stored if run.partial else under_todays_ids(stored, run)
         after, changes = accept(run, before, only=cases, reason=reason, today=clock.now().date())
         after |= dict.fromkeys(() if cases else skipped, AcceptedCase(0, 0, run=run.run_id))
         if after != stored:
-            is_apart = own_key(run) in suites or has_namesake(path.with_name(own_file), run.suite)
-            write_accepted(path, suites | {own_key(run) if is_apart else run.suite: after})
+            write_accepted(path, suites | {key: after})
     names = (*changes.added, *changes.updated, *changes.unchanged, *changes.kept)
     return Accepted(
         shown(path),

@@ -23,7 +23,7 @@ from nofluke.lifecycle.renames import accepted_for, under_todays_ids
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.policy import USUAL_CONFIRM_BUDGET, GatePolicy, ReplayPolicy
 from nofluke.model.summary import AUTO, NO_BASE, BaseCommit, Choice, Doubt, Summary
-from nofluke.store.accepted import ACCEPTED_FILE, AcceptedSuites, accepted_in
+from nofluke.store.accepted import ACCEPTED_FILE, AcceptedSuites, key_in
 from nofluke.store.git import (
     ancestry,
     ask_git,
@@ -202,7 +202,7 @@ def _accepted_at_base(plan: Summary) -> dict[str, AcceptedCase]:
     with suppress(ValueError, KeyError, TypeError):
         file = msgspec.json.decode(_file_at_base(plan, ACCEPTED_FILE) or "")
         suites = msgspec.convert(file["suites"], AcceptedSuites)
-        return under_todays_ids(accepted_in(suites, plan), plan)
+        return under_todays_ids(suites[key_in(suites, plan)], plan)
     return {}
 
 

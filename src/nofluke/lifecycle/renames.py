@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.summary import CaseResult, Definition, Summary
-from nofluke.store.accepted import accepted_in, accepted_path, read_accepted
+from nofluke.store.accepted import accepted_path, key_in, read_accepted
 from nofluke.store.index import IndexEntry, summaries
 
 _Case = TypeVar("_Case", AcceptedCase, CaseResult, Definition)
@@ -27,7 +27,8 @@ def history_for(run: Summary, chosen: Iterable[IndexEntry]) -> Iterator[Summary]
 
 
 def accepted_for(run: Summary) -> dict[str, AcceptedCase]:
-    return under_todays_ids(accepted_in(read_accepted(accepted_path(run)), run), run)
+    suites = read_accepted(accepted_path(run))
+    return under_todays_ids(suites.get(key_in(suites, run), {}), run)
 
 
 def under_todays_ids(cases: Mapping[str, _Case], run: Summary) -> dict[str, _Case]:

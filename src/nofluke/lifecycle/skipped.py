@@ -14,11 +14,14 @@ def skipped_reasons(run: Summary, criteria: Criteria, skipped: Collection[str]) 
     """`skipped` are the ids of tests, or of files and folders that were skipped whole."""
     # pytest gives that id to a test whose list of parameters is empty.
     ids = {each.removesuffix("[NOTSET]") for each in skipped}
-    ids |= {each.partition("::")[2] for each in ids} - {""}
+    if not run.partial:  # Otherwise a test of the same name may only have been left out.
+        ids |= {each.partition("::")[2] for each in ids} - {""}
     names = tuple(
         name
         for name, case in sorted(criteria.cases.items())
-        if name not in run.cases and case.counts.passes and not case.quarantined
+        if name not in run.cases
+        and (case.counts.passes or case.has_passed)
+        and not case.quarantined
         if not ids.isdisjoint(_ids_of(name))
     )
     if names:

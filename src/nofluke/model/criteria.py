@@ -54,6 +54,7 @@ class BaselineCase(NamedTuple):
     counts: Counts
     quarantined: bool = False
     tags: tuple[str, ...] = ()
+    has_passed: bool = False  # in any run of history; set only if the run no longer has it
 
 
 class Hold(NamedTuple):

@@ -27,14 +27,14 @@ def accepted_path(run: Summary) -> Path:
     return project_root() / (run.suite_dir or ".") / ACCEPTED_FILE
 
 
-def own_key(run: Summary) -> str:
+def own_key(suite: str, file: str | None) -> str:
     """The key for a suite whose folder holds another of the same name."""
-    file = run.asked.file
-    return run.suite if file in (None, CONFIG_FILE) else f"{run.suite} ({file})"
+    return suite if file in (None, CONFIG_FILE) else f"{suite} ({file})"
 
 
-def accepted_in(suites: AcceptedSuites, run: Summary) -> dict[str, AcceptedCase]:
-    return suites.get(own_key(run), suites.get(run.suite, {}))
+def key_in(suites: AcceptedSuites, run: Summary) -> str:
+    own = own_key(run.suite, run.asked.file)
+    return own if own in suites else run.suite
 
 
 def read_accepted(path: Path) -> AcceptedSuites:

@@ -99,13 +99,13 @@ def suites_if_any(path: Path) -> list[Path]:
         raise
 
 
-def has_namesake(path: Path, name: str) -> bool:
-    """Whether another suite in the same folder has that name."""
-    for other in set(path.parent.glob("*.toml")) - {path}:
+def files_of_suites_named(name: str, folder: Path) -> list[str]:
+    files = []
+    for path in sorted(folder.glob("*.toml")):
         with suppress(UsageError):
-            if _is_suite(other) and read_toml(other).value.get("name", path.parent.name) == name:
-                return True
-    return False
+            if _is_suite(path) and (read_toml(path).value.get("name") or folder.name) == name:
+                files.append(path.name)
+    return files
 
 
 def _is_suite(path: Path) -> bool:

@@ -84,3 +84,21 @@ def test_runs_under_an_acceptance_that_was_reverted_excuse_nothing():
 
     assert reds(runs) == 0
     assert team.push(broken, broken, pull_request=2).verdict == "untrusted"
+
+
+def test_deleting_a_case_whose_drop_was_accepted_leaves_the_others_their_history():
+    team, broken = Team("delete", STEADY, 3), STEADY | suite_of([0])
+    team.accept(team.push(broken, STEADY, pull_request=1), only=["case-0"], reason="a new policy")
+    for _ in range(8):
+        team.run(broken, 3, on_base=broken)
+    del team.accepted["case-0"], broken["case-0"]
+
+    assert team.criteria(team.planned(broken, 3, against="base")).expected["case-1"].passes > 30
+
+
+def test_a_reason_for_a_case_that_fell_on_both_versions_spares_the_others():
+    team, broken = Team("both", STEADY), STEADY | suite_of([0])
+
+    changes = team.accept(team.push(broken, broken, pull_request=1), reason="the provider")
+
+    assert len(changes.spared) == 29

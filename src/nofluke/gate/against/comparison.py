@@ -313,14 +313,14 @@ class RunStatus(Statuses):
             margin = 0.0 if is_itself is False or was_shown else LARGE_FOR_A_SUITE
             level = (len(self.roles.compared), known_drift(criteria), alpha, margin)
             rest = [each[name] for name in group if name not in apart]
-            if not (suite_fell([each[name] for name in group], *level) and _is_lower(rest)):
+            if not suite_fell([each[name] for name in group], *level):
                 continue
             same = as_before(self.run)
             on_base = [
                 each[name] if name in same else (each[name][0], base_trials(self.own[name]))
                 for name in group
             ]
-            if is_itself is False or was_shown or _is_lower(on_base):
+            if was_shown or (_is_lower(rest) and (is_itself is False or _is_lower(on_base))):
                 return decide(Seen("clear", is_itself, was_shown=was_shown))
         return None
 

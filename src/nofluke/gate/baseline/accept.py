@@ -226,9 +226,9 @@ def _spared(run: Summary, names: Iterable[str]) -> dict[str, None]:
     """If the run is red for a limit, or against its base for some cases: the other cases. A reason
     is not about their pass rates."""
     others = [reason for reason in run.reasons if not is_about_a_limit(reason)]
-    if run.suite_fell or not (others != [*run.reasons] or (run.against and run.regressions)):
+    red = {*run.unsettled, *run.outside_changes, *(n for reason in others for n in reason.cases)}
+    if run.suite_fell or not (others != [*run.reasons] or (run.against and red)):
         return {}
-    red = {*run.unsettled, *(name for reason in others for name in reason.cases)}
     return dict.fromkeys(name for name in names if name not in red)
 
 

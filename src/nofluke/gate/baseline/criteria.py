@@ -278,13 +278,20 @@ def _seen(case: CaseResult | AcceptedCase) -> BaselineCase:
     return BaselineCase(case.hash, case.counts, case.quarantined, case.tags)
 
 
+def _second_of(run_id: str) -> str:
+    """An id is the time at which its run started, and a random ending."""
+    return run_id.rpartition("-")[0]
+
+
 def _last_seen(baseline: Baseline) -> dict[str, BaselineCase]:
     """Each case as the latest run of history, or else the accepted counts, last saw it."""
     latest = baseline.latest
     cases = {name: _seen(case) for name, case in latest.as_run.cases.items()} if latest else {}
     for name, entry in baseline.accepted.items():
         if not (entry.counts.total or name in baseline.run.cases):
-            cases.pop(name, None)  # Its skip was accepted.
+            # Its skip was accepted, which holds until it runs again.
+            if latest is None or _second_of(latest.summary.run_id) <= _second_of(entry.run or ""):
+                cases.pop(name, None)
         elif latest is None or name not in cases or latest.predates(entry):
             cases[name] = _seen(entry)
         else:
@@ -293,6 +300,10 @@ def _last_seen(baseline: Baseline) -> dict[str, BaselineCase]:
                 counts += entry.counts
             tags = tuple(dict.fromkeys(seen.tags + entry.tags))
             cases[name] = seen._replace(counts=counts, tags=tags)
+    for name in cases.keys() - baseline.run.cases.keys():
+        runs = (p.as_run for p in baseline.history if not p.predates(baseline.accepted.get(name)))
+        has_passed = any(name in run.cases and run.cases[name].passes for run in runs)
+        cases[name] = cases[name]._replace(has_passed=has_passed)
     return cases
 
 

@@ -37,7 +37,7 @@ class PastRun(NamedTuple):
     # The cases whose trials on its base commit are not fit for history. None means every case.
     unfit_on_base: frozenset[str] | None
     base_only: bool = False  # it ran on another branch, so only its base's trials are history
-    is_undone: bool = False  # it ran under an accepted drop that was taken back, so sets no level
+    is_undone: bool = False  # it ran under an accepted drop that has since left the file
 
     def for_history(self, name: str, seen: CaseResult) -> Counts:
         """Every trial that this run took of a default-branch commit: its own, and its base's."""
@@ -145,11 +145,10 @@ def expectation(
             continue
         if entry and (past.predates(entry) or then.run_id == entry.run):
             continue
-        best = best if past.is_undone else seen.best or best
+        best = seen.best or best
         if name in past.unjudged and not (accepted.graded or (by_run and name in past.outside)):
             continue
         counts = past.for_history(name, seen) if with_base else seen.counts
-        counts = NO_TRIALS if past.is_undone else counts
         if seen.replay_state == "changed" and not past.base_only:
             changed_at = position
         is_first_seen = not (by_run or accepted.graded or lately or name in past.outside)
@@ -178,6 +177,9 @@ def expectation(
                 by_run[position] = counts
     if entry and entry.run and accepted.graded:
         by_run = _without_outgrown(by_run, accepted, _runs_before(entry.run, history))
+    if (undone := summed(c for p, c in by_run.items() if history[p].is_undone)).failures:
+        others = {p: counts for p, counts in by_run.items() if not history[p].is_undone}
+        by_run = others if _is_worse(undone, accepted + summed(others.values())) else by_run
     settle = _passes_stand if deterministic else _without_changes
     accepted, by_run, fallen = settle(accepted, by_run)
     counts = accepted + summed(by_run.values())
