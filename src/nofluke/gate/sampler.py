@@ -9,9 +9,10 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from nofluke.gate.against.comparison import CONFIRMED_AT_ONCE, BaseComparison, RunStatus
+from nofluke.gate.against.comparison import CONFIRMED_AT_ONCE, BaseComparison
 from nofluke.gate.against.pairs import rounds_taken
 from nofluke.gate.against.screen import likely_trials
+from nofluke.gate.against.status import RunStatus
 from nofluke.gate.counts import base_trials, every_trial, planned_trials
 from nofluke.gate.errors import scored_cases, too_many_errors
 from nofluke.gate.regression.examination import examine

@@ -17,7 +17,7 @@ from nofluke.model.summary import Summary
 from nofluke.store.git import project_root
 
 _REQUIREMENTS = r"((dev|test|eval)s?[-_])?requirements([-_./][^/]*)?\.txt"
-_INCLUDED = re.compile(r"(?m)^\s*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)")
+_INCLUDED = re.compile(r"(?:^|[\r\n])[ \t]*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)")
 _LOCKS = {
     "python": ("uv.lock", "poetry.lock", "Pipfile.lock", "pdm.lock", "environment.yml"),
     "node": ("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock"),

@@ -8,7 +8,8 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from nofluke.gate.against.comparison import BaseComparison, RunStatus
+from nofluke.gate.against.comparison import BaseComparison
+from nofluke.gate.against.status import RunStatus
 from nofluke.gate.counts import base_trials, every_trial, mostly_fails
 from nofluke.gate.reasons import Names
 from nofluke.gate.regression.examination import examine
