@@ -218,6 +218,9 @@ def test_the_judge_sees_every_turn_and_tool_results_only_if_asked():
         {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}},
         {"inlineData": {"mimeType": "image/png", "data": PNG}},
         {"image": {"format": "png", "source": {"bytes": PNG}}},
+        {"type": "image", "image": PNG},
+        {"type": "image", "image": PNG_URL, "mediaType": "image/png"},
+        {"type": "file", "data": PNG_URL, "media_type": "image/png"},
         {"role": "user", "content": "Look.", "images": [PNG]},
         {"mime_type": "image/png", "data": PNG, "caption": "A cat."},
         {"images": [f"{PNG[:20]}\n{PNG[20:]}\n"]},
@@ -229,6 +232,20 @@ def test_an_image_reaches_the_judge_as_an_image(part):
 
     assert (images, PNG in prompt, "What is it?" in prompt) == ([PNG_URL], False, True)
     assert ("A cat." in prompt) == ("A cat." in json.dumps(part))
+
+
+@pytest.mark.parametrize(
+    ("key", "more"),
+    [
+        ("url", {"type": "image"}),
+        ("image", {"type": "image"}),
+        ("data", {"type": "file", "mediaType": "image/png"}),
+    ],
+)
+def test_so_does_one_that_is_given_by_its_address(key, more):
+    address = "https://example.invalid/a.png"
+
+    assert judge_is_asked([{key: address} | more])[1] == [address]
 
 
 def test_so_does_one_in_a_providers_reply():
@@ -262,6 +279,8 @@ def test_an_attachment_that_the_judge_cannot_be_sent_is_an_error(part):
         {"type": "document", "url": "https://example.invalid/policy"},
         {"type": "document", "source": {"title": "Policy"}},
         {"type": "file", "data": "hello"},
+        {"type": "image", "image": "a drawing of a cat"},
+        {"image": "https://example.invalid/a.png"},
         {"name": "a.pdf", "mime_type": "application/pdf", "url": "https://example.invalid/a"},
         {"mime_type": "application/json", "data": "{}"},
         "Begin it with data:image/png;base64, and go on.",

@@ -8,8 +8,9 @@ _IMAGE_TYPES = {"image", "image_url", "input_image", "image-url"}
 _OTHER_TYPES = {"file", "input_file", "audio", "input_audio", "video", "document", "binary"}
 _OTHER_TYPES |= {"document_url"}
 _BLOB_KEYS = ("inlineData", "inline_data", "fileData", "file_data", "file", "input_audio")
-_MEDIA_TYPE_KEYS = ("media_type", "mime_type", "mimeType")
-_DATA_KEYS = ("data", "base64")
+_MEDIA_TYPE_KEYS = ("media_type", "mediaType", "mime_type", "mimeType")
+_DATA_KEYS = ("data", "base64", "image")
+_ADDRESS_STARTS = ("https://", "http://", "data:")
 _URL_KEYS = ("url", "image_url", "fileUri", "file_uri")
 _FILE_KEYS = ("file_id", "file_data", "file_url", "document_url")
 # A key that is not one of these marks the user's own data, such as a picture with its caption.
@@ -55,6 +56,7 @@ def attachment_in(value: Any) -> Attachment | None:
     kind = str(value.get("type"))
     media_type, data = _text(blob, *_MEDIA_TYPE_KEYS) or "", _text(blob, *_DATA_KEYS)
     url = f"data:{media_type};base64,{data}" if data and media_type else _text(blob, *_URL_KEYS)
+    url = data if data and data.startswith(_ADDRESS_STARTS) else url
     is_uploaded = any(blob.get(key) for key in _FILE_KEYS)
     if kind in _IMAGE_TYPES or media_type.startswith("image/"):
         return Attachment("image", url) if url or is_uploaded else None
