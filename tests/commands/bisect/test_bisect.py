@@ -67,6 +67,26 @@ def test_the_range_comes_from_history_and_a_stopped_search_goes_on(here):
     assert (found.culprit, found.trials) == (commits[3], len(list(filter(None, seen))))
 
 
+def test_the_accepted_commit_is_good_also_beside_a_namesake(here):
+    here.write("other.jsonl", [case("greeting")])
+    commits_with(here, [1])
+    suite = (here.path / "nofluke.toml").read_text()
+    here.write("other.toml", suite.replace("cases.jsonl", "other.jsonl"))
+    here.write("a.toml", suite)
+    (here.path / "nofluke.toml").unlink()
+    here.commit()
+    assert here.nofluke("run", "a.toml").code == 0
+    good = here.commit("a later commit, which a run also vouches for")
+    assert here.nofluke("run", "a.toml").code == here.nofluke("accept").code == 0
+    here.write("agent.py", "def answer(text):\n    return 'no'")
+    bad = here.commit()
+    here.nofluke("run", "other.toml")
+
+    found = here.nofluke("bisect", "refund", "a.toml", "--json").json
+
+    assert (found["culprit"], found["good"]) == (bad, good)
+
+
 def test_a_search_that_goes_on_still_says_what_its_cost_lacks(here):
     commits = commits_with(here, [1, 1, 1, 0])
     asked = ("bisect", "refund", "--good", commits[0], "--max-cost", "1", "--json")

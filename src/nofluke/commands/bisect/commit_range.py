@@ -12,7 +12,7 @@ from nofluke.model.errors import UsageError
 from nofluke.model.summary import Counts, Summary
 from nofluke.stats.culprit import NO_SAMPLE
 from nofluke.stats.exact import ChangePoint, Sample, change_point
-from nofluke.store.accepted import ACCEPTED_FILE, read_accepted
+from nofluke.store.accepted import ACCEPTED_FILE, key_in, read_accepted
 from nofluke.store.git import ancestry, ask_git, in_project, project_root
 from nofluke.store.index import entries, entries_like, summaries
 from nofluke.store.worktree import resolve_commit
@@ -55,7 +55,8 @@ def _runs_of(subject: Subject) -> Iterator[Summary]:
     """The case's stored runs, newest first. Runs with other settings count too, since a commit's
     change of settings may be the culprit."""
     named, folder = entries(subject.suite), in_project(subject.folder, project_root())
-    own = next((run for run in summaries(named[:_RUNS_READ]) if run.suite_dir == folder), None)
+    in_folder = (run for run in summaries(named[:_RUNS_READ]) if run.suite_dir == folder)
+    own = next((run for run in in_folder if subject.case in run.cases), None)
     for run in summaries((entries_like(own, named) if own else named)[:_RUNS_READ]):
         case = run.cases.get(subject.case)
         is_alike = case and same_definition(case.hash, subject.hash) and not run.dirty
@@ -100,7 +101,8 @@ def _known_good(
 ) -> Iterator[str]:
     """Good commits for a history with no clear fall: the accepted one, or else the oldest."""
     file = subject.folder / ACCEPTED_FILE
-    accepted = read_accepted(file).get(subject.suite, {}).get(subject.case)
+    suites = read_accepted(file)
+    accepted = suites.get(key_in(suites, runs[0]) if runs else subject.suite, {}).get(subject.case)
     if accepted and accepted.run:
         for run in runs:
             if run.run_id == accepted.run and run.commit:
