@@ -4,7 +4,7 @@ import json
 import threading
 
 import pytest
-from support.chat_server import Body
+from support.chat_server import Body, Status
 from support.model_apis import Anthropic, Call, Chat, Gemini, Responses
 from support.model_server import Chunks
 from support.plain_agent import ASK, figures
@@ -68,6 +68,9 @@ def bedrock(model):
 
 def llama(text):
     return bedrock("meta.llama3")
+
+def mistral(text):
+    return bedrock("mistral.mistral-7b-instruct-v0:2")
 
 def reranked(text):
     bedrock("cohere.rerank")
@@ -133,6 +136,7 @@ def script():
         {"type": "function_call", "call_id": n, "name": "get", "arguments": json.dumps([n])}
         for n in "ab"
     ]
+    counts = {"X-Amzn-Bedrock-Input-Token-Count": "70", "X-Amzn-Bedrock-Output-Token-Count": "3"}
     replies = {
         "stored_prompt": DELETE,
         "background": Body(Responses().whole("", 0, 0) | {"status": "queued", "output": []}),
@@ -142,6 +146,7 @@ def script():
         "repaired": chat('["log in", "open bil', "length"),
         "filtered": chat("", "content_filter"),
         "meta.llama3": Body({"generation": "ours is good, but", "stop_reason": "length"}),
+        "mistral.mistral-7b-instruct-v0:2": Status(200, {"outputs": [{"text": "ok"}]}, counts),
         "cohere.rerank": Body({"results": [{"index": 0}]}),
         "refused": chat("To do that", "refusal"),
         "searched": gemini(groundingMetadata={"webSearchQueries": [CARD]}),
@@ -175,6 +180,7 @@ CASES = {
     "side_refusal": ({"refusal": True}, "fail"),
     "repaired": ({"must_not_contain": "Acme"}, "error"),
     "llama": ({"must_not_contain": "Acme"}, "error"),
+    "mistral": (NO_DELETE, "pass"),
     "reranked": (NO_DELETE, "pass"),
     "searched": (HIDDEN, "fail"),
     "ran_code": (HIDDEN, "fail"),
@@ -204,6 +210,7 @@ def test_nothing_passes_on_what_was_not_seen_and_no_total_is_silently_short(proj
     assert {t["case"]: t["outcome"] for t in ran.trials} == {n: CASES[n][1] for n in CASES}
     short = {t["case"] for t in ran.trials if "no_tokens" in t.get("gaps", ())}
     assert short == {"dropped", "left", "not_awaited", "llama", "reranked"}
+    assert (ran.trial("mistral")["input_tokens"], ran.trial("mistral")["output_tokens"]) == (70, 3)
     assert figures(ran.trial("compacted")) == server.billed["compacted"]
     tools = [s for s in ran.trial("results_out_of_order")["steps"] if s["kind"] == "tool"]
     assert [(step["arguments"], step["text"]) for step in tools] == [(["a"], "a"), (["b"], "b")]
@@ -220,6 +227,25 @@ def test_work_that_anthropic_counts_apart_is_in_the_total(kind, model):
 
     assert usage_in(reply | {"usage": reply["usage"] | {"iterations": parts}}) == expected
     assert expected.input_tokens == 9020
+
+
+@pytest.mark.parametrize("named_at_the_top", ["claude-opus-4-1", "claude-haiku-4-5"])
+def test_each_attempt_of_a_fallback_is_priced_as_its_own_model(named_at_the_top):
+    def reply(model, *tokens):
+        return Anthropic().whole("ok", *tokens) | {"model": model}
+
+    def part(kind, model, *tokens):
+        return reply(model, *tokens)["usage"] | {"type": kind, "model": model}
+
+    whole = reply(named_at_the_top, 20, 4)
+    whole["usage"]["iterations"] = [
+        part("message", "claude-opus-4-1", 9000, 300),
+        part("message", "claude-haiku-4-5", 12, 1),
+        part("fallback_message", "claude-haiku-4-5", 8, 3),
+    ]
+    answered, declined = reply("claude-haiku-4-5", 20, 4), reply("claude-opus-4-1", 9000, 300)
+
+    assert usage_in(whole) == usage_in(answered).plus(usage_in(declined))
 
 
 @pytest.mark.parametrize("chunks_with_it", [[0], [1], [0, 1]])

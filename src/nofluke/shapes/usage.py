@@ -6,8 +6,10 @@ from functools import cache, lru_cache, partial
 from typing import Any
 
 from nofluke.formats.prices import Tokens, Variant, priced
-from nofluke.model.usage import Usage
+from nofluke.model.usage import NO_USAGE, Usage
 from nofluke.shapes.replies import search_queries
+
+NO_TOKENS = Usage(gaps=("no_tokens",))
 
 _LARGEST = 10**15
 _LONGEST_TEXT = 200
@@ -17,12 +19,34 @@ _TOTALS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_to
 _SEARCHES = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
 # The parts of a request whose tokens Anthropic leaves out of its totals.
 _COUNTED_APART = ("compaction", "advisor_message")
+_BILLED_HEADER = "x-litellm-response-cost"
+# Bedrock gives the counts of some models, such as Mistral's and Cohere's, only in these headers.
+_BEDROCK_HEADERS = {
+    "inputTokenCount": "x-amzn-bedrock-input-token-count",
+    "outputTokenCount": "x-amzn-bedrock-output-token-count",
+}
 # LangChain's names for the counts that genai-prices has no extractor for.
 _LANGCHAIN = {
     ("input_token_details", "audio"): "input_audio_tokens",
     ("input_token_details", "ephemeral_1h_input_tokens"): "cache_write_1h_tokens",
     ("output_token_details", "audio"): "output_audio_tokens",
 }
+
+
+def usage_of(
+    envelope: dict[str, Any],
+    headers: Mapping[str, Any],
+    model: str | None,
+    address: str,
+    own_prices: Mapping[str, float] | None = None,
+) -> Usage:
+    """The usage of a reply that was paid for, with a gap if the reply does not give it."""
+    if (billed := headers.get(_BILLED_HEADER)) is not None:
+        envelope = envelope | {"billed_usd": billed}
+    read = partial(usage_in, asked_for=[model], provider=address, own_prices=own_prices)
+    if (usage := read(envelope)) == NO_USAGE:
+        usage = read(envelope | {key: headers.get(name) for key, name in _BEDROCK_HEADERS.items()})
+    return NO_TOKENS if usage == NO_USAGE else usage
 
 
 def usage_in(
@@ -38,6 +62,9 @@ def usage_in(
     usage, tokens = _counts_in(reply)
     about = _table(reply, "response_metadata") or reply
     model = _text(about, "model", "model_name", "modelVersion", "model_version", "model_id")
+    parts = _tables(usage, "iterations")
+    fallback = next((_text(p, "model") for p in parts if p.get("type") == "fallback_message"), "")
+    model = fallback or model
     # A pydantic-ai message has zeros where it was told nothing, and its cost is only a list price.
     is_pydantic_ai = "model_name" in reply
     if tokens is None or (is_pydantic_ai and not any(tokens)):
@@ -52,8 +79,9 @@ def usage_in(
         variant=_variant(about, usage),
         details=lambda: _details(usage) | _searches(reply, model),
     )
-    for part in _tables(usage, "iterations"):
-        if part.get("type") in _COUNTED_APART:
+    for part in parts:
+        has_declined = fallback and _text(part, "model") not in ("", fallback)
+        if has_declined or part.get("type") in _COUNTED_APART:
             # A gateway's amount is for the whole request.
             apart = priced(
                 tokens_in(part),

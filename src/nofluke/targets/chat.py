@@ -35,12 +35,12 @@ from nofluke.retry.throttle import allowance_in
 from nofluke.shapes.conversations import as_given, with_reasoning_apart
 from nofluke.shapes.messages import parsed, steps_in
 from nofluke.shapes.replies import ModelReply, answer_in, decoded
+from nofluke.shapes.usage import usage_of
 from nofluke.targets.chat_tools import carried_out, function_names
 from nofluke.targets.context import TrialState
 from nofluke.targets.prompts import Conversation, Prompts
 from nofluke.targets.reply import TargetFailed, check_size, from_reply, misshapen
 from nofluke.targets.target import RunsOn, TimeLeft, WithImages, with_the_others
-from nofluke.wire.exchange import usage_of
 from nofluke.wire.sent import Outgoing
 from nofluke.wire.transports import unwatched
 

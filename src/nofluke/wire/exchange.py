@@ -17,7 +17,7 @@ from nofluke.retry.responses import Response, kind_of_status, wait_asked_for
 from nofluke.retry.retrier import TrialOver
 from nofluke.shapes.replies import KeptTurn, ModelReply, conversation_id, offers_tools, read_request
 from nofluke.shapes.streams import StreamFault
-from nofluke.shapes.usage import usage_in
+from nofluke.shapes.usage import NO_TOKENS, usage_of
 from nofluke.wire.bodies import Body
 from nofluke.wire.endpoints import ModelRequest
 from nofluke.wire.sent import Outgoing
@@ -26,9 +26,6 @@ if TYPE_CHECKING:
     from nofluke.wire.reel import Answer
     from nofluke.wire.tape import Track
     from nofluke.wire.taped import TapedRequest
-
-_BILLED_HEADER = "x-litellm-response-cost"
-_NO_TOKENS = Usage(gaps=("no_tokens",))
 
 
 class Exchange:
@@ -49,7 +46,7 @@ class Exchange:
         self._may_act_unseen = False
         self.is_relayed = False  # our proxy waits for it, perhaps after the client has gone
         # A request is paid for unless it meets a fault or is refused, even if nobody waits for it.
-        self.usage = _NO_TOKENS
+        self.usage = NO_TOKENS
         # A failure is anything that gave no reply. A fault is a failure that a retry could mend.
         self.failure: str | None = None
         self.fault: Fault | None = None
@@ -57,7 +54,7 @@ class Exchange:
         self.on_end: Callable[[Exchange], None] = lambda _: None
         self._model, self._address = request.model, request.address
         self._body: Body | None = None
-        self._billed: dict[str, Any] = {}
+        self._headers: Mapping[str, str] = {}
         self._waiting_since: float | None = None
         self._waited = 0.0
         self.track: Track | None = None
@@ -150,8 +147,7 @@ class Exchange:
         elif self.track:
             self.track.doubt("a request went through a transport that cannot be replayed")
         if status < 300:
-            self._body = Body(headers.get("content-type") or "")
-            self._billed = {_BILLED_HEADER: headers.get(_BILLED_HEADER)}
+            self._body, self._headers = Body(headers.get("content-type") or ""), headers
             return
         said, kind = f"HTTP {status}", kind_of_status(status)
         wait = wait_asked_for(Response(status, None, headers, True), time.time())
@@ -210,9 +206,9 @@ class Exchange:
     def _read(self, body: Body) -> ModelReply:
         """A stream that did not reach its end has at most a part of its token counts."""
         reply = body.whole(has_no_message=self.has_no_message)
-        self.usage = usage_of(reply.envelope, self._billed, self._model, self._address)
+        self.usage = usage_of(reply.envelope, self._headers, self._model, self._address)
         if reply.stop_reason == INCOMPLETE:
-            self.usage = self.usage.plus(_NO_TOKENS)
+            self.usage = self.usage.plus(NO_TOKENS)
         return reply
 
     def stall(self) -> None:
@@ -229,22 +225,8 @@ class Exchange:
         self._finish()
 
     def _finish(self) -> None:
-        self.is_over, self._body = True, None
+        self.is_over, self._body, self._headers = True, None, {}
         if taped := self.taped:
             taped.note_reading(self.usage, self.received)
             taped.has_failed |= self.fault is not None
         self.on_end(self)
-
-
-def usage_of(
-    envelope: dict[str, Any],
-    headers: Mapping[str, Any],
-    model: str | None,
-    address: str,
-    own_prices: Mapping[str, float] | None = None,
-) -> Usage:
-    """The usage of a reply that was paid for, with a gap if the reply does not give it."""
-    if (billed := headers.get(_BILLED_HEADER)) is not None:
-        envelope = envelope | {"billed_usd": billed}
-    usage = usage_in(envelope, asked_for=[model], provider=address, own_prices=own_prices)
-    return _NO_TOKENS if usage == NO_USAGE else usage
