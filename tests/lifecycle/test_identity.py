@@ -13,10 +13,11 @@ from nofluke.lifecycle.renames import accepted_for
 from nofluke.lifecycle.skipped import skipped_reasons
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.errors import UsageError
-from nofluke.model.summary import Ci, Counts
+from nofluke.model.summary import Ci, Counts, Reason
 from nofluke.store.accepted import accepted_path, write_accepted
 
 pytestmark = pytest.mark.usefixtures("here")
+BRANCH = {"branch": "change", "against": "base"}
 
 
 def cases(**hashes):
@@ -115,20 +116,30 @@ def test_a_test_that_used_to_pass_is_not_skipped_until_that_is_accepted(here, ac
         assert [(r.rule, r.cases) for r in run.reasons] == [
             ("incomplete", ("evals/test_m.py::test_b[x]",))
         ]
-    accept_run(run.run_id)
+    assert accept_run(run.run_id).changes.accepted_skips == run.reasons[0].cases
     accept_run(imported(keyless).run_id)
     assert imported(keyless).verdict == "pass"
 
 
-@pytest.mark.parametrize(("second", "is_owed"), [(1, False), (3, True)])
-def test_an_accepted_skip_holds_until_the_test_runs_again(second, is_owed):
-    run_id = f"20270101-12000{second}-0123abcd"
-    store(run_of({"a": "PPP", "b": "PPP"}, commit=None, run_id=run_id))
+@pytest.mark.parametrize("is_merged", [False, True])
+def test_an_accepted_skip_holds_until_the_test_runs_again_after_its_merge(is_merged):
+    later = run_of({"a": "PPP", "b": "PPP"}, commit=None)
+    accepted = {later.suite: {"b": AcceptedCase(0, 0, run="20100101-120002-0123abcd")}}
+    write_accepted(accepted_path(later), accepted if is_merged else {})
+    store(judge(later, criteria_for(later)))
     run = run_of({"a": "PPP"}, commit=None)
-    skip = AcceptedCase(0, 0, run="20270101-120002-0123abcd")
-    write_accepted(accepted_path(run), {run.suite: {"b": skip}})
+    write_accepted(accepted_path(run), accepted)
 
-    assert any(skipped_reasons(run, criteria_for(run), ["b"])) == is_owed
+    assert any(skipped_reasons(run, criteria_for(run), ["b"])) == is_merged
+
+
+def test_a_failing_test_that_a_reason_spared_has_no_accepted_skip():
+    store(run_of({"a": "PPP", "b": "PPP"}, commit=None))
+    red = (Reason("regression", "a fell.", ("a",)),)
+    accept_run(store(run_of({"a": "FFF", "b": "FFF"}, **BRANCH, reasons=red)).run_id, reason="a")
+    run = run_of({"a": "FFF"}, commit=None)
+
+    assert [reason.cases for reason in skipped_reasons(run, criteria_for(run), ["b"])] == [("b",)]
 
 
 def test_skipping_a_test_that_has_just_regressed_is_seen_and_leaving_its_twin_out_is_not():
@@ -159,6 +170,26 @@ def test_namesakes_in_one_folder_keep_their_own_accepted_counts(here, files):
         accept_run(store(run(file, outcomes)).run_id, reason="as it is")
 
     assert [accepted_for(run(file, "P"))["a"].counts for file in files] == [Counts(3), Counts(0, 3)]
+
+
+def test_they_do_when_one_is_renamed_and_the_other_is_pytests(here):
+    def accept(file, outcomes):
+        accept_run(store(run_of({"a": outcomes}).with_asked(file=file)).run_id, reason="as it is")
+
+    def counts():
+        runs = (run_of({"a": "P"}).with_asked(file=file) for file in ("large.toml", None))
+        return [accepted_for(run)["a"].counts for run in runs]
+
+    here.write("nofluke.toml", 'name = "demo"')
+    big = here.write("big.toml", 'name = "demo"\ncases = "cases.jsonl"')
+    accept("big.toml", "PPP")
+    accept(None, "FFF")
+    big.rename(big.with_name("large.toml"))
+
+    assert counts() == [Counts(3), Counts(0, 3)]
+    accept(None, "FFFF")
+    assert counts() == [Counts(3), Counts(0, 4)]
+    assert "big.toml" not in (here.path / "nofluke.baseline.json").read_text()
 
 
 @pytest.mark.parametrize("how", ["replayed", "another is accepted"])

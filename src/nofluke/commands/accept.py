@@ -24,8 +24,8 @@ from nofluke.model.words import listed
 from nofluke.store.accepted import (
     accepted_path,
     key_in,
-    own_key,
     read_accepted,
+    with_own_keys,
     write_accepted,
 )
 from nofluke.store.git import ancestry, project_root
@@ -55,14 +55,13 @@ def accept_run(
     with alone_with(path):
         suites = read_accepted(path)
         if len(files := files_of_suites_named(run.suite, path.parent)) > 1:
-            # Namesakes that have shared their counts so far each go on from a copy.
-            keys = (own_key(run.suite, file) for file in files)
-            suites = dict.fromkeys(keys, suites.get(run.suite, {})) | suites
+            suites = with_own_keys(suites, run, files)
         stored = suites.get(key := key_in(suites, run), {})
         # A filtered run cannot tell a renamed case from the twin of one that it left out.
         before = stored if run.partial else under_todays_ids(stored, run)
         after, changes = accept(run, before, only=cases, reason=reason, today=clock.now().date())
-        after |= dict.fromkeys(() if cases else skipped, AcceptedCase(0, 0, run=run.run_id))
+        changes = replace(changes, accepted_skips=() if cases else tuple(skipped))
+        after |= dict.fromkeys(changes.accepted_skips, AcceptedCase(0, 0, run=run.run_id))
         if after != stored:
             write_accepted(path, suites | {key: after})
     names = (*changes.added, *changes.updated, *changes.unchanged, *changes.kept)

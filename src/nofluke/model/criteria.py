@@ -40,6 +40,11 @@ class AcceptedCase(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
         return Counts(self.passes, self.failures, self.errors)
 
     @property
+    def is_a_skip(self) -> bool:
+        """Whether it says that a skip is intended. A line for a case that ran has a date."""
+        return not (self.counts.total or self.date)
+
+    @property
     def last_reset(self) -> str | None:
         return self.metrics_reset or self.reset
 
@@ -84,6 +89,7 @@ class Criteria:
     # The variance, in log odds, by which runs of an unchanged suite differ beyond sampling.
     drift: float = 0.0
     acceptances: tuple[str, ...] = ()  # the accepted drops that are in force, as run ids
+    accepted_skips: tuple[str, ...] = ()  # the same of skips
     holds: Mapping[str, Hold] = field(default_factory=dict)
     suite_held: bool = False  # the whole suite fell in an earlier run, and has yet to recover
     inherited: tuple[str, ...] = ()  # cases that fell on the default branch, not in this change

@@ -381,6 +381,7 @@ class BaselineReport(Struct, frozen=True, omit_defaults=True):
     deleted: tuple[str, ...] = ()
     redefined: tuple[str, ...] = ()
     brief: str | None = None  # the part of `message` that even a short report must show
+    accepted_skips: tuple[str, ...] = ()  # the accepted skips that were in force, as run ids
 
 
 class RateBefore(Struct, frozen=True):

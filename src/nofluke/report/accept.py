@@ -27,6 +27,7 @@ def _texts(accepted: Accepted) -> Iterator[str]:
         "Added": changes.added,
         "Updated": [_moved(name, accepted) for name in changes.updated if name not in lowered],
         "Lowered": [_moved(name, accepted) for name in changes.lowered],
+        "May be skipped from now on": changes.accepted_skips,
         "Per trial": [_metric_text(*each) for each in changes.metrics.items()],
         "Kept, as the file has more trials and this run agrees with them": changes.kept,
         "Removed, as the run no longer has them": changes.removed,

@@ -1,7 +1,8 @@
 """`nofluke.baseline.json`: each suite's accepted counts, one case a line, for review."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -27,14 +28,28 @@ def accepted_path(run: Summary) -> Path:
     return project_root() / (run.suite_dir or ".") / ACCEPTED_FILE
 
 
-def own_key(suite: str, file: str | None) -> str:
+def _own_key(suite: str, file: str | None) -> str:
     """The key for a suite whose folder holds another of the same name."""
     return suite if file in (None, CONFIG_FILE) else f"{suite} ({file})"
 
 
+def _key_for(suites: AcceptedSuites, run: Summary, file: str | None) -> str:
+    """A namesake with no key yet has that of the one whose file is gone, as after a rename."""
+    folder, shape = accepted_path(run).parent, rf"{re.escape(run.suite)} \((.+\.toml)\)"
+    found = filter(None, (re.fullmatch(shape, key) for key in suites))
+    gone = [match[0] for match in found if not (folder / match[1]).exists()]
+    return next((key for key in (_own_key(run.suite, file), *gone) if key in suites), run.suite)
+
+
 def key_in(suites: AcceptedSuites, run: Summary) -> str:
-    own = own_key(run.suite, run.asked.file)
-    return own if own in suites else run.suite
+    return _key_for(suites, run, run.asked.file)
+
+
+def with_own_keys(suites: AcceptedSuites, run: Summary, files: Sequence[str]) -> AcceptedSuites:
+    """Give a key to each of the run's namesakes. Those that shared one each go on from a copy."""
+    before = {_own_key(run.suite, file): _key_for(suites, run, file) for file in files}
+    others = {key: suites[key] for key in suites.keys() - ({*before.values()} - {run.suite})}
+    return others | {own: suites.get(key, {}) for own, key in before.items()}
 
 
 def read_accepted(path: Path) -> AcceptedSuites:

@@ -103,7 +103,9 @@ def files_of_suites_named(name: str, folder: Path) -> list[str]:
     files = []
     for path in sorted(folder.glob("*.toml")):
         with suppress(UsageError):
-            if _is_suite(path) and (read_toml(path).value.get("name") or folder.name) == name:
+            # With settings alone, that file names the suite of pytest's or another tool's tests.
+            is_ours = _is_suite(path) or path.name == CONFIG_FILE
+            if is_ours and (read_toml(path).value.get("name") or folder.name) == name:
                 files.append(path.name)
     return files
 

@@ -2,6 +2,7 @@
 
 from datetime import date
 
+import pytest
 from msgspec.structs import replace
 
 from benchmarks.simulation import Project, suite_of
@@ -75,11 +76,14 @@ def test_one_acceptance_covers_a_broad_drop_and_no_further_one():
     assert reds(same) <= 1 and reds(further) >= 9
 
 
-def test_runs_under_an_acceptance_that_was_reverted_excuse_nothing():
+@pytest.mark.parametrize("another_is_accepted", [False, True])
+def test_runs_under_an_acceptance_that_was_reverted_excuse_nothing(another_is_accepted):
     team, broken = Team("revert", STEADY), STEADY | suite_of([0])
     team.accept(team.push(broken, STEADY, pull_request=1), only=["case-0"], reason="a new policy")
     runs = [team.push(broken, STEADY), *(team.run(broken, 3, on_base=broken) for _ in range(8))]
     team.accepted = team.on_base
+    if another_is_accepted:
+        team.accept(team.planned(STEADY, 40), only=["case-9"], reason="a new rubric")
     runs += [team.push(STEADY, broken), team.push(STEADY, STEADY)]
 
     assert reds(runs) == 0
@@ -102,3 +106,39 @@ def test_a_reason_for_a_case_that_fell_on_both_versions_spares_the_others():
     changes = team.accept(team.push(broken, broken, pull_request=1), reason="the provider")
 
     assert len(changes.spared) == 29
+
+
+def test_a_reason_for_one_case_does_not_accept_what_is_red_on_the_default_branch():
+    team, broken = Team("inherited", STEADY), STEADY | suite_of([0])
+    for _ in range(2):
+        team.push(broken, broken)
+
+    run = team.push(broken | suite_of([0, 0]), broken, pull_request=1)
+
+    assert run.outside_changes == ("case-0",)
+    assert team.accept(run, reason="a new policy").lowered == ("case-1",)
+
+
+def test_a_red_case_does_not_end_the_suites_red():
+    before, fallen, kept = suite_of([0.95] * 12), suite_of([0.8] * 12), []
+    for team in (Team(n, before) for n in TEAMS):
+        if team.push(fallen, fallen).suite_fell:
+            kept.append(team.push(fallen | suite_of([0]), fallen).suite_fell)
+
+    assert len(kept) >= 5 and all(kept)
+
+
+def test_a_fall_that_one_run_missed_does_not_lower_the_accepted_counts():
+    before, fallen, last = suite_of([0.97] * 12), suite_of([0.8] * 12), []
+    for team in (Team(n, before) for n in TEAMS):
+        team.remember(fallen, 25)
+        last.append([team.push(fallen, fallen) for _ in range(4)][-1])
+
+    assert reds(last) >= 9
+
+
+def test_where_the_suite_and_its_cases_fell_the_first_step_accepts_them_all():
+    run = Team("step", STEADY).push(suite_of([0] * 12 + [0.8] * 18), STEADY, pull_request=1)
+
+    assert len(run.reasons) > 1 and "accept" in run.reasons[0].advice
+    assert "--case" not in run.reasons[0].advice

@@ -11,7 +11,6 @@ from nofluke.gate.against.screen import Sensitivity
 from nofluke.gate.counts import graded
 from nofluke.gate.regression.case_test import MOST_TRIALS
 from nofluke.gate.table import Fall
-from nofluke.model.criteria import Criteria
 from nofluke.model.summary import Counts
 from nofluke.stats.exact import Sample, critical_failures, fisher
 from nofluke.stats.sequential import log_odds_of_drop
@@ -58,9 +57,9 @@ def case_fall(
     return "unknown" if odds > _STRONG_SIGN or has_collapsed else "none"
 
 
-def known_drift(criteria: Criteria) -> float:
+def known_drift(drift: float, runs: int) -> float:
     """A few runs cannot tell drift from chance, or from the very fall that is looked for."""
-    return criteria.drift if criteria.runs >= _RUNS_FOR_DRIFT else min(criteria.drift, _USUAL_DRIFT)
+    return drift if runs >= _RUNS_FOR_DRIFT else min(drift, _USUAL_DRIFT)
 
 
 def suite_fell(

@@ -35,6 +35,7 @@ class RunStatus(Statuses):
     def __init__(self, comparison: BaseComparison, own: Mapping[str, CaseResult]) -> None:
         self.run, self.criteria = comparison.run, comparison.criteria
         self.roles, self.history = comparison.roles, comparison.history
+        self._drift = known_drift(self.criteria.drift, self.criteria.runs)
         self.own = own  # the counts of this run alone, to which `cases` adds earlier attempts'
         self.cases = {**own, **pooled} if (pooled := comparison.left_open(own)) else own
         self.each = comparison.since_their_edit(own) if self.run.against else {}
@@ -126,7 +127,7 @@ class RunStatus(Statuses):
         for is_itself in (False, None, True):
             group += (name for name in each if self.roles.base_is_itself(name) is is_itself)
             margin = 0.0 if is_itself is False or was_shown else LARGE_FOR_A_SUITE
-            level = (len(self.roles.compared), known_drift(criteria), alpha, margin)
+            level = (len(self.roles.compared), self._drift, alpha, margin)
             rest = [each[name] for name in group if name not in apart]
             if not suite_fell([each[name] for name in group], *level):
                 continue
@@ -139,6 +140,12 @@ class RunStatus(Statuses):
                 return decide(Seen("clear", is_itself, was_shown=was_shown))
         return None
 
+    def leaves_a_fall_standing(self) -> bool:
+        """Whether the default branch had shown a fall of the suite, which this run did not test."""
+        criteria = self.criteria
+        was_down = criteria.is_merged and (criteria.suite_outside or criteria.suite_held)
+        return was_down and not (self._tests_the_suite and self.suite_state() == "cleared")
+
     def _others_fell(self) -> bool:
         """Whether the cases that are not red fell too. The run is red already, so no rounds are
         taken, and this only decides whether it is a drop of the suite that is fixed or accepted."""
@@ -146,7 +153,7 @@ class RunStatus(Statuses):
         for name, case in self.paired_cases().items():
             base, change = sides(case)
             others += [] if name in red else [(base + self.history.get(name, NO_TRIALS), change)]
-        return suite_fell(others, 0, known_drift(self.criteria), self.roles.fall_alpha, 0.0)
+        return suite_fell(others, 0, self._drift, self.roles.fall_alpha, 0.0)
 
     def base_passed_nothing(self) -> tuple[str, ...]:
         """If the base was tried and has yet to pass any trial: the cases that fail today."""

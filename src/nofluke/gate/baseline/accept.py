@@ -37,6 +37,7 @@ class Changes(Struct, frozen=True):
     copies: tuple[str, ...] = ()  # not accepted, since their trials only repeat one answer
     spared: tuple[str, ...] = ()  # the run was red for something else, so their rates stand
     metrics_only: tuple[str, ...] = ()  # the same, if that was a limit
+    accepted_skips: tuple[str, ...] = ()  # tests that used to pass, and may now be skipped
 
 
 class RunSource(Struct, frozen=True):
@@ -122,8 +123,7 @@ def accept(
             elif why:
                 entry = replace(entry, reset=run.run_id, metrics_reset=None)
             changed[name] = entry
-    # An entry with no trial stays, since it says that a skip is intended.
-    gone = (name for name in before if name not in run.cases and before[name].counts.total)
+    gone = (name for name in before if name not in run.cases and not before[name].is_a_skip)
     removed = () if only or run.partial else tuple(gone)
     changes = Changes(
         added=tuple(name for name in changed if name not in before),
@@ -226,7 +226,8 @@ def _spared(run: Summary, names: Iterable[str]) -> dict[str, None]:
     """If the run is red for a limit, or against its base for some cases: the other cases. A reason
     is not about their pass rates."""
     others = [reason for reason in run.reasons if not is_about_a_limit(reason)]
-    red = {*run.unsettled, *run.outside_changes, *(n for reason in others for n in reason.cases)}
+    red = {*run.unsettled, *(name for reason in others for name in reason.cases)}
+    red = red if run.reasons else red.union(run.outside_changes)
     if run.suite_fell or not (others != [*run.reasons] or (run.against and red)):
         return {}
     return dict.fromkeys(name for name in names if name not in red)

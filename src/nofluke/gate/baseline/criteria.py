@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import islice
 
 from msgspec import structs
 
+from nofluke.gate.against.falls import known_drift
 from nofluke.gate.baseline.eligible import came_before, deepens_baseline, on_default_branch
 from nofluke.gate.baseline.expectation import Baseline, Expectation, PastRun, expectation, past_run
 from nofluke.gate.baseline.holds import (
@@ -74,7 +75,7 @@ def project_criteria(
     with_base = run.against is not None
     resets = {reset for e in accepted.values() for reset in (e.reset, e.metrics_reset) if reset}
     series = _with_base_runs(run, history, base_runs) if with_base else history
-    if with_base and (undone := _undone(history, resets)):
+    if with_base and (undone := {id for past in history for id in past.acceptances} - resets):
         series = [past._replace(is_undone=bool(past.acceptances & undone)) for past in series]
     expect = partial(expectation, deterministic=policies.deterministic, with_base=with_base)
     found = {
@@ -83,7 +84,8 @@ def project_criteria(
     positions = {position for case in found.values() for position in case.by_run}
     runs = sum(not series[position].base_only for position in positions)
     drift = _drift(found.values())
-    if not policies.deterministic and _has_eroded(found.values(), drift):
+    allowed = known_drift(drift, runs) if with_base else drift
+    if not policies.deterministic and _has_eroded(found.values(), allowed):
         found = {name: _accepted_alone(case) for name, case in found.items()}
     baseline = Baseline(run, accepted, history, found)
     criteria = Criteria(
@@ -95,6 +97,7 @@ def project_criteria(
         # Today's run drifts, and so does the mean of the runs that it is compared with.
         drift=drift * (1 + 1 / runs) if runs else 0.0,
         acceptances=tuple(sorted(resets)),
+        accepted_skips=tuple(sorted({e.run or "" for e in accepted.values() if e.is_a_skip})),
         never_graded=_never_graded(baseline),
         warnings=tuple(_history_warnings(baseline)),
         metrics=project_baselines(run, accepted, chosen, attempts, merged=merged),
@@ -178,13 +181,6 @@ def _with_usable_cases(past: PastRun, run: Summary, *, ever_accepted: bool) -> P
     return past
 
 
-def _undone(history: list[PastRun], in_force: set[str]) -> set[str]:
-    """The acceptances that were taken back, as by a revert, with no later one in their place."""
-    steps = pairwise([*(past.acceptances for past in history), in_force])
-    gone = (id for was, now in steps for id in was - now if id > max(now - was, default=""))
-    return set(gone) - in_force
-
-
 def _is_enough(runs: list[PastRun]) -> bool:
     repeats = [past.repeats for past in runs if not past.summary.suite_regressed]
     return len(repeats) >= _ENOUGH_RUNS and sum(repeats) >= _ENOUGH_TRIALS
@@ -247,7 +243,11 @@ def _accepted_alone(case: Expectation) -> Expectation:
     """Expect only the accepted counts, and treat the case's history as a drop from them."""
     if not (case.accepted.graded and case.by_run):
         return case
-    return case._replace(counts=case.accepted, lately=case.lately or summed(case.by_run.values()))
+    # Its best follows a short history, so it may have come down with that.
+    has_sunk = case.best and graded(case.best).fails_more_than(graded(case.accepted))
+    best = Counts(case.accepted.passes, case.accepted.failures) if has_sunk else case.best
+    lately = case.lately or summed(case.by_run.values())
+    return case._replace(counts=case.accepted, lately=lately, best=best)
 
 
 def _as_scored(entry: AcceptedCase, policy: GatePolicy) -> AcceptedCase:
@@ -278,19 +278,15 @@ def _seen(case: CaseResult | AcceptedCase) -> BaselineCase:
     return BaselineCase(case.hash, case.counts, case.quarantined, case.tags)
 
 
-def _second_of(run_id: str) -> str:
-    """An id is the time at which its run started, and a random ending."""
-    return run_id.rpartition("-")[0]
-
-
 def _last_seen(baseline: Baseline) -> dict[str, BaselineCase]:
     """Each case as the latest run of history, or else the accepted counts, last saw it."""
     latest = baseline.latest
+    report = latest.summary.baseline if latest else None
     cases = {name: _seen(case) for name, case in latest.as_run.cases.items()} if latest else {}
     for name, entry in baseline.accepted.items():
-        if not (entry.counts.total or name in baseline.run.cases):
-            # Its skip was accepted, which holds until it runs again.
-            if latest is None or _second_of(latest.summary.run_id) <= _second_of(entry.run or ""):
+        if entry.is_a_skip and name not in baseline.run.cases:
+            # That holds until the test runs again at a commit that has the acceptance.
+            if not (report and (entry.run or "") in report.accepted_skips):
                 cases.pop(name, None)
         elif latest is None or name not in cases or latest.predates(entry):
             cases[name] = _seen(entry)

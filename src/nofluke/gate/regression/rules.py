@@ -37,8 +37,9 @@ _DOUBTS = {
 
 
 def regression_reasons(found: Findings) -> Iterator[Reason]:
-    yield from _cases_fell(found)
+    # Reports show the first reason's next step, and the suite's step covers its cases too.
     yield from _suite_fell(found)
+    yield from _cases_fell(found)
     if not found.in_state("regressed") and not found.stored.in_state(*REGRESSIONS):
         yield from _base_is_broken(found)
     yield from _not_judged(found)
