@@ -192,6 +192,26 @@ def test_they_do_when_one_is_renamed_and_the_other_is_pytests(here):
     assert "big.toml" not in (here.path / "nofluke.baseline.json").read_text()
 
 
+def test_a_renamed_namesake_takes_no_counts_that_may_be_anothers(here):
+    run = run_of({"a": "P"}).with_asked(file="new.toml")
+    write_accepted(
+        accepted_path(run), {f"demo ({n}.toml)": {"a": AcceptedCase(3, 0)} for n in "ab"}
+    )
+
+    with pytest.raises(UsageError, match="files that are gone"):
+        accepted_for(run)
+
+
+def test_the_key_that_namesakes_shared_does_not_come_back(here):
+    for file, outcomes in (("a.toml", "PPP"), ("b.toml", "PPP"), ("a.toml", "FFF")):
+        here.write(file, 'name = "demo"\ncases = "cases.jsonl"')
+        accept_run(store(run_of({"a": outcomes}).with_asked(file=file)).run_id, reason="as it is")
+
+    (here.path / "a.toml").rename(here.path / "nofluke.toml")
+
+    assert accepted_for(run_of({"a": "P"}))["a"].counts == Counts(0, 3)
+
+
 @pytest.mark.parametrize("how", ["replayed", "another is accepted"])
 def test_a_skip_is_seen_where_the_accepted_counts_or_the_live_trials_lack_the_test(how):
     replayed = (1, 2, 3) if how == "replayed" else ()

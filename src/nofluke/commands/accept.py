@@ -60,7 +60,8 @@ def accept_run(
         # A filtered run cannot tell a renamed case from the twin of one that it left out.
         before = stored if run.partial else under_todays_ids(stored, run)
         after, changes = accept(run, before, only=cases, reason=reason, today=clock.now().date())
-        changes = replace(changes, accepted_skips=() if cases else tuple(skipped))
+        removed = tuple(name for name in changes.removed if name not in skipped)
+        changes = replace(changes, removed=removed, accepted_skips=() if cases else tuple(skipped))
         after |= dict.fromkeys(changes.accepted_skips, AcceptedCase(0, 0, run=run.run_id))
         if after != stored:
             write_accepted(path, suites | {key: after})

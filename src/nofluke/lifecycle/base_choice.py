@@ -21,6 +21,7 @@ from nofluke.lifecycle.lineage import target_branches
 from nofluke.lifecycle.options import RunOptions
 from nofluke.lifecycle.renames import accepted_for, under_todays_ids
 from nofluke.model.criteria import AcceptedCase
+from nofluke.model.errors import UsageError
 from nofluke.model.policy import USUAL_CONFIRM_BUDGET, GatePolicy, ReplayPolicy
 from nofluke.model.summary import AUTO, NO_BASE, BaseCommit, Choice, Doubt, Summary
 from nofluke.store.accepted import ACCEPTED_FILE, AcceptedSuites, key_in
@@ -199,7 +200,7 @@ def _accepted_since_base(plan: Summary) -> tuple[tuple[str, ...], tuple[str, ...
 
 
 def _accepted_at_base(plan: Summary) -> dict[str, AcceptedCase]:
-    with suppress(ValueError, KeyError, TypeError):
+    with suppress(ValueError, KeyError, TypeError, UsageError):
         file = msgspec.json.decode(_file_at_base(plan, ACCEPTED_FILE) or "")
         suites = msgspec.convert(file["suites"], AcceptedSuites)
         return under_todays_ids(suites[key_in(suites, plan)], plan)

@@ -382,6 +382,7 @@ class BaselineReport(Struct, frozen=True, omit_defaults=True):
     redefined: tuple[str, ...] = ()
     brief: str | None = None  # the part of `message` that even a short report must show
     accepted_skips: tuple[str, ...] = ()  # the accepted skips that were in force, as run ids
+    suite_stays_down: bool = False  # an earlier run showed its fall, and this one did not test it
 
 
 class RateBefore(Struct, frozen=True):

@@ -9,8 +9,7 @@ _OTHER_TYPES = {"file", "input_file", "audio", "input_audio", "video", "document
 _OTHER_TYPES |= {"document_url"}
 _BLOB_KEYS = ("inlineData", "inline_data", "fileData", "file_data", "file", "input_audio")
 _MEDIA_TYPE_KEYS = ("media_type", "mediaType", "mime_type", "mimeType")
-_DATA_KEYS = ("data", "base64", "image")
-_ADDRESS_STARTS = ("https://", "http://", "data:")
+_DATA_KEYS = ("data", "base64")
 _URL_KEYS = ("url", "image_url", "fileUri", "file_uri")
 _FILE_KEYS = ("file_id", "file_data", "file_url", "document_url")
 # A key that is not one of these marks the user's own data, such as a picture with its caption.
@@ -51,16 +50,18 @@ def attachment_in(value: Any) -> Attachment | None:
         return found and Attachment("attachment")
     if isinstance(value, dict) and "s3Location" in value:
         return Attachment("attachment")
+    if isinstance(value, dict) and value.get("type") == "image" and _is_address(value.get("image")):
+        value = value | {"image": None, "url": value["image"]}
     if not isinstance(value, dict) or (blob := _blob_of(value)) is None:
         return None
     kind = str(value.get("type"))
     media_type, data = _text(blob, *_MEDIA_TYPE_KEYS) or "", _text(blob, *_DATA_KEYS)
     url = f"data:{media_type};base64,{data}" if data and media_type else _text(blob, *_URL_KEYS)
-    url = data if data and data.startswith(_ADDRESS_STARTS) else url
+    url = data if _is_address(data) else url
     is_uploaded = any(blob.get(key) for key in _FILE_KEYS)
     if kind in _IMAGE_TYPES or media_type.startswith("image/"):
         return Attachment("image", url) if url or is_uploaded else None
-    is_named = media_type or (kind in _OTHER_TYPES and (is_uploaded or blob is not value))
+    is_named = "/" in media_type or (kind in _OTHER_TYPES and (is_uploaded or blob is not value))
     is_text = media_type.startswith("text/") or media_type.endswith("json")
     is_attached = is_named and not is_text and (data or url or is_uploaded)
     return Attachment("attachment") if is_attached else None
@@ -105,6 +106,10 @@ def _blob_of(part: dict[str, Any]) -> dict[str, Any] | None:
         return None
     inner = (part.get(key) for key in (*_BLOB_KEYS, "image_url"))
     return next((each for each in inner if isinstance(each, dict)), part)
+
+
+def _is_address(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith(("https://", "http://", "data:"))
 
 
 def _text(holder: dict[str, Any], *keys: str) -> str | None:

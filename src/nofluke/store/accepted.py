@@ -9,10 +9,12 @@ import msgspec
 
 from nofluke.formats.document import Document
 from nofluke.formats.json_files import read_json
+from nofluke.formats.text import shown
 from nofluke.formats.writes import write_atomically
 from nofluke.model.criteria import AcceptedCase
 from nofluke.model.errors import UsageError
 from nofluke.model.summary import Summary
+from nofluke.model.words import listed
 from nofluke.store.git import project_root
 from nofluke.suite.config import CONFIG_FILE
 
@@ -38,7 +40,15 @@ def _key_for(suites: AcceptedSuites, run: Summary, file: str | None) -> str:
     folder, shape = accepted_path(run).parent, rf"{re.escape(run.suite)} \((.+\.toml)\)"
     found = filter(None, (re.fullmatch(shape, key) for key in suites))
     gone = [match[0] for match in found if not (folder / match[1]).exists()]
-    return next((key for key in (_own_key(run.suite, file), *gone) if key in suites), run.suite)
+    if (own := _own_key(run.suite, file)) in suites:
+        return own
+    if len(gone) > 1:
+        raise UsageError(
+            f"has counts for files that are gone, and any may be this suite's: {listed(gone)}",
+            place=shown(accepted_path(run)),
+            fix=f'Rename its key there to "{own}", and remove those of suites that were deleted.',
+        )
+    return gone[0] if gone else run.suite
 
 
 def key_in(suites: AcceptedSuites, run: Summary) -> str:
@@ -48,7 +58,7 @@ def key_in(suites: AcceptedSuites, run: Summary) -> str:
 def with_own_keys(suites: AcceptedSuites, run: Summary, files: Sequence[str]) -> AcceptedSuites:
     """Give a key to each of the run's namesakes. Those that shared one each go on from a copy."""
     before = {_own_key(run.suite, file): _key_for(suites, run, file) for file in files}
-    others = {key: suites[key] for key in suites.keys() - ({*before.values()} - {run.suite})}
+    others = {key: suites[key] for key in suites.keys() - {*before.values()}}
     return others | {own: suites.get(key, {}) for own, key in before.items()}
 
 

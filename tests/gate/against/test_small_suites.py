@@ -123,7 +123,8 @@ def test_a_red_case_does_not_end_the_suites_red():
     before, fallen, kept = suite_of([0.95] * 12), suite_of([0.8] * 12), []
     for team in (Team(n, before) for n in TEAMS):
         if team.push(fallen, fallen).suite_fell:
-            kept.append(team.push(fallen | suite_of([0]), fallen).suite_fell)
+            team.push(fallen | suite_of([0]), fallen)
+            kept.append(team.criteria(team.planned(fallen, 3, against="base")).suite_outside)
 
     assert len(kept) >= 5 and all(kept)
 
@@ -142,3 +143,13 @@ def test_where_the_suite_and_its_cases_fell_the_first_step_accepts_them_all():
 
     assert len(run.reasons) > 1 and "accept" in run.reasons[0].advice
     assert "--case" not in run.reasons[0].advice
+
+
+def test_a_reason_for_a_case_that_fell_as_the_suite_recovered_spares_the_others():
+    team, fallen = Team("recovers", STEADY), suite_of([0.7] * 30)
+    for _ in range(2):
+        team.push(fallen, fallen)
+
+    run = team.push(STEADY | suite_of([0]), STEADY)
+
+    assert len(team.accept(run, reason="a new policy").spared) == 29

@@ -12,7 +12,7 @@ from itertools import islice
 
 from msgspec import structs
 
-from nofluke.gate.against.falls import known_drift
+from nofluke.gate.against.falls import LARGE_FOR_A_SUITE, known_drift, suite_fell
 from nofluke.gate.baseline.eligible import came_before, deepens_baseline, on_default_branch
 from nofluke.gate.baseline.expectation import Baseline, Expectation, PastRun, expectation, past_run
 from nofluke.gate.baseline.holds import (
@@ -36,7 +36,7 @@ from nofluke.model.words import counted, listed
 from nofluke.stats.exact import Sample
 from nofluke.stats.rates import mean
 from nofluke.stats.sequential import MOST_ROUNDS
-from nofluke.stats.stratified import Stratum, excess_variance, shift, worsening
+from nofluke.stats.stratified import NORMAL, Stratum, excess_variance, shift, worsening
 
 # History reaches back until it has this many runs, and this many trials of every case.
 _ENOUGH_RUNS = 20
@@ -84,9 +84,9 @@ def project_criteria(
     positions = {position for case in found.values() for position in case.by_run}
     runs = sum(not series[position].base_only for position in positions)
     drift = _drift(found.values())
-    allowed = known_drift(drift, runs) if with_base else drift
-    if not policies.deterministic and _has_eroded(found.values(), allowed):
-        found = {name: _accepted_alone(case) for name, case in found.items()}
+    is_large = with_base and _has_eroded_far(found.values(), known_drift(drift, runs))
+    if not policies.deterministic and (is_large or _has_eroded(found.values(), drift)):
+        found = {name: _accepted_alone(case, is_large=is_large) for name, case in found.items()}
     baseline = Baseline(run, accepted, history, found)
     criteria = Criteria(
         policies,
@@ -239,12 +239,17 @@ def _has_eroded(cases: Iterable[Expectation], drift: float) -> bool:
     return worsening(strata, drift) >= _ERODED_Z
 
 
-def _accepted_alone(case: Expectation) -> Expectation:
+def _has_eroded_far(cases: Iterable[Expectation], drift: float) -> bool:
+    since = [(case.accepted, summed(case.by_run.values())) for case in cases]
+    return suite_fell(since, len(since), drift, NORMAL.cdf(-_ERODED_Z), LARGE_FOR_A_SUITE)
+
+
+def _accepted_alone(case: Expectation, *, is_large: bool) -> Expectation:
     """Expect only the accepted counts, and treat the case's history as a drop from them."""
     if not (case.accepted.graded and case.by_run):
         return case
     # Its best follows a short history, so it may have come down with that.
-    has_sunk = case.best and graded(case.best).fails_more_than(graded(case.accepted))
+    has_sunk = is_large and case.best and graded(case.best).fails_more_than(graded(case.accepted))
     best = Counts(case.accepted.passes, case.accepted.failures) if has_sunk else case.best
     lately = case.lately or summed(case.by_run.values())
     return case._replace(counts=case.accepted, lately=lately, best=best)
@@ -311,13 +316,14 @@ def _with_base_fields(criteria: Criteria, baseline: Baseline, *, merged: bool) -
     differences = shared_differences(latest.summary, run) if latest else ()
     outside = (n for n in latest.outside if not latest.predates(accepted.get(n))) if latest else ()
     report = latest and latest.summary.baseline
+    was_down = report and (report.suite_fell_on_both or report.suite_stays_down)
     failed = latest.summary.cases_under("must_pass") if latest else frozenset[str]()
     is_merged = merged and not run.dirty
     is_unaccepted = latest and latest.acceptances >= {*criteria.acceptances}
     return replace(
         criteria,
         outside=frozenset(outside),
-        suite_outside=bool(is_merged and report and report.suite_fell_on_both and is_unaccepted),
+        suite_outside=bool(is_merged and was_down and is_unaccepted),
         recent={
             name: case.recent
             for name, case in baseline.cases.items()

@@ -39,6 +39,11 @@ class PastRun(NamedTuple):
     base_only: bool = False  # it ran on another branch, so only its base's trials are history
     is_undone: bool = False  # it ran under an accepted drop that has since left the file
 
+    @property
+    def suite_is_down(self) -> bool:
+        report = self.summary.baseline
+        return self.summary.suite_fell or bool(report and report.suite_stays_down)
+
     def for_history(self, name: str, seen: CaseResult) -> Counts:
         """Every trial that this run took of a default-branch commit: its own, and its base's."""
         return (NO_TRIALS if self.base_only else every_trial(seen)) + self.of_base(name, seen)
@@ -166,7 +171,7 @@ def expectation(
             lately = (lately or NO_TRIALS) + every_trial(seen)
         elif name in past.outside:
             lately = (lately or NO_TRIALS) + every_trial(seen)
-        elif then.suite_fell or (hold and not past.can_clear):
+        elif past.suite_is_down or (hold and not past.can_clear):
             lately = (lately or NO_TRIALS) + seen.counts
         elif seen.replay_state == "unchanged":  # a replay shows no recovery
             if counts.graded and lately is None:
