@@ -37,11 +37,11 @@ def _own_key(suite: str, file: str | None) -> str:
 
 def _key_for(suites: AcceptedSuites, run: Summary, file: str | None) -> str:
     """A namesake with no key yet has that of the one whose file is gone, as after a rename."""
+    if (own := _own_key(run.suite, file)) in suites:
+        return own
     folder, shape = accepted_path(run).parent, rf"{re.escape(run.suite)} \((.+\.toml)\)"
     found = filter(None, (re.fullmatch(shape, key) for key in suites))
     gone = [match[0] for match in found if not (folder / match[1]).exists()]
-    if (own := _own_key(run.suite, file)) in suites:
-        return own
     if len(gone) > 1:
         raise UsageError(
             f"has counts for files that are gone, and any may be this suite's: {listed(gone)}",

@@ -227,7 +227,8 @@ def _spared(run: Summary, names: Iterable[str]) -> dict[str, None]:
     is not about their pass rates."""
     others = [reason for reason in run.reasons if not is_about_a_limit(reason)]
     red = {*run.unsettled, *(name for reason in others for name in reason.cases)}
-    red = red if run.reasons else red.union(run.outside_changes)
+    if not run.reasons:
+        red.update(run.outside_changes)
     if run.suite_fell or not (others != [*run.reasons] or (run.against and red)):
         return {}
     return dict.fromkeys(name for name in names if name not in red)

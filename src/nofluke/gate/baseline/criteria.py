@@ -84,9 +84,10 @@ def project_criteria(
     positions = {position for case in found.values() for position in case.by_run}
     runs = sum(not series[position].base_only for position in positions)
     drift = _drift(found.values())
-    is_large = with_base and _has_eroded_far(found.values(), known_drift(drift, runs))
-    if not policies.deterministic and (is_large or _has_eroded(found.values(), drift)):
-        found = {name: _accepted_alone(case, is_large=is_large) for name, case in found.items()}
+    if not policies.deterministic:
+        is_large = with_base and _has_eroded_far(found.values(), known_drift(drift, runs))
+        if is_large or _has_eroded(found.values(), drift):
+            found = {name: _accepted_alone(case, is_large=is_large) for name, case in found.items()}
     baseline = Baseline(run, accepted, history, found)
     criteria = Criteria(
         policies,
